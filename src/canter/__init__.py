@@ -1,0 +1,39 @@
+"""Canter trains reinforcement-learning agents.
+
+The names in `__all__` are the whole public interface; every subpackage is private. They are
+imported on first use, so that loading a policy does not pay for JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from canter.errors import CanterError
+    from canter.policy.policy import Policy
+    from canter.runs.folder import load
+    from canter.training.evaluation import Evaluation, evaluate
+    from canter.training.train import Run, train
+
+__all__ = ["CanterError", "Evaluation", "Policy", "Run", "evaluate", "load", "train"]
+
+_MODULES = {
+    "CanterError": "canter.errors",
+    "Evaluation": "canter.training.evaluation",
+    "Policy": "canter.policy.policy",
+    "Run": "canter.training.train",
+    "evaluate": "canter.training.evaluation",
+    "load": "canter.runs.folder",
+    "train": "canter.training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("canter")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'canter' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,155 @@
+"""What PPO and A2C share: a Gaussian or categorical actor, a value critic, and GAE."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm, Metrics, architecture_for, new_key
+from canter.algorithms.normalization import Normalizer
+from canter.algorithms.optimization import Network, Optimizer, clip_gradients, scheduled, select
+from canter.algorithms.returns import generalized_advantages
+from canter.collect.transitions import Acting, Transitions
+from canter.config.settings import OnPolicySettings
+from canter.envs.contract import Behavior
+from canter.policy.arrays import Array, Parameters
+from canter.policy.distributions import Distribution
+from canter.policy.layers import dense, init_dense, orthogonal
+from canter.policy.observations import Inputs
+
+Settings = TypeVar("Settings", bound=OnPolicySettings)
+
+
+class State(NamedTuple):
+    actor: Network
+    critic: Network  # Only its last layer, where the trunk is shared.
+    normalizer: Normalizer
+    key: Array
+    kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
+
+
+class Batch(NamedTuple):
+    """Transitions ready to learn from. Every array is [N, ...]."""
+
+    inputs: Inputs
+    sample: Array
+    distribution: Distribution  # The policy's at the time of acting.
+    log_probability: Array
+    advantage: Array
+    value_target: Array
+
+
+# From the current policy's distribution for a batch to the objective to maximise, and its metrics.
+Objective = Callable[[Distribution, Batch], tuple[Array, Metrics]]
+
+
+class OnPolicy(Algorithm[Settings]):
+    @classmethod
+    def create(cls, settings: Settings, behavior: Behavior) -> Self:
+        head = "state_std" if settings.state_dependent_std else "free_std"
+        return cls(settings, architecture_for(settings, behavior, head))
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return Optimizer(self.settings.optimizer, adam_epsilon=1e-5)
+
+    def init(self, rng: np.random.Generator, columns: int) -> State:
+        settings, architecture = self.settings, self.architecture
+        hidden = orthogonal(math.sqrt(2))
+        # The head starts at zero, so the first policy ignores its observations: see `prepare`.
+        actor = architecture.init_trunk(rng, "trunk", hidden)
+        actor |= architecture.init_head(rng, orthogonal(0.0), settings.initial_std)
+        critic = {} if settings.shared_trunk else architecture.init_trunk(rng, "trunk", hidden)
+        critic |= init_dense(rng, "value", architecture.feature_size(), 1, orthogonal(1.0))
+        normalizer = Normalizer.empty(architecture.observations, settings, columns)
+        optimizer = self.optimizer
+        return State(optimizer.init(actor), optimizer.init(critic), normalizer, new_key(rng))
+
+    def acting(self, state: State) -> Acting:
+        return Acting(state.actor.parameters.unpack() | state.normalizer.weights(), False)
+
+    def predict(
+        self, actor: Parameters, critic: Parameters, inputs: Inputs
+    ) -> tuple[Distribution, Array]:
+        """π(· | s) and V(s)."""
+        features = self.architecture.trunk(actor, "trunk", inputs)
+        distribution = self.architecture.distribution(actor, features)
+        if not self.settings.shared_trunk:
+            features = self.architecture.trunk(critic, "trunk", inputs)
+        return distribution, dense(critic, "value", features)[:, 0]
+
+    def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
+        """Work out the advantages and value targets, and count the rollout into the statistics."""
+        settings, reader = self.settings, self.architecture.observations
+        normalizer = state.normalizer.add(reader, rollout, settings.gamma)
+        # The update must see observations as the policy did when it acted, or the first ratio
+        # would not be 1. The first policy ignored them, so its own rollout can seed the statistics.
+        statistics = state.normalizer.weights()
+        if state.normalizer.observations is not None:
+            is_first = state.normalizer.observations.count == 0
+            statistics = select(is_first, normalizer.weights(), statistics)
+
+        flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), rollout)
+        inputs = reader.read(statistics, flat.observation)
+        actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
+        _, value = self.predict(actor, critic, inputs)
+        _, next_value = self.predict(actor, critic, reader.read(statistics, flat.next_observation))
+        advantage = generalized_advantages(
+            rollout.reward / normalizer.reward_scale(),
+            value.reshape(rollout.reward.shape),
+            next_value.reshape(rollout.reward.shape),
+            rollout.terminated,
+            rollout.truncated,
+            settings.gamma,
+            settings.gae_lambda,
+        ).reshape(-1)
+        target = value + advantage
+        metrics = {
+            "value": value.mean() * normalizer.reward_scale(),
+            "explained_variance": 1 - advantage.var() / (target.var() + 1e-12),
+        }
+        if settings.normalize_advantages and len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        log_probability = flat.distribution.log_probability(flat.sample)
+        batch = Batch(inputs, flat.sample, flat.distribution, log_probability, advantage, target)
+        return state._replace(normalizer=normalizer), batch, metrics
+
+    def loss(
+        self,
+        actor: Parameters,
+        critic: Parameters,
+        batch: Batch,
+        objective: Objective,
+        progress: Array,
+    ) -> tuple[Array, Metrics]:
+        """-(L - c₁ (V - V_target)² + c₂ S): equation 9 of Schulman et al. 2017, to minimise."""
+        settings = self.settings
+        distribution, value = self.predict(actor, critic, batch.inputs)
+        gain, metrics = objective(distribution, batch)
+        value_loss = jnp.mean((value - batch.value_target) ** 2)
+        entropy = distribution.entropy().mean()
+        entropy_weight = scheduled(settings.entropy_weight, settings.entropy_schedule, progress)
+        loss = -gain + settings.value_weight * value_loss - entropy_weight * entropy
+        return loss, metrics | {"policy_loss": -gain, "value_loss": value_loss, "entropy": entropy}
+
+    def gradients(
+        self, actor: Network, critic: Network, batch: Batch, objective: Objective, progress: Array
+    ) -> tuple[tuple[Parameters, Parameters], Metrics]:
+        return jax.grad(self.loss, argnums=(0, 1), has_aux=True)(
+            actor.parameters.unpack(), critic.parameters.unpack(), batch, objective, progress
+        )
+
+    def descend(
+        self,
+        actor: Network,
+        critic: Network,
+        gradients: tuple[Parameters, Parameters],
+        progress: Array,
+    ) -> tuple[Network, Network]:
+        for_actor, for_critic = clip_gradients(self.settings.max_gradient_norm, *gradients)
+        actor_rate, critic_rate = self.learning_rates(progress)
+        step = self.optimizer.step
+        return step(actor, for_actor, actor_rate), step(critic, for_critic, critic_rate)

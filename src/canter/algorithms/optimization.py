@@ -1,0 +1,86 @@
+"""Gradient steps on one flat vector for each network, which takes a few large operations."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from canter.config.settings import Schedule
+from canter.policy.arrays import Array, Parameters, namespace
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """Named arrays, end to end in the order of their names."""
+
+    vector: Array
+    layout: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> "Packed":
+        names = sorted(parameters)
+        pieces = [parameters[name].reshape(-1) for name in names]
+        layout = tuple((name, parameters[name].shape) for name in names)
+        return cls(namespace(pieces[0]).concat(pieces), layout)
+
+    def unpack(self) -> Parameters:
+        parameters, start = {}, 0
+        for name, shape in self.layout:
+            parameters[name] = self.vector[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return parameters
+
+    def towards(self, other: "Packed", share: float) -> "Packed":
+        """θ' ← τ θ + (1 - τ) θ'"""
+        return Packed(self.vector + share * (other.vector - self.vector), self.layout)
+
+
+class Network(NamedTuple):
+    parameters: Packed
+    optimizer_state: Any
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str
+    adam_epsilon: float = 1e-8
+
+    @property
+    def _rule(self) -> Any:
+        if self.name == "adam":
+            return optax.scale_by_adam(eps=self.adam_epsilon)
+        return optax.scale_by_rms(0.99, eps=1e-5, eps_in_sqrt=False, bias_correction=True)
+
+    def init(self, parameters: Parameters) -> Network:
+        packed = Packed.of(parameters)
+        # Both rules start from zeros. Calling `init` itself would compile each array of them.
+        shapes = jax.eval_shape(self._rule.init, packed.vector)
+        return Network(packed, jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes))
+
+    def step(self, network: Network, gradient: Array, learning_rate: Array) -> Network:
+        direction, state = self._rule.update(gradient, network.optimizer_state)
+        vector = network.parameters.vector - learning_rate * direction
+        return Network(Packed(vector, network.parameters.layout), state)
+
+
+def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
+    """Flatten the gradients, and scale them by one factor to a joint norm of at most `limit`."""
+    vectors = [Packed.of(gradient).vector for gradient in gradients]
+    if limit is None:
+        return vectors
+    norm = jnp.sqrt(sum(jnp.dot(vector, vector) for vector in vectors))
+    return [vector * (limit / jnp.maximum(norm, limit)) for vector in vectors]
+
+
+def scheduled(value: float, schedule: Schedule, progress: Array) -> Array:
+    """`progress` runs from 0 at the first update towards 1 at the last."""
+    return value * jnp.maximum(1 - progress, 0.0) if schedule == "linear" else jnp.asarray(value)
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda left, right: jnp.where(condition, left, right), chosen, otherwise)

@@ -1,0 +1,45 @@
+"""Returns and advantages. Arrays are [T, B]: time, then one column for each stream of steps."""
+
+import jax
+import jax.numpy as jnp
+
+from canter.policy.arrays import Array
+
+
+def generalized_advantages(
+    reward: Array,
+    value: Array,
+    next_value: Array,
+    terminated: Array,
+    truncated: Array,
+    gamma: float,
+    gae_lambda: float,
+) -> Array:
+    """GAE (Schulman et al. 2016, equation 16).
+
+        δ_t = r_t + γ V(s'_t) - V(s_t)
+        A_t = δ_t + γ λ A_{t+1}
+
+    Termination drops both terms that look ahead. Truncation and the end of the rollout drop only
+    A_{t+1}: `next_value` is that of the true next observation, so it still counts.
+    """
+    delta = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    decay = jnp.where(terminated | truncated, 0.0, gamma * gae_lambda)
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        advantage = row[0] + row[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step, jnp.zeros_like(delta[0]), (delta, decay), reverse=True)[1]
+
+
+def running_returns(
+    so_far: Array, reward: Array, ended: Array, gamma: float
+) -> tuple[Array, Array]:
+    """R_t = γ R_{t-1} + r_t, started anew with each episode. Returns what to carry on, and R."""
+
+    def step(before: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        now = gamma * before + row[0]
+        return jnp.where(row[1], 0.0, now), now
+
+    return jax.lax.scan(step, so_far, (reward, ended))

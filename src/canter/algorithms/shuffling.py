@@ -1,0 +1,33 @@
+"""Random orders for minibatches."""
+
+import jax
+import jax.numpy as jnp
+
+from canter.policy.arrays import Array
+
+
+def permutations(key: Array, count: int, size: int) -> Array:
+    """[count, size]: independent shuffles of 0 to size - 1."""
+    draws = jax.random.bits(key, (count, size), jnp.uint32)
+    # XLA sorts slowly on a CPU, and loops slowly on anything else.
+    return jax.lax.platform_dependent(draws, cpu=_by_swapping, default=_by_sorting)
+
+
+def _by_sorting(draws: Array) -> Array:
+    return jnp.argsort(draws, axis=1).astype(jnp.int32)
+
+
+def _by_swapping(draws: Array) -> Array:
+    """The Fisher-Yates shuffle, "inside out", of all rows as one flat array."""
+    size = draws.shape[1]
+    position = jnp.arange(size, dtype=jnp.uint32)
+    row_start = size * jnp.arange(len(draws), dtype=jnp.uint32)[:, None]
+    partners = (row_start + draws % (position + 1)).reshape(-1)
+
+    def swap(index: Array, order: Array) -> Array:
+        partner = partners[index]
+        order = jax.lax.dynamic_update_index_in_dim(order, order[partner], index, 0)
+        return jax.lax.dynamic_update_index_in_dim(order, index, partner, 0)
+
+    order = jax.lax.fori_loop(0, draws.size, swap, jnp.zeros(draws.size, jnp.int32))
+    return order.reshape(draws.shape) % size

@@ -1,0 +1,125 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018).
+
+Actions are in units where each dimension's own bounds are at ±1, and so is all noise.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.algorithm import Metrics, architecture_for
+from canter.algorithms.off_policy import Batch, OffPolicy
+from canter.algorithms.optimization import Network, Packed, clip_gradients
+from canter.config.settings import TD3Settings
+from canter.envs.contract import Behavior
+from canter.errors import CanterError
+from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.layers import fan_in
+from canter.policy.observations import Inputs
+
+
+class Networks(NamedTuple):
+    actor: Network
+    critics: Network
+    target_actor: Packed
+    target_critics: Packed
+
+
+class TD3(OffPolicy[TD3Settings]):
+    @classmethod
+    def create(cls, settings: TD3Settings, behavior: Behavior) -> Self:
+        architecture = architecture_for(settings, behavior, "bounded")
+        if architecture.actions.branches:
+            raise CanterError(
+                f"td3 needs continuous actions, and these are {behavior.action_space}. "
+                "Use ppo or a2c."
+            )
+        if not architecture.actions.bounded:
+            raise CanterError(
+                f"td3 needs finite bounds on every action, and these are {behavior.action_space}. "
+                "Give the Box real bounds, or use ppo or a2c."
+            )
+        return cls(settings, architecture)
+
+    def init_networks(self, rng: np.random.Generator) -> Networks:
+        architecture = self.architecture
+        actor = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+        critics, init = self.init_critics(rng), self.optimizer.init
+        return Networks(init(actor), init(critics), Packed.of(actor), Packed.of(critics))
+
+    def policy_parameters(self, networks: Networks) -> Parameters:
+        actor = networks.actor.parameters
+        xp = namespace(actor.vector)
+        noise = xp.asarray(self.settings.exploration_noise + 1e-30, dtype=np.float32)
+        return actor.unpack() | {"log_std": xp.log(noise.reshape(1))}
+
+    def policy(self, actor: Parameters, inputs: Inputs) -> Array:
+        """π(s), without exploration."""
+        features = self.architecture.trunk(actor, "trunk", inputs)
+        return self.architecture.distribution(actor | {"log_std": 0.0}, features).mean
+
+    def smooth(self, action: Array, noise: Array) -> Array:
+        """Equation 14: ã = π'(s') + clip(ε, -c, c), with ε ~ N(0, σ) for each element."""
+        limit = self.settings.target_noise_clip
+        return jnp.clip(action + jnp.clip(self.settings.target_noise * noise, -limit, limit), -1, 1)
+
+    def target(self, networks: Networks, batch: Batch) -> Array:
+        """Equation 15: y = r + γ min(Q'₁(s', ã), Q'₂(s', ã))."""
+        action = self.policy(networks.target_actor.unpack(), batch.next_inputs)
+        action = self.smooth(action, batch.noise)
+        first, second = self.q_values(networks.target_critics.unpack(), batch.next_inputs, action)
+        return batch.reward + batch.discount * jnp.minimum(first, second)[:, 0]
+
+    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
+        twins = self.q_values(critics, batch.inputs, batch.action)
+        return sum(jnp.mean((q[:, 0] - target) ** 2) for q in twins)
+
+    def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
+        """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
+        return -self.q_values(critics, batch.inputs, self.policy(actor, batch.inputs))[0].mean()
+
+    def gradient_step(
+        self, networks: Networks, batch: Batch, number: Array, progress: Array
+    ) -> Networks:
+        """The inside of Algorithm 1's loop."""
+        settings = self.settings
+        actor_rate, critic_rate = self.learning_rates(progress)
+
+        def descend(network: Network, gradient: Parameters, rate: Array) -> Network:
+            (vector,) = clip_gradients(settings.max_gradient_norm, gradient)
+            return self.optimizer.step(network, vector, rate)
+
+        gradient = jax.grad(self.critic_loss)(
+            networks.critics.parameters.unpack(), batch, self.target(networks, batch)
+        )
+        critics = descend(networks.critics, gradient, critic_rate)
+
+        def delayed(actor: Network, target_actor: Packed, target_critics: Packed) -> tuple:
+            gradient = jax.grad(self.actor_loss)(
+                actor.parameters.unpack(), critics.parameters.unpack(), batch
+            )
+            actor = descend(actor, gradient, actor_rate)
+            return (
+                actor,
+                target_actor.towards(actor.parameters, settings.tau),
+                target_critics.towards(critics.parameters, settings.tau),
+            )
+
+        actor, *targets = jax.lax.cond(
+            number % settings.policy_delay == 0,
+            delayed,
+            lambda *unchanged: unchanged,
+            networks.actor,
+            networks.target_actor,
+            networks.target_critics,
+        )
+        return Networks(actor, critics, *targets)
+
+    def measure(self, networks: Networks, batch: Batch) -> Metrics:
+        critics = networks.critics.parameters.unpack()
+        return {
+            "critic_loss": self.critic_loss(critics, batch, self.target(networks, batch)),
+            "q_value": self.q_values(critics, batch.inputs, batch.action)[0].mean(),
+        }

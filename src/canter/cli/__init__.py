@@ -1,0 +1,1 @@
+"""The `canter` command. Private."""

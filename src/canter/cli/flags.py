@@ -1,0 +1,69 @@
+"""Makes `canter train`'s flags from the settings' declarations.
+
+Flags stay text here, and only those that were typed are passed on. So they go through the same
+reader as a config file, and a default can never mask a preset.
+"""
+
+import argparse
+import typing
+from typing import Any, Literal
+
+from canter.config.config import algorithms_with, all_declarations
+from canter.config.declaration import Declaration, declarations
+from canter.config.settings import ALGORITHM_SETTINGS
+from canter.config.values import without_none
+
+
+def add_setting_flags(parser: argparse.ArgumentParser) -> None:
+    groups: dict[str, Any] = {}
+    for name, declaration in all_declarations().items():
+        if name != "env":
+            title = _group_title(algorithms_with(name))
+            groups[title] = groups.get(title) or parser.add_argument_group(title)
+            add_flag(groups[title], declaration)
+
+
+def add_flag(parser: Any, declaration: Declaration, help: str | None = None) -> None:
+    kind = without_none(declaration.annotation)
+    origin = typing.get_origin(kind)
+    form: dict[str, Any]
+    if kind is bool:
+        form = {"action": argparse.BooleanOptionalAction}
+    elif origin is Literal:
+        form = {"metavar": "|".join(typing.get_args(kind))}
+    elif origin is tuple:
+        form = {"nargs": "*", "metavar": "N"}
+    elif origin is dict:
+        form = {"action": "append", "metavar": "KEY=VALUE"}
+    else:
+        form = {"metavar": {int: "N", float: "X", str: "PATH"}[kind]}
+    parser.add_argument(
+        "--" + declaration.name.replace("_", "-"),
+        help=(help or declaration.help + _defaults(declaration)).replace("%", "%%"),
+        default=argparse.SUPPRESS,
+        **form,
+    )
+
+
+def _group_title(algorithms: list[str]) -> str:
+    if not algorithms:
+        return "the run"
+    return "all algorithms" if len(algorithms) == len(ALGORITHM_SETTINGS) else ", ".join(algorithms)
+
+
+def _defaults(declaration: Declaration) -> str:
+    if declaration.default in (None, {}):
+        return ""
+    users: dict[str, list[str]] = {describe_default(declaration.default): []}
+    for algo in algorithms_with(declaration.name):
+        default = declarations(ALGORITHM_SETTINGS[algo])[declaration.name].default
+        users.setdefault(describe_default(default), []).append(algo)
+    usual, *others = users
+    exceptions = (f"; {other} for {' and '.join(users[other])}" for other in others)
+    return f" (default: {usual}{''.join(exceptions)})"
+
+
+def describe_default(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

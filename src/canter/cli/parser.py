@@ -1,0 +1,112 @@
+"""The command line's grammar."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from canter.cli.flags import add_flag, add_setting_flags
+from canter.config.config import all_declarations
+from canter.errors import CanterError, suggest
+
+_ENV_HELP = all_declarations()["env"].help
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **arguments: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares it.
+        super().__init__(allow_abbrev=False, **arguments)
+        # Before Python 3.14, argparse takes -1e3 for a flag.
+        self._negative_number_matcher = re.compile(r"^-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise CanterError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        import canter
+
+        print(f"canter {canter.__version__}")
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> dict[str, Any]:
+    parser = _Parser(prog="canter", description="Train reinforcement-learning agents.")
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add in (_add_train, _add_eval, _add_plot):
+        add(commands).add_argument(
+            "--debug", action="store_true", help="Show Canter's own traceback for an error."
+        )
+    if words and not words[0].startswith("-") and words[0] not in commands.choices:
+        raise CanterError(
+            f"There is no command called {words[0]}.{suggest(words[0], commands.choices)} "
+            f"The commands are {', '.join(commands.choices)}."
+        )
+    arguments, unknown = parser.parse_known_args([*map(_with_dashes, words)] or ["--help"])
+    if unknown:
+        command = commands.choices[arguments.command]
+        word = next((word for word in unknown if word.startswith("-")), unknown[0]).split("=")[0]
+        hint = suggest(word, command._option_string_actions) if word.startswith("-") else ""
+        raise CanterError(f"{command.prog} does not take {word}.{hint} See its --help.")
+    return vars(arguments)
+
+
+def _with_dashes(word: str) -> str:
+    """--learning_rate is --learning-rate."""
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _add_train(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "train",
+        help="Train a policy, and write a run folder.",
+        usage="canter train ENV [--algo ALGO] [--steps N] [--out PATH] [flags]",
+        description="Train a policy. Flags override --config, which overrides the environment's "
+        "preset, which overrides the defaults shown here. Counts may be written as 500k or 1e6.",
+    )
+    parser.add_argument("env", nargs="?", metavar="ENV", help=_ENV_HELP)
+    parser.add_argument("--config", metavar="FILE", help="A YAML file with these flags as keys.")
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    add_setting_flags(parser)
+    return parser
+
+
+def _add_eval(commands: Any) -> argparse.ArgumentParser:
+    summary = "Score a run's policy in the real environment."
+    parser = commands.add_parser("eval", help=summary, description=summary)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder.")
+    add("--episodes", default="20", metavar="N", help="How many to play. (default: 20)")
+    add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
+    add("--stochastic", action="store_true", help="Sample actions, as in training.")
+    add("--seed", default="0", metavar="N", help="Chooses the episodes. (default: 0)")
+    add("--render", action="store_true", help="Show the episodes in a window.")
+    add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")
+    add("--env", metavar="ENV", help="Use this environment, without the run's env options.")
+    for name in ("env_option", "max_episode_steps"):
+        add_flag(parser, all_declarations()[name])
+    add("--json", action="store_true", help="Print the result as one JSON object.")
+    return parser
+
+
+def _add_plot(commands: Any) -> argparse.ArgumentParser:
+    summary = "Draw the learning curve of a run, or of several on one chart."
+    parser = commands.add_parser("plot", help=summary, description=summary)
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="Run folders.")
+    add(
+        "--out",
+        metavar="FILE",
+        help="A .png, .svg or .pdf file. (default: RUN/curve.png, or curves.png for several)",
+    )
+    add("--x", default="steps", metavar="steps|seconds", help="The x axis. (default: steps)")
+    return parser

@@ -1,0 +1,1 @@
+"""Turning weights into transitions, and storing them. Private."""

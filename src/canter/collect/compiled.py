@@ -1,0 +1,158 @@
+"""The compiled collector: acting, stepping and learning inside one JAX loop."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from canter.collect.transitions import Acting, Transitions
+from canter.config.settings import AlgorithmSettings
+from canter.envs.compiled.batch import CompiledBatch, Copies
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters
+from canter.policy.noise import Noise
+
+
+class Learner(Protocol):
+    """An algorithm, as far as a collector knows it."""
+
+    @property
+    def architecture(self) -> Architecture: ...
+
+    @property
+    def settings(self) -> AlgorithmSettings: ...
+
+    def acting(self, state: Any) -> Acting: ...
+
+    def update(
+        self, state: Any, rollout: Transitions, progress: Array
+    ) -> tuple[Any, dict[str, Array]]: ...
+
+
+class Collection(NamedTuple):
+    """The collector's whole state."""
+
+    copies: Copies
+    noise: Array
+    key: Array
+    rollouts: Array  # How many have been collected.
+    episodes: Array  # How many have ended.
+
+
+class Horizon(NamedTuple):
+    """Where the run ends. Either may be infinite."""
+
+    rollouts: Array
+    episodes: Array
+
+    def progress(self, collection: Collection) -> Array:
+        return jnp.maximum(collection.rollouts / self.rollouts, collection.episodes / self.episodes)
+
+
+class Report(NamedTuple):
+    """What Python sees of one call."""
+
+    rollouts: Array  # How many ran. Only that many rows of the next two are filled.
+    reward: Array  # [most_rollouts, T, N]
+    ended: Array
+    metrics: dict[str, Array]  # Of the last update.
+    weights: Parameters
+
+
+def start(env: CompiledBatch, noise: Noise, num_envs: int, key: Array) -> Collection:
+    keys = jax.random.split(key, num_envs + 2)
+    noise_state = jax.random.normal(keys[0], (num_envs, *noise.state_shape))
+    return Collection(env.start(keys[2:]), noise_state, keys[1], jnp.int32(0), jnp.int32(0))
+
+
+def collect(
+    env: CompiledBatch, noise: Noise, learner: Learner, acting: Acting, collection: Collection
+) -> tuple[Collection, Transitions]:
+    """One rollout. All that is random is drawn first, in a few large operations."""
+    architecture = learner.architecture
+    steps, count = learner.settings.rollout_steps, learner.settings.num_envs
+    keys = jax.random.split(collection.key, 2 + 2 * steps * count)
+    reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
+    restarts = jax.vmap(env.start)(reset_keys)
+    innovations = jax.random.normal(keys[1], (steps, count, *noise.state_shape))
+
+    def step(carry: tuple[Copies, Array], drawn: Any) -> tuple[tuple[Copies, Array], Transitions]:
+        (copies, noise_state), (innovation, step_keys, restarts) = carry, drawn
+        noise_state, normal = noise.advance(noise_state, innovation)
+        distribution = architecture.predict(acting.weights, copies.observation)
+        sample = architecture.sample(distribution, normal)
+        if acting.warming_up is not False:
+            sample = jnp.where(acting.warming_up, architecture.uniform_sample(normal), sample)
+        moved, result = env.step(copies, architecture.actions.write(sample), step_keys, restarts)
+        return (moved, noise_state), Transitions(copies.observation, sample, distribution, *result)
+
+    (copies, noise_state), rollout = jax.lax.scan(
+        step, (collection.copies, collection.noise), (innovations, step_keys, restarts)
+    )
+    episodes = collection.episodes + jnp.sum(rollout.terminated | rollout.truncated)
+    return Collection(copies, noise_state, keys[0], collection.rollouts + 1, episodes), rollout
+
+
+def train(
+    env: CompiledBatch,
+    noise: Noise,
+    most_rollouts: int,
+    learner: Learner,
+    state: Any,
+    collection: Collection,
+    horizon: Horizon,
+    rollouts: Array,
+) -> tuple[Any, Collection, Report]:
+    """Collect and update `rollouts` times, or until the horizon.
+
+    The count is an ordinary argument, so every call runs the same machine code, and where Python
+    chooses to look in has no effect on the result.
+    """
+
+    def iterate(state: Any, collection: Collection) -> Any:
+        collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
+        state, metrics = learner.update(state, rollout, horizon.progress(collection))
+        return state, collected, metrics, rollout.reward, rollout.terminated | rollout.truncated
+
+    # Traced once, though it is needed twice: first for the shapes of the metrics.
+    iterate = jax.jit(iterate, inline=True)
+    metrics = {name: jnp.zeros(()) for name in iterate.eval_shape(state, collection)[2]}
+
+    def unfinished(carry: Any) -> Array:
+        _, collection, report = carry
+        return (report.rollouts < rollouts) & (collection.episodes < horizon.episodes)
+
+    def advance(carry: Any) -> Any:
+        state, collection, (done, rewards, ends, _, _) = carry
+        state, collection, metrics, reward, ended = iterate(state, collection)
+        rewards, ends = rewards.at[done].set(reward), ends.at[done].set(ended)
+        return state, collection, Report(done + 1, rewards, ends, metrics, {})
+
+    shape = (most_rollouts, learner.settings.rollout_steps, learner.settings.num_envs)
+    report = Report(jnp.int32(0), jnp.zeros(shape), jnp.zeros(shape, bool), metrics, {})
+    state, collection, report = jax.lax.while_loop(unfinished, advance, (state, collection, report))
+    return state, collection, report._replace(weights=learner.acting(state).weights)
+
+
+def play(
+    env: CompiledBatch,
+    architecture: Architecture,
+    episodes: int,
+    weights: Parameters,
+    key: Array,
+) -> tuple[Array, Array]:
+    """The return and the length of one deterministic episode in each of `episodes` copies."""
+
+    def step(carry: Any) -> Any:
+        copies, key, playing, returns, lengths = carry
+        keys = jax.random.split(key, episodes + 1)
+        sample = architecture.mode(architecture.predict(weights, copies.observation))
+        copies, result = env.step(copies, architecture.actions.write(sample), keys[1:], copies)
+        returns += jnp.where(playing, result.reward, 0.0)
+        still_playing = playing & ~(result.terminated | result.truncated)
+        return copies, keys[0], still_playing, returns, lengths + playing
+
+    keys = jax.random.split(key, episodes + 1)
+    zeros = jnp.zeros(episodes)
+    carry = env.start(keys[1:]), keys[0], jnp.ones(episodes, bool), zeros, zeros
+    return jax.lax.while_loop(lambda carry: carry[2].any(), step, carry)[3:]

@@ -1,0 +1,49 @@
+"""Adds up rewards into episodes, across any number of collections."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, in the order in which they ended."""
+
+    rows: np.ndarray  # Of each one's last transition.
+    returns: np.ndarray
+    lengths: np.ndarray
+    success: np.ndarray  # 1, 0, or NaN where the environment did not say.
+
+
+class EpisodeTracker:
+    def __init__(self) -> None:
+        self._open = np.zeros((0, 2))  # The return and length of each agent's episode so far.
+
+    def add(
+        self,
+        agents: np.ndarray,
+        reward: np.ndarray,
+        ended: np.ndarray,
+        success: np.ndarray | None = None,
+    ) -> Episodes:
+        """Take flat transitions, each agent's in order, and return the episodes that they end."""
+        if (newcomers := agents.max() + 1 - len(self._open)) > 0:
+            self._open = np.concatenate([self._open, np.zeros((newcomers, 2))])
+        order = np.argsort(agents, kind="stable")
+        agents, ended = agents[order], ended[order]
+        # A stretch is one agent's transitions from one episode.
+        new_agent = np.append(True, agents[1:] != agents[:-1])
+        firsts = np.flatnonzero(new_agent | np.append(True, ended[:-1]))
+        lasts = np.append(firsts[1:], len(agents)) - 1
+        returns = np.add.reduceat(reward[order], firsts, dtype=np.float64)
+        totals = np.stack([returns, lasts - firsts + 1], axis=1)
+
+        carried_in, finished = new_agent[firsts], ended[lasts]
+        totals[carried_in] += self._open[agents[new_agent]]
+        self._open[agents[new_agent]] = 0
+        self._open[agents[lasts[~finished]]] = totals[~finished]
+
+        rows = order[lasts[finished]]
+        in_time = np.argsort(rows)
+        rows, totals = rows[in_time], totals[finished][in_time]
+        said = np.full(len(rows), np.nan) if success is None else success[rows]
+        return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), said)

@@ -1,0 +1,41 @@
+"""Cuts experience into rollouts of one fixed shape, so that the update compiles once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from canter.collect.transitions import Experience, Transitions
+from canter.policy.arrays import concatenate, map_arrays, take
+
+
+def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, int]:
+    """Dense agents get a column each. Others are laid end to end, in a single column."""
+    return (rollout_steps, num_envs) if dense else (rollout_steps * num_envs, 1)
+
+
+class RolloutQueue:
+    def __init__(self, shape: tuple[int, int], dense: bool) -> None:
+        self._shape, self._dense = shape, dense
+        self._overflow: Experience | None = None
+
+    def add(self, experience: Experience) -> Iterator[Transitions]:
+        """Yield each rollout that is now complete. What is left over starts the next."""
+        size = self._shape[0] * self._shape[1]
+        if self._overflow is not None:
+            experience = concatenate([self._overflow, experience])
+        whole = len(experience.agents) // size * size
+        has_overflow = whole < len(experience.agents)
+        self._overflow = take(experience, slice(whole, None)) if has_overflow else None
+        for start in range(0, whole, size):
+            yield self._lay_out(take(experience, slice(start, start + size)))
+
+    def _lay_out(self, experience: Experience) -> Transitions:
+        transitions = experience.transitions
+        if not self._dense:
+            order = np.argsort(experience.agents, kind="stable")
+            transitions, agents = take(transitions, order), experience.agents[order]
+            # An agent's last transition here has no next row, so it bootstraps as at a time limit.
+            last = np.append(agents[1:] != agents[:-1], True)
+            transitions = transitions._replace(truncated=transitions.truncated | last)
+        transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
+        return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)

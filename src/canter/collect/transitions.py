@@ -1,0 +1,40 @@
+"""What collectors produce and algorithms consume."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from canter.policy.arrays import Array, Parameters
+from canter.policy.distributions import Distribution
+from canter.policy.spaces import Leaves
+
+
+class Transitions(NamedTuple):
+    """Raw steps: nothing here is normalised or clipped.
+
+    In a rollout every array is [T, B, ...], and row t + 1 of a column follows on from row t unless
+    that was terminated or truncated.
+    """
+
+    observation: Leaves
+    sample: Array
+    distribution: Distribution | None  # The one that the sample was drawn from.
+    reward: Array
+    next_observation: Leaves
+    terminated: Array
+    truncated: Array
+
+
+class Experience(NamedTuple):
+    """Any number of transitions, flat, with each agent's in the order in which they happened."""
+
+    agents: np.ndarray
+    transitions: Transitions
+    success: np.ndarray
+
+
+class Acting(NamedTuple):
+    """What a collector needs from a learner."""
+
+    weights: Parameters
+    warming_up: Array  # Whether to ignore the weights, and act uniformly at random.

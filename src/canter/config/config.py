@@ -1,0 +1,99 @@
+"""A run's settings, merged from their sources in order of precedence."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from canter.config.declaration import Declaration, declarations
+from canter.config.settings import ALGORITHM_SETTINGS, AlgorithmSettings, RunSettings
+from canter.config.values import read_value
+from canter.errors import CanterError, suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The settings of one run."""
+
+    run: RunSettings
+    algorithm: AlgorithmSettings
+    chosen: frozenset[str] = frozenset()  # Given by the user, not by a default or a preset.
+
+    def replace(self, **changes: Any) -> "Config":
+        run = {key: changes.pop(key) for key in declarations(RunSettings) if key in changes}
+        return Config(
+            dataclasses.replace(self.run, **run),
+            dataclasses.replace(self.algorithm, **changes),
+            self.chosen,
+        )
+
+    def values(self) -> dict[str, Any]:
+        """Every setting by name."""
+        return {**vars(self.run), **vars(self.algorithm)}
+
+    def without_effect(self) -> dict[str, str]:
+        """The settings that others have turned off, each with what would turn it on."""
+        return {
+            name: declaration.only.wording
+            for settings in (self.run, self.algorithm)
+            for name, declaration in declarations(type(settings)).items()
+            if declaration.only and not declaration.only.holds(settings)
+        }
+
+
+def all_declarations() -> dict[str, Declaration]:
+    """The settings of the run and of every algorithm."""
+    known = dict(declarations(RunSettings))
+    for settings in ALGORITHM_SETTINGS.values():
+        known = known | declarations(settings) | known
+    return known
+
+
+def algorithms_with(name: str) -> list[str]:
+    return [algo for algo, settings in ALGORITHM_SETTINGS.items() if name in declarations(settings)]
+
+
+def read_settings(given: Mapping[Any, Any], source: str | None = None) -> dict[str, Any]:
+    """Check the names and the values from one source. Errors name `source`."""
+    known = all_declarations()
+    values: dict[str, Any] = {}
+    try:
+        for key, value in given.items():
+            name = str(key).replace("-", "_")
+            if name not in known:
+                raise CanterError(
+                    f"There is no setting called {key}.{suggest(name, known)} "
+                    "`canter train --help` lists them all."
+                )
+            if name in values:
+                raise CanterError(f"{name} is given twice; keep one.")
+            values[name] = read_value(known[name], value)
+    except CanterError as error:
+        raise CanterError(f"{source}: {error}" if source else str(error)) from None
+    return values
+
+
+def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
+    """`higher` wins. Env options merge key by key, so a flag can change one of a file's."""
+    merged = {**lower, **higher}
+    if "env_option" in lower and "env_option" in higher:
+        merged["env_option"] = {**lower["env_option"], **higher["env_option"]}
+    return merged
+
+
+def build_config(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> Config:
+    """Lay the user's settings over the preset's, and those over the defaults."""
+    values = merge(preset, chosen)
+    if chosen.get("episodes") is not None and "steps" not in chosen:
+        values["steps"] = None
+    run = RunSettings(
+        **{key: values.pop(key) for key in declarations(RunSettings) if key in values}
+    )
+    settings = ALGORITHM_SETTINGS[run.algo]
+    if foreign := [name for name in values if name not in declarations(settings)]:
+        owners = ", ".join(
+            f"{name} (for {' and '.join(algorithms_with(name))})" for name in foreign
+        )
+        raise CanterError(f"{run.algo} has no use for {owners}. Leave that out, or change algo.")
+    if run.steps is None and run.episodes is None:
+        raise CanterError("The run would have no end. Give steps or episodes.")
+    return Config(run, settings(**values), frozenset(chosen))

@@ -1,0 +1,72 @@
+"""How a setting is declared: once, as a dataclass field that carries its help and its limits."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The numbers that a setting accepts."""
+
+    wording: str
+    accepts: Callable[[float], bool]
+
+
+POSITIVE = Range("above 0", lambda value: value > 0)
+NOT_NEGATIVE = Range("0 or more", lambda value: value >= 0)
+FRACTION = Range("from 0 to 1", lambda value: 0 <= value <= 1)
+POSITIVE_FRACTION = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition:
+    """What must hold of the other settings for one to have any effect."""
+
+    wording: str
+    holds: Callable[[Any], bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """All that is known of one setting."""
+
+    name: str
+    annotation: Any
+    default: Any
+    help: str
+    within: Range | None
+    only: Condition | None
+
+
+def setting(
+    default: Any, help: str, within: Range | None = None, only: Condition | None = None
+) -> Any:
+    """Declare a dataclass field as a setting."""
+    metadata = {"help": help, "within": within, "only": only}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def declarations(settings: type) -> dict[str, Declaration]:
+    """A class's settings by name. A subclass may change a default by plain assignment."""
+    return _declarations(settings)
+
+
+@functools.cache
+def _declarations(settings: type) -> dict[str, Declaration]:
+    annotations = typing.get_type_hints(settings)
+    defaults = settings()
+    metadata = {
+        field.name: field.metadata
+        for ancestor in reversed(settings.__mro__[:-1])
+        for field in dataclasses.fields(ancestor)
+        if field.metadata
+    }
+    return {
+        name: Declaration(name, annotations[name], getattr(defaults, name), **details)
+        for name, details in metadata.items()
+    }

@@ -1,0 +1,212 @@
+"""Every setting. The flags, the Python keywords and the keys of a config file all come from here.
+
+A default of None is worked out from the other settings, or means "off", as the help says.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_FRACTION,
+    Condition,
+    Range,
+    setting,
+)
+
+Schedule = Literal["constant", "linear"]
+
+_EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
+_CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
+_PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "penalty")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What to train on, for how long, and where."""
+
+    env: str | None = setting(
+        None, "A Gymnasium id, module:Id, my_env.py:make or package.module:make."
+    )
+    algo: Literal["ppo", "a2c", "td3"] = setting("ppo", "The algorithm.")
+    out: str | None = setting(None, "The run folder. By default, a new one under runs/.")
+    preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
+    seed: int = setting(0, "Seeds the weights, the exploration and the environments.", NOT_NEGATIVE)
+    steps: int | None = setting(
+        200_000,
+        "Stop after this many steps, rounded up to whole rollouts. "
+        "There is no limit if you give episodes alone.",
+        POSITIVE,
+    )
+    episodes: int | None = setting(None, "Stop after this many training episodes.", POSITIVE)
+    target_return: float | None = setting(
+        None,
+        "Stop at the first evaluation that reaches this mean return. With eval_every 0, "
+        "when the last 100 training episodes do.",
+    )
+    env_option: dict[str, Any] = setting({}, "A keyword argument for the environment. Repeatable.")
+    max_episode_steps: int | None = setting(
+        None, "Truncate episodes at this length, in place of the environment's limit.", POSITIVE
+    )
+    env_backend: Literal["auto", "compiled", "gymnasium"] = setting(
+        "auto", "Train on Canter's JAX twin of the environment, or on the environment itself."
+    )
+    eval_every: int | None = setting(
+        None,
+        "Steps between evaluations, 0 for off. By default, a small part of the run.",
+        NOT_NEGATIVE,
+    )
+    eval_episodes: int | None = setting(
+        None,
+        "Episodes in each evaluation. By default 10, or 50 on a compiled environment.",
+        POSITIVE,
+        _EVALUATING,
+    )
+    final_episodes: int = setting(20, "Fresh episodes that give the final score.", POSITIVE)
+    log_every: int | None = setting(
+        None, "Steps between rows of metrics.csv. By default, about 100 rows a run.", POSITIVE
+    )
+    device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "Where to learn. auto takes a GPU, if JAX has one, for large updates."
+    )
+    threads: int | None = setting(
+        None, "CPU threads for learning. By default 1, or up to 8 for large updates.", POSITIVE
+    )
+    quiet: bool = setting(False, "Show only warnings, without progress.")
+
+
+@dataclass(frozen=True)
+class AlgorithmSettings:
+    """What all algorithms share."""
+
+    num_envs: int = setting(8, "Copies of the environment that run side by side.", POSITIVE)
+    rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)
+    gamma: float = setting(0.99, "The discount.", FRACTION)
+    learning_rate: float = setting(1e-3, "The step size of the optimiser.", POSITIVE)
+    critic_learning_rate: float | None = setting(
+        None, "The critic's step size. By default, learning_rate.", POSITIVE
+    )
+    learning_rate_schedule: Schedule = setting(
+        "linear", "linear takes both step sizes to 0 over the run."
+    )
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
+    max_gradient_norm: float | None = setting(
+        0.5, "Scale gradients down to this global norm; none for off.", POSITIVE
+    )
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", POSITIVE)
+    activation: Literal["tanh", "relu", "swish"] = setting("tanh", "The hidden layers' activation.")
+    normalize_observations: bool = setting(
+        True, "Standardise observations by their running mean and deviation."
+    )
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running size of the discounted return."
+    )
+    noise_color: float = setting(
+        0.0,
+        "Exploration noise has a 1/f^color spectrum: 0 is white, 1 pink, 2 red.",
+        Range("from 0 to 2", lambda value: 0 <= value <= 2),
+    )
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+
+@dataclass(frozen=True)
+class OnPolicySettings(AlgorithmSettings):
+    """What PPO and A2C share."""
+
+    gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
+    entropy_schedule: Schedule = setting("constant", "linear takes entropy_weight to 0.")
+    value_weight: float = setting(0.5, "Weight of the value loss.", NOT_NEGATIVE)
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
+    shared_trunk: bool = setting(False, "Give the actor and the critic the same hidden layers.")
+    initial_std: float = setting(
+        0.6, "Standard deviation of continuous actions at first; the bounds are at ±1.", POSITIVE
+    )
+    state_dependent_std: bool = setting(
+        False, "Have the network give the standard deviation, in place of a free parameter."
+    )
+
+
+@dataclass(frozen=True)
+class PPOSettings(OnPolicySettings):
+    """Proximal policy optimisation."""
+
+    batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
+    epochs: int = setting(10, "Passes over each rollout.", POSITIVE)
+    critic_epochs: int | None = setting(
+        None, "The critic's passes over each rollout. By default, epochs.", POSITIVE
+    )
+    objective: Literal["clip", "penalty"] = setting(
+        "clip", "The clipped ratio, or the adaptive KL penalty."
+    )
+    clip_range: float = setting(0.2, "ε of the clipped objective.", POSITIVE, _CLIPPING)
+    clip_schedule: Schedule = setting("constant", "linear takes clip_range to 0.", None, _CLIPPING)
+    kl_target: float = setting(
+        0.01, "The KL divergence that the penalty aims at for each update.", POSITIVE, _PENALIZING
+    )
+    kl_coefficient: float = setting(
+        1.0,
+        "β of the KL penalty at first.",
+        Range("from 0.0001 to 10000", lambda value: 1e-4 <= value <= 1e4),
+        _PENALIZING,
+    )
+    stop_kl: float | None = setting(
+        None, "End the actor's update early once its KL divergence passes this.", POSITIVE
+    )
+
+
+@dataclass(frozen=True)
+class A2CSettings(OnPolicySettings):
+    """Advantage actor-critic."""
+
+    rollout_steps: int = 8
+    optimizer: Literal["adam", "rmsprop"] = "rmsprop"
+    normalize_advantages: bool = False
+
+
+@dataclass(frozen=True)
+class OffPolicySettings(AlgorithmSettings):
+    """What the algorithms with a replay buffer share."""
+
+    num_envs: int = 1
+    rollout_steps: int = 50
+    learning_rate_schedule: Schedule = "constant"
+    max_gradient_norm: float | None = None
+    hidden: tuple[int, ...] = (128, 128)
+    activation: Literal["tanh", "relu", "swish"] = "relu"
+
+    batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
+    buffer_size: int = setting(1_000_000, "Transitions that the replay buffer holds.", POSITIVE)
+    warmup_steps: int = setting(
+        1_000, "Steps of uniformly random actions before learning starts.", NOT_NEGATIVE
+    )
+    updates_per_step: float = setting(
+        1.0, "Gradient steps for each collected step, whatever num_envs is.", POSITIVE
+    )
+    tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
+
+
+@dataclass(frozen=True)
+class TD3Settings(OffPolicySettings):
+    """Twin delayed deep deterministic policy gradient."""
+
+    policy_delay: int = setting(2, "Critic updates for each actor and target update.", POSITIVE)
+    exploration_noise: float = setting(
+        0.1, "Standard deviation of the noise on actions; the bounds are at ±1.", NOT_NEGATIVE
+    )
+    target_noise: float = setting(
+        0.2, "Standard deviation of target smoothing; the bounds are at ±1.", NOT_NEGATIVE
+    )
+    target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
+
+
+ALGORITHM_SETTINGS: dict[str, type[AlgorithmSettings]] = {
+    "ppo": PPOSettings,
+    "a2c": A2CSettings,
+    "td3": TD3Settings,
+}

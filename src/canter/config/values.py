@@ -1,0 +1,136 @@
+"""Turns what people type, in a flag, a file or Python, into the value that a setting holds."""
+
+import math
+import numbers
+import os
+import re
+import reprlib
+import types
+import typing
+from collections.abc import Mapping
+from decimal import Decimal, DecimalException
+from typing import Any, Literal
+
+from canter.config.declaration import Declaration, Range
+from canter.errors import CanterError, suggest
+
+_MULTIPLES = {"k": 1_000, "m": 1_000_000}
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LARGEST_WHOLE_NUMBER = 2**64
+
+
+class _UnfitError(Exception):
+    """Carries the words that complete "the setting must be ...", and a hint."""
+
+
+def read_value(declaration: Declaration, value: Any) -> Any:
+    """Return `value` in the setting's own type, or raise with what the setting accepts."""
+    return read_as(declaration.name, declaration.annotation, value, declaration.within)
+
+
+def read_as(name: str, annotation: Any, value: Any, within: Range | None = None) -> Any:
+    """As `read_value`, for an argument that is no setting."""
+    try:
+        return _convert(value, annotation, within)
+    except _UnfitError as unfit:
+        wanted, *hint = unfit.args
+        raise CanterError(
+            f"{name} must be {wanted}, not {reprlib.repr(value)}.{''.join(hint)}"
+        ) from None
+
+
+def without_none(annotation: Any) -> Any:
+    """`X` for `X | None`, and any other annotation as it is."""
+    if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+        return next(part for part in typing.get_args(annotation) if part is not type(None))
+    return annotation
+
+
+def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
+    kind = without_none(annotation)
+    if kind is not annotation and (value is None or (kind is not str and _spells_none(value))):
+        return None
+    origin = typing.get_origin(kind)
+    if origin is Literal:
+        return _choice(value, typing.get_args(kind))
+    if origin is tuple:
+        return tuple(_convert(item, int, within) for item in _items(value))
+    if origin is dict:
+        return _mapping(value)
+    if kind is bool:
+        return _truth(value)
+    if kind is str:
+        return _text(value)
+    number = _whole_number(value) if kind is int else float(_number(value, "a number"))
+    if not math.isfinite(number):
+        raise _UnfitError("a finite number")
+    if within and not within.accepts(number):
+        raise _UnfitError(within.wording)
+    return number
+
+
+def _spells_none(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("none", "null")
+
+
+def _choice(value: Any, choices: tuple[str, ...]) -> str:
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word not in choices:
+        raise _UnfitError(f"one of {', '.join(choices)}", suggest(word, choices))
+    return word
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return value.split()
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise _UnfitError("a mapping from names to values")
+    return dict(value)
+
+
+def _truth(value: Any) -> bool:
+    word = str(value).strip().lower() if not isinstance(value, list | dict) else ""
+    if word not in _TRUTHS:
+        raise _UnfitError("true or false")
+    return _TRUTHS[word]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise _UnfitError("text that is not empty")
+    return os.fspath(value)
+
+
+def _whole_number(value: Any) -> int:
+    multiple = 1
+    if isinstance(value, str) and value.strip()[-1:].lower() in _MULTIPLES:
+        value, multiple = value.strip()[:-1], _MULTIPLES[value.strip()[-1].lower()]
+    number = _number(value, "a whole number")
+    if not number.is_finite() or number.copy_abs() >= _LARGEST_WHOLE_NUMBER // multiple:
+        raise _UnfitError("a whole number below 2**64")
+    number *= multiple
+    if number != number.to_integral_value():
+        raise _UnfitError("a whole number")
+    return int(number)
+
+
+def _number(value: Any, wanted: str) -> Decimal:
+    """Decimal keeps 1.1k and 20-digit seeds exact."""
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise _UnfitError(wanted)
+    try:
+        number = Decimal(value if isinstance(value, int) else str(value))
+    except (DecimalException, ValueError):
+        if re.fullmatch(r"[-+\d\s.eE]+,[-+\d\s.,eE]+", str(value)):
+            hint = " Use a point for decimals (0.99), and no commas in counts (100000 or 100k)."
+            raise _UnfitError(wanted, hint) from None
+        raise _UnfitError(wanted) from None
+    if number.is_nan():
+        raise _UnfitError(wanted)
+    return number

@@ -1,0 +1,1 @@
+"""The environment contract and its adapters. Private."""

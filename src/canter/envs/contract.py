@@ -1,0 +1,65 @@
+"""The one contract between environments and the rest of Canter: streams of agents.
+
+At each step an environment reports, for each behaviour, which transitions have completed and which
+agents need an action. Agents may act at different times, join and leave. A behaviour is a group of
+agents with the same spaces, and is played by one policy.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from canter.policy.spaces import Leaves, Space
+
+DEFAULT_BEHAVIOR = "default"
+
+
+class Behavior(NamedTuple):
+    observation_space: Space
+    action_space: Space
+    # The dense case: agents 0 to N-1 all act, and all complete a transition, at every step.
+    dense: bool
+
+
+class Requests(NamedTuple):
+    """The agents that need an action, each at most once."""
+
+    agents: np.ndarray  # [M] small whole numbers. One may be used again once its episode has ended.
+    observation: Leaves  # Each [M, ...].
+
+
+class Outcomes(NamedTuple):
+    """What came of earlier actions: each is for its agent's one action that had none yet."""
+
+    agents: np.ndarray  # [K]
+    reward: np.ndarray  # [K] float64
+    next_observation: Leaves  # At the end of an episode its last observation, never the reset one.
+    terminated: np.ndarray  # [K] A real end: nothing follows.
+    truncated: np.ndarray  # [K] Cut short: the future still has value. Termination wins.
+    success: np.ndarray  # [K] 1 or 0 where an episode ended and said so; otherwise NaN.
+
+
+class Step(NamedTuple):
+    """Outcomes come first: an agent can end an episode and start the next in one step."""
+
+    outcomes: Outcomes | None
+    requests: Requests | None
+
+
+class Environment(Protocol):
+    """Starts new episodes by itself. Arrays that it returns are never written to again."""
+
+    behaviors: Mapping[str, Behavior]
+    time_limit: int | None  # The most steps that an episode can have, where that is known.
+
+    def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
+        """Start afresh, with a seed for each copy. Actions that await an outcome are void.
+
+        With `once`, a single copy plays one episode and then makes no more requests.
+        """
+
+    def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
+        """Take one action for each request of the last step, in the order of the requests."""
+
+    def close(self) -> None: ...

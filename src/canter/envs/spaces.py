@@ -1,0 +1,42 @@
+"""Describes Gymnasium's spaces in Canter's own terms."""
+
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.errors import CanterError
+from canter.policy.spaces import Group, Leaf, Space
+
+
+def describe(space: Any, role: str) -> Space:
+    """`role` is "observation" or "action", for the error."""
+    if isinstance(space, spaces.Dict) and space.spaces:
+        keys = tuple(sorted(space.spaces, key=str))
+        return Group("dict", keys, tuple(describe(space[key], role) for key in keys))
+    if isinstance(space, spaces.Tuple) and space.spaces:
+        parts = tuple(describe(part, role) for part in space.spaces)
+        return Group("tuple", tuple(range(len(parts))), parts)
+    if isinstance(space, spaces.Box) and space.low.size:
+        return _leaf("box", space, space.low, space.high)
+    if isinstance(space, spaces.Discrete):
+        return _leaf("choice", space, space.start, space.start + (space.n - 1))
+    if isinstance(space, spaces.MultiDiscrete):
+        return _leaf("choice", space, space.start, space.start + (space.nvec - 1))
+    if isinstance(space, spaces.MultiBinary):
+        # As an observation a bit is already a feature. As an action it is a choice of two.
+        return _leaf("choice" if role == "action" else "box", space, 0, 1)
+    raise CanterError(
+        f"Canter cannot use the {role} space {space!r}. It takes Gymnasium's Box, Discrete, "
+        "MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. "
+        "Wrap the environment to convert it."
+    )
+
+
+def _leaf(kind: Literal["box", "choice"], space: Any, low: Any, high: Any) -> Leaf:
+    return Leaf(kind, tuple(map(int, space.shape)), space.dtype.name, _short(low), _short(high))
+
+
+def _short(bound: Any) -> tuple[float, ...]:
+    values = np.ravel(bound).astype(np.float64)
+    return tuple((values[:1] if (values == values[0]).all() else values).tolist())

@@ -1,0 +1,97 @@
+"""From a policy's sample to the action that the environment takes.
+
+A sample is one float32 row: the continuous parts first, in units where finite bounds are at ±1,
+then the index of each discrete choice. Samples are stored as drawn, before any clipping.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from canter.policy.arrays import Array, clip, namespace
+from canter.policy.spaces import Leaf, Leaves, Space, leaves_of
+
+# People write the largest float32 to mean "no bound".
+_UNBOUNDED = 1e30
+
+
+class Decoding(NamedTuple):
+    """One leaf of the action is clip(sample[:, columns] * scale + offset, low, high)."""
+
+    leaf: Leaf
+    columns: slice
+    scale: np.ndarray
+    offset: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class ActionWriter:
+    space: Space
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return leaves_of(self.space)
+
+    @cached_property
+    def continuous_size(self) -> int:
+        return sum(leaf.size for leaf in self.leaves if leaf.kind == "box")
+
+    @cached_property
+    def branches(self) -> tuple[int, ...]:
+        """The number of values of each discrete choice."""
+        choices = (leaf for leaf in self.leaves if leaf.kind == "choice")
+        return tuple(count for leaf in choices for count in leaf.counts)
+
+    @property
+    def sample_size(self) -> int:
+        return self.continuous_size + len(self.branches)
+
+    @property
+    def bounded(self) -> bool:
+        return all(_bounded(leaf).all() for leaf in self.leaves)
+
+    @cached_property
+    def decodings(self) -> list[Decoding]:
+        next_column = {"box": 0, "choice": self.continuous_size}
+        decodings = []
+        for leaf in self.leaves:
+            start = next_column[leaf.kind]
+            next_column[leaf.kind] += leaf.size
+            decodings.append(_decoding(leaf, slice(start, start + leaf.size)))
+        return decodings
+
+    def write(self, sample: Array) -> Leaves:
+        """[B, sample_size] to the leaves of B valid actions."""
+        xp = namespace(sample)
+        leaves = []
+        for leaf, columns, scale, offset, low, high in self.decodings:
+            values = sample[:, columns] * scale + offset
+            if leaf.kind == "box":
+                values = clip(values if leaf.dtype[0] == "f" else xp.round(values), low, high)
+            dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
+            leaves.append(values.astype(dtype).reshape(-1, *leaf.shape))
+        return tuple(leaves)
+
+
+def _bounded(leaf: Leaf) -> np.ndarray:
+    low, high = leaf.bounds
+    return (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+
+
+def _decoding(leaf: Leaf, columns: slice) -> Decoding:
+    low, high = leaf.bounds
+    if leaf.kind == "choice":
+        scale, offset = np.ones_like(low), low
+    else:
+        # A dimension that lacks either bound is not scaled, and starts at the point nearest to 0.
+        bounded = _bounded(leaf)
+        left, right = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        scale = (right - left) / 2
+        offset = np.where(bounded, (right + left) / 2, np.clip(0.0, low, high))
+    # Bounds must be exact in the dtype that the environment checks them in.
+    precision = np.float32 if leaf.dtype in ("float16", "float32") else np.float64
+    return Decoding(leaf, columns, *(part.astype(precision) for part in (scale, offset, low, high)))

@@ -1,0 +1,76 @@
+"""Dense layers. Parameters are one flat dict with dotted names, such as "trunk.0.weight"."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from canter.policy.arrays import Array, Parameters, namespace
+
+
+def _tanh(values: Array) -> Array:
+    return namespace(values).tanh(values)
+
+
+def _relu(values: Array) -> Array:
+    # `maximum` would give JAX a gradient that also handles ties, at twice the operations.
+    return np.maximum(values, 0) if isinstance(values, np.ndarray) else values * (values > 0)
+
+
+def _swish(values: Array) -> Array:
+    # x·sigmoid(x), through tanh because that cannot overflow.
+    return 0.5 * values * (1 + _tanh(0.5 * values))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": _relu, "swish": _swish}
+
+# Gives a layer's weight [inputs, outputs] and bias [outputs]. They draw on NumPy, because each
+# eager JAX operation would be compiled first.
+Initializer = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
+
+
+def orthogonal(gain: float) -> Initializer:
+    """Orthogonal weights (Saxe et al. 2014) and zero biases, as is usual for PPO."""
+
+    def draw(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+        q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+        q *= np.sign(np.diag(r))
+        return gain * (q if inputs >= outputs else q.T), np.zeros(outputs)
+
+    return draw
+
+
+def fan_in(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Uniform within ±1/√inputs, as in the code that came with TD3."""
+    limit = inputs**-0.5
+    return rng.uniform(-limit, limit, (inputs, outputs)), rng.uniform(-limit, limit, outputs)
+
+
+def init_dense(
+    rng: np.random.Generator, name: str, inputs: int, outputs: int, initializer: Initializer
+) -> Parameters:
+    weight, bias = initializer(rng, inputs, outputs)
+    return {
+        f"{name}.weight": np.ascontiguousarray(weight, np.float32),
+        f"{name}.bias": bias.astype(np.float32),
+    }
+
+
+def dense(parameters: Parameters, name: str, inputs: Array) -> Array:
+    return inputs @ parameters[f"{name}.weight"] + parameters[f"{name}.bias"]
+
+
+def init_layers(
+    rng: np.random.Generator, name: str, widths: tuple[int, ...], initializer: Initializer
+) -> Parameters:
+    """Hidden layers. `widths` starts with that of the input."""
+    parameters: Parameters = {}
+    for index, (inputs, outputs) in enumerate(pairwise(widths)):
+        parameters |= init_dense(rng, f"{name}.{index}", inputs, outputs, initializer)
+    return parameters
+
+
+def layers(parameters: Parameters, name: str, depth: int, activation: str, values: Array) -> Array:
+    for index in range(depth):
+        values = ACTIVATIONS[activation](dense(parameters, f"{name}.{index}", values))
+    return values

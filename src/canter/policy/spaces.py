@@ -1,0 +1,154 @@
+"""Observation and action spaces as plain data, which a saved policy can carry.
+
+A value of any space is handled as its leaves: one array for each Box, Discrete, MultiDiscrete or
+MultiBinary in it, in a fixed order.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.arrays import Array
+
+Leaves: TypeAlias = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """An array of numbers ("box") or of choices between `low` and `high`, both included."""
+
+    kind: Literal["box", "choice"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]  # One for each element, or a single one that holds for all.
+    high: tuple[float, ...]
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """`low` and `high`, each [size]."""
+        low, high = (np.full(self.size, side, np.float64) for side in (self.low, self.high))
+        return low, high
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        """How many values each choice has."""
+        return tuple(int(high - low) + 1 for low, high in zip(*self.bounds, strict=True))
+
+    @cached_property
+    def stored_dtype(self) -> np.dtype:
+        """The dtype inside Canter: JAX works in 32 bits, and bytes stay bytes."""
+        if self.kind == "choice":
+            return np.dtype(np.int32)
+        return np.dtype(np.uint8 if self.dtype == "uint8" else np.float32)
+
+    def __str__(self) -> str:
+        if self.kind == "box":
+            return f"Box({min(self.low):g}, {max(self.high):g}, {self.shape})"
+        if self.shape:
+            return f"MultiDiscrete({list(self.counts)})"
+        return f"Discrete({self.counts[0]}{f', start={self.low[0]:g}' if self.low[0] else ''})"
+
+
+@dataclass(frozen=True)
+class Group:
+    """A Dict with its keys in sorted order, or a Tuple with its positions as keys."""
+
+    kind: Literal["dict", "tuple"]
+    keys: tuple[str | int, ...]
+    parts: tuple["Leaf | Group", ...]
+
+    def __str__(self) -> str:
+        parts = (f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+        return f"{self.kind.title()}({', '.join(parts)})"
+
+
+Space: TypeAlias = Leaf | Group
+
+
+def walk(space: Space, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple, Leaf]]:
+    """Each leaf, with the keys that lead to it."""
+    if isinstance(space, Leaf):
+        yield path, space
+    else:
+        for key, part in zip(space.keys, space.parts, strict=True):
+            yield from walk(part, (*path, key))
+
+
+def leaves_of(space: Space) -> tuple[Leaf, ...]:
+    return tuple(leaf for _, leaf in walk(space))
+
+
+def split(space: Space, value: Any, name: str = "observation") -> list[Any]:
+    """The leaves of a value, or of a batch that has the space's nesting on the outside."""
+    if isinstance(space, Leaf):
+        return [value]
+    leaves = []
+    for key, part in zip(space.keys, space.parts, strict=True):
+        try:
+            item = value[key]
+        except (LookupError, TypeError):
+            raise CanterError(f"The {name} has no [{key!r}], which {space} requires.") from None
+        leaves += split(part, item, f"{name}[{key!r}]")
+    return leaves
+
+
+def assemble(space: Space, leaves: Iterator[Any]) -> Any:
+    """The inverse of `split`."""
+    if isinstance(space, Leaf):
+        return next(leaves)
+    parts = [assemble(part, leaves) for part in space.parts]
+    return dict(zip(space.keys, parts, strict=True)) if space.kind == "dict" else tuple(parts)
+
+
+def as_batch(leaf: Leaf, values: Any) -> np.ndarray:
+    """A copy of several observations of one leaf, as [B, *shape] in the stored dtype."""
+    try:
+        batch = np.array(values, leaf.stored_dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CanterError(f"An observation does not fit the space {leaf}: {error}") from None
+    if batch.shape[1:] != leaf.shape or not batch.ndim:
+        raise CanterError(
+            f"An observation has shape {batch.shape[1:]}, but the observation space {leaf} "
+            f"has shape {leaf.shape}."
+        )
+    return batch
+
+
+def stack(space: Space, observations: Sequence[Any]) -> Leaves:
+    """Copy raw observations into a batch. The copy is safe from an environment's reused buffer."""
+    if isinstance(space, Leaf):
+        return (as_batch(space, observations),)
+    columns = zip(*(split(space, observation) for observation in observations), strict=True)
+    return tuple(map(as_batch, leaves_of(space), columns))
+
+
+def unstack(space: Space, leaves: Leaves) -> list[Any]:
+    """One action for each row of a batch."""
+    if isinstance(space, Group):
+        columns = map(unstack, leaves_of(space), ((leaf,) for leaf in leaves))
+        return [assemble(space, iter(row)) for row in zip(*columns, strict=True)]
+    (batch,) = leaves
+    if space.kind == "choice" and not space.shape:
+        return batch.tolist()
+    return [batch[row, ...] for row in range(len(batch))]
+
+
+def space_to_data(space: Space) -> dict[str, Any]:
+    return asdict(space)
+
+
+def space_from_data(data: dict[str, Any]) -> Space:
+    if data["kind"] in ("dict", "tuple"):
+        return Group(data["kind"], tuple(data["keys"]), tuple(map(space_from_data, data["parts"])))
+    return Leaf(
+        data["kind"], tuple(data["shape"]), data["dtype"], tuple(data["low"]), tuple(data["high"])
+    )

@@ -1,0 +1,62 @@
+"""Starts JAX: its threads, its device and its cache of compiled code."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
+
+from canter.errors import CanterError
+
+_threads_in_use: int | None = None
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def start(threads: int) -> int:
+    """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
+    global _threads_in_use
+    if _threads_in_use is None:
+        _keep_compiled_code()
+        before = os.environ.get("PJRT_NPROC")
+        if xla_bridge.backends_are_initialized():
+            _threads_in_use = int(before) if before and before.isdigit() else available_cores()
+        else:
+            os.environ["PJRT_NPROC"] = str(threads)
+            try:
+                jax.devices()
+            finally:
+                del os.environ["PJRT_NPROC"]
+                os.environ.update({} if before is None else {"PJRT_NPROC": before})
+            _threads_in_use = threads
+    return _threads_in_use
+
+
+def has_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+def device(kind: str) -> Any:
+    if kind == "gpu" and not has_gpu():
+        raise CanterError(
+            "device is gpu, but JAX finds none. Install a JAX that supports yours "
+            '(pip install "jax[cuda13]" for NVIDIA), or use --device cpu.'
+        )
+    return jax.devices(kind)[0]
+
+
+def _keep_compiled_code() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        try:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter"
+            folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, RuntimeError):
+            return  # Without a home to write to, each run compiles for itself.
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    # By default JAX keeps only what took over a second to compile.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,25 @@
+"""Independent streams of randomness from one seed.
+
+Adding an index to a seed would give neighbouring runs the same environments, and could score a
+policy on the very episodes that it trained on.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    WEIGHTS = 0
+    EXPLORATION = 1
+    TRAINING = 2
+    PERIODIC_EVALUATION = 3
+    FINAL_SCORE = 4
+    USER_EVALUATION = 5
+
+    def rng(self, seed: int, *indices: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *indices)))
+
+    def env_seeds(self, seed: int, count: int) -> list[int]:
+        """Copy i gets the same seed however many copies there are."""
+        return self.rng(seed).integers(2**31, size=count).tolist()

@@ -1,0 +1,102 @@
+"""Shows an evaluation in a window, or records it."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from canter.envs.source import Source
+from canter.errors import CanterError, missing_extra
+
+_CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
+
+
+def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | None) -> Any:
+    if video is None and not render:
+        return source.make()
+    if video is not None and render:
+        raise CanterError("Choose one of render and video: an environment draws to one place.")
+    if video is not None:
+        path = Path(video).expanduser()
+        if path.suffix.lower() not in _CODECS:
+            raise CanterError(f"A video is saved as .mp4, .webm or .gif, and {path} is none.")
+        if importlib.util.find_spec("imageio_ffmpeg") is None:
+            raise missing_extra("Recording a video", "video")
+        return _Recorder(_make_drawing(source, "rgb_array"), path)
+    screens = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if sys.platform == "linux" and not any(map(os.environ.get, screens)):
+        raise CanterError("There is no screen to render on. Record with --video FILE.mp4 instead.")
+    return _make_drawing(source, "human")
+
+
+def _make_drawing(source: Source, mode: str) -> Any:
+    env = source.make(render_mode=mode) if source.accepts("render_mode") else source.make()
+    if getattr(env, "render_mode", None) != mode:
+        raise CanterError(
+            f"{source.name} cannot be drawn this way. It must take a render_mode argument, keep "
+            f"it as the environment's render_mode, and support {mode!r}."
+        )
+    needs_pygame = type(env.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
+    if needs_pygame and importlib.util.find_spec("pygame") is None:
+        raise missing_extra(f"Drawing {source.name}", "video")
+    return env
+
+
+class _Recorder(gymnasium.Wrapper):
+    """Streams each frame to ffmpeg, so a long video takes no more memory than a short one."""
+
+    def __init__(self, env: gymnasium.Env, path: Path) -> None:
+        super().__init__(env)
+        self._path = path
+        self._writer: Any = None
+
+    def reset(self, **arguments: Any) -> Any:
+        result = self.env.reset(**arguments)
+        self._record()
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._record()
+        return result
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        super().close()
+
+    def _record(self) -> None:
+        frame = np.ascontiguousarray(self.env.render())
+        if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
+            raise CanterError(
+                "For a video, render must return a uint8 array of [height, width, 3], not "
+                f"{frame.dtype} of {list(frame.shape)}."
+            )
+        if self._writer is None:
+            self._open(frame.shape[1], frame.shape[0])
+        self._writer.send(frame)
+
+    def _open(self, width: int, height: int) -> None:
+        import imageio_ffmpeg
+
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.open("ab").close()
+        except OSError as error:
+            raise CanterError(f"Cannot write {self._path}: {error.strerror}.") from None
+        codec = _CODECS[self._path.suffix.lower()]
+        self._writer = imageio_ffmpeg.write_frames(
+            # Absolute, or ffmpeg would read a leading "-" as a flag and "name:" as a protocol.
+            str(self._path.resolve()),
+            (width, height),
+            fps=self.metadata.get("render_fps") or 30,
+            codec=codec,
+            pix_fmt_out="rgb8" if codec == "gif" else "yuv420p",
+            macro_block_size=2,
+            ffmpeg_log_level="error",
+        )
+        self._writer.send(None)
