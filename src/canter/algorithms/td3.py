@@ -58,7 +58,7 @@ class TD3(OffPolicy[TD3Settings]):
     def policy(self, actor: Parameters, inputs: Inputs) -> Array:
         """π(s), without exploration."""
         features = self.architecture.trunk(actor, "trunk", inputs)
-        return self.architecture.distribution(actor | {"log_std": 0.0}, features).mean
+        return self.architecture.distribution(actor | {"log_std": jnp.zeros(1)}, features).mean
 
     def smooth(self, action: Array, noise: Array) -> Array:
         """Equation 14: ã = π'(s') + clip(ε, -c, c), with ε ~ N(0, σ) for each element."""

@@ -12,7 +12,7 @@ import numpy as np
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.envs.contract import Environment, Outcomes, Requests, Step
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import concatenate, take
+from canter.policy.arrays import as_rows, concatenate, take
 from canter.policy.distributions import Distribution
 from canter.policy.noise import Noise
 from canter.policy.spaces import Leaves
@@ -112,6 +112,9 @@ class HostCollector:
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
         """Step until at least `count` transitions have completed, over all behaviours."""
         streams, latest = self._streams, self._latest
+        acting = {
+            name: each._replace(weights=as_rows(each.weights)) for name, each in acting.items()
+        }
         while count > 0:
             actions = {
                 name: streams[name].decide(acting[name], step.requests)

@@ -22,8 +22,8 @@ class Decoding(NamedTuple):
 
     leaf: Leaf
     columns: slice
-    scale: np.ndarray
-    offset: np.ndarray
+    scale: np.ndarray | None  # These four are [1, size]; None where there is nothing to do.
+    offset: np.ndarray | None
     low: np.ndarray
     high: np.ndarray
 
@@ -69,11 +69,14 @@ class ActionWriter:
         xp = namespace(sample)
         leaves = []
         for leaf, columns, scale, offset, low, high in self.decodings:
-            values = sample[:, columns] * scale + offset
+            values = sample[:, columns]
+            values = values if scale is None else values * scale
+            values = values if offset is None else values + offset
             if leaf.kind == "box":
                 values = clip(values if leaf.dtype[0] == "f" else xp.round(values), low, high)
             dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
-            leaves.append(values.astype(dtype).reshape(-1, *leaf.shape))
+            values = values.astype(dtype, copy=False)
+            leaves.append(values if len(leaf.shape) == 1 else values.reshape(-1, *leaf.shape))
         return tuple(leaves)
 
 
@@ -94,4 +97,12 @@ def _decoding(leaf: Leaf, columns: slice) -> Decoding:
         offset = np.where(bounded, (right + left) / 2, np.clip(0.0, low, high))
     # Bounds must be exact in the dtype that the environment checks them in.
     precision = np.float32 if leaf.dtype in ("float16", "float32") else np.float64
-    return Decoding(leaf, columns, *(part.astype(precision) for part in (scale, offset, low, high)))
+    scale, offset, low, high = (part.astype(precision)[None] for part in (scale, offset, low, high))
+    return Decoding(
+        leaf,
+        columns,
+        scale if (scale != 1).any() else None,
+        offset if offset.any() else None,
+        low,
+        high,
+    )

@@ -86,10 +86,12 @@ class Architecture:
         if not self.actions.continuous_size:
             return Distribution(None, None, logits)
         xp = namespace(outputs)
-        mean = outputs[:, mean_columns]
+        mean = outputs[:, mean_columns] if logits or self.head == "state_std" else outputs
         if self.head == "state_std":
             return Distribution(mean, clip(outputs[:, std_columns], *LOG_STD_LIMITS), logits)
-        log_std = xp.zeros(mean.shape, dtype=np.float32) + parameters["log_std"]
+        log_std = parameters["log_std"]
+        if log_std.shape != mean.shape:
+            log_std = log_std + xp.zeros(mean.shape, dtype=np.float32)
         return Distribution(xp.tanh(mean) if self.head == "bounded" else mean, log_std, logits)
 
     def predict(self, weights: Parameters, observation: Leaves) -> Distribution:

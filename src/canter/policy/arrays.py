@@ -16,14 +16,20 @@ def namespace(array: Array) -> Any:
 
 
 def clip(values: Array, low: Any, high: Any) -> Array:
-    # np.clip spends several microseconds in Python, which shows when acting on one observation.
-    xp = namespace(values)
-    return xp.minimum(xp.maximum(values, low), high)
+    if isinstance(values, np.ndarray):
+        # np.clip spends several microseconds in Python, which shows when acting on one observation.
+        return np.minimum(np.maximum(values, low), high)
+    return namespace(values).clip(values, low, high)
 
 
 def join(parts: list[Array]) -> Array:
     """Concatenate along the last axis."""
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=-1)
+
+
+def as_rows(parameters: Parameters) -> Parameters:
+    """Vectors as [1, size]. NumPy adds those to one observation's values without broadcasting."""
+    return {name: array[None] if array.ndim == 1 else array for name, array in parameters.items()}
 
 
 def map_arrays(function: Callable[..., Array], first: Tree, *others: Tree) -> Tree:
@@ -40,7 +46,7 @@ def map_arrays(function: Callable[..., Array], first: Tree, *others: Tree) -> Tr
 
 def concatenate(trees: list[Tree]) -> Tree:
     """Join trees of NumPy arrays along their first axis."""
-    return map_arrays(lambda *parts: np.concatenate(parts), *trees)
+    return map_arrays(lambda *parts: np.concatenate(parts), *trees) if trees[1:] else trees[0]
 
 
 def take(tree: Tree, rows: Any) -> Tree:

@@ -11,7 +11,7 @@ from canter.policy.spaces import Leaf, Leaves, Space, leaves_of
 
 MEAN, SCALE = "observation.mean", "observation.scale"
 # In deviations. A feature that has been constant so far would otherwise be huge when it moves.
-NORMALIZED_LIMIT = np.float32(10.0)
+NORMALIZED_LIMITS = np.array(-10, np.float32), np.array(10, np.float32)
 
 
 class Inputs(NamedTuple):
@@ -32,8 +32,13 @@ class ObservationReader:
         return leaves_of(self.space)
 
     @cached_property
+    def number_parts(self) -> list[tuple[int, int]]:
+        """The index and the size of each leaf of plain numbers."""
+        return [(index, leaf.size) for index, leaf in enumerate(self.leaves) if leaf.kind == "box"]
+
+    @cached_property
     def number_count(self) -> int:
-        return sum(leaf.size for leaf in self.leaves if leaf.kind == "box")
+        return sum(size for _, size in self.number_parts)
 
     @cached_property
     def vector_size(self) -> int:
@@ -46,13 +51,7 @@ class ObservationReader:
 
     def numbers(self, observation: Leaves) -> Array:
         """[B, number_count]: the part that normalisation applies to."""
-        numbers = join(
-            [
-                values.reshape(-1, leaf.size)
-                for leaf, values in zip(self.leaves, observation, strict=True)
-                if leaf.kind == "box"
-            ]
-        )
+        numbers = join([observation[index].reshape(-1, size) for index, size in self.number_parts])
         return numbers if numbers.dtype == np.float32 else numbers.astype(np.float32)
 
     def read(self, weights: Parameters, observation: Leaves) -> Inputs:
@@ -61,7 +60,7 @@ class ObservationReader:
             numbers = self.numbers(observation)
             if self.normalize:
                 numbers = (numbers - weights[MEAN]) * weights[SCALE]
-                numbers = clip(numbers, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+                numbers = clip(numbers, *NORMALIZED_LIMITS)
             parts.append(numbers)
         for index, columns, values in self.one_hot_tables:
             choices = observation[index].reshape(-1, self.leaves[index].size)

@@ -1,9 +1,11 @@
 """The training loop: advance, log, evaluate, keep the best policy, and decide when to stop."""
 
+import gc
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -90,7 +92,7 @@ class Loop:
         return self.steps / (self.seconds - self.trainer.stopwatch.seconds["evaluate"])
 
     def run(self) -> None:
-        with deferred_signals() as signals:
+        with deferred_signals() as signals, _old_objects_frozen():
             try:
                 while self.progress < 1 and not self.reached_target and not signals:
                     self._advance(signals)
@@ -204,6 +206,16 @@ class Loop:
             self.standings
         )
         return Status(progress, self.steps, self.steps_per_second, seconds_left, mean_return)
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Spare the garbage collector from walking all that JAX imported, again and again."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _next_multiple(steps: int, interval: int | None) -> float:

@@ -1,6 +1,8 @@
 """Starts JAX: its threads, its device and its cache of compiled code."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,13 @@ from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
 from canter.errors import CanterError
 
 _threads_in_use: int | None = None
+
+
+def jit(function: Callable[..., Any], **arguments: Any) -> Any:
+    """`jax.jit`, with what suits many small operations: lighter passes, which compile sooner and
+    run no slower, and the CPU's widest vectors."""
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    return jax.jit(function, compiler_options=options, **arguments)
 
 
 def available_cores() -> int:
@@ -41,13 +50,21 @@ def has_gpu() -> bool:
     return jax.default_backend() == "gpu"
 
 
-def device(kind: str) -> Any:
-    if kind == "gpu" and not has_gpu():
+@contextmanager
+def using(device: str) -> Iterator[None]:
+    """JAX's settings for training. The user's own come back afterwards."""
+    if device == "gpu" and not has_gpu():
         raise CanterError(
             "device is gpu, but JAX finds none. Install a JAX that supports yours "
             '(pip install "jax[cuda13]" for NVIDIA), or use --device cpu.'
         )
-    return jax.devices(kind)[0]
+    with (
+        jax.default_device(jax.devices(device)[0]),
+        jax.enable_x64(False),
+        # On a CPU, Philox compiles in half the time of JAX's default and runs in a third.
+        jax.default_prng_impl("philox4x32"),
+    ):
+        yield
 
 
 def _keep_compiled_code() -> None:

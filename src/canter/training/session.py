@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-import jax
-
 from canter.algorithms.a2c import A2C
 from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.ppo import PPO
@@ -133,8 +131,7 @@ class Session:
                 f"{threads}. Train in a new process to change that."
             )
         device = planning.device_for(self.config, architectures, runtime.has_gpu())
-        self._open.enter_context(jax.default_device(runtime.device(device)))
-        self._open.enter_context(jax.enable_x64(False))
+        self._open.enter_context(runtime.using(device))
         self.config = self.config.replace(threads=threads, device=device)
 
     def _make_trainer(

@@ -23,6 +23,7 @@ from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior
 from canter.policy.arrays import Array
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
+from canter.training import runtime
 from canter.training.evaluation import Evaluation
 from canter.training.seeds import Purpose
 
@@ -63,9 +64,9 @@ def _to_numpy(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
 
 
-_start = jax.jit(compiled.start, static_argnums=(0, 1, 2))
-_train = jax.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
-_play = jax.jit(compiled.play, static_argnums=(0, 1, 2))
+_start = runtime.jit(compiled.start, static_argnums=(0, 1, 2))
+_train = runtime.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
+_play = runtime.jit(compiled.play, static_argnums=(0, 1, 2))
 
 
 class CompiledTrainer:
@@ -128,7 +129,7 @@ def _update_and_act(
     return state, metrics, algorithm.acting(state)
 
 
-_update = jax.jit(_update_and_act, donate_argnums=1)
+_update = runtime.jit(_update_and_act, donate_argnums=1)
 
 
 class HostLearner:

@@ -1,0 +1,58 @@
+"""Times Stable-Baselines3 or SBX on one workload. Runs in the peers' own environment.
+
+Usage: run_baselines.py LIBRARY ENV STEPS SETTINGS_AS_JSON
+"""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+
+def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
+    import numpy as np
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    # Both libraries are faster on one thread with networks this small.
+    torch.set_num_threads(settings.get("threads", 1))
+    os.environ["PJRT_NPROC"] = str(settings.get("threads", 1))
+    module = __import__("stable_baselines3" if library == "sb3" else "sbx")
+    env = make_vec_env(env_id, settings["num_envs"], seed=0)
+    # Their default activations are the workloads': tanh for PPO and ReLU for TD3.
+    shared = {
+        "batch_size": settings["batch_size"],
+        "policy_kwargs": {"net_arch": settings["hidden"]},
+        "seed": 0,
+    }
+    if settings["algo"] == "ppo":
+        own = {"n_steps": settings["rollout_steps"], "n_epochs": settings["epochs"]}
+        return module.PPO("MlpPolicy", env, **shared, **own)
+    zeros = np.zeros(env.action_space.shape)
+    return module.TD3(
+        "MlpPolicy",
+        env,
+        learning_starts=settings["warmup_steps"],
+        train_freq=settings["rollout_steps"],
+        gradient_steps=settings["rollout_steps"],
+        action_noise=NormalActionNoise(zeros, zeros + 0.1),
+        **shared,
+    )
+
+
+def main(library: str, env_id: str, steps: str, settings_text: str) -> None:
+    settings = json.loads(settings_text)
+    model = build(library, env_id, settings)
+    # Past the warm-up and the first updates, in which SBX compiles.
+    rollout = settings["num_envs"] * settings["rollout_steps"]
+    model.learn(settings.get("warmup_steps", 0) + 2 * rollout)
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(int(steps), reset_num_timesteps=False)
+    rate = (model.num_timesteps - before) / (time.perf_counter() - started)
+    print(json.dumps({"steps": model.num_timesteps - before, "steps_per_second": rate}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
