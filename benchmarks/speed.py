@@ -57,7 +57,9 @@ def measure(library: str, workload: Workload) -> Measurement:
         # An empty cache: compiling is when memory peaks.
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache"}
         started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=scratch) as process:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, env=environment, cwd=scratch
+        ) as process:
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started

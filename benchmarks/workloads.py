@@ -12,7 +12,13 @@ _PPO = {
     "initial_std": 1.0,
 }
 _PENDULUM_PPO = {"num_envs": 32, "rollout_steps": 128, "batch_size": 256, "epochs": 2, **_PPO}
-_TD3 = {"algo": "td3", "num_envs": 1, "rollout_steps": 50, "activation": "relu", "warmup_steps": 100}
+_TD3 = {
+    "algo": "td3",
+    "num_envs": 1,
+    "rollout_steps": 50,
+    "activation": "relu",
+    "warmup_steps": 100,
+}
 
 
 @dataclass(frozen=True)

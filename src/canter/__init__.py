@@ -8,17 +8,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from canter.envs.compiled.protocol import JaxEnvironment
     from canter.errors import CanterError
     from canter.policy.policy import Policy
     from canter.runs.folder import load
     from canter.training.evaluation import Evaluation, evaluate
     from canter.training.train import Run, train
 
-__all__ = ["CanterError", "Evaluation", "Policy", "Run", "evaluate", "load", "train"]
+__all__ = [
+    "CanterError",
+    "Evaluation",
+    "JaxEnvironment",
+    "Policy",
+    "Run",
+    "evaluate",
+    "load",
+    "train",
+]
 
 _MODULES = {
     "CanterError": "canter.errors",
     "Evaluation": "canter.training.evaluation",
+    "JaxEnvironment": "canter.envs.compiled.protocol",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.train",
     "evaluate": "canter.training.evaluation",

@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.errors import CanterError, missing_extra, suggest
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -45,12 +46,17 @@ class Source:
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
         env = self.target(**options)
-        spaces = ("observation_space", "action_space")
-        if not isinstance(env, gymnasium.Env) or not all(hasattr(env, name) for name in spaces):
+        has_spaces = hasattr(env, "observation_space") and hasattr(env, "action_space")
+        if not (isinstance(env, gymnasium.Env | JaxEnvironment) and has_spaces):
             raise CanterError(
                 f"{self.name} returned {type(env).__name__}, but it must return a gymnasium.Env "
-                "that has an observation_space and an action_space."
+                "or a canter.JaxEnvironment, with an observation_space and an action_space."
             )
+        if isinstance(env, JaxEnvironment):
+            from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+
+            limit, env = env.max_episode_steps, JaxAsGymnasium(env)
+            env = TimeLimit(env, limit) if limit else env
         if id(env.unwrapped) in self._made:
             raise CanterError(
                 f"{self.name} returned the same environment twice, but training and evaluation "

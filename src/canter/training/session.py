@@ -17,10 +17,11 @@ from canter.config.config import Config
 from canter.config.files import can_write
 from canter.config.settings import OffPolicySettings
 from canter.envs.compiled import twins
-from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+from canter.envs.compiled.batch import CompiledBatch, check_functions
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment
 from canter.envs.gymnasium import GymnasiumEnvironment
-from canter.envs.source import Source
+from canter.envs.source import Source, time_limit_of
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder, claim_new_folder, load
 from canter.runs.logs import RunLog
@@ -93,8 +94,11 @@ class Session:
 
     def _make_environment(self) -> Any:
         source, backend = self.source, self.config.run.env_backend
+        # Made even where a twin will stand in: it is the judge of whether the options are valid.
+        first = source.make()
+        if backend != "gymnasium" and isinstance(first.unwrapped, JaxAsGymnasium):
+            return CompiledBatch(first.unwrapped.jax_environment, time_limit_of(first))
         if backend != "gymnasium" and twins.has_twin(source):
-            source.make().close()  # The real one is the judge of whether the options are valid.
             if not (lacking := ", ".join(twins.options_without_twin(source))):
                 return twins.make_twin(source)
             reason = f"The JAX twin of {source.name} cannot take the option {lacking}"
@@ -106,7 +110,7 @@ class Session:
                 f"{source.name} has no JAX twin; only {', '.join(map(str, twins.TWINS))} do. "
                 "Leave out env_backend."
             )
-        copies = [source.make() for _ in range(self.config.algorithm.num_envs)]
+        copies = [first, *(source.make() for _ in range(1, self.config.algorithm.num_envs))]
         return self._open.enter_context(closing(GymnasiumEnvironment(copies)))
 
     def _make_algorithms(self, behaviors: Mapping[str, Behavior]) -> dict[str, Algorithm]:
@@ -138,6 +142,7 @@ class Session:
         self, env: Any, algorithms: Mapping[str, Algorithm]
     ) -> tuple[Trainer, Evaluate]:
         if isinstance(env, CompiledBatch):
+            check_functions(env.env)
             trainer = CompiledTrainer(self.config, env, algorithms[DEFAULT_BEHAVIOR])
             return trainer, trainer.evaluate
         run, settings = self.config.run, self.config.algorithm
@@ -166,7 +171,7 @@ class Session:
             f"Training {run.algo.upper()} on {self.source.name} for {' or '.join(limits)}, "
             f"from {'its tuned preset' if used_preset else 'the default settings'}."
         )
-        if run.env_backend == "compiled":
+        if run.env_backend == "compiled" and self.source.id:
             self.display.say(
                 "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
                 "off). The final score comes from Gymnasium."

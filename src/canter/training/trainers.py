@@ -24,7 +24,7 @@ from canter.policy.arrays import Array
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
 from canter.training import runtime
-from canter.training.evaluation import Evaluation
+from canter.training.evaluation import FALLBACK_TIME_LIMIT, Evaluation
 from canter.training.seeds import Purpose
 
 
@@ -76,7 +76,8 @@ class CompiledTrainer:
     def __init__(self, config: Config, env: CompiledBatch, algorithm: Algorithm) -> None:
         run, settings = config.run, algorithm.settings
         self.stopwatch = Stopwatch()
-        self._env, self._architecture, self._run = env, algorithm.architecture, run
+        self._architecture, self._run = algorithm.architecture, run
+        self._evaluation_env = CompiledBatch(env.env, env.time_limit or FALLBACK_TIME_LIMIT)
         self._size, self._tracker = settings.rollout_size, EpisodeTracker()
         most_rollouts = max(1, self._STEPS_PER_CALL // self._size)
         affordable = int(self._GRADIENT_STEPS_PER_CALL / algorithm.gradient_steps)
@@ -117,8 +118,8 @@ class CompiledTrainer:
         """Play the same episodes each time, on the compiled environment."""
         key = new_key(Purpose.PERIODIC_EVALUATION.rng(self._run.seed))
         weights = policies[DEFAULT_BEHAVIOR]._weights
-        played = _play(self._env, self._architecture, self._run.eval_episodes, weights, key)
-        returns, lengths = _to_numpy(played)
+        env, episodes = self._evaluation_env, self._run.eval_episodes
+        returns, lengths = _to_numpy(_play(env, self._architecture, episodes, weights, key))
         return {DEFAULT_BEHAVIOR: Evaluation._of(returns, lengths, np.full(len(returns), np.nan))}
 
 

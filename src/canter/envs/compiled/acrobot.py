@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.compiled.pendulum import wrap_angle
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.policy.arrays import Array
 
 GRAVITY = 9.8
@@ -17,7 +18,7 @@ _HIGH = np.array([1, 1, 1, 1, *_SPIN_LIMITS], np.float32)
 
 
 @dataclass(frozen=True)
-class Acrobot:
+class Acrobot(JaxEnvironment):
     """The state is the angles of the shoulder and the elbow, then their velocities."""
 
     observation_space = spaces.Box(-_HIGH, _HIGH)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from canter.envs.compiled.protocol import CompiledEnvironment
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.envs.contract import Behavior
 from canter.envs.spaces import describe
+from canter.errors import CanterError
 from canter.policy.arrays import Array
 from canter.policy.spaces import Leaves, assemble, leaves_of, split
 
@@ -31,8 +32,19 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class CompiledBatch:
-    env: CompiledEnvironment
+    env: JaxEnvironment
     time_limit: int | None
+
+    def __hash__(self) -> int:
+        # It is a static argument of compiled code, and a user's environment may have no hash.
+        return hash((type(self.env), self.time_limit))
+
+    def __eq__(self, other: object) -> bool:
+        """Equal ones share compiled code. Only Canter's own twins are known never to change."""
+        if not isinstance(other, CompiledBatch) or self.time_limit != other.time_limit:
+            return False
+        is_twin = type(self.env).__module__.startswith(str(__package__))
+        return self is other or (is_twin and self.env == other.env)
 
     @cached_property
     def behavior(self) -> Behavior:
@@ -70,4 +82,42 @@ class CompiledBatch:
         return tuple(
             jnp.asarray(values, leaf.stored_dtype)
             for leaf, values in zip(leaves_of(space), split(space, observation), strict=True)
+        )
+
+
+def check_functions(env: JaxEnvironment) -> None:
+    """Trace one reset and one step, and name what would otherwise fail deep in compiled code."""
+    name, key = type(env).__name__, jax.ShapeDtypeStruct((2,), jnp.uint32)
+    space, actions = CompiledBatch(env, None).behavior[:2]
+
+    def zero_action() -> Any:
+        zeros = (jnp.zeros(leaf.shape, leaf.stored_dtype) for leaf in leaves_of(actions))
+        return assemble(actions, zeros)
+
+    def traced(function: Any, wanted: str, *arguments: Any) -> tuple[Any, ...]:
+        result = jax.eval_shape(lambda *given: function(*given), *arguments)
+        if not isinstance(result, tuple) or len(result) != len(wanted.split()):
+            raise CanterError(f"{name}.{function.__name__} must return ({wanted}).")
+        for leaf, values in zip(leaves_of(space), split(space, result[1]), strict=True):
+            if (shape := getattr(values, "shape", None)) != leaf.shape:
+                raise CanterError(
+                    f"{name}.{function.__name__} returned an observation of shape {shape}, but "
+                    f"the observation space {leaf} needs an array of shape {leaf.shape}."
+                )
+        return result
+
+    before, _ = traced(env.reset, "state, observation", key)
+    wanted = "state, observation, reward, terminated"
+    after, _, reward, terminated = traced(
+        env.step, wanted, before, jax.eval_shape(zero_action), key
+    )
+    if reward.shape or terminated.shape:
+        raise CanterError(f"{name}.step must return one number as reward and one as terminated.")
+    forms = [
+        jax.tree.map(lambda part: f"{part.dtype}{list(part.shape)}", s) for s in (before, after)
+    ]
+    if forms[0] != forms[1]:
+        raise CanterError(
+            f"The state from {name}.reset is {forms[0]}, but from step it is {forms[1]}. "
+            "Give both the same shapes and dtypes."
         )

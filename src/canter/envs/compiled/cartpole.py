@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.policy.arrays import Array
 
 GRAVITY = 9.8
@@ -20,7 +21,7 @@ _HIGH = np.array([2 * POSITION_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf], np.float
 
 
 @dataclass(frozen=True)
-class CartPole:
+class CartPole(JaxEnvironment):
     """The state is the observation: position, velocity, angle, angular velocity."""
 
     sutton_barto_reward: bool = False

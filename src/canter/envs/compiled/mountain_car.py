@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.policy.arrays import Array
 
 LEFT_WALL, RIGHT_WALL = -1.2, 0.6
@@ -15,7 +16,7 @@ GRAVITY = 0.0025
 
 
 @dataclass(frozen=True)
-class _Car:
+class _Car(JaxEnvironment):
     """The state is the observation: position and velocity."""
 
     goal_velocity: float = 0.0

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from canter.envs.compiled.protocol import JaxEnvironment
 from canter.policy.arrays import Array
 
 SPIN_LIMIT, TORQUE_LIMIT = 8.0, 2.0
@@ -20,7 +21,7 @@ def wrap_angle(angle: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Pendulum:
+class Pendulum(JaxEnvironment):
     """The state is the angle from upright and the angular velocity."""
 
     g: float = 10.0

@@ -1,24 +1,24 @@
 """What the compiled collector asks of an environment written in JAX."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
-from canter.policy.arrays import Array
 
+class JaxEnvironment(ABC):
+    """One copy of an environment, as two pure functions that `jax.jit` can trace.
 
-class CompiledEnvironment(Protocol):
-    """One copy of an environment, as pure functions. Canter batches, resets and truncates it.
-
-    It is a static argument of compiled code, so equal environments should hash equally.
+    Canter batches it, resets it and applies the time limit. The state is any tree of arrays whose
+    shapes and dtypes never change.
     """
 
-    @property
-    def observation_space(self) -> Any: ...
+    observation_space: Any  # Gymnasium spaces.
+    action_space: Any
+    max_episode_steps: int | None = None
 
-    @property
-    def action_space(self) -> Any: ...
-
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    @abstractmethod
+    def reset(self, key: Any) -> tuple[Any, Any]:
         """Return (state, observation)."""
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Array, Array]:
+    @abstractmethod
+    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
         """Return (state, observation, reward, terminated)."""

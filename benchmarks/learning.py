@@ -1,0 +1,69 @@
+"""Trains each preset on several seeds, and scores it on 100 deterministic Gymnasium episodes.
+
+Usage: python benchmarks/learning.py [WORD ...]
+
+Words keep only the rows whose name has one of them, such as Pendulum or td3. The presets were
+tuned on seeds from 100 up, and are scored here on seeds from 0.
+"""
+
+import sys
+import tempfile
+from statistics import median
+from typing import Any, NamedTuple
+
+import canter
+
+CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
+A2C, TD3 = {"algo": "a2c"}, {"algo": "td3"}
+
+
+class Row(NamedTuple):
+    env: str
+    settings: dict[str, Any]
+    target: float
+    seeds: int = 10
+    must_pass: int = 9
+
+    @property
+    def name(self) -> str:
+        return f"{self.env} | {' '.join(map(str, self.settings.values()))}"
+
+
+ROWS = [
+    *(Row("CartPole-v1", settings, 475) for settings in (CLIP, PENALTY, A2C)),
+    *(Row("Acrobot-v1", settings, -100) for settings in (CLIP, A2C)),
+    Row("MountainCar-v0", CLIP, -120),
+    *(Row("Pendulum-v1", settings, -200) for settings in (CLIP, PENALTY, A2C, TD3)),
+    *(Row("MountainCarContinuous-v0", settings, 90) for settings in (CLIP, TD3)),
+    Row("LunarLander-v3", CLIP, 200, seeds=3, must_pass=2),
+    Row("LunarLanderContinuous-v3", TD3, 200, seeds=3, must_pass=2),
+]
+
+
+def score(row: Row, seed: int) -> tuple[int, float]:
+    with tempfile.TemporaryDirectory() as out:
+        run = canter.train(
+            row.env, seed=seed, out=out, quiet=True, final_episodes=1, **row.settings
+        )
+        return run.steps, canter.evaluate(run.policy, row.env, episodes=100, seed=seed).mean_return
+
+
+def main(words: list[str]) -> int:
+    print("| Task | Algorithm | Steps | Target | Seeds that reach it | Median | Worst |")
+    print("|---|---|---|---|---|---|---|")
+    failed = False
+    for row in ROWS:
+        if not words or any(word in row.name for word in words):
+            steps, scores = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
+            passed = sum(value >= row.target for value in scores)
+            failed |= passed < row.must_pass
+            print(
+                f"| {row.name} | {max(steps):,} | {row.target} | {passed} of {row.seeds} "
+                f"| {median(scores):.1f} | {min(scores):.1f} |",
+                flush=True,
+            )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1:]))

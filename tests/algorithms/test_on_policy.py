@@ -1,0 +1,187 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support import OneStep, make_algorithm
+
+from canter.algorithms import ppo
+from canter.algorithms.a2c import policy_gradient_objective
+from canter.algorithms.on_policy import Batch
+from canter.collect.host import HostCollector
+from canter.collect.rollouts import RolloutQueue
+from canter.envs.gymnasium import GymnasiumEnvironment
+from canter.policy.distributions import Distribution
+from canter.policy.observations import Inputs
+
+# The old policy is 50:50. The new one gives action 0 a chance of 0.75: ratios are 1.5 and 0.5.
+OLD = Distribution(None, None, (np.zeros((4, 2), np.float32),))
+NEW = Distribution(None, None, (np.log(np.float32([[0.75, 0.25]] * 4)),))
+SAMPLE = np.float32([[0], [0], [1], [1]])
+BATCH = Batch(
+    Inputs(np.zeros((4, 1), np.float32)),
+    SAMPLE,
+    OLD,
+    OLD.log_probability(SAMPLE),
+    advantage=np.float32([2, -1, 4, -3]),
+    value_target=np.float32([1, 1, 3, 3]),
+)
+KL = 0.5 * np.log(0.5 / 0.75) + 0.5 * np.log(0.5 / 0.25)
+
+
+def test_clipped_objective():
+    objective, metrics = ppo.clipped_objective(0.2, NEW, BATCH)
+    assert objective == pytest.approx((1.2 * 2 - 1.5 * 1 + 0.5 * 4 - 0.8 * 3) / 4, rel=1e-5)
+    assert metrics["clip_fraction"] == 1 and metrics["kl"] == pytest.approx(KL)
+    assert ppo.clipped_objective(0.6, NEW, BATCH)[1]["clip_fraction"] == 0
+
+
+def test_penalized_objective():
+    expected = (1.5 * 2 - 1.5 * 1 + 0.5 * 4 - 0.5 * 3) / 4 - 3 * KL
+    assert ppo.penalized_objective(3.0, NEW, BATCH)[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a2c_objective():
+    expected = (np.log(0.75) * (2 - 1) + np.log(0.25) * (4 - 3)) / 4
+    assert policy_gradient_objective(NEW, BATCH)[0] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("before", "kl", "after"),
+    [
+        (0.5, 0.02, 1),
+        (0.5, 0.0149, 0.5),
+        (0.5, 0.0067, 0.5),
+        (0.5, 0.005, 0.25),
+        (1e4, 1, 1e4),
+        (1e-4, 0, 1e-4),
+    ],
+)
+def test_the_kl_coefficient_adapts_within_bounds(before, kl, after):
+    assert ppo.adapt_kl_coefficient(before, kl, 0.01) == pytest.approx(after)
+
+
+def test_the_loss_weighs_its_three_terms():
+    algorithm = make_algorithm(
+        "a2c",
+        action_space=spaces.Discrete(2),
+        value_weight=0.3,
+        entropy_weight=0.2,
+        entropy_schedule="linear",
+    )
+    state = algorithm.init(np.random.default_rng(0), 1)
+    # With inputs of 0 the first networks give V = 0 and even chances.
+    parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
+    loss, _ = algorithm.loss(*parameters, BATCH, policy_gradient_objective, 0.25)
+    assert loss == pytest.approx(-np.log(0.5) * 0.5 + 0.3 * 5 - 0.15 * np.log(2), rel=1e-5)
+
+
+def test_a_logit_of_minus_200_keeps_gradients_finite():
+    def loss(logits):
+        distribution = Distribution(None, None, (logits,))
+        batch = jax.tree.map(jnp.asarray, BATCH._replace(log_probability=np.float32([-200] * 4)))
+        clipped = ppo.clipped_objective(0.2, distribution, batch)[0]
+        penalized = ppo.penalized_objective(1.0, distribution, batch)[0]
+        return clipped + penalized + distribution.entropy().sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(loss))(np.float32([[0, -200]] * 4))
+    assert np.isfinite(value) and np.isfinite(gradient).all()
+
+
+class Training:
+    """PPO on three-dimensional actions that get clipped, and observations near 1000."""
+
+    def __init__(self, **settings):
+        observations, actions = spaces.Box(990.0, 1010.0, (2,)), spaces.Box(-0.1, 0.1, (3,))
+        env = OneStep(observations, actions, lambda seen, action: (seen[0] - 995) * action[0])
+        settings = {"num_envs": 1, "rollout_steps": 64, "batch_size": 32, "epochs": 3} | settings
+        self.algorithm = make_algorithm("ppo", observations, actions, hidden=[8], **settings)
+        rng = np.random.default_rng(0)
+        self.first = self.state = self.algorithm.init(rng, 1)
+        architectures = {"default": self.algorithm.architecture}
+        self.collector = HostCollector(GymnasiumEnvironment([env]), [0], architectures, 0.0, rng)
+
+    def rollout(self):
+        acting = self.algorithm.acting(jax.tree.map(np.asarray, self.state))
+        size = self.algorithm.settings.rollout_size
+        experience = self.collector.collect({"default": acting}, size)["default"]
+        return next(RolloutQueue((size, 1), dense=True).add(experience))
+
+    def update(self, progress=0.0):
+        self.state, metrics = jax.jit(type(self.algorithm).update)(
+            self.algorithm, self.state, self.rollout(), progress
+        )
+        return metrics
+
+    def steps_taken(self):
+        return [int(network.optimizer_state.count) for network in self.state[:2]]
+
+    def largest_moves(self):
+        networks = zip(self.state[:2], self.first[:2], strict=True)
+        return [
+            np.abs(new.parameters.vector - old.parameters.vector).max() for new, old in networks
+        ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"state_dependent_std": True, "shared_trunk": True}])
+def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
+    training = Training(learning_rate=0.03, **settings)
+    algorithm = training.algorithm
+
+    @jax.jit
+    def first_ratio(state, rollout):
+        _, batch, _ = algorithm.prepare(state, rollout)
+        parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
+        return ppo.probability_ratio(algorithm.predict(*parameters, batch.inputs)[0], batch), batch
+
+    for _ in range(3):
+        ratio, batch = first_ratio(training.state, training.rollout())
+        assert ratio.shape == (64,) and np.array(ratio) == pytest.approx(1, abs=1e-4)
+        assert abs(batch.inputs.vector.mean()) < 0.5, "the statistics were not seeded"
+        assert np.std(batch.advantage) == pytest.approx(1, abs=1e-3)
+        training.update()
+    log_std = training.rollout().distribution.log_std[:, 0, 0]
+    assert (np.ptp(log_std) > 0) == bool(settings)
+    assert ("trunk.0.weight" in training.state.critic.parameters.unpack()) != bool(settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ({}, [6, 6]),
+        ({"critic_epochs": 5}, [6, 10]),
+        ({"critic_epochs": 1}, [6, 2]),
+        ({"stop_kl": 1e-7}, [1, 6]),
+        ({"stop_kl": 10.0}, [6, 6]),
+    ],
+)
+def test_epochs_and_early_stopping(settings, steps):
+    training = Training(**settings)
+    training.update()
+    assert training.steps_taken() == steps
+
+
+def test_each_network_has_its_own_scheduled_learning_rate():
+    # Adam's first step moves each parameter by the learning rate.
+    training = Training(batch_size=64, epochs=1, learning_rate=0.01, critic_learning_rate=0.1)
+    training.update(progress=0.5)
+    assert training.largest_moves() == pytest.approx([0.005, 0.05], rel=0.01)
+
+
+def test_the_clip_range_follows_its_schedule():
+    algorithm = make_algorithm("ppo", clip_range=0.8, clip_schedule="linear")
+    expected = ppo.clipped_objective(0.2, NEW, BATCH)[0]
+    assert algorithm.objective(None, 0.75)(NEW, BATCH)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("target", "coefficient"), [(1e-9, 4), (10.0, 0.25)])
+def test_the_kl_coefficient_is_kept_between_updates(target, coefficient):
+    training = Training(objective="penalty", kl_target=target)
+    training.update()
+    assert training.update()["kl_coefficient"] == training.state.kl_coefficient == coefficient
+
+
+def test_a_rollout_of_one_stays_finite():
+    training = Training(rollout_steps=1, batch_size=1)
+    metrics = [training.update() for _ in range(3)]
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((training.state, metrics)))

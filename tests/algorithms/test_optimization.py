@@ -1,0 +1,41 @@
+import jax
+import numpy as np
+import pytest
+
+from canter.algorithms import shuffling
+from canter.algorithms.optimization import Optimizer, Packed, clip_gradients, scheduled
+
+
+def test_packing_keeps_every_array():
+    parameters = {"b": np.arange(6.0).reshape(2, 3), "a": np.float64([7, 8])}
+    np.testing.assert_equal(Packed.of(parameters).unpack(), parameters)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(1.0, [0.6, 0.8]), (9.0, [3, 4]), (None, [3, 4])])
+def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
+    clipped = clip_gradients(limit, {"a": np.float32([3])}, {"b": np.float32([4])})
+    assert np.concatenate(clipped) == pytest.approx(expected)
+
+
+# Gradients 1, then 3. Adam: m̂ = 0.39 / 0.19 and v̂ = 0.009999 / 0.001999 at the second step.
+# RMSprop: v̂ = 0.0999 / 0.0199.
+@pytest.mark.parametrize(("name", "second"), [("adam", 0.917781), ("rmsprop", 1.338952)])
+def test_two_steps_of_each_optimizer(name, second):
+    optimizer = Optimizer(name)
+    network = optimizer.init({"w": np.float32([0])})
+    for gradient in (1, 3):
+        network = jax.jit(optimizer.step)(network, np.float32([gradient]), 0.1)
+    assert network.parameters.vector[0] == pytest.approx(-0.1 * (1 + second), rel=1e-4)
+
+
+def test_schedules():
+    assert [scheduled(4.0, "linear", progress) for progress in (0, 0.25, 1.1)] == [4, 3, 0]
+    assert scheduled(4.0, "constant", 0.5) == 4
+
+
+@pytest.mark.parametrize("shuffle", [shuffling._by_swapping, shuffling._by_sorting])
+def test_all_orders_are_equally_likely(shuffle):
+    draws = np.random.default_rng(0).integers(2**32, size=(24_000, 4), dtype=np.uint32)
+    orders, counts = np.unique(jax.jit(shuffle)(draws), axis=0, return_counts=True)
+    assert (np.sort(orders) == np.arange(4)).all()
+    assert counts == pytest.approx([1000] * 24, rel=0.12)

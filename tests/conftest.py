@@ -1,0 +1,47 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Tests share one cache of compiled code, apart from the user's own.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/canter-test-cache")
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    from canter.training import runtime
+
+    runtime.start(1)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Saves a third of a second a run, for tests that never look at curve.png."""
+    monkeypatch.setattr("canter.training.session.plot_runs", lambda *arguments: None)
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    """A finished run, to read and not to change."""
+    import canter
+
+    out = tmp_path_factory.mktemp("shared") / "pole"
+    return canter.train("CartPole-v1", out=out, quiet=True, final_episodes=3)

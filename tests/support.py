@@ -1,0 +1,102 @@
+"""Small environments and helpers that several test files use."""
+
+import csv
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import canter
+from canter.config.config import build_config, read_settings
+from canter.envs.contract import Behavior
+from canter.envs.spaces import describe
+from canter.policy.architecture import Architecture
+from canter.policy.layers import fan_in
+from canter.policy.observations import MEAN, SCALE
+from canter.training.session import ALGORITHMS
+
+UNIT = spaces.Box(-1.0, 1.0, (1,))
+
+
+class Counter(gymnasium.Env):
+    """Counts 0, 1, 2, 3 and ends, with reward 1 a step. It reuses one buffer for observations."""
+
+    observation_space = spaces.Box(0.0, 100.0, (1,))
+    action_space = UNIT
+
+    def __init__(self, length=3, terminated=False, truncated=True):
+        self.length, self.ending = length, (terminated, truncated)
+        self.buffer = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.buffer[:] = 0
+        return self.buffer, {}
+
+    def step(self, action):
+        self.buffer += 1
+        ending = self.ending if self.buffer[0] == self.length else (False, False)
+        return self.buffer, 1.0, *ending, {}
+
+
+class OneStep(gymnasium.Env):
+    """A random observation, one action, and `reward(observation, action)`."""
+
+    def __init__(self, observation_space, action_space, reward):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.reward = reward
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.observation = self.observation_space.sample()
+        return self.observation, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation, float(self.reward(self.observation, action)), True, False, {}
+
+
+def behavior_of(observation_space, action_space):
+    return Behavior(
+        describe(observation_space, "observation"), describe(action_space, "action"), dense=True
+    )
+
+
+def make_algorithm(algo, observation_space=UNIT, action_space=UNIT, **settings):
+    config = build_config({}, read_settings({"algo": algo, **settings}))
+    return ALGORITHMS[algo].create(config.algorithm, behavior_of(observation_space, action_space))
+
+
+def random_policy(observation_space, action_space, head="free_std", seed=0):
+    behavior = behavior_of(observation_space, action_space)
+    architecture = Architecture(*behavior[:2], (8,), "tanh", True, head)
+    rng = np.random.default_rng(seed)
+    weights = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+    weights["head.weight"] *= 4  # Enough to pass the bounds of actions.
+    count = architecture.observations.number_count
+    weights[MEAN] = rng.normal(size=count).astype(np.float32)
+    weights[SCALE] = rng.uniform(0.5, 2, count).astype(np.float32)
+    return canter.Policy(architecture, weights)
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def weights_of(run_dir, which="last"):
+    return canter.load(run_dir, which)._weights
+
+
+def same_weights(first, second):
+    first, second = weights_of(first), weights_of(second)
+    return first.keys() == second.keys() and all((first[key] == second[key]).all() for key in first)
+
+
+def run_python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

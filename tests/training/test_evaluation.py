@@ -1,0 +1,73 @@
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from support import UNIT, Counter, random_policy
+
+import canter
+from canter import CanterError
+
+POLICY = random_policy(Counter.observation_space, UNIT)
+
+
+class ShortOrLong(Counter):
+    """Episodes alternate between length 1 with return 0, and length 100 with return 1."""
+
+    def reset(self, **arguments):
+        self.length = 100 if self.length == 1 else 1
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(observation[0] == 100), *rest
+
+
+def test_short_episodes_do_not_crowd_out_long_ones():
+    result = canter.evaluate(POLICY, ShortOrLong, episodes=10)
+    assert (result.mean_return, result.std_return, result.episodes) == (0.5, 0.5, 10)
+    assert result.lengths == (1, 100) * 5
+
+
+def test_seeds_and_sampling():
+    import gymnasium
+
+    env = gymnasium.make("Pendulum-v1")
+    policy = random_policy(env.observation_space, env.action_space)
+
+    def returns(**options):
+        return canter.evaluate(policy, "Pendulum-v1", episodes=2, **options).returns
+
+    assert returns() == returns() != returns(seed=1)
+    assert returns(deterministic=False) == returns(deterministic=False) != returns()
+
+
+def test_an_endless_episode_is_cut_off_with_a_warning():
+    with pytest.warns(UserWarning, match="max_episode_steps"):
+        result = canter.evaluate(POLICY, Counter, episodes=1, env_option={"length": -1})
+    assert result.lengths == (10_000,)
+
+
+def test_another_environments_spaces_are_refused():
+    with pytest.raises(CanterError, match=r"trained with observations in Box\(0, 100, \(1,\)\)"):
+        canter.evaluate(POLICY, "Pendulum-v1")
+
+
+@pytest.mark.parametrize("file", ["clips/-a b:c.mp4", "pole.gif", "pole.webm"])
+def test_a_video_has_every_frame(trained_run, file, tmp_path):
+    canter.evaluate(trained_run.policy, "CartPole-v1", episodes=2, max_episode_steps=4, video=file)
+    details, *frames = imageio_ffmpeg.read_frames(str(tmp_path / file))
+    assert details["size"] == (600, 400) and len(frames) == 10
+    assert np.frombuffer(frames[0], np.uint8).std() > 5
+
+
+def test_render_opens_a_window(trained_run, monkeypatch):
+    import pygame
+
+    shown = []
+    monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(1))
+    canter.evaluate(trained_run.policy, "CartPole-v1", episodes=1, max_episode_steps=3, render=True)
+    assert len(shown) == 4
+
+
+def test_an_environment_that_cannot_draw_says_so():
+    with pytest.raises(CanterError, match="render_mode"):
+        canter.evaluate(POLICY, Counter, video="clip.mp4")
