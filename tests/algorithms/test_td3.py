@@ -165,3 +165,25 @@ def test_updates_per_step_do_not_depend_on_the_number_of_environments(num_envs):
 def test_unsuitable_actions_are_refused(space, message):
     with pytest.raises(CanterError, match=message):
         make_algorithm("td3", action_space=space)
+
+
+def test_n_step_returns_stop_at_an_episodes_end_and_at_the_newest_row():
+    settings = {"num_envs": 2, "rollout_steps": 2, "buffer_size": 8, "n_step": 3, "gamma": 0.5}
+    td3, rollouts = make_algorithm("td3", **settings, **RAW), []
+    for start in (1, 3, 5):  # The third overwrites the first.
+        values = np.array([[start, 10 * start], [start + 1, 10 * start + 10]])
+        rollouts.append(
+            rollout_of(values)._replace(terminated=values == 40, truncated=values == 50)
+        )
+    batch = drawn_after(td3, *rollouts)
+    columns = batch.inputs.vector, batch.reward, batch.next_inputs.vector, batch.discount
+    assert np.unique(np.stack([np.ravel(part) for part in columns], 1), axis=0).tolist() == [
+        [3, 3 + 4 / 2 + 5 / 4, 6, 1 / 8],
+        [4, 4 + 5 / 2 + 6 / 4, 7, 1 / 8],
+        [5, 5 + 6 / 2, 7, 1 / 4],
+        [6, 6, 7, 1 / 2],
+        [30, 30 + 40 / 2, 41, 0],
+        [40, 40, 41, 0],
+        [50, 50, 51, 1 / 2],
+        [60, 60, 61, 1 / 2],
+    ]

@@ -22,7 +22,8 @@ ALGORITHMS = {
         "algo": "td3",
         "steps": 4000,
         "warmup_steps": 500,
-        "batch_size": 32,
+        "batch_size": 64,
+        "hidden": [32, 32],  # The critic must fit a curved surface for each side of the coin.
         "learning_rate": 0.01,
         "tau": 0.1,
         "exploration_noise": 0.3,

@@ -42,7 +42,7 @@ class Batch(NamedTuple):
     action: Array  # The sample, within its bounds.
     reward: Array
     next_inputs: Inputs
-    discount: Array  # γ, or 0 after termination. A time limit is no end.
+    discount: Array  # γⁿ, or 0 after termination.
     noise: Array  # Standard normal, for the algorithm's own use.
 
 
@@ -93,7 +93,7 @@ class OffPolicy(Algorithm[Settings]):
         capacity = math.ceil(settings.buffer_size / settings.rollout_size) * settings.rollout_size
         return State(
             self.init_networks(rng),
-            Replay.empty(self.architecture, capacity),
+            Replay.empty(self.architecture, capacity, columns),
             Normalizer.empty(self.architecture.observations, settings, columns),
             warmup_left=np.int32(min(settings.warmup_steps, 2**31 - 1)),
             owed=np.float32(0),
@@ -153,13 +153,14 @@ class OffPolicy(Algorithm[Settings]):
         settings, reader = self.settings, self.architecture.observations
         key, rows_key, noise_key = jax.random.split(key, 3)
         size = count * settings.batch_size
-        drawn, statistics = state.replay.sample(rows_key, size), state.normalizer.weights()
+        drawn = state.replay.sample(rows_key, size, settings.n_step, settings.gamma)
+        statistics = state.normalizer.weights()
         batch = Batch(
             inputs=reader.read(statistics, drawn.observation),
             action=jnp.clip(drawn.sample, -1, 1),
             reward=drawn.reward / state.normalizer.reward_scale(),
             next_inputs=reader.read(statistics, drawn.next_observation),
-            discount=jnp.where(drawn.terminated, 0.0, settings.gamma),
+            discount=drawn.discount,
             noise=jax.random.normal(noise_key, (size, self.noise_size)),
         )
         shape = (count, settings.batch_size)

@@ -18,12 +18,13 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
     groups: dict[str, Any] = {}
     for name, declaration in all_declarations().items():
         if name != "env":
-            title = _group_title(algorithms_with(name))
+            title = group_title(algorithms_with(name))
             groups[title] = groups.get(title) or parser.add_argument_group(title)
             add_flag(groups[title], declaration)
 
 
-def add_flag(parser: Any, declaration: Declaration, help: str | None = None) -> None:
+def add_flag(parser: Any, declaration: Declaration) -> None:
+    default = default_of(declaration)
     kind = without_none(declaration.annotation)
     origin = typing.get_origin(kind)
     form: dict[str, Any]
@@ -39,31 +40,31 @@ def add_flag(parser: Any, declaration: Declaration, help: str | None = None) -> 
         form = {"metavar": {int: "N", float: "X", str: "PATH"}[kind]}
     parser.add_argument(
         "--" + declaration.name.replace("_", "-"),
-        help=(help or declaration.help + _defaults(declaration)).replace("%", "%%"),
+        help=declaration.help.replace("%", "%%") + (f" (default: {default})" if default else ""),
         default=argparse.SUPPRESS,
         **form,
     )
 
 
-def _group_title(algorithms: list[str]) -> str:
+def group_title(algorithms: list[str]) -> str:
     if not algorithms:
         return "the run"
     return "all algorithms" if len(algorithms) == len(ALGORITHM_SETTINGS) else ", ".join(algorithms)
 
 
-def _defaults(declaration: Declaration) -> str:
+def default_of(declaration: Declaration) -> str:
     if declaration.default in (None, {}):
         return ""
-    users: dict[str, list[str]] = {describe_default(declaration.default): []}
+    users: dict[str, list[str]] = {_spell(declaration.default): []}
     for algo in algorithms_with(declaration.name):
         default = declarations(ALGORITHM_SETTINGS[algo])[declaration.name].default
-        users.setdefault(describe_default(default), []).append(algo)
+        users.setdefault(_spell(default), []).append(algo)
     usual, *others = users
     exceptions = (f"; {other} for {' and '.join(users[other])}" for other in others)
-    return f" (default: {usual}{''.join(exceptions)})"
+    return usual + "".join(exceptions)
 
 
-def describe_default(value: Any) -> str:
+def _spell(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

@@ -164,7 +164,8 @@ class PPOSettings(OnPolicySettings):
 class A2CSettings(OnPolicySettings):
     """Advantage actor-critic."""
 
-    rollout_steps: int = 8
+    rollout_steps: int = 16
+    activation: Literal["tanh", "relu", "swish"] = "relu"
     optimizer: Literal["adam", "rmsprop"] = "rmsprop"
     normalize_advantages: bool = False
 
@@ -187,6 +188,11 @@ class OffPolicySettings(AlgorithmSettings):
     )
     updates_per_step: float = setting(
         1.0, "Gradient steps for each collected step, whatever num_envs is.", POSITIVE
+    )
+    n_step: int = setting(
+        1,
+        "Sum this many rewards in a target before bootstrapping.",
+        Range("from 1 to 50", lambda value: 1 <= value <= 50),
     )
     tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
 
