@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 import canter
+from canter.algorithms.algorithm import Task
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.spaces import describe
 from canter.policy.architecture import Architecture
 from canter.policy.layers import fan_in
-from canter.policy.observations import MEAN, SCALE
-from canter.training.session import ALGORITHMS
+from canter.training.building import ALGORITHMS
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
 
@@ -68,18 +68,23 @@ def behavior_of(observation_space, action_space):
 
 def make_algorithm(algo, observation_space=UNIT, action_space=UNIT, **settings):
     config = build_config({}, read_settings({"algo": algo, **settings}))
-    return ALGORITHMS[algo].create(config.algorithm, behavior_of(observation_space, action_space))
+    return ALGORITHMS[algo].create(
+        config.algorithm, Task(behavior_of(observation_space, action_space))
+    )
 
 
-def random_policy(observation_space, action_space, head="free_std", seed=0):
+def random_policy(observation_space, action_space, head="free_std", seed=0, **options):
     behavior = behavior_of(observation_space, action_space)
-    architecture = Architecture(*behavior[:2], (8,), "tanh", True, head)
+    options = {"hidden": (8,), "activation": "tanh", "normalize_observations": True} | options
+    architecture = Architecture(*behavior[:2], head=head, **options)
     rng = np.random.default_rng(seed)
     weights = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
     weights["head.weight"] *= 4  # Enough to pass the bounds of actions.
-    count = architecture.observations.number_count
-    weights[MEAN] = rng.normal(size=count).astype(np.float32)
-    weights[SCALE] = rng.uniform(0.5, 2, count).astype(np.float32)
+    for name, size in architecture.observations.statistic_sizes.items():
+        weights[f"{name}.mean"] = rng.normal(size=size).astype(np.float32)
+        weights[f"{name}.scale"] = rng.uniform(0.01, 1, size).astype(np.float32)
+    if head == "bounded":
+        weights["log_std"] = np.float32([-2])
     return canter.Policy(architecture, weights)
 
 

@@ -12,28 +12,37 @@ if TYPE_CHECKING:
     from canter.errors import CanterError
     from canter.policy.policy import Policy
     from canter.runs.folder import load
-    from canter.training.evaluation import Evaluation, evaluate
-    from canter.training.train import Run, train
+    from canter.training.agent import Agent
+    from canter.training.evaluation import evaluate
+    from canter.training.evaluator import Evaluation
+    from canter.training.export import export
+    from canter.training.train import Run, resume, train
 
 __all__ = [
+    "Agent",
     "CanterError",
     "Evaluation",
     "JaxEnvironment",
     "Policy",
     "Run",
     "evaluate",
+    "export",
     "load",
+    "resume",
     "train",
 ]
 
 _MODULES = {
+    "Agent": "canter.training.agent",
     "CanterError": "canter.errors",
-    "Evaluation": "canter.training.evaluation",
+    "Evaluation": "canter.training.evaluator",
     "JaxEnvironment": "canter.envs.compiled.protocol",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.train",
     "evaluate": "canter.training.evaluation",
+    "export": "canter.training.export",
     "load": "canter.runs.folder",
+    "resume": "canter.training.train",
     "train": "canter.training.train",
 }
 

@@ -1,7 +1,10 @@
 """The error that Canter raises on purpose, and the pieces that its messages share."""
 
 import difflib
+import os
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class CanterError(Exception):
@@ -13,6 +16,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     by_lowercase = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[nearest[0]]}?" if nearest else ""
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without Canter's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    own = (str(Path(__file__).parent) + os.sep, "<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    return "".join(report.format())
 
 
 def missing_extra(purpose: str, extra: str) -> CanterError:

@@ -65,6 +65,7 @@ def test_the_loss_weighs_its_three_terms():
     algorithm = make_algorithm(
         "a2c",
         action_space=spaces.Discrete(2),
+        hidden=[],
         value_weight=0.3,
         entropy_weight=0.2,
         entropy_schedule="linear",
@@ -99,7 +100,8 @@ class Training:
         rng = np.random.default_rng(0)
         self.first = self.state = self.algorithm.init(rng, 1)
         architectures = {"default": self.algorithm.architecture}
-        self.collector = HostCollector(GymnasiumEnvironment([env]), [0], architectures, 0.0, rng)
+        self.collector = HostCollector(GymnasiumEnvironment([env]), [0], rng)
+        self.collector.start(architectures, 0.0)
 
     def rollout(self):
         acting = self.algorithm.acting(jax.tree.map(np.asarray, self.state))

@@ -66,5 +66,5 @@ def test_moments_merge_to_those_of_all_the_data():
 
 @pytest.mark.parametrize(("returns", "scale"), [([3, -4], 12.5**0.5), ([5, 5], 5), ([0, 0], 1)])
 def test_the_reward_scale_is_a_root_mean_square(returns, scale):
-    normalizer = Normalizer(None, Moments.empty().add(np.float32(returns)), None)
+    normalizer = Normalizer({}, Moments.empty().add(np.float32(returns)), None)
     assert normalizer.reward_scale() == pytest.approx(scale)

@@ -157,7 +157,7 @@ def test_updates_per_step_do_not_depend_on_the_number_of_environments(num_envs):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (spaces.Discrete(2), "continuous actions.*Use ppo"),
+        (spaces.Discrete(2), "continuous actions.*Use sac"),
         (spaces.Box(-np.inf, np.inf, (1,)), "finite bounds"),
         (spaces.Box(-LARGEST, LARGEST, (1,)), "finite bounds"),
     ],

@@ -97,7 +97,7 @@ def test_a_terminal_gets_a_live_bar_and_ctrl_c_saves_the_policy():
             while b"left, mean return" not in shown:
                 shown += os.read(ours, 4096)
             process.send_signal(signal.SIGINT)
-            while b"is in [red]run" not in shown:
+            while b"canter resume '[red]run'" not in shown:
                 shown += os.read(ours, 4096)
             assert process.wait(60) == 130
         finally:

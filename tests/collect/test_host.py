@@ -4,7 +4,6 @@ from gymnasium import spaces
 from support import UNIT, Counter, behavior_of, random_policy
 
 from canter import CanterError
-from canter.collect.checks import check_finite
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue
 from canter.collect.transitions import Acting
@@ -16,7 +15,8 @@ POLICY = random_policy(Counter.observation_space, UNIT)
 
 def collecting(environment, copies=1, policy=POLICY, color=0.0, warming_up=False):
     architectures, rng = {"default": policy._architecture}, np.random.default_rng(0)
-    collector = HostCollector(environment, range(copies), architectures, color, rng)
+    collector = HostCollector(environment, range(copies), rng)
+    collector.start(architectures, color)
     acting = {"default": Acting(policy._weights, warming_up)}
     return lambda count: collector.collect(acting, count)["default"]
 
@@ -64,6 +64,7 @@ class Staggered:
     """
 
     behaviors = {"default": behavior_of(Counter.observation_space, UNIT)}  # noqa: RUF012
+    time_limit = None
 
     def reset(self, seeds):
         self.tick, self.actions = 0, {}
@@ -100,13 +101,6 @@ def test_agents_that_decide_at_different_times():
     assert second.terminated.ravel().tolist() == [False, True, False, False]
     for rollout in (first, second):
         assert (rollout.reward == rollout.sample[..., 0]).all()
-
-
-def test_nan_is_named_with_its_environment_and_step():
-    experience = collecting(GymnasiumEnvironment([Counter() for _ in range(3)]), copies=3)(9)
-    experience.transitions.reward[5] = np.nan
-    with pytest.raises(CanterError, match="Environment 2 returned NaN in its reward at step 106"):
-        check_finite(experience, POLICY._architecture.observation_space, 100)
 
 
 @pytest.mark.parametrize(

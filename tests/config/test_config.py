@@ -121,8 +121,7 @@ def test_bad_files_are_named(content, message):
     ("env", "name"), [(env, name) for env, presets in all_presets().items() for name in presets]
 )
 def test_presets_are_valid_and_take_whole_rollouts(env, name):
-    algo, _, objective = name.partition("-")
-    chosen = {"algo": algo} | ({"objective": objective} if objective else {})
+    chosen = {"algo": name}
     config = build_config(find_preset(env, chosen), chosen)
     assert config.run.steps % config.algorithm.rollout_size == 0
     assert find_preset(env, chosen | {"preset": False}) == {}

@@ -6,7 +6,8 @@ import pytest
 from support import Counter
 
 from canter import CanterError
-from canter.envs.source import find, time_limit_of
+from canter.envs.gymnasium import time_limit_of
+from canter.envs.source import find
 
 MODULE = """
 import gymnasium

@@ -73,7 +73,7 @@ def test_what_is_no_run_is_refused(copy):
 
 
 def test_a_newer_format_is_refused(copy):
-    (copy / "run.json").write_text(json.dumps({"format_version": 99, "policies": ["default"]}))
+    (copy / "run.json").write_text(json.dumps({"format": "canter-run", "format_version": 99}))
     with pytest.raises(CanterError, match=r"format version 99.*Upgrade"):
         canter.load(copy)
 

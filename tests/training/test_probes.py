@@ -29,6 +29,8 @@ ALGORITHMS = {
         "exploration_noise": 0.3,
     },
 }
+ALGORITHMS["sac"] = ALGORITHMS["td3"] | {"algo": "sac"}
+del ALGORITHMS["sac"]["exploration_noise"]
 
 
 class Probe(canter.JaxEnvironment):
@@ -120,12 +122,12 @@ collectors = pytest.mark.parametrize("collector", ["compiled", "host"])
 
 
 @collectors
-@pytest.mark.parametrize("name", ["ppo", "a2c", "td3"])
+@pytest.mark.parametrize("name", ["ppo", "a2c", "td3", "sac"])
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])
 def test_a_time_limit_is_no_end_and_termination_is(collector, name, terminates, value):
     run = train(Constant(terminates), collector, name, gamma=0.9, max_episode_steps=5)
     last = read_csv(run.run_dir / "metrics.csv")[-1]
-    assert float(last["q_value" if name == "td3" else "value"]) == pytest.approx(value, rel=0.05)
+    assert float(last["value" if "value" in last else "q_value"]) == pytest.approx(value, rel=0.05)
     episodes = {(row["return"], row["length"]) for row in read_csv(run.run_dir / "episodes.csv")}
     assert episodes == {("1", "1") if terminates else ("5", "5")}
 
@@ -139,7 +141,7 @@ def test_a_delayed_reward_leads_to_the_peak(collector, name):
 
 
 @collectors
-@pytest.mark.parametrize("name", ["ppo", "ppo-penalty", "a2c"])
+@pytest.mark.parametrize("name", ["ppo", "ppo-penalty", "a2c", "sac"])
 def test_discrete_spaces_with_an_offset(collector, name):
     run = train(Match(), collector, name)
     assert run.mean_return == 1

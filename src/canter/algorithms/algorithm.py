@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.optimization import scheduled
@@ -12,10 +13,17 @@ from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import AlgorithmSettings
 from canter.envs.contract import Behavior
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, Parameters
 
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
 Metrics = dict[str, Array]
+
+
+class Task(NamedTuple):
+    """What an algorithm must know beyond its settings."""
+
+    behavior: Behavior
+    encoder: Any = None  # The user's own.
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,10 @@ class Algorithm(ABC, Generic[Settings]):
 
     settings: Settings
     architecture: Architecture
+    environment_frames: int = 1  # How many frames the environment itself stacks.
+
+    # The paths in a state that a run which starts from another's policy also takes, if it can.
+    worth_keeping: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -37,18 +49,19 @@ class Algorithm(ABC, Generic[Settings]):
                 if value is None or isinstance(value, int | str | tuple)
             }
             floats = tuple(name for name in values if name not in fixed)
-            static = type(algorithm.settings), floats, tuple(fixed.items()), algorithm.architecture
+            others = algorithm.architecture, algorithm.environment_frames
+            static = type(algorithm.settings), floats, tuple(fixed.items()), others
             return [values[name] for name in floats], static
 
         def unflatten(static: Any, leaves: Any) -> Algorithm:
-            kind, floats, fixed, architecture = static
-            return cls(kind(**dict(zip(floats, leaves, strict=True)), **dict(fixed)), architecture)
+            kind, floats, fixed, others = static
+            return cls(kind(**dict(zip(floats, leaves, strict=True)), **dict(fixed)), *others)
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     @classmethod
     @abstractmethod
-    def create(cls, settings: Settings, behavior: Behavior) -> "Algorithm[Settings]":
+    def create(cls, settings: Settings, task: Task) -> "Algorithm[Settings]":
         """Choose the architecture, or refuse spaces that the algorithm cannot learn."""
 
     @abstractmethod
@@ -67,6 +80,28 @@ class Algorithm(ABC, Generic[Settings]):
     def gradient_steps(self) -> float:
         """How many an update takes."""
 
+    @abstractmethod
+    def with_policy(self, state: Any, weights: Parameters) -> Any:
+        """A first state that acts with these weights."""
+
+    def resumed(self, saved: Any, fresh: Any, same_episodes: bool) -> Any:
+        """A state from a checkpoint, ready to go on. Both are NumPy, and `fresh` is from `init`."""
+        if same_episodes:
+            return saved
+        running_return = fresh.normalizer.running_return
+        return saved._replace(normalizer=saved.normalizer._replace(running_return=running_return))
+
+    def is_finite(self, state: Any, metrics: Metrics) -> Array:
+        learned = [part for name, part in state._asdict().items() if name != "replay"]
+        losses = [value for name, value in metrics.items() if name.endswith("loss")]
+        arrays = [leaf for leaf in jax.tree.leaves((learned, losses)) if leaf.dtype == np.float32]
+        return jnp.isfinite(jnp.concat([array.reshape(-1) for array in arrays])).all()
+
+    def clip_rewards(self, rollout: Transitions) -> Transitions:
+        if not self.settings.clip_rewards:
+            return rollout
+        return rollout._replace(reward=rollout.reward.clip(-1, 1))
+
     def learning_rates(self, progress: Array) -> tuple[Array, Array]:
         """The actor's and the critic's."""
         settings = self.settings
@@ -75,7 +110,8 @@ class Algorithm(ABC, Generic[Settings]):
         return actor * decay, (actor if critic is None else critic) * decay
 
 
-def architecture_for(settings: AlgorithmSettings, behavior: Behavior, head: Any) -> Architecture:
+def architecture_for(settings: AlgorithmSettings, task: Task, head: Any) -> Architecture:
+    behavior = task.behavior
     return Architecture(
         behavior.observation_space,
         behavior.action_space,
@@ -83,7 +119,11 @@ def architecture_for(settings: AlgorithmSettings, behavior: Behavior, head: Any)
         settings.activation,
         settings.normalize_observations,
         head,
-    )
+        settings.frame_stack,
+        settings.image_layout,
+        getattr(settings, "layer_norm", False),
+        behavior.separate_mask,
+    ).with_encoder(task.encoder)
 
 
 def new_key(rng: np.random.Generator) -> np.ndarray:

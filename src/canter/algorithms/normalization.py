@@ -9,7 +9,7 @@ from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
 from canter.config.settings import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters
-from canter.policy.observations import MEAN, SCALE, ObservationReader
+from canter.policy.observations import ObservationReader
 
 
 class Moments(NamedTuple):
@@ -33,7 +33,7 @@ class Moments(NamedTuple):
 
 
 class Normalizer(NamedTuple):
-    observations: Moments | None
+    observations: dict[str, Moments]
     returns: Moments | None
     running_return: Array  # [B]
 
@@ -42,15 +42,15 @@ class Normalizer(NamedTuple):
         cls, reader: ObservationReader, settings: AlgorithmSettings, columns: int
     ) -> "Normalizer":
         return cls(
-            Moments.empty(reader.number_count) if reader.has_statistics else None,
+            {name: Moments.empty(size) for name, size in reader.statistic_sizes.items()},
             Moments.empty() if settings.normalize_rewards else None,
             np.zeros(columns, np.float32),
         )
 
     def add(self, reader: ObservationReader, rollout: Transitions, gamma: float) -> "Normalizer":
         observations, returns, running_return = self
-        if observations is not None:
-            observations = observations.add(reader.numbers(rollout.observation))
+        samples = reader.statistic_samples(rollout.observation) if observations else {}
+        observations = {name: moments.add(samples[name]) for name, moments in observations.items()}
         if returns is not None:
             ended = rollout.terminated | rollout.truncated
             running_return, seen = running_returns(running_return, rollout.reward, ended, gamma)
@@ -59,11 +59,20 @@ class Normalizer(NamedTuple):
 
     def weights(self) -> Parameters:
         """The part that travels with a policy."""
-        if self.observations is None:
-            return {}
-        _, mean, variance = self.observations
-        # The floor grows with the mean, so that float32's rounding is not blown up into a signal.
-        return {MEAN: mean, SCALE: (variance + (1e-6 * mean) ** 2 + 1e-16) ** -0.5}
+        weights: Parameters = {}
+        for name, (_, mean, variance) in self.observations.items():
+            # The floor grows with the mean, so that float32's rounding is not taken for a signal.
+            scale = (variance + (1e-6 * mean) ** 2 + 1e-16) ** -0.5
+            weights |= {f"{name}.mean": mean, f"{name}.scale": scale}
+        return weights
+
+    def with_weights(self, weights: Parameters) -> "Normalizer":
+        """The inverse of `weights`. The statistics count as much as a short run, and then adapt."""
+        observations = {
+            name: Moments(np.float32(1e5), weights[f"{name}.mean"], weights[f"{name}.scale"] ** -2)
+            for name in self.observations
+        }
+        return self._replace(observations=observations)
 
     def reward_scale(self) -> Array:
         """What to divide rewards by: the root mean square of the running return.

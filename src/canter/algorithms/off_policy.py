@@ -10,10 +10,12 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
-from canter.algorithms.optimization import Optimizer
+from canter.algorithms.optimization import Network, Optimizer, clip_gradients
 from canter.collect.replay import Replay
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OffPolicySettings
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.layers import dense, fan_in, init_dense
 from canter.policy.observations import Inputs
@@ -29,6 +31,7 @@ class State(NamedTuple):
     networks: Any  # The algorithm's own: all that a gradient step changes.
     replay: Replay
     normalizer: Normalizer
+    is_untrained: Array  # False for a run that starts from a policy: that plays the warm-up.
     warmup_left: Array
     owed: Array  # The fraction of a gradient step that earlier rollouts left over.
     updates: Array  # Gradient steps so far.
@@ -46,7 +49,22 @@ class Batch(NamedTuple):
     noise: Array  # Standard normal, for the algorithm's own use.
 
 
+def check_bounded(algo: str, architecture: Architecture) -> None:
+    if not architecture.actions.bounded:
+        raise CanterError(
+            f"{algo} needs finite bounds on every action, and these are "
+            f"{architecture.action_space}. Give the Box real bounds, or use ppo or a2c."
+        )
+
+
 class OffPolicy(Algorithm[Settings]):
+    worth_keeping = (
+        "networks.critics.parameters",
+        "networks.target_critics",
+        "networks.log_temperature.parameters",
+        "normalizer.returns",
+    )
+
     @abstractmethod
     def init_networks(self, rng: np.random.Generator) -> Any: ...
 
@@ -88,27 +106,51 @@ class OffPolicy(Algorithm[Settings]):
         trunk = self.architecture.trunk
         return [dense(critics, f"{q}.value", trunk(critics, q, inputs, action)) for q in _TWINS]
 
+    def descend(self, network: Network, gradient: Parameters, learning_rate: Array) -> Network:
+        (vector,) = clip_gradients(self.settings.max_gradient_norm, gradient)
+        return self.optimizer.step(network, vector, learning_rate)
+
+    def empty_replay(self, columns: int, zeros: Any = np.zeros) -> Replay:
+        size, frames = self.settings.rollout_size, self.environment_frames
+        capacity = math.ceil(self.settings.buffer_size / size) * size
+        return Replay.empty(self.architecture, capacity, size, columns, frames, zeros)
+
     def init(self, rng: np.random.Generator, columns: int) -> State:
         settings = self.settings
-        capacity = math.ceil(settings.buffer_size / settings.rollout_size) * settings.rollout_size
         return State(
             self.init_networks(rng),
-            Replay.empty(self.architecture, capacity, columns),
+            self.empty_replay(columns),
             Normalizer.empty(self.architecture.observations, settings, columns),
+            is_untrained=np.True_,
             warmup_left=np.int32(min(settings.warmup_steps, 2**31 - 1)),
             owed=np.float32(0),
             updates=np.int32(0),
             key=new_key(rng),
         )
 
+    def with_policy(self, state: State, weights: Parameters) -> State:
+        networks = state.networks
+        actor = networks.actor.parameters.like(weights)
+        networks = networks._replace(actor=networks.actor._replace(parameters=actor))
+        if hasattr(networks, "target_actor"):
+            networks = networks._replace(target_actor=actor.like(weights))
+        normalizer = state.normalizer.with_weights(weights)
+        return state._replace(networks=networks, normalizer=normalizer, is_untrained=np.False_)
+
+    def resumed(self, saved: State, fresh: State, same_episodes: bool) -> State:
+        replay = saved.replay if same_episodes else saved.replay.cut_off()
+        saved = saved._replace(replay=replay.moved_into(fresh.replay))
+        return super().resumed(saved, fresh, same_episodes)
+
     def acting(self, state: State) -> Acting:
         weights = self.policy_parameters(state.networks) | state.normalizer.weights()
         # Until the first rollout has seeded the statistics, the weights would read garbage.
-        return Acting(weights, (state.warmup_left > 0) | (state.replay.size == 0))
+        is_early = (state.warmup_left > 0) | (state.replay.size == 0)
+        return Acting(weights, state.is_untrained & is_early)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Store the rollout, then take the gradient steps that it has paid for."""
-        settings = self.settings
+        settings, rollout = self.settings, self.clip_rewards(rollout)
         warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
         owed = state.owed + (settings.rollout_size - warmup) * settings.updates_per_step
         count = jnp.floor(owed + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
@@ -145,21 +187,23 @@ class OffPolicy(Algorithm[Settings]):
         metrics = self.measure(networks, batch)
         metrics["q_value"] *= state.normalizer.reward_scale()
         metrics["updates"] = updates.astype(jnp.float32)
+        metrics["replay_size"] = state.replay.size.astype(jnp.float32)
         metrics["learning_rate"] = self.learning_rates(progress)[0]
         return state._replace(networks=networks, updates=updates, key=key), metrics
 
     def draw_batches(self, state: State, key: Array, count: int) -> tuple[Array, Batch]:
         """The next key, and `count` batches as [count, batch_size, ...]."""
-        settings, reader = self.settings, self.architecture.observations
+        settings, architecture = self.settings, self.architecture
         key, rows_key, noise_key = jax.random.split(key, 3)
         size = count * settings.batch_size
         drawn = state.replay.sample(rows_key, size, settings.n_step, settings.gamma)
         statistics = state.normalizer.weights()
+        is_choice = np.arange(drawn.sample.shape[1]) >= architecture.actions.continuous_size
         batch = Batch(
-            inputs=reader.read(statistics, drawn.observation),
-            action=jnp.clip(drawn.sample, -1, 1),
+            inputs=architecture.read(statistics, drawn.observation),
+            action=jnp.where(is_choice, drawn.sample, jnp.clip(drawn.sample, -1, 1)),
             reward=drawn.reward / state.normalizer.reward_scale(),
-            next_inputs=reader.read(statistics, drawn.next_observation),
+            next_inputs=architecture.read(statistics, drawn.next_observation),
             discount=drawn.discount,
             noise=jax.random.normal(noise_key, (size, self.noise_size)),
         )

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Algorithm, Metrics, architecture_for, new_key
+from canter.algorithms.algorithm import Algorithm, Metrics, Task, architecture_for, new_key
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import Network, Optimizer, clip_gradients, scheduled, select
-from canter.algorithms.returns import generalized_advantages
+from canter.algorithms.returns import generalized_advantages, values_sparingly
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OnPolicySettings
-from canter.envs.contract import Behavior
 from canter.policy.arrays import Array, Parameters
 from canter.policy.distributions import Distribution
 from canter.policy.layers import dense, init_dense, orthogonal
 from canter.policy.observations import Inputs
+from canter.policy.spaces import Leaves
 
 Settings = TypeVar("Settings", bound=OnPolicySettings)
 
@@ -47,10 +47,12 @@ Objective = Callable[[Distribution, Batch], tuple[Array, Metrics]]
 
 
 class OnPolicy(Algorithm[Settings]):
+    worth_keeping = ("critic.parameters", "normalizer.returns")
+
     @classmethod
-    def create(cls, settings: Settings, behavior: Behavior) -> Self:
+    def create(cls, settings: Settings, task: Task) -> Self:
         head = "state_std" if settings.state_dependent_std else "free_std"
-        return cls(settings, architecture_for(settings, behavior, head))
+        return cls(settings, architecture_for(settings, task, head))
 
     @property
     def optimizer(self) -> Optimizer:
@@ -58,7 +60,7 @@ class OnPolicy(Algorithm[Settings]):
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         settings, architecture = self.settings, self.architecture
-        hidden = orthogonal(math.sqrt(2))
+        hidden = orthogonal(math.sqrt(2), biased=True)
         # The head starts at zero, so the first policy ignores its observations: see `prepare`.
         actor = architecture.init_trunk(rng, "trunk", hidden)
         actor |= architecture.init_head(rng, orthogonal(0.0), settings.initial_std)
@@ -68,6 +70,10 @@ class OnPolicy(Algorithm[Settings]):
         optimizer = self.optimizer
         return State(optimizer.init(actor), optimizer.init(critic), normalizer, new_key(rng))
 
+    def with_policy(self, state: State, weights: Parameters) -> State:
+        actor = state.actor._replace(parameters=state.actor.parameters.like(weights))
+        return state._replace(actor=actor, normalizer=state.normalizer.with_weights(weights))
+
     def acting(self, state: State) -> Acting:
         return Acting(state.actor.parameters.unpack() | state.normalizer.weights(), False)
 
@@ -76,7 +82,7 @@ class OnPolicy(Algorithm[Settings]):
     ) -> tuple[Distribution, Array]:
         """π(· | s) and V(s)."""
         features = self.architecture.trunk(actor, "trunk", inputs)
-        distribution = self.architecture.distribution(actor, features)
+        distribution = self.architecture.distribution(actor, features, inputs.mask)
         if not self.settings.shared_trunk:
             features = self.architecture.trunk(critic, "trunk", inputs)
         return distribution, dense(critic, "value", features)[:, 0]
@@ -84,19 +90,26 @@ class OnPolicy(Algorithm[Settings]):
     def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
         """Work out the advantages and value targets, and count the rollout into the statistics."""
         settings, reader = self.settings, self.architecture.observations
+        rollout = self.clip_rewards(rollout)
         normalizer = state.normalizer.add(reader, rollout, settings.gamma)
         # The update must see observations as the policy did when it acted, or the first ratio
         # would not be 1. The first policy ignored them, so its own rollout can seed the statistics.
         statistics = state.normalizer.weights()
-        if state.normalizer.observations is not None:
-            is_first = state.normalizer.observations.count == 0
+        if statistics:
+            is_first = next(iter(state.normalizer.observations.values())).count == 0
             statistics = select(is_first, normalizer.weights(), statistics)
 
         flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), rollout)
-        inputs = reader.read(statistics, flat.observation)
+        inputs = self.architecture.read(statistics, flat.observation)
         actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-        _, value = self.predict(actor, critic, inputs)
-        _, next_value = self.predict(actor, critic, reader.read(statistics, flat.next_observation))
+
+        def value_of(observation: Leaves) -> Array:
+            return self.predict(actor, critic, self.architecture.read(statistics, observation))[1]
+
+        if reader.images or self.architecture.encoder:
+            value, next_value = values_sparingly(value_of, rollout)
+        else:
+            value, next_value = value_of(flat.observation), value_of(flat.next_observation)
         advantage = generalized_advantages(
             rollout.reward / normalizer.reward_scale(),
             value.reshape(rollout.reward.shape),

@@ -35,6 +35,10 @@ class Packed:
             start += math.prod(shape)
         return parameters
 
+    def like(self, parameters: Parameters) -> "Packed":
+        """The same names, with their arrays from `parameters`."""
+        return Packed.of({name: parameters[name] for name, _ in self.layout})
+
     def towards(self, other: "Packed", share: float) -> "Packed":
         """θ' ← τ θ + (1 - τ) θ'"""
         return Packed(self.vector + share * (other.vector - self.vector), self.layout)

@@ -1,9 +1,13 @@
 """Returns and advantages. Arrays are [T, B]: time, then one column for each stream of steps."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
+from canter.collect.transitions import Transitions
 from canter.policy.arrays import Array
+from canter.policy.spaces import Leaves
 
 
 def generalized_advantages(
@@ -43,3 +47,28 @@ def running_returns(
         return jnp.where(row[1], 0.0, now), now
 
     return jax.lax.scan(step, so_far, (reward, ended))
+
+
+def values_sparingly(
+    value_of: Callable[[Leaves], Array], rollout: Transitions, chunk: int = 64
+) -> tuple[Array, Array]:
+    """V(s) and V(s'), both flat, for a network that is too costly to run twice on every row.
+
+    Most next observations are the next row's observation. Only the others are evaluated.
+    """
+    size, columns = rollout.reward.size, rollout.reward.shape[1]
+    needed = (rollout.truncated.at[-1].set(True) & ~rollout.terminated).reshape(-1)
+
+    def fill(values: Array, observation: Leaves, rows: Array, count: Array) -> Array:
+        flat = [leaf.reshape(size, *leaf.shape[2:]) for leaf in observation]
+        chunks = jnp.pad(rows, (0, -size % chunk), constant_values=size).reshape(-1, chunk)
+
+        def step(index: Array, values: Array) -> Array:
+            found = value_of(tuple(leaf[chunks[index]] for leaf in flat))
+            return values.at[chunks[index]].set(found, mode="drop")
+
+        return jax.lax.fori_loop(0, -(-count // chunk), step, values)
+
+    value = fill(jnp.zeros(size), rollout.observation, jnp.arange(size), size)
+    (rows,) = jnp.nonzero(needed, size=size, fill_value=size)
+    return value, fill(jnp.roll(value, -columns), rollout.next_observation, rows, needed.sum())

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Metrics, architecture_for
-from canter.algorithms.off_policy import Batch, OffPolicy
-from canter.algorithms.optimization import Network, Packed, clip_gradients
+from canter.algorithms.algorithm import Metrics, Task, architecture_for
+from canter.algorithms.off_policy import Batch, OffPolicy, check_bounded
+from canter.algorithms.optimization import Network, Packed
 from canter.config.settings import TD3Settings
-from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.layers import fan_in
@@ -29,19 +28,15 @@ class Networks(NamedTuple):
 
 class TD3(OffPolicy[TD3Settings]):
     @classmethod
-    def create(cls, settings: TD3Settings, behavior: Behavior) -> Self:
-        architecture = architecture_for(settings, behavior, "bounded")
+    def create(cls, settings: TD3Settings, task: Task) -> Self:
+        architecture = architecture_for(settings, task, "bounded")
         if architecture.actions.branches:
             raise CanterError(
-                f"td3 needs continuous actions, and these are {behavior.action_space}. "
-                "Use ppo or a2c."
+                f"td3 needs continuous actions, and these are {architecture.action_space}. "
+                "Use sac, ppo or a2c."
             )
-        if not architecture.actions.bounded:
-            raise CanterError(
-                f"td3 needs finite bounds on every action, and these are {behavior.action_space}. "
-                "Give the Box real bounds, or use ppo or a2c."
-            )
-        return cls(settings, architecture)
+        check_bounded("td3", architecture)
+        return cls(settings, architecture, task.behavior.frames)
 
     def init_networks(self, rng: np.random.Generator) -> Networks:
         architecture = self.architecture
@@ -57,8 +52,7 @@ class TD3(OffPolicy[TD3Settings]):
 
     def policy(self, actor: Parameters, inputs: Inputs) -> Array:
         """π(s), without exploration."""
-        features = self.architecture.trunk(actor, "trunk", inputs)
-        return self.architecture.distribution(actor | {"log_std": jnp.zeros(1)}, features).mean
+        return self.architecture.actor(actor | {"log_std": jnp.zeros(1)}, inputs).mean
 
     def smooth(self, action: Array, noise: Array) -> Array:
         """Equation 14: ã = π'(s') + clip(ε, -c, c), with ε ~ N(0, σ) for each element."""
@@ -86,21 +80,16 @@ class TD3(OffPolicy[TD3Settings]):
         """The inside of Algorithm 1's loop."""
         settings = self.settings
         actor_rate, critic_rate = self.learning_rates(progress)
-
-        def descend(network: Network, gradient: Parameters, rate: Array) -> Network:
-            (vector,) = clip_gradients(settings.max_gradient_norm, gradient)
-            return self.optimizer.step(network, vector, rate)
-
         gradient = jax.grad(self.critic_loss)(
             networks.critics.parameters.unpack(), batch, self.target(networks, batch)
         )
-        critics = descend(networks.critics, gradient, critic_rate)
+        critics = self.descend(networks.critics, gradient, critic_rate)
 
         def delayed(actor: Network, target_actor: Packed, target_critics: Packed) -> tuple:
             gradient = jax.grad(self.actor_loss)(
                 actor.parameters.unpack(), critics.parameters.unpack(), batch
             )
-            actor = descend(actor, gradient, actor_rate)
+            actor = self.descend(actor, gradient, actor_rate)
             return (
                 actor,
                 target_actor.towards(actor.parameters, settings.tau),

@@ -23,14 +23,32 @@ class Answer(NamedTuple):
 def train(**flags: Any) -> Answer:
     from canter.training.train import train
 
-    run = train(**_with_options_read(flags))
+    return _finished(train(**_with_options_read(flags)))
+
+
+def resume(**flags: Any) -> Answer:
+    from canter.training.train import resume
+
+    return _finished(resume(**flags))
+
+
+def export(run: str, out: str | None, which: Any, name: str | None) -> Answer:
+    from canter.runs.files import file_name
+    from canter.runs.folder import load
+    from canter.training.export import export
+
+    path = Path(out) if out else Path(run) / f"{file_name(name or 'policy')}.onnx"
+    export(load(run, which, name=name), path)
+    return Answer({}, f"The model is in {path}. In onnxruntime it acts as the policy does.")
+
+
+def _finished(run: Any) -> Answer:
     seconds = time.perf_counter() - _STARTED
-    score = _score(run)
+    score = _score(run, f"on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.")
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
     return Answer(
         {"run_dir": str(run.run_dir), "steps": run.steps, **score.data, **speed},
-        f"{score.text} on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.\n"
-        f"The run is in {run.run_dir}",
+        f"{score.text}\nThe run is in {run.run_dir}",
     )
 
 
@@ -38,23 +56,24 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     from canter.runs.folder import RunFolder, load
     from canter.training.evaluation import evaluate
 
-    policy = load(run, which)
+    folder = RunFolder.open(run)
+    policies = {name: load(run, which, name=name) for name in folder.policy_names}
     flags = _with_options_read(flags)
     if env is None:
-        folder = RunFolder.open(run)
         config = folder.read_config()
         kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
-        flags = merge(read_settings(kept, str(folder.config_file)), flags)
+        flags = merge(read_settings(kept), flags)
         env = flags.pop("env")
     if env is None:
         raise CanterError(
             f"{run} was trained from Python, on an environment that cannot be found by name. "
             "Give it with --env, such as --env my_env.py:make."
         )
-    evaluation = evaluate(policy, env, deterministic=not stochastic, **flags)
-    score = _score(evaluation)
-    text = f"{score.text} over {evaluation.episodes} episode{'s' * (evaluation.episodes != 1)}."
-    text += f"\nThe video is in {flags['video']}" if flags["video"] else ""
+    evaluation = evaluate(policies, env, deterministic=not stochastic, **flags)
+    score = _score(
+        evaluation, f"over {evaluation.episodes} episode{'s' * (evaluation.episodes != 1)}."
+    )
+    text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
     return Answer({**score.data, "episodes": evaluation.episodes}, text)
 
 
@@ -75,13 +94,33 @@ def _with_options_read(flags: dict[str, Any]) -> dict[str, Any]:
     return flags | {"env_option": dict(map(read_option, flags["env_option"]))}
 
 
-def _score(result: Any) -> Answer:
-    data = {"mean_return": result.mean_return, "std_return": result.std_return}
-    text = f"Mean return {result.mean_return:,.2f} ± {result.std_return:,.2f}"
-    if result.success_rate is not None:
-        data["success_rate"] = result.success_rate
-        text += f" and success rate {result.success_rate:.0%}"
-    return Answer(data, text)
+def _score(result: Any, context: str) -> Answer:
+    """Of a Run or an Evaluation."""
+    overall = _figures(result)
+    lines = [f"Mean return {_in_words(overall)} {context}"]
+    if len(result.by_policy) == 1:
+        return Answer(overall, lines[0])
+    by_policy = {name: _figures(each) for name, each in result.by_policy.items()}
+    lines += [f"  {name}: {_in_words(figures)}" for name, figures in by_policy.items()]
+    return Answer(overall | {"by_policy": by_policy}, "\n".join(lines))
 
 
-COMMANDS: dict[str, Any] = {"train": train, "eval": evaluate, "plot": plot}
+def _figures(result: Any) -> dict[str, Any]:
+    values = result if isinstance(result, dict) else vars(result)
+    names = ("mean_return", "std_return", "success_rate")
+    return {name: values[name] for name in names if values[name] is not None}
+
+
+def _in_words(figures: dict[str, Any]) -> str:
+    text = f"{figures['mean_return']:,.2f} ± {figures['std_return']:,.2f}"
+    rate = figures.get("success_rate")
+    return text if rate is None else f"{text} and success rate {rate:.0%}"
+
+
+COMMANDS: dict[str, Any] = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "plot": plot,
+    "export": export,
+}

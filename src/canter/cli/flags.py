@@ -23,8 +23,8 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
             add_flag(groups[title], declaration)
 
 
-def add_flag(parser: Any, declaration: Declaration) -> None:
-    default = default_of(declaration)
+def add_flag(parser: Any, declaration: Declaration, show_default: bool = True) -> None:
+    default = default_of(declaration) if show_default else ""
     kind = without_none(declaration.annotation)
     origin = typing.get_origin(kind)
     form: dict[str, Any]

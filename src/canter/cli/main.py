@@ -4,18 +4,14 @@ import json
 import os
 import signal
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 from canter.cli.commands import COMMANDS
 from canter.cli.parser import parse
-from canter.errors import CanterError
-
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+from canter.errors import CanterError, users_traceback
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -27,7 +23,7 @@ def main(words: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             answer = COMMANDS[command](**flags)
     except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Stopped.", file=sys.stderr)
+        print("Stopped.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
         return 128 + getattr(interruption, "signal_number", signal.SIGINT)
     except Exception as error:
         if "--debug" in words:
@@ -40,14 +36,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, CanterError):
-        return f"Error: {error}"
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        frame
-        for frame in report.stack
-        if not frame.filename.startswith((_PACKAGE, "<frozen importlib"))
-    ]
-    return "".join(report.format()) + "Add --debug to see Canter's own part of the traceback."
+        return "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
+    return users_traceback(error) + "Add --debug to see Canter's own part of the traceback."
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
 from canter.config.config import all_declarations
+from canter.config.settings import RESUME_SETTINGS
 from canter.errors import CanterError, suggest
 
 _ENV_HELP = all_declarations()["env"].help
@@ -41,7 +42,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_add_train, _add_eval, _add_plot):
+    for add in (_add_train, _add_resume, _add_eval, _add_plot, _add_export):
         add(commands).add_argument(
             "--debug", action="store_true", help="Show Canter's own traceback for an error."
         )
@@ -80,6 +81,31 @@ def _add_train(commands: Any) -> argparse.ArgumentParser:
     return parser
 
 
+def _add_resume(commands: Any) -> argparse.ArgumentParser:
+    summary = "Carry on a run from its last checkpoint."
+    parser = commands.add_parser("resume", help=summary, description=summary)
+    add = parser.add_argument
+    add("run_dir", metavar="RUN", help="A run folder.")
+    add("--steps", metavar="TOTAL", help="A new total, counted from the start of the run.")
+    add("--env", metavar="ENV", help="The environment, if it has moved or the run names none.")
+    add("--json", action="store_true", help="Print the result as one JSON object.")
+    kept = parser.add_argument_group("as the run had them, unless given")
+    for name in RESUME_SETTINGS[1:]:
+        add_flag(kept, all_declarations()[name], show_default=False)
+    return parser
+
+
+def _add_export(commands: Any) -> argparse.ArgumentParser:
+    summary = "Write a run's policy as one ONNX file, from raw observations to actions."
+    parser = commands.add_parser("export", help=summary, description=summary)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder.")
+    add("--out", metavar="FILE", help="Where to write it. (default: RUN/policy.onnx)")
+    add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
+    add("--name", help="Which policy, in a run that has several.")
+    return parser
+
+
 def _add_eval(commands: Any) -> argparse.ArgumentParser:
     summary = "Score a run's policy in the real environment."
     parser = commands.add_parser("eval", help=summary, description=summary)
@@ -87,7 +113,7 @@ def _add_eval(commands: Any) -> argparse.ArgumentParser:
     add("run", metavar="RUN", help="A run folder.")
     add("--episodes", default="20", metavar="N", help="How many to play. (default: 20)")
     add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
-    add("--stochastic", action="store_true", help="Sample actions, as in training.")
+    add("--stochastic", action="store_true", help="Sample actions, in place of the likeliest.")
     add("--seed", default="0", metavar="N", help="Chooses the episodes. (default: 0)")
     add("--render", action="store_true", help="Show the episodes in a window.")
     add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from canter.collect.checks import within_bounds
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import AlgorithmSettings
 from canter.envs.compiled.batch import CompiledBatch, Copies
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.noise import Noise
+from canter.policy.spaces import leaves_of
 
 
 class Learner(Protocol):
@@ -27,6 +29,8 @@ class Learner(Protocol):
     def update(
         self, state: Any, rollout: Transitions, progress: Array
     ) -> tuple[Any, dict[str, Array]]: ...
+
+    def is_finite(self, state: Any, metrics: dict[str, Array]) -> Array: ...
 
 
 class Collection(NamedTuple):
@@ -52,11 +56,26 @@ class Horizon(NamedTuple):
 class Report(NamedTuple):
     """What Python sees of one call."""
 
-    rollouts: Array  # How many ran. Only that many rows of the next two are filled.
-    reward: Array  # [most_rollouts, T, N]
-    ended: Array
+    rollouts: Array  # How many ran. Only that many rows of `steps` are filled.
+    # [most_rollouts, T, N, ...]: the reward, whether it ended, and a code for each observed leaf.
+    steps: tuple[Array, ...]
     metrics: dict[str, Array]  # Of the last update.
     weights: Parameters
+    is_finite: Array
+
+
+OUT_OF_BOUNDS, UNUSABLE = 1, 2
+
+
+def _faults(env: CompiledBatch, rollout: Transitions) -> Array:
+    """[T, N, leaves]: 0, or the code for what is wrong with each leaf of the next observation."""
+    codes, space = [], env.behavior.observation_space
+    for leaf, values in zip(leaves_of(space), rollout.next_observation, strict=True):
+        inside = within_bounds(leaf, values)
+        usable = inside if leaf.kind == "choice" else jnp.isfinite(values)
+        code = jnp.where(usable, jnp.where(inside, 0, OUT_OF_BOUNDS), UNUSABLE).astype(jnp.int8)
+        codes.append(code.reshape(*rollout.reward.shape, -1).max(axis=-1))
+    return jnp.stack(codes, axis=-1)
 
 
 def start(env: CompiledBatch, noise: Noise, num_envs: int, key: Array) -> Collection:
@@ -82,7 +101,8 @@ def collect(
         distribution = architecture.predict(acting.weights, copies.observation)
         sample = architecture.sample(distribution, normal)
         if acting.warming_up is not False:
-            sample = jnp.where(acting.warming_up, architecture.uniform_sample(normal), sample)
+            uniform = architecture.uniform_sample(distribution, normal)
+            sample = jnp.where(acting.warming_up, uniform, sample)
         moved, result = env.step(copies, architecture.actions.write(sample), step_keys, restarts)
         return (moved, noise_state), Transitions(copies.observation, sample, distribution, *result)
 
@@ -112,26 +132,30 @@ def train(
     def iterate(state: Any, collection: Collection) -> Any:
         collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
         state, metrics = learner.update(state, rollout, horizon.progress(collection))
-        return state, collected, metrics, rollout.reward, rollout.terminated | rollout.truncated
+        ended = rollout.terminated | rollout.truncated
+        return state, collected, (rollout.reward, ended, _faults(env, rollout)), metrics
 
-    # Traced once, though it is needed twice: first for the shapes of the metrics.
+    # Traced once, though it is needed twice: first for the shapes of what it returns.
     iterate = jax.jit(iterate, inline=True)
-    metrics = {name: jnp.zeros(()) for name in iterate.eval_shape(state, collection)[2]}
+    _, _, step_shapes, metric_shapes = iterate.eval_shape(state, collection)
+    steps = tuple(jnp.zeros((most_rollouts, *each.shape), each.dtype) for each in step_shapes)
+    metrics = {name: jnp.zeros(()) for name in metric_shapes}
 
     def unfinished(carry: Any) -> Array:
-        _, collection, report = carry
-        return (report.rollouts < rollouts) & (collection.episodes < horizon.episodes)
+        done, _, collection, _, _ = carry
+        return (done < rollouts) & (collection.episodes < horizon.episodes)
 
     def advance(carry: Any) -> Any:
-        state, collection, (done, rewards, ends, _, _) = carry
-        state, collection, metrics, reward, ended = iterate(state, collection)
-        rewards, ends = rewards.at[done].set(reward), ends.at[done].set(ended)
-        return state, collection, Report(done + 1, rewards, ends, metrics, {})
+        done, state, collection, steps, _ = carry
+        state, collection, latest, metrics = iterate(state, collection)
+        steps = jax.tree.map(lambda rows, row: rows.at[done].set(row), steps, latest)
+        return done + 1, state, collection, steps, metrics
 
-    shape = (most_rollouts, learner.settings.rollout_steps, learner.settings.num_envs)
-    report = Report(jnp.int32(0), jnp.zeros(shape), jnp.zeros(shape, bool), metrics, {})
-    state, collection, report = jax.lax.while_loop(unfinished, advance, (state, collection, report))
-    return state, collection, report._replace(weights=learner.acting(state).weights)
+    done, state, collection, steps, metrics = jax.lax.while_loop(
+        unfinished, advance, (jnp.int32(0), state, collection, steps, metrics)
+    )
+    weights, is_finite = learner.acting(state).weights, learner.is_finite(state, metrics)
+    return state, collection, Report(done, steps, metrics, weights, is_finite)
 
 
 def play(

@@ -16,7 +16,7 @@ class Episodes(NamedTuple):
 
 class EpisodeTracker:
     def __init__(self) -> None:
-        self._open = np.zeros((0, 2))  # The return and length of each agent's episode so far.
+        self.unfinished = np.zeros((0, 2))  # The return and length of each agent's episode so far.
 
     def add(
         self,
@@ -26,8 +26,8 @@ class EpisodeTracker:
         success: np.ndarray | None = None,
     ) -> Episodes:
         """Take flat transitions, each agent's in order, and return the episodes that they end."""
-        if (newcomers := agents.max() + 1 - len(self._open)) > 0:
-            self._open = np.concatenate([self._open, np.zeros((newcomers, 2))])
+        if (newcomers := agents.max() + 1 - len(self.unfinished)) > 0:
+            self.unfinished = np.concatenate([self.unfinished, np.zeros((newcomers, 2))])
         order = np.argsort(agents, kind="stable")
         agents, ended = agents[order], ended[order]
         # A stretch is one agent's transitions from one episode.
@@ -38,9 +38,9 @@ class EpisodeTracker:
         totals = np.stack([returns, lasts - firsts + 1], axis=1)
 
         carried_in, finished = new_agent[firsts], ended[lasts]
-        totals[carried_in] += self._open[agents[new_agent]]
-        self._open[agents[new_agent]] = 0
-        self._open[agents[lasts[~finished]]] = totals[~finished]
+        totals[carried_in] += self.unfinished[agents[new_agent]]
+        self.unfinished[agents[new_agent]] = 0
+        self.unfinished[agents[lasts[~finished]]] = totals[~finished]
 
         rows = order[lasts[finished]]
         in_time = np.argsort(rows)

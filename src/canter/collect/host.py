@@ -4,16 +4,19 @@ It imports no JAX. A step only appends its arrays to lists; actions are paired w
 once for each collection.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from canter.collect.checks import find_fault
 from canter.collect.transitions import Acting, Experience, Transitions
-from canter.envs.contract import Environment, Outcomes, Requests, Step
+from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import as_rows, concatenate, take
 from canter.policy.distributions import Distribution
+from canter.policy.masks import check_something_allowed
 from canter.policy.noise import Noise
 from canter.policy.spaces import Leaves
 
@@ -28,8 +31,16 @@ class Decisions(NamedTuple):
 class Stream:
     """The agents of one behaviour: their noise, and their actions that await an outcome."""
 
-    def __init__(self, architecture: Architecture, color: float, rng: np.random.Generator) -> None:
-        self.architecture = architecture
+    def __init__(
+        self,
+        architecture: Architecture,
+        color: float,
+        rng: np.random.Generator,
+        name_of: Callable[[int], str],
+    ) -> None:
+        """`name_of` names an agent in an error."""
+        self.architecture, self.name_of = architecture, name_of
+        self.steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
         self.rng = rng
         self.noise = Noise(color, architecture.noise_size)
         self.noise_state = np.empty((0, *self.noise.state_shape), np.float32)
@@ -38,12 +49,18 @@ class Stream:
 
     def decide(self, acting: Acting, requests: Requests) -> Leaves:
         architecture = self.architecture
-        distribution = architecture.predict(acting.weights, requests.observation)
+        inputs = architecture.read(acting.weights, requests.observation)
+        if inputs.mask is not None:
+            check_something_allowed(architecture.actions.branches, inputs.mask)
+        distribution = architecture.actor(acting.weights, inputs)
         noise = self._draw_noise(requests.agents)
         if acting.warming_up:
-            sample = architecture.uniform_sample(noise)
+            sample = architecture.uniform_sample(distribution, noise)
         else:
             sample = architecture.sample(distribution, noise)
+        # NaN in an observation must not reach the environment as an action.
+        if distribution.mean is not None and math.isnan(sum(sample[:, 0].tolist())):
+            self._check(requests.agents, requests.observation)
         self.decisions.append(
             Decisions(requests.agents, requests.observation, sample, distribution)
         )
@@ -52,7 +69,12 @@ class Stream:
     def drain(self) -> Experience:
         """Hand over the completed transitions. Pending actions stay for the next time."""
         decisions, outcomes = concatenate(self.decisions), concatenate(self.outcomes)
+        self.outcomes = [outcomes]
+        self._check(decisions.agents, decisions.observation)
         self.decisions, self.outcomes = [], []
+        counts = np.bincount(outcomes.agents, minlength=len(self.steps_taken))
+        counts[: len(self.steps_taken)] += self.steps_taken
+        self.steps_taken = counts
         if not np.array_equal(decisions.agents, outcomes.agents):
             rows = _decision_rows(decisions.agents, outcomes.agents)
             pending = np.setdiff1d(np.arange(len(decisions.agents)), rows)
@@ -68,6 +90,22 @@ class Stream:
             outcomes.truncated,
         )
         return Experience(outcomes.agents, transitions, outcomes.success)
+
+    def _check(self, agents: np.ndarray, observation: Leaves) -> None:
+        """Raise for the first bad number in the outcomes so far, or else in these observations."""
+        space, done = self.architecture.observation_space, np.zeros(0, int)
+        fault = None
+        if self.outcomes:
+            outcomes = concatenate(self.outcomes)
+            done = outcomes.agents
+            if fault := find_fault(space, outcomes.next_observation, outcomes.reward):
+                agents, done = done, done[: fault.row + 1]
+        if fault is None and (fault := find_fault(space, observation)):
+            fault = fault._replace(description=f"{fault.description} from a reset")
+        if fault:
+            agent = int(agents[fault.row])
+            steps = self.steps_taken[agent : agent + 1].sum() + (done == agent).sum()
+            raise fault.error(self.name_of(agent), int(steps))
 
     def _draw_noise(self, agents: np.ndarray) -> np.ndarray:
         if not self.noise.color:
@@ -93,25 +131,47 @@ def _decision_rows(deciding: np.ndarray, completing: np.ndarray) -> np.ndarray:
     return rows
 
 
+class Collector(Protocol):
+    """A host collector, or several of them in other processes."""
+
+    behaviors: Mapping[str, Behavior]
+    time_limit: int | None
+
+    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None: ...
+
+    def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
+        """Step until at least `count` transitions have completed, over all behaviours."""
+
+    def close(self) -> None: ...
+
+
 class HostCollector:
     def __init__(
         self,
         environment: Environment,
         seeds: Sequence[int],
-        architectures: Mapping[str, Architecture],
-        noise_color: float,
         rng: np.random.Generator,
+        on_step: Callable[[], None] | None = None,
+        first_copy: int = 0,
     ) -> None:
-        self._environment = environment
-        self._streams = {
-            name: Stream(architecture, noise_color, rng)
-            for name, architecture in architectures.items()
-        }
+        """`first_copy` is the number, in the whole run, of this collector's first environment."""
+        self._first_copy = first_copy
+        self._environment, self._rng, self._on_step = environment, rng, on_step
+        self._streams: dict[str, Stream] = {}
         self._latest: Mapping[str, Step] = environment.reset(seeds)
+        self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
+
+    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
+        for name, architecture in architectures.items():
+            self._streams[name] = Stream(architecture, noise_color, self._rng, self._namer(name))
+
+    def _namer(self, name: str) -> Callable[[int], str]:
+        if self.behaviors[name].members:
+            return lambda agent: f"The environment, for an agent of the policy {name!r},"
+        return lambda agent: f"Environment {self._first_copy + agent}"
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
-        """Step until at least `count` transitions have completed, over all behaviours."""
-        streams, latest = self._streams, self._latest
+        streams, latest, on_step = self._streams, self._latest, self._on_step
         acting = {
             name: each._replace(weights=as_rows(each.weights)) for name, each in acting.items()
         }
@@ -126,5 +186,10 @@ class HostCollector:
                 if step.outcomes is not None:
                     streams[name].outcomes.append(step.outcomes)
                     count -= len(step.outcomes.agents)
+            if on_step is not None:
+                on_step()
         self._latest = latest
         return {name: stream.drain() for name, stream in streams.items() if stream.outcomes}
+
+    def close(self) -> None:
+        self._environment.close()

@@ -1,5 +1,6 @@
 """The replay buffer: a ring of whole rollouts that lives in the learner's state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -7,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.collect.frame_pool import FramePool
 from canter.collect.transitions import Transitions
+from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array
 from canter.policy.spaces import Leaves
@@ -26,28 +29,51 @@ class Replayed(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Replay:
-    transitions: Transitions  # [capacity, ...]; the capacity is a multiple of a rollout's size.
+    # [capacity, ...]; the capacity is a multiple of a rollout's size. An image is held as the
+    # numbers of its frames in a pool.
+    transitions: Transitions
+    pools: dict[int, FramePool]  # By the index of the image's leaf.
     position: Array  # Where the next rollout goes.
-    size: Array
+    size: Array  # How many rows before that can be drawn.
     # Of a rollout. So a transition's successor, where it has one, is this many rows on.
     columns: int = field(metadata={"static": True})
 
     @classmethod
-    def empty(cls, architecture: Architecture, capacity: int, columns: int) -> "Replay":
-        def observations() -> tuple[np.ndarray, ...]:
-            leaves = architecture.observations.leaves
-            return tuple(np.zeros((capacity, *leaf.shape), leaf.stored_dtype) for leaf in leaves)
+    def empty(
+        cls,
+        architecture: Architecture,
+        capacity: int,
+        rollout_size: int,
+        columns: int,
+        environment_frames: int,
+        zeros: Callable[..., Array],
+    ) -> "Replay":
+        """`zeros` takes a shape and a dtype. It need not allocate, to find what size this is."""
+        reader, pools = architecture.observations, {}
+        depth = reader.frame_stack if reader.frame_stack > 1 else environment_frames
+        for image in reader.images:
+            leaf = reader.leaves[image.index]
+            own_depth = depth if leaf.shape[0] == depth else 1
+            pools[image.index] = FramePool.empty(
+                leaf, own_depth, capacity, rollout_size, columns, zeros
+            )
+
+        def observations() -> Leaves:
+            blank = list(architecture.blank_observation(1))
+            for index, pool in pools.items():
+                blank[index] = pool.latest
+            return tuple(zeros((capacity, *leaf.shape[1:]), leaf.dtype) for leaf in blank)
 
         transitions = Transitions(
             observation=observations(),
-            sample=np.zeros((capacity, architecture.actions.sample_size), np.float32),
+            sample=zeros((capacity, architecture.actions.sample_size), np.float32),
             distribution=None,
-            reward=np.zeros(capacity, np.float32),
+            reward=zeros((capacity,), np.float32),
             next_observation=observations(),
-            terminated=np.zeros(capacity, bool),
-            truncated=np.zeros(capacity, bool),
+            terminated=zeros((capacity,), bool),
+            truncated=zeros((capacity,), bool),
         )
-        return cls(transitions, np.int32(0), np.int32(0), columns)
+        return cls(transitions, pools, np.int32(0), np.int32(0), columns)
 
     @property
     def capacity(self) -> int:
@@ -58,19 +84,27 @@ class Replay:
             rows = new.reshape(-1, *stored.shape[1:])
             return jax.lax.dynamic_update_slice_in_dim(stored, rows, self.position, axis=0)
 
-        return replace(
-            self,
-            transitions=jax.tree.map(write, self.transitions, rollout._replace(distribution=None)),
-            position=(self.position + rollout.reward.size) % self.capacity,
-            size=jnp.minimum(self.size + rollout.reward.size, self.capacity),
+        now, after, pools = list(rollout.observation), list(rollout.next_observation), {}
+        for index, pool in self.pools.items():
+            pools[index], now[index], after[index] = pool.add(now[index], after[index])
+        rollout = rollout._replace(
+            observation=tuple(now), next_observation=tuple(after), distribution=None
         )
+        transitions = jax.tree.map(write, self.transitions, rollout)
+        position = (self.position + rollout.reward.size) % self.capacity
+        size = jnp.minimum(self.size + rollout.reward.size, self.capacity)
+        for index, pool in pools.items():
+            # Very short episodes fill the pool first. The oldest transitions then go early.
+            age = (position - 1 - jnp.arange(self.capacity)) % self.capacity
+            size = jnp.min(age, where=pool.has_lost(transitions.observation[index]), initial=size)
+        return Replay(transitions, pools, position, size, self.columns)
 
     def sample(self, key: Array, count: int, n_step: int, gamma: float) -> Replayed:
         """Draw first steps uniformly, with replacement."""
         stored = self.transitions
         # The remainder favours some rows by size / 2³² at most, and costs half of `randint`.
-        draws = jax.random.bits(key, (count,), jnp.uint32)
-        first = last = (draws % self.size.astype(jnp.uint32)).astype(jnp.int32)
+        offset = jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)
+        first = last = (self.position - self.size + offset.astype(jnp.int32)) % self.capacity
         reward, discount = stored.reward[first], jnp.full(count, gamma)
         for _ in range(n_step - 1):
             has_newer = (self.position - 1 - last) % self.capacity >= self.columns
@@ -79,9 +113,34 @@ class Replay:
             reward += jnp.where(goes_on, discount * stored.reward[last], 0.0)
             discount *= jnp.where(goes_on, gamma, 1.0)
         return Replayed(
-            tuple(leaf[first] for leaf in stored.observation),
+            self._observations(stored.observation, first),
             stored.sample[first],
             reward,
-            tuple(leaf[last] for leaf in stored.next_observation),
+            self._observations(stored.next_observation, last),
             jnp.where(stored.terminated[last], 0.0, discount),
+        )
+
+    def cut_off(self) -> "Replay":
+        """For a restart with new episodes: the newest rows lead to no others. Takes NumPy."""
+        truncated = self.transitions.truncated.copy()
+        truncated[np.arange(-self.columns, 0) + self.position] = True
+        return replace(self, transitions=self.transitions._replace(truncated=truncated))
+
+    def moved_into(self, empty: "Replay") -> "Replay":
+        """For a run whose total has grown, and its buffer's room with it. Takes NumPy."""
+        if empty.capacity == self.capacity:
+            return self
+        if empty.capacity < self.capacity:
+            raise CanterError("A resumed run's buffer_size cannot shrink. Put it back as it was.")
+        oldest_first = (self.position + np.arange(self.capacity)) % self.capacity
+        pairs = zip(*map(jax.tree.leaves, (empty.transitions, self.transitions)), strict=True)
+        for room, stored in pairs:
+            room[: self.capacity] = stored[oldest_first]
+        pools = {index: pool.moved_into(empty.pools[index]) for index, pool in self.pools.items()}
+        return replace(empty, pools=pools, position=np.int32(self.capacity), size=self.size)
+
+    def _observations(self, stored: Leaves, rows: Array) -> Leaves:
+        return tuple(
+            self.pools[index].images(leaf[rows]) if index in self.pools else leaf[rows]
+            for index, leaf in enumerate(stored)
         )

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from canter.collect.transitions import Experience, Transitions
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, map_arrays, take
+from canter.policy.distributions import Distribution
 
 
 def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, int]:
@@ -16,16 +18,16 @@ def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, 
 class RolloutQueue:
     def __init__(self, shape: tuple[int, int], dense: bool) -> None:
         self._shape, self._dense = shape, dense
-        self._overflow: Experience | None = None
+        self.overflow: Experience | None = None
 
     def add(self, experience: Experience) -> Iterator[Transitions]:
         """Yield each rollout that is now complete. What is left over starts the next."""
         size = self._shape[0] * self._shape[1]
-        if self._overflow is not None:
-            experience = concatenate([self._overflow, experience])
+        if self.overflow is not None:
+            experience = concatenate([self.overflow, experience])
         whole = len(experience.agents) // size * size
         has_overflow = whole < len(experience.agents)
-        self._overflow = take(experience, slice(whole, None)) if has_overflow else None
+        self.overflow = take(experience, slice(whole, None)) if has_overflow else None
         for start in range(0, whole, size):
             yield self._lay_out(take(experience, slice(start, start + size)))
 
@@ -39,3 +41,24 @@ class RolloutQueue:
             transitions = transitions._replace(truncated=transitions.truncated | last)
         transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
         return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)
+
+
+def blank_experience(architecture: Architecture, size: int) -> Experience:
+    """Zeros, in the form that the host collector gives."""
+    actions = architecture.actions
+
+    def floats(*shape: int) -> np.ndarray:
+        return np.zeros((size, *shape), np.float32)
+
+    gaussian = floats(actions.continuous_size) if actions.continuous_size else None
+    observation, flags = architecture.blank_observation(size), np.zeros(size, bool)
+    transitions = Transitions(
+        observation,
+        floats(actions.sample_size),
+        Distribution(gaussian, gaussian, tuple(map(floats, actions.branches))),
+        np.zeros(size),
+        observation,
+        flags,
+        flags,
+    )
+    return Experience(np.zeros(size, np.int64), transitions, np.zeros(size))

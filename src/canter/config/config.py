@@ -1,10 +1,11 @@
 """A run's settings, merged from their sources in order of precedence."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from canter.config.declaration import Declaration, declarations
+from canter.config.files import can_write
 from canter.config.settings import ALGORITHM_SETTINGS, AlgorithmSettings, RunSettings
 from canter.config.values import read_value
 from canter.errors import CanterError, suggest
@@ -17,6 +18,7 @@ class Config:
     run: RunSettings
     algorithm: AlgorithmSettings
     chosen: frozenset[str] = frozenset()  # Given by the user, not by a default or a preset.
+    from_preset: bool = False
 
     def replace(self, **changes: Any) -> "Config":
         run = {key: changes.pop(key) for key in declarations(RunSettings) if key in changes}
@@ -24,11 +26,26 @@ class Config:
             dataclasses.replace(self.run, **run),
             dataclasses.replace(self.algorithm, **changes),
             self.chosen,
+            self.from_preset,
         )
 
     def values(self) -> dict[str, Any]:
         """Every setting by name."""
         return {**vars(self.run), **vars(self.algorithm)}
+
+    def to_save(self, warn: Callable[[str], None]) -> dict[str, Any]:
+        """The content of config.yaml: the settings that make the run what it is."""
+        left_out = {"out", "force", "quiet", *self.without_effect()}
+        values = {name: value for name, value in self.values().items() if name not in left_out}
+        options = values["env_option"]
+        if unwritable := [name for name, value in options.items() if not can_write(value)]:
+            warn(
+                f"config.yaml cannot hold the env option {', '.join(unwritable)}, so it names no "
+                "environment. To evaluate or resume, pass a function that makes it so."
+            )
+            values["env"] = None
+            values["env_option"] = {key: options[key] for key in options if key not in unwritable}
+        return values
 
     def without_effect(self) -> dict[str, str]:
         """The settings that others have turned off, each with what would turn it on."""
@@ -80,7 +97,9 @@ def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
-def build_config(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> Config:
+def build_config(
+    preset: Mapping[str, Any], chosen: Mapping[str, Any], from_preset: bool = False
+) -> Config:
     """Lay the user's settings over the preset's, and those over the defaults."""
     values = merge(preset, chosen)
     if chosen.get("episodes") is not None and "steps" not in chosen:
@@ -96,4 +115,4 @@ def build_config(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> Config
         raise CanterError(f"{run.algo} has no use for {owners}. Leave that out, or change algo.")
     if run.steps is None and run.episodes is None:
         raise CanterError("The run would have no end. Give steps or episodes.")
-    return Config(run, settings(**values), frozenset(chosen))
+    return Config(run, settings(**values), frozenset(chosen), from_preset)

@@ -30,8 +30,10 @@ class RunSettings:
     env: str | None = setting(
         None, "A Gymnasium id, module:Id, my_env.py:make or package.module:make."
     )
-    algo: Literal["ppo", "a2c", "td3"] = setting("ppo", "The algorithm.")
+    algo: Literal["ppo", "a2c", "td3", "sac"] = setting("ppo", "The algorithm.")
     out: str | None = setting(None, "The run folder. By default, a new one under runs/.")
+    force: bool = setting(False, "Replace the run that is already in that folder.")
+    init_from: str | None = setting(None, "Start from the best policy of this earlier run.")
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
     seed: int = setting(0, "Seeds the weights, the exploration and the environments.", NOT_NEGATIVE)
     steps: int | None = setting(
@@ -50,12 +52,23 @@ class RunSettings:
     max_episode_steps: int | None = setting(
         None, "Truncate episodes at this length, in place of the environment's limit.", POSITIVE
     )
-    env_backend: Literal["auto", "compiled", "gymnasium"] = setting(
-        "auto", "Train on Canter's JAX twin of the environment, or on the environment itself."
+    env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
+        "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."
+    )
+    workers: int | None = setting(
+        None,
+        "Processes that step the environments; 0 steps them in this one. By default, one for each "
+        "core on Box2D, MuJoCo and Atari, and otherwise 0.",
+        NOT_NEGATIVE,
+    )
+    env_timeout: float | None = setting(
+        300.0,
+        "Give up on an environment whose step takes this many seconds; none for off.",
+        POSITIVE,
     )
     eval_every: int | None = setting(
         None,
-        "Steps between evaluations, 0 for off. By default, a small part of the run.",
+        "Steps between evaluations, 0 for off. By default, a twentieth of the run.",
         NOT_NEGATIVE,
     )
     eval_episodes: int | None = setting(
@@ -64,9 +77,19 @@ class RunSettings:
         POSITIVE,
         _EVALUATING,
     )
+    eval_budget: float | None = setting(
+        None,
+        "Skip evaluations that would take more than this many steps for each training step. "
+        "By default 0.1 (0.5 off-policy), or no limit if you give eval_every.",
+        POSITIVE,
+        _EVALUATING,
+    )
     final_episodes: int = setting(20, "Fresh episodes that give the final score.", POSITIVE)
     log_every: int | None = setting(
         None, "Steps between rows of metrics.csv. By default, about 100 rows a run.", POSITIVE
+    )
+    checkpoint_every: int | None = setting(
+        None, "Steps between checkpoints. By default, every three minutes.", POSITIVE
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
         "auto", "Where to learn. auto takes a GPU, if JAX has one, for large updates."
@@ -102,6 +125,15 @@ class AlgorithmSettings:
     )
     normalize_rewards: bool = setting(
         True, "Divide rewards by the running size of the discounted return."
+    )
+    clip_rewards: bool = setting(
+        False, "Limit rewards to ±1 for learning. Reports keep the true ones. On for Atari."
+    )
+    frame_stack: int = setting(
+        1, "Show the policy this many of the latest observations. 4 for Atari.", POSITIVE
+    )
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
+        "auto", "How to read observations of several axes. flat treats none of them as an image."
     )
     noise_color: float = setting(
         0.0,
@@ -194,6 +226,7 @@ class OffPolicySettings(AlgorithmSettings):
         "Sum this many rewards in a target before bootstrapping.",
         Range("from 1 to 50", lambda value: 1 <= value <= 50),
     )
+    layer_norm: bool = setting(False, "Normalise each hidden layer of the actor and the critics.")
     tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
 
 
@@ -211,8 +244,43 @@ class TD3Settings(OffPolicySettings):
     target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
 
 
+@dataclass(frozen=True)
+class SACSettings(OffPolicySettings):
+    """Soft actor-critic."""
+
+    initial_temperature: float = setting(0.02, "α, the weight of entropy, at first.", POSITIVE)
+    continuous_entropy_target: float = setting(
+        -1.0, "The entropy that α aims at, for each continuous dimension."
+    )
+    discrete_entropy_target: float = setting(
+        0.3, "The entropy that α aims at for choices, as a share of the most possible.", FRACTION
+    )
+
+
 ALGORITHM_SETTINGS: dict[str, type[AlgorithmSettings]] = {
     "ppo": PPOSettings,
     "a2c": A2CSettings,
     "td3": TD3Settings,
+    "sac": SACSettings,
 }
+
+# Those that shape a policy. An `Architecture` has them under the same names.
+POLICY_SETTINGS = (
+    "hidden",
+    "activation",
+    "normalize_observations",
+    "frame_stack",
+    "image_layout",
+    "layer_norm",
+)
+
+# Those that a resumed run may change.
+RESUME_SETTINGS = (
+    "steps",
+    "checkpoint_every",
+    "env_timeout",
+    "workers",
+    "threads",
+    "device",
+    "quiet",
+)

@@ -20,6 +20,11 @@ class Behavior(NamedTuple):
     action_space: Space
     # The dense case: agents 0 to N-1 all act, and all complete a transition, at every step.
     dense: bool
+    # Whether each observation has one more leaf, after the space's own: a flat action mask.
+    separate_mask: bool = False
+    # Above 1 where the environment itself stacks this many frames on each leaf's first axis.
+    frames: int = 1
+    members: tuple[str, ...] = ()  # The agents' own names, where they have any.
 
 
 class Requests(NamedTuple):
@@ -50,13 +55,14 @@ class Step(NamedTuple):
 class Environment(Protocol):
     """Starts new episodes by itself. Arrays that it returns are never written to again."""
 
-    behaviors: Mapping[str, Behavior]
+    behaviors: Mapping[str, Behavior]  # Known once it has been reset.
+    copies: int
     time_limit: int | None  # The most steps that an episode can have, where that is known.
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """Start afresh, with a seed for each copy. Actions that await an outcome are void.
 
-        With `once`, a single copy plays one episode and then makes no more requests.
+        With `once`, each copy that has a seed plays one episode, and then no more.
         """
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:

@@ -3,39 +3,51 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
-from canter.envs.source import time_limit_of
+from canter.envs.masks import gives_masks, mask_method, read_mask, refuse_late_mask
 from canter.envs.spaces import describe
 from canter.errors import CanterError
+from canter.policy.arrays import concatenate
+from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaves, stack, unstack
 
 
 class GymnasiumEnvironment:
     """Agent i is copy i. Resetting is done here, so no autoreset mode is involved."""
 
-    def __init__(self, copies: Sequence[Any]) -> None:
-        self._copies, self._once = copies, False
-        self._observation_space = describe(copies[0].observation_space, "observation")
-        self._action_space = describe(copies[0].action_space, "action")
-        self.behaviors: Mapping[str, Behavior] = {
-            DEFAULT_BEHAVIOR: Behavior(self._observation_space, self._action_space, dense=True)
-        }
-        self.time_limit = time_limit_of(copies[0])
-        self._agents = np.arange(len(copies))
-        self._nobody = np.zeros(len(copies), bool)
-        self._unknown = np.full(len(copies), np.nan)
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+        self._envs, self._once = envs, False
+        self._observation_space = describe(envs[0].observation_space, "observation")
+        self._action_space = describe(envs[0].action_space, "action")
+        self._mask_methods = list(map(mask_method, envs))
+        self._masked: bool | None = None
+        self.behaviors: Mapping[str, Behavior] = {}
+        self.copies, self.time_limit = len(envs), time_limit_of(envs[0])
+        self._agents = np.arange(len(envs))
+        self._nobody = np.zeros(len(envs), bool)
+        self._unknown = np.full(len(envs), np.nan)
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
+        assert self.copies == 1 or not once, "evaluation has a single copy"
         self._once = once
-        first = [self._start(agent, seed) for agent, seed in enumerate(seeds)]
-        observation = tuple(np.concatenate(parts) for parts in zip(*first, strict=True))
+        observation = concatenate([self._start(agent, seed) for agent, seed in enumerate(seeds)])
+        behavior = Behavior(
+            self._observation_space,
+            self._action_space,
+            dense=True,
+            separate_mask=bool(self._masked),
+            frames=frames_stacked_by(self._envs[0]),
+        )
+        self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         return {DEFAULT_BEHAVIOR: Step(None, Requests(self._agents, observation))}
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
         each_action = unstack(self._action_space, actions[DEFAULT_BEHAVIOR])
-        results = [env.step(action) for env, action in zip(self._copies, each_action, strict=True)]
+        results = [env.step(action) for env, action in zip(self._envs, each_action, strict=True)]
         try:
             observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
@@ -43,18 +55,17 @@ class GymnasiumEnvironment:
                 "step must return (observation, reward, terminated, truncated, info). Code for "
                 "the old Gym returns four values: split its `done` into terminated and truncated."
             ) from None
-        reached = stack(self._observation_space, observations)
-        reward = _one_each(rewards, np.float64, "reward")
+        reached = self._observe(observations, infos, self._mask_methods)
+        reward = one_each(rewards, np.float64, "reward")
         if not (any(terminated) or any(truncated)):
             nobody = self._nobody
             outcomes = Outcomes(self._agents, reward, reached, nobody, nobody, self._unknown)
             return {DEFAULT_BEHAVIOR: Step(outcomes, Requests(self._agents, reached))}
 
-        ends = _one_each(terminated, bool, "terminated"), _one_each(truncated, bool, "truncated")
+        ends = one_each(terminated, bool, "terminated"), one_each(truncated, bool, "truncated")
         observation, success = tuple(leaf.copy() for leaf in reached), self._unknown.copy()
         for agent in np.flatnonzero(ends[0] | ends[1]).tolist():
-            if infos[agent] and "is_success" in infos[agent]:
-                success[agent] = bool(infos[agent]["is_success"])
+            success[agent] = success_in(infos[agent])
             if not self._once:
                 for leaf, first in zip(observation, self._start(agent), strict=True):
                     leaf[agent] = first[0]
@@ -63,21 +74,65 @@ class GymnasiumEnvironment:
         return {DEFAULT_BEHAVIOR: Step(outcomes, requests)}
 
     def close(self) -> None:
-        for env in self._copies:
+        for env in self._envs:
             env.close()
 
     def _start(self, agent: int, seed: int | None = None) -> Leaves:
-        result = self._copies[agent].reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise CanterError(
-                "reset must return (observation, info). Code for the old Gym returns the "
-                "observation alone: return `observation, {}`."
-            )
-        return stack(self._observation_space, result[:1])
+        observation, info = checked_reset(self._envs[agent].reset(seed=seed))
+        if self._masked is None:
+            self._masked = gives_masks(self._action_space, info, self._mask_methods[agent])
+        return self._observe([observation], [info], [self._mask_methods[agent]])
+
+    def _observe(self, observations: Sequence, infos: Sequence, methods: Sequence) -> Leaves:
+        leaves = stack(self._observation_space, observations)
+        if self._masked:
+            pairs = zip(infos, methods, strict=True)
+            masks = [read_mask(self._action_space, info or {}, method) for info, method in pairs]
+            return (*leaves, np.array(masks))
+        if infos[0] and MASK_KEY in infos[0]:
+            refuse_late_mask(self._action_space)
+        return leaves
 
 
-def _one_each(values: Sequence[Any], dtype: Any, name: str) -> np.ndarray:
+def checked_reset(result: Any) -> tuple[Any, Mapping[Any, Any]]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise CanterError(
+            "reset must return (observation, info). Code for the old Gym returns the "
+            "observation alone: return `observation, {}`."
+        )
+    return result
+
+
+def one_each(values: Sequence[Any], dtype: Any, name: str) -> np.ndarray:
     try:
         return np.array(values, dtype).reshape(len(values))
     except (TypeError, ValueError):
         raise CanterError(f"step must return one number as {name}, not {values[0]!r}.") from None
+
+
+def success_in(info: Mapping[str, Any] | None) -> float:
+    return float(bool(info["is_success"])) if info and "is_success" in info else np.nan
+
+
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    return min((limit._max_episode_steps for limit in _wrappers(env, TimeLimit)), default=None)
+
+
+def frames_stacked_by(env: Any) -> int:
+    stackers = _wrappers(env, FrameStackObservation)
+    return stackers[0].stack_size if stackers else 1
+
+
+def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
+    # A shorter limit further in would silently win, and Gymnasium has no public way to change one.
+    for limit in _wrappers(env, TimeLimit):
+        limit._max_episode_steps = steps
+    return TimeLimit(env, steps)
+
+
+def _wrappers(env: Any, kind: type) -> list[Any]:
+    found = []
+    while isinstance(env, gymnasium.Wrapper):
+        found += [env] if isinstance(env, kind) else []
+        env = env.env
+    return found

@@ -1,20 +1,21 @@
 """Finds the environment that a user names, and makes copies of it."""
 
-import importlib
-import importlib.util
 import inspect
 import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
+from canter.envs import atari
 from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.gymnasium import limit_episodes
+from canter.envs.importing import import_file, import_module, reference_to
 from canter.errors import CanterError, missing_extra, suggest
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -24,7 +25,7 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 class Source:
     """A way to make an environment: a registered id or a factory, with its options."""
 
-    target: str | Callable[..., Any]
+    target: str | Callable[..., Any] | VectorEnv
     reference: str | None  # Finds it again from another process and folder, where that can be done.
     options: Mapping[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
@@ -38,36 +39,62 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.id or getattr(self.target, "__name__", "environment").strip("<>")
+        if self.id or (self.files and getattr(self.target, "__name__", "")[:1].islower()):
+            return self.id or self.files[0].stem  # Most factories are just called `make`.
+        return getattr(self.target, "__name__", type(self.target).__name__).strip("<>")
+
+    @property
+    def files(self) -> list[Path]:
+        location = (self.reference or "").rpartition(":")[0]
+        return [Path(location)] if location.endswith(".py") else []
+
+    @property
+    def is_ready_made(self) -> bool:
+        """A user's own vector environment: there is only the one, and it is theirs to close."""
+        return isinstance(self.target, VectorEnv)
+
+    @property
+    def is_known_to_be_slow(self) -> bool:
+        entry_point = str(gymnasium.spec(self.id).entry_point) if self.id else ""
+        return entry_point.startswith((*_EXTRAS, "ale_py"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a worker, which has neither this process's modules nor its registry."""
+        by_name = self.reference and (self.id is None or ":" in self.reference)
+        spec = gymnasium.spec(self.id) if self.id else None
+        target = self.reference if by_name else spec or self.target
+        return _find_again, (target, dict(self.options), self.max_episode_steps)
 
     def make(self, **more_options: Any) -> Any:
+        """A Gymnasium environment, a vector environment or a PettingZoo one."""
         options = {**self.options, **more_options}
+        if isinstance(self.target, VectorEnv):
+            return self.target
         if isinstance(self.target, str):
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
         env = self.target(**options)
-        has_spaces = hasattr(env, "observation_space") and hasattr(env, "action_space")
-        if not (isinstance(env, gymnasium.Env | JaxEnvironment) and has_spaces):
-            raise CanterError(
-                f"{self.name} returned {type(env).__name__}, but it must return a gymnasium.Env "
-                "or a canter.JaxEnvironment, with an observation_space and an action_space."
-            )
-        if isinstance(env, JaxEnvironment):
+        kind = kind_of(env, self.name)
+        if kind == "jax":
             from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 
-            limit, env = env.max_episode_steps, JaxAsGymnasium(env)
-            env = TimeLimit(env, limit) if limit else env
+            limit, env = self.max_episode_steps or env.max_episode_steps, JaxAsGymnasium(env)
+            return TimeLimit(env, limit) if limit else env
         if id(env.unwrapped) in self._made:
             raise CanterError(
                 f"{self.name} returned the same environment twice, but training and evaluation "
                 "need their own. Make a new one at each call: `lambda: MyEnv()`, not `lambda: env`."
             )
         self._made[id(env.unwrapped)] = env.unwrapped
-        return limit_episodes(env, self.max_episode_steps) if self.max_episode_steps else env
+        if self.max_episode_steps and kind == "vector":
+            raise _closed_to("max_episode_steps")
+        if self.max_episode_steps and kind == "gymnasium":
+            return limit_episodes(env, self.max_episode_steps)
+        return env
 
     def accepts(self, option: str) -> bool:
-        if isinstance(self.target, str):
-            return True
+        if isinstance(self.target, str | VectorEnv):
+            return isinstance(self.target, str)
         try:
             inspect.signature(self.target).bind_partial(**{option: None})
         except (TypeError, ValueError):
@@ -81,6 +108,8 @@ class Source:
                 entry_point = gymnasium.envs.registration.load_env_creator(entry_point)
             if entry_point is not None:
                 self._check_options(entry_point, {**gymnasium.spec(id).kwargs, **options})
+            if atari.is_atari(id):
+                return atari.make_game(id, options, self.max_episode_steps)
             # Canter makes its own checks, and the checker's wrapper would cost time at each step.
             return gymnasium.make(
                 id, max_episode_steps=self.max_episode_steps, disable_env_checker=True, **options
@@ -99,11 +128,38 @@ class Source:
         try:
             signature.bind(**options)
         except TypeError as error:
+            if "max_episode_steps" in options and "max_episode_steps" not in signature.parameters:
+                raise CanterError(
+                    "Give max_episode_steps as a setting, not an env option."
+                ) from None
             raise CanterError(
                 f"The env options do not suit {self.name}: {error}. It takes "
                 f"{', '.join(signature.parameters) or 'none'}. Give them with --env-option "
                 "key=value, or env_option={...} in Python."
             ) from None
+
+
+def kind_of(
+    env: Any, maker: str = "The factory"
+) -> Literal["gymnasium", "vector", "pettingzoo", "jax"]:
+    zoo = sys.modules.get("pettingzoo")
+    if isinstance(env, VectorEnv):
+        return "vector"
+    if zoo and isinstance(env, zoo.ParallelEnv):
+        return "pettingzoo"
+    if zoo and isinstance(env, zoo.AECEnv):
+        raise CanterError(
+            f"{maker} returned a turn-based (AEC) PettingZoo environment, and Canter takes "
+            "parallel ones. Use its parallel_env, or pettingzoo.utils.aec_to_parallel."
+        )
+    has_spaces = hasattr(env, "observation_space") and hasattr(env, "action_space")
+    if has_spaces and isinstance(env, gymnasium.Env | JaxEnvironment):
+        return "gymnasium" if isinstance(env, gymnasium.Env) else "jax"
+    raise CanterError(
+        f"{maker} returned {type(env).__name__}, but it must return a gymnasium.Env, a VectorEnv, "
+        "a PettingZoo ParallelEnv or a canter.JaxEnvironment, with its observation_space and "
+        "action_space set."
+    )
 
 
 def find(
@@ -113,14 +169,32 @@ def find(
     reference: str | None
     if isinstance(env, str):
         target, reference = _find_named(env)
+    elif isinstance(env, VectorEnv):
+        if options or max_episode_steps:
+            raise _closed_to("env_option" if options else "max_episode_steps")
+        target, reference = env, None
     elif callable(env):
-        target, reference = env, _reference_to(env)
+        target, reference = env, reference_to(env)
     else:
         raise CanterError(
-            f"The environment must be an id or a function that makes one, not {env!r}. Training "
-            "and evaluation need their own copies: pass something like `lambda: MyEnv()`."
+            f"The environment must be an id, a function that makes one or a VectorEnv, "
+            f"not {env!r}. Training and evaluation need their own copies: pass something "
+            "like `lambda: MyEnv()`."
         )
     return Source(target, reference, dict(options or {}), max_episode_steps)
+
+
+def _find_again(target: Any, options: dict[str, Any], max_episode_steps: int | None) -> Source:
+    if isinstance(target, gymnasium.envs.registration.EnvSpec):
+        gymnasium.registry.setdefault(target.id, target)
+        target = target.id
+    return find(target, options, max_episode_steps)
+
+
+def _closed_to(setting: str) -> CanterError:
+    return CanterError(
+        f"{setting} cannot reach inside a vector environment. Apply it as you make that."
+    )
 
 
 def _find_named(text: str) -> tuple[Any, str]:
@@ -131,9 +205,9 @@ def _find_named(text: str) -> tuple[Any, str]:
         return _registered(name), name
     if location.endswith(".py"):
         location = str(Path(location).expanduser().resolve())
-        module = _import_file(Path(location))
+        module = import_file(Path(location))
     else:
-        module = _import_module(location)
+        module = import_module(location)
     if name in gymnasium.registry:
         return name, f"{location}:{name}"
     if callable(factory := getattr(module, name, None)):
@@ -146,6 +220,8 @@ def _find_named(text: str) -> tuple[Any, str]:
 
 
 def _registered(id: str) -> str:
+    if id not in gymnasium.registry or atari.is_atari(id):
+        atari.register_games(id)
     if id in gymnasium.registry:
         return id
     versions = [key for key, spec in gymnasium.registry.items() if spec.name == id.split("-v")[0]]
@@ -154,75 +230,3 @@ def _registered(id: str) -> str:
         f"Gymnasium has no environment called {id}.{hint} For an id that a package registers, "
         "write package:Id, and for your own environment, my_env.py:make."
     )
-
-
-def _import_module(name: str) -> ModuleType:
-    # `python` has the current folder on its path, but an installed command does not.
-    _add_to_path(Path.cwd())
-    try:
-        found = importlib.util.find_spec(name)
-    except (ImportError, ValueError) as error:
-        # Looking for a module runs its packages, whose own failed imports are the user's to see.
-        if isinstance(error, ModuleNotFoundError) and not name.startswith(error.name or ""):
-            raise
-        found = None
-    if found is None:
-        raise CanterError(
-            f"There is no module called {name!r}. Install it, or name its file: my_env.py:make."
-        )
-    return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise CanterError(f"There is no file {path}. Check the path of the environment.")
-    # The name is private, so that a user's env.py or random.py cannot displace another module.
-    name = f"_canter_environment_{path.stem.replace('.', '_')}"
-    loaded = sys.modules.get(name)
-    version = (path, path.stat().st_mtime_ns)
-    if loaded is not None and getattr(loaded, "__canter_version__", None) == version:
-        return loaded
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    _add_to_path(path.parent)
-    spec.loader.exec_module(module)
-    vars(module)["__canter_version__"] = version
-    return module
-
-
-def _add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
-def _reference_to(factory: Callable[..., Any]) -> str | None:
-    """None for lambdas and the like, and for a script, which would run again when imported."""
-    module = sys.modules.get(getattr(factory, "__module__", "__main__"))
-    name = getattr(factory, "__name__", "")
-    if module is None or module.__name__ == "__main__" or getattr(module, name, 0) is not factory:
-        return None
-    file = getattr(module, "__file__", None)
-    if file and file.endswith(".py") and not module.__package__:
-        return f"{Path(file).resolve()}:{name}"
-    return f"{module.__name__}:{name}"
-
-
-def _time_limits(env: Any) -> list[TimeLimit]:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, TimeLimit):
-            limits.append(env)
-        env = env.env
-    return limits
-
-
-def time_limit_of(env: Any) -> int | None:
-    return min((limit._max_episode_steps for limit in _time_limits(env)), default=None)
-
-
-def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
-    # A shorter limit further in would silently win, and Gymnasium has no public way to change one.
-    for limit in _time_limits(env):
-        limit._max_episode_steps = steps
-    return TimeLimit(env, steps)

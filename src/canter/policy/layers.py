@@ -7,12 +7,14 @@ import numpy as np
 
 from canter.policy.arrays import Array, Parameters, namespace
 
+LAYER_NORM_EPSILON = 1e-5
+
 
 def _tanh(values: Array) -> Array:
     return np.tanh(values) if isinstance(values, np.ndarray) else namespace(values).tanh(values)
 
 
-def _relu(values: Array) -> Array:
+def relu(values: Array) -> Array:
     # `maximum` would give JAX a gradient that also handles ties, at twice the operations.
     return np.maximum(values, 0) if isinstance(values, np.ndarray) else values * (values > 0)
 
@@ -22,28 +24,35 @@ def _swish(values: Array) -> Array:
     return 0.5 * values * (1 + _tanh(0.5 * values))
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": _relu, "swish": _swish}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu, "swish": _swish}
 
 # Gives a layer's weight [inputs, outputs] and bias [outputs]. They draw on NumPy, because each
 # eager JAX operation would be compiled first.
 Initializer = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
 
 
-def orthogonal(gain: float) -> Initializer:
-    """Orthogonal weights (Saxe et al. 2014) and zero biases, as is usual for PPO."""
+def orthogonal(gain: float, biased: bool = False) -> Initializer:
+    """Orthogonal weights (Saxe et al. 2014), as is usual for PPO.
+
+    Hidden layers are `biased`. With zero biases and centred inputs a tanh network is an odd
+    function, which is slow to learn a symmetric task's value, and a ReLU one is dead at the mean.
+    """
 
     def draw(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         q *= np.sign(np.diag(r))
-        return gain * (q if inputs >= outputs else q.T), np.zeros(outputs)
+        return gain * (q if inputs >= outputs else q.T), biased * fan_in_uniform(rng, inputs, outputs)
 
     return draw
 
 
 def fan_in(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
     """Uniform within ±1/√inputs, as in the code that came with TD3."""
-    limit = inputs**-0.5
-    return rng.uniform(-limit, limit, (inputs, outputs)), rng.uniform(-limit, limit, outputs)
+    return fan_in_uniform(rng, inputs, inputs, outputs), fan_in_uniform(rng, inputs, outputs)
+
+
+def fan_in_uniform(rng: np.random.Generator, inputs: int, *shape: int) -> np.ndarray:
+    return rng.uniform(-(inputs**-0.5), inputs**-0.5, shape)
 
 
 def init_dense(
@@ -62,16 +71,36 @@ def dense(parameters: Parameters, name: str, inputs: Array) -> Array:
 
 
 def init_layers(
-    rng: np.random.Generator, name: str, widths: tuple[int, ...], initializer: Initializer
+    rng: np.random.Generator,
+    name: str,
+    widths: tuple[int, ...],
+    initializer: Initializer,
+    layer_norm: bool,
 ) -> Parameters:
     """Hidden layers. `widths` starts with that of the input."""
     parameters: Parameters = {}
     for index, (inputs, outputs) in enumerate(pairwise(widths)):
         parameters |= init_dense(rng, f"{name}.{index}", inputs, outputs, initializer)
+        if layer_norm:
+            parameters[f"{name}.{index}.gain"] = np.ones(outputs, np.float32)
+            parameters[f"{name}.{index}.shift"] = np.zeros(outputs, np.float32)
     return parameters
 
 
-def layers(parameters: Parameters, name: str, depth: int, activation: str, values: Array) -> Array:
+def layers(
+    parameters: Parameters, name: str, depth: int, activation: str, layer_norm: bool, values: Array
+) -> Array:
     for index in range(depth):
-        values = ACTIVATIONS[activation](dense(parameters, f"{name}.{index}", values))
+        values = dense(parameters, f"{name}.{index}", values)
+        if layer_norm:
+            values = _normalize_layer(parameters, f"{name}.{index}", values)
+        values = ACTIVATIONS[activation](values)
     return values
+
+
+def _normalize_layer(parameters: Parameters, name: str, values: Array) -> Array:
+    """Ba et al. 2016."""
+    centered = values - values.mean(axis=-1, keepdims=True)
+    variance = (centered * centered).mean(axis=-1, keepdims=True)
+    standardized = centered / namespace(values).sqrt(variance + LAYER_NORM_EPSILON)
+    return standardized * parameters[f"{name}.gain"] + parameters[f"{name}.shift"]

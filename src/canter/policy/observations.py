@@ -1,4 +1,8 @@
-"""From the leaves of raw observations to what a network reads."""
+"""From the leaves of raw observations to what a network reads.
+
+An action mask travels with its observation: inside it, under the key "action_mask", or as one more
+leaf after the space's own. So whatever stores an observation stores its mask.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,66 +11,81 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
-from canter.policy.spaces import Leaf, Leaves, Space, leaves_of
+from canter.policy.frames import stacked
+from canter.policy.images import Image, channels_come_last
+from canter.policy.masks import MASK_KEY
+from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
 
-MEAN, SCALE = "observation.mean", "observation.scale"
+NUMBERS = "observation"  # The name of their statistics. Each image has its own.
+MEAN, SCALE = f"{NUMBERS}.mean", f"{NUMBERS}.scale"
 # In deviations. A feature that has been constant so far would otherwise be huge when it moves.
 NORMALIZED_LIMITS = np.array(-10, np.float32), np.array(10, np.float32)
+_IMAGES_FOR_STATISTICS = 64  # From each rollout.
+
+
+class Pixels(NamedTuple):
+    """Images stay as they were stored, often bytes, until an encoder reads a minibatch of them."""
+
+    values: Array  # [B, height, width, channels]
+    mean: Array  # [B, channels]
+    scale: Array
+
+    def standardized(self) -> Array:
+        centered = self.values.astype(np.float32) - self.mean[:, None, None]
+        return clip(centered * self.scale[:, None, None], *NORMALIZED_LIMITS)
 
 
 class Inputs(NamedTuple):
     """A batch of observations, ready for a network."""
 
-    vector: Array  # [B, vector_size]
+    vector: Array | None  # [B, vector_size]
+    images: tuple[Pixels, ...] = ()
+    mask: Array | None = None  # [B, values of all choices], true where allowed.
+    leaves: Leaves = ()  # In place of the first two, for a user's own encoder.
 
 
 @dataclass(frozen=True)
 class ObservationReader:
-    """Numbers are flattened and normalised, and choices become one-hot."""
+    """Numbers are flattened and normalised, choices become one-hot, and images stay images."""
 
-    space: Space
+    space: Space  # Of one frame.
     normalize: bool
+    frame_stack: int = 1
+    image_layout: str = "auto"
+    finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
+
+    @cached_property
+    def stacked_space(self) -> Space:
+        return stacked(self.space, self.frame_stack)
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
-        return leaves_of(self.space)
+        return leaves_of(self.stacked_space)
+
+    @cached_property
+    def mask_parts(self) -> list[tuple[int, int]]:
+        """The index and the size, in one frame, of each leaf that is part of the mask."""
+        found = enumerate(walk(self.space)) if self.finds_mask else ()
+        return [(index, leaf.size) for index, (path, leaf) in found if path[:1] == (MASK_KEY,)]
+
+    @cached_property
+    def images(self) -> tuple[Image, ...]:
+        images: list[Image] = []
+        for index, leaf in enumerate(leaves_of(self.space)):
+            if leaf.kind == "box" and index not in dict(self.mask_parts):
+                last = channels_come_last(leaf.shape, self.image_layout)
+                if last is not None:
+                    images.append(
+                        Image(f"image{len(images)}", index, self.leaves[index].shape, last)
+                    )
+        return tuple(images)
 
     @cached_property
     def number_parts(self) -> list[tuple[int, int]]:
         """The index and the size of each leaf of plain numbers."""
-        return [(index, leaf.size) for index, leaf in enumerate(self.leaves) if leaf.kind == "box"]
-
-    @cached_property
-    def number_count(self) -> int:
-        return sum(size for _, size in self.number_parts)
-
-    @cached_property
-    def vector_size(self) -> int:
-        choices = (leaf for leaf in self.leaves if leaf.kind == "choice")
-        return self.number_count + sum(sum(leaf.counts) for leaf in choices)
-
-    @property
-    def has_statistics(self) -> bool:
-        return self.normalize and self.number_count > 0
-
-    def numbers(self, observation: Leaves) -> Array:
-        """[B, number_count]: the part that normalisation applies to."""
-        numbers = join([observation[index].reshape(-1, size) for index, size in self.number_parts])
-        return numbers if numbers.dtype == np.float32 else numbers.astype(np.float32)
-
-    def read(self, weights: Parameters, observation: Leaves) -> Inputs:
-        parts = []
-        if self.number_count:
-            numbers = self.numbers(observation)
-            if self.normalize:
-                numbers = (numbers - weights[MEAN]) * weights[SCALE]
-                numbers = clip(numbers, *NORMALIZED_LIMITS)
-            parts.append(numbers)
-        for index, columns, values in self.one_hot_tables:
-            choices = observation[index].reshape(-1, self.leaves[index].size)
-            spread = namespace(choices).take(choices, columns, axis=1)
-            parts.append((spread == values).astype(np.float32))
-        return Inputs(join(parts))
+        images = {image.index for image in self.images}
+        boxes = ((index, leaf) for index, leaf in enumerate(self.leaves) if leaf.kind == "box")
+        return [(index, leaf.size) for index, leaf in boxes if index not in images]
 
     @cached_property
     def one_hot_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
@@ -78,3 +97,80 @@ class ObservationReader:
                 values = [np.arange(low, high + 1) for low, high in zip(*leaf.bounds, strict=True)]
                 tables.append((index, columns, np.concatenate(values).astype(np.int32)))
         return tables
+
+    @cached_property
+    def number_count(self) -> int:
+        return sum(size for _, size in self.number_parts)
+
+    @property
+    def vector_size(self) -> int:
+        return self.number_count + sum(len(columns) for _, columns, _ in self.one_hot_tables)
+
+    @property
+    def statistic_sizes(self) -> dict[str, int]:
+        """One mean and scale for each plain number, and one for each channel of an image."""
+        sizes = {NUMBERS: self.number_count} | {image.name: image.channels for image in self.images}
+        return {name: size for name, size in sizes.items() if size and self.normalize}
+
+    def statistic_samples(self, observation: Leaves) -> dict[str, Array]:
+        """[N, size] for each of `statistic_sizes`. Any leading axes are flattened."""
+        samples = {NUMBERS: self.numbers(observation)} if self.number_count else {}
+        for image in self.images:
+            values = observation[image.index].reshape(-1, *image.shape)
+            some = values[:: max(1, len(values) // _IMAGES_FOR_STATISTICS)]
+            samples[image.name] = image.arrange(some).reshape(-1, image.channels).astype(np.float32)
+        return samples
+
+    def numbers(self, observation: Leaves) -> Array:
+        numbers = join([observation[index].reshape(-1, size) for index, size in self.number_parts])
+        return numbers if numbers.dtype == np.float32 else numbers.astype(np.float32)
+
+    def read(self, weights: Parameters, observation: Leaves) -> Inputs:
+        parts = [self._standardized_numbers(weights, observation)] if self.number_count else []
+        for index, columns, values in self.one_hot_tables:
+            choices = observation[index].reshape(-1, self.leaves[index].size)
+            spread = namespace(choices).take(choices, columns, axis=1)
+            parts.append((spread == values).astype(np.float32))
+        images = tuple([self._pixels(weights, image, observation) for image in self.images])
+        return Inputs(join(parts) if parts else None, images, self.mask(observation))
+
+    def read_leaves(self, weights: Parameters, observation: Leaves) -> Inputs:
+        """For a user's own encoder: shapes are kept, and only plain numbers are normalised."""
+        leaves, start = list(observation[: len(self.leaves)]), 0
+        if self.normalize and self.number_count:
+            numbers = self._standardized_numbers(weights, observation)
+            for index, size in self.number_parts:
+                leaves[index] = numbers[:, start : start + size].reshape(leaves[index].shape)
+                start += size
+        return Inputs(None, mask=self.mask(observation), leaves=tuple(leaves))
+
+    def mask(self, observation: Leaves) -> Array | None:
+        mask = observation[-1] if len(observation) > len(self.leaves) else None
+        if not self.mask_parts:
+            return mask
+        newest = [
+            observation[index].reshape(-1, self.frame_stack, size)[:, -1] != 0
+            for index, size in self.mask_parts
+        ]
+        return join(newest) if mask is None else join(newest) & mask
+
+    def image_statistics(self, weights: Parameters, image: Image) -> tuple[Array, Array]:
+        """Its mean and scale. Without normalisation, finite bounds are mapped to 0 and 1."""
+        if self.normalize:
+            return weights[f"{image.name}.mean"], weights[f"{image.name}.scale"]
+        leaf = self.leaves[image.index]
+        low, span = min(leaf.low), max(leaf.high) - min(leaf.low)
+        mean, scale = (low, 1 / span) if 0 < span < 1e30 else (0, 1)
+        return np.full(image.channels, mean, np.float32), np.full(image.channels, scale, np.float32)
+
+    def _standardized_numbers(self, weights: Parameters, observation: Leaves) -> Array:
+        numbers = self.numbers(observation)
+        if not self.normalize:
+            return numbers
+        return clip((numbers - weights[MEAN]) * weights[SCALE], *NORMALIZED_LIMITS)
+
+    def _pixels(self, weights: Parameters, image: Image, observation: Leaves) -> Pixels:
+        values = image.arrange(observation[image.index])
+        zeros = namespace(values).zeros((len(values), image.channels), dtype=np.float32)
+        mean, scale = self.image_statistics(weights, image)
+        return Pixels(values, zeros + mean, zeros + scale)

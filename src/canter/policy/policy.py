@@ -1,5 +1,7 @@
 """The trained policy that users hold. It runs on NumPy."""
 
+import warnings
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,9 +9,13 @@ import numpy as np
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
+from canter.policy.checks import check_observation
+from canter.policy.frames import FrameStacks
+from canter.policy.masks import check_something_allowed, flatten_mask
 from canter.policy.spaces import (
     Group,
     Leaves,
+    Space,
     as_batch,
     assemble,
     leaves_of,
@@ -20,45 +26,59 @@ from canter.policy.spaces import (
 
 
 class Policy:
-    """Raw observations in, valid actions out. Get one from `canter.load` or a `Run`."""
+    """Raw observations in, valid actions out. Get one from `canter.load` or a `Run`.
+
+    A policy that was trained with `frame_stack` keeps each agent's recent frames itself. It also
+    takes frames that are already stacked, and then keeps nothing.
+    """
 
     def __init__(self, architecture: Architecture, weights: Parameters) -> None:
         self._architecture = architecture
         self._weights = weights
         self._rng = np.random.default_rng()
+        self._frames = FrameStacks(architecture.frame_stack, len(architecture.observations.leaves))
 
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
-        """The action for one observation, as `env.step` takes it."""
-        architecture = self._architecture
-        try:
-            leaves = stack(architecture.observation_space, [observation])
-        except CanterError as error:
-            raise CanterError(
-                f"{error} act takes one observation (not the pair that env.reset returns), "
-                "and act_batch takes several."
-            ) from None
-        self._check(leaves)
-        return unstack(architecture.action_space, self._decide(leaves, deterministic))[0]
+    def act(
+        self,
+        observation: Any,
+        *,
+        deterministic: bool = True,
+        mask: Any = None,
+        agent_id: Hashable = 0,
+    ) -> Any:
+        """The action for one observation, as `env.step` takes it.
 
-    def act_batch(self, observations: Any, *, deterministic: bool = True) -> Any:
+        Args:
+            observation: As the environment gave it.
+            deterministic: Take the most likely action. False samples, as in training.
+            mask: 1 for each allowed value of each discrete choice, and 0 for the others.
+            agent_id: Keeps frame stacks apart, where several agents share this policy.
+        """
+        hint = " act takes one observation (not the pair that env.reset returns), and act_batch "
+        leaves = self._read(lambda space: stack(space, [observation]), hint + "takes several.")
+        masks = None if mask is None else [mask]
+        actions = self._respond([agent_id], *leaves, masks, deterministic)
+        return unstack(self._architecture.action_space, actions)[0]
+
+    def act_batch(self, observations: Any, *, deterministic: bool = True, mask: Any = None) -> Any:
         """Actions for several observations, batched as a Gymnasium vector environment has them.
 
-        `observations` is a list of observations, or is batched in that same way.
+        `observations` is a list of observations, or is batched in that same way. `mask` has one
+        mask for each. Row i is agent i, for frame stacks.
         """
-        space = self._architecture.observation_space
-        if isinstance(space, Group) and isinstance(observations, list):
-            leaves = stack(space, observations)
-        else:
-            leaves = tuple(map(as_batch, leaves_of(space), split(space, observations)))
-        self._check(leaves)
-        return assemble(self._architecture.action_space, iter(self._decide(leaves, deterministic)))
 
-    def reset(self, *, seed: int | None = None) -> None:
-        """Start an episode. A seed makes the sampled actions that follow repeatable.
+        def batch(space: Space) -> Leaves:
+            if isinstance(space, Group) and isinstance(observations, list):
+                return stack(space, observations)
+            return tuple(map(as_batch, leaves_of(space), split(space, observations)))
 
-        These policies carry nothing from step to step, but code that calls `reset` will also
-        suit one that does.
-        """
+        leaves, is_stacked = self._read(batch, " act_batch takes a batch, and act takes just one.")
+        actions = self._respond(range(len(leaves[0])), leaves, is_stacked, mask, deterministic)
+        return assemble(self._architecture.action_space, iter(actions))
+
+    def reset(self, *, agent_id: Hashable | None = None, seed: int | None = None) -> None:
+        """Start an episode, for all agents or for one. A seed makes sampled actions repeatable."""
+        self._frames.forget(None if agent_id is None else [agent_id])
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -66,23 +86,51 @@ class Policy:
         architecture = self._architecture
         return f"<Policy from {architecture.observation_space} to {architecture.action_space}>"
 
-    def _check(self, observation: Leaves) -> None:
-        for leaf, values in zip(self._architecture.observations.leaves, observation, strict=True):
-            if leaf.kind == "choice":
-                low, high = leaf.bounds
-                flat = values.reshape(-1, leaf.size)
-                if ((flat < low) | (flat > high)).any():
-                    raise CanterError(f"The observation {values.squeeze()} is not in {leaf}.")
-            elif not np.isfinite(values).all():
-                raise CanterError("The observation holds NaN or infinity, so it has no action.")
+    def _read(self, convert: Callable[[Space], Leaves], hint: str) -> tuple[Leaves, bool]:
+        """The leaves, and whether they came already stacked."""
+        reader, errors = self._architecture.observations, []
+        for space in (reader.space, reader.stacked_space):
+            try:
+                leaves = convert(space)
+            except CanterError as error:
+                errors.append(error)
+            else:
+                check_observation(space, leaves)
+                return leaves, space is reader.stacked_space
+        raise CanterError(f"{errors[0]}{hint}")
 
-    def _decide(
-        self, observation: Leaves, deterministic: bool, rng: np.random.Generator | None = None
+    def _respond(
+        self,
+        agents: Sequence[Hashable],
+        observation: Leaves,
+        is_stacked: bool,
+        masks: Any,
+        deterministic: bool,
     ) -> Leaves:
+        if masks is not None:
+            rows = [flatten_mask(self._architecture.action_space, mask) for mask in masks]
+            if len(rows) != len(agents):
+                raise CanterError(f"There are {len(rows)} masks for {len(agents)} observations.")
+            observation = (*observation, np.array(rows))
+        elif self._architecture.separate_mask:
+            warnings.warn(
+                "This policy was trained with action masks. Without mask=, it may choose an "
+                "action that is not allowed.",
+                stacklevel=3,
+            )
+        if is_stacked:
+            return self._decide(observation, deterministic, self._rng)
+        stacks = self._frames.peek(agents, observation)
+        actions = self._decide(stacks, deterministic, self._rng)
+        self._frames.keep(agents, stacks)
+        return actions
+
+    def _decide(self, observation: Leaves, deterministic: bool, rng: np.random.Generator) -> Leaves:
         architecture = self._architecture
-        distribution = architecture.predict(self._weights, observation)
+        inputs = architecture.read(self._weights, observation)
+        check_something_allowed(architecture.actions.branches, inputs.mask)
+        distribution = architecture.actor(self._weights, inputs)
         if deterministic:
             return architecture.actions.write(architecture.mode(distribution))
-        shape = (len(observation[0]), architecture.noise_size)
-        noise = (rng or self._rng).standard_normal(shape, np.float32)
+        noise = rng.standard_normal((len(observation[0]), architecture.noise_size), np.float32)
         return architecture.actions.write(architecture.sample(distribution, noise))

@@ -52,10 +52,15 @@ class Leaf:
 
     def __str__(self) -> str:
         if self.kind == "box":
-            return f"Box({min(self.low):g}, {max(self.high):g}, {self.shape})"
+            return f"Box({_spell(self.low)}, {_spell(self.high)}, {self.shape})"
         if self.shape:
             return f"MultiDiscrete({list(self.counts)})"
         return f"Discrete({self.counts[0]}{f', start={self.low[0]:g}' if self.low[0] else ''})"
+
+
+def _spell(bound: tuple[float, ...]) -> str:
+    numbers = ", ".join(f"{value:g}" for value in bound[:8]) + ", ..." * (len(bound) > 8)
+    return f"[{numbers}]" if len(bound) > 1 else numbers
 
 
 @dataclass(frozen=True)

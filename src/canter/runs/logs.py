@@ -1,14 +1,18 @@
 """metrics.csv, episodes.csv and the TensorBoard events."""
 
 import csv
+import io
 import math
-import socket
+import os
+import struct
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
+from canter.runs.files import writing
 from canter.runs.folder import RunFolder
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
@@ -16,55 +20,96 @@ _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes"
 
 
 class RunLog:
-    """Rows reach the disk as they are written, so a run can be plotted while it trains."""
+    """Rows reach the disk as they are written, so a run can be plotted while it trains.
 
-    def __init__(self, folder: RunFolder) -> None:
-        # The lowest level of tensorboardX: its SummaryWriter starts a thread and a process queue.
-        from tensorboardX.record_writer import RecordWriter
+    A checkpoint notes how long each file is. Opening them with those `lengths` cuts off what came
+    later, so a resumed run repeats no row.
+    """
 
-        self._several = len(folder.policy_names) > 1
-        self._metrics_file = folder.metrics_file.open("w", newline="", encoding="utf-8")
-        self._episodes_file = folder.episodes_file.open("w", newline="", encoding="utf-8")
-        self._metrics: csv.DictWriter[str] | None = None
-        self._episodes = csv.writer(self._episodes_file)
-        self._episodes.writerow(EPISODE_COLUMNS)
-        folder.tensorboard_folder.mkdir(exist_ok=True)
-        name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}"
-        self._events = RecordWriter(str((folder.tensorboard_folder / name).resolve()))
-        self._write_event(file_version="brain.Event:2")
+    def __init__(
+        self, folder: RunFolder, columns: Iterable[str], lengths: Mapping[str, int] | None = None
+    ) -> None:
+        self._folder, self._several = folder, len(folder.policy_names) > 1
+        self._columns = list(columns)
+        paths = {
+            "metrics": folder.metrics_file,
+            "episodes": folder.episodes_file,
+            "events": folder.tensorboard_folder / "events.out.tfevents.canter",
+        }
+        with writing(folder.path):
+            folder.tensorboard_folder.mkdir(exist_ok=True)
+            self._files = {name: path.open("ab") for name, path in paths.items()}
+            wanted = {name: (lengths or {}).get(name, 0) for name in paths}
+            self.cut_short = [paths[n].name for n in paths if self._files[n].tell() < wanted[n]]
+            for name, file in self._files.items():
+                file.seek(file.truncate(min(file.tell(), wanted[name])))
+        if not self._files["episodes"].tell():
+            self._write_rows("episodes", [EPISODE_COLUMNS])
+        if not self._files["metrics"].tell():
+            self._write_rows("metrics", [["step", "policy", *self._columns]])
+        if not self._files["events"].tell():
+            self._write_event(file_version="brain.Event:2")
+        self.flush()
 
-    def write_episodes(self, rows: Iterable[Iterable[Any]]) -> None:
-        self._episodes.writerows(map(_cell, row) for row in rows)
+    def write_episodes(self, policy: str, *columns: Iterable[Any]) -> None:
+        """Takes each column but the policy's."""
+        rows = zip(*columns, strict=True)
+        self._write_rows("episodes", ((step, as_text(policy), *rest) for step, *rest in rows))
 
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
-        """Every row has the same names. NaN stands for a value that this row lacks."""
-        row = {"step": step, "policy": policy, **values}
-        if self._metrics is None:
-            self._metrics = csv.DictWriter(self._metrics_file, list(row))
-            self._metrics.writeheader()
-        self._metrics.writerow({name: _cell(value) for name, value in row.items()})
+        """NaN stands for a value that this row lacks."""
+        cells = (values.get(name, math.nan) for name in self._columns)
+        self._write_rows("metrics", [[step, as_text(policy), *cells]])
         scalars = [
             {"tag": self._tag(policy, name), "simple_value": value}
             for name, value in values.items()
             if not math.isnan(value)
         ]
         self._write_event(step=step, summary={"value": scalars})
-        for file in (self._episodes_file, self._metrics_file, self._events):
-            file.flush()
+        self.flush()
+
+    def flush(self) -> None:
+        with writing(self._folder.path):
+            for file in self._files.values():
+                file.flush()
+
+    def sync(self) -> dict[str, int]:
+        """Put all on the disk, and return the files' lengths."""
+        self.flush()
+        with writing(self._folder.path):
+            for file in self._files.values():
+                os.fsync(file.fileno())
+        return {name: file.tell() for name, file in self._files.items()}
 
     def close(self) -> None:
-        for file in (self._episodes_file, self._metrics_file, self._events):
-            file.close()
+        for file in self._files.values():
+            with suppress(OSError):  # A full disk has been reported by now.
+                file.close()
 
     def _tag(self, policy: str, name: str) -> str:
         group = "time" if "second" in name else _TAG_GROUPS.get(name.split("_")[0], "learning")
         return f"{policy}/{group}/{name}" if self._several else f"{group}/{name}"
 
-    def _write_event(self, **fields: Any) -> None:
-        from tensorboardX.proto import event_pb2
+    def _write_rows(self, file: str, rows: Iterable[Iterable[Any]]) -> None:
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, row) for row in rows)
+        with writing(self._folder.path):
+            self._files[file].write(text.getvalue().encode())
 
-        event = event_pb2.Event(wall_time=time.time(), **fields)
-        self._events.write(event.SerializeToString())
+    def _write_event(self, **fields: Any) -> None:
+        # tensorboardX's own writers always start a new file, which a resumed run cannot cut back.
+        from tensorboardX.proto import event_pb2
+        from tensorboardX.record_writer import masked_crc32c
+
+        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+        with writing(self._folder.path):
+            for part in (struct.pack("<Q", len(event)), event):
+                self._files["events"].write(part + struct.pack("<I", masked_crc32c(part)))
+
+
+def as_text(name: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from taking a name for a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else name
 
 
 def _cell(value: Any) -> Any:
@@ -75,12 +120,13 @@ def _cell(value: Any) -> Any:
 
 def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, ...]]:
     """One policy's rows that have all of these columns filled in."""
+    name = as_text(policy)
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             for row in csv.DictReader(file):
                 # The last line of a run in progress may be cut short, which leaves None in it.
                 whole = None not in row.values()
-                if whole and row["policy"] == policy and all(row[name] for name in columns):
-                    yield tuple(float(row[name]) for name in columns)
+                if whole and row["policy"] == name and all(row[column] for column in columns):
+                    yield tuple(float(row[column]) for column in columns)
     except (OSError, ValueError, KeyError, csv.Error) as error:
         raise CanterError(f"Cannot read {path} ({error!r}). Restore it from a copy.") from None

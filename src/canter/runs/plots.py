@@ -40,7 +40,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
     color = "C0" if len(curves) == 1 else "grey"
     key.append((Line2D([], [], color=color), "training episodes (mean, 10th to 90th percentile)"))
     key.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), "evaluation"))
-    legend = axes.legend(*zip(*key, strict=True), fontsize=8, frameon=False, loc="lower right")
+    legend = axes.legend(*zip(*key, strict=True), fontsize=8, edgecolor="none", loc="best")
     # Names are the user's own text: a pair of dollar signs in one is no formula.
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -53,11 +53,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
 
     picture = io.BytesIO()
     figure.savefig(picture, format=kind)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, picture.getvalue())
-    except OSError as error:
-        raise CanterError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    write_atomically(out, picture.getvalue())
 
 
 def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> None:
@@ -75,8 +71,8 @@ def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> N
 
 
 def _label(folder: RunFolder, folders: Sequence[RunFolder]) -> str:
-    names = [other.path.resolve().name for other in folders]
-    return folder.path.resolve().name if len(set(names)) == len(names) else str(folder.path)
+    names = [other.path.name for other in folders]
+    return folder.path.name if len(set(names)) == len(names) else str(folder.given_path)
 
 
 def _title(folders: Sequence[RunFolder]) -> str:

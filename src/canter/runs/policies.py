@@ -1,31 +1,42 @@
-"""A policy as one safetensors file, with its architecture as JSON in the header."""
+"""A policy as one file: its weights, and its architecture as data."""
 
-import json
 from pathlib import Path
-
-import numpy as np
-import safetensors.numpy
+from typing import Any
 
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
-from canter.runs.files import write_atomically
+from canter.runs.archive import DamagedError, read_archive, write_archive
 
 
 def save_policy(path: Path, policy: Policy) -> None:
-    arrays = {name: np.ascontiguousarray(array) for name, array in policy._weights.items()}
-    header = {"architecture": json.dumps(policy._architecture.to_data())}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, safetensors.numpy.save(arrays, header))
+    write_archive(
+        path, {"architecture": policy._architecture.to_data(), "weights": policy._weights}
+    )
 
 
-def read_policy(path: Path) -> Policy:
+def read_policy(path: Path, encoder: Any = None) -> Policy:
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            architecture = Architecture.from_data(json.loads(file.metadata()["architecture"]))
-            return Policy(architecture, {name: file.get_tensor(name) for name in list(file.keys())})
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        saved = read_archive(path)
+        architecture, weights = Architecture.from_data(saved["architecture"]), saved["weights"]
+    except (DamagedError, KeyError, TypeError) as error:
+        problem = error if isinstance(error, DamagedError) else f"{path} holds no policy."
         raise CanterError(
-            f"{path} is damaged ({error}). Restore it from a copy, or use the run's other "
-            "policy: there is a best one and a last one."
+            f"{problem} Restore it from a copy, or use the run's other policy: there is a best "
+            "one and a last one."
         ) from None
+    check_encoder_given(path, saved["architecture"]["encoder"], encoder)
+    architecture = architecture.with_encoder(encoder)
+    if architecture.encoder:
+        architecture.encoder.check(weights, "trunk.encoder")
+    return Policy(architecture, weights)
+
+
+def check_encoder_given(path: Path, needed: bool, encoder: Any) -> None:
+    if needed and encoder is None:
+        raise CanterError(
+            f"{path} was trained with your own encoder, which is code, so it is not saved and "
+            "cannot be exported. In Python, pass the same one again as encoder=."
+        )
+    if encoder is not None and not needed:
+        raise CanterError(f"{path} was trained without an encoder of yours. Leave out encoder=.")

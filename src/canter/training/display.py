@@ -15,10 +15,14 @@ class Status(NamedTuple):
     steps: int
     steps_per_second: float
     seconds_left: float
-    mean_return: float  # Of the last 100 training episodes; NaN before the first has ended.
+    mean_returns: dict[str, float]  # Of each policy's last 100 episodes; NaN before the first.
 
     def __str__(self) -> str:
-        score = "-" if math.isnan(self.mean_return) else f"{self.mean_return:,.2f}"
+        named = len(self.mean_returns) > 1
+        score = ", ".join(
+            ("-" if math.isnan(value) else f"{value:,.2f}") + f" ({name})" * named
+            for name, value in self.mean_returns.items()
+        )
         return (
             f"{self.steps:,} steps, {self.steps_per_second:,.0f}/s, "
             f"{timedelta(seconds=math.ceil(self.seconds_left))} left, mean return {score}"

@@ -1,56 +1,45 @@
-"""The training loop: advance, log, evaluate, keep the best policy, and decide when to stop."""
+"""The training loop: advance, then look (evaluate, log, decide whether to stop), then save."""
 
 import gc
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import repeat
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
-from canter.errors import CanterError
 from canter.policy.policy import Policy
+from canter.runs.archive import Snapshot
+from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
-from canter.runs.policies import save_policy
 from canter.training.display import Display, Status
-from canter.training.evaluation import Evaluation, success_rate
-from canter.training.interruption import Interrupted, deferred_signals
-from canter.training.trainers import Trainer
+from canter.training.evaluator import Evaluation
+from canter.training.guard import Guard
+from canter.training.standing import RECENT_EPISODES, Standing
+from canter.training.trainer import Trainer
 
-Evaluate = Callable[[Mapping[str, Policy]], Mapping[str, Evaluation]]
-RECENT_EPISODES = 100
+Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
+Callback = Callable[[dict[str, Any]], Any]
+
+# By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
+_SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
+_ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
 
 
 @dataclass
-class Standing:
-    """How one policy is doing."""
+class Position:
+    """Where a run stands."""
 
-    episodes: int = 0
-    best_return: float = -math.inf
-    recent: deque[list[float]] = field(default_factory=lambda: deque(maxlen=RECENT_EPISODES))
-
-    def add(self, episodes: Episodes) -> None:
-        self.episodes += len(episodes.rows)
-        self.recent.extend(np.stack(episodes[1:], axis=1)[-RECENT_EPISODES:].tolist())
-
-    @property
-    def mean_return(self) -> float:
-        return sum(row[0] for row in self.recent) / len(self.recent) if self.recent else math.nan
-
-    def summary(self) -> dict[str, float]:
-        _, lengths, success = np.array(self.recent or [[math.nan] * 3]).T
-        return {
-            "episodes": self.episodes,
-            "mean_return": self.mean_return,
-            "mean_length": float(lengths.mean()),
-            "success_rate": success_rate(success),
-        }
+    steps: int = 0
+    looked_at: int = 0  # The steps at the last look. Behind `steps` if that was interrupted.
+    evaluation_steps: int = 0
+    seconds: float = 0.0
+    stopped_by: str | None = None  # "target" or "callback", where it ended early.
 
 
 class Loop:
@@ -58,154 +47,203 @@ class Loop:
         self,
         settings: RunSettings,
         trainer: Trainer,
-        evaluate: Evaluate,
+        evaluate: Evaluate | None,
+        callback: Callback | None,
         folder: RunFolder,
-        log: RunLog,
         display: Display,
+        guard: Guard,
+        saved: Snapshot | None,
     ) -> None:
-        self.settings, self.trainer, self.evaluate = settings, trainer, evaluate
-        self.folder, self.log, self.display = folder, log, display
-        self.standings = {name: Standing() for name in folder.policy_names}
-        self.steps = 0
-        self.reached_target = False
-        self._started = time.perf_counter()
-        self._compiling_before = trainer.stopwatch.seconds["compile"]
+        """Without `evaluate`, the best policy is the one that did best in training."""
+        self.settings, self.trainer, self.folder = settings, trainer, folder
+        self._evaluate, self._callback, self._display, self._guard = (
+            evaluate,
+            callback,
+            display,
+            guard,
+        )
+        saved = saved or {}
+        self.position = Position(**saved.get("position", {}))
+        standings = saved.get("standings", {})
+        self.standings = {name: Standing(standings.get(name)) for name in folder.policy_names}
+        trainer.stopwatch.seconds.update(saved.get("seconds", {}))
+        self._log_lengths = saved.get("log_lengths")
+        self.checkpointed_at = self.position.steps if saved else None
 
     @property
     def progress(self) -> float:
-        settings = self.settings
-        episodes = sum(standing.episodes for standing in self.standings.values())
-        shares = (
-            self.steps / (settings.steps or math.inf),
-            episodes / (settings.episodes or math.inf),
-        )
-        return min(max(shares), 1.0)
-
-    @property
-    def seconds(self) -> float:
-        """Since the first step, without compiling."""
-        compiling = self.trainer.stopwatch.seconds["compile"] - self._compiling_before
-        return time.perf_counter() - self._started - compiling
+        steps, episodes = self.settings.steps or math.inf, self.settings.episodes or math.inf
+        ended = sum(standing.episodes for standing in self.standings.values())
+        return min(max(self.position.steps / steps, ended / episodes), 1.0)
 
     @property
     def steps_per_second(self) -> float:
-        return self.steps / (self.seconds - self.trainer.stopwatch.seconds["evaluate"])
+        spent = self.trainer.stopwatch.seconds
+        training = self.position.seconds - spent["evaluate"] - spent["checkpoint"]
+        return self.position.steps / max(training, 1e-9)
 
     def run(self) -> None:
-        with deferred_signals() as signals, _old_objects_frozen():
+        columns = {key: None for name in self.standings for key in self._row(name, None)}
+        self._log = RunLog(self.folder, columns, self._log_lengths)
+        for name in self._log.cut_short:
+            self._display.warn(f"{name} is shorter than at the checkpoint, so rows are missing.")
+        self._origin = time.perf_counter() - self.position.seconds
+        self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
+        with closing(self._log), closing(self._display), _old_objects_frozen():
             try:
-                while self.progress < 1 and not self.reached_target and not signals:
-                    self._advance(signals)
-            finally:
-                self.display.close()
-                self._save_last()
-        if signals:
-            message = f"Stopped after {self.steps:,} steps. The policy is in {self.folder.path}."
-            raise Interrupted(message, signals[0])
+                self._run_until_stopped()
+            except BaseException:
+                if self._guard.stopped_in_environment and self.position.steps:
+                    self._checkpoint()
+                raise
+            if self.position.steps:
+                self._checkpoint()
+        if not self._has_ended():
+            self._guard.raise_if_signalled()
 
-    def _advance(self, signals: list[int]) -> None:
-        settings = self.settings
-        next_log = _next_multiple(self.steps, settings.log_every)
-        next_evaluation = _next_multiple(self.steps, settings.eval_every)
-        pause_at = min(next_log, next_evaluation, settings.steps or math.inf)
+    def _run_until_stopped(self) -> None:
+        position = self.position
+        if position.looked_at < position.steps:
+            self._look()
+        while not self._has_ended() and self._guard.signal_number is None:
+            before = position.steps
+            self._advance()
+            self._look()
+            if every := self.settings.checkpoint_every:
+                is_due = position.steps >= _next_multiple(before, every)
+            else:
+                is_due = time.perf_counter() >= self._checkpoint_due
+            if is_due and not self._has_ended():
+                self._checkpoint()
+            self._display.show(self._status(), final=self._has_ended())
 
-        before = self.steps, self.seconds
-        taken, episodes = self.trainer.advance(int(pause_at) - self.steps, self.progress)
-        self.steps += taken
-        self._check_weights()
+    def _has_ended(self) -> bool:
+        return self.progress >= 1 or self.position.stopped_by is not None
+
+    def _advance(self) -> None:
+        settings, position = self.settings, self.position
+        intervals = settings.log_every, settings.eval_every, settings.checkpoint_every
+        pauses = [_next_multiple(position.steps, interval) for interval in intervals]
+        room = int(min(*pauses, settings.steps or math.inf)) - position.steps
+        before = position.steps, position.seconds
+        taken, episodes = self.trainer.advance(room, self.progress)
+        position.steps += taken
+        self._tick()
         for name, ended in episodes.items():
-            self.standings[name].add(ended)
-            self._log_episodes(name, ended, *before)
+            if len(ended.rows):
+                self.standings[name].add(ended)
+                self._log_episodes(name, ended, *before)
+                if self._evaluate is None:
+                    self.standings[name].offer_by_training(self.trainer.policy(name))
 
-        finished = self.progress >= 1
-        evaluations: Mapping[str, Evaluation] = {}
-        if settings.eval_every and (finished or self.steps >= next_evaluation):
-            with self.trainer.stopwatch.timing("evaluate"):
-                evaluations = self._evaluate()
-        if self.steps >= pause_at:
-            self.reached_target = self._has_reached_target(evaluations)
-        stopping = finished or self.reached_target or bool(signals)
-        if stopping or self.steps >= pause_at:
+    def _look(self) -> None:
+        settings, position = self.settings, self.position
+
+        def has_passed(interval: int | None) -> bool:
+            return position.steps >= _next_multiple(position.looked_at, interval)
+
+        finished, evaluation = self.progress >= 1, None
+        if finished or (has_passed(settings.eval_every) and self._can_afford_evaluation()):
+            evaluation = self._evaluate_and_keep_best()
+        if finished or evaluation or has_passed(settings.log_every):
+            if self._has_reached_target(evaluation):
+                position.stopped_by = "target"
+            if self._callback_says_stop(evaluation) and not self._has_ended():
+                evaluation = evaluation or self._evaluate_and_keep_best()
+                position.stopped_by = "callback"
             for name in self.standings:
-                self._log_metrics(name, evaluations.get(name))
-        self.display.show(self._status(), final=stopping)
+                self._log.write_metrics(position.steps, name, self._row(name, evaluation))
+        position.looked_at = position.steps
 
-    def _evaluate(self) -> Mapping[str, Evaluation]:
+    def _can_afford_evaluation(self) -> bool:
+        """Judged by steps and not by seconds, so that a run can be repeated."""
+        settings, position = self.settings, self.position
+        if settings.eval_budget is None:
+            return True
+        lengths = [each.mean_length for each in self.standings.values() if each.episodes]
+        expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
+        return position.evaluation_steps + expected <= settings.eval_budget * position.steps
+
+    def _evaluate_and_keep_best(self) -> Evaluation | None:
+        if self._evaluate is None or not self.settings.eval_every:
+            return None
         policies = {name: self.trainer.policy(name) for name in self.standings}
-        evaluations = self.evaluate(policies)
-        for name, evaluation in evaluations.items():
-            save_policy(self.folder.policy_file(name, "last"), policies[name])
-            # Of two with the same score, the later has trained for longer.
-            if evaluation.mean_return >= self.standings[name].best_return:
-                self.standings[name].best_return = evaluation.mean_return
-                save_policy(self.folder.policy_file(name, "best"), policies[name])
-        return evaluations
+        with self.trainer.stopwatch.timing("evaluate"):
+            evaluation = self._evaluate(policies)
+            # Policies that play together have learned each other's ways, so they win as a team.
+            for name, standing in self.standings.items():
+                standing.offer(policies[name], evaluation.mean_return)
+            self._save_policies()
+        self.position.evaluation_steps += sum(evaluation.lengths)
+        self._tick()
+        return evaluation
 
-    def _has_reached_target(self, evaluations: Mapping[str, Evaluation]) -> bool:
+    def _has_reached_target(self, evaluation: Evaluation | None) -> bool:
         target = self.settings.target_return
         if target is None:
             return False
         if self.settings.eval_every:
-            scores = [evaluation.mean_return for evaluation in evaluations.values()]
-            return bool(scores) and min(scores) >= target
+            return evaluation is not None and evaluation.mean_return >= target
         return all(
             standing.episodes >= RECENT_EPISODES and standing.mean_return >= target
             for standing in self.standings.values()
         )
 
-    def _check_weights(self) -> None:
-        for name in self.standings:
-            if not _is_finite(self.trainer.policy(name)):
-                raise CanterError(
-                    f"Training diverged by step {self.steps:,}: the weights are no longer finite, "
-                    "and were not saved. Lower learning_rate, and keep normalize_observations "
-                    "and normalize_rewards on."
-                )
+    def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
+        if self._callback is None:
+            return False
+        rows = [
+            {"step": self.position.steps, "policy": name, **self._row(name, evaluation)}
+            for name in self.standings
+        ]
+        with self._guard.environment(timed=False):  # The user's code may fail, and nothing is lost.
+            return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
 
-    def _save_last(self) -> None:
-        """A policy that was never evaluated has no rival, so the last one is also the best."""
+    def _save_policies(self) -> None:
         for name, standing in self.standings.items():
-            if self.steps and _is_finite(policy := self.trainer.policy(name)):
-                save_policy(self.folder.policy_file(name, "last"), policy)
-                if standing.best_return == -math.inf:
-                    save_policy(self.folder.policy_file(name, "best"), policy)
+            standing.save_policies(self.folder, name, self.trainer.policy(name))
+
+    def _checkpoint(self) -> None:
+        started = time.perf_counter()
+        with self.trainer.stopwatch.timing("checkpoint"):
+            snapshot = {
+                "trainer": self.trainer.snapshot(),
+                "position": asdict(self.position),
+                "standings": {name: each.snapshot() for name, each in self.standings.items()},
+                "seconds": dict(self.trainer.stopwatch.seconds),
+                "log_lengths": self._log.sync(),
+            }
+            save_checkpoint(self.folder, self.position.steps, snapshot)
+            self.checkpointed_at = self.position.steps
+            self._save_policies()
+        self._tick()
+        pause = (time.perf_counter() - started) / _MOST_TIME_ON_CHECKPOINTS
+        self._checkpoint_due = started + max(pause, _SECONDS_BETWEEN_CHECKPOINTS)
+
+    def _tick(self) -> None:
+        self.position.seconds = time.perf_counter() - self._origin
 
     def _log_episodes(self, name: str, ended: Episodes, steps: int, seconds: float) -> None:
         """`steps` and `seconds` are from before the call in which these episodes ended."""
-        if len(ended.rows):
-            ends = steps + ended.rows + 1
-            times = np.interp(ends, (steps, self.steps), (seconds, self.seconds)).round(3)
-            columns = (column.tolist() for column in (times, *ended[1:]))
-            self.log.write_episodes(zip(ends.tolist(), repeat(name), *columns, strict=False))
+        now, ends = self.position, steps + ended.rows + 1
+        times = np.interp(ends, (steps, now.steps), (seconds, now.seconds)).round(3)
+        self._log.write_episodes(name, *(column.tolist() for column in (ends, times, *ended[1:])))
 
-    def _log_metrics(self, name: str, evaluation: Evaluation | None) -> None:
-        def scored(field: str) -> float:
-            value = getattr(evaluation, field, None)
-            return math.nan if value is None else value
-
+    def _row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
         spent = self.trainer.stopwatch.seconds
-        values = {
-            "seconds": round(self.seconds, 3),
-            **self.standings[name].summary(),
-            "eval_return": scored("mean_return"),
-            "eval_std": scored("std_return"),
-            "eval_success_rate": scored("success_rate"),
-            **self.trainer.metrics(name),
+        return {
+            "seconds": round(self.position.seconds, 3),
+            **self.standings[name].summary(evaluation and evaluation.by_policy.get(name)),
+            **dict(sorted(self.trainer.metrics(name).items())),
             "steps_per_second": round(self.steps_per_second),
-            **{
-                f"{part}_seconds": round(spent[part], 3)
-                for part in ("collect", "learn", "evaluate")
-            },
+            **{f"{activity}_seconds": round(spent[activity], 3) for activity in _ACTIVITIES},
         }
-        self.log.write_metrics(self.steps, name, values)
 
     def _status(self) -> Status:
-        progress = 1.0 if self.reached_target else self.progress
-        seconds_left = self.seconds * (1 - progress) / progress if progress else 0.0
-        mean_return = sum(each.mean_return for each in self.standings.values()) / len(
-            self.standings
-        )
-        return Status(progress, self.steps, self.steps_per_second, seconds_left, mean_return)
+        progress = 1.0 if self._has_ended() else self.progress
+        seconds_left = self.position.seconds * (1 - progress) / progress if progress else 0.0
+        returns = {name: standing.mean_return for name, standing in self.standings.items()}
+        return Status(progress, self.position.steps, self.steps_per_second, seconds_left, returns)
 
 
 @contextmanager
@@ -220,7 +258,3 @@ def _old_objects_frozen() -> Iterator[None]:
 
 def _next_multiple(steps: int, interval: int | None) -> float:
     return (steps // interval + 1) * interval if interval else math.inf
-
-
-def _is_finite(policy: Policy) -> bool:
-    return all(np.isfinite(array).all() for array in policy._weights.values())

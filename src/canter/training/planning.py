@@ -4,11 +4,10 @@ Every choice follows from settings and spaces, never from timings, so that a run
 """
 
 import math
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 
 from canter.config.config import Config
-from canter.config.settings import OffPolicySettings, OnPolicySettings, PPOSettings
+from canter.config.settings import OffPolicySettings, PPOSettings
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 
@@ -47,30 +46,31 @@ def reconcile(config: Config, warn: Warn) -> Config:
                 "critic moves the actor. Leave out one of the two."
             )
 
-    if isinstance(settings, OffPolicySettings):
-        steps = config.run.steps
-        if settings.buffer_size < size:
-            raise CanterError(
-                f"buffer_size is {settings.buffer_size:,}, which cannot hold one rollout of "
-                f"{rollout}. Raise buffer_size, or lower one of those."
-            )
-        if steps is not None and settings.warmup_steps >= steps:
-            warn(
-                f"Nothing will be learned: all {steps:,} steps fall within the "
-                f"{settings.warmup_steps:,} of warmup_steps. Raise steps or lower warmup_steps."
-            )
+    if isinstance(settings, OffPolicySettings) and settings.buffer_size < size:
+        raise CanterError(
+            f"buffer_size is {settings.buffer_size:,}, which cannot hold one rollout of "
+            f"{rollout}. Raise buffer_size, or lower one of those."
+        )
     return config
 
 
-def warn_of_unused(config: Config, architectures: Iterable[Architecture], warn: Warn) -> None:
+def warn_of_unused(config: Config, architectures: Sequence[Architecture], warn: Warn) -> None:
     """Settings that the user changed, but that mean nothing for these spaces."""
     settings = config.algorithm
-    if isinstance(settings, OnPolicySettings) and not any(
-        architecture.actions.continuous_size for architecture in architectures
-    ):
-        for name in ("initial_std", "state_dependent_std"):
-            if name in config.chosen and getattr(settings, name) != getattr(type(settings), name):
-                warn(f"{name} has no effect here: it applies only to continuous actions.")
+    needs = {
+        "continuous actions": (
+            any(each.actions.continuous_size for each in architectures),
+            ("initial_std", "state_dependent_std", "continuous_entropy_target"),
+        ),
+        "discrete actions": (
+            any(each.actions.branches for each in architectures),
+            ("discrete_entropy_target",),
+        ),
+    }
+    for need, (is_met, names) in needs.items():
+        for name in config.chosen & set(names):
+            if not is_met and getattr(settings, name) != getattr(type(settings), name):
+                warn(f"{name} has no effect here: it applies only to {need}.")
 
 
 def plan_intervals(config: Config, time_limit: int | None) -> Config:
@@ -84,35 +84,31 @@ def plan_intervals(config: Config, time_limit: int | None) -> Config:
     def in_rollouts(interval: float) -> int:
         return math.ceil(interval / size) * size
 
-    eval_every = run.eval_every
+    eval_every, budget = run.eval_every, run.eval_budget
     if eval_every is None:
-        # Training steps between evaluations for each step that one can take. Compiled evaluation
-        # is batched and nearly free, and an off-policy step pays for a whole gradient step too.
-        ratio = 0.25 if compiled else 10
-        ratio /= 5 if isinstance(config.algorithm, OffPolicySettings) else 1
-        interval = max(steps / 20, ratio * eval_episodes * episode_length)
-        if run.target_return is not None:
-            interval = min(interval, steps / 20)  # A run can only stop where it looks.
-        eval_every = in_rollouts(min(interval, steps))
+        eval_every = in_rollouts(steps / 20)
+        # Compiled evaluation is nearly free. An off-policy step also pays for a gradient step, and
+        # a run with a target can stop only where it looks, so those may spend more.
+        is_costly = isinstance(config.algorithm, OffPolicySettings) or run.target_return is not None
+        budget = budget or (None if compiled else 0.5 if is_costly else 0.1)
     log_every = run.log_every or in_rollouts(min(steps / 100, 100_000))
-    return config.replace(eval_every=eval_every, eval_episodes=eval_episodes, log_every=log_every)
+    return config.replace(
+        eval_every=eval_every, eval_budget=budget, eval_episodes=eval_episodes, log_every=log_every
+    )
 
 
-def threads_for(config: Config, architectures: Iterable[Architecture], cores: int) -> int:
+def threads_for(config: Config, architectures: Sequence[Architecture], cores: int) -> int:
     if config.run.threads:
         return config.run.threads
     return min(cores, 8) if _work(config, architectures) > _WORK_FOR_THREADS else 1
 
 
-def device_for(config: Config, architectures: Iterable[Architecture], has_gpu: bool) -> str:
+def device_for(config: Config, architectures: Sequence[Architecture], has_gpu: bool) -> str:
     if config.run.device != "auto":
         return config.run.device
     return "gpu" if has_gpu and _work(config, architectures) > _WORK_FOR_GPU else "cpu"
 
 
-def _work(config: Config, architectures: Iterable[Architecture]) -> int:
+def _work(config: Config, architectures: Sequence[Architecture]) -> int:
     batch_size = getattr(config.algorithm, "batch_size", config.algorithm.rollout_size)
-    return batch_size * max(
-        sum(left * right for left, right in pairwise((each.observations.vector_size, *each.hidden)))
-        for each in architectures
-    )
+    return batch_size * max(architecture.multiplications for architecture in architectures)

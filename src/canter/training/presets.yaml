@@ -1,5 +1,5 @@
 # Tuned settings by environment id, then by algorithm. Keys are those of a config file.
-# A section called "ppo-penalty" is laid over "ppo" when the objective is penalty.
+# "Atari" stands for every game.
 # Tune on seeds from 100 up: benchmarks/learning.py scores the presets on seeds from 0.
 
 Acrobot-v1:
@@ -15,6 +15,20 @@ Acrobot-v1:
     num_envs: 16
     rollout_steps: 8
     activation: tanh
+
+Atari:  # Schulman et al. 2017, with the minibatches and epochs of the RL Baselines3 Zoo.
+  ppo:
+    steps: 10240000
+    batch_size: 256
+    epochs: 4
+    learning_rate: 2.5e-4
+    clip_range: 0.1
+    clip_schedule: linear
+    entropy_weight: 0.01
+    hidden: []
+    shared_trunk: true
+    normalize_rewards: false
+    final_episodes: 10
 
 CartPole-v1:
   ppo:
@@ -96,6 +110,13 @@ Pendulum-v1:
     gae_lambda: 0.9
     normalize_advantages: true
   td3:
+    steps: 20000
+    hidden: [64, 64]
+    batch_size: 100
+    learning_rate: 2e-3
+    gamma: 0.98
+    tau: 0.01
+  sac:
     steps: 20000
     hidden: [64, 64]
     batch_size: 100

@@ -20,6 +20,6 @@ class Purpose(IntEnum):
     def rng(self, seed: int, *indices: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *indices)))
 
-    def env_seeds(self, seed: int, count: int) -> list[int]:
+    def env_seeds(self, seed: int, count: int, steps_done: int = 0) -> list[int]:
         """Copy i gets the same seed however many copies there are."""
-        return self.rng(seed).integers(2**31, size=count).tolist()
+        return self.rng(seed, steps_done).integers(2**31, size=count).tolist()

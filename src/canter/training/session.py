@@ -1,191 +1,239 @@
-"""Builds the parts of one run, and closes them again whatever happens."""
+"""Builds the parts of one run, runs it, and closes the parts again whatever happens."""
 
-import dataclasses
 import math
+import shlex
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from canter.algorithms.a2c import A2C
 from canter.algorithms.algorithm import Algorithm
-from canter.algorithms.ppo import PPO
-from canter.algorithms.td3 import TD3
-from canter.collect.host import HostCollector
+from canter.collect.checks import BoundsWatch
 from canter.config.config import Config
-from canter.config.files import can_write
-from canter.config.settings import OffPolicySettings
-from canter.envs.compiled import twins
-from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 from canter.envs.compiled.batch import CompiledBatch, check_functions
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment
-from canter.envs.gymnasium import GymnasiumEnvironment
-from canter.envs.source import Source, time_limit_of
+from canter.envs.contract import DEFAULT_BEHAVIOR
+from canter.envs.opening import adapt
+from canter.envs.source import Source, kind_of
 from canter.errors import CanterError
-from canter.runs.folder import RunFolder, claim_new_folder, load
-from canter.runs.logs import RunLog
+from canter.policy.policy import Policy
+from canter.runs import claiming
+from canter.runs.archive import Snapshot
+from canter.runs.folder import RunFolder, load
 from canter.runs.plots import plot_runs
-from canter.training import planning, runtime
+from canter.training import collecting, planning, runtime
+from canter.training.building import build_algorithms
+from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.display import Display
-from canter.training.evaluation import Evaluation, Evaluator
-from canter.training.loop import Evaluate, Loop
+from canter.training.evaluator import Evaluation, Evaluator
+from canter.training.fine_tuning import head_starts
+from canter.training.guard import Guard
+from canter.training.host_trainer import HostTrainer
+from canter.training.loop import Callback, Evaluate, Loop
 from canter.training.seeds import Purpose
-from canter.training.trainers import CompiledTrainer, HostTrainer, Trainer
-
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "td3": TD3}
+from canter.training.trainer import Trainer
 
 
+@dataclass
 class Session:
-    folder: RunFolder
+    config: Config
+    source: Source
+    display: Display
+    encoder: Any = None
+    callback: Callback | None = None
+    # To resume: the folder, which the caller has locked, and its checkpoint if it has one.
+    resumed: RunFolder | None = None
+    saved: Snapshot | None = None
 
-    def __init__(self, config: Config, source: Source, display: Display) -> None:
-        self.config, self.source, self.display = config, source, display
-        self._open = ExitStack()
+    def run(self) -> RunFolder:
+        """Train to the end, and note the result in the folder's record."""
+        self._guard = Guard(self.config.run.env_timeout)
+        with self._guard.active(), ExitStack() as self._open:
+            trainer, evaluate = self._build()
+            # The folder comes last, so that a run which cannot start leaves nothing behind.
+            folder = self.resumed or self._create_folder()
+            if self.resumed:
+                folder.update_record(result=None, most_steps=self._most_steps)
+                folder.write_config(self.config.to_save(self.display.warn))
+            loop = Loop(
+                self.config.run,
+                trainer,
+                evaluate,
+                self.callback,
+                folder,
+                self.display,
+                self._guard,
+                self.saved,
+            )
+            try:
+                loop.run()
+                self._finish(loop, folder)
+            except BaseException as error:
+                self._after_failure(error, loop, folder)
+                raise
+        return folder
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._open.close()
-
-    def train(self, used_preset: bool) -> tuple[int, float]:
-        """Returns the steps taken, and their rate."""
-        env = self._make_environment()
-        compiled = isinstance(env, CompiledBatch)
-        behaviors = {DEFAULT_BEHAVIOR: env.behavior} if compiled else env.behaviors
-        self.config = self.config.replace(env_backend="compiled" if compiled else "gymnasium")
-        self.config = planning.plan_intervals(self.config, env.time_limit)
-        algorithms = self._make_algorithms(behaviors)
-        self._start_jax(algorithms)
-        self._announce(used_preset)
-        trainer, evaluate = self._make_trainer(env, algorithms)
-
-        # The folder comes last, so that a run which cannot start leaves nothing behind.
-        run = self.config.run
-        path = (
-            Path(run.out).expanduser() if run.out else claim_new_folder(self.source.name, run.algo)
+    def _build(self) -> tuple[Trainer, Evaluate | None]:
+        source, display = self.source, self.display
+        with self._guard.environment():
+            copy = source.make()
+            environment = self._open.enter_context(closing(adapt(source, [copy])))
+            compiled = collecting.find_compiled(self.config, source, copy, display)
+            config = self._plan(copy, compiled is not None)
+            # A JAX environment would start JAX at its first reset, before the threads are chosen.
+            behaviors = {DEFAULT_BEHAVIOR: compiled.behavior} if compiled else None
+            if behaviors is None:
+                self._evaluator = Evaluator(environment, display.warn, self._guard.beat)
+        self._behaviors = behaviors or self._evaluator.behaviors
+        self.config, algorithms = build_algorithms(
+            planning.plan_intervals(config, environment.time_limit),
+            self._behaviors,
+            self.encoder,
+            self._most_steps or math.inf,
+            display.warn,
         )
-        self.folder = RunFolder.create(path, self._values_to_save(), list(behaviors))
-        self.display.say(f"Writing to {path}")
-        with closing(RunLog(self.folder)) as log:
-            loop = Loop(run, trainer, evaluate, self.folder, log, self.display)
-            loop.run()
-            rate = loop.steps_per_second
-        if run.target_return is not None:
-            outcome = "Reached" if loop.reached_target else "Did not reach"
-            self.display.say(f"{outcome} the target return of {run.target_return:g}.")
-        self.folder.update_record(steps=loop.steps)
-        plot_runs([self.folder], self.folder.curve_file)
-        return loop.steps, rate
+        self._open.enter_context(runtime.using(self.config.run.device))
+        if compiled:
+            self._evaluator = Evaluator(environment, display.warn, self._guard.beat)
+        self._announce()
+        return self._make_trainer(compiled, algorithms)
 
-    def score(self) -> Evaluation:
-        """The best policy, as it is on disk, on episodes that had no part in choosing it."""
-        run, path = self.config.run, self.folder.path
-        policies = {name: load(path, name=name) for name in self.folder.policy_names}
-        scores = self._evaluator.play(policies, run.final_episodes, Purpose.FINAL_SCORE, run.seed)
-        (score,) = scores.values()
-        self.folder.update_record(mean_return=score.mean_return, std_return=score.std_return)
-        return score
+    def _plan(self, copy: Any, is_compiled: bool) -> Config:
+        config, is_vector = self.config, kind_of(copy) == "vector"
+        obstacle = "a vector environment" if is_vector else None
+        obstacle = "your own encoder" if self.encoder is not None else obstacle
+        if is_compiled or config.run.env_backend == "auto":
+            config = config.replace(env_backend="compiled" if is_compiled else "gymnasium")
+        config = collecting.plan_copies(config, copy.num_envs if is_vector else None)
+        config = collecting.plan_workers(config, self.source, obstacle, runtime.available_cores())
+        if self.source.is_ready_made:
+            if config.run.eval_every:
+                raise CanterError(
+                    "eval_every needs an environment of its own, and a ready vector environment "
+                    "is the only one. Pass a function that makes it, or leave out eval_every."
+                )
+            config = config.replace(eval_every=0)
+        return planning.reconcile(config, (lambda _: None) if self.resumed else self.display.warn)
 
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        return self._open.enter_context(closing(Evaluator(self.source.make(), self.display.warn)))
+    @property
+    def _steps_done(self) -> int:
+        return self.saved["position"]["steps"] if self.saved else 0
 
-    def _make_environment(self) -> Any:
-        source, backend = self.source, self.config.run.env_backend
-        # Made even where a twin will stand in: it is the judge of whether the options are valid.
-        first = source.make()
-        if backend != "gymnasium" and isinstance(first.unwrapped, JaxAsGymnasium):
-            return CompiledBatch(first.unwrapped.jax_environment, time_limit_of(first))
-        if backend != "gymnasium" and twins.has_twin(source):
-            if not (lacking := ", ".join(twins.options_without_twin(source))):
-                return twins.make_twin(source)
-            reason = f"The JAX twin of {source.name} cannot take the option {lacking}"
-            if backend == "compiled":
-                raise CanterError(f"{reason}. Leave that out, or use --env-backend gymnasium.")
-            self.display.say(f"{reason}, so this run uses Gymnasium's environment.")
-        elif backend == "compiled":
-            raise CanterError(
-                f"{source.name} has no JAX twin; only {', '.join(map(str, twins.TWINS))} do. "
-                "Leave out env_backend."
-            )
-        copies = [first, *(source.make() for _ in range(1, self.config.algorithm.num_envs))]
-        return self._open.enter_context(closing(GymnasiumEnvironment(copies)))
-
-    def _make_algorithms(self, behaviors: Mapping[str, Behavior]) -> dict[str, Algorithm]:
-        run, settings = self.config.run, self.config.algorithm
-        if isinstance(settings, OffPolicySettings):
-            # A buffer needs no more room than the run has steps.
-            room = int(min(settings.buffer_size, run.steps or math.inf))
-            settings = dataclasses.replace(settings, buffer_size=room)
-        create = ALGORITHMS[run.algo].create
-        algorithms = {name: create(settings, behavior) for name, behavior in behaviors.items()}
-        architectures = [algorithm.architecture for algorithm in algorithms.values()]
-        planning.warn_of_unused(self.config, architectures, self.display.warn)
-        return algorithms
-
-    def _start_jax(self, algorithms: Mapping[str, Algorithm]) -> None:
-        architectures = [algorithm.architecture for algorithm in algorithms.values()]
-        wanted = planning.threads_for(self.config, architectures, runtime.available_cores())
-        threads = runtime.start(wanted)
-        if threads != wanted and self.config.run.threads:
-            self.display.warn(
-                f"threads is {wanted}, but JAX has already started in this process with "
-                f"{threads}. Train in a new process to change that."
-            )
-        device = planning.device_for(self.config, architectures, runtime.has_gpu())
-        self._open.enter_context(runtime.using(device))
-        self.config = self.config.replace(threads=threads, device=device)
+    @property
+    def _most_steps(self) -> int | None:
+        """The largest total that the run has been given, which sets its replay buffer's room."""
+        steps = self.config.run.steps
+        earlier = self.resumed.record.get("most_steps") if self.resumed else steps
+        return max(steps, earlier) if steps and earlier else None
 
     def _make_trainer(
-        self, env: Any, algorithms: Mapping[str, Algorithm]
-    ) -> tuple[Trainer, Evaluate]:
-        if isinstance(env, CompiledBatch):
-            check_functions(env.env)
-            trainer = CompiledTrainer(self.config, env, algorithms[DEFAULT_BEHAVIOR])
+        self, compiled: CompiledBatch | None, algorithms: Mapping[str, Algorithm]
+    ) -> tuple[Trainer, Evaluate | None]:
+        run, bounds = self.config.run, BoundsWatch(self.display.warn)
+        if self.resumed and set(self.resumed.policy_names) != set(algorithms):
+            raise CanterError(
+                f"The run has the policies {', '.join(self.resumed.policy_names)}, but this "
+                f"environment needs {', '.join(algorithms)}. Use the one that it was trained on."
+            )
+        saved, starts = self.saved["trainer"] if self.saved else None, {}
+        if run.init_from and not saved:
+            name = self.source.name
+            starts = head_starts(run.init_from, algorithms, self._behaviors, name, self.encoder)
+        if compiled:
+            check_functions(compiled.env)
+            algorithm, start = algorithms[DEFAULT_BEHAVIOR], starts.get(DEFAULT_BEHAVIOR)
+            trainer = CompiledTrainer(self.config, compiled, algorithm, bounds, start, saved)
             return trainer, trainer.evaluate
-        run, settings = self.config.run, self.config.algorithm
-        environment: Environment = env
-        collector = HostCollector(
-            environment,
-            Purpose.TRAINING.env_seeds(run.seed, settings.num_envs),
-            {name: algorithm.architecture for name, algorithm in algorithms.items()},
-            settings.noise_color,
-            Purpose.EXPLORATION.rng(run.seed),
-        )
-        evaluate = partial(
-            self._evaluator.play,
-            episodes=run.eval_episodes or 0,
-            purpose=Purpose.PERIODIC_EVALUATION,
-            seed=run.seed,
-        )
-        return HostTrainer(self.config, collector, environment.behaviors, algorithms), evaluate
 
-    def _announce(self, used_preset: bool) -> None:
+        self.config, collector = collecting.open_collector(
+            self.config, self.source, self._steps_done, self._guard, self.display
+        )
+        self._open.callback(collector.close)
+
+        def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
+            return self._play(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
+
+        host = HostTrainer(self.config, collector, algorithms, self._guard, bounds, starts, saved)
+        return host, None if self.source.is_ready_made else evaluate
+
+    def _play(self, policies: Mapping[str, Policy], episodes: int, purpose: Purpose) -> Evaluation:
+        with self._guard.environment():
+            return self._evaluator.play(policies, episodes, purpose, self.config.run.seed)
+
+    def _create_folder(self) -> RunFolder:
         run = self.config.run
+        path = (
+            Path(run.out).expanduser()
+            if run.out
+            else claiming.new_folder(self.source.name, run.algo)
+        )
+        self._open.enter_context(claiming.locked(path))
+        claiming.check_free(path, run.force, self.source.files)
+        claiming.empty_out(path)
+        self.display.say(f"Writing to {path}")
+        return RunFolder.create(
+            path,
+            self.config.to_save(self.display.warn),
+            policies={name: list(behavior.members) for name, behavior in self._behaviors.items()},
+            encoder=self.encoder is not None,
+            most_steps=self._most_steps,
+        )
+
+    def _finish(self, loop: Loop, folder: RunFolder) -> None:
+        """Score the best policies, as they are on disk, on episodes that had no part in the run."""
+        run, names = self.config.run, folder.policy_names
+        if run.target_return is not None:
+            outcome = "Reached" if loop.position.stopped_by == "target" else "Did not reach"
+            self.display.say(f"{outcome} the target return of {run.target_return:g}.")
+        for name in names:
+            metrics = loop.trainer.metrics(name)
+            if metrics.get("updates") == 0 or math.isnan(metrics["learning_rate"]):
+                self.display.warn(
+                    f"Nothing was learned{f' for {name}' * (len(names) > 1)}: the run ended within "
+                    "the warm-up or the first rollout. Train for longer, or shorten those."
+                )
+        plot_runs([folder], folder.curve_file)
+        policies = {name: load(folder.path, name=name, encoder=self.encoder) for name in names}
+        score = self._play(policies, run.final_episodes, Purpose.FINAL_SCORE)
+        result = {"steps": loop.position.steps, "steps_per_second": loop.steps_per_second}
+        by_policy = {name: _figures(each) for name, each in score.by_policy.items()}
+        folder.update_record(result=result | _figures(score) | {"by_policy": by_policy})
+
+    def _after_failure(self, error: BaseException, loop: Loop, folder: RunFolder) -> None:
+        if not loop.position.steps and not self.resumed:
+            claiming.discard(folder.path)
+            return
+        with suppress(CanterError):
+            plot_runs([folder], folder.curve_file)
+        if loop.checkpointed_at is not None:
+            path = str(folder.given_path)
+            is_by_name = folder.read_config().get("env") and self.encoder is None
+            extra = ", encoder=..." * (self.encoder is not None)
+            command = f"canter resume {shlex.quote(f'./{path}' if path[0] == '-' else path)}"
+            command = command if is_by_name else f"canter.resume({path!r}, env=...{extra})"
+            error.add_note(f"Step {loop.checkpointed_at:,} is saved. To carry on: {command}")
+
+    def _announce(self) -> None:
+        run, say = self.config.run, self.display.say
         limits = [
             f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])
         ]
-        self.display.say(
-            f"Training {run.algo.upper()} on {self.source.name} for {' or '.join(limits)}, "
-            f"from {'its tuned preset' if used_preset else 'the default settings'}."
-        )
+        task = f"{run.algo.upper()} on {self.source.name} for {' or '.join(limits)}"
+        if self.resumed:
+            say(f"Resuming {task}, from step {self._steps_done:,}.")
+        else:
+            origin = "its tuned preset" if self.config.from_preset else "the default settings"
+            say(f"Training {task}, from {origin}.")
         if run.env_backend == "compiled" and self.source.id:
-            self.display.say(
+            say(
                 "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
                 "off). The final score comes from Gymnasium."
             )
+        if len(self._behaviors) > 1:
+            say(f"Agents with different spaces get a policy each: {', '.join(self._behaviors)}.")
 
-    def _values_to_save(self) -> dict[str, Any]:
-        left_out = {"out", "quiet", *self.config.without_effect()}
-        values = {key: value for key, value in self.config.values().items() if key not in left_out}
-        options = values["env_option"]
-        if unwritable := [name for name, value in options.items() if not can_write(value)]:
-            self.display.warn(
-                f"config.yaml cannot hold the env option {', '.join(unwritable)}, so it names no "
-                "environment. To evaluate this run, pass the environment and its options again."
-            )
-            values["env"] = None
-            values["env_option"] = {key: options[key] for key in options if key not in unwritable}
-        return values
+
+def _figures(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        name: getattr(evaluation, name) for name in ("mean_return", "std_return", "success_rate")
+    }

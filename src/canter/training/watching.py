@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from canter.envs.source import Source
+from canter.envs.source import Source, kind_of
 from canter.errors import CanterError, missing_extra
 
 _CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
@@ -26,7 +25,7 @@ def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | N
             raise CanterError(f"A video is saved as .mp4, .webm or .gif, and {path} is none.")
         if importlib.util.find_spec("imageio_ffmpeg") is None:
             raise missing_extra("Recording a video", "video")
-        return _Recorder(_make_drawing(source, "rgb_array"), path)
+        return _record(_make_drawing(source, "rgb_array"), _Video(path))
     screens = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
     if sys.platform == "linux" and not any(map(os.environ.get, screens)):
         raise CanterError("There is no screen to render on. Record with --video FILE.mp4 instead.")
@@ -35,7 +34,11 @@ def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | N
 
 def _make_drawing(source: Source, mode: str) -> Any:
     env = source.make(render_mode=mode) if source.accepts("render_mode") else source.make()
-    if getattr(env, "render_mode", None) != mode:
+    if source.is_ready_made:
+        raise CanterError(
+            "A ready vector environment cannot be watched. Pass a function that makes it."
+        )
+    if mode not in (getattr(each, "render_mode", None) for each in (env, env.unwrapped)):
         raise CanterError(
             f"{source.name} cannot be drawn this way. It must take a render_mode argument, keep "
             f"it as the environment's render_mode, and support {mode!r}."
@@ -46,41 +49,58 @@ def _make_drawing(source: Source, mode: str) -> Any:
     return env
 
 
-class _Recorder(gymnasium.Wrapper):
+def _record(env: Any, video: "_Video") -> Any:
+    """Add a frame after each reset and step, to an environment of any kind."""
+    reset, step, close = env.reset, env.step, env.close
+    rate = env.metadata.get("render_fps") or 30
+    first_frame: list[np.ndarray] = []
+
+    def draw() -> np.ndarray:
+        frame = env.render()
+        return np.array(frame[0] if kind_of(env) == "vector" else frame, order="C")
+
+    def recorded_reset(*arguments: Any, **keywords: Any) -> Any:
+        result = reset(*arguments, **keywords)
+        first_frame[:] = [draw()]  # Held back, since a reset may be followed by another.
+        return result
+
+    def recorded_step(action: Any) -> Any:
+        result = step(action)
+        for frame in (*first_frame, draw()):
+            video.add(frame, rate)
+        first_frame.clear()
+        return result
+
+    def close_both() -> None:
+        video.close()
+        close()
+
+    env.reset, env.step, env.close = recorded_reset, recorded_step, close_both
+    return env
+
+
+class _Video:
     """Streams each frame to ffmpeg, so a long video takes no more memory than a short one."""
 
-    def __init__(self, env: gymnasium.Env, path: Path) -> None:
-        super().__init__(env)
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._writer: Any = None
-
-    def reset(self, **arguments: Any) -> Any:
-        result = self.env.reset(**arguments)
-        self._record()
-        return result
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self._record()
-        return result
 
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
-        super().close()
 
-    def _record(self) -> None:
-        frame = np.ascontiguousarray(self.env.render())
+    def add(self, frame: np.ndarray, rate: float) -> None:
         if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
             raise CanterError(
                 "For a video, render must return a uint8 array of [height, width, 3], not "
                 f"{frame.dtype} of {list(frame.shape)}."
             )
         if self._writer is None:
-            self._open(frame.shape[1], frame.shape[0])
+            self._open(frame.shape[1], frame.shape[0], rate)
         self._writer.send(frame)
 
-    def _open(self, width: int, height: int) -> None:
+    def _open(self, width: int, height: int, rate: float) -> None:
         import imageio_ffmpeg
 
         try:
@@ -93,7 +113,7 @@ class _Recorder(gymnasium.Wrapper):
             # Absolute, or ffmpeg would read a leading "-" as a flag and "name:" as a protocol.
             str(self._path.resolve()),
             (width, height),
-            fps=self.metadata.get("render_fps") or 30,
+            fps=rate,
             codec=codec,
             pix_fmt_out="rgb8" if codec == "gif" else "yuv420p",
             macro_block_size=2,

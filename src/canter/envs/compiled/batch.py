@@ -12,6 +12,7 @@ from canter.envs.contract import Behavior
 from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.policy.arrays import Array
+from canter.policy.frames import filled, pushed
 from canter.policy.spaces import Leaves, assemble, leaves_of, split
 
 
@@ -34,6 +35,7 @@ class Result(NamedTuple):
 class CompiledBatch:
     env: JaxEnvironment
     time_limit: int | None
+    frame_stack: int = 1
 
     def __hash__(self) -> int:
         # It is a static argument of compiled code, and a user's environment may have no hash.
@@ -41,7 +43,9 @@ class CompiledBatch:
 
     def __eq__(self, other: object) -> bool:
         """Equal ones share compiled code. Only Canter's own twins are known never to change."""
-        if not isinstance(other, CompiledBatch) or self.time_limit != other.time_limit:
+        if not isinstance(other, CompiledBatch):
+            return False
+        if (self.time_limit, self.frame_stack) != (other.time_limit, other.frame_stack):
             return False
         is_twin = type(self.env).__module__.startswith(str(__package__))
         return self is other or (is_twin and self.env == other.env)
@@ -57,7 +61,10 @@ class CompiledBatch:
     def start(self, keys: Array) -> Copies:
         """A new episode for each key."""
         state, observation = jax.vmap(self.env.reset)(keys)
-        return Copies(state, self._leaves(observation), jnp.zeros(len(keys), jnp.int32))
+        leaves = self._leaves(observation)
+        if self.frame_stack > 1:
+            leaves = tuple(filled(leaf, self.frame_stack) for leaf in leaves)
+        return Copies(state, leaves, jnp.zeros(len(keys), jnp.int32))
 
     def step(
         self, copies: Copies, action: Leaves, keys: Array, restarts: Copies
@@ -66,7 +73,10 @@ class CompiledBatch:
         state, observation, reward, terminated = jax.vmap(self.env.step)(
             copies.state, assemble(self.behavior.action_space, iter(action)), keys
         )
-        reached = Copies(state, self._leaves(observation), copies.elapsed + 1)
+        leaves = self._leaves(observation)
+        if self.frame_stack > 1:
+            leaves = tuple(map(pushed, copies.observation, leaves))
+        reached = Copies(state, leaves, copies.elapsed + 1)
         terminated = terminated.astype(bool)
         truncated = reached.elapsed >= min(self.time_limit or 2**31, 2**31 - 1)
         ended = terminated | truncated

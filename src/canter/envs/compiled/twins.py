@@ -39,6 +39,6 @@ def options_without_twin(source: Source) -> list[str]:
     ]
 
 
-def make_twin(source: Source) -> CompiledBatch:
+def make_twin(source: Source, frame_stack: int = 1) -> CompiledBatch:
     time_limit = source.max_episode_steps or gymnasium.spec(str(source.id)).max_episode_steps
-    return CompiledBatch(TWINS[source.id](**source.options), time_limit)
+    return CompiledBatch(TWINS[source.id](**source.options), time_limit, frame_stack)

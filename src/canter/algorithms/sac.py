@@ -1,0 +1,178 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905).
+
+Discrete actions follow Christodoulou 2019: a critic has one output for each value of a choice, so
+expectations over choices are exact sums. With several choices, Q is the sum of one output from
+each. A critic takes the continuous part of an action as input. The two parts of an action each
+have their own temperature.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.algorithm import Metrics, Task, architecture_for
+from canter.algorithms.off_policy import Batch, OffPolicy, check_bounded
+from canter.algorithms.optimization import Network, Packed
+from canter.config.settings import SACSettings
+from canter.policy.arrays import Array, Parameters
+from canter.policy.distributions import Distribution
+from canter.policy.layers import fan_in
+from canter.policy.masks import MASKED_LOGIT
+from canter.policy.observations import Inputs
+
+# Where the target entropy cannot be met, log α would otherwise run off without end.
+LOG_TEMPERATURE_LIMITS = (-20.0, 10.0)
+
+
+class Networks(NamedTuple):
+    actor: Network
+    critics: Network
+    target_critics: Packed
+    log_temperature: Network  # log α, for the continuous part and for the discrete part.
+
+
+class Decision(NamedTuple):
+    """What the policy does in a batch of states."""
+
+    continuous: Array | None  # [B, C], sampled by reparameterisation.
+    probabilities: Array  # [B, outputs of a critic]
+    entropy: Array  # [B, 2], for the two parts. The continuous one is -log π of the sample.
+    target_entropy: Array  # [B, 2]
+
+
+def squashed_sample(distribution: Distribution, noise: Array) -> tuple[Array, Array]:
+    """Appendix C: a = tanh(u), with log π(a) = log N(u) - Σ log(1 - tanh²(u))."""
+    gaussian = distribution._replace(logits=())
+    raw = gaussian.sample(noise)
+    # log(1 - tanh²(u)), in a form that stays finite where tanh has saturated.
+    log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+    return jnp.tanh(raw), gaussian.log_probability(raw) - log_slope.sum(axis=-1)
+
+
+class SAC(OffPolicy[SACSettings]):
+    @classmethod
+    def create(cls, settings: SACSettings, task: Task) -> Self:
+        architecture = architecture_for(settings, task, "squashed")
+        check_bounded("sac", architecture)
+        return cls(settings, architecture, task.behavior.frames)
+
+    @property
+    def noise_size(self) -> int:
+        return 2 * self.architecture.actions.continuous_size  # For a' and for a.
+
+    def init_networks(self, rng: np.random.Generator) -> Networks:
+        architecture, init = self.architecture, self.optimizer.init
+        actor = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+        critics = self.init_critics(rng, outputs=sum(architecture.actions.branches) or 1)
+        log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
+        return Networks(init(actor), init(critics), Packed.of(critics), init({"value": log_alpha}))
+
+    def policy_parameters(self, networks: Networks) -> Parameters:
+        return networks.actor.parameters.unpack()
+
+    def decide(self, actor: Parameters, inputs: Inputs, noise: Array) -> Decision:
+        distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
+        continuous, log_probability = None, zeros
+        if distribution.mean is not None:
+            continuous, log_probability = squashed_sample(distribution, noise)
+        choices = Distribution(None, None, distribution.logits)
+        probabilities = [jax.nn.softmax(logits) for logits in choices.logits]
+        allowed = ((logits > MASKED_LOGIT).sum(axis=-1) for logits in choices.logits)
+        most_entropy = sum((jnp.log(jnp.maximum(count, 1)) for count in allowed), zeros)
+        targets = (
+            zeros + self.settings.continuous_entropy_target * noise.shape[1],
+            self.settings.discrete_entropy_target * most_entropy,
+        )
+        return Decision(
+            continuous,
+            jnp.concat(probabilities or [zeros[:, None] + 1], axis=-1),
+            jnp.stack([-log_probability, zeros + choices.entropy()], axis=-1),
+            jnp.stack(targets, axis=-1),
+        )
+
+    def soft_value(
+        self, critics: Parameters, inputs: Inputs, decision: Decision, temperature: Array
+    ) -> Array:
+        """Equation 3: V(s) = E[Q(s, a) - α log π(a | s)], from the lesser of the twins."""
+        twins = self.q_values(critics, inputs, decision.continuous)
+        first, second = ((q * decision.probabilities).sum(axis=-1) for q in twins)
+        return jnp.minimum(first, second) + (temperature * decision.entropy).sum(axis=-1)
+
+    def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
+        """Q₁ and Q₂ of the replayed actions."""
+        size, branches = (
+            self.architecture.actions.continuous_size,
+            self.architecture.actions.branches,
+        )
+        chosen = [
+            batch.action[:, column, None] == np.arange(count, dtype=np.float32)
+            for column, count in enumerate(branches, size)
+        ]
+        weights = jnp.concat(chosen, axis=-1) if chosen else 1.0
+        twins = self.q_values(critics, batch.inputs, batch.action[:, :size] if size else None)
+        return [(q * weights).sum(axis=-1) for q in twins]
+
+    def target(self, networks: Networks, batch: Batch) -> Array:
+        """Equation 6: y = r + γ V'(s')."""
+        noise, _ = jnp.split(batch.noise, 2, axis=1)
+        decision = self.decide(networks.actor.parameters.unpack(), batch.next_inputs, noise)
+        critics, alpha = networks.target_critics.unpack(), temperature_of(networks)
+        return batch.reward + batch.discount * self.soft_value(
+            critics, batch.next_inputs, decision, alpha
+        )
+
+    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
+        """Equation 5."""
+        return sum(0.5 * jnp.mean((q - target) ** 2) for q in self.taken_values(critics, batch))
+
+    def actor_loss(
+        self, actor: Parameters, critics: Parameters, batch: Batch, temperature: Array
+    ) -> tuple[Array, Decision]:
+        """Equation 9: E[α log π(a | s) - Q(s, a)]."""
+        decision = self.decide(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
+        return -self.soft_value(critics, batch.inputs, decision, temperature).mean(), decision
+
+    def gradient_step(
+        self, networks: Networks, batch: Batch, number: Array, progress: Array
+    ) -> Networks:
+        """The inside of Algorithm 1's loop."""
+        actor_rate, critic_rate = self.learning_rates(progress)
+        gradient = jax.grad(self.critic_loss)(
+            networks.critics.parameters.unpack(), batch, self.target(networks, batch)
+        )
+        critics = self.descend(networks.critics, gradient, critic_rate)
+
+        gradient, decision = jax.grad(self.actor_loss, has_aux=True)(
+            networks.actor.parameters.unpack(),
+            critics.parameters.unpack(),
+            batch,
+            temperature_of(networks),
+        )
+        actor = self.descend(networks.actor, gradient, actor_rate)
+
+        # Equation 18, with log α for α: the gradient is the entropy in excess of its target.
+        excess = (decision.entropy - decision.target_entropy).mean(axis=0)
+        moved, optimizer_state = self.optimizer.step(networks.log_temperature, excess, actor_rate)
+        limited = Packed(jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS), moved.layout)
+
+        target_critics = networks.target_critics.towards(critics.parameters, self.settings.tau)
+        return Networks(actor, critics, target_critics, Network(limited, optimizer_state))
+
+    def measure(self, networks: Networks, batch: Batch) -> Metrics:
+        critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)
+        _, decision = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
+        actions = self.architecture.actions
+        return {
+            "critic_loss": self.critic_loss(critics, batch, self.target(networks, batch)),
+            "q_value": self.taken_values(critics, batch)[0].mean(),
+            "entropy": decision.entropy.sum(axis=-1).mean(),
+            **({"temperature": alpha[0]} if actions.continuous_size else {}),
+            **({"discrete_temperature": alpha[1]} if actions.branches else {}),
+        }
+
+
+def temperature_of(networks: Networks) -> Array:
+    return jnp.exp(networks.log_temperature.parameters.vector)

@@ -1,0 +1,43 @@
+"""Picks the adapter for whatever a source makes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from canter.envs.contract import Environment
+from canter.envs.gymnasium import GymnasiumEnvironment
+from canter.envs.pettingzoo import PettingZooEnvironment
+from canter.envs.source import Source, kind_of
+from canter.envs.stacking import FrameStacked
+from canter.envs.vector import VectorEnvironment
+
+
+def adapt(source: Source, envs: list[Any]) -> Environment:
+    kind = kind_of(envs[0])
+    if kind == "vector":
+        (env,) = envs
+        return VectorEnvironment(env, owned=not source.is_ready_made)
+    if kind == "pettingzoo":
+        return PettingZooEnvironment(envs, source.max_episode_steps)
+    return GymnasiumEnvironment(envs)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to open the environments for training, in this process or in another."""
+
+    source: Source
+    use_envpool: bool = False
+    frame_stack: int = 1
+
+    def open(self, copies: int) -> Environment:
+        environment: Environment
+        if self.use_envpool:
+            from canter.envs.envpool import EnvPoolEnvironment
+
+            environment = EnvPoolEnvironment(self.source, copies)
+        else:
+            envs = [self.source.make()]
+            if kind_of(envs[0]) != "vector":
+                envs += [self.source.make() for _ in range(1, copies)]
+            environment = adapt(self.source, envs)
+        return FrameStacked(environment, self.frame_stack) if self.frame_stack > 1 else environment

@@ -1,0 +1,195 @@
+"""A Gymnasium vector environment, in any autoreset mode, as streams of agents."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
+from canter.envs.gymnasium import frames_stacked_by
+from canter.envs.masks import MASK_METHOD, gives_masks, mask_method, refuse_late_mask
+from canter.envs.spaces import describe
+from canter.errors import CanterError
+from canter.policy.arrays import take
+from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
+from canter.policy.spaces import Leaves, as_batch, assemble, leaves_of, split, stack
+
+
+class VectorEnvironment:
+    """Agent i is sub-environment i. In next-step mode it sits out the step in which it resets."""
+
+    def __init__(self, env: VectorEnv, owned: bool) -> None:
+        self._env, self._owned = env, owned
+        self._mode = _autoreset_mode(env)
+        self._observation_space = describe(env.single_observation_space, "observation")
+        self._action_space = describe(env.single_action_space, "action")
+        self._mask_method = _mask_method(env)
+        self._masked: bool | None = None
+        self.behaviors: Mapping[str, Behavior] = {}
+        self.copies = env.num_envs
+        self.time_limit = getattr(env.spec, "max_episode_steps", None)
+        self._actions: Leaves = ()  # The last of each, which stands in where none is asked for.
+        self._asked = self._playing = np.ones(self.copies, bool)
+        self._once = False
+
+    def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
+        observations, info = self._reset(seeds)
+        if self._masked is None:
+            self._masked = gives_masks(self._action_space, info, self._mask_method)
+        first = getattr(self._env.unwrapped, "envs", [None])[0]
+        behavior = Behavior(
+            self._observation_space,
+            self._action_space,
+            dense=self._mode is not AutoresetMode.NEXT_STEP,
+            separate_mask=self._masked,
+            frames=frames_stacked_by(first),
+        )
+        self.behaviors = {DEFAULT_BEHAVIOR: behavior}
+        self._once, self._playing = once, np.arange(self.copies) < len(seeds)
+        self._asked = np.ones(self.copies, bool)
+        self._observation = self._observe(observations, info)
+        return {DEFAULT_BEHAVIOR: Step(None, self._requests())}
+
+    def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
+        acted = np.flatnonzero(self._asked & self._playing)
+        batch = self._full_batch(actions.get(DEFAULT_BEHAVIOR, ()), acted)
+        with _final_observations_copied(self._env, self._mode):
+            observations, reward, terminated, truncated, info = self._env.step(batch)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        ended = terminated | truncated
+        reached = self._observation = self._observe(observations, info)
+        if ended.any() and self._mode is AutoresetMode.SAME_STEP:
+            reached, info = self._final_observations(info, ended), info.get("final_info", {})
+        success = np.where(ended & _given(info, "is_success"), info.get("is_success", 0), np.nan)
+        everyone = np.arange(self.copies), np.array(reward, np.float64), reached
+        outcomes = take(Outcomes(*everyone, terminated, truncated, success.astype(float)), acted)
+
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._asked = ~ended
+        elif ended.any() and self._mode is AutoresetMode.DISABLED:
+            fresh = self._observe(*self._env.reset(options={"reset_mask": ended.copy()}))
+            self._observation = _replaced(reached, ended, take(fresh, ended))
+        if self._once:
+            self._playing = self._playing & ~ended
+        return {DEFAULT_BEHAVIOR: Step(outcomes if len(acted) else None, self._requests())}
+
+    def close(self) -> None:
+        if self._owned:
+            self._env.close()
+
+    def _reset(self, seeds: Sequence[int]) -> tuple[Any, Mapping[str, Any]]:
+        # One number is all that every vector environment takes. It is itself drawn from the run's
+        # seed, so neighbouring runs do not share the seeds that follow it.
+        return self._env.reset(seed=seeds[0] // 2)
+
+    def _requests(self) -> Requests | None:
+        agents = np.flatnonzero(self._asked & self._playing)
+        return Requests(agents, take(self._observation, agents)) if len(agents) else None
+
+    def _full_batch(self, actions: Leaves, acted: np.ndarray) -> Any:
+        if len(acted) == self.copies:
+            self._actions = actions
+        elif len(acted):
+            before = self._actions or take(actions, np.zeros(self.copies, int))
+            self._actions = _replaced(before, acted, actions)
+        leaves = [leaf.copy() for leaf in self._actions]
+        if self._once and not self._playing.all() and self._masked:
+            self._keep_idle_copies_legal(leaves)
+        return assemble(self._action_space, iter(leaves))
+
+    def _keep_idle_copies_legal(self, leaves: list[np.ndarray]) -> None:
+        """Copies that have played their episode are still stepped: they take a legal action."""
+        idle, start = np.flatnonzero(~self._playing), 0
+        for leaf, values in zip(leaves_of(self._action_space), leaves, strict=True):
+            for element, count in enumerate(leaf.counts if leaf.kind == "choice" else ()):
+                first = self._observation[-1][idle, start : start + count].argmax(axis=1)
+                values.reshape(self.copies, -1)[idle, element] = first + leaf.bounds[0][element]
+                start += count
+
+    def _observe(self, observations: Any, info: Mapping[str, Any]) -> Leaves:
+        space = self._observation_space
+        leaves = tuple(map(as_batch, leaves_of(space), split(space, observations)))
+        if self._masked:
+            return (*leaves, self._masks(info, self._mask_method))
+        if MASK_KEY in info:
+            refuse_late_mask(self._action_space)
+        return leaves
+
+    def _masks(self, info: Mapping[str, Any], method: Any) -> np.ndarray:
+        masks = np.ones((self.copies, mask_size(self._action_space)), bool)
+        given, rows = info.get(MASK_KEY), _given(info, MASK_KEY)
+        if given is None and method:
+            given, rows = method(), True
+        for row in np.flatnonzero(np.broadcast_to(rows, self.copies)):
+            masks[row] = flatten_mask(self._action_space, _row_of(given, row))
+        return masks
+
+    def _final_observations(self, info: Mapping[str, Any], ended: np.ndarray) -> Leaves:
+        if "final_obs" not in info:
+            raise CanterError(
+                "The vector environment says that it resets in the same step, but gives no "
+                'info["final_obs"]. Correct its metadata["autoreset_mode"], or add that.'
+            )
+        final = [_row_of(info["final_obs"], row) for row in np.flatnonzero(ended)]
+        leaves = stack(self._observation_space, final)
+        if self._masked:  # By now a mask method would speak of the new episode.
+            leaves = (*leaves, self._masks(info.get("final_info", {}), None)[ended])
+        return _replaced(self._observation, ended, leaves)
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first: before Gymnasium 1.4, vector environments shared their metadata.
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+
+def _mask_method(env: VectorEnv) -> Any:
+    inner, own = env.unwrapped, mask_method(env)
+    if own is not None or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return own
+    has_method = all(inner.call("has_wrapper_attr", MASK_METHOD))
+    return (lambda: inner.call(MASK_METHOD)) if has_method else None
+
+
+def _given(info: Mapping[str, Any], key: str) -> Any:
+    """Which sub-environments have this key."""
+    return np.asarray(info.get(f"_{key}", key in info))
+
+
+def _row_of(batch: Any, row: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row_of(part, row) for key, part in batch.items() if str(key)[:1] != "_"}
+    return batch[row]
+
+
+def _replaced(leaves: Leaves, rows: np.ndarray, new: Leaves) -> Leaves:
+    copies = tuple(leaf.copy() for leaf in leaves)
+    for leaf, values in zip(copies, new, strict=True):
+        leaf[rows] = values
+    return copies
+
+
+@contextmanager
+def _final_observations_copied(env: VectorEnv, mode: AutoresetMode) -> Iterator[None]:
+    """In same-step mode Gymnasium resets before it copies the last observation, which ruins that of
+    an environment that reuses its buffer. Where the sub-environments are at hand, copy it first."""
+    inner = env.unwrapped
+    envs = (
+        inner.envs if mode is AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv) else []
+    )
+    originals = list(envs)
+    envs[:] = map(_CopyLast, originals)
+    try:
+        yield
+    finally:
+        envs[:] = originals
+
+
+class _CopyLast(gymnasium.Wrapper):
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return copy.deepcopy(result) if result[2] or result[3] else result

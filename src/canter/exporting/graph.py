@@ -1,0 +1,74 @@
+"""A small builder for ONNX graphs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET = 17
+
+
+class Graph:
+    """Tensors are known by their names. Anything else that is passed as one becomes a constant."""
+
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, shape: Sequence[int]) -> str:
+        self._inputs.append(self._port(name, np.float32, shape))
+        return self._inputs[-1].name
+
+    def output(self, name: str, tensor: str, dtype: Any, shape: Sequence[int]) -> None:
+        self._outputs.append(self._port(name, dtype, shape))
+        self._nodes.append(helper.make_node("Identity", [tensor], [self._outputs[-1].name]))
+
+    def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        name = f"{operator}_{len(self._nodes)}"
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        self._nodes.append(helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def reshape(self, tensor: str, *shape: int) -> str:
+        """`shape` is without the batch axis."""
+        return self.apply("Reshape", tensor, np.array([-1, *shape], np.int64))
+
+    def columns(self, tensor: str, columns: slice) -> str:
+        return self.apply(
+            "Slice", tensor, *np.array([[columns.start], [columns.stop], [1]], np.int64)
+        )
+
+    def join(self, tensors: Sequence[str]) -> str:
+        return tensors[0] if len(tensors) == 1 else self.apply("Concat", *tensors, axis=1)
+
+    def cast(self, tensor: str, dtype: Any) -> str:
+        return self.apply("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def clip(self, tensor: str, low: Any, high: Any) -> str:
+        return self.apply("Min", self.apply("Max", tensor, low), high)
+
+    def model(self) -> onnx.ModelProto:
+        graph = helper.make_graph(
+            self._nodes, "policy", self._inputs, self._outputs, self._constants
+        )
+        opsets = [helper.make_opsetid("", OPSET)]
+        # The oldest file format that has this opset, so that older runtimes read it too.
+        version = helper.find_min_ir_version_for(opsets)
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=version, producer_name="canter"
+        )
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def _port(self, name: str, dtype: Any, shape: Sequence[int]) -> onnx.ValueInfoProto:
+        while name in [port.name for port in (*self._inputs, *self._outputs)]:
+            name += "_"  # The keys "a.b" and "a", "b" would otherwise give the same name.
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return helper.make_tensor_value_info(name, kind, ["batch", *shape])

@@ -1,0 +1,99 @@
+"""Runs a model in onnxruntime, and compares it with the policy that it came from."""
+
+import numpy as np
+import onnxruntime
+
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Parameters
+from canter.policy.observations import MEAN, SCALE
+from canter.policy.spaces import Leaf, Leaves
+
+TOLERANCE = 1e-4  # Of an action's range.
+
+
+def verify(model: bytes, architecture: Architecture, weights: Parameters) -> None:
+    rng = np.random.default_rng(0)
+    count = 64 if architecture.observations.images else 1000
+    observation = varied_observations(architecture, weights, count, rng)
+    if not agrees(architecture, weights, observation, run_model(model, observation)):
+        raise CanterError(
+            "In onnxruntime the exported model does not act as the policy does, so it was not "
+            "written. This is a fault in Canter: please report it, with the run's config.yaml."
+        )
+
+
+def run_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    ports = zip(session.get_inputs(), observation, strict=True)
+    return session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
+
+
+def agrees(
+    architecture: Architecture, weights: Parameters, observation: Leaves, actions: Leaves | list
+) -> bool:
+    """Whether each action is the policy's own, up to rounding. Near-ties may go either way."""
+    distribution = architecture.predict(weights, observation)
+    sample = architecture.mode(distribution)
+    slack = np.zeros_like(sample)
+    size = architecture.actions.continuous_size
+    slack[:, :size] = 2 * TOLERANCE * np.maximum(1, np.abs(sample[:, :size]))  # The range is ±1.
+    for column, logits in enumerate(distribution.logits, size):
+        ranked = np.sort(logits, axis=1)
+        if logits.shape[1] > 1:
+            gap = ranked[:, -1] - ranked[:, -2]
+            is_near_tie = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(ranked[:, -1])))
+            slack[:, column] = is_near_tie * logits.shape[1]
+    with np.errstate(invalid="ignore"):
+        low = architecture.actions.write(np.maximum(sample - slack, _floor(sample, size)))
+        high = architecture.actions.write(np.minimum(sample + slack, _ceiling(architecture)))
+    return all(
+        own.shape == least.shape and bool(((least <= own) & (own <= most)).all())
+        for own, least, most in zip(actions, low, high, strict=True)
+    )
+
+
+def _floor(sample: np.ndarray, continuous_size: int) -> np.ndarray:
+    return np.where(np.arange(sample.shape[1]) < continuous_size, -np.inf, 0).astype(np.float32)
+
+
+def _ceiling(architecture: Architecture) -> np.ndarray:
+    actions = architecture.actions
+    return np.array(
+        [np.inf] * actions.continuous_size + [n - 1 for n in actions.branches], np.float32
+    )
+
+
+def varied_observations(
+    architecture: Architecture, weights: Parameters, count: int, rng: np.random.Generator
+) -> Leaves:
+    """Mostly like those seen in training, and some far outside them."""
+    reader = architecture.observations
+    leaves = [_anywhere_in(leaf, count, rng) for leaf in reader.leaves]
+    start = 0
+    for index, size in reader.number_parts if reader.normalize else ():
+        if reader.leaves[index].stored_dtype == np.float32:
+            spread = np.where(np.arange(count) % 10, 1.0, 100.0)[:, None]
+            own = slice(start, start + size)
+            usual = (
+                weights[MEAN][own] + spread * rng.normal(size=(count, size)) / weights[SCALE][own]
+            )
+            leaves[index] = usual.reshape(leaves[index].shape).astype(np.float32)
+        start += size
+    for index, _ in reader.mask_parts:
+        leaves[index] = (rng.random(leaves[index].shape) < 0.7).astype(leaves[index].dtype)
+    if architecture.separate_mask:
+        leaves.append(rng.random((count, sum(architecture.actions.branches))) < 0.7)
+    return tuple(leaves)
+
+
+def _anywhere_in(leaf: Leaf, count: int, rng: np.random.Generator) -> np.ndarray:
+    low, high = leaf.bounds
+    values: np.ndarray
+    if leaf.stored_dtype == np.float32:
+        values = np.clip(3 * rng.normal(size=(count, leaf.size)), low, high)
+    else:
+        values = rng.integers(low, high, (count, leaf.size), endpoint=True)
+    return values.reshape(count, *leaf.shape).astype(leaf.stored_dtype)

@@ -1,0 +1,74 @@
+"""Action masks. Inside Canter a mask is one flat row: each choice's values in turn."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.spaces import Group, Space, leaves_of, walk
+
+MASK_KEY = "action_mask"
+MASKED_LOGIT = np.float32(-1e9)  # Not -inf, which would make 0 × log 0 a NaN.
+
+
+def mask_size(action_space: Space) -> int:
+    return sum(sum(leaf.counts) for leaf in leaves_of(action_space) if leaf.kind == "choice")
+
+
+def holds_mask(observation_space: Space, action_space: Space) -> bool:
+    """Whether observations have an "action_mask" key that there are choices to apply to."""
+    size = sum(leaf.size for path, leaf in walk(observation_space) if path[:1] == (MASK_KEY,))
+    wanted = mask_size(action_space)
+    if size and wanted and size != wanted:
+        raise _wrong_size(action_space, size)
+    return bool(size and wanted)
+
+
+def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
+    """Take a flat mask, or one nested as the action is. None allows everything."""
+    size = mask_size(action_space)
+    if mask is None:
+        return np.ones(size, bool)
+    is_nested = isinstance(mask, list | tuple) and any(np.ndim(p) or p is None for p in mask[:1])
+    if isinstance(action_space, Group) and isinstance(mask, Mapping):
+        if unknown := set(mask) - set(action_space.keys):
+            raise CanterError(f"The action mask has {unknown}, which is not in {action_space}.")
+        parts = [mask.get(key) for key in action_space.keys]
+    elif isinstance(action_space, Group) and is_nested and len(mask) == len(action_space.parts):
+        parts = list(mask)
+    else:
+        try:
+            flat = (
+                np.concatenate([np.ravel(part) for part in mask]) if is_nested else np.ravel(mask)
+            )
+            flat = flat.astype(np.float32) != 0
+        except (TypeError, ValueError):
+            raise CanterError(
+                f"An action mask must be an array of 0 and 1, not {mask!r}."
+            ) from None
+        if len(flat) != size:
+            raise _wrong_size(action_space, len(flat))
+        return flat
+    return np.concatenate(list(map(flatten_mask, action_space.parts, parts)))
+
+
+def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray | None) -> None:
+    start = 0
+    for count in branches if mask is not None else ():
+        if mask is not None and not mask[:, start : start + count].any(axis=1).all():
+            raise CanterError(
+                "An action mask allows no action at all. Leave at least one value of each choice "
+                "allowed (1 is allowed, 0 is not), or end the episode."
+            )
+        start += count
+
+
+def _wrong_size(action_space: Space, size: int) -> CanterError:
+    wanted = mask_size(action_space)
+    if not wanted:
+        return CanterError(f"An action mask applies to discrete actions, not to {action_space}.")
+    return CanterError(
+        f"The action mask has {size} entries, but {action_space} needs {wanted}: one for each "
+        "value of each discrete choice."
+    )

@@ -1,0 +1,84 @@
+"""Nested dicts of arrays and plain values, as one checksummed safetensors file.
+
+The arrays are the file's tensors, named by their paths. The rest is JSON in its header.
+"""
+
+import errno
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from canter.errors import CanterError
+from canter.runs.files import replacing
+
+Snapshot = dict[str, Any]
+
+
+class DamagedError(CanterError):
+    """The file is not as it was written."""
+
+
+def write_archive(path: Path, snapshot: Snapshot) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    locations: dict[str, list[str]] = {}
+
+    def plain(branch: Snapshot, keys: list[str]) -> Snapshot:
+        rest = {}
+        for key, value in branch.items():
+            if isinstance(value, np.ndarray):
+                name = "/".join(
+                    part.replace("%", "%25").replace("/", "%2F") for part in [*keys, key]
+                )
+                arrays[name], locations[name] = np.asarray(value, order="C"), [*keys, key]
+            else:
+                rest[key] = plain(value, [*keys, key]) if isinstance(value, dict) else value
+        return rest
+
+    content = json.dumps({"values": plain(snapshot, []), "arrays": locations})
+    header = {"content": content, "sha256": _checksum(content, arrays)}
+    with replacing(path) as partial:
+        try:
+            safetensors.numpy.save_file(arrays, partial, header)
+        except safetensors.SafetensorError as error:
+            number = re.search(r"os error (\d+)", str(error))
+            code = int(number[1]) if number else errno.EIO
+            raise OSError(code, os.strerror(code)) from None
+        # safetensors writes for the owner alone. Files in a run get what their folder allows.
+        partial.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def read_archive(path: Path) -> Snapshot:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata()
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        if header["sha256"] != _checksum(header["content"], arrays):
+            raise ValueError("its checksum is wrong")
+        content = json.loads(header["content"])
+        for name, (*keys, last) in content["arrays"].items():
+            branch = content["values"]
+            for key in keys:
+                branch = branch[key]
+            branch[last] = arrays[name]
+    except MemoryError:
+        raise
+    except (
+        Exception
+    ) as error:  # Damage can show as nearly any error, from safetensors or from here.
+        raise DamagedError(f"{path} is damaged ({error}).") from None
+    return content["values"]
+
+
+def _checksum(content: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(content.encode())
+    for name in sorted(arrays):
+        array = arrays[name]
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,104 @@
+"""Who may write to a run folder: one process at a time, and never over someone's files."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from canter.errors import CanterError
+from canter.runs.files import PARTIAL, writing
+from canter.runs.folder import RunFolder
+
+_LOCK = ".lock"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system drops the lock when a process dies, so a killed or copied run is never stuck."""
+    import filelock
+
+    lock = filelock.FileLock(path.resolve() / _LOCK)
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise CanterError(
+                f"Another process is writing to {path}. Wait for it or stop it, or use another "
+                "folder."
+            ) from None
+    try:
+        for leftover in path.rglob(f".*{PARTIAL}") if is_run(path) else ():
+            leftover.unlink(missing_ok=True)
+        yield
+    finally:
+        lock.release()
+
+
+def is_run(path: Path) -> bool:
+    try:
+        RunFolder.open(path)
+    except CanterError:
+        return False
+    return True
+
+
+def check_free(path: Path, force: bool, needed: Iterable[Path] = ()) -> None:
+    """Raise unless a new run may go here. `needed` are paths that `force` must not delete."""
+    with writing(path):
+        if not path.exists() or (path.is_dir() and not _contents(path)):
+            return
+    if not is_run(path):
+        raise CanterError(
+            f"{path} already exists and is not a Canter run, so not even --force writes over it. "
+            "Choose another folder."
+        )
+    if not force:
+        raise CanterError(
+            f"{path} already holds a run. Carry on with `canter resume`, replace it with --force, "
+            "or choose another --out."
+        )
+    inner_runs = [file.parent for file in path.glob("*/**/run.json")]
+    for other in (*needed, Path.cwd(), *inner_runs):
+        if other.resolve().is_relative_to(path.resolve()):
+            raise CanterError(
+                f"--force would delete {other}, which is inside {path}. Move it, or choose "
+                "another --out."
+            )
+
+
+def empty_out(path: Path) -> None:
+    """run.json goes last, so that a folder that is half emptied is still known for a run."""
+    with writing(path):
+        for item in sorted(_contents(path), key=lambda item: item.name == "run.json"):
+            if item.is_dir() and not item.is_symlink():
+                shutil.rmtree(item)
+            else:
+                item.unlink()
+
+
+def discard(path: Path) -> None:
+    """Remove a folder that this process made, and in which nothing was learned."""
+    with suppress(CanterError, OSError):
+        empty_out(path)
+        (path / _LOCK).unlink(missing_ok=True)
+        path.rmdir()
+
+
+def new_folder(*words: str) -> Path:
+    """Make runs/WORDS-1, or the next number that is free."""
+    stem = re.sub(r"[^\w-]+", "_", "-".join(words))[:60]
+    paths = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    with writing(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
+        for path in paths:
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    return path
+
+
+def _contents(path: Path) -> list[Path]:
+    return [item for item in path.iterdir() if item.name != _LOCK and item.suffix != PARTIAL]

@@ -1,0 +1,276 @@
+"""`canter.Agent`: learning inside the user's own loop."""
+
+import dataclasses
+import math
+import os
+import time
+import warnings
+from collections.abc import Hashable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canter.collect.episodes import EpisodeTracker
+from canter.collect.host import Stream
+from canter.config.config import build_config, read_settings
+from canter.config.declaration import declarations
+from canter.config.settings import ALGORITHM_SETTINGS, RunSettings
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests
+from canter.envs.gymnasium import one_each
+from canter.envs.spaces import describe
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.checks import check_observation
+from canter.policy.frames import FrameStacks
+from canter.policy.masks import flatten_mask, mask_size
+from canter.policy.policy import Policy
+from canter.policy.spaces import Leaves, Space, stack, unstack
+from canter.runs import claiming
+from canter.runs.archive import Snapshot
+from canter.runs.checkpoints import read_checkpoint, save_checkpoint
+from canter.runs.folder import RunFolder
+from canter.runs.logs import RunLog
+from canter.runs.policies import check_encoder_given
+from canter.training import planning, runtime
+from canter.training.building import build_algorithms
+from canter.training.host_learner import HostLearner
+from canter.training.seeds import Purpose
+from canter.training.standing import Standing
+
+_RUN_SETTINGS = ("algo", "seed", "steps", "device", "threads")
+
+
+class Agent:
+    """Call `act`, apply the action, and call `observe` with what came of it.
+
+    Args:
+        observation_space: A Gymnasium space, and so is `action_space`.
+        encoder: Your own init/apply pair, as for `canter.train`.
+        **settings: algo, seed, device, threads and the algorithm's own. An update is due every
+            `rollout_steps` steps. `steps` gives schedules their horizon; without it they are
+            constant.
+    """
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, *, encoder: Any = None, **settings: Any
+    ) -> None:
+        spaces = describe(observation_space, "observation"), describe(action_space, "action")
+        self._build(*spaces, read_settings(settings), encoder, None)
+
+    @classmethod
+    def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
+        """Carry on learning from what `save` wrote. Episodes start anew."""
+        folder = RunFolder.open(run_dir)
+        saved = read_checkpoint(folder, _warn) if folder.record.get("agent") else None
+        if saved is None:
+            raise CanterError(
+                f"{folder.given_path} holds no saved Agent. For a run from canter.train, use "
+                "canter.resume or canter.load."
+            )
+        check_encoder_given(folder.given_path, saved["architecture"]["encoder"], encoder)
+        architecture = Architecture.from_data(saved["architecture"])
+        agent = cls.__new__(cls)
+        spaces = architecture.observation_space, architecture.action_space
+        agent._build(*spaces, folder.read_config(), encoder, saved)
+        agent._identity = folder.record["agent"]
+        return agent
+
+    @property
+    def policy(self) -> Policy:
+        """The current policy. It stays as it is when the agent learns more."""
+        architecture = dataclasses.replace(self._architecture, separate_mask=self._has_seen_mask)
+        return Policy(architecture, self._learner.acting.weights)
+
+    @property
+    def steps(self) -> int:
+        """How many have been observed."""
+        return self._steps
+
+    def act(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
+        """An exploring action. For the best one, use `policy.act`."""
+        if agent_id in self._awaiting:
+            raise CanterError(
+                f"act was called twice in a row for agent {agent_id!r}. Call observe in between, "
+                "with truncated=True if you abandoned the episode."
+            )
+        leaves = self._read(observation, self._next_masks.get(agent_id) if mask is None else mask)
+        number = self._numbers.get(agent_id)
+        if number is None:
+            number = min(set(range(len(self._numbers) + 1)) - set(self._numbers.values()))
+        stacks = self._frames.peek([number], leaves)
+        action = self._stream.decide(self._learner.acting, Requests(np.array([number]), stacks))
+        self._frames.keep([number], stacks)
+        self._numbers[agent_id], self._awaiting[agent_id] = number, mask is not None
+        return unstack(self._architecture.action_space, action)[0]
+
+    def observe(
+        self,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool,
+        *,
+        next_mask: Any = None,
+        agent_id: Hashable = 0,
+    ) -> None:
+        """Report what came of the last action, and learn if an update is due.
+
+        At the end of an episode, `next_observation` is its last one, not the next episode's first.
+        """
+        if agent_id not in self._awaiting:
+            raise CanterError(f"observe was called for agent {agent_id!r} before act. Act first.")
+        rewards = one_each([reward], np.float64, "reward")
+        ends = one_each([terminated], bool, "terminated"), one_each([truncated], bool, "truncated")
+        if not abs(rewards[0]) < np.finfo(np.float32).max:
+            raise CanterError(f"The reward is {reward}, and must be finite. Nothing was recorded.")
+        leaves, number = self._read(next_observation, next_mask), self._numbers[agent_id]
+        lacks_mask = self._awaiting.pop(agent_id) and next_mask is None and not terminated
+        if lacks_mask and self._config.run.algo == "sac":
+            _warn("sac needs next_mask in observe. Without it, it counts on forbidden actions.")
+
+        reached = self._frames.peek([number], leaves)
+        outcomes = Outcomes(np.array([number]), rewards, reached, *ends, np.array([np.nan]))
+        self._stream.outcomes.append(outcomes)
+        self._next_masks[agent_id] = next_mask if next_mask is None else leaves[-1][0]
+        if terminated or truncated:
+            self._frames.forget([number])
+            del self._numbers[agent_id], self._next_masks[agent_id]
+        self._steps += 1
+        if (
+            len(self._stream.outcomes) + self._learner.waiting
+            >= self._config.algorithm.rollout_size
+        ):
+            self._hand_over()
+
+    def save(self, run_dir: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a run folder, or update one that this agent wrote or was loaded from.
+
+        `force` replaces another run's folder.
+        """
+        if self._stream.outcomes:
+            self._hand_over()
+        path, config = Path(run_dir).expanduser(), self._config.values()
+        is_own = (
+            claiming.is_run(path) and RunFolder.open(path).record.get("agent") == self._identity
+        )
+        if not is_own:
+            claiming.check_free(path, force)
+        with claiming.locked(path):
+            if not is_own:
+                claiming.check_free(path, force)
+                claiming.empty_out(path)
+            left_out = declarations(RunSettings).keys() - _RUN_SETTINGS | {
+                *self._config.without_effect()
+            }
+            folder = RunFolder.create(
+                path,
+                {name: value for name, value in config.items() if name not in left_out}
+                | {"steps": self._horizon},
+                policies={DEFAULT_BEHAVIOR: []},
+                agent=self._identity,
+            )
+            save_checkpoint(folder, self._steps, self._snapshot())
+            self._standing.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
+            self._write_logs(folder)
+
+    def _build(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        chosen: dict[str, Any],
+        encoder: Any,
+        saved: Snapshot | None,
+    ) -> None:
+        self._horizon: int | None = chosen.pop("steps", None)
+        config = build_config(_defaults(chosen, self._horizon, encoder), chosen)
+        # Whether masks will come is not known yet, so there is always room for one.
+        behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
+        self._config, algorithms = build_algorithms(
+            planning.reconcile(config, _warn),
+            {DEFAULT_BEHAVIOR: behavior},
+            encoder,
+            math.inf,
+            _warn,
+        )
+        seed, saved = config.run.seed, saved or {}
+        own = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
+        with runtime.using(self._config.run.device):
+            rng = Purpose.WEIGHTS.rng(seed, 0)
+            self._learner = HostLearner(algorithms[DEFAULT_BEHAVIOR], False, rng, saved=own)
+        self._architecture = architecture = self._learner.architecture
+        self._steps: int = saved.get("steps", 0)
+        rng = Purpose.EXPLORATION.rng(seed, self._steps)
+        self._stream = Stream(
+            architecture, config.algorithm.noise_color, rng, lambda _: "The agent"
+        )
+        self._frames = FrameStacks(architecture.frame_stack, len(architecture.observations.leaves))
+        self._tracker, self._standing = EpisodeTracker(), Standing(saved.get("standing"))
+        self._episodes = [saved.get("episodes", np.zeros((0, 5)))]  # As the columns of their log.
+        self._origin = time.perf_counter() - saved.get("seconds", 0.0)
+        self._has_seen_mask: bool = saved.get("has_seen_mask", False)
+        self._identity = os.urandom(8).hex()
+        self._numbers: dict[Hashable, int] = {}  # Of the agents that are in an episode.
+        self._awaiting: dict[Hashable, bool] = {}  # Whether the pending action had a mask.
+        self._next_masks: dict[Hashable, Any] = {}
+
+    def _read(self, observation: Any, mask: Any) -> Leaves:
+        architecture = self._architecture
+        leaves = stack(architecture.observation_space, [observation])
+        check_observation(architecture.observation_space, leaves)
+        flat = flatten_mask(architecture.action_space, mask)
+        self._has_seen_mask |= mask is not None
+        return (*leaves, flat[None]) if architecture.separate_mask else leaves
+
+    def _hand_over(self) -> None:
+        experience = self._stream.drain()
+        before, transitions = self._steps - len(experience.agents), experience.transitions
+        ends = transitions.terminated | transitions.truncated
+        ended = self._tracker.add(experience.agents, transitions.reward, ends)
+        if len(ended.rows):
+            seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
+            self._episodes.append(np.stack([before + ended.rows + 1, seconds, *ended[1:]], axis=1))
+            self._standing.add(ended)
+        progress = (before - self._learner.waiting) / (self._horizon or math.inf)
+        if progress >= 1 and self._config.algorithm.learning_rate_schedule == "linear":
+            _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
+        self._learner.learn(experience, progress)
+        if len(ended.rows):
+            self._standing.offer_by_training(self._learner.policy())
+
+    def _snapshot(self) -> Snapshot:
+        return {
+            "trainer": {"learners": {DEFAULT_BEHAVIOR: self._learner.snapshot()}},
+            "architecture": self._architecture.to_data(),
+            "standing": self._standing.snapshot(),
+            "episodes": np.concatenate(self._episodes),
+            "steps": self._steps,
+            "seconds": time.perf_counter() - self._origin,
+            "has_seen_mask": self._has_seen_mask,
+        }
+
+    def _write_logs(self, folder: RunFolder) -> None:
+        seconds = round(time.perf_counter() - self._origin, 3)
+        row = {"seconds": seconds, **self._standing.summary(), **self._learner.metrics()}
+        with closing(RunLog(folder, row)) as log:
+            log.write_episodes(DEFAULT_BEHAVIOR, *np.concatenate(self._episodes).T.tolist())
+            log.write_metrics(self._steps, DEFAULT_BEHAVIOR, row)
+
+
+def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:
+    if foreign := (chosen.keys() & declarations(RunSettings).keys()) - set(_RUN_SETTINGS):
+        raise CanterError(f"An Agent has no use for {', '.join(foreign)}: your loop does that.")
+    schedules = [name for name, value in chosen.items() if value == "linear"]
+    if schedules and horizon is None:
+        raise CanterError(f"A linear {schedules[0]} needs a horizon. Give the Agent steps=.")
+    usual = ALGORITHM_SETTINGS[chosen.get("algo", "ppo")]()
+    return {
+        **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": usual.rollout_size}),
+        **({} if horizon else {"learning_rate_schedule": "constant"}),
+        "normalize_observations": encoder is None,
+    }
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=3)

@@ -1,0 +1,56 @@
+"""Makes the algorithms for a task and readies JAX for them. `train` and `Agent` both start here."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from canter.algorithms.a2c import A2C
+from canter.algorithms.algorithm import Algorithm, Task
+from canter.algorithms.ppo import PPO
+from canter.algorithms.sac import SAC
+from canter.algorithms.td3 import TD3
+from canter.config.config import Config
+from canter.config.settings import OffPolicySettings
+from canter.envs.contract import Behavior
+from canter.training import planning, runtime
+from canter.training.memory import check_memory
+
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "td3": TD3, "sac": SAC}
+
+
+def build_algorithms(
+    config: Config,
+    behaviors: Mapping[str, Behavior],
+    encoder: Any,
+    most_steps: float,
+    warn: planning.Warn,
+) -> tuple[Config, dict[str, Algorithm]]:
+    """Returns the config with threads and device decided, and an algorithm for each behaviour."""
+    settings = config.algorithm
+    if isinstance(settings, OffPolicySettings):
+        # A buffer needs no more room than the run has steps.
+        room = int(min(settings.buffer_size, most_steps))
+        settings = dataclasses.replace(settings, buffer_size=room)
+
+    def create(encoder: Any) -> dict[str, Algorithm]:
+        kind = ALGORITHMS[config.run.algo]
+        return {
+            name: kind.create(settings, Task(each, encoder)) for name, each in behaviors.items()
+        }
+
+    # First without the user's encoder, since to trace that would start JAX too early.
+    algorithms = create(None)
+    architectures = [algorithm.architecture for algorithm in algorithms.values()]
+    planning.warn_of_unused(config, architectures, warn)
+    check_memory(algorithms.values())
+
+    wanted = planning.threads_for(config, architectures, runtime.available_cores())
+    threads = runtime.start(wanted)
+    if threads != wanted and config.run.threads:
+        warn(
+            f"threads is {wanted}, but JAX has already started in this process with {threads}. "
+            "Train in a new process to change that."
+        )
+    device = planning.device_for(config, architectures, runtime.has_gpu())
+    config = config.replace(threads=threads, device=device)
+    return config, algorithms if encoder is None else create(encoder)

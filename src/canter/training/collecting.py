@@ -1,0 +1,103 @@
+"""Decides where a run's experience comes from, and opens that."""
+
+from typing import Any
+
+from canter.collect.host import Collector, HostCollector
+from canter.collect.workers import CannotStartError, WorkerPool
+from canter.config.config import Config
+from canter.envs.compiled import twins
+from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.gymnasium import time_limit_of
+from canter.envs.opening import Recipe
+from canter.envs.source import Source
+from canter.errors import CanterError
+from canter.training.display import Display
+from canter.training.guard import Guard
+from canter.training.seeds import Purpose
+
+# With fewer steps in a rollout, talking to workers costs more than they save.
+_SMALLEST_ROLLOUT_FOR_WORKERS = 128
+
+
+def find_compiled(
+    config: Config, source: Source, copy: Any, display: Display
+) -> CompiledBatch | None:
+    """The environment in JAX, if there is one and the settings allow it. `copy` is the real one."""
+    run, frame_stack = config.run, config.algorithm.frame_stack
+    if run.env_backend == "compiled" and run.workers:
+        raise CanterError("A compiled environment needs no workers. Leave out one of the two.")
+    if run.env_backend not in ("auto", "compiled") or run.workers:
+        return None
+    if isinstance(copy.unwrapped, JaxAsGymnasium):
+        return CompiledBatch(copy.unwrapped.jax_environment, time_limit_of(copy), frame_stack)
+    if not twins.has_twin(source):
+        if run.env_backend == "compiled":
+            raise CanterError(
+                f"{source.name} has no JAX twin; only {', '.join(map(str, twins.TWINS))} do. "
+                "Use --env-backend auto."
+            )
+        return None
+    if not (lacking := ", ".join(twins.options_without_twin(source))):
+        return twins.make_twin(source, frame_stack)
+    reason = f"The JAX twin of {source.name} cannot take the option {lacking}"
+    if run.env_backend == "compiled":
+        raise CanterError(f"{reason}. Leave that out, or use --env-backend gymnasium.")
+    display.say(f"{reason}, so this run uses Gymnasium's environment.")
+    return None
+
+
+def plan_copies(config: Config, vector_size: int | None) -> Config:
+    """Settle `num_envs`. Where it has to change, a rollout keeps about its size."""
+    settings, workers = config.algorithm, config.run.workers or 0
+    wanted = vector_size or max(settings.num_envs, workers)
+    if wanted == settings.num_envs:
+        return config
+    if "num_envs" in config.chosen:
+        rival = f"the vector environment has {wanted}" if vector_size else f"workers is {workers}"
+        raise CanterError(f"num_envs is {settings.num_envs}, but {rival}. Leave out num_envs.")
+    if "rollout_steps" not in config.chosen:
+        config = config.replace(rollout_steps=max(1, settings.rollout_size // wanted))
+    return config.replace(num_envs=wanted)
+
+
+def plan_workers(config: Config, source: Source, obstacle: str | None, cores: int) -> Config:
+    """`obstacle` is what rules workers out, if anything does."""
+    run, settings = config.run, config.algorithm
+    if run.env_backend == "envpool":
+        obstacle = "EnvPool, which has its own threads"
+    if run.workers and obstacle:
+        raise CanterError(f"Workers cannot be used with {obstacle}. Leave out workers.")
+    if run.workers is not None:
+        return config
+    worthwhile = (
+        source.is_known_to_be_slow and settings.rollout_size >= _SMALLEST_ROLLOUT_FOR_WORKERS
+    )
+    workers = min(cores, settings.num_envs) if worthwhile and not obstacle else 0
+    return config.replace(workers=workers if workers > 1 else 0)
+
+
+def open_collector(
+    config: Config, source: Source, steps_done: int, guard: Guard, display: Display
+) -> tuple[Config, Collector]:
+    """A resumed run gets new seeds, which follow from `steps_done`."""
+    run, copies = config.run, config.algorithm.num_envs
+    recipe = Recipe(source, run.env_backend == "envpool", config.algorithm.frame_stack)
+    seeds = Purpose.TRAINING.env_seeds(run.seed, copies, steps_done)
+    rngs = [
+        Purpose.EXPLORATION.rng(run.seed, steps_done, index) for index in range(run.workers or 1)
+    ]
+    if run.workers:
+        try:
+            with guard.environment(timed=False):
+                return config, WorkerPool(recipe, seeds, rngs, run.env_timeout)
+        except CannotStartError as error:
+            reason = str(error).strip().splitlines()[-1]
+            display.warn(f"The environment runs in this process, without workers. {reason}")
+    with guard.environment():
+        environment = recipe.open(copies)
+        try:
+            return config.replace(workers=0), HostCollector(environment, seeds, rngs[0], guard.beat)
+        except BaseException:
+            environment.close()
+            raise

@@ -1,0 +1,134 @@
+"""Trains on an environment written in JAX, a fraction of a second at a time."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm, new_key
+from canter.collect import compiled
+from canter.collect.checks import BoundsWatch, Fault, field_name, find_fault
+from canter.collect.episodes import Episodes, EpisodeTracker
+from canter.config.config import Config
+from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.contract import DEFAULT_BEHAVIOR
+from canter.policy.noise import Noise
+from canter.policy.policy import Policy
+from canter.policy.spaces import walk
+from canter.runs.archive import Snapshot
+from canter.training import runtime
+from canter.training.evaluator import FALLBACK_TIME_LIMIT, Evaluation
+from canter.training.seeds import Purpose
+from canter.training.states import (
+    HeadStart,
+    diverged,
+    filled_from,
+    first_state,
+    named_arrays,
+    on_device,
+    to_numpy,
+)
+from canter.training.trainer import Stopwatch
+
+_STEPS_PER_CALL, _GRADIENT_STEPS_PER_CALL = 2**15, 512
+
+_start = runtime.jit(compiled.start, static_argnums=(0, 1, 2))
+_train = runtime.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
+_play = runtime.jit(compiled.play, static_argnums=(0, 1, 2))
+
+
+class CompiledTrainer:
+    def __init__(
+        self,
+        config: Config,
+        env: CompiledBatch,
+        algorithm: Algorithm,
+        bounds: BoundsWatch,
+        head_start: HeadStart | None,
+        saved: Snapshot | None,
+    ) -> None:
+        run, settings = config.run, algorithm.settings
+        self.stopwatch = Stopwatch()
+        self._architecture, self._run, self._bounds = algorithm.architecture, run, bounds
+        time_limit = env.time_limit or FALLBACK_TIME_LIMIT
+        self._evaluation_env = dataclasses.replace(env, time_limit=time_limit)
+        self._size, self._tracker = settings.rollout_size, EpisodeTracker()
+        most_rollouts = max(1, _STEPS_PER_CALL // self._size)
+        affordable = int(_GRADIENT_STEPS_PER_CALL / algorithm.gradient_steps)
+        self._rollouts_per_call = max(1, min(most_rollouts, affordable))
+        rollouts = math.ceil(run.steps / self._size) if run.steps else math.inf
+        self._horizon = compiled.Horizon(np.float32(rollouts), np.float32(run.episodes or math.inf))
+
+        noise = Noise(settings.noise_color, self._architecture.noise_size)
+        key = new_key(Purpose.TRAINING.rng(run.seed))
+        self._collection = _start(env, noise, settings.num_envs, key)
+        rng = Purpose.WEIGHTS.rng(run.seed, 0)
+        state = first_state(algorithm, rng, settings.num_envs, head_start)
+        own = saved["learners"][DEFAULT_BEHAVIOR] if saved else {}
+        if saved:
+            state = algorithm.resumed(filled_from(own["state"], state), state, same_episodes=True)
+            self._collection = jax.device_put(filled_from(saved["collection"], self._collection))
+            self._tracker.unfinished = saved["unfinished_episodes"]
+        self._weights = algorithm.acting(state).weights
+        self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
+        lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
+        self._train = lowered.compile()
+        self._metrics = own.get("metrics") or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
+
+    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
+        rollouts = min(math.ceil(steps / self._size), self._rollouts_per_call)
+        with self.stopwatch.timing("learn"):
+            self._state, self._collection, report = self._train(*self._arguments(rollouts))
+            report = to_numpy(report)
+        reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
+        self._check(reward, leaf_faults)
+        if not report.is_finite:
+            raise diverged()
+        self._metrics, self._weights = report.metrics, report.weights
+        agents = np.tile(np.arange(reward.shape[-1], dtype=np.int32), reward[..., 0].size)
+        episodes = self._tracker.add(agents, reward.reshape(-1), ended.reshape(-1))
+        return reward.size, {DEFAULT_BEHAVIOR: episodes}
+
+    def policy(self, name: str) -> Policy:
+        return Policy(self._architecture, self._weights)
+
+    def metrics(self, name: str) -> dict[str, float]:
+        return {key: float(value) for key, value in self._metrics.items()}
+
+    def snapshot(self) -> Snapshot:
+        own = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
+        return {
+            "learners": {DEFAULT_BEHAVIOR: own},
+            "collection": named_arrays(self._collection),
+            "unfinished_episodes": self._tracker.unfinished,
+        }
+
+    def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
+        """Play the same episodes each time, on the compiled environment."""
+        key = new_key(Purpose.PERIODIC_EVALUATION.rng(self._run.seed))
+        weights = policies[DEFAULT_BEHAVIOR]._weights
+        env, count = self._evaluation_env, self._run.eval_episodes
+        returns, lengths = to_numpy(_play(env, self._architecture, count, weights, key))
+        played = Episodes(np.arange(len(returns)), returns, lengths, np.full(len(returns), np.nan))
+        return Evaluation._of({DEFAULT_BEHAVIOR: played}, len(returns))
+
+    def _arguments(self, rollouts: int) -> tuple[Any, ...]:
+        return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)
+
+    def _check(self, reward: np.ndarray, leaf_faults: np.ndarray) -> None:
+        """`reward` is [rollouts, T, N], and `leaf_faults` has one more axis, for the leaves."""
+        space = self._architecture.observation_space
+        faults = [find_fault(space, (), reward.reshape(-1))]
+        for (path, leaf), codes in zip(walk(space), np.moveaxis(leaf_faults, -1, 0), strict=True):
+            if (worst := codes.max()) == compiled.UNUSABLE:
+                what = "NaN or infinity" if leaf.kind == "box" else f"a value outside {leaf}"
+                faults.append(Fault(int(codes.argmax()), f"{what} in its {field_name(path)}"))
+            elif worst == compiled.OUT_OF_BOUNDS:
+                self._bounds.report(path, leaf)
+        if fault := min(filter(None, faults), default=None):
+            step, copy = divmod(fault.row, reward.shape[-1])
+            earlier = (int(self._collection.rollouts) - len(reward)) * reward.shape[1]
+            raise fault.error(f"Environment {copy}", earlier + step + 1)

@@ -1,0 +1,108 @@
+"""Decides where a run may be interrupted: by Ctrl-C, by SIGTERM, or for a stalled environment.
+
+While an environment is being stepped the learner's state is whole, so the run stops at once and can
+be saved. At any other time a signal waits for the update to finish.
+"""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from canter.errors import CanterError
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.signal_number = number
+
+
+class _Stalled(BaseException):
+    """No Exception, so that the environment's own handlers let it through."""
+
+
+class Guard:
+    def __init__(self, timeout: float | None) -> None:
+        self.signal_number: int | None = None
+        self.stopped_in_environment = False
+        self._timeout = timeout
+        self._in_environment = self._timed = False
+        self._quiet_looks = 0
+
+    def beat(self) -> None:
+        """A step has finished."""
+        self._quiet_looks = 0
+
+    @contextmanager
+    def environment(self, timed: bool = True) -> Iterator[None]:
+        """Around work that changes nothing of the learner's. Workers keep their own time."""
+        self.beat()
+        try:
+            self._in_environment, self._timed = True, timed
+            self.raise_if_signalled()
+            yield
+        except BaseException as error:
+            self.stopped_in_environment = True
+            if isinstance(error, _Stalled):
+                raise CanterError(
+                    f"The environment stalled: no step finished in {self._timeout:g} s. It was at "
+                    f"{error}. Fix it, or raise --env-timeout if it is just slow."
+                ) from None
+            raise
+        finally:
+            self._in_environment = self._timed = False
+
+    def raise_if_signalled(self) -> None:
+        if self.signal_number is not None:
+            raise Interrupted("Stopped.", self.signal_number)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield  # Only the main thread can have handlers.
+            return
+        handlers = {signal.SIGINT: self._on_signal, signal.SIGTERM: self._on_signal}
+        done = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(done,), daemon=True)
+        if self._timeout and hasattr(signal, "pthread_kill"):
+            handlers[signal.SIGURG] = self._on_stall  # A signal that nothing else is likely to use.
+        # A signal that the parent process has us ignore stays ignored.
+        before = {
+            number: signal.signal(number, handler)
+            for number, handler in handlers.items()
+            if signal.getsignal(number) not in (signal.SIG_IGN, None)
+        }
+        if len(handlers) > 2:
+            watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        is_second_ctrl_c = self.signal_number is not None and number == signal.SIGINT
+        self.signal_number = number
+        if self._in_environment or is_second_ctrl_c:
+            self._in_environment = False
+            self.raise_if_signalled()
+
+    def _on_stall(self, number: int, frame: Any) -> None:
+        if self._has_stalled():
+            self._timed = False
+            raise _Stalled(f"{frame.f_code.co_filename}, line {frame.f_lineno}")
+
+    def _has_stalled(self) -> bool:
+        return self._timed and self._quiet_looks * _SECONDS_BETWEEN_LOOKS > (self._timeout or 0)
+
+    def _watch(self, done: threading.Event) -> None:
+        # Looks are counted, not seconds, so a laptop's sleep or a Ctrl-Z is not taken for a stall.
+        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+            self._quiet_looks += 1
+            if self._has_stalled():
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)

@@ -1,0 +1,57 @@
+"""Refuses a run that cannot fit in memory, before anything large is allocated."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+
+from canter.algorithms.algorithm import Algorithm
+from canter.algorithms.off_policy import OffPolicy
+from canter.collect.rollouts import blank_experience
+from canter.errors import CanterError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_COPIES_OF_A_ROLLOUT = 3  # As collected, as laid out, and as the update reads it.
+_COPIES_OF_A_WEIGHT = 10  # Actor and critics, with their gradients and optimisers.
+
+
+def installed_bytes() -> float:
+    limits = [float("inf")]
+    with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
+def check_memory(algorithms: Iterable[Algorithm]) -> None:
+    needs = [_needs(algorithm) for algorithm in algorithms]
+    totals = {part: sum(each[part] for each in needs) for part in needs[0]}
+    if sum(totals.values()) > (available := installed_bytes()):
+        what, way_out = largest = max(totals, key=totals.__getitem__)
+        raise CanterError(
+            f"{what} would take {totals[largest] / 1e9:,.1f} GB, and the whole run "
+            f"{sum(totals.values()) / 1e9:,.1f} GB, but this machine has {available / 1e9:,.1f} "
+            f"GB. Lower {way_out}."
+        )
+
+
+def _needs(algorithm: Algorithm) -> dict[tuple[str, str], int]:
+    settings, architecture = algorithm.settings, algorithm.architecture
+    row = sum(array.nbytes for array in jax.tree.leaves(blank_experience(architecture, 1)))
+    batch_size = getattr(settings, "batch_size", settings.rollout_size)
+    replay = 0
+    if isinstance(algorithm, OffPolicy):
+        shapes = jax.tree.leaves(algorithm.empty_replay(settings.num_envs, jax.ShapeDtypeStruct))
+        replay = sum(shape.size * shape.dtype.itemsize for shape in shapes)
+    return {
+        ("The replay buffer", "buffer_size"): replay,
+        ("A rollout", "num_envs or rollout_steps"): (
+            _COPIES_OF_A_ROLLOUT * row * settings.rollout_size
+        ),
+        ("A batch", "batch_size"): batch_size * (row + 8 * sum(settings.hidden)),
+        ("The networks", "hidden"): 4 * _COPIES_OF_A_WEIGHT * architecture.dense_weights,
+    }
