@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 import canter
 
 CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
-A2C, TD3 = {"algo": "a2c"}, {"algo": "td3"}
+A2C, TD3, SAC = {"algo": "a2c"}, {"algo": "td3"}, {"algo": "sac"}
+DEFAULTS = {"preset": False}
+# Three agents cover three landmarks. A random policy scores about -26.
+SPREAD = {"steps": 300_000, "rollout_steps": 300, "batch_size": 300, "gamma": 0.9}
 
 
 class Row(NamedTuple):
@@ -26,7 +29,9 @@ class Row(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.env} | {' '.join(map(str, self.settings.values()))}"
+        words = [value for value in self.settings.values() if isinstance(value, str)]
+        words += ["without its preset"] * ("preset" in self.settings)
+        return f"{self.env} | {' '.join(words)}"
 
 
 ROWS = [
@@ -37,6 +42,18 @@ ROWS = [
     *(Row("MountainCarContinuous-v0", settings, 90) for settings in (CLIP, TD3)),
     Row("LunarLander-v3", CLIP, 200, seeds=3, must_pass=2),
     Row("LunarLanderContinuous-v3", TD3, 200, seeds=3, must_pass=2),
+    Row("Pendulum-v1", SAC, -200, seeds=3, must_pass=3),
+    Row("CartPole-v1", SAC, 475, seeds=3, must_pass=3),
+    Row("Taxi-v4", CLIP, 7, seeds=3, must_pass=3),
+    Row("mpe2.simple_spread_v4:parallel_env", CLIP | SPREAD, -21, seeds=3, must_pass=3),
+    *(
+        Row("Acrobot-v1", settings | DEFAULTS, -100, seeds=3, must_pass=2)
+        for settings in (CLIP, A2C)
+    ),
+    *(
+        Row("Pendulum-v1", settings | DEFAULTS, -200, seeds=3, must_pass=2)
+        for settings in (CLIP, A2C)
+    ),
 ]
 
 

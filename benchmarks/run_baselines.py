@@ -13,14 +13,23 @@ from typing import Any
 def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
     import numpy as np
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
-    # Both libraries are faster on one thread with networks this small.
+    # Both libraries are faster on one thread with small networks.
     torch.set_num_threads(settings.get("threads", 1))
     os.environ["PJRT_NPROC"] = str(settings.get("threads", 1))
     module = __import__("stable_baselines3" if library == "sb3" else "sbx")
-    env = make_vec_env(env_id, settings["num_envs"], seed=0)
+    is_atari = "NoFrameskip" in env_id
+    if is_atari:
+        # Its environments in processes of their own, as Canter's are. Lives end no episode.
+        options = {"vec_env_cls": SubprocVecEnv, "wrapper_kwargs": {"terminal_on_life_loss": False}}
+        env = VecFrameStack(
+            make_atari_env(f"ale_py:{env_id}", settings["num_envs"], 0, **options), 4
+        )
+    else:
+        env = make_vec_env(env_id, settings["num_envs"], seed=0)
     # Their default activations are the workloads': tanh for PPO and ReLU for TD3.
     shared = {
         "batch_size": settings["batch_size"],
@@ -29,7 +38,7 @@ def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
     }
     if settings["algo"] == "ppo":
         own = {"n_steps": settings["rollout_steps"], "n_epochs": settings["epochs"]}
-        return module.PPO("MlpPolicy", env, **shared, **own)
+        return module.PPO("CnnPolicy" if is_atari else "MlpPolicy", env, **shared, **own)
     zeros = np.zeros(env.action_space.shape)
     return module.TD3(
         "MlpPolicy",
@@ -47,7 +56,7 @@ def main(library: str, env_id: str, steps: str, settings_text: str) -> None:
     model = build(library, env_id, settings)
     # Past the warm-up and the first updates, in which SBX compiles.
     rollout = settings["num_envs"] * settings["rollout_steps"]
-    model.learn(settings.get("warmup_steps", 0) + 2 * rollout)
+    model.learn(settings.get("warmup_steps", 0) + (1 + (library == "sbx")) * rollout)
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(int(steps), reset_num_timesteps=False)
     rate = (model.num_timesteps - before) / (time.perf_counter() - started)

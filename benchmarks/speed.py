@@ -7,26 +7,24 @@ The peers are installed from PyPI into benchmarks/.peers on first use. Keep the 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
+from processes import Usage, run, run_canter
 from workloads import WORKLOADS, Workload
 
 HERE = Path(__file__).resolve().parent
-PEER_PACKAGES = ["stable-baselines3==2.9.*", "sbx-rl==0.28.*", "torch==2.13.0", "gymnasium[mujoco]"]
+PEER_PACKAGES = [
+    "stable-baselines3==2.9.*",
+    "sbx-rl==0.28.*",
+    "torch==2.13.0",
+    "gymnasium[mujoco,atari]",
+    "opencv-python-headless",
+]
 NAMES = {"canter": "Canter", "sb3": "Stable-Baselines3", "sbx": "SBX"}
-
-
-class Measurement(NamedTuple):
-    steps_per_second: float
-    peak_megabytes: float
-    other_seconds: float  # The whole process, less the timed steps.
 
 
 def peer_python() -> Path:
@@ -39,39 +37,26 @@ def peer_python() -> Path:
     return folder / "bin/python"
 
 
-def command_for(library: str, workload: Workload, scratch: Path) -> list[str | Path]:
+def measure(library: str, workload: Workload) -> Usage:
     steps, settings = str(workload.steps[library]), json.dumps(workload.settings)
-    if library != "canter":
-        return [peer_python(), HERE / "run_baselines.py", library, workload.env, steps, settings]
-    (scratch / "work.yaml").write_text(settings)
-    return [
-        *(sys.executable, "-m", "canter", "train", workload.env, "--no-preset", "--steps", steps),
-        *("--config", scratch / "work.yaml", "--out", scratch / "run", "--json", "--quiet"),
-        *("--eval-every", "0", "--final-episodes", "1"),
-    ]
-
-
-def measure(library: str, workload: Workload) -> Measurement:
     with tempfile.TemporaryDirectory() as scratch:
-        command = command_for(library, workload, Path(scratch))
-        # An empty cache: compiling is when memory peaks.
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache"}
-        started = time.perf_counter()
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, env=environment, cwd=scratch
-        ) as process:
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    if status:
-        raise SystemExit(f"{NAMES[library]} failed on {workload.summary}.")
-    result = json.loads(output.splitlines()[-1])
-    rate = result["steps_per_second"]
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measurement(rate, peak_bytes / 1e6, seconds - result["steps"] / rate)
+        if library != "canter":
+            script = [peer_python(), HERE / "run_baselines.py"]
+            return run([*script, library, workload.env, steps, settings], Path(scratch))
+        Path(scratch, "work.yaml").write_text(settings)
+        flags = [
+            "--no-preset",
+            "--config",
+            "work.yaml",
+            "--eval-every",
+            "0",
+            "--final-episodes",
+            "1",
+        ]
+        return run_canter([workload.env, "--steps", steps, *flags], Path(scratch))
 
 
-def report(name: str, workload: Workload, rounds: dict[str, list[Measurement]]) -> None:
+def report(name: str, workload: Workload, rounds: dict[str, list[Usage]]) -> None:
     rates = {library: [each.steps_per_second for each in runs] for library, runs in rounds.items()}
     ratio = median(rates["canter"]) / max(median(rates[peer]) for peer in workload.against)
     for library, runs in rounds.items():
@@ -98,7 +83,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name in arguments.workloads:
         workload = WORKLOADS[name]
-        rounds: dict[str, list[Measurement]] = {library: [] for library in workload.steps}
+        rounds: dict[str, list[Usage]] = {library: [] for library in workload.steps}
         for _ in range(arguments.rounds):
             for library, runs in rounds.items():
                 runs.append(measure(library, workload))

@@ -64,4 +64,14 @@ WORKLOADS = {
         target=10,
         against=("sb3",),
     ),
+    "W6": Workload(
+        "PPO, Pong",
+        "PongNoFrameskip-v4",
+        _PPO
+        | {"num_envs": 8, "rollout_steps": 128, "batch_size": 256, "epochs": 4}
+        | {"hidden": [], "shared_trunk": True, "threads": 2},
+        {"canter": 1024 * 4, "sb3": 1024 * 3},
+        target=1,
+        against=("sb3",),
+    ),
 }

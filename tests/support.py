@@ -7,6 +7,7 @@ import sys
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 import canter
 from canter.algorithms.algorithm import Task
@@ -105,3 +106,34 @@ def same_weights(first, second):
 def run_python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+class Crowd(ParallelEnv):
+    """walker_0 ends at step 2, and walker_1 is cut off at step 5. A flyer is there from step 2.
+
+    Each is paid 1 for action 0 in the first three steps, and for action 1 after them.
+    """
+
+    possible_agents = ("walker_0", "walker_1", "flyer")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (2 if agent == "flyer" else 1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agents):
+        return {agent: np.full(self.observation_space(agent).shape, self.time) for agent in agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["walker_0", "walker_1"], 0
+        return self.observe(self.agents), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        assert sorted(actions) == sorted(self.agents)
+        rewards = {agent: float(action == (self.time > 2)) for agent, action in actions.items()}
+        self.time += 1
+        terminated = {agent: agent == "walker_0" and self.time == 2 for agent in actions}
+        truncated = dict.fromkeys(actions, self.time == 5)
+        self.agents = {2: ["walker_1", "flyer"], 5: []}.get(self.time, self.agents)
+        return self.observe({*actions, *self.agents}), rewards, terminated, truncated, {}

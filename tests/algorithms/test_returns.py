@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canter.algorithms.normalization import Moments, Normalizer
-from canter.algorithms.returns import generalized_advantages, running_returns
+from canter.algorithms.returns import generalized_advantages, running_returns, values_sparingly
+from canter.collect.transitions import Transitions
 
 gae = jax.jit(generalized_advantages)
 
@@ -68,3 +69,17 @@ def test_moments_merge_to_those_of_all_the_data():
 def test_the_reward_scale_is_a_root_mean_square(returns, scale):
     normalizer = Normalizer({}, Moments.empty().add(np.float32(returns)), None)
     assert normalizer.reward_scale() == pytest.approx(scale)
+
+
+def test_sparing_values_equal_the_full_ones_wherever_they_are_used():
+    rng = np.random.default_rng(0)
+    terminated, truncated = rng.random((2, 9, 3)) < 0.2
+    observation, reached = rng.normal(size=(2, 9, 3, 1)).astype(np.float32)
+    goes_on = ~(terminated | truncated)[:-1]
+    reached[:-1][goes_on] = observation[1:][goes_on]
+    rollout = Transitions(
+        (observation,), None, None, reached[..., 0], (reached,), terminated, truncated
+    )
+    value, next_value = jax.jit(lambda own: values_sparingly(lambda o: o[0][:, 0], own, 4))(rollout)
+    assert (value == observation.ravel()).all()
+    assert (next_value == reached.ravel())[~terminated.ravel()].all()

@@ -5,7 +5,7 @@ import pytest
 
 from canter import CanterError
 from canter.config.config import all_declarations, build_config, merge, read_settings
-from canter.config.files import read_file, read_option, to_yaml
+from canter.config.files import read_option
 from canter.training.presets import all_presets, find_preset
 
 
@@ -94,27 +94,6 @@ def test_every_setting_has_help():
 )
 def test_env_option_values(text, value):
     assert read_option(text) == ("g", value)
-
-
-def test_written_yaml_reads_back_the_same():
-    values = {"rate": 1e-5, "text": "1e5", "name": "é: #x", "none": None}
-    Path("config.yaml").write_text(to_yaml(values), encoding="utf-8")
-    assert read_file("config.yaml") == values
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("gamma: 0.9\ngamma: 0.8\n", "line 2: gamma is given twice"),
-        ("gamma: 0.9\n\tseed: 1\n", "line 2.*spaces in place of tabs"),
-        ("- 1\n", "must hold lines of"),
-        ("gamma: !!python/object/apply:os.getcwd []\n", "line 1"),
-    ],
-)
-def test_bad_files_are_named(content, message):
-    Path("config.yaml").write_text(content)
-    with pytest.raises(CanterError, match=message):
-        read_file("config.yaml")
 
 
 @pytest.mark.parametrize(

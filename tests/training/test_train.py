@@ -191,3 +191,21 @@ def test_a_run_that_cannot_start_leaves_nothing_behind(env, settings, message):
 def test_a_setting_without_effect_gets_a_warning(settings, capsys):
     train("FrozenLake-v1", quiet=True, **settings)
     assert capsys.readouterr().err.startswith(f"Warning: {list(settings)[-1]} has no effect")
+
+
+def test_by_default_evaluation_is_a_small_part_of_the_run():
+    class Long(Counter):  # Nothing tells Canter beforehand that its episodes are this long.
+        steps = 0
+
+        def step(self, action):
+            Long.steps += 1
+            return super().step(action)
+
+    run = train(lambda: Long(length=90), steps=32_000)
+    evaluations = sum(bool(row["eval_return"]) for row in read_csv(run.run_dir / "metrics.csv"))
+    assert evaluations == 4 and Long.steps == 32_000 + (4 * 10 + 1) * 90
+
+
+def test_a_run_that_ends_within_its_warm_up_says_so(capsys):
+    train(Counter, algo="td3", episodes=5)
+    assert "Nothing was learned" in capsys.readouterr().err

@@ -1,12 +1,13 @@
 """Catches numbers from an environment that would ruin the weights, before they reach them."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from canter.errors import CanterError
-from canter.policy.arrays import Array, namespace
+from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf, Leaves, Space, walk
 
 Warn = Callable[[str], None]
@@ -42,11 +43,18 @@ def find_fault(space: Space, observation: Leaves, reward: np.ndarray | None = No
 
 
 def within_bounds(leaf: Leaf, values: Array) -> Array:
-    """For each element. Numbers get some slack, since bounds are often rounded."""
+    """For each element."""
+    low, high = _limits(leaf)
+    return (values >= low) & (values <= high)
+
+
+@functools.lru_cache(maxsize=256)
+def _limits(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers get some slack, since bounds are often rounded."""
     low, high = (np.clip(side, -_LARGEST, _LARGEST).reshape(leaf.shape) for side in leaf.bounds)
     if leaf.kind == "box":
         low, high = low - 1e-4 * (1 + np.abs(low)), high + 1e-4 * (1 + np.abs(high))
-    return namespace(values).logical_and(values >= np.float32(low), values <= np.float32(high))
+    return low.astype(np.float32), high.astype(np.float32)
 
 
 class BoundsWatch:

@@ -85,7 +85,9 @@ def read_settings(given: Mapping[Any, Any], source: str | None = None) -> dict[s
                 raise CanterError(f"{name} is given twice; keep one.")
             values[name] = read_value(known[name], value)
     except CanterError as error:
-        raise CanterError(f"{source}: {error}" if source else str(error)) from None
+        line = getattr(given, "lines", {}).get(str(key))
+        place = f"{source}, line {line}" if line else source
+        raise CanterError(f"{place}: {error}" if source else str(error)) from None
     return values
 
 

@@ -9,56 +9,125 @@ import yaml
 
 from canter.errors import CanterError
 
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 20, 10_000
+
 _EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?")
+_COMMA_ADVICE = (
+    "has a comma. Write decimals with a point (0.99), counts without commas (100000 or 100k), "
+    "lists in brackets ([64, 64]), and text in quotes"
+)
+
+
+class Document(dict[Any, Any]):
+    """A file's mapping, with the line that each key is on."""
+
+    lines: dict[str, int]
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's safe loader, but it refuses a repeated key where PyYAML keeps the last."""
+    """PyYAML's safe loader, less what it would misread silently or take for ever to read."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value} is given twice; keep one",
-                        problem_mark=key.start_mark,
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    def __init__(self, stream: bytes | str) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+        self._extents: dict[int, tuple[int, int]] = {}  # Each node's values and depth, expanded.
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        before, self._depth = self._values, self._depth + 1
+        _require(self._depth <= MOST_DEPTH, f"it is nested more than {MOST_DEPTH} deep", mark)
+        node: Any = super().compose_node(parent, index)
+        if is_alias:
+            _require(id(node) in self._extents, "an alias refers to itself", mark)
+            self._values += self._extents[id(node)][0]
+        else:
+            self._values += 1
+            deepest = max((self._extents[id(child)][1] for child in _children(node)), default=0)
+            self._extents[id(node)] = self._values - before, deepest + 1
+        depth, self._depth = self._depth - 1 + self._extents[id(node)][1], self._depth - 1
+        _require(depth <= MOST_DEPTH, f"it is nested more than {MOST_DEPTH} deep", mark)
+        too_many = f"it has more than {MOST_VALUES:,} values, counting those that aliases repeat"
+        _require(self._values <= MOST_VALUES, too_many, mark)
+        if isinstance(node, yaml.MappingNode) and not is_alias:
+            _check_mapping(node)
+        return node
+
+    def construct_whole_number(self, node: Any) -> int | str:
+        """YAML 1.1 would read 010 as eight, and 1:30 as ninety."""
+        if ":" in node.value:
+            return node.value
+        is_decimal = re.fullmatch(r"[-+]?[\d_]+", node.value)
+        return int(node.value.replace("_", "")) if is_decimal else self.construct_yaml_int(node)
+
+
+def _children(node: Any) -> list[Any]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _check_mapping(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, value in node.value:
+        if isinstance(key, yaml.ScalarNode):
+            _require(key.value not in seen, f"{key.value} is given twice; keep one", key.start_mark)
+            seen.add(key.value)
+        if isinstance(value, yaml.ScalarNode) and value.style is None:
+            has_comma = _DECIMAL_COMMA.fullmatch(value.value)
+            _require(not has_comma, f"{value.value[:40]} {_COMMA_ADVICE}", value.start_mark)
+
+
+def _require(holds: bool, problem: str, mark: Any) -> None:
+    if not holds:
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 class _Dumper(yaml.SafeDumper):
     pass
 
 
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
 # PyYAML follows YAML 1.1, where 3e-4 is text. The dumper must know too, to quote such text.
 for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _DECIMAL_COMMA, list("-+0123456789"))
 _Dumper.add_representer(
     tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
 )
 
 
-def read_file(path: str | Path) -> dict[Any, Any]:
-    """The mapping in a YAML file."""
+def read_file(path: str | Path) -> Document:
     try:
-        # Given bytes, PyYAML tells UTF-8 from UTF-16 by the byte order mark.
-        content = yaml.load(Path(path).read_bytes(), _Loader)
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise CanterError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    if len(content) > MOST_BYTES:
+        raise CanterError(f"{path} is over 1 MB, so it is no config file. Check the path.")
+    try:
+        # Given bytes, PyYAML tells UTF-8 from UTF-16 by the byte order mark.
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        values = {} if root is None else loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Use spaces in place of tabs." if "'\\t'" in str(error.problem) else ""
         raise CanterError(f"{path}{line}: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise CanterError(f"{path} is not YAML in UTF-8 or UTF-16: {reason}.") from None
-    if content is None:
-        return {}
-    if not isinstance(content, dict):
+    except yaml.reader.ReaderError as error:
+        raise CanterError(
+            f"{path} is not text in UTF-8 or UTF-16 ({error.reason}). Save it as UTF-8."
+        ) from None
+    except Exception as error:  # PyYAML lets through whatever converting a value raises.
+        raise CanterError(
+            f"{path} has a value that YAML cannot read ({error}). Quote it."
+        ) from None
+    if not isinstance(values, dict | None):
         raise CanterError(f"{path} must hold lines of 'setting: value', such as 'gamma: 0.99'.")
-    return content
+    document = Document(values or {})
+    pairs = root.value if root is not None and values else ()
+    document.lines = {str(key.value): key.start_mark.line + 1 for key, _ in pairs}
+    return document
 
 
 def read_option(text: str) -> tuple[str, Any]:
@@ -66,25 +135,28 @@ def read_option(text: str) -> tuple[str, Any]:
     key, equals, spelling = text.partition("=")
     if not equals or not key:
         raise CanterError(f"An env option is written key=value, such as g=9.81, not {text!r}.")
-    if spelling == "None":
+    if _DECIMAL_COMMA.fullmatch(spelling):
+        raise CanterError(f"The env option {text} {_COMMA_ADVICE}.")
+    if spelling in ("None", "null"):
         return key, None
     try:
         value = yaml.load(spelling, _Loader)
-    except (yaml.YAMLError, ValueError):
+    except Exception:
         return key, spelling
-    # YAML would also make a mapping of "a: b", a date of 2026-01-01 and 90 of 1:30.
+    # YAML would also make a mapping of "a: b", and a date of 2026-01-01.
     is_collection = spelling[:1] in ("[", "{", '"', "'")
     is_scalar = isinstance(value, int | float) and not re.search("[:#]", spelling)
-    return key, value if is_collection or is_scalar or spelling == "null" else spelling
+    return key, value if is_collection or is_scalar else spelling
 
 
 def can_write(value: Any) -> bool:
-    """Whether plain YAML can hold a value."""
+    """Whether a config file can hold a value."""
     try:
-        yaml.dump(value, Dumper=_Dumper)
+        text = to_yaml({"env_option": {"name": value}})
+        yaml.load(text, _Loader)
     except yaml.YAMLError:
         return False
-    return True
+    return len(text) < MOST_BYTES // 10
 
 
 def to_yaml(values: Mapping[str, Any]) -> str:

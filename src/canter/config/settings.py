@@ -196,10 +196,10 @@ class PPOSettings(OnPolicySettings):
 class A2CSettings(OnPolicySettings):
     """Advantage actor-critic."""
 
-    rollout_steps: int = 16
-    activation: Literal["tanh", "relu", "swish"] = "relu"
+    rollout_steps: int = 8
+    learning_rate: float = 2e-3
+    initial_std: float = 1.0
     optimizer: Literal["adam", "rmsprop"] = "rmsprop"
-    normalize_advantages: bool = False
 
 
 @dataclass(frozen=True)

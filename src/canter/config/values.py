@@ -54,7 +54,8 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     if origin is Literal:
         return _choice(value, typing.get_args(kind))
     if origin is tuple:
-        return tuple(_convert(item, int, within) for item in _items(value))
+        items = [part for item in _items(value) for part in _items(item)]
+        return tuple(_convert(item, int, within) for item in items)
     if origin is dict:
         return _mapping(value)
     if kind is bool:
@@ -82,7 +83,9 @@ def _choice(value: Any, choices: tuple[str, ...]) -> str:
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
-        return value.split()
+        # "64,64" is two widths, but "1,024" is more likely one, and is left to be refused.
+        is_list = not re.search(r"(^|\s)\d,\d{3}\b", value)
+        return (value.replace(",", " ") if is_list else value).strip("[] ").split()
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -103,7 +106,7 @@ def _truth(value: Any) -> bool:
 
 def _text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise _UnfitError("text that is not empty")
+        raise _UnfitError("text that is not empty", " In a file, put it in quotes.")
     return os.fspath(value)
 
 

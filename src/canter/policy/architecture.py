@@ -123,6 +123,11 @@ class Architecture:
         parameters = init_layers(rng, name, widths, initializer, self.layer_norm)
         if self.encoder:
             return parameters | self.encoder.init(rng, f"{name}.encoder")
+        if self.observations.images and self.hidden:
+            # A few numbers would be drowned out by hundreds of features, so they start as loud.
+            first, vector_size = parameters[f"{name}.0.weight"], self.observations.vector_size
+            for rows in (first[:vector_size], first[self.encoded_size :]):
+                rows *= math.sqrt(len(first) / max(len(rows), 1))
         for image in self.observations.images:
             parameters |= image.init(rng, f"{name}.{image.name}", initializer)
         return parameters

@@ -41,7 +41,9 @@ def orthogonal(gain: float, biased: bool = False) -> Initializer:
     def draw(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         q *= np.sign(np.diag(r))
-        return gain * (q if inputs >= outputs else q.T), biased * fan_in_uniform(rng, inputs, outputs)
+        return gain * (q if inputs >= outputs else q.T), biased * fan_in_uniform(
+            rng, inputs, outputs
+        )
 
     return draw
 

@@ -51,7 +51,8 @@ class HostTrainer:
         episodes = {}
         for name, experience in collected.items():
             learner, transitions = self._learners[name], experience.transitions
-            self._bounds.look_at(learner.architecture.observation_space, transitions.observation)
+            for observation in (transitions.observation, transitions.next_observation):
+                self._bounds.look_at(learner.architecture.observation_space, observation)
             ended = transitions.terminated | transitions.truncated
             episodes[name] = self._trackers[name].add(
                 experience.agents, transitions.reward, ended, experience.success

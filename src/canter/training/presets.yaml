@@ -13,8 +13,8 @@ Acrobot-v1:
   a2c:
     steps: 409600
     num_envs: 16
-    rollout_steps: 8
-    activation: tanh
+    learning_rate: 1e-3
+    normalize_advantages: false
 
 Atari:  # Schulman et al. 2017, with the minibatches and epochs of the RL Baselines3 Zoo.
   ppo:
@@ -43,8 +43,17 @@ CartPole-v1:
   a2c:
     steps: 204800
     num_envs: 16
-    rollout_steps: 8
-    activation: tanh
+    learning_rate: 1e-3
+    normalize_advantages: false
+  sac:
+    steps: 60000
+    hidden: [64, 64]
+    layer_norm: true
+    updates_per_step: 0.25
+    learning_rate_schedule: linear
+    n_step: 5
+    tau: 0.02
+    discrete_entropy_target: 0.7
 
 LunarLander-v3:
   ppo:
@@ -56,6 +65,21 @@ LunarLander-v3:
     gamma: 0.999
     gae_lambda: 0.98
     entropy_weight: 0.01
+
+LunarLanderContinuous-v3:
+  td3:
+    steps: 300000
+    num_envs: 8
+    rollout_steps: 25
+    warmup_steps: 10000
+    updates_per_step: 0.4
+    learning_rate_schedule: linear
+    gamma: 0.995
+    n_step: 3
+    tau: 0.01
+    target_noise: 0.1
+    noise_color: 1
+    normalize_observations: false
 
 MountainCar-v0:
   ppo:
@@ -92,23 +116,23 @@ MountainCarContinuous-v0:
 
 Pendulum-v1:
   ppo:
-    steps: 204800
+    steps: 307200
     num_envs: 16
     batch_size: 256
     epochs: 8
-    learning_rate: 2e-3
-    gamma: 0.97
+    gamma: 0.98
     gae_lambda: 0.9
     activation: relu
   a2c:
-    steps: 614400
-    num_envs: 16
-    rollout_steps: 8
+    steps: 983040
+    num_envs: 32
     optimizer: adam
+    activation: relu
+    initial_std: 0.6
+    learning_rate: 1e-3
     critic_learning_rate: 4e-3
     gamma: 0.95
     gae_lambda: 0.9
-    normalize_advantages: true
   td3:
     steps: 20000
     hidden: [64, 64]
@@ -123,3 +147,14 @@ Pendulum-v1:
     learning_rate: 2e-3
     gamma: 0.98
     tau: 0.01
+
+Taxi-v4:
+  ppo:
+    steps: 204800
+    num_envs: 16
+    hidden: [64]
+    batch_size: 256
+    epochs: 8
+    learning_rate: 2e-3
+    entropy_weight: 0.02
+    eval_episodes: 50

@@ -1,0 +1,39 @@
+"""Runs one training process, and measures it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    steps_per_second: float
+    peak_megabytes: float  # Of the largest single process.
+    training_seconds: float
+    other_seconds: float  # Start-up, compiling, scoring and exit.
+
+
+def run(command: Sequence[str | Path], scratch: Path) -> Usage:
+    """The command's last line of output is JSON, with its steps and their rate."""
+    # An empty cache: compiling is when memory peaks.
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=scratch) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        raise SystemExit(f"This failed: {' '.join(map(str, command))}")
+    result = json.loads(output.splitlines()[-1])
+    training = result["steps"] / result["steps_per_second"]
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Usage(result["steps_per_second"], peak_bytes / 1e6, training, seconds - training)
+
+
+def run_canter(words: Sequence[str], scratch: Path) -> Usage:
+    command = [sys.executable, "-m", "canter", "train", *words]
+    return run([*command, "--out", "run", "--json", "--quiet"], scratch)

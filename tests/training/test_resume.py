@@ -1,0 +1,220 @@
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import Counter, read_csv, same_weights, weights_of
+
+import canter
+from canter import CanterError
+from canter.cli.main import main
+from canter.config.files import read_file
+from canter.runs import claiming
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+TINY = {"preset": False, "hidden": [8], "num_envs": 2, "rollout_steps": 16, "final_episodes": 1}
+ALGORITHMS = {
+    "ppo": {"objective": "penalty"},
+    "td3": {"warmup_steps": 64, "batch_size": 16, "buffer_size": 1024, "n_step": 2},
+    "sac": {"warmup_steps": 64, "batch_size": 16},
+}
+# Runs the command, and kills itself in the middle of the nth write of a safetensors file.
+DIES_WHILE_SAVING = """
+import os, signal, sys, safetensors.numpy
+from canter.cli.main import main
+save, left = safetensors.numpy.save_file, int(sys.argv[1])
+def save_half(arrays, path, header):
+    global left
+    save(arrays, path, header)
+    left -= "step-" in path.name
+    if left == 0:
+        os.truncate(path, path.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+safetensors.numpy.save_file = save_half
+main(sys.argv[2:])
+"""
+
+
+def without_timings(path):
+    return [{name: row[name] for name in row if "second" not in name} for row in read_csv(path)]
+
+
+def state_of(run):
+    return read_checkpoint(RunFolder.open(run), print)["trainer"]["learners"]["default"]["state"]
+
+
+def kill_at_a_random_moment(command, rng):
+    """Once training has written a new row, which start-up would otherwise outlast."""
+    metrics = Path("killed/metrics.csv")
+    size = metrics.stat().st_size
+    with subprocess.Popen(command) as process:
+        while metrics.stat().st_size < size + 1000 and process.poll() is None:
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.05))
+        process.kill()
+    return process.returncode
+
+
+@pytest.mark.parametrize("algo", ["ppo", "td3"])
+def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
+    settings = {"steps": 12_800, "max_episode_steps": 50, "noise_color": 1, "quiet": True}
+    settings |= {"algo": algo, "checkpoint_every": 96, "log_every": 64, **TINY, **ALGORITHMS[algo]}
+    canter.train("Pendulum-v1", out="alone", **settings)
+
+    start = ["train", "--config", "alone/config.yaml", "--out", "killed", "--quiet"]
+    resume = ["resume", "killed", "--quiet"]
+    dying, rng = [sys.executable, "-c", DIES_WHILE_SAVING], random.Random(0)
+    # In the very first save, in a later one, and then at random.
+    for command in ([*dying, "1", *start], [*dying, "7", *resume]):
+        assert subprocess.run(command).returncode == -signal.SIGKILL
+    for _ in range(2):
+        assert kill_at_a_random_moment([*dying, "-1", *resume], rng) == -signal.SIGKILL
+    shutil.move("killed", "moved é")
+    canter.resume("moved é", quiet=True)
+
+    np.testing.assert_equal(state_of("moved é"), state_of("alone"))
+    for which in ("best", "last"):
+        np.testing.assert_equal(weights_of("moved é", which), weights_of("alone", which))
+    for log in ("metrics.csv", "episodes.csv"):
+        assert without_timings(Path("moved é", log)) == without_timings(Path("alone", log))
+    (own,), (other,) = (Path(run, "tensorboard").iterdir() for run in ("moved é", "alone"))
+    assert own.stat().st_size == other.stat().st_size
+    assert not list(Path("moved é").rglob("*.partial"))
+
+
+def stop_at(step):
+    def callback(metrics):
+        if metrics["step"] == step:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    return callback
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_on_the_host_the_learner_is_restored_exactly(algo):
+    def make():
+        return Counter(length=7)
+
+    settings = {"algo": algo, "steps": 320, "out": "run", **TINY, **ALGORITHMS[algo]}
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        canter.train(make, callback=stop_at(160), **settings)
+    assert stopped.value.__notes__ == [
+        "Step 160 is saved. To carry on: canter.resume('run', env=...)"
+    ]
+    before = state_of("run")
+    with pytest.raises(CanterError, match="Pass it again"):
+        canter.resume("run")
+    with pytest.raises(KeyboardInterrupt):  # Before its first new step, so it saves what it loaded.
+        canter.resume("run", env=make, callback=stop_at(160))
+    changed = [name for name, array in state_of("run").items() if (array != before[name]).any()]
+    assert set(changed) - {"replay.transitions.truncated"} == {"normalizer.running_return"}
+    assert algo == "ppo" or state_of("run")["replay.transitions.truncated"][158:160].all()
+
+    assert canter.resume("run", env=make).steps == 320
+    rows = read_csv(Path("run/metrics.csv"))
+    assert [int(row["step"]) for row in rows] == list(range(32, 321, 32))
+    assert {row["length"] for row in read_csv(Path("run/episodes.csv"))} == {"7"}
+
+
+def test_a_finished_run_says_so_and_a_new_total_extends_it(capsys):
+    settings = TINY | ALGORITHMS["td3"] | {"algo": "td3", "learning_rate_schedule": "linear"}
+    first = canter.train("Pendulum-v1", steps=128, out="run", **settings)
+    before = state_of("run")["replay.transitions.reward"]
+    assert main(["resume", "run"]) == 0
+    assert "has already finished" in capsys.readouterr().err
+    assert canter.resume("run").mean_return == first.mean_return
+    with pytest.raises(CanterError, match="already taken 128"):
+        canter.resume("run", steps=100)
+    with pytest.raises(CanterError, match="keeps its gamma"):
+        canter.resume("run", gamma=0.5)
+
+    assert main(["resume", "run", "--steps", "256"]) == 0
+    assert "Schedules are recomputed" in capsys.readouterr().err
+    rates = [float(row["learning_rate"]) * 1000 for row in read_csv(Path("run/metrics.csv"))]
+    assert rates == pytest.approx([1, 3 / 4, 2 / 4, 1 / 4, 4 / 8, 3 / 8, 2 / 8, 1 / 8])
+    rewards = state_of("run")["replay.transitions.reward"]
+    assert len(rewards) == 256 and (rewards[:128] == before).all() and rewards.all()
+    assert read_file("run/config.yaml")["steps"] == 256
+
+
+def test_a_project_that_has_moved_still_finds_its_environment():
+    Path("project").mkdir()
+    Path("project/task.py").write_text("from support import Counter as make\n")
+    canter.train("project/task.py:make", steps=32, out="project/runs/a", **TINY)
+    Path("project").rename("elsewhere")
+    assert (
+        main(["eval", "elsewhere/runs/a"])
+        == main(["resume", "elsewhere/runs/a", "--steps", "64"])
+        == 0
+    )
+
+
+def test_init_from_starts_with_the_earlier_policy(trained_run):
+    settings = {"init_from": trained_run.run_dir, "steps": 8192, "learning_rate": 1e-9}
+    run = canter.train("CartPole-v1", out="tuned", final_episodes=2, **settings)
+    assert float(read_csv(Path("tuned/episodes.csv"))[0]["return"]) > 100 and run.mean_return >= 475
+    critic = "critic.parameters.vector"
+    assert state_of("tuned")[critic] == pytest.approx(
+        state_of(trained_run.run_dir)[critic], abs=1e-5
+    )
+    for env, more, message in (
+        ("CartPole-v1", {"hidden": [3]}, "Leave out hidden"),
+        ("CartPole-v1", {"algo": "sac"}, "policy from ppo"),
+        ("Acrobot-v1", {}, "trained with observations"),
+    ):
+        with pytest.raises(CanterError, match=message):
+            canter.train(env, **settings, **more)
+
+
+def test_init_from_plays_the_warm_up_with_the_policy():
+    settings = {"algo": "td3", "steps": 32, "exploration_noise": 0, **TINY, **ALGORITHMS["td3"]}
+    canter.train(Counter, out="first", **settings)
+    del settings["hidden"]
+    canter.train(Counter, out="second", init_from="first", seed=1, **settings)
+    expected = canter.load("first").act([0])[0]
+    assert state_of("second")["replay.transitions.sample"][0, 0] == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_force_replaces_only_a_run():
+    def train(out, **settings):
+        return canter.train(Counter, steps=32, out=out, **TINY, **settings)
+
+    train("run")
+    shutil.copytree("run", "copy")
+    for settings, message in (({}, "--force"), ({"force": True, "batch_size": 99}, "batch_size")):
+        with pytest.raises(CanterError, match=message):
+            train("run", seed=1, **settings)
+    assert same_weights("run", "copy")
+    train("run", seed=1, force=True)
+    assert not same_weights("run", "copy")
+
+    Path("mine").mkdir()
+    Path("mine/run.json").write_text('{"format_version": 1}')
+    with pytest.raises(CanterError, match="not even --force"):
+        train("mine", force=True)
+    shutil.move("copy", "run/inner")
+    with pytest.raises(CanterError, match="would delete run/inner"):
+        train("run", force=True)
+
+
+def test_two_writers_cannot_share_a_run():
+    canter.train(Counter, steps=32, out="run", **TINY)
+    with claiming.locked(Path("run")):
+        other = subprocess.run(
+            [sys.executable, "-m", "canter", "resume", "run"], capture_output=True
+        )
+        with pytest.raises(CanterError, match="Another process is writing"):
+            canter.train(Counter, steps=32, out="run", force=True, **TINY)
+    assert other.returncode == 1 and b"Another process is writing to run" in other.stderr
+    assert canter.resume("run").steps == 32
