@@ -3,7 +3,13 @@ import numpy as np
 import pytest
 
 from canter.algorithms import shuffling
-from canter.algorithms.optimization import Optimizer, Packed, clip_gradients, scheduled
+from canter.algorithms.optimization import (
+    Optimizer,
+    Packed,
+    clip_gradients,
+    mean_in_pieces,
+    scheduled,
+)
 
 
 def test_packing_keeps_every_array():
@@ -39,3 +45,9 @@ def test_all_orders_are_equally_likely(shuffle):
     orders, counts = np.unique(jax.jit(shuffle)(draws), axis=0, return_counts=True)
     assert (np.sort(orders) == np.arange(4)).all()
     assert counts == pytest.approx([1000] * 24, rel=0.12)
+
+
+@pytest.mark.parametrize("size", [5, 100, 101, 256])
+def test_a_mean_in_pieces_is_the_mean(size):
+    mean = mean_in_pieces(lambda rows: {"mean": rows.mean()}, np.arange(size, dtype=np.float32))
+    assert mean["mean"] == pytest.approx((size - 1) / 2)

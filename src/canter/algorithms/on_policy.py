@@ -10,7 +10,14 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics, Task, architecture_for, new_key
 from canter.algorithms.normalization import Normalizer
-from canter.algorithms.optimization import Network, Optimizer, clip_gradients, scheduled, select
+from canter.algorithms.optimization import (
+    Network,
+    Optimizer,
+    clip_gradients,
+    mean_in_pieces,
+    scheduled,
+    select,
+)
 from canter.algorithms.returns import generalized_advantages, values_sparingly
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OnPolicySettings
@@ -151,8 +158,15 @@ class OnPolicy(Algorithm[Settings]):
     def gradients(
         self, actor: Network, critic: Network, batch: Batch, objective: Objective, progress: Array
     ) -> tuple[tuple[Parameters, Parameters], Metrics]:
-        return jax.grad(self.loss, argnums=(0, 1), has_aux=True)(
-            actor.parameters.unpack(), critic.parameters.unpack(), batch, objective, progress
+        def of(batch: Batch) -> tuple[tuple[Parameters, Parameters], Metrics]:
+            return jax.grad(self.loss, argnums=(0, 1), has_aux=True)(
+                actor.parameters.unpack(), critic.parameters.unpack(), batch, objective, progress
+            )
+
+        # The layers of a whole batch of large images would not fit in a CPU's cache.
+        is_large = any(min(image.sides) >= 32 for image in self.architecture.observations.images)
+        return (
+            mean_in_pieces(of, batch) if is_large and jax.default_backend() == "cpu" else of(batch)
         )
 
     def descend(

@@ -1,6 +1,7 @@
 """Gradient steps on one flat vector for each network, which takes a few large operations."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,6 +80,21 @@ def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
         return vectors
     norm = jnp.sqrt(sum(jnp.dot(vector, vector) for vector in vectors))
     return [vector * (limit / jnp.maximum(norm, limit)) for vector in vectors]
+
+
+def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
+    """`mean_over(batch)`, worked out on a few dozen rows at a time."""
+    size = len(jax.tree.leaves(batch)[0])
+    rows = next((rows for rows in range(32, size) if size % rows == 0), size)
+    pieces = jax.tree.map(lambda array: array.reshape(-1, rows, *array.shape[1:]), batch)
+
+    def add(total: Any, piece: Any) -> tuple[Any, None]:
+        return jax.tree.map(
+            lambda old, new: old + new * (rows / size), total, mean_over(piece)
+        ), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(mean_over, batch))
+    return jax.lax.scan(add, zeros, pieces)[0]
 
 
 def scheduled(value: float, schedule: Schedule, progress: Array) -> Array:

@@ -100,6 +100,11 @@ class WorkerPool:
             env=os.environ | _ONE_THREAD | {"PYTHONPATH": _path_to_canter()},
         )
         self._processes.append(process)
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):  # A wider pipe moves a rollout of images in fewer turns.
+                fcntl.fcntl(process.stdout or -1, fcntl.F_SETPIPE_SZ, 2**20)
         threading.Thread(target=self._listen, args=(index, process.stdout), daemon=True).start()
 
     def _listen(self, index: int, channel: Any) -> None:

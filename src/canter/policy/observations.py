@@ -31,8 +31,11 @@ class Pixels(NamedTuple):
     scale: Array
 
     def standardized(self) -> Array:
-        centered = self.values.astype(np.float32) - self.mean[:, None, None]
-        return clip(centered * self.scale[:, None, None], *NORMALIZED_LIMITS)
+        # A whole row at a time: a loop over a few channels would not be vectorised.
+        xp, (count, height, width, _) = namespace(self.values), self.values.shape
+        rows = self.values.reshape(count, height, -1).astype(np.float32)
+        mean, scale = (xp.tile(each, (1, width))[:, None] for each in (self.mean, self.scale))
+        return clip((rows - mean) * scale, *NORMALIZED_LIMITS).reshape(self.values.shape)
 
 
 class Inputs(NamedTuple):
