@@ -28,7 +28,7 @@ class _Stalled(BaseException):
 class Guard:
     def __init__(self, timeout: float | None) -> None:
         self.signal_number: int | None = None
-        self.stopped_in_environment = False
+        self._left_environment: BaseException | None = None
         self._timeout = timeout
         self._in_environment = self._timed = False
         self._quiet_looks = 0
@@ -45,16 +45,21 @@ class Guard:
             self._in_environment, self._timed = True, timed
             self.raise_if_signalled()
             yield
+        except _Stalled as place:
+            self._left_environment = CanterError(
+                f"The environment stalled: no step finished in {self._timeout:g} s. It was at "
+                f"{place}. Fix it, or raise --env-timeout if it is just slow."
+            )
+            raise self._left_environment from None
         except BaseException as error:
-            self.stopped_in_environment = True
-            if isinstance(error, _Stalled):
-                raise CanterError(
-                    f"The environment stalled: no step finished in {self._timeout:g} s. It was at "
-                    f"{error}. Fix it, or raise --env-timeout if it is just slow."
-                ) from None
+            self._left_environment = error
             raise
         finally:
             self._in_environment = self._timed = False
+
+    def left_state_whole(self, error: BaseException) -> bool:
+        """Whether this error came from a place where the run can still be saved."""
+        return error is self._left_environment
 
     def raise_if_signalled(self) -> None:
         if self.signal_number is not None:
@@ -88,8 +93,10 @@ class Guard:
     def _on_signal(self, number: int, frame: Any) -> None:
         is_second_ctrl_c = self.signal_number is not None and number == signal.SIGINT
         self.signal_number = number
-        if self._in_environment or is_second_ctrl_c:
-            self._in_environment = False
+        if self._in_environment:
+            self._in_environment, self._left_environment = False, Interrupted("Stopped.", number)
+            raise self._left_environment
+        if is_second_ctrl_c:
             self.raise_if_signalled()
 
     def _on_stall(self, number: int, frame: Any) -> None:

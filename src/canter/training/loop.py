@@ -92,8 +92,8 @@ class Loop:
         with closing(self._log), closing(self._display), _old_objects_frozen():
             try:
                 self._run_until_stopped()
-            except BaseException:
-                if self._guard.stopped_in_environment and self.position.steps:
+            except BaseException as error:
+                if self._guard.left_state_whole(error) and self.position.steps:
                     self._checkpoint()
                 raise
             if self.position.steps:

@@ -16,7 +16,7 @@ Acrobot-v1:
     learning_rate: 1e-3
     normalize_advantages: false
 
-Atari:  # Schulman et al. 2017, with the minibatches and epochs of the RL Baselines3 Zoo.
+Atari:  # The RL Baselines3 Zoo's values. Canter has not been scored with them.
   ppo:
     steps: 10240000
     batch_size: 256
