@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -53,8 +54,8 @@ def test_nothing_is_lost_by_saving_between_updates(algo):
     assert loaded.steps == 96
     assert (loaded.policy._weights["head.bias"] != agent.policy._weights["head.bias"]).any()
     loaded.save("run")
-    with pytest.raises(CanterError, match="already holds a run"):
-        make_agent(algo, frame_stack=2).save("run")
+    with pytest.raises(CanterError, match="another Agent saved last"):
+        agent.save("run")
     with pytest.raises(CanterError, match=r"Agent\.load"):
         canter.resume("run")
 
@@ -91,3 +92,17 @@ def test_saving_leaves_other_files_alone():
     Path("notes.txt").touch()
     with pytest.raises(CanterError, match="not a Canter run"):
         make_agent().save(".", force=True)
+
+
+@pytest.mark.parametrize("rollout_steps", [1, 3])
+def test_n_step_returns_follow_each_agent_across_rollouts(rollout_steps):
+    settings = {"algo": "td3", "n_step": 3, "gamma": 1, "buffer_size": 6, "hidden": []}
+    agent = canter.Agent(spaces.Box(0, 99, (1,)), UNIT, rollout_steps=rollout_steps, **settings)
+    for time in range(6):
+        for start in (0, 50):
+            agent.act([start + time], agent_id=start)
+            ends = start + time == 53
+            agent.observe(start + time, [start + time + 1], False, ends, agent_id=start)
+    drawn = agent._learner._state.replay.sample(jax.random.key(0), 200, 3, 1.0)
+    pairs = np.unique(np.stack([drawn.observation[0][:, 0], drawn.reward], axis=1), axis=0)
+    assert pairs.tolist() == [[3, 3 + 4 + 5], [4, 4 + 5], [5, 5], [53, 53], [54, 54 + 55], [55, 55]]

@@ -1,3 +1,4 @@
+import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -28,8 +29,6 @@ def test_short_episodes_do_not_crowd_out_long_ones():
 
 
 def test_seeds_and_sampling():
-    import gymnasium
-
     env = gymnasium.make("Pendulum-v1")
     policy = random_policy(env.observation_space, env.action_space)
 
@@ -71,3 +70,9 @@ def test_render_opens_a_window(trained_run, monkeypatch):
 def test_an_environment_that_cannot_draw_says_so():
     with pytest.raises(CanterError, match="render_mode"):
         canter.evaluate(POLICY, Counter, video="clip.mp4")
+
+
+def test_a_vector_environments_episodes_run_to_their_real_limit():
+    envs = gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=210)
+    policy = random_policy(envs.single_observation_space, envs.single_action_space)
+    assert canter.evaluate(policy, envs, episodes=3).lengths == (210,) * 3

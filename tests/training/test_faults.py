@@ -210,7 +210,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     [
         (
             {"algo": "td3", "buffer_size": "1e12", "steps": "1e12"},
-            r"replay buffer would take 18,000\.0 GB",
+            r"replay buffer would take 22,000\.0 GB",
         ),
         ({"num_envs": "1e9"}, r"A rollout would take [\d,.]+ GB.*Lower num_envs"),
         ({"hidden": [10**6, 10**6]}, "Lower hidden"),

@@ -139,6 +139,7 @@ def test_agents_that_join_and_leave_with_a_policy_for_each_kind(algo, workers, c
     more = {"steps": 3 * SETTINGS[algo]["steps"], "learning_rate": 0.01}
     run = train(Crowd, algo, workers=workers, out="run", **more)
     returns = {name: figures["mean_return"] for name, figures in run.by_policy.items()}
+    assert algo == "ppo" or read_file("run/config.yaml")["rollout_steps"] == 2 * 50
     assert returns == {"walker": (2 + 5) / 2, "flyer": 3}
     lengths = {(row["policy"], row["length"]) for row in read_csv(run.run_dir / "episodes.csv")}
     assert lengths == {("walker", "2"), ("walker", "5"), ("flyer", "3")}

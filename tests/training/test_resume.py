@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from support import Counter, read_csv, same_weights, weights_of
 
 import canter
@@ -196,7 +197,13 @@ def test_force_replaces_only_a_run():
         with pytest.raises(CanterError, match=message):
             train("run", seed=1, **settings)
     assert same_weights("run", "copy")
+    with pytest.raises(CanterError, match="still needed"):
+        train("run", force=True, init_from="run")
+    with pytest.raises(TypeError):
+        canter.train(type("Broken", (Counter,), {"step": None}), out="run", force=True, **TINY)
+    assert same_weights("run", "copy") and not Path("run/.replaced").exists()
     train("run", seed=1, force=True)
+    assert not Path("run/.replaced").exists()
     assert not same_weights("run", "copy")
 
     Path("mine").mkdir()
@@ -218,3 +225,11 @@ def test_two_writers_cannot_share_a_run():
             canter.train(Counter, steps=32, out="run", force=True, **TINY)
     assert other.returncode == 1 and b"Another process is writing to run" in other.stderr
     assert canter.resume("run").steps == 32
+
+
+def test_resuming_with_other_action_bounds_is_refused():
+    canter.train(Counter, steps=32, out="run", **TINY)
+    wider = type("Wider", (Counter,), {"action_space": spaces.Box(0, 100, (1,))})
+    with pytest.raises(CanterError, match=r"trained with actions in Box\(-1, 1"):
+        canter.resume("run", steps=64, env=wider)
+    assert read_file("run/config.yaml")["steps"] == 32

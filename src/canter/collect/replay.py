@@ -35,7 +35,8 @@ class Replay:
     pools: dict[int, FramePool]  # By the index of the image's leaf.
     position: Array  # Where the next rollout goes.
     size: Array  # How many rows before that can be drawn.
-    # Of a rollout. So a transition's successor, where it has one, is this many rows on.
+    # Of a rollout. A transition's successor is this many rows on, unless it is terminated or
+    # truncated. One that was truncated only by its rollout's end may have a `link` to it.
     columns: int = field(metadata={"static": True})
 
     @classmethod
@@ -72,6 +73,7 @@ class Replay:
             next_observation=observations(),
             terminated=zeros((capacity,), bool),
             truncated=zeros((capacity,), bool),
+            link=zeros((capacity,), np.int32),
         )
         return cls(transitions, pools, np.int32(0), np.int32(0), columns)
 
@@ -87,10 +89,23 @@ class Replay:
         now, after, pools = list(rollout.observation), list(rollout.next_observation), {}
         for index, pool in self.pools.items():
             pools[index], now[index], after[index] = pool.add(now[index], after[index])
+        count, back = rollout.reward.size, rollout.link
         rollout = rollout._replace(
-            observation=tuple(now), next_observation=tuple(after), distribution=None
+            observation=tuple(now),
+            next_observation=tuple(after),
+            distribution=None,
+            link=jnp.zeros(count, jnp.int32),
         )
         transitions = jax.tree.map(write, self.transitions, rollout)
+        if back is not None:
+            back, offset = back.reshape(-1), jnp.arange(count)
+            is_kept = (back > 0) & (back - offset <= self.capacity - count)
+            rows = jnp.where(
+                is_kept, (self.position + offset - back) % self.capacity, self.capacity
+            )
+            transitions = transitions._replace(
+                link=transitions.link.at[rows].set(back, mode="drop")
+            )
         position = (self.position + rollout.reward.size) % self.capacity
         size = jnp.minimum(self.size + rollout.reward.size, self.capacity)
         for index, pool in pools.items():
@@ -101,15 +116,16 @@ class Replay:
 
     def sample(self, key: Array, count: int, n_step: int, gamma: float) -> Replayed:
         """Draw first steps uniformly, with replacement."""
-        stored = self.transitions
+        stored, links = self.transitions, jnp.asarray(self.transitions.link)
         # The remainder favours some rows by size / 2³² at most, and costs half of `randint`.
         offset = jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)
         first = last = (self.position - self.size + offset.astype(jnp.int32)) % self.capacity
         reward, discount = stored.reward[first], jnp.full(count, gamma)
         for _ in range(n_step - 1):
             has_newer = (self.position - 1 - last) % self.capacity >= self.columns
-            goes_on = has_newer & ~(stored.terminated[last] | stored.truncated[last])
-            last = jnp.where(goes_on, (last + self.columns) % self.capacity, last)
+            is_cut = stored.terminated[last] | stored.truncated[last]
+            distance = jnp.where(has_newer & ~is_cut, self.columns, links[last])
+            goes_on, last = distance > 0, (last + distance) % self.capacity
             reward += jnp.where(goes_on, discount * stored.reward[last], 0.0)
             discount *= jnp.where(goes_on, gamma, 1.0)
         return Replayed(

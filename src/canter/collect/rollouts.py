@@ -19,6 +19,8 @@ class RolloutQueue:
     def __init__(self, shape: tuple[int, int], dense: bool) -> None:
         self._shape, self._dense = shape, dense
         self.overflow: Experience | None = None
+        self._rows_so_far = 0
+        self._loose_ends: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
 
     def add(self, experience: Experience) -> Iterator[Transitions]:
         """Yield each rollout that is now complete. What is left over starts the next."""
@@ -36,11 +38,24 @@ class RolloutQueue:
         if not self._dense:
             order = np.argsort(experience.agents, kind="stable")
             transitions, agents = take(transitions, order), experience.agents[order]
-            # An agent's last transition here has no next row, so it bootstraps as at a time limit.
             last = np.append(agents[1:] != agents[:-1], True)
-            transitions = transitions._replace(truncated=transitions.truncated | last)
+            link = self._link(agents, last, transitions.terminated | transitions.truncated)
+            # An agent's last transition here has no next row, so it bootstraps as at a time limit.
+            transitions = transitions._replace(truncated=transitions.truncated | last, link=link)
         transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
         return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)
+
+    def _link(self, agents: np.ndarray, last: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        link = np.zeros(len(agents), np.int32)
+        for first, final in zip(
+            np.flatnonzero(np.roll(last, 1)), np.flatnonzero(last), strict=True
+        ):
+            row = self._rows_so_far + int(first)
+            link[first] = row - self._loose_ends.pop(int(agents[first]), row)
+            if not ended[final]:
+                self._loose_ends[int(agents[first])] = self._rows_so_far + int(final)
+        self._rows_so_far += len(agents)
+        return link
 
 
 def blank_experience(architecture: Architecture, size: int) -> Experience:

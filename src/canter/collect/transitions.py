@@ -23,6 +23,9 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
+    # Where agents share one column: how many rows back, in an earlier rollout, this agent's last
+    # transition lies, and otherwise 0. In replay it is turned round, and counts rows on.
+    link: Array | None = None
 
 
 class Experience(NamedTuple):

@@ -34,10 +34,14 @@ class VectorEnvironment:
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
         self._actions: Leaves = ()  # The last of each, which stands in where none is asked for.
         self._asked = self._playing = np.ones(self.copies, bool)
-        self._once = False
+        self._once = self._is_stepping = False
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         observations, info = self._reset(seeds)
+        if not isinstance(info, Mapping):
+            raise CanterError(
+                "A vector environment's info must be one dict. Remove the DictInfoToList wrapper."
+            )
         if self._masked is None:
             self._masked = gives_masks(self._action_space, info, self._mask_method)
         first = getattr(self._env.unwrapped, "envs", [None])[0]
@@ -57,8 +61,10 @@ class VectorEnvironment:
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
         acted = np.flatnonzero(self._asked & self._playing)
         batch = self._full_batch(actions.get(DEFAULT_BEHAVIOR, ()), acted)
+        self._is_stepping = True
         with _final_observations_copied(self._env, self._mode):
             observations, reward, terminated, truncated, info = self._env.step(batch)
+        self._is_stepping = False
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         ended = terminated | truncated
         reached = self._observation = self._observe(observations, info)
@@ -78,7 +84,9 @@ class VectorEnvironment:
         return {DEFAULT_BEHAVIOR: Step(outcomes if len(acted) else None, self._requests())}
 
     def close(self) -> None:
-        if self._owned:
+        if self._owned and self._is_stepping and isinstance(self._env.unwrapped, AsyncVectorEnv):
+            self._env.close(terminate=True)  # Its processes may never answer.
+        elif self._owned:
             self._env.close()
 
     def _reset(self, seeds: Sequence[int]) -> tuple[Any, Mapping[str, Any]]:

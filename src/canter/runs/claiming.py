@@ -11,7 +11,7 @@ from canter.errors import CanterError
 from canter.runs.files import PARTIAL, writing
 from canter.runs.folder import RunFolder
 
-_LOCK = ".lock"
+_LOCK, _REPLACED = ".lock", ".replaced"
 
 
 @contextmanager
@@ -34,6 +34,8 @@ def locked(path: Path) -> Iterator[None]:
             leftover.unlink(missing_ok=True)
         yield
     finally:
+        if is_run(path):
+            shutil.rmtree(path / _REPLACED, ignore_errors=True)
         lock.release()
 
 
@@ -45,7 +47,7 @@ def is_run(path: Path) -> bool:
     return True
 
 
-def check_free(path: Path, force: bool, needed: Iterable[Path] = ()) -> None:
+def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()) -> None:
     """Raise unless a new run may go here. `needed` are paths that `force` must not delete."""
     with writing(path):
         if not path.exists() or (path.is_dir() and not _contents(path)):
@@ -60,31 +62,39 @@ def check_free(path: Path, force: bool, needed: Iterable[Path] = ()) -> None:
             f"{path} already holds a run. Carry on with `canter resume`, replace it with --force, "
             "or choose another --out."
         )
-    inner_runs = [file.parent for file in path.glob("*/**/run.json")]
-    for other in (*needed, Path.cwd(), *inner_runs):
-        if other.resolve().is_relative_to(path.resolve()):
+    inner_runs = [file.parent for file in path.glob("[!.]*/**/run.json")]
+    for other in filter(None, (*needed, Path.cwd(), *inner_runs)):
+        if Path(other).resolve().is_relative_to(path.resolve()):
             raise CanterError(
-                f"--force would delete {other}, which is inside {path}. Move it, or choose "
-                "another --out."
+                f"--force would delete {other}, which is still needed. Move it out of {path}, or "
+                "choose another --out."
             )
 
 
-def empty_out(path: Path) -> None:
-    """run.json goes last, so that a folder that is half emptied is still known for a run."""
+def set_aside(path: Path) -> None:
+    """Make room for a new run. What was there is deleted when the lock is released."""
     with writing(path):
+        shutil.rmtree(path / _REPLACED, ignore_errors=True)
+        # run.json goes last, so that a folder that is half emptied is still known for a run.
         for item in sorted(_contents(path), key=lambda item: item.name == "run.json"):
-            if item.is_dir() and not item.is_symlink():
-                shutil.rmtree(item)
-            else:
-                item.unlink()
+            (path / _REPLACED).mkdir(exist_ok=True)
+            item.rename(path / _REPLACED / item.name)
 
 
 def discard(path: Path) -> None:
-    """Remove a folder that this process made, and in which nothing was learned."""
-    with suppress(CanterError, OSError):
-        empty_out(path)
-        (path / _LOCK).unlink(missing_ok=True)
-        path.rmdir()
+    """Undo a new run in which nothing was learned, and bring back any that it replaced."""
+    with suppress(OSError):
+        for item in _contents(path):
+            if item.is_dir():
+                shutil.rmtree(item)
+            else:
+                item.unlink()
+        if (path / _REPLACED).exists():
+            for item in (path / _REPLACED).iterdir():
+                item.rename(path / item.name)
+        else:
+            (path / _LOCK).unlink(missing_ok=True)
+            path.rmdir()
 
 
 def new_folder(*words: str) -> Path:
@@ -101,4 +111,8 @@ def new_folder(*words: str) -> Path:
 
 
 def _contents(path: Path) -> list[Path]:
-    return [item for item in path.iterdir() if item.name != _LOCK and item.suffix != PARTIAL]
+    return [
+        item
+        for item in path.iterdir()
+        if item.name not in (_LOCK, _REPLACED) and item.suffix != PARTIAL
+    ]

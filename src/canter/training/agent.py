@@ -74,7 +74,7 @@ class Agent:
         agent = cls.__new__(cls)
         spaces = architecture.observation_space, architecture.action_space
         agent._build(*spaces, folder.read_config(), encoder, saved)
-        agent._identity = folder.record["agent"]
+        agent._own_saves.add(folder.record["agent"])
         return agent
 
     @property
@@ -152,15 +152,11 @@ class Agent:
         if self._stream.outcomes:
             self._hand_over()
         path, config = Path(run_dir).expanduser(), self._config.values()
-        is_own = (
-            claiming.is_run(path) and RunFolder.open(path).record.get("agent") == self._identity
-        )
-        if not is_own:
-            claiming.check_free(path, force)
+        self._must_replace(path, force)  # Before the lock, which leaves a file in the folder.
         with claiming.locked(path):
-            if not is_own:
-                claiming.check_free(path, force)
-                claiming.empty_out(path)
+            if self._must_replace(path, force):
+                claiming.set_aside(path)
+            self._own_saves.add(mark := os.urandom(8).hex())
             left_out = declarations(RunSettings).keys() - _RUN_SETTINGS | {
                 *self._config.without_effect()
             }
@@ -169,11 +165,24 @@ class Agent:
                 {name: value for name, value in config.items() if name not in left_out}
                 | {"steps": self._horizon},
                 policies={DEFAULT_BEHAVIOR: []},
-                agent=self._identity,
+                agent=mark,
             )
             save_checkpoint(folder, self._steps, self._snapshot())
             self._standing.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
             self._write_logs(folder)
+
+    def _must_replace(self, path: Path, force: bool) -> bool:
+        """False where the folder is as this agent left it. Raises if it may not be replaced."""
+        mark = RunFolder.open(path).record.get("agent") if claiming.is_run(path) else None
+        if mark in self._own_saves:
+            return False
+        if mark and not force:
+            raise CanterError(
+                f"{path} already holds a run, which another Agent saved last. Load that one, "
+                "choose another folder, or replace it with force=True."
+            )
+        claiming.check_free(path, force)
+        return True
 
     def _build(
         self,
@@ -210,7 +219,7 @@ class Agent:
         self._episodes = [saved.get("episodes", np.zeros((0, 5)))]  # As the columns of their log.
         self._origin = time.perf_counter() - saved.get("seconds", 0.0)
         self._has_seen_mask: bool = saved.get("has_seen_mask", False)
-        self._identity = os.urandom(8).hex()
+        self._own_saves: set[str] = set()  # The marks of those that it wrote or was loaded from.
         self._numbers: dict[Hashable, int] = {}  # Of the agents that are in an episode.
         self._awaiting: dict[Hashable, bool] = {}  # Whether the pending action had a mask.
         self._next_masks: dict[Hashable, Any] = {}

@@ -1,19 +1,23 @@
 """Decides where a run's experience comes from, and opens that."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from canter.collect.host import Collector, HostCollector
 from canter.collect.workers import CannotStartError, WorkerPool
 from canter.config.config import Config
+from canter.config.settings import OnPolicySettings
 from canter.envs.compiled import twins
 from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.contract import Behavior
 from canter.envs.gymnasium import time_limit_of
 from canter.envs.opening import Recipe
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.training.display import Display
 from canter.training.guard import Guard
+from canter.training.planning import Warn
 from canter.training.seeds import Purpose
 
 # With fewer steps in a rollout, talking to workers costs more than they save.
@@ -59,6 +63,33 @@ def plan_copies(config: Config, vector_size: int | None) -> Config:
     if "rollout_steps" not in config.chosen:
         config = config.replace(rollout_steps=max(1, settings.rollout_size // wanted))
     return config.replace(num_envs=wanted)
+
+
+def plan_for_agents(config: Config, behaviors: Mapping[str, Behavior], warn: Warn) -> Config:
+    """A copy's agents share its `rollout_steps`, and advantages look no further than each one's."""
+    settings, agents = config.algorithm, max(len(each.members) for each in behaviors.values())
+    if agents > 1 and "rollout_steps" not in config.chosen:
+        return config.replace(rollout_steps=settings.rollout_steps * agents)
+    if (
+        agents > 1
+        and isinstance(settings, OnPolicySettings)
+        and settings.rollout_steps < 4 * agents
+    ):
+        warn(
+            f"{agents} agents share rollout_steps of {settings.rollout_steps}, so advantages look "
+            "under 4 steps ahead. Raise rollout_steps, or leave it out."
+        )
+    return config
+
+
+def warn_of_wrappers(env: Any, warn: Warn) -> None:
+    while env is not None:
+        if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
+            warn(
+                f"The statistics of the {name} wrapper are not saved, and evaluation gets others. "
+                "Remove it: Canter normalises by itself."
+            )
+        env = vars(env).get("env")
 
 
 def plan_workers(config: Config, source: Source, obstacle: str | None, cores: int) -> Config:

@@ -106,7 +106,9 @@ class Evaluator:
     ) -> dict[str, Episodes]:
         latest = environment.reset(seeds, once=True)
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
-        for _ in range(self.time_limit or FALLBACK_TIME_LIMIT):
+        # A vector environment may state a shorter limit than it really has.
+        limit = max(self.time_limit or 0, FALLBACK_TIME_LIMIT)
+        for _ in range(limit):
             requests = {name: step.requests for name, step in latest.items() if step.requests}
             if not requests:
                 break
@@ -115,10 +117,10 @@ class Evaluator:
             for name, step in latest.items():
                 if step.outcomes is not None:
                     outcomes[name].append(step.outcomes._replace(next_observation=()))
-        if self._warn and not self.time_limit and any(step.requests for step in latest.values()):
+        if self._warn and any(step.requests for step in latest.values()):
             self._warn(
-                f"An evaluation episode was cut off at {FALLBACK_TIME_LIMIT:,} steps, since the "
-                "environment has no time limit. Set one with max_episode_steps."
+                f"An evaluation episode was cut off at {limit:,} steps, since the environment "
+                "has no known time limit. Set one with max_episode_steps."
             )
             self._warn = None
         return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,8 @@ from canter.training import collecting, planning, runtime
 from canter.training.building import build_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.display import Display
+from canter.training.earlier_runs import check_unchanged, head_starts
 from canter.training.evaluator import Evaluation, Evaluator
-from canter.training.fine_tuning import head_starts
 from canter.training.guard import Guard
 from canter.training.host_trainer import HostTrainer
 from canter.training.loop import Callback, Evaluate, Loop
@@ -77,14 +77,15 @@ class Session:
         source, display = self.source, self.display
         with self._guard.environment():
             copy = source.make()
-            environment = self._open.enter_context(closing(adapt(source, [copy])))
+            environment = adapt(source, [copy])
+            self._close_later(environment)
             compiled = collecting.find_compiled(self.config, source, copy, display)
-            config = self._plan(copy, compiled is not None)
             # A JAX environment would start JAX at its first reset, before the threads are chosen.
             behaviors = {DEFAULT_BEHAVIOR: compiled.behavior} if compiled else None
             if behaviors is None:
                 self._evaluator = Evaluator(environment, display.warn, self._guard.beat)
         self._behaviors = behaviors or self._evaluator.behaviors
+        config = self._plan(copy, compiled is not None)
         self.config, algorithms = build_algorithms(
             planning.plan_intervals(config, environment.time_limit),
             self._behaviors,
@@ -98,6 +99,14 @@ class Session:
         self._announce()
         return self._make_trainer(compiled, algorithms)
 
+    def _close_later(self, resource: Any) -> None:
+        def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
+            # An environment that has failed may fail to close, which must not hide the first error.
+            with suppress(Exception) if error else nullcontext():
+                resource.close()
+
+        self._open.push(close)
+
     def _plan(self, copy: Any, is_compiled: bool) -> Config:
         config, is_vector = self.config, kind_of(copy) == "vector"
         obstacle = "a vector environment" if is_vector else None
@@ -105,6 +114,8 @@ class Session:
         if is_compiled or config.run.env_backend == "auto":
             config = config.replace(env_backend="compiled" if is_compiled else "gymnasium")
         config = collecting.plan_copies(config, copy.num_envs if is_vector else None)
+        config = collecting.plan_for_agents(config, self._behaviors, self.display.warn)
+        collecting.warn_of_wrappers(copy, self.display.warn)
         config = collecting.plan_workers(config, self.source, obstacle, runtime.available_cores())
         if self.source.is_ready_made:
             if config.run.eval_every:
@@ -130,11 +141,8 @@ class Session:
         self, compiled: CompiledBatch | None, algorithms: Mapping[str, Algorithm]
     ) -> tuple[Trainer, Evaluate | None]:
         run, bounds = self.config.run, BoundsWatch(self.display.warn)
-        if self.resumed and set(self.resumed.policy_names) != set(algorithms):
-            raise CanterError(
-                f"The run has the policies {', '.join(self.resumed.policy_names)}, but this "
-                f"environment needs {', '.join(algorithms)}. Use the one that it was trained on."
-            )
+        if self.resumed:
+            check_unchanged(self.resumed, algorithms, self._behaviors, self.source.name)
         saved, starts = self.saved["trainer"] if self.saved else None, {}
         if run.init_from and not saved:
             name = self.source.name
@@ -148,7 +156,7 @@ class Session:
         self.config, collector = collecting.open_collector(
             self.config, self.source, self._steps_done, self._guard, self.display
         )
-        self._open.callback(collector.close)
+        self._close_later(collector)
 
         def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
             return self._play(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
@@ -168,8 +176,8 @@ class Session:
             else claiming.new_folder(self.source.name, run.algo)
         )
         self._open.enter_context(claiming.locked(path))
-        claiming.check_free(path, run.force, self.source.files)
-        claiming.empty_out(path)
+        claiming.check_free(path, run.force, [*self.source.files, run.init_from])
+        claiming.set_aside(path)
         self.display.say(f"Writing to {path}")
         return RunFolder.create(
             path,

@@ -81,7 +81,8 @@ def train(
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
     if resolved.run.out is not None:
-        claiming.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, source.files)
+        needed = [*source.files, resolved.run.init_from]
+        claiming.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
     folder = _run_session(resolved, source, Display(resolved.run.quiet), encoder, callback)
     return _result(folder, started, encoder)
 
