@@ -72,9 +72,10 @@ LunarLanderContinuous-v3:
     num_envs: 8
     rollout_steps: 25
     warmup_steps: 10000
-    updates_per_step: 0.4
+    updates_per_step: 0.33
     learning_rate_schedule: linear
-    gamma: 0.995
+    gamma: 0.985
+    exploration_noise: 0.2
     n_step: 3
     tau: 0.01
     target_noise: 0.1
