@@ -60,7 +60,7 @@ WORKLOADS = {
         "TD3, Pendulum, 64×64",
         "Pendulum-v1",
         {"batch_size": 100, "hidden": [64, 64], **_TD3},
-        {"canter": 25_000, "sb3": 1_500, "sbx": 6_000},
+        {"canter": 25_000, "sb3": 1_500},
         target=10,
         against=("sb3",),
     ),

@@ -198,7 +198,7 @@ class A2CSettings(OnPolicySettings):
 
     rollout_steps: int = 8
     learning_rate: float = 2e-3
-    initial_std: float = 1.0
+    normalize_advantages: bool = False
     optimizer: Literal["adam", "rmsprop"] = "rmsprop"
 
 

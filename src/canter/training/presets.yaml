@@ -14,7 +14,6 @@ Acrobot-v1:
     steps: 409600
     num_envs: 16
     learning_rate: 1e-3
-    normalize_advantages: false
 
 Atari:  # The RL Baselines3 Zoo's values. Canter has not been scored with them.
   ppo:
@@ -44,7 +43,6 @@ CartPole-v1:
     steps: 204800
     num_envs: 16
     learning_rate: 1e-3
-    normalize_advantages: false
   sac:
     steps: 60000
     hidden: [64, 64]
@@ -129,7 +127,7 @@ Pendulum-v1:
     num_envs: 32
     optimizer: adam
     activation: relu
-    initial_std: 0.6
+    normalize_advantages: true
     learning_rate: 1e-3
     critic_learning_rate: 4e-3
     gamma: 0.95
