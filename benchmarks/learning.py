@@ -16,7 +16,7 @@ import canter
 CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
 A2C, TD3, SAC = {"algo": "a2c"}, {"algo": "td3"}, {"algo": "sac"}
 DEFAULTS = {"preset": False}
-# Three agents cover three landmarks. A random policy scores about -26.
+# Three agents cover three landmarks. A random policy scores about -27.
 SPREAD = {"steps": 300_000, "rollout_steps": 300, "batch_size": 300, "gamma": 0.9}
 
 
