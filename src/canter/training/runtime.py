@@ -1,6 +1,8 @@
 """Starts JAX: its threads, its device and its cache of compiled code."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +46,12 @@ def start(threads: int) -> int:
                 os.environ.update({} if before is None else {"PJRT_NPROC": before})
             _threads_in_use = threads
     return _threads_in_use
+
+
+def release_freed_memory() -> None:
+    """Compiling frees a hundred megabytes or more, which glibc would otherwise hold on to."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
 
 
 def has_gpu() -> bool:

@@ -50,6 +50,7 @@ class Session:
         self._guard = Guard(self.config.run.env_timeout)
         with self._guard.active(), ExitStack() as self._open:
             trainer, evaluate = self._build()
+            runtime.release_freed_memory()
             # The folder comes last, so that a run which cannot start leaves nothing behind.
             folder = self.resumed or self._create_folder()
             if self.resumed:
