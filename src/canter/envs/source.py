@@ -186,6 +186,8 @@ def find(
 
 def _find_again(target: Any, options: dict[str, Any], max_episode_steps: int | None) -> Source:
     if isinstance(target, gymnasium.envs.registration.EnvSpec):
+        if str(target.entry_point).startswith("ale_py"):
+            atari.register_games(target.id)  # It would warn later, of an id that it finds taken.
         gymnasium.registry.setdefault(target.id, target)
         target = target.id
     return find(target, options, max_episode_steps)
