@@ -1,5 +1,7 @@
+import gc
 import shutil
 import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +26,19 @@ SNAPSHOT = {
 def test_an_archive_reads_back_the_same():
     write_archive(Path("file"), SNAPSHOT)
     np.testing.assert_equal(read_archive(Path("file")), SNAPSHOT)
+
+
+def test_writing_keeps_no_hold_on_the_arrays():
+    """JAX would copy the whole replay buffer at the next update."""
+    snapshot = {"state": {"replay": np.zeros(3)}}
+    array = weakref.ref(snapshot["state"]["replay"])
+    gc.disable()
+    try:
+        write_archive(Path("file"), snapshot)
+        del snapshot
+        assert array() is None
+    finally:
+        gc.enable()
 
 
 @settings(max_examples=400)

@@ -25,22 +25,14 @@ class DamagedError(CanterError):
 
 
 def write_archive(path: Path, snapshot: Snapshot) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    locations: dict[str, list[str]] = {}
-
-    def plain(branch: Snapshot, keys: list[str]) -> Snapshot:
-        rest = {}
-        for key, value in branch.items():
-            if isinstance(value, np.ndarray):
-                name = "/".join(
-                    part.replace("%", "%25").replace("/", "%2F") for part in [*keys, key]
-                )
-                arrays[name], locations[name] = np.asarray(value, order="C"), [*keys, key]
-            else:
-                rest[key] = plain(value, [*keys, key]) if isinstance(value, dict) else value
-        return rest
-
-    content = json.dumps({"values": plain(snapshot, []), "arrays": locations})
+    found: dict[tuple[str, ...], np.ndarray] = {}
+    values = _take_arrays(snapshot, (), found)
+    locations = {
+        "/".join(part.replace("%", "%25").replace("/", "%2F") for part in keys): keys
+        for keys in found
+    }
+    arrays = {name: found[keys] for name, keys in locations.items()}
+    content = json.dumps({"values": values, "arrays": locations})
     header = {"content": content, "sha256": _checksum(content, arrays)}
     with replacing(path) as partial:
         try:
@@ -68,11 +60,25 @@ def read_archive(path: Path) -> Snapshot:
             branch[last] = arrays[name]
     except MemoryError:
         raise
-    except (
-        Exception
-    ) as error:  # Damage can show as nearly any error, from safetensors or from here.
+    except Exception as error:  # Damage can show as nearly any error.
         raise DamagedError(f"{path} is damaged ({error}).") from None
     return content["values"]
+
+
+def _take_arrays(
+    branch: Snapshot, keys: tuple[str, ...], found: dict[tuple[str, ...], np.ndarray]
+) -> Snapshot:
+    """Returns the rest. As a closure this would be a reference cycle that outlives the write,
+    and JAX copies a replay buffer in place of updating it while any view of it lives."""
+    rest = {}
+    for key, value in branch.items():
+        if isinstance(value, np.ndarray):
+            found[*keys, key] = np.asarray(value, order="C")
+        elif isinstance(value, dict):
+            rest[key] = _take_arrays(value, (*keys, key), found)
+        else:
+            rest[key] = value
+    return rest
 
 
 def _checksum(content: str, arrays: dict[str, np.ndarray]) -> str:
