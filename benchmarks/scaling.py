@@ -61,6 +61,7 @@ def replay() -> None:
     """The difference in peak memory between a full buffer and a tiny one."""
     task = "ALE/Pong-v5 --algo sac --steps 100000 --num-envs 2 --rollout-steps 100"
     task += " --batch-size 8 --updates-per-step 0.0005 --max-episode-steps 500"
+    task += " --checkpoint-every 50000"
     small, (full, row) = train(f"{task} --steps 2000")[0], train(task)
     print(
         f"Replay of {float(row['replay_size']):,.0f} steps of four 84x84 frames: "

@@ -97,10 +97,10 @@ class Algorithm(ABC, Generic[Settings]):
         arrays = [leaf for leaf in jax.tree.leaves((learned, losses)) if leaf.dtype == np.float32]
         return jnp.isfinite(jnp.concat([array.reshape(-1) for array in arrays])).all()
 
-    def clip_rewards(self, rollout: Transitions) -> Transitions:
-        if not self.settings.clip_rewards:
-            return rollout
-        return rollout._replace(reward=rollout.reward.clip(-1, 1))
+    def shape_rewards(self, rollout: Transitions) -> Transitions:
+        reward = rollout.reward.clip(-1, 1) if self.settings.clip_rewards else rollout.reward
+        scale = 1.0 if self.settings.normalize_rewards else self.settings.reward_scale
+        return rollout._replace(reward=reward * scale)
 
     def learning_rates(self, progress: Array) -> tuple[Array, Array]:
         """The actor's and the critic's."""
@@ -123,6 +123,8 @@ def architecture_for(settings: AlgorithmSettings, task: Task, head: Any) -> Arch
         settings.image_layout,
         getattr(settings, "layer_norm", False),
         behavior.separate_mask,
+        settings.image_encoder,
+        getattr(settings, "action_scale", 1.0),
     ).with_encoder(task.encoder)
 
 

@@ -150,7 +150,7 @@ class OffPolicy(Algorithm[Settings]):
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Store the rollout, then take the gradient steps that it has paid for."""
-        settings, rollout = self.settings, self.clip_rewards(rollout)
+        settings, rollout = self.settings, self.shape_rewards(rollout)
         warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
         owed = state.owed + (settings.rollout_size - warmup) * settings.updates_per_step
         count = jnp.floor(owed + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.

@@ -18,7 +18,7 @@ from canter.algorithms.optimization import (
     scheduled,
     select,
 )
-from canter.algorithms.returns import generalized_advantages, values_sparingly
+from canter.algorithms.returns import at_horizon, generalized_advantages, values_sparingly
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OnPolicySettings
 from canter.policy.arrays import Array, Parameters
@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     log_probability: Array
     advantage: Array
     value_target: Array
+    value: Array = None  # The critic's estimate before the update.
 
 
 # From the current policy's distribution for a batch to the objective to maximise, and its metrics.
@@ -97,7 +98,7 @@ class OnPolicy(Algorithm[Settings]):
     def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
         """Work out the advantages and value targets, and count the rollout into the statistics."""
         settings, reader = self.settings, self.architecture.observations
-        rollout = self.clip_rewards(rollout)
+        rollout = self.shape_rewards(rollout)
         normalizer = state.normalizer.add(reader, rollout, settings.gamma)
         # The update must see observations as the policy did when it acted, or the first ratio
         # would not be 1. The first policy ignored them, so its own rollout can seed the statistics.
@@ -106,7 +107,8 @@ class OnPolicy(Algorithm[Settings]):
             is_first = next(iter(state.normalizer.observations.values())).count == 0
             statistics = select(is_first, normalizer.weights(), statistics)
 
-        flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), rollout)
+        size = rollout.reward.size
+        flat = jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), rollout)
         inputs = self.architecture.read(statistics, flat.observation)
         actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
 
@@ -117,12 +119,15 @@ class OnPolicy(Algorithm[Settings]):
             value, next_value = values_sparingly(value_of, rollout)
         else:
             value, next_value = value_of(flat.observation), value_of(flat.next_observation)
+        truncated = rollout.truncated
+        if settings.time_horizon:
+            truncated |= at_horizon(rollout.terminated | truncated, settings.time_horizon)
         advantage = generalized_advantages(
             rollout.reward / normalizer.reward_scale(),
             value.reshape(rollout.reward.shape),
             next_value.reshape(rollout.reward.shape),
             rollout.terminated,
-            rollout.truncated,
+            truncated,
             settings.gamma,
             settings.gae_lambda,
         ).reshape(-1)
@@ -134,7 +139,9 @@ class OnPolicy(Algorithm[Settings]):
         if settings.normalize_advantages and len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_probability = flat.distribution.log_probability(flat.sample)
-        batch = Batch(inputs, flat.sample, flat.distribution, log_probability, advantage, target)
+        batch = Batch(
+            inputs, flat.sample, flat.distribution, log_probability, advantage, target, value
+        )
         return state._replace(normalizer=normalizer), batch, metrics
 
     def loss(
@@ -149,11 +156,19 @@ class OnPolicy(Algorithm[Settings]):
         settings = self.settings
         distribution, value = self.predict(actor, critic, batch.inputs)
         gain, metrics = objective(distribution, batch)
-        value_loss = jnp.mean((value - batch.value_target) ** 2)
-        entropy = distribution.entropy().mean()
-        entropy_weight = scheduled(settings.entropy_weight, settings.entropy_schedule, progress)
+        value_loss = self.value_loss(value, batch, progress)
+        entropy = distribution.entropy(settings.average_entropy).mean()
+        entropy_weight = scheduled(
+            settings.entropy_weight,
+            settings.entropy_schedule,
+            progress,
+            settings.final_entropy_weight,
+        )
         loss = -gain + settings.value_weight * value_loss - entropy_weight * entropy
         return loss, metrics | {"policy_loss": -gain, "value_loss": value_loss, "entropy": entropy}
+
+    def value_loss(self, value: Array, batch: Batch, progress: Array) -> Array:
+        return jnp.mean((value - batch.value_target) ** 2)
 
     def gradients(
         self, actor: Network, critic: Network, batch: Batch, objective: Objective, progress: Array

@@ -97,9 +97,11 @@ def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
     return jax.lax.scan(add, zeros, pieces)[0]
 
 
-def scheduled(value: float, schedule: Schedule, progress: Array) -> Array:
+def scheduled(value: float, schedule: Schedule, progress: Array, final: float = 0.0) -> Array:
     """`progress` runs from 0 at the first update towards 1 at the last."""
-    return value * jnp.maximum(1 - progress, 0.0) if schedule == "linear" else jnp.asarray(value)
+    if schedule == "constant":
+        return jnp.asarray(value)
+    return final + (value - final) * jnp.maximum(1 - progress, 0.0)
 
 
 def select(condition: Array, chosen: Any, otherwise: Any) -> Any:

@@ -13,23 +13,29 @@ from canter.algorithms.optimization import scheduled, select
 from canter.algorithms.shuffling import permutations
 from canter.collect.transitions import Transitions
 from canter.config.settings import PPOSettings
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, join
 from canter.policy.distributions import Distribution
 
 KL_COEFFICIENT_LIMITS = (1e-4, 1e4)
 
 
-def probability_ratio(distribution: Distribution, batch: Batch) -> Array:
-    """r = π(a | s) / π_old(a | s), one for each sample."""
-    log_ratio = distribution.log_probability(batch.sample) - batch.log_probability
+def probability_ratio(distribution: Distribution, batch: Batch, separately: bool = False) -> Array:
+    """r = π(a | s) / π_old(a | s): [B], or `separately` for each part of a, [parts, B]."""
+    if separately:
+        new, old = (
+            each.log_probabilities(batch.sample) for each in (distribution, batch.distribution)
+        )
+        log_ratio = (join(new) - join(old)).T
+    else:
+        log_ratio = distribution.log_probability(batch.sample) - batch.log_probability
     return jnp.exp(jnp.minimum(log_ratio, 20.0))  # Capped far out, to keep float32 finite.
 
 
 def clipped_objective(
-    clip_range: Array, distribution: Distribution, batch: Batch
+    clip_range: Array, distribution: Distribution, batch: Batch, separately: bool = False
 ) -> tuple[Array, Metrics]:
     """Equation 7: E[min(r A, clip(r, 1 - ε, 1 + ε) A)]."""
-    ratio = probability_ratio(distribution, batch)
+    ratio = probability_ratio(distribution, batch, separately)
     clipped = jnp.clip(ratio, 1 - clip_range, 1 + clip_range)
     objective = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
     kl = batch.distribution.kl_divergence(distribution).mean()
@@ -75,8 +81,21 @@ class PPO(OnPolicy[PPOSettings]):
         settings = self.settings
         if settings.objective == "penalty":
             return partial(penalized_objective, state.kl_coefficient)
-        clip_range = scheduled(settings.clip_range, settings.clip_schedule, progress)
-        return partial(clipped_objective, clip_range)
+        return partial(
+            clipped_objective, self.clip_range(progress), separately=settings.clip_separately
+        )
+
+    def clip_range(self, progress: Array) -> Array:
+        own = self.settings
+        return scheduled(own.clip_range, own.clip_schedule, progress, own.final_clip_range)
+
+    def value_loss(self, value: Array, batch: Batch, progress: Array) -> Array:
+        """With clip_value, the worse of the errors of V and of V kept within ε of V_old."""
+        if not (self.settings.clip_value and self.settings.objective == "clip"):
+            return super().value_loss(value, batch, progress)
+        limit = self.clip_range(progress)
+        clipped = batch.value + jnp.clip(value - batch.value, -limit, limit)
+        return jnp.maximum(*((each - batch.value_target) ** 2 for each in (value, clipped))).mean()
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Algorithm 1: several epochs of minibatch steps on one rollout."""

@@ -37,6 +37,13 @@ def generalized_advantages(
     return jax.lax.scan(step, jnp.zeros_like(delta[0]), (delta, decay), reverse=True)[1]
 
 
+def at_horizon(ended: Array, horizon: int) -> Array:
+    """Marks every `horizon`-th step, counted from the start of its episode or of the rollout."""
+    steps = jnp.arange(1, len(ended) + 1)[:, None]
+    last_end = jax.lax.cummax(jnp.where(ended, steps, 0), axis=0)
+    return (steps - last_end) % horizon == 0
+
+
 def running_returns(
     so_far: Array, reward: Array, ended: Array, gamma: float
 ) -> tuple[Array, Array]:

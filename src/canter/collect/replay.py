@@ -83,7 +83,7 @@ class Replay:
 
     def add(self, rollout: Transitions) -> "Replay":
         def write(stored: Array, new: Array) -> Array:
-            rows = new.reshape(-1, *stored.shape[1:])
+            rows = new.reshape(rollout.reward.size, *stored.shape[1:])
             return jax.lax.dynamic_update_slice_in_dim(stored, rows, self.position, axis=0)
 
         now, after, pools = list(rollout.observation), list(rollout.next_observation), {}

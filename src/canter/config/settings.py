@@ -21,6 +21,13 @@ Schedule = Literal["constant", "linear"]
 _EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
 _CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
 _PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "penalty")
+_ENTROPY_FALLS = Condition(
+    "entropy_schedule is linear", lambda own: own.entropy_schedule == "linear"
+)
+_CLIP_FALLS = Condition(
+    "objective is clip and clip_schedule is linear",
+    lambda ppo: ppo.objective == "clip" and ppo.clip_schedule == "linear",
+)
 
 
 @dataclass(frozen=True)
@@ -129,11 +136,20 @@ class AlgorithmSettings:
     clip_rewards: bool = setting(
         False, "Limit rewards to ±1 for learning. Reports keep the true ones. On for Atari."
     )
+    reward_scale: float = setting(
+        1.0,
+        "Multiply rewards by this for learning. Reports keep the true ones.",
+        POSITIVE,
+        Condition("normalize_rewards is off", lambda own: not own.normalize_rewards),
+    )
     frame_stack: int = setting(
         1, "Show the policy this many of the latest observations. 4 for Atari.", POSITIVE
     )
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
         "auto", "How to read observations of several axes. flat treats none of them as an image."
+    )
+    image_encoder: Literal["auto", "simple", "nature_cnn", "match3"] = setting(
+        "auto", "Convolutions that suit the image's size, or those of an ML-Agents encoder."
     )
     noise_color: float = setting(
         0.0,
@@ -151,13 +167,25 @@ class OnPolicySettings(AlgorithmSettings):
     """What PPO and A2C share."""
 
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    time_horizon: int | None = setting(
+        None, "Bootstrap advantages after at most this many steps of an episode.", POSITIVE
+    )
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
-    entropy_schedule: Schedule = setting("constant", "linear takes entropy_weight to 0.")
+    entropy_schedule: Schedule = setting("constant", "linear goes to final_entropy_weight.")
+    final_entropy_weight: float = setting(
+        0.0, "entropy_weight at the end of the run.", NOT_NEGATIVE, _ENTROPY_FALLS
+    )
+    average_entropy: bool = setting(
+        False, "Take the mean of the continuous dimensions' entropies, in place of their sum."
+    )
     value_weight: float = setting(0.5, "Weight of the value loss.", NOT_NEGATIVE)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
     shared_trunk: bool = setting(False, "Give the actor and the critic the same hidden layers.")
     initial_std: float = setting(
-        0.6, "Standard deviation of continuous actions at first; the bounds are at ±1.", POSITIVE
+        0.6, "Standard deviation of continuous samples at first.", POSITIVE
+    )
+    action_scale: float = setting(
+        1.0, "Multiply continuous samples by this. After that, the bounds are at ±1.", POSITIVE
     )
     state_dependent_std: bool = setting(
         False, "Have the network give the standard deviation, in place of a free parameter."
@@ -177,7 +205,16 @@ class PPOSettings(OnPolicySettings):
         "clip", "The clipped ratio, or the adaptive KL penalty."
     )
     clip_range: float = setting(0.2, "ε of the clipped objective.", POSITIVE, _CLIPPING)
-    clip_schedule: Schedule = setting("constant", "linear takes clip_range to 0.", None, _CLIPPING)
+    clip_schedule: Schedule = setting(
+        "constant", "linear goes to final_clip_range.", None, _CLIPPING
+    )
+    final_clip_range: float = setting(0.0, "ε at the end of the run.", NOT_NEGATIVE, _CLIP_FALLS)
+    clip_separately: bool = setting(
+        False, "Clip a ratio for each dimension or choice, not their product.", None, _CLIPPING
+    )
+    clip_value: bool = setting(
+        False, "Keep the value within ε of its estimate before the update.", None, _CLIPPING
+    )
     kl_target: float = setting(
         0.01, "The KL divergence that the penalty aims at for each update.", POSITIVE, _PENALIZING
     )
@@ -271,7 +308,9 @@ POLICY_SETTINGS = (
     "normalize_observations",
     "frame_stack",
     "image_layout",
+    "image_encoder",
     "layer_norm",
+    "action_scale",
 )
 
 # Those that a resumed run may change.

@@ -56,6 +56,8 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     if origin is tuple:
         items = [part for item in _items(value) for part in _items(item)]
         return tuple(_convert(item, int, within) for item in items)
+    if origin is list:
+        return _words(value)
     if origin is dict:
         return _mapping(value)
     if kind is bool:
@@ -87,6 +89,13 @@ def _items(value: Any) -> list[Any]:
         is_list = not re.search(r"(^|\s)\d,\d{3}\b", value)
         return (value.replace(",", " ") if is_list else value).strip("[] ").split()
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _words(value: Any) -> list[str]:
+    words = value if isinstance(value, list | tuple) else [None]
+    if not all(isinstance(word, str | numbers.Real | os.PathLike) for word in words):
+        raise _UnfitError("a list of words, such as [--level, 3]")
+    return [str(word).lower() if isinstance(word, bool) else str(word) for word in words]
 
 
 def _mapping(value: Any) -> dict[str, Any]:

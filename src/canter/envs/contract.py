@@ -28,7 +28,11 @@ class Behavior(NamedTuple):
 
 
 class Requests(NamedTuple):
-    """The agents that need an action, each at most once."""
+    """The agents that need an action, each at most once.
+
+    An action whose game crashes or is reset gets no outcome. Its agent's number is never used
+    again, so that nothing joins the broken episode to another.
+    """
 
     agents: np.ndarray  # [M] small whole numbers. One may be used again once its episode has ended.
     observation: Leaves  # Each [M, ...].
@@ -55,14 +59,16 @@ class Step(NamedTuple):
 class Environment(Protocol):
     """Starts new episodes by itself. Arrays that it returns are never written to again."""
 
-    behaviors: Mapping[str, Behavior]  # Known once it has been reset.
+    behaviors: Mapping[str, Behavior]  # Known once it has been reset. A game may add more later.
     copies: int
+    runs_freely: bool = False  # Its agents' episodes start and end at times of their own.
     time_limit: int | None  # The most steps that an episode can have, where that is known.
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """Start afresh, with a seed for each copy. Actions that await an outcome are void.
 
-        With `once`, each copy that has a seed plays one episode, and then no more.
+        With `once`, each copy that has a seed plays one episode, and then no more. One that
+        `runs_freely` cannot stop, and heeds only the seeds of its first reset.
         """
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:

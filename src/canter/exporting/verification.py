@@ -16,7 +16,11 @@ def verify(model: bytes, architecture: Architecture, weights: Parameters) -> Non
     rng = np.random.default_rng(0)
     count = 64 if architecture.observations.images else 1000
     observation = varied_observations(architecture, weights, count, rng)
-    if not agrees(architecture, weights, observation, run_model(model, observation)):
+    if architecture.plays_unity:
+        actions = _run_unity_model(model, observation)
+    else:
+        actions = run_model(model, observation)
+    if not agrees(architecture, weights, observation, actions):
         raise CanterError(
             "In onnxruntime the exported model does not act as the policy does, so it was not "
             "written. This is a fault in Canter: please report it, with the run's config.yaml."
@@ -24,11 +28,22 @@ def verify(model: bytes, architecture: Architecture, weights: Parameters) -> Non
 
 
 def run_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
+    return list(_outputs_by_name(model, observation).values())
+
+
+def _run_unity_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
+    pictures_to_one = tuple(leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation)
+    outputs = _outputs_by_name(model, pictures_to_one)
+    return [values for name, values in outputs.items() if name.startswith("deterministic_")]
+
+
+def _outputs_by_name(model: bytes, observation: Leaves) -> dict[str, np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     ports = zip(session.get_inputs(), observation, strict=True)
-    return session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
+    outputs = session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
+    return {port.name: values for port, values in zip(session.get_outputs(), outputs, strict=True)}
 
 
 def agrees(
@@ -82,6 +97,8 @@ def varied_observations(
             )
             leaves[index] = usual.reshape(leaves[index].shape).astype(np.float32)
         start += size
+    for entities in reader.entity_sets:
+        leaves[entities.index] *= rng.random((count, entities.shape[0], 1)) < 0.6  # Some padding.
     for index, _ in reader.mask_parts:
         leaves[index] = (rng.random(leaves[index].shape) < 0.7).astype(leaves[index].dtype)
     if architecture.separate_mask:

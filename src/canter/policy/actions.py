@@ -31,6 +31,7 @@ class Decoding(NamedTuple):
 @dataclass(frozen=True)
 class ActionWriter:
     space: Space
+    scale: float = 1.0  # Continuous samples are multiplied by this first.
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
@@ -61,7 +62,7 @@ class ActionWriter:
         for leaf in self.leaves:
             start = next_column[leaf.kind]
             next_column[leaf.kind] += leaf.size
-            decodings.append(_decoding(leaf, slice(start, start + leaf.size)))
+            decodings.append(_decoding(leaf, slice(start, start + leaf.size), self.scale))
         return decodings
 
     def write(self, sample: Array) -> Leaves:
@@ -85,7 +86,7 @@ def _bounded(leaf: Leaf) -> np.ndarray:
     return (low > -_UNBOUNDED) & (high < _UNBOUNDED)
 
 
-def _decoding(leaf: Leaf, columns: slice) -> Decoding:
+def _decoding(leaf: Leaf, columns: slice, factor: float) -> Decoding:
     low, high = leaf.bounds
     if leaf.kind == "choice":
         scale, offset = np.ones_like(low), low
@@ -93,7 +94,7 @@ def _decoding(leaf: Leaf, columns: slice) -> Decoding:
         # A dimension that lacks either bound is not scaled, and starts at the point nearest to 0.
         bounded = _bounded(leaf)
         left, right = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-        scale = (right - left) / 2
+        scale = factor * (right - left) / 2
         offset = np.where(bounded, (right + left) / 2, np.clip(0.0, low, high))
     # Bounds must be exact in the dtype that the environment checks them in.
     precision = np.float32 if leaf.dtype in ("float16", "float32") else np.float64

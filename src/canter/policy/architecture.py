@@ -41,6 +41,8 @@ class Architecture:
     image_layout: str = "auto"
     layer_norm: bool = False
     separate_mask: bool = False  # Whether a mask comes beside each observation.
+    image_encoder: str = "auto"
+    action_scale: float = 1.0
     encoder: "CustomEncoder | None" = None
 
     @cached_property
@@ -51,11 +53,17 @@ class Architecture:
             self.frame_stack,
             self.image_layout,
             holds_mask(self.observation_space, self.action_space),
+            self.image_encoder,
+            self.hidden[0] if self.hidden else 0,
         )
 
     @cached_property
     def actions(self) -> ActionWriter:
-        return ActionWriter(self.action_space)
+        return ActionWriter(self.action_space, self.action_scale)
+
+    @property
+    def plays_unity(self) -> bool:
+        return any(leaf.sensor for leaf in self.observations.leaves)
 
     @property
     def noise_size(self) -> int:
@@ -78,7 +86,8 @@ class Architecture:
         if self.encoder:
             return self.encoder.size
         reader = self.observations
-        return reader.vector_size + sum(image.feature_size for image in reader.images)
+        encoded = (reader.images, reader.entity_sets)
+        return reader.vector_size + sum(part.feature_size for parts in encoded for part in parts)
 
     @property
     def dense_weights(self) -> int:
@@ -92,7 +101,7 @@ class Architecture:
     @property
     def multiplications(self) -> int:
         """Roughly, in one observation's way through a trunk."""
-        total = self.dense_weights
+        total = self.dense_weights + sum(e.multiplications for e in self.observations.entity_sets)
         for image in self.observations.images:
             shapes = image.layer_shapes()
             for layer, (before, after) in zip(image.convolutions, pairwise(shapes), strict=True):
@@ -130,6 +139,8 @@ class Architecture:
                 rows *= math.sqrt(len(first) / max(len(rows), 1))
         for image in self.observations.images:
             parameters |= image.init(rng, f"{name}.{image.name}", initializer)
+        for entities in self.observations.entity_sets:
+            parameters |= entities.init(rng, f"{name}.{entities.name}", initializer)
         return parameters
 
     def init_head(
@@ -159,6 +170,8 @@ class Architecture:
                 parts.append(
                     image.encode(parameters, f"{name}.{image.name}", pixels.standardized())
                 )
+        for entities, rows in zip(self.observations.entity_sets, inputs.entities, strict=False):
+            parts.append(entities.encode(parameters, f"{name}.{entities.name}", rows))
         values = join(parts if extra is None else [*parts, extra])
         return layers(parameters, name, len(self.hidden), self.activation, self.layer_norm, values)
 

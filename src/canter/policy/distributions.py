@@ -42,6 +42,10 @@ class Distribution(NamedTuple):
         return join(parts)
 
     def log_probability(self, sample: Array) -> Array:
+        return _total(self.log_probabilities(sample))
+
+    def log_probabilities(self, sample: Array) -> list[Array]:
+        """Of each continuous dimension and each choice. Joined, they are [B, sample_size]."""
         xp = namespace(sample)
         terms, start = [], 0
         if self.mean is not None and self.log_std is not None:
@@ -50,11 +54,15 @@ class Distribution(NamedTuple):
             terms.append(-0.5 * standardized**2 - self.log_std - _HALF_LOG_TWO_PI)
         for column, logits in enumerate(self.logits, start):
             chosen = sample[:, column, None] == np.arange(logits.shape[-1], dtype=np.float32)
-            terms.append(xp.where(chosen, log_softmax(logits), 0.0))
-        return _total(terms)
+            terms.append(xp.where(chosen, log_softmax(logits), 0.0).sum(axis=-1, keepdims=True))
+        return terms
 
-    def entropy(self) -> Array:
-        terms = [] if self.log_std is None else [self.log_std + 0.5 + _HALF_LOG_TWO_PI]
+    def entropy(self, average: bool = False) -> Array:
+        """With `average`, the continuous dimensions together count as one."""
+        terms = []
+        if self.log_std is not None:
+            gaussian = self.log_std + 0.5 + _HALF_LOG_TWO_PI
+            terms.append(gaussian / gaussian.shape[-1] if average else gaussian)
         for log_p in map(log_softmax, self.logits):
             terms.append(-namespace(log_p).exp(log_p) * log_p)
         return _total(terms)

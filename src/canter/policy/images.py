@@ -24,6 +24,14 @@ class Convolution(NamedTuple):
         return math.ceil(side / self.stride) - self.kernel // self.stride + 1
 
 
+# ML-Agents' encoders, each with the smallest side that it can read.
+NAMED_ENCODERS = {
+    "simple": (20, (Convolution(16, 8, 4), Convolution(32, 4, 2))),
+    "nature_cnn": (36, (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))),
+    "match3": (5, (Convolution(35, 3, 1), Convolution(144, 3, 1))),
+}
+
+
 def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:
     """Whether an array of this shape ends in its channels. None if it is no image."""
     if layout == "flat" or len(shape) < 2:
@@ -54,6 +62,8 @@ class Image:
     index: int  # Among the observation's leaves.
     shape: tuple[int, ...]
     channels_last: bool
+    encoder: str = "auto"
+    hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -76,6 +86,14 @@ class Image:
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
         side = min(self.sides)
+        if self.encoder != "auto":
+            smallest, layers = NAMED_ENCODERS[self.encoder]
+            if side < smallest:
+                raise CanterError(
+                    f"The {self.encoder} encoder needs images of at least {smallest} pixels a "
+                    f"side, and one has {side}. Choose another: match3 reads the smallest."
+                )
+            return layers
         if side < 16:
             return (Convolution(32, 3, 1),) * (1 if side < 7 else 2)
         if side < 36:
@@ -87,6 +105,8 @@ class Image:
     @property
     def feature_size(self) -> int:
         side = min(self.sides)
+        if self.encoder != "auto" and self.hidden_width:
+            return self.hidden_width
         return 128 if side < 16 else 256 if side < 36 else 512
 
     def layer_shapes(self) -> list[tuple[int, int, int]]:

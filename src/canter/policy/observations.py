@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
+from canter.policy.entities import EntitySet
 from canter.policy.frames import stacked
-from canter.policy.images import Image, channels_come_last
+from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
 
@@ -45,6 +46,7 @@ class Inputs(NamedTuple):
     images: tuple[Pixels, ...] = ()
     mask: Array | None = None  # [B, values of all choices], true where allowed.
     leaves: Leaves = ()  # In place of the first two, for a user's own encoder.
+    entities: tuple[Array, ...] = ()  # Each [B, most entities, numbers in each].
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class ObservationReader:
     frame_stack: int = 1
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
+    image_encoder: str = "auto"
+    hidden_width: int = 0
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -76,19 +80,28 @@ class ObservationReader:
         images: list[Image] = []
         for index, leaf in enumerate(leaves_of(self.space)):
             if leaf.kind == "box" and index not in dict(self.mask_parts):
-                last = channels_come_last(leaf.shape, self.image_layout)
+                last = self._channels_come_last(leaf)
                 if last is not None:
+                    name, shape = f"image{len(images)}", self.leaves[index].shape
                     images.append(
-                        Image(f"image{len(images)}", index, self.leaves[index].shape, last)
+                        Image(name, index, shape, last, self.image_encoder, self.hidden_width)
                     )
         return tuple(images)
 
     @cached_property
+    def entity_sets(self) -> tuple[EntitySet, ...]:
+        found = [index for index, leaf in enumerate(self.leaves) if leaf.sensor == "entities"]
+        return tuple(
+            EntitySet(f"entities{number}", index, self.leaves[index].shape)
+            for number, index in enumerate(found)
+        )
+
+    @cached_property
     def number_parts(self) -> list[tuple[int, int]]:
         """The index and the size of each leaf of plain numbers."""
-        images = {image.index for image in self.images}
+        encoded = {part.index for parts in (self.images, self.entity_sets) for part in parts}
         boxes = ((index, leaf) for index, leaf in enumerate(self.leaves) if leaf.kind == "box")
-        return [(index, leaf.size) for index, leaf in boxes if index not in images]
+        return [(index, leaf.size) for index, leaf in boxes if leaf.size and index not in encoded]
 
     @cached_property
     def one_hot_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
@@ -135,7 +148,8 @@ class ObservationReader:
             spread = namespace(choices).take(choices, columns, axis=1)
             parts.append((spread == values).astype(np.float32))
         images = tuple([self._pixels(weights, image, observation) for image in self.images])
-        return Inputs(join(parts) if parts else None, images, self.mask(observation))
+        entities = tuple([observation[each.index] for each in self.entity_sets])
+        return Inputs(join(parts) if parts else None, images, self.mask(observation), (), entities)
 
     def read_leaves(self, weights: Parameters, observation: Leaves) -> Inputs:
         """For a user's own encoder: shapes are kept, and only plain numbers are normalised."""
@@ -165,6 +179,12 @@ class ObservationReader:
         low, span = min(leaf.low), max(leaf.high) - min(leaf.low)
         mean, scale = (low, 1 / span) if 0 < span < 1e30 else (0, 1)
         return np.full(image.channels, mean, np.float32), np.full(image.channels, scale, np.float32)
+
+    def _channels_come_last(self, leaf: Leaf) -> bool | None:
+        if leaf.sensor is None:
+            return channels_come_last(leaf.shape, self.image_layout)
+        is_image = leaf.sensor == "image" and min(leaf.shape[1:]) >= SMALLEST_SIDE
+        return False if is_image and self.image_layout != "flat" else None
 
     def _standardized_numbers(self, weights: Parameters, observation: Leaves) -> Array:
         numbers = self.numbers(observation)

@@ -27,6 +27,9 @@ class Leaf:
     dtype: str
     low: tuple[float, ...]  # One for each element, or a single one that holds for all.
     high: tuple[float, ...]
+    # The kind of Unity sensor that it comes from, which says what its axes are. An image has its
+    # channels first, and entities are rows.
+    sensor: Literal["vector", "image", "entities"] | None = None
 
     @cached_property
     def size(self) -> int:
@@ -154,6 +157,5 @@ def space_to_data(space: Space) -> dict[str, Any]:
 def space_from_data(data: dict[str, Any]) -> Space:
     if data["kind"] in ("dict", "tuple"):
         return Group(data["kind"], tuple(data["keys"]), tuple(map(space_from_data, data["parts"])))
-    return Leaf(
-        data["kind"], tuple(data["shape"]), data["dtype"], tuple(data["low"]), tuple(data["high"])
-    )
+    shape, low, high = (tuple(data[key]) for key in ("shape", "low", "high"))
+    return Leaf(data["kind"], shape, data["dtype"], low, high, data.get("sensor"))

@@ -13,7 +13,8 @@ from canter.runs.folder import load
 def export(policy: Policy | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """Write a policy's deterministic action as one ONNX file, and return its path.
 
-    The model is run in onnxruntime and compared with the policy before it is written.
+    A policy that was trained in a Unity game gives the model that the game loads. The model is run
+    in onnxruntime and compared with the policy before it is written.
 
     Args:
         policy: A policy, or a run folder for its best one.
@@ -22,17 +23,25 @@ def export(policy: Policy | str | os.PathLike[str], out: str | os.PathLike[str])
     policy, path = policy if isinstance(policy, Policy) else load(policy), Path(out).expanduser()
     if path.suffix.lower() != ".onnx":
         raise CanterError(f"A model is saved as .onnx, and {path} does not end in that.")
-    if policy._architecture.encoder is not None:
+    write_atomically(path, checked_model(policy))
+    return path
+
+
+def checked_model(policy: Policy, deterministic: bool = False) -> bytes:
+    """`deterministic` keeps a model for Unity from sampling."""
+    architecture, weights = policy._architecture, policy._weights
+    if architecture.encoder is not None:
         raise CanterError(
             "A policy with your own encoder cannot be exported, since that is JAX code. Train "
             "with Canter's own encoder to get an ONNX model."
         )
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise missing_extra("Export", "onnx")
-    from canter.exporting.translation import translate
-    from canter.exporting.verification import verify
+    from canter.exporting import translation, unity, verification
 
-    model = translate(policy._architecture, policy._weights).SerializeToString()
-    verify(model, policy._architecture, policy._weights)
-    write_atomically(path, model)
-    return path
+    if architecture.plays_unity:
+        model = unity.translate(architecture, weights, deterministic).SerializeToString()
+    else:
+        model = translation.translate(architecture, weights).SerializeToString()
+    verification.verify(model, architecture, weights)
+    return model

@@ -60,8 +60,15 @@ def warn_of_unused(config: Config, architectures: Sequence[Architecture], warn: 
     needs = {
         "continuous actions": (
             any(each.actions.continuous_size for each in architectures),
-            ("initial_std", "state_dependent_std", "continuous_entropy_target"),
+            (
+                "initial_std",
+                "state_dependent_std",
+                "action_scale",
+                "average_entropy",
+                "continuous_entropy_target",
+            ),
         ),
+        "images": (any(each.observations.images for each in architectures), ("image_encoder",)),
         "discrete actions": (
             any(each.actions.branches for each in architectures),
             ("discrete_entropy_target",),

@@ -1,0 +1,138 @@
+"""Walks a policy's architecture, and writes its layers into an ONNX graph."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from canter.exporting.graph import Graph, floats
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Parameters
+from canter.policy.entities import PADDING_BELOW, EntitySet
+from canter.policy.images import Convolution, Image
+from canter.policy.layers import LAYER_NORM_EPSILON
+from canter.policy.masks import MASKED_LOGIT
+from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
+
+
+class Network:
+    """Keeps to operators that opset 9 has and that Unity's own models use, as far as it can."""
+
+    def __init__(self, architecture: Architecture, weights: Parameters, opset: int) -> None:
+        self.architecture, self.weights = architecture, weights
+        self.reader, self.graph = architecture.observations, Graph(opset)
+
+    def outputs(self, leaves: Sequence[str]) -> str:
+        """From an observation's leaves to the output layer."""
+        parts = self._vector(leaves)
+        parts += [self._image(image, leaves[image.index]) for image in self.reader.images]
+        parts += [self._entities(each, leaves[each.index]) for each in self.reader.entity_sets]
+        return self._dense("head", self._hidden(self.graph.join(parts)))
+
+    def masked(self, logits: str, allowed: str) -> str:
+        """`allowed` holds 1 and 0."""
+        apply = self.graph.apply
+        penalty = apply("Mul", apply("Sub", floats(1), allowed), MASKED_LOGIT[None])
+        return apply("Add", apply("Mul", logits, allowed), penalty)
+
+    def _vector(self, leaves: Sequence[str]) -> list[str]:
+        graph, reader, parts = self.graph, self.reader, []
+        if reader.number_count:
+            numbers = graph.join(
+                [graph.reshape(leaves[i], size) for i, size in reader.number_parts]
+            )
+            if reader.normalize:
+                numbers = self._standardize(numbers, self.weights[MEAN], self.weights[SCALE])
+            parts.append(numbers)
+        for index, columns, values in reader.one_hot_tables:
+            choices = graph.reshape(leaves[index], reader.leaves[index].size)
+            spread = graph.apply("Gather", choices, columns.astype(np.int64), axis=1)
+            is_equal = graph.apply("Equal", spread, values.astype(np.float32))
+            parts.append(graph.cast(is_equal, np.float32))
+        return parts
+
+    def _standardize(self, values: str, mean: np.ndarray, scale: np.ndarray) -> str:
+        centered = self.graph.apply("Sub", values, mean)
+        return self.graph.clip(self.graph.apply("Mul", centered, scale), *NORMALIZED_LIMITS)
+
+    def _image(self, image: Image, values: str) -> str:
+        """ONNX has its channels first."""
+        graph, name, shapes = self.graph, f"trunk.{image.name}", image.layer_shapes()
+        if image.colors > 1:
+            planes = image.channels // image.colors
+            values = graph.reshape(values, planes, *image.sides, image.colors)
+            values = graph.apply("Transpose", values, perm=[0, 1, 4, 2, 3])
+        if image.colors > 1 or image.shape != (image.channels, *image.sides):
+            values = graph.reshape(values, image.channels, *image.sides)
+        mean, scale = self.reader.image_statistics(self.weights, image)
+        values = self._standardize(values, mean[None, :, None, None], scale[None, :, None, None])
+        for index, layer in enumerate(image.convolutions):
+            height, width, _ = shapes[index]
+            values = graph.apply(
+                "Conv",
+                values,
+                _kernel(self.weights[f"{name}.{index}.weight"], layer),
+                self.weights[f"{name}.{index}.bias"],
+                kernel_shape=[layer.kernel] * 2,
+                strides=[layer.stride] * 2,
+                pads=[0, 0, -height % layer.stride, -width % layer.stride],
+            )
+            values = graph.apply("Relu", values)
+        weight = self.weights[f"{name}.dense.weight"].reshape(*shapes[-1], -1).transpose(2, 0, 1, 3)
+        values = graph.apply(
+            "Gemm",
+            graph.reshape(values, math.prod(shapes[-1])),
+            weight.reshape(-1, image.feature_size),
+            self.weights[f"{name}.dense.bias"],
+        )
+        return graph.apply("Relu", values)
+
+    def _entities(self, entities: EntitySet, values: str) -> str:
+        graph, apply, name = self.graph, self.graph.apply, f"trunk.{entities.name}"
+        (rows, numbers), size = entities.shape, entities.feature_size
+        squares = graph.total(apply("Mul", values, values), axis=2)
+        padding = graph.cast(apply("Less", squares, PADDING_BELOW[None]), np.float32)
+        present = apply("Sub", floats(1), padding)  # [B, rows, 1]
+        embedded = apply("Relu", self._dense(f"{name}.embedding", graph.reshape(values, numbers)))
+        query, key, value = (
+            graph.reshape(self._dense(f"{name}.{part}", embedded), rows, size)
+            for part in ("query", "key", "value")
+        )
+        scores = apply("MatMul", query, apply("Transpose", key, perm=[0, 2, 1]))
+        scores = apply("Mul", scores, floats(size**-0.5))
+        scores = self.masked(scores, graph.reshape(present, 1, rows))
+        heard = apply("Relu", apply("MatMul", apply("Softmax", scores, axis=2), value))
+        mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), heard), present)
+        count = graph.clip(graph.total(present, axis=1), np.float32(1), np.float32(rows))
+        return graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)
+
+    def _dense(self, name: str, values: str) -> str:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return self.graph.apply("Gemm", values, weight, bias)
+
+    def _hidden(self, values: str) -> str:
+        apply, architecture = self.graph.apply, self.architecture
+        for index in range(len(architecture.hidden)):
+            values = self._dense(f"trunk.{index}", values)
+            if architecture.layer_norm:
+                values = self._normalize_layer(f"trunk.{index}", values)
+            if architecture.activation == "swish":
+                values = apply("Mul", values, apply("Sigmoid", values))
+            else:
+                values = apply(architecture.activation.title(), values)
+        return values
+
+    def _normalize_layer(self, name: str, values: str) -> str:
+        apply = self.graph.apply
+        centered = apply("Sub", values, apply("ReduceMean", values, axes=[1]))
+        variance = apply("ReduceMean", apply("Mul", centered, centered), axes=[1])
+        deviation = apply("Sqrt", apply("Add", variance, floats(LAYER_NORM_EPSILON)))
+        scaled = apply("Mul", apply("Div", centered, deviation), self.weights[f"{name}.gain"])
+        return apply("Add", scaled, self.weights[f"{name}.shift"])
+
+
+def _kernel(weight: np.ndarray, layer: Convolution) -> np.ndarray:
+    """From the order of `patches` to [filters, channels, rows, columns]."""
+    span = layer.kernel // layer.stride
+    blocks = weight.reshape(span, span, layer.stride, layer.stride, -1, layer.filters)
+    return blocks.transpose(5, 4, 0, 2, 1, 3).reshape(layer.filters, -1, layer.kernel, layer.kernel)

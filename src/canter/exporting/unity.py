@@ -1,0 +1,89 @@
+"""A policy as the model that an ML-Agents game loads: version 3 of its contract, at opset 9.
+
+The game copies the outputs to its agents unchanged, so sampling and clipping are in the graph.
+"""
+
+import numpy as np
+import onnx
+
+from canter.exporting.graph import floats
+from canter.exporting.network import Network
+from canter.policy.architecture import LOG_STD_LIMITS, Architecture
+from canter.policy.arrays import Parameters
+
+OPSET, MODEL_VERSION = 9, 3
+
+
+def translate(
+    architecture: Architecture, weights: Parameters, deterministic: bool = False
+) -> onnx.ModelProto:
+    """With `deterministic`, and always for TD3, the sampled outputs are the deterministic ones."""
+    return _Translation(architecture, weights, OPSET).model(
+        deterministic or architecture.head == "bounded"
+    )
+
+
+class _Translation(Network):
+    def model(self, deterministic: bool) -> onnx.ModelProto:
+        graph, actions, leaves = self.graph, self.architecture.actions, []
+        for index, leaf in enumerate(self.reader.leaves):
+            values = graph.input(f"obs_{index}", leaf.shape)
+            if leaf.dtype == "uint8":  # The game gives pixels from 0 to 1.
+                values = graph.apply("Mul", values, floats(255))
+            leaves.append(values)
+        outputs = self.outputs(leaves)
+        graph.constant_output("version_number", floats(MODEL_VERSION))
+        graph.constant_output("memory_size", floats(0))
+        if size := actions.continuous_size:
+            sampled, best = self._continuous(outputs, deterministic)
+            graph.output("continuous_actions", sampled, np.float32, [size])
+            graph.constant_output("continuous_action_output_shape", floats(size))
+            graph.output("deterministic_continuous_actions", best, np.float32, [size])
+        if branches := actions.branches:
+            sampled, best = self._discrete(outputs, deterministic)
+            graph.output("discrete_actions", sampled, np.int64, [len(branches)])
+            graph.constant_output("discrete_action_output_shape", np.array([branches], np.float32))
+            graph.output("deterministic_discrete_actions", best, np.int64, [len(branches)])
+        return graph.model()
+
+    def _continuous(self, outputs: str, deterministic: bool) -> tuple[str, str]:
+        graph, apply, architecture = self.graph, self.graph.apply, self.architecture
+
+        def action(sample: str) -> str:
+            if architecture.head in ("bounded", "squashed"):
+                return apply("Tanh", sample)
+            scaled = apply("Mul", sample, floats(architecture.action_scale))
+            return graph.clip(scaled, -1.0, 1.0)
+
+        mean_columns, std_columns = architecture.output_columns[:2]
+        mean = graph.columns(outputs, mean_columns)
+        best = action(mean)
+        if deterministic:
+            return best, best
+        std: str | np.ndarray
+        if architecture.learns_std_by_state:
+            std = apply("Exp", graph.clip(graph.columns(outputs, std_columns), *LOG_STD_LIMITS))
+        else:
+            std = np.exp(self.weights["log_std"])
+        noise = apply("Mul", apply("RandomNormalLike", mean), std)
+        return action(apply("Add", mean, noise)), best
+
+    def _discrete(self, outputs: str, deterministic: bool) -> tuple[str, str]:
+        graph, apply = self.graph, self.graph.apply
+        branches = self.architecture.output_columns[2:]
+        first, last = branches[0].start, branches[-1].stop
+        allowed = graph.input("action_masks", [last - first])
+        masked = self.masked(graph.columns(outputs, slice(first, last)), allowed)
+        logits = [graph.columns(masked, slice(b.start - first, b.stop - first)) for b in branches]
+        best = graph.join([apply("ArgMax", each, axis=1, keepdims=1) for each in logits])
+        if deterministic:
+            return best, best
+        # Log-probabilities, as in Unity's own models. The floor keeps a masked one finite.
+        floor = floats(1e-30)
+        logs = (
+            apply("Log", apply("Add", apply("Softmax", each, axis=1), floor)) for each in logits
+        )
+        drawn = [
+            apply("Multinomial", each, dtype=onnx.TensorProto.INT64, sample_size=1) for each in logs
+        ]
+        return graph.join(drawn), best
