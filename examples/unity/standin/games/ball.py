@@ -8,7 +8,7 @@ the best return is 100. The parameters are `mass`, `scale` (the ball's diameter)
 from collections.abc import Sequence
 from math import cos, radians, sin, sqrt
 
-from standin.behaviors import Behavior
+from standin.behaviors import Action, Behavior
 from standin.messages import Message
 from standin.scene import Agent, Game, Scene
 from standin.sensors import VectorSensor
@@ -37,6 +37,7 @@ class Balancer(Agent):
     def __init__(self, scene: Scene, behavior: Behavior) -> None:
         super().__init__(scene, behavior)
         self._sensor = VectorSensor("VectorSensor_size8", 8)
+        self._prepared_action: Action | None = None
 
     def begin_episode(self) -> None:
         uniform = self.scene.random.uniform
@@ -57,26 +58,32 @@ class Balancer(Agent):
         return (self._sensor.read((z, x, *self._position, *self._velocity)),)
 
     def act(self) -> None:
-        (about_z, about_x), _ = self.action
+        if self.action is not self._prepared_action:
+            self._prepare_turns()
+        cosine_z, sine_z, cosine_x, sine_x = self._turns
         w, x, y, z = self._rotation
-        if z < TILT_LIMIT if about_z > 0.0 else z > -TILT_LIMIT:
-            cosine, sine = cos(about_z * HALF_TURN), sin(about_z * HALF_TURN)
-            w, z = w * cosine - z * sine, z * cosine + w * sine
-            x, y = x * cosine + y * sine, y * cosine - x * sine
-        if x < TILT_LIMIT if about_x > 0.0 else x > -TILT_LIMIT:
-            cosine, sine = cos(about_x * HALF_TURN), sin(about_x * HALF_TURN)
-            w, x = w * cosine - x * sine, x * cosine + w * sine
-            y, z = y * cosine + z * sine, z * cosine - y * sine
+        if z < TILT_LIMIT if sine_z > 0.0 else z > -TILT_LIMIT:
+            w, z = w * cosine_z - z * sine_z, z * cosine_z + w * sine_z
+            x, y = x * cosine_z + y * sine_z, y * cosine_z - x * sine_z
+        if x < TILT_LIMIT if sine_x > 0.0 else x > -TILT_LIMIT:
+            w, x = w * cosine_x - x * sine_x, x * cosine_x + w * sine_x
+            y, z = y * cosine_x + z * sine_x, z * cosine_x - y * sine_x
         self._rotation = (w, x, y, z)
 
         # Rewards are set, not added, so only the last physics step of a decision counts.
         ball_x, ball_y, ball_z = self._position
-        if ball_y < -2.0 or abs(ball_x) > 3.0 or abs(ball_z) > 3.0:
+        if ball_y >= -2.0 and -3.0 <= ball_x <= 3.0 and -3.0 <= ball_z <= 3.0:
+            self.reward = 0.1
+        else:
             self.reward = -1.0
             self.end_episode()
-        else:
-            self.reward = 0.1
         self._move_ball()
+
+    def _prepare_turns(self) -> None:
+        """An action repeats for five steps, so its trigonometry is worth keeping."""
+        (tilt_z, tilt_x), _ = self._prepared_action = self.action
+        about_z, about_x = tilt_z * HALF_TURN, tilt_x * HALF_TURN
+        self._turns = (cos(about_z), sin(about_z), cos(about_x), sin(about_x))
 
     def _move_ball(self) -> None:
         """One physics step: gravity, then the contact's push and friction, then motion."""
