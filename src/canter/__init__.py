@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from canter.envs.compiled.protocol import JaxEnvironment
+    from canter.envs.unity.description import UnityEnv
     from canter.errors import CanterError
     from canter.policy.policy import Policy
     from canter.runs.folder import load
@@ -25,6 +26,7 @@ __all__ = [
     "JaxEnvironment",
     "Policy",
     "Run",
+    "UnityEnv",
     "evaluate",
     "export",
     "load",
@@ -39,6 +41,7 @@ _MODULES = {
     "JaxEnvironment": "canter.envs.compiled.protocol",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.train",
+    "UnityEnv": "canter.envs.unity.description",
     "evaluate": "canter.training.evaluation",
     "export": "canter.training.export",
     "load": "canter.runs.folder",

@@ -106,6 +106,13 @@ class OffPolicy(Algorithm[Settings]):
         trunk = self.architecture.trunk
         return [dense(critics, f"{q}.value", trunk(critics, q, inputs, action)) for q in _TWINS]
 
+    def measure_critics(self, twins: list[Array], target: Array) -> Metrics:
+        """`twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
+        errors = (jnp.mean((q - target) ** 2) for q in twins)
+        return {"q_value": twins[0].mean()} | {
+            f"{name}_loss": error for name, error in zip(_TWINS, errors, strict=True)
+        }
+
     def descend(self, network: Network, gradient: Parameters, learning_rate: Array) -> Network:
         (vector,) = clip_gradients(self.settings.max_gradient_norm, gradient)
         return self.optimizer.step(network, vector, learning_rate)

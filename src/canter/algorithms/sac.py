@@ -163,11 +163,11 @@ class SAC(OffPolicy[SACSettings]):
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)
-        _, decision = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
+        loss, decision = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
         actions = self.architecture.actions
         return {
-            "critic_loss": self.critic_loss(critics, batch, self.target(networks, batch)),
-            "q_value": self.taken_values(critics, batch)[0].mean(),
+            **self.measure_critics(self.taken_values(critics, batch), self.target(networks, batch)),
+            "policy_loss": loss,
             "entropy": decision.entropy.sum(axis=-1).mean(),
             **({"temperature": alpha[0]} if actions.continuous_size else {}),
             **({"discrete_temperature": alpha[1]} if actions.branches else {}),

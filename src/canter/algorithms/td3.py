@@ -108,7 +108,5 @@ class TD3(OffPolicy[TD3Settings]):
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics = networks.critics.parameters.unpack()
-        return {
-            "critic_loss": self.critic_loss(critics, batch, self.target(networks, batch)),
-            "q_value": self.q_values(critics, batch.inputs, batch.action)[0].mean(),
-        }
+        twins = [q[:, 0] for q in self.q_values(critics, batch.inputs, batch.action)]
+        return self.measure_critics(twins, self.target(networks, batch))

@@ -42,6 +42,12 @@ def export(run: str, out: str | None, which: Any, name: str | None) -> Answer:
     return Answer({}, f"The model is in {path}. In onnxruntime it acts as the policy does.")
 
 
+def unity(**flags: Any) -> Answer:
+    from canter.unity.command import run
+
+    return Answer(*run(**flags))
+
+
 def _finished(run: Any) -> Answer:
     seconds = time.perf_counter() - _STARTED
     score = _score(run, f"on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.")
@@ -56,11 +62,11 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     from canter.runs.folder import RunFolder, load
     from canter.training.evaluation import evaluate
 
-    folder = RunFolder.open(run)
-    policies = {name: load(run, which, name=name) for name in folder.policy_names}
+    folders = RunFolder.open_all(run)
+    policies = {name: load(run, which, name=name) for f in folders for name in f.policy_names}
     flags = _with_options_read(flags)
     if env is None:
-        config = folder.read_config()
+        config = folders[0].read_config()
         kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
         flags = merge(read_settings(kept), flags)
         env = flags.pop("env")
@@ -81,8 +87,8 @@ def plot(runs: list[str], out: str | None, x: str) -> Answer:
     from canter.runs.folder import RunFolder
     from canter.runs.plots import Axis, plot_runs
 
-    folders = [RunFolder.open(run) for run in runs]
-    default = folders[0].curve_file if len(folders) == 1 else Path("curves.png")
+    folders = [folder for run in runs for folder in RunFolder.open_all(run)]
+    default = Path(runs[0], "curve.png") if len(runs) == 1 else Path("curves.png")
     path = Path(out) if out else default
     plot_runs(folders, path, read_as("x", Axis, x))
     return Answer({}, f"The plot is in {path}")
@@ -123,4 +129,5 @@ COMMANDS: dict[str, Any] = {
     "eval": evaluate,
     "plot": plot,
     "export": export,
+    "unity": unity,
 }

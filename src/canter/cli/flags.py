@@ -23,7 +23,9 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
             add_flag(groups[title], declaration)
 
 
-def add_flag(parser: Any, declaration: Declaration, show_default: bool = True) -> None:
+def add_flag(
+    parser: Any, declaration: Declaration, show_default: bool = True, flag: str | None = None
+) -> None:
     default = default_of(declaration) if show_default else ""
     kind = without_none(declaration.annotation)
     origin = typing.get_origin(kind)
@@ -34,12 +36,16 @@ def add_flag(parser: Any, declaration: Declaration, show_default: bool = True) -
         form = {"metavar": "|".join(typing.get_args(kind))}
     elif origin is tuple:
         form = {"nargs": "*", "metavar": "N"}
+    elif origin is list:
+        form = {"nargs": argparse.REMAINDER}
     elif origin is dict:
         form = {"action": "append", "metavar": "KEY=VALUE"}
     else:
         form = {"metavar": {int: "N", float: "X", str: "PATH"}[kind]}
+        form |= {"metavar": "ID"} if declaration.name in ("run_id", "initialize_from") else {}
     parser.add_argument(
-        "--" + declaration.name.replace("_", "-"),
+        flag or "--" + declaration.name.replace("_", "-"),
+        dest=declaration.name,
         help=declaration.help.replace("%", "%%") + (f" (default: {default})" if default else ""),
         default=argparse.SUPPRESS,
         **form,

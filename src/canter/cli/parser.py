@@ -7,16 +7,18 @@ from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
 from canter.config.config import all_declarations
+from canter.config.declaration import declarations
 from canter.config.settings import RESUME_SETTINGS
+from canter.config.unity import CheckpointSettings, EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
 
 _ENV_HELP = all_declarations()["env"].help
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, allow_abbrev: bool = False, **arguments: Any) -> None:
         # An abbreviation that works today would break when a later flag shares it.
-        super().__init__(allow_abbrev=False, **arguments)
+        super().__init__(allow_abbrev=allow_abbrev, **arguments)
         # Before Python 3.14, argparse takes -1e3 for a flag.
         self._negative_number_matcher = re.compile(r"^-\.?\d")
 
@@ -42,7 +44,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_add_train, _add_resume, _add_eval, _add_plot, _add_export):
+    for add in (_add_train, _add_resume, _add_eval, _add_plot, _add_export, _add_unity):
         add(commands).add_argument(
             "--debug", action="store_true", help="Show Canter's own traceback for an error."
         )
@@ -51,7 +53,9 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
             f"There is no command called {words[0]}.{suggest(words[0], commands.choices)} "
             f"The commands are {', '.join(commands.choices)}."
         )
-    arguments, unknown = parser.parse_known_args([*map(_with_dashes, words)] or ["--help"])
+    own = next((n + 1 for n, word in enumerate(words) if _with_dashes(word) == "--env-args"), None)
+    words = [*map(_with_dashes, words[:own]), *(words[own:] if own else ())]
+    arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:
         command = commands.choices[arguments.command]
         word = next((word for word in unknown if word.startswith("-")), unknown[0]).split("=")[0]
@@ -135,4 +139,39 @@ def _add_plot(commands: Any) -> argparse.ArgumentParser:
         help="A .png, .svg or .pdf file. (default: RUN/curve.png, or curves.png for several)",
     )
     add("--x", default="steps", metavar="steps|seconds", help="The x axis. (default: steps)")
+    return parser
+
+
+def _add_unity(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "unity",
+        help="Train a Unity ML-Agents game, in place of mlagents-learn.",
+        usage="canter unity [CONFIG] [--env PATH] [--run-id ID] [flags] [--env-args ...]",
+        description="Train a Unity ML-Agents game. The config and the flags are those of "
+        "mlagents-learn, and flags override the config.",
+        allow_abbrev=True,  # As mlagents-learn does, whose flags are a closed set.
+    )
+    add = parser.add_argument
+    add("config", nargs="?", metavar="CONFIG", help="The trainer's YAML. Without it, default PPO.")
+    add("--check", action="store_true", help="Show what would be trained, without a game.")
+    add("--deterministic", action="store_true", help="Set deterministic for every behaviour.")
+    add("--torch-device", "--device", dest="device", metavar="cpu|cuda", help="Where to learn.")
+    add("--quiet", action="store_true", help="Show only warnings.")
+    add("--json", action="store_true", help="Print the result as one JSON object.")
+    for obsolete in ("--train", "--torch", "--tensorflow"):
+        add(
+            obsolete, action="append_const", dest="obsolete", const=obsolete, help=argparse.SUPPRESS
+        )
+    add(
+        "--load",
+        action="store_true",
+        dest="resume",
+        default=argparse.SUPPRESS,
+        help=argparse.SUPPRESS,
+    )
+    sections = {"the run": CheckpointSettings, "the game": EnvSettings, "Unity": EngineSettings}
+    for title, section in sections.items():
+        group = parser.add_argument_group(title)
+        for name, declaration in declarations(section).items():
+            add_flag(group, declaration, flag="--env" if name == "env_path" else None)
     return parser

@@ -14,6 +14,11 @@ class Episodes(NamedTuple):
     success: np.ndarray  # 1, 0, or NaN where the environment did not say.
 
 
+def last_rows(agents: np.ndarray) -> np.ndarray:
+    """The row of each agent's last transition."""
+    return -1 - np.unique(agents[::-1], return_index=True)[1]
+
+
 class EpisodeTracker:
     def __init__(self) -> None:
         self.unfinished = np.zeros((0, 2))  # The return and length of each agent's episode so far.

@@ -60,7 +60,7 @@ class Stream:
             sample = architecture.sample(distribution, noise)
         # NaN in an observation must not reach the environment as an action.
         if distribution.mean is not None and math.isnan(sum(sample[:, 0].tolist())):
-            self._check(requests.agents, requests.observation)
+            self._check(self.outcomes, requests.agents, requests.observation)
         self.decisions.append(
             Decisions(requests.agents, requests.observation, sample, distribution)
         )
@@ -69,8 +69,7 @@ class Stream:
     def drain(self) -> Experience:
         """Hand over the completed transitions. Pending actions stay for the next time."""
         decisions, outcomes = concatenate(self.decisions), concatenate(self.outcomes)
-        self.outcomes = [outcomes]
-        self._check(decisions.agents, decisions.observation)
+        self._check([outcomes], decisions.agents, decisions.observation)
         self.decisions, self.outcomes = [], []
         counts = np.bincount(outcomes.agents, minlength=len(self.steps_taken))
         counts[: len(self.steps_taken)] += self.steps_taken
@@ -91,12 +90,12 @@ class Stream:
         )
         return Experience(outcomes.agents, transitions, outcomes.success)
 
-    def _check(self, agents: np.ndarray, observation: Leaves) -> None:
+    def _check(self, so_far: list[Outcomes], agents: np.ndarray, observation: Leaves) -> None:
         """Raise for the first bad number in the outcomes so far, or else in these observations."""
         space, done = self.architecture.observation_space, np.zeros(0, int)
         fault = None
-        if self.outcomes:
-            outcomes = concatenate(self.outcomes)
+        if so_far:
+            outcomes = concatenate(so_far)
             done = outcomes.agents
             if fault := find_fault(space, outcomes.next_observation, outcomes.reward):
                 agents, done = done, done[: fault.row + 1]
@@ -137,10 +136,12 @@ class Collector(Protocol):
     behaviors: Mapping[str, Behavior]
     time_limit: int | None
 
-    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None: ...
+    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
+        """Get ready to play these behaviours too."""
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
-        """Step until at least `count` transitions have completed, over all behaviours."""
+        """Step until at least `count` transitions have completed, over all behaviours, or until
+        a behaviour appears that has not been started."""
 
     def close(self) -> None: ...
 
@@ -166,16 +167,20 @@ class HostCollector:
             self._streams[name] = Stream(architecture, noise_color, self._rng, self._namer(name))
 
     def _namer(self, name: str) -> Callable[[int], str]:
-        if self.behaviors[name].members:
+        if not self.behaviors[name].dense:
             return lambda agent: f"The environment, for an agent of the policy {name!r},"
         return lambda agent: f"Environment {self._first_copy + agent}"
 
-    def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
+    def collect(
+        self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None
+    ) -> dict[str, Experience]:
+        """Also stops once a behaviour has completed as many as it has in `limits`."""
         streams, latest, on_step = self._streams, self._latest, self._on_step
+        room = dict(limits or {})
         acting = {
             name: each._replace(weights=as_rows(each.weights)) for name, each in acting.items()
         }
-        while count > 0:
+        while count > 0 and len(streams) == len(self.behaviors):
             actions = {
                 name: streams[name].decide(acting[name], step.requests)
                 for name, step in latest.items()
@@ -186,6 +191,9 @@ class HostCollector:
                 if step.outcomes is not None:
                     streams[name].outcomes.append(step.outcomes)
                     count -= len(step.outcomes.agents)
+                    if name in room:
+                        room[name] -= len(step.outcomes.agents)
+                        count = min(count, room[name])
             if on_step is not None:
                 on_step()
         self._latest = latest

@@ -18,18 +18,28 @@ def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, 
 class RolloutQueue:
     def __init__(self, shape: tuple[int, int], dense: bool) -> None:
         self._shape, self._dense = shape, dense
-        self.overflow: Experience | None = None
+        self._pieces: list[Experience] = []  # Joined only once they fill a rollout.
+        self.waiting = 0  # The transitions in them.
         self._rows_so_far = 0
         self._loose_ends: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
+
+    @property
+    def overflow(self) -> Experience | None:
+        return concatenate(self._pieces) if self._pieces else None
+
+    def hold(self, experience: Experience) -> None:
+        self._pieces.append(experience)
+        self.waiting += len(experience.agents)
 
     def add(self, experience: Experience) -> Iterator[Transitions]:
         """Yield each rollout that is now complete. What is left over starts the next."""
         size = self._shape[0] * self._shape[1]
-        if self.overflow is not None:
-            experience = concatenate([self.overflow, experience])
-        whole = len(experience.agents) // size * size
-        has_overflow = whole < len(experience.agents)
-        self.overflow = take(experience, slice(whole, None)) if has_overflow else None
+        self.hold(experience)
+        if self.waiting < size:
+            return
+        experience, whole = concatenate(self._pieces), self.waiting // size * size
+        self.waiting -= whole
+        self._pieces = [take(experience, slice(whole, None))] if self.waiting else []
         for start in range(0, whole, size):
             yield self._lay_out(take(experience, slice(start, start + size)))
 

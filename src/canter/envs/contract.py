@@ -59,10 +59,13 @@ class Step(NamedTuple):
 class Environment(Protocol):
     """Starts new episodes by itself. Arrays that it returns are never written to again."""
 
-    behaviors: Mapping[str, Behavior]  # Known once it has been reset. A game may add more later.
     copies: int
-    runs_freely: bool = False  # Its agents' episodes start and end at times of their own.
+    runs_freely: bool  # Its agents' episodes start and end at times of their own.
     time_limit: int | None  # The most steps that an episode can have, where that is known.
+
+    @property
+    def behaviors(self) -> Mapping[str, Behavior]:
+        """Known once it has been reset. One that `runs_freely` may add to this mapping later."""
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """Start afresh, with a seed for each copy. Actions that await an outcome are void.

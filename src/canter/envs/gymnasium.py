@@ -19,6 +19,8 @@ from canter.policy.spaces import Leaves, stack, unstack
 class GymnasiumEnvironment:
     """Agent i is copy i. Resetting is done here, so no autoreset mode is involved."""
 
+    runs_freely = False
+
     def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
         self._envs, self._once = envs, False
         self._observation_space = describe(envs[0].observation_space, "observation")

@@ -1,6 +1,6 @@
 """Picks the adapter for whatever a source makes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from canter.envs.contract import Environment
@@ -8,6 +8,8 @@ from canter.envs.gymnasium import GymnasiumEnvironment
 from canter.envs.pettingzoo import PettingZooEnvironment
 from canter.envs.source import Source, kind_of
 from canter.envs.stacking import FrameStacked
+from canter.envs.unity.description import UnityEnv, require_unity_extra
+from canter.envs.unity.samplers import Sampler
 from canter.envs.vector import VectorEnvironment
 
 
@@ -19,6 +21,15 @@ def adapt(source: Source, envs: list[Any]) -> Environment:
     if kind == "pettingzoo":
         return PettingZooEnvironment(envs, source.max_episode_steps)
     return GymnasiumEnvironment(envs)
+
+
+def open_game(game: UnityEnv, copies: int, voice: Any) -> Environment:
+    """`voice` has `say` and `warn`."""
+    require_unity_extra()
+    from canter.envs.unity.environment import UnityEnvironment
+
+    parameters = {name: Sampler("constant", (value,)) for name, value in game._parameters.items()}
+    return UnityEnvironment(replace(game._env, num_envs=copies), game._engine, parameters, voice)
 
 
 @dataclass(frozen=True)

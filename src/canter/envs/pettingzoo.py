@@ -30,6 +30,8 @@ class _Member(NamedTuple):
 class PettingZooEnvironment:
     """Agents with equal spaces are one behaviour. A copy is reset when it has no agents left."""
 
+    runs_freely = False
+
     def __init__(self, envs: Sequence[Any], time_limit: int | None) -> None:
         self._envs, self._once = envs, False
         self.copies, self.time_limit = len(envs), time_limit

@@ -16,8 +16,10 @@ from canter.envs import atari
 from canter.envs.compiled.protocol import JaxEnvironment
 from canter.envs.gymnasium import limit_episodes
 from canter.envs.importing import import_file, import_module, reference_to
+from canter.envs.unity.description import UnityEnv
 from canter.errors import CanterError, missing_extra, suggest
 
+UNITY_REFERENCE = "canter:UnityEnv"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -39,6 +41,8 @@ class Source:
 
     @property
     def name(self) -> str:
+        if self.target is UnityEnv:
+            return Path(self.options.get("path") or "the Unity Editor").stem
         if self.id or (self.files and getattr(self.target, "__name__", "")[:1].islower()):
             return self.id or self.files[0].stem  # Most factories are just called `make`.
         return getattr(self.target, "__name__", type(self.target).__name__).strip("<>")
@@ -66,7 +70,7 @@ class Source:
         return _find_again, (target, dict(self.options), self.max_episode_steps)
 
     def make(self, **more_options: Any) -> Any:
-        """A Gymnasium environment, a vector environment or a PettingZoo one."""
+        """A Gymnasium environment, a vector environment, a PettingZoo one or a UnityEnv."""
         options = {**self.options, **more_options}
         if isinstance(self.target, VectorEnv):
             return self.target
@@ -75,6 +79,12 @@ class Source:
         self._check_options(self.target, options)
         env = self.target(**options)
         kind = kind_of(env, self.name)
+        if kind == "unity":
+            if self.max_episode_steps:
+                raise CanterError(
+                    "max_episode_steps cannot reach inside a Unity game. Set the agents' Max Step."
+                )
+            return env
         if kind == "jax":
             from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 
@@ -141,10 +151,12 @@ class Source:
 
 def kind_of(
     env: Any, maker: str = "The factory"
-) -> Literal["gymnasium", "vector", "pettingzoo", "jax"]:
+) -> Literal["gymnasium", "vector", "pettingzoo", "jax", "unity"]:
     zoo = sys.modules.get("pettingzoo")
     if isinstance(env, VectorEnv):
         return "vector"
+    if isinstance(env, UnityEnv):
+        return "unity"
     if zoo and isinstance(env, zoo.ParallelEnv):
         return "pettingzoo"
     if zoo and isinstance(env, zoo.AECEnv):
@@ -169,6 +181,8 @@ def find(
     reference: str | None
     if isinstance(env, str):
         target, reference = _find_named(env)
+    elif isinstance(env, UnityEnv):
+        target, reference, options = UnityEnv, UNITY_REFERENCE, {**env._options, **(options or {})}
     elif isinstance(env, VectorEnv):
         if options or max_episode_steps:
             raise _closed_to("env_option" if options else "max_episode_steps")
@@ -177,7 +191,7 @@ def find(
         target, reference = env, reference_to(env)
     else:
         raise CanterError(
-            f"The environment must be an id, a function that makes one or a VectorEnv, "
+            "The environment must be an id, a function that makes one, a VectorEnv or a UnityEnv, "
             f"not {env!r}. Training and evaluation need their own copies: pass something "
             "like `lambda: MyEnv()`."
         )

@@ -10,6 +10,8 @@ from canter.policy.spaces import Leaves, leaves_of
 class FrameStacked:
     """Observations gain a first axis of frames. The behaviours still describe a single frame."""
 
+    runs_freely = False
+
     def __init__(self, inner: Environment, counts: int | Mapping[str, int]) -> None:
         """`counts` is one number of frames, or one for each behaviour."""
         self._inner, self._counts = inner, counts

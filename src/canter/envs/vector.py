@@ -22,6 +22,8 @@ from canter.policy.spaces import Leaves, as_batch, assemble, leaves_of, split, s
 class VectorEnvironment:
     """Agent i is sub-environment i. In next-step mode it sits out the step in which it resets."""
 
+    runs_freely = False
+
     def __init__(self, env: VectorEnv, owned: bool) -> None:
         self._env, self._owned = env, owned
         self._mode = _autoreset_mode(env)

@@ -32,7 +32,7 @@ class Network:
     def masked(self, logits: str, allowed: str) -> str:
         """`allowed` holds 1 and 0."""
         apply = self.graph.apply
-        penalty = apply("Mul", apply("Sub", floats(1), allowed), MASKED_LOGIT[None])
+        penalty = apply("Mul", apply("Sub", floats(1), allowed), floats(float(MASKED_LOGIT)))
         return apply("Add", apply("Mul", logits, allowed), penalty)
 
     def _vector(self, leaves: Sequence[str]) -> list[str]:
@@ -91,7 +91,7 @@ class Network:
         graph, apply, name = self.graph, self.graph.apply, f"trunk.{entities.name}"
         (rows, numbers), size = entities.shape, entities.feature_size
         squares = graph.total(apply("Mul", values, values), axis=2)
-        padding = graph.cast(apply("Less", squares, PADDING_BELOW[None]), np.float32)
+        padding = graph.cast(apply("Less", squares, floats(PADDING_BELOW)), np.float32)
         present = apply("Sub", floats(1), padding)  # [B, rows, 1]
         embedded = apply("Relu", self._dense(f"{name}.embedding", graph.reshape(values, numbers)))
         query, key, value = (

@@ -10,7 +10,7 @@ from canter.policy.distributions import log_softmax
 from canter.policy.layers import Initializer, dense, init_dense, relu
 from canter.policy.masks import MASKED_LOGIT
 
-PADDING_BELOW = np.float32(0.01)  # A row's sum of squares. The figure is ML-Agents' own.
+PADDING_BELOW = 0.01  # A row's sum of squares. The figure is ML-Agents' own.
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,11 @@ def read_checkpoint(folder: RunFolder, warn: Callable[[str], None]) -> Snapshot 
     return None
 
 
+def checkpointed_steps(folder: RunFolder) -> int:
+    """Those of the newest, whole or not."""
+    return max((int(path.stem.removeprefix("step-")) for path in _newest_first(folder)), default=0)
+
+
 def _newest_first(folder: RunFolder) -> list[Path]:
     paths = folder.checkpoint_folder.glob("step-*.safetensors")
     return sorted((path for path in paths if re.fullmatch(r"step-\d+", path.stem)), reverse=True)

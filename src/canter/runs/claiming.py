@@ -9,7 +9,7 @@ from pathlib import Path
 
 from canter.errors import CanterError
 from canter.runs.files import PARTIAL, writing
-from canter.runs.folder import RunFolder
+from canter.runs.folder import read_record
 
 _LOCK, _REPLACED = ".lock", ".replaced"
 
@@ -41,17 +41,21 @@ def locked(path: Path) -> Iterator[None]:
 
 def is_run(path: Path) -> bool:
     try:
-        RunFolder.open(path)
+        read_record(path)
     except CanterError:
         return False
     return True
 
 
+def is_empty(path: Path) -> bool:
+    with writing(path):
+        return not path.exists() or (path.is_dir() and not _contents(path))
+
+
 def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()) -> None:
     """Raise unless a new run may go here. `needed` are paths that `force` must not delete."""
-    with writing(path):
-        if not path.exists() or (path.is_dir() and not _contents(path)):
-            return
+    if is_empty(path):
+        return
     if not is_run(path):
         raise CanterError(
             f"{path} already exists and is not a Canter run, so not even --force writes over it. "
@@ -63,11 +67,15 @@ def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()
             "or choose another --out."
         )
     inner_runs = [file.parent for file in path.glob("[!.]*/**/run.json")]
-    for other in filter(None, (*needed, Path.cwd(), *inner_runs)):
+    check_not_needed(path, [*needed, *inner_runs])
+
+
+def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
+    for other in filter(None, (*needed, Path.cwd())):
         if Path(other).resolve().is_relative_to(path.resolve()):
             raise CanterError(
                 f"--force would delete {other}, which is still needed. Move it out of {path}, or "
-                "choose another --out."
+                "write the run elsewhere."
             )
 
 

@@ -1,15 +1,19 @@
 """Writes files so that a reader finds the old content or the new, and never a part."""
 
 import errno
+import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from canter.errors import CanterError
 
 PARTIAL = ".partial"
+# Anything but letters, digits, dashes and inner spaces, and the start of a Windows device's name.
+_UNSAFE = re.compile(r"[^\w\- ]|^[ -]| $|^(?=(?:con|prn|aux|nul|com\d|lpt\d)$).", re.IGNORECASE)
+_LONGEST_NAME = 150  # In bytes. File systems allow 255, and callers add to it.
 
 
 @contextmanager
@@ -50,7 +54,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def file_name(name: str) -> str:
     """A user's name as one harmless part of a path. Different names stay different."""
-    return quote(name, safe="").replace(".", "%2E") or "%"
+    safe = _UNSAFE.sub(lambda found: "%" + found[0].encode(errors="replace").hex("%").upper(), name)
+    if len(encoded := safe.encode()) > _LONGEST_NAME:
+        start = encoded[: _LONGEST_NAME - 17].decode(errors="ignore")
+        return f"{start}~{hashlib.sha256(encoded).hexdigest()[:16]}"
+    return safe or "%"
 
 
 def _sync(path: Path, mode: int) -> None:

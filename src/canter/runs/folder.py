@@ -15,6 +15,7 @@ from canter.runs.files import file_name, write_atomically
 from canter.runs.policies import read_policy
 
 FORMAT = "canter-run"
+RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
 FORMAT_VERSION = 1
 Which = Literal["best", "last"]
 
@@ -28,7 +29,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.csv"
         self.episodes_file = path / "episodes.csv"
         self.curve_file = path / "curve.png"
-        self.tensorboard_folder = path / "tensorboard"
+        self.tensorboard_folder = path if record.get("unity") else path / "tensorboard"
         self.checkpoint_folder = path / "checkpoints"
 
     @classmethod
@@ -39,31 +40,28 @@ class RunFolder:
         return folder
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "RunFolder":
-        if not isinstance(location, str | os.PathLike):
-            raise CanterError(f"Give the path of a run folder, not {location!r}.")
-        path = Path(location).expanduser()
-        if not path.is_dir():
-            raise CanterError(f"There is no folder {path}. Give the folder that training wrote.")
-        try:
-            record = json.loads((path / "run.json").read_bytes())
-        except FileNotFoundError:
-            inside = sorted(path.glob("*/run.json"))
-            hint = f" Did you mean {inside[-1].parent}?" if inside else ""
-            raise CanterError(f"{path} is not a Canter run: it has no run.json.{hint}") from None
-        except (OSError, ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict) or record.get("format") != FORMAT:
-            raise _damaged(path)
-        version, names = record.get("format_version"), record.get("policies")
-        if isinstance(version, int) and version > FORMAT_VERSION:
+    def open(cls, location: str | os.PathLike[str], name: str | None = None) -> "RunFolder":
+        """Among the results of `canter unity`, the folder of the only behaviour, or of `name`."""
+        folders = cls.open_all(location)
+        named = [folder for folder in folders if name in folder.policy_names] or folders
+        if len(named) != 1:
+            names = ", ".join(own for folder in folders for own in folder.policy_names)
             raise CanterError(
-                f"{path} has format version {version}, and this Canter reads up to "
-                f"{FORMAT_VERSION}. Upgrade Canter."
+                f"{location} has the behaviours {names}. Give the folder of one, or choose one "
+                "with name= in Python, or --name for export."
             )
-        if version != FORMAT_VERSION or not _maps_names_to_lists(names):
-            raise _damaged(path)
-        return cls(path, record)
+        return named[0]
+
+    @classmethod
+    def open_all(cls, location: str | os.PathLike[str]) -> list["RunFolder"]:
+        """The run itself, or among the results of `canter unity`, that of each behaviour."""
+        record = read_record(location)
+        if record["format"] == FORMAT:
+            return [cls(location, record)]
+        inside = sorted(Path(location).expanduser().glob("[!.]*/run.json"))
+        if not inside:
+            raise CanterError(f"{location} has no behaviour yet. Wait for the game's first step.")
+        return [cls(file.parent, read_record(file.parent)) for file in inside]
 
     @property
     def policy_names(self) -> list[str]:
@@ -109,6 +107,35 @@ class RunFolder:
         )
 
 
+def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
+    if not isinstance(location, str | os.PathLike):
+        raise CanterError(f"Give the path of a run folder, not {location!r}.")
+    path = Path(location).expanduser()
+    if not path.is_dir():
+        raise CanterError(f"There is no folder {path}. Give the folder that training wrote.")
+    try:
+        record = json.loads((path / "run.json").read_bytes())
+    except FileNotFoundError:
+        inside = sorted(path.glob("*/run.json"))
+        hint = f" Did you mean {inside[-1].parent}?" if inside else ""
+        raise CanterError(f"{path} is not a Canter run: it has no run.json.{hint}") from None
+    except (OSError, ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict) or record.get("format") not in (FORMAT, RESULTS_FORMAT):
+        raise _damaged(path)
+    version, names = record.get("format_version"), record.get("policies")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise CanterError(
+            f"{path} has format version {version}, and this Canter reads up to "
+            f"{FORMAT_VERSION}. Upgrade Canter."
+        )
+    if version != FORMAT_VERSION or (
+        record["format"] == FORMAT and not _maps_names_to_lists(names)
+    ):
+        raise _damaged(path)
+    return record
+
+
 def _environment_file(config: Mapping[str, Any]) -> tuple[Path | None, str]:
     location, _, name = str(config.get("env")).rpartition(":")
     return Path(location) if location.endswith(".py") else None, name
@@ -142,7 +169,7 @@ def load(
         encoder: Your own encoder, if the run was trained with one. This does import JAX.
     """
     which = read_as("which", Which, which)
-    folder = RunFolder.open(run_dir)
+    folder = RunFolder.open(run_dir, name)
     name = folder.choose_policy(name)
     if not folder.policy_file(name, which).exists():
         raise CanterError(

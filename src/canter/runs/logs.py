@@ -29,8 +29,7 @@ class RunLog:
     def __init__(
         self, folder: RunFolder, columns: Iterable[str], lengths: Mapping[str, int] | None = None
     ) -> None:
-        self._folder, self._several = folder, len(folder.policy_names) > 1
-        self._columns = list(columns)
+        self._folder, self._columns = folder, list(columns)
         paths = {
             "metrics": folder.metrics_file,
             "episodes": folder.episodes_file,
@@ -45,7 +44,10 @@ class RunLog:
                 file.seek(file.truncate(min(file.tell(), wanted[name])))
         if not self._files["episodes"].tell():
             self._write_rows("episodes", [EPISODE_COLUMNS])
-        if not self._files["metrics"].tell():
+        if self._files["metrics"].tell():  # A later version may have more to report.
+            with folder.metrics_file.open(encoding="utf-8-sig", errors="replace") as table:
+                self._columns = table.readline().strip().split(",")[2:]
+        else:
             self._write_rows("metrics", [["step", "policy", *self._columns]])
         if not self._files["events"].tell():
             self._write_event(file_version="brain.Event:2")
@@ -60,12 +62,18 @@ class RunLog:
         """NaN stands for a value that this row lacks."""
         cells = (values.get(name, math.nan) for name in self._columns)
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
-        scalars = [
-            {"tag": self._tag(policy, name), "simple_value": value}
-            for name, value in values.items()
+        self.write_summary(step, {self._tag(policy, name): each for name, each in values.items()})
+
+    def write_summary(
+        self, step: int, scalars: Mapping[str, float], others: Iterable[Any] = ()
+    ) -> None:
+        """For TensorBoard alone, by tag. `others` are values of its Summary message."""
+        values = [
+            {"tag": tag, "simple_value": value}
+            for tag, value in scalars.items()
             if not math.isnan(value)
         ]
-        self._write_event(step=step, summary={"value": scalars})
+        self._write_event(step=step, summary={"value": [*values, *others]})
         self.flush()
 
     def flush(self) -> None:
@@ -88,7 +96,8 @@ class RunLog:
 
     def _tag(self, policy: str, name: str) -> str:
         group = "time" if "second" in name else _TAG_GROUPS.get(name.split("_")[0], "learning")
-        return f"{policy}/{group}/{name}" if self._several else f"{group}/{name}"
+        is_one_of_several = len(self._folder.policy_names) > 1
+        return f"{policy}/{group}/{name}" if is_one_of_several else f"{group}/{name}"
 
     def _write_rows(self, file: str, rows: Iterable[Iterable[Any]]) -> None:
         text = io.StringIO()

@@ -10,7 +10,7 @@ from canter.config.settings import OnPolicySettings
 from canter.envs.compiled import twins
 from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 from canter.envs.compiled.batch import CompiledBatch
-from canter.envs.contract import Behavior
+from canter.envs.contract import Behavior, Environment
 from canter.envs.gymnasium import time_limit_of
 from canter.envs.opening import Recipe
 from canter.envs.source import Source
@@ -33,7 +33,7 @@ def find_compiled(
         raise CanterError("A compiled environment needs no workers. Leave out one of the two.")
     if run.env_backend not in ("auto", "compiled") or run.workers:
         return None
-    if isinstance(copy.unwrapped, JaxAsGymnasium):
+    if isinstance(getattr(copy, "unwrapped", None), JaxAsGymnasium):
         return CompiledBatch(copy.unwrapped.jax_environment, time_limit_of(copy), frame_stack)
     if not twins.has_twin(source):
         if run.env_backend == "compiled":
@@ -63,6 +63,21 @@ def plan_copies(config: Config, vector_size: int | None) -> Config:
     if "rollout_steps" not in config.chosen:
         config = config.replace(rollout_steps=max(1, settings.rollout_size // wanted))
     return config.replace(num_envs=wanted)
+
+
+def plan_for_game(config: Config) -> Config:
+    """Each copy of a Unity game is a heavy process with many agents, so one is the default."""
+    if config.algorithm.frame_stack > 1:
+        raise CanterError(
+            "frame_stack would give a model that the game cannot run. Leave it out, and stack in "
+            "Unity, with Stacked Vectors or Observation Stacks."
+        )
+    if config.run.env_backend == "envpool":
+        raise CanterError("EnvPool has no Unity games. Leave out env_backend.")
+    if "env_timeout" in config.chosen and config.run.env_timeout:
+        raise CanterError("A Unity game has its own timeout_wait. Give that, not env_timeout.")
+    config = config.replace(env_timeout=None)
+    return config if "num_envs" in config.chosen else plan_copies(config, 1)
 
 
 def plan_for_agents(config: Config, behaviors: Mapping[str, Behavior], warn: Warn) -> Config:
@@ -109,9 +124,14 @@ def plan_workers(config: Config, source: Source, obstacle: str | None, cores: in
 
 
 def open_collector(
-    config: Config, source: Source, steps_done: int, guard: Guard, display: Display
+    config: Config,
+    source: Source,
+    steps_done: int,
+    guard: Guard,
+    display: Display,
+    running: Environment | None = None,
 ) -> tuple[Config, Collector]:
-    """A resumed run gets new seeds, which follow from `steps_done`."""
+    """A resumed run gets new seeds, which follow from `steps_done`. `running` is used if given."""
     run, copies = config.run, config.algorithm.num_envs
     recipe = Recipe(source, run.env_backend == "envpool", config.algorithm.frame_stack)
     seeds = Purpose.TRAINING.env_seeds(run.seed, copies, steps_done)
@@ -126,7 +146,7 @@ def open_collector(
             reason = str(error).strip().splitlines()[-1]
             display.warn(f"The environment runs in this process, without workers. {reason}")
     with guard.environment():
-        environment = recipe.open(copies)
+        environment = running or recipe.open(copies)
         try:
             return config.replace(workers=0), HostCollector(environment, seeds, rngs[0], guard.beat)
         except BaseException:

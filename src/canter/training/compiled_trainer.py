@@ -51,7 +51,7 @@ class CompiledTrainer:
         saved: Snapshot | None,
     ) -> None:
         run, settings = config.run, algorithm.settings
-        self.stopwatch = Stopwatch()
+        self.stopwatch, self.names = Stopwatch(), [DEFAULT_BEHAVIOR]
         self._architecture, self._run, self._bounds = algorithm.architecture, run, bounds
         time_limit = env.time_limit or FALLBACK_TIME_LIMIT
         self._evaluation_env = dataclasses.replace(env, time_limit=time_limit)

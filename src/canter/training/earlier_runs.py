@@ -11,8 +11,8 @@ from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.runs.archive import DamagedError, read_archive
 from canter.runs.checkpoints import read_checkpoint
-from canter.runs.folder import RunFolder, load
-from canter.training.evaluation import check_spaces
+from canter.runs.folder import RunFolder, Which, load
+from canter.training.fitting import check_spaces
 from canter.training.states import HeadStart
 
 
@@ -22,6 +22,7 @@ def head_starts(
     behaviors: Mapping[str, Behavior],
     env_name: str,
     encoder: Any,
+    which: Which = "best",
 ) -> dict[str, HeadStart]:
     folder = RunFolder.open(location)
     learners: dict[str, Any] = {}
@@ -31,10 +32,20 @@ def head_starts(
     found = {}
     for name, algorithm in algorithms.items():
         earlier_name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
-        policy = load(location, name=earlier_name, encoder=encoder)
+        policy = load(location, which, name=earlier_name, encoder=encoder)
         _check_fit(folder, policy._architecture, algorithm.architecture, behaviors[name], env_name)
         found[name] = HeadStart(policy._weights, learners.get(earlier_name, {}).get("state", {}))
     return found
+
+
+def check_same_policies(
+    folder: RunFolder, algorithms: Mapping[str, Algorithm], env_name: str
+) -> None:
+    if set(folder.policy_names) != set(algorithms):
+        raise CanterError(
+            f"The run has the policies {', '.join(folder.policy_names)}, but {env_name} needs "
+            f"{', '.join(algorithms)}. Use the environment that it was trained on."
+        )
 
 
 def check_unchanged(
@@ -43,11 +54,6 @@ def check_unchanged(
     behaviors: Mapping[str, Behavior],
     env_name: str,
 ) -> None:
-    if set(folder.policy_names) != set(algorithms):
-        raise CanterError(
-            f"The run has the policies {', '.join(folder.policy_names)}, but {env_name} needs "
-            f"{', '.join(algorithms)}. Use the environment that it was trained on."
-        )
     for name, algorithm in algorithms.items():
         # Resuming writes the policy again, so one that is missing or damaged is no obstacle.
         with suppress(DamagedError):

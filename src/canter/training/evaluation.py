@@ -9,14 +9,14 @@ from typing import Any
 from canter.config.config import read_settings
 from canter.config.declaration import POSITIVE
 from canter.config.values import read_as
-from canter.envs.contract import Behavior
-from canter.envs.opening import adapt
-from canter.envs.source import find
+from canter.envs.contract import Environment
+from canter.envs.opening import adapt, open_game
+from canter.envs.source import find, kind_of
 from canter.errors import CanterError
-from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
-from canter.policy.spaces import Space, walk
+from canter.training.display import Display
 from canter.training.evaluator import Evaluation, Evaluator
+from canter.training.fitting import lacking_policies
 from canter.training.seeds import Purpose
 from canter.training.watching import make_watched
 
@@ -39,7 +39,7 @@ def evaluate(
         policy: From `canter.load`, or a run's `policy`. Where agents have different spaces, a
             mapping from names to policies, such as a run's `policies`.
         env: As for `canter.train`, and so are `env_option` and `max_episode_steps`.
-        episodes: How many to play.
+        episodes: How many to play. In a Unity game, that many agents' episodes for each behaviour.
         deterministic: Take the most likely action. False samples, with white noise.
         seed: The same seed gives the same episodes, which no training run has seen.
         render: Show the episodes in a window.
@@ -55,46 +55,26 @@ def evaluate(
     )
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     copy = make_watched(source, read_as("render", bool, render), video)
-    with closing(adapt(source, [copy])) as environment:
-        evaluator = Evaluator(environment, lambda text: warnings.warn(text, stacklevel=5))
-        policies = _assign(policy, evaluator.behaviors, source.name)
-        purpose = Purpose.USER_EVALUATION
-        return evaluator.play(policies, episodes, purpose, settings["seed"], deterministic)
+    is_game = kind_of(copy) == "unity"
+    environment = open_game(copy, 1, Display()) if is_game else adapt(source, [copy])
+    with closing(environment):
+        purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
+        evaluator = Evaluator(
+            environment,
+            lambda text: warnings.warn(text, stacklevel=5),
+            seeds=purpose.env_seeds(seed, 1),
+            env_name=source.name,
+        )
+        policies = _assign(policy, environment, source.name)
+        return evaluator.play(policies, episodes, purpose, seed, deterministic)
 
 
 def _assign(
-    given: Policy | Mapping[str, Policy], behaviors: Mapping[str, Behavior], env_name: str
+    given: Policy | Mapping[str, Policy], environment: Environment, env_name: str
 ) -> Mapping[str, Policy]:
+    behaviors = environment.behaviors
     policies = given if isinstance(given, Mapping) else {next(iter(behaviors)): given}
-    if policies.keys() != behaviors.keys():
-        raise CanterError(
-            f"{env_name} needs a policy for each of {', '.join(behaviors)}. Pass a dict of them, "
-            "such as run.policies, or {name: canter.load(run_dir, name=name), ...}."
-        )
-    for name, behavior in behaviors.items():
-        check_spaces(policies[name]._architecture, behavior, env_name)
+    # A game may not have shown all its behaviours yet.
+    if policies.keys() != behaviors.keys() and not environment.runs_freely:
+        raise lacking_policies(env_name, behaviors)
     return policies
-
-
-def check_spaces(architecture: Architecture, behavior: Behavior, env_name: str) -> None:
-    for role, own, other, form in (
-        ("observations", architecture.observation_space, behavior.observation_space, _reading),
-        ("actions", architecture.action_space, behavior.action_space, _writing),
-    ):
-        if form(own) != form(other):
-            raise CanterError(
-                f"The policy was trained with {role} in {own}, but {env_name} has {other}. "
-                "Use the environment and the env options that it was trained with."
-            )
-
-
-def _reading(space: Space) -> list[Any]:
-    """What must match for a policy to read an observation. The bounds of numbers need not."""
-    return [
-        (path, leaf.kind, leaf.shape, (leaf.low, leaf.high) if leaf.kind == "choice" else None)
-        for path, leaf in walk(space)
-    ]
-
-
-def _writing(space: Space) -> list[Any]:
-    return [(path, leaf.kind, leaf.shape, leaf.low, leaf.high) for path, leaf in walk(space)]

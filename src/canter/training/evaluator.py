@@ -2,23 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from canter.collect.checks import find_fault
-from canter.collect.episodes import Episodes, EpisodeTracker
+from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
 from canter.envs.contract import Environment, Outcomes, Requests
 from canter.envs.stacking import FrameStacked
 from canter.errors import CanterError
-from canter.policy.arrays import concatenate
+from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves
+from canter.training.fitting import check_spaces, lacking_policies
 from canter.training.seeds import Purpose
 
 # Where an environment has no time limit, a policy that is stuck must not hang its evaluation.
 FALLBACK_TIME_LIMIT = 10_000
+
+Decide = Callable[[str, Requests], Leaves]
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,13 @@ class Evaluator:
         environment: Environment,
         warn: Callable[[str], None],
         on_step: Callable[[], None] = lambda: None,
+        seeds: Sequence[int] = (0,),
+        env_name: str = "The environment",
     ) -> None:
-        self._environment, self._on_step = environment, on_step
+        """`seeds` are for the first reset, which only a game that runs freely remembers."""
+        self._environment, self._on_step, self._env_name = environment, on_step, env_name
         self._warn: Callable[[str], None] | None = warn
-        environment.reset([0], once=True)  # Only now does it know its behaviours.
+        environment.reset(seeds, once=True)  # Only now does it know its behaviours.
         self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
 
     def play(
@@ -83,6 +89,16 @@ class Evaluator:
         seed: int,
         deterministic: bool = True,
     ) -> Evaluation:
+        checked: set[str] = set()
+
+        def check_policies() -> None:
+            for name in self.behaviors.keys() - checked:
+                if name not in policies:
+                    raise lacking_policies(self._env_name, self.behaviors)
+                check_spaces(policies[name]._architecture, self.behaviors[name], self._env_name)
+                checked.add(name)
+
+        check_policies()
         frames = {name: policy._architecture.frame_stack for name, policy in policies.items()}
         environment = self._environment
         if max(frames.values()) > 1:
@@ -90,10 +106,14 @@ class Evaluator:
         rng, seeds = purpose.rng(seed, 1), purpose.env_seeds(seed, episodes)
 
         def decide(name: str, requests: Requests) -> Leaves:
+            if name not in checked:
+                check_policies()
             if fault := find_fault(self.behaviors[name].observation_space, requests.observation):
                 raise _during_evaluation(fault.description)
             return policies[name]._decide(requests.observation, deterministic, rng)
 
+        if environment.runs_freely:
+            return Evaluation._of(self._play_freely(seeds, decide), episodes)
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
@@ -102,7 +122,7 @@ class Evaluator:
         return Evaluation._of({name: concatenate(own) for name, own in played.items()}, episodes)
 
     def _play_once(
-        self, environment: Environment, seeds: list[int], decide: Callable[[str, Requests], Leaves]
+        self, environment: Environment, seeds: list[int], decide: Decide
     ) -> dict[str, Episodes]:
         latest = environment.reset(seeds, once=True)
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
@@ -117,21 +137,52 @@ class Evaluator:
             for name, step in latest.items():
                 if step.outcomes is not None:
                     outcomes[name].append(step.outcomes._replace(next_observation=()))
-        if self._warn and any(step.requests for step in latest.values()):
+        if any(step.requests for step in latest.values()):
+            self._warn_of_cut(limit, "max_episode_steps")
+        return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
+
+    def _play_freely(self, seeds: list[int], decide: Decide) -> dict[str, Episodes]:
+        """Of each behaviour, score the episodes that start first: as many as there are seeds.
+
+        Play ends when none of those is still going, and one behaviour has had its number.
+        """
+        latest = self._environment.reset(seeds, once=True)
+        outcomes: dict[str, list[Outcomes]] = defaultdict(list)
+        going: dict[str, set[int]] = defaultdict(set)
+        started: dict[str, int] = defaultdict(int)
+        steps_since_an_end = 0
+        while any(going.values()) or len(seeds) not in started.values():
+            if (steps_since_an_end := steps_since_an_end + 1) > FALLBACK_TIME_LIMIT:
+                self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
+                break
+            requests = {name: step.requests for name, step in latest.items() if step.requests}
+            for name, own in requests.items():
+                newcomers = [agent for agent in own.agents.tolist() if agent not in going[name]]
+                going[name].update(counted := newcomers[: len(seeds) - started[name]])
+                started[name] += len(counted)
+            latest = self._environment.step({n: decide(n, own) for n, own in requests.items()})
+            for name, (done, _) in latest.items():
+                if done is not None and (rows := np.isin(done.agents, [*going[name]])).any():
+                    outcomes[name].append(kept := take(done._replace(next_observation=()), rows))
+                    ended = kept.agents[kept.terminated | kept.truncated].tolist()
+                    going[name].difference_update(ended)
+                    steps_since_an_end *= not ended
+        return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
+
+    def _warn_of_cut(self, limit: int, way_out: str) -> None:
+        if self._warn:
             self._warn(
                 f"An evaluation episode was cut off at {limit:,} steps, since the environment "
-                "has no known time limit. Set one with max_episode_steps."
+                f"has no known time limit. Set one with {way_out}."
             )
-            self._warn = None
-        return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
+        self._warn = None
 
 
 def _episodes_in(outcomes: Outcomes) -> Episodes:
     if not np.isfinite(outcomes.reward).all():
         raise _during_evaluation("NaN or infinity in its reward")
     ended = outcomes.terminated | outcomes.truncated
-    _, from_the_end = np.unique(outcomes.agents[::-1], return_index=True)
-    ended[-1 - from_the_end] = True  # An episode that was cut off counts as far as it got.
+    ended[last_rows(outcomes.agents)] = True  # One that was cut off counts as far as it got.
     return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.success)
 
 

@@ -4,6 +4,7 @@ While an environment is being stepped the learner's state is whole, so the run s
 be saved. At any other time a signal waits for the update to finish.
 """
 
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ class Guard:
     def __init__(self, timeout: float | None) -> None:
         self.signal_number: int | None = None
         self._left_environment: BaseException | None = None
-        self._timeout = timeout
+        self.timeout = timeout  # It may be lifted while the guard is active.
         self._in_environment = self._timed = False
         self._quiet_looks = 0
 
@@ -47,7 +48,7 @@ class Guard:
             yield
         except _Stalled as place:
             self._left_environment = CanterError(
-                f"The environment stalled: no step finished in {self._timeout:g} s. It was at "
+                f"The environment stalled: no step finished in {self.timeout:g} s. It was at "
                 f"{place}. Fix it, or raise --env-timeout if it is just slow."
             )
             raise self._left_environment from None
@@ -73,7 +74,7 @@ class Guard:
         handlers = {signal.SIGINT: self._on_signal, signal.SIGTERM: self._on_signal}
         done = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(done,), daemon=True)
-        if self._timeout and hasattr(signal, "pthread_kill"):
+        if self.timeout and hasattr(signal, "pthread_kill"):
             handlers[signal.SIGURG] = self._on_stall  # A signal that nothing else is likely to use.
         # A signal that the parent process has us ignore stays ignored.
         before = {
@@ -105,7 +106,9 @@ class Guard:
             raise _Stalled(f"{frame.f_code.co_filename}, line {frame.f_lineno}")
 
     def _has_stalled(self) -> bool:
-        return self._timed and self._quiet_looks * _SECONDS_BETWEEN_LOOKS > (self._timeout or 0)
+        return self._timed and self._quiet_looks * _SECONDS_BETWEEN_LOOKS > (
+            self.timeout or math.inf
+        )
 
     def _watch(self, done: threading.Event) -> None:
         # Looks are counted, not seconds, so a laptop's sleep or a Ctrl-Z is not taken for a stall.

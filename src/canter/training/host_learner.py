@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.collect.episodes import last_rows
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.policy.arrays import Array
@@ -55,7 +56,7 @@ class HostLearner:
                 filled_from(saved["state"], state), state, same_episodes=False
             )
             if saved["overflow"]:
-                self._queue.overflow = _cut_off(filled_from(saved["overflow"], blank))
+                self._queue.hold(_cut_off(filled_from(saved["overflow"], blank)))
         self.acting = algorithm.acting(state)
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _update.lower(self._algorithm, self._state, example, np.float32(0))
@@ -65,7 +66,7 @@ class HostLearner:
     @property
     def waiting(self) -> int:
         """Transitions that do not fill a rollout yet."""
-        return 0 if self._queue.overflow is None else len(self._queue.overflow.agents)
+        return self._queue.waiting
 
     def learn(self, experience: Experience, progress: float) -> None:
         for rollout in self._queue.add(experience):
@@ -94,7 +95,6 @@ class HostLearner:
 
 def _cut_off(experience: Experience) -> Experience:
     """Episodes start anew after a restart, so each agent's last transition leads to no other."""
-    _, from_the_end = np.unique(experience.agents[::-1], return_index=True)
     truncated = experience.transitions.truncated.copy()
-    truncated[-1 - from_the_end] = True
+    truncated[last_rows(experience.agents)] = True
     return experience._replace(transitions=experience.transitions._replace(truncated=truncated))

@@ -1,12 +1,14 @@
 """Trains on environments that are stepped in Python, here or in workers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from canter.algorithms.algorithm import Algorithm
 from canter.collect.checks import BoundsWatch
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.collect.host import Collector
+from canter.collect.transitions import Experience
 from canter.config.config import Config
+from canter.envs.contract import Behavior
 from canter.policy.policy import Policy
 from canter.runs.archive import Snapshot
 from canter.training.guard import Guard
@@ -16,56 +18,82 @@ from canter.training.states import HeadStart
 from canter.training.trainer import Stopwatch
 
 
-class HostTrainer:
-    def __init__(
-        self,
-        config: Config,
-        collector: Collector,
-        algorithms: Mapping[str, Algorithm],
-        guard: Guard,
-        bounds: BoundsWatch,
-        head_starts: Mapping[str, HeadStart],
-        saved: Snapshot | None,
-    ) -> None:
-        self.stopwatch = Stopwatch()
-        self._config, self._collector, self._guard, self._bounds = config, collector, guard, bounds
-        self._learners = {
-            name: HostLearner(
-                algorithm,
-                collector.behaviors[name].dense,
-                Purpose.WEIGHTS.rng(config.run.seed, index),
-                head_starts.get(name),
-                saved["learners"][name] if saved else None,
-            )
-            for index, (name, algorithm) in enumerate(algorithms.items())
-        }
-        self._trackers = {name: EpisodeTracker() for name in algorithms}
-        architectures = {name: algorithm.architecture for name, algorithm in algorithms.items()}
-        collector.start(architectures, config.algorithm.noise_color)
+class Learners:
+    """All of a trainer but its collecting: a learner for each policy."""
 
-    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
-        acting = {name: learner.acting for name, learner in self._learners.items()}
-        in_this_process = not self._config.run.workers
-        with self.stopwatch.timing("collect"), self._guard.environment(timed=in_this_process):
-            collected = self._collector.collect(acting, self._config.algorithm.rollout_size)
+    def __init__(self, seed: int, saved: Snapshot | None) -> None:
+        self.stopwatch, self._seed = Stopwatch(), seed
+        self.names: list[str] = []
+        self.learners: dict[str, HostLearner] = {}
+        self._trackers: dict[str, EpisodeTracker] = {}
+        self._absent = dict(saved["learners"]) if saved else {}  # Saved, and not yet added again.
+
+    def add_learner(
+        self, name: str, algorithm: Algorithm, dense: bool, head_start: HeadStart | None
+    ) -> None:
+        rng = Purpose.WEIGHTS.rng(self._seed, len(self.names))
+        self.learners[name] = HostLearner(algorithm, dense, rng, head_start, self._absent.get(name))
+        self._trackers[name] = EpisodeTracker()
+        self._absent.pop(name, None)
+        self.names.append(name)
+
+    def learn(
+        self, collected: Mapping[str, Experience], progress: float
+    ) -> tuple[int, Mapping[str, Episodes]]:
+        """Returns the steps and the episodes that ended."""
         episodes = {}
         for name, experience in collected.items():
-            learner, transitions = self._learners[name], experience.transitions
-            for observation in (transitions.observation, transitions.next_observation):
-                self._bounds.look_at(learner.architecture.observation_space, observation)
+            transitions = experience.transitions
             ended = transitions.terminated | transitions.truncated
             episodes[name] = self._trackers[name].add(
                 experience.agents, transitions.reward, ended, experience.success
             )
             with self.stopwatch.timing("learn"):
-                learner.learn(experience, progress)
+                self.learners[name].learn(experience, progress)
         return sum(len(experience.agents) for experience in collected.values()), episodes
 
     def policy(self, name: str) -> Policy:
-        return self._learners[name].policy()
+        return self.learners[name].policy()
 
     def metrics(self, name: str) -> dict[str, float]:
-        return self._learners[name].metrics()
+        return self.learners[name].metrics()
 
     def snapshot(self) -> Snapshot:
-        return {"learners": {name: learner.snapshot() for name, learner in self._learners.items()}}
+        present = {name: learner.snapshot() for name, learner in self.learners.items()}
+        return {"learners": self._absent | present}
+
+
+class HostTrainer(Learners):
+    def __init__(
+        self,
+        config: Config,
+        collector: Collector,
+        guard: Guard,
+        bounds: BoundsWatch,
+        saved: Snapshot | None,
+        admit: Callable[[str, Behavior], tuple[Algorithm, HeadStart | None]],
+    ) -> None:
+        """`admit` is asked about each behaviour that appears and has not been added."""
+        super().__init__(config.run.seed, saved)
+        self._config, self._collector, self._guard = config, collector, guard
+        self._bounds, self._admit = bounds, admit
+
+    def add(self, name: str, algorithm: Algorithm, head_start: HeadStart | None) -> None:
+        self.add_learner(name, algorithm, self._collector.behaviors[name].dense, head_start)
+        self._collector.start({name: algorithm.architecture}, algorithm.settings.noise_color)
+
+    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
+        for name, behavior in self._collector.behaviors.items():
+            if name not in self.learners:
+                with self._guard.environment(timed=False):  # If it is refused, the rest are saved.
+                    admitted = self._admit(name, behavior)
+                self.add(name, *admitted)
+        acting = {name: learner.acting for name, learner in self.learners.items()}
+        in_this_process = not self._config.run.workers
+        with self.stopwatch.timing("collect"), self._guard.environment(timed=in_this_process):
+            collected = self._collector.collect(acting, self._config.algorithm.rollout_size)
+        for name, (_, transitions, _) in collected.items():
+            space = self.learners[name].architecture.observation_space
+            for observation in (transitions.observation, transitions.next_observation):
+                self._bounds.look_at(space, observation)
+        return self.learn(collected, progress)

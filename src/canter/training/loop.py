@@ -56,16 +56,14 @@ class Loop:
     ) -> None:
         """Without `evaluate`, the best policy is the one that did best in training."""
         self.settings, self.trainer, self.folder = settings, trainer, folder
-        self._evaluate, self._callback, self._display, self._guard = (
-            evaluate,
-            callback,
-            display,
-            guard,
-        )
+        self._evaluate, self._callback = evaluate, callback
+        self._display, self._guard = display, guard
         saved = saved or {}
         self.position = Position(**saved.get("position", {}))
-        standings = saved.get("standings", {})
-        self.standings = {name: Standing(standings.get(name)) for name in folder.policy_names}
+        # A game's behaviour may be slow to appear again after a resume. Its standing waits here.
+        self._absent = {name: Standing(own) for name, own in saved.get("standings", {}).items()}
+        self.standings: dict[str, Standing] = {}
+        self._greet_new_policies()
         trainer.stopwatch.seconds.update(saved.get("seconds", {}))
         self._log_lengths = saved.get("log_lengths")
         self.checkpointed_at = self.position.steps if saved else None
@@ -73,7 +71,7 @@ class Loop:
     @property
     def progress(self) -> float:
         steps, episodes = self.settings.steps or math.inf, self.settings.episodes or math.inf
-        ended = sum(standing.episodes for standing in self.standings.values())
+        ended = sum(standing.episodes for standing in (self._absent | self.standings).values())
         return min(max(self.position.steps / steps, ended / episodes), 1.0)
 
     @property
@@ -82,52 +80,63 @@ class Loop:
         training = self.position.seconds - spent["evaluate"] - spent["checkpoint"]
         return self.position.steps / max(training, 1e-9)
 
+    @property
+    def has_ended(self) -> bool:
+        return self.progress >= 1 or self.position.stopped_by is not None
+
     def run(self) -> None:
+        with self.running():
+            while not self.has_ended and self._guard.signal_number is None:
+                self.turn()
+        if not self.has_ended:
+            self._guard.raise_if_signalled()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around the turns. Leaving saves a checkpoint, unless an error has torn the state."""
         columns = {key: None for name in self.standings for key in self._row(name, None)}
-        self._log = RunLog(self.folder, columns, self._log_lengths)
-        for name in self._log.cut_short:
+        self.log = RunLog(self.folder, columns, self._log_lengths)
+        for name in self.log.cut_short:
             self._display.warn(f"{name} is shorter than at the checkpoint, so rows are missing.")
         self._origin = time.perf_counter() - self.position.seconds
         self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
-        with closing(self._log), closing(self._display), _old_objects_frozen():
+        with closing(self.log), closing(self._display), _old_objects_frozen():
             try:
-                self._run_until_stopped()
+                if self.position.looked_at < self.position.steps:
+                    self._look()
+                yield
             except BaseException as error:
                 if self._guard.left_state_whole(error) and self.position.steps:
-                    self._checkpoint()
+                    self.checkpoint()
                 raise
             if self.position.steps:
-                self._checkpoint()
-        if not self._has_ended():
-            self._guard.raise_if_signalled()
+                self.checkpoint()
 
-    def _run_until_stopped(self) -> None:
-        position = self.position
-        if position.looked_at < position.steps:
-            self._look()
-        while not self._has_ended() and self._guard.signal_number is None:
-            before = position.steps
-            self._advance()
-            self._look()
-            if every := self.settings.checkpoint_every:
-                is_due = position.steps >= _next_multiple(before, every)
-            else:
-                is_due = time.perf_counter() >= self._checkpoint_due
-            if is_due and not self._has_ended():
-                self._checkpoint()
-            self._display.show(self._status(), final=self._has_ended())
+    def turn(self) -> None:
+        before = self.position.steps
+        self._advance()
+        self._look()
+        if every := self.settings.checkpoint_every:
+            is_due = self.position.steps >= next_multiple(before, every)
+        else:
+            is_due = time.perf_counter() >= self._checkpoint_due
+        if is_due and not self.has_ended:
+            self.checkpoint()
+        self._display.show(self._status(), final=self.has_ended)
 
-    def _has_ended(self) -> bool:
-        return self.progress >= 1 or self.position.stopped_by is not None
+    def _greet_new_policies(self) -> None:
+        for name in self.trainer.names[len(self.standings) :]:
+            self.standings[name] = self._absent.pop(name, Standing())
 
     def _advance(self) -> None:
         settings, position = self.settings, self.position
         intervals = settings.log_every, settings.eval_every, settings.checkpoint_every
-        pauses = [_next_multiple(position.steps, interval) for interval in intervals]
+        pauses = [next_multiple(position.steps, interval) for interval in intervals]
         room = int(min(*pauses, settings.steps or math.inf)) - position.steps
         before = position.steps, position.seconds
         taken, episodes = self.trainer.advance(room, self.progress)
         position.steps += taken
+        self._greet_new_policies()
         self._tick()
         for name, ended in episodes.items():
             if len(ended.rows):
@@ -140,7 +149,7 @@ class Loop:
         settings, position = self.settings, self.position
 
         def has_passed(interval: int | None) -> bool:
-            return position.steps >= _next_multiple(position.looked_at, interval)
+            return position.steps >= next_multiple(position.looked_at, interval)
 
         finished, evaluation = self.progress >= 1, None
         if finished or (has_passed(settings.eval_every) and self._can_afford_evaluation()):
@@ -148,11 +157,11 @@ class Loop:
         if finished or evaluation or has_passed(settings.log_every):
             if self._has_reached_target(evaluation):
                 position.stopped_by = "target"
-            if self._callback_says_stop(evaluation) and not self._has_ended():
+            if self._callback_says_stop(evaluation) and not self.has_ended:
                 evaluation = evaluation or self._evaluate_and_keep_best()
                 position.stopped_by = "callback"
             for name in self.standings:
-                self._log.write_metrics(position.steps, name, self._row(name, evaluation))
+                self.log.write_metrics(position.steps, name, self._row(name, evaluation))
         position.looked_at = position.steps
 
     def _can_afford_evaluation(self) -> bool:
@@ -203,15 +212,16 @@ class Loop:
         for name, standing in self.standings.items():
             standing.save_policies(self.folder, name, self.trainer.policy(name))
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
         started = time.perf_counter()
         with self.trainer.stopwatch.timing("checkpoint"):
+            standings = self._absent | self.standings
             snapshot = {
                 "trainer": self.trainer.snapshot(),
                 "position": asdict(self.position),
-                "standings": {name: each.snapshot() for name, each in self.standings.items()},
+                "standings": {name: each.snapshot() for name, each in standings.items()},
                 "seconds": dict(self.trainer.stopwatch.seconds),
-                "log_lengths": self._log.sync(),
+                "log_lengths": self.log.sync(),
             }
             save_checkpoint(self.folder, self.position.steps, snapshot)
             self.checkpointed_at = self.position.steps
@@ -227,7 +237,7 @@ class Loop:
         """`steps` and `seconds` are from before the call in which these episodes ended."""
         now, ends = self.position, steps + ended.rows + 1
         times = np.interp(ends, (steps, now.steps), (seconds, now.seconds)).round(3)
-        self._log.write_episodes(name, *(column.tolist() for column in (ends, times, *ended[1:])))
+        self.log.write_episodes(name, *(column.tolist() for column in (ends, times, *ended[1:])))
 
     def _row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
         spent = self.trainer.stopwatch.seconds
@@ -240,7 +250,7 @@ class Loop:
         }
 
     def _status(self) -> Status:
-        progress = 1.0 if self._has_ended() else self.progress
+        progress = 1.0 if self.has_ended else self.progress
         seconds_left = self.position.seconds * (1 - progress) / progress if progress else 0.0
         returns = {name: standing.mean_return for name, standing in self.standings.items()}
         return Status(progress, self.position.steps, self.steps_per_second, seconds_left, returns)
@@ -256,5 +266,5 @@ def _old_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _next_multiple(steps: int, interval: int | None) -> float:
+def next_multiple(steps: int, interval: int | None) -> float:
     return (steps // interval + 1) * interval if interval else math.inf

@@ -12,8 +12,8 @@ from canter.algorithms.algorithm import Algorithm
 from canter.collect.checks import BoundsWatch
 from canter.config.config import Config
 from canter.envs.compiled.batch import CompiledBatch, check_functions
-from canter.envs.contract import DEFAULT_BEHAVIOR
-from canter.envs.opening import adapt
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment
+from canter.envs.opening import adapt, open_game
 from canter.envs.source import Source, kind_of
 from canter.errors import CanterError
 from canter.policy.policy import Policy
@@ -25,12 +25,13 @@ from canter.training import collecting, planning, runtime
 from canter.training.building import build_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.display import Display
-from canter.training.earlier_runs import check_unchanged, head_starts
+from canter.training.earlier_runs import check_same_policies, check_unchanged, head_starts
 from canter.training.evaluator import Evaluation, Evaluator
 from canter.training.guard import Guard
 from canter.training.host_trainer import HostTrainer
 from canter.training.loop import Callback, Evaluate, Loop
 from canter.training.seeds import Purpose
+from canter.training.states import HeadStart
 from canter.training.trainer import Trainer
 
 
@@ -52,9 +53,10 @@ class Session:
             trainer, evaluate = self._build()
             runtime.release_freed_memory()
             # The folder comes last, so that a run which cannot start leaves nothing behind.
-            folder = self.resumed or self._create_folder()
+            self._folder = folder = self.resumed or self._create_folder()
             if self.resumed:
-                folder.update_record(result=None, most_steps=self._most_steps)
+                policies = self._members | folder.record["policies"]
+                folder.update_record(result=None, most_steps=self._most_steps, policies=policies)
                 folder.write_config(self.config.to_save(self.display.warn))
             loop = Loop(
                 self.config.run,
@@ -76,16 +78,16 @@ class Session:
 
     def _build(self) -> tuple[Trainer, Evaluate | None]:
         source, display = self.source, self.display
+        self._game: Environment | None = None  # It serves both training and the final score.
         with self._guard.environment():
             copy = source.make()
-            environment = adapt(source, [copy])
-            self._close_later(environment)
+            environment = self._open_first(copy)
             compiled = collecting.find_compiled(self.config, source, copy, display)
             # A JAX environment would start JAX at its first reset, before the threads are chosen.
             behaviors = {DEFAULT_BEHAVIOR: compiled.behavior} if compiled else None
             if behaviors is None:
-                self._evaluator = Evaluator(environment, display.warn, self._guard.beat)
-        self._behaviors = behaviors or self._evaluator.behaviors
+                self._evaluator = self._make_evaluator(environment)
+        self._behaviors = dict(behaviors or self._evaluator.behaviors)
         config = self._plan(copy, compiled is not None)
         self.config, algorithms = build_algorithms(
             planning.plan_intervals(config, environment.time_limit),
@@ -96,9 +98,25 @@ class Session:
         )
         self._open.enter_context(runtime.using(self.config.run.device))
         if compiled:
-            self._evaluator = Evaluator(environment, display.warn, self._guard.beat)
+            self._evaluator = self._make_evaluator(environment)
         self._announce()
         return self._make_trainer(compiled, algorithms)
+
+    def _open_first(self, copy: Any) -> Environment:
+        if kind_of(copy) == "unity":
+            self.config, self._guard.timeout = collecting.plan_for_game(self.config), None
+            self._game = open_game(copy, self.config.algorithm.num_envs, self.display)
+        environment = self._game or adapt(self.source, [copy])
+        self._close_later(environment)
+        return environment
+
+    def _make_evaluator(self, environment: Environment) -> Evaluator:
+        seeds = [0]
+        if self._game:
+            seeds = Purpose.TRAINING.env_seeds(
+                self.config.run.seed, self._game.copies, self._steps_done
+            )
+        return Evaluator(environment, self.display.warn, self._guard.beat, seeds, self.source.name)
 
     def _close_later(self, resource: Any) -> None:
         def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -112,20 +130,26 @@ class Session:
         config, is_vector = self.config, kind_of(copy) == "vector"
         obstacle = "a vector environment" if is_vector else None
         obstacle = "your own encoder" if self.encoder is not None else obstacle
+        obstacle = "a Unity game, whose copies are processes already" if self._game else obstacle
         if is_compiled or config.run.env_backend == "auto":
             config = config.replace(env_backend="compiled" if is_compiled else "gymnasium")
         config = collecting.plan_copies(config, copy.num_envs if is_vector else None)
         config = collecting.plan_for_agents(config, self._behaviors, self.display.warn)
         collecting.warn_of_wrappers(copy, self.display.warn)
         config = collecting.plan_workers(config, self.source, obstacle, runtime.available_cores())
-        if self.source.is_ready_made:
+        if self.source.is_ready_made or self._game:
             if config.run.eval_every:
                 raise CanterError(
-                    "eval_every needs an environment of its own, and a ready vector environment "
-                    "is the only one. Pass a function that makes it, or leave out eval_every."
+                    "eval_every needs an environment of its own, and a ready vector environment or "
+                    "a Unity game is the only one. Leave out eval_every, or for a vector "
+                    "environment pass a function that makes it."
                 )
             config = config.replace(eval_every=0)
         return planning.reconcile(config, (lambda _: None) if self.resumed else self.display.warn)
+
+    @property
+    def _members(self) -> dict[str, list[str]]:
+        return {name: list(behavior.members) for name, behavior in self._behaviors.items()}
 
     @property
     def _steps_done(self) -> int:
@@ -142,12 +166,9 @@ class Session:
         self, compiled: CompiledBatch | None, algorithms: Mapping[str, Algorithm]
     ) -> tuple[Trainer, Evaluate | None]:
         run, bounds = self.config.run, BoundsWatch(self.display.warn)
-        if self.resumed:
-            check_unchanged(self.resumed, algorithms, self._behaviors, self.source.name)
-        saved, starts = self.saved["trainer"] if self.saved else None, {}
-        if run.init_from and not saved:
-            name = self.source.name
-            starts = head_starts(run.init_from, algorithms, self._behaviors, name, self.encoder)
+        if self.resumed and not self._game:  # A game may show its behaviours one by one.
+            check_same_policies(self.resumed, algorithms, self.source.name)
+        saved, starts = self.saved["trainer"] if self.saved else None, self._starts_for(algorithms)
         if compiled:
             check_functions(compiled.env)
             algorithm, start = algorithms[DEFAULT_BEHAVIOR], starts.get(DEFAULT_BEHAVIOR)
@@ -155,15 +176,40 @@ class Session:
             return trainer, trainer.evaluate
 
         self.config, collector = collecting.open_collector(
-            self.config, self.source, self._steps_done, self._guard, self.display
+            self.config, self.source, self._steps_done, self._guard, self.display, self._game
         )
         self._close_later(collector)
 
         def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
             return self._play(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
 
-        host = HostTrainer(self.config, collector, algorithms, self._guard, bounds, starts, saved)
-        return host, None if self.source.is_ready_made else evaluate
+        host = HostTrainer(self.config, collector, self._guard, bounds, saved, self._admit)
+        for name, algorithm in algorithms.items():
+            host.add(name, algorithm, starts.get(name))
+        return host, None if self.source.is_ready_made or self._game else evaluate
+
+    def _starts_for(self, algorithms: Mapping[str, Algorithm]) -> dict[str, HeadStart]:
+        """Check these against the run that is resumed, or find their weights in `init_from`."""
+        init_from, env_name = self.config.run.init_from, self.source.name
+        if self.resumed:
+            check_unchanged(self.resumed, algorithms, self._behaviors, env_name)
+        learned = self.saved["trainer"]["learners"] if self.saved else {}
+        new = {name: algorithm for name, algorithm in algorithms.items() if name not in learned}
+        if not (init_from and new):
+            return {}
+        return head_starts(init_from, new, self._behaviors, env_name, self.encoder)
+
+    def _admit(self, name: str, behavior: Behavior) -> tuple[Algorithm, HeadStart | None]:
+        """For a behaviour that appears in mid-run."""
+        self.display.say(f"The behaviour {name} has appeared, and gets a policy of its own.")
+        self._behaviors[name] = behavior
+        most_steps = self._folder.record["most_steps"] or math.inf
+        _, algorithms = build_algorithms(
+            self.config, {name: behavior}, self.encoder, most_steps, self.display.warn
+        )
+        start = self._starts_for(algorithms).get(name)
+        self._folder.update_record(policies=self._folder.record["policies"] | {name: []})
+        return algorithms[name], start
 
     def _play(self, policies: Mapping[str, Policy], episodes: int, purpose: Purpose) -> Evaluation:
         with self._guard.environment():
@@ -183,7 +229,7 @@ class Session:
         return RunFolder.create(
             path,
             self.config.to_save(self.display.warn),
-            policies={name: list(behavior.members) for name, behavior in self._behaviors.items()},
+            policies=self._members,
             encoder=self.encoder is not None,
             most_steps=self._most_steps,
         )
@@ -194,7 +240,7 @@ class Session:
         if run.target_return is not None:
             outcome = "Reached" if loop.position.stopped_by == "target" else "Did not reach"
             self.display.say(f"{outcome} the target return of {run.target_return:g}.")
-        for name in names:
+        for name in loop.trainer.names:
             metrics = loop.trainer.metrics(name)
             if metrics.get("updates") == 0 or math.isnan(metrics["learning_rate"]):
                 self.display.warn(
@@ -238,7 +284,7 @@ class Session:
                 "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
                 "off). The final score comes from Gymnasium."
             )
-        if len(self._behaviors) > 1:
+        if len(self._behaviors) > 1 and not self._game:
             say(f"Agents with different spaces get a policy each: {', '.join(self._behaviors)}.")
 
 

@@ -45,6 +45,11 @@ class Standing:
     def mean_length(self) -> float:
         return self._mean(1)
 
+    def forget_scores(self) -> None:
+        """For when the task has changed."""
+        self.best_score, self.best_weights = -math.inf, {}
+        self._recent.clear()
+
     def offer(self, policy: Policy, score: float) -> None:
         """Of two with the same score the later wins, since it has trained for longer."""
         if score >= self.best_score:
@@ -52,7 +57,7 @@ class Standing:
 
     def offer_by_training(self, policy: Policy) -> None:
         """Where there is no evaluation: by the mean of the last 100 training episodes."""
-        if self.episodes >= RECENT_EPISODES:
+        if len(self._recent) == RECENT_EPISODES:
             self.offer(policy, self.mean_return)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:

@@ -1,6 +1,7 @@
 """`canter.train` and `canter.resume`: from a user's settings to a finished run folder."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -62,7 +63,8 @@ def train(
 
     Args:
         env: A Gymnasium id, "module:Id", "my_env.py:make", "package.module:make", any callable
-            that returns an environment, or a ready VectorEnv. It may be left to the config file.
+            that returns an environment, a ready VectorEnv, or a UnityEnv. It may be left to the
+            config file.
         config: A YAML file of settings. It overrides the preset, and keywords override it.
         callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
         encoder: Your own init/apply pair, in place of Canter's way of reading observations.
@@ -110,7 +112,11 @@ def resume(
     _check_callback(callback)
     changes = _resumable_changes(settings | ({} if steps is None else {"steps": steps}))
     display = Display(changes.get("quiet", False))
-    path = RunFolder.open(run_dir).given_path
+    first, *_ = RunFolder.open_all(run_dir)
+    path = first.given_path
+    if first.record.get("unity"):
+        configuration = shlex.quote(str(first.path.parent / "configuration.yaml"))
+        raise CanterError(f"That run is a Unity one. Use: canter unity {configuration} --resume")
     with claiming.locked(path):
         folder = RunFolder.open(path)  # Again, now that nothing else can change it.
         if folder.record.get("agent"):

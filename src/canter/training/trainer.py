@@ -26,6 +26,7 @@ class Stopwatch:
 
 class Trainer(Protocol):
     stopwatch: Stopwatch
+    names: list[str]  # Of its policies. A game may add to them.
 
     def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
         """Train for a moment: one rollout, or more if `steps` has room for them.

@@ -34,6 +34,10 @@ def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | N
 
 def _make_drawing(source: Source, mode: str) -> Any:
     env = source.make(render_mode=mode) if source.accepts("render_mode") else source.make()
+    if kind_of(env) == "unity":
+        raise CanterError(
+            "A Unity game draws its own window. To watch it, set its time_scale to 1."
+        )
     if source.is_ready_made:
         raise CanterError(
             "A ready vector environment cannot be watched. Pass a function that makes it."

@@ -1,0 +1,172 @@
+"""The schema of an ML-Agents trainer configuration, with the names and defaults that it has there.
+
+Each class is one section of the YAML. The flags of `canter unity` come from the first three.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_FRACTION,
+    Range,
+    setting,
+)
+from canter.config.settings import Schedule
+
+BUILD_PORT, EDITOR_PORT = 5005, 5004
+PORT = Range("from 1 to 65535", lambda value: 1 <= value <= 65535)
+INT32 = Range("from -1 to 2147483647", lambda value: -1 <= value < 2**31)
+POSITIVE_INT32 = Range("from 1 to 2147483647", lambda value: 1 <= value < 2**31)
+FLOAT32 = Range("within ±3e38", lambda value: abs(value) < 3e38)
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    env_path: str | None = setting(None, "The built game. Without it, press Play in the Editor.")
+    env_args: list[str] | None = setting(None, "Pass all the remaining words to the game.")
+    base_port: int | None = setting(
+        None, "The first build's port; the others count on. By default, free ports.", PORT
+    )
+    editor_port: int = setting(EDITOR_PORT, "The Editor's port, as in its Project Settings.", PORT)
+    num_envs: int = setting(1, "Copies of the build that run side by side.", POSITIVE)
+    num_areas: int = setting(1, "Areas that a TrainingAreaReplicator makes.", POSITIVE_INT32)
+    seed: int = setting(-1, "Seeds the games and the learning; -1 draws one.", INT32)
+    timeout_wait: float = setting(60.0, "Seconds to wait for a game to connect or step.", POSITIVE)
+    max_lifetime_restarts: int = setting(10, "Restarts of each build in all; -1 for any.", INT32)
+    restarts_rate_limit_n: int = setting(1, "Restarts of each in one period; -1 for any.", INT32)
+    restarts_rate_limit_period_s: float = setting(60.0, "That period, in seconds.", NOT_NEGATIVE)
+    float_image_order: Literal["auto", "channels_first", "channels_last"] = setting(
+        "auto", "The real order of uncompressed images. auto goes by the package's version."
+    )
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    width: int = setting(84, "Of the game's window, in pixels.", POSITIVE_INT32)
+    height: int = setting(84, "Of the game's window, in pixels.", POSITIVE_INT32)
+    quality_level: int = setting(5, "The index of Unity's quality level.", INT32)
+    time_scale: float = setting(
+        20.0, "How many times faster than real time.", Range("above 0", lambda x: 0 < x < 3e38)
+    )
+    target_frame_rate: int = setting(-1, "Unity's Application.targetFrameRate.", INT32)
+    capture_frame_rate: int = setting(60, "Unity's Time.captureFramerate.", INT32)
+    no_graphics: bool = setting(False, "Run builds without rendering. Cameras are then blank.")
+    no_graphics_monitor: bool = setting(False, "Render only the first build.")
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    run_id: str = setting("ppo", "The name of the run's folder.")
+    results_dir: str = setting("results", "Where that folder is.")
+    resume: bool = setting(False, "Carry on from the run's checkpoints.")
+    force: bool = setting(False, "Replace the run that has this id.")
+    initialize_from: str | None = setting(None, "Start from the policies of the run with this id.")
+    inference: bool = setting(False, "Play the run's policies until Ctrl-C, and learn nothing.")
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    """A behaviour's own keys, but for its sections."""
+
+    trainer_type: Literal["ppo", "sac", "td3", "a2c"] = setting("ppo", "The algorithm.")
+    max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
+    time_horizon: int = setting(64, "Steps after which advantages bootstrap.", POSITIVE)
+    summary_freq: int = setting(50_000, "Steps between reports.", POSITIVE)
+    checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
+    keep_checkpoints: int = setting(5, "How many of those are kept; -1 for all.", INT32)
+    even_checkpoints: bool = setting(False, "Spread those evenly over the run.")
+    init_path: str | None = setting(None, "A behaviour's folder, to start from its policy.")
+    threaded: bool = setting(False, "Keep stepping the game during updates.")
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    normalize: bool = setting(False, "Standardise observations.")
+    hidden_units: int = setting(128, "The width of each hidden layer.", POSITIVE)
+    num_layers: int = setting(2, "Hidden layers.", Range("from 0 to 100", lambda x: 0 <= x <= 100))
+    vis_encode_type: Literal["simple", "nature_cnn", "match3", "resnet", "fully_connected"] = (
+        setting("simple", "The encoder of images.")
+    )
+    goal_conditioning_type: Literal["hyper", "none"] = setting("hyper", "How goals are read.")
+    deterministic: bool = setting(False, "Take the likeliest action in inference and the model.")
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    gamma: float = setting(0.99, "The discount.", FRACTION)
+    strength: float = setting(1.0, "Multiplies rewards.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    buffer_size: int = setting(10_240, "Steps in each update, or in replay.", POSITIVE)
+    learning_rate: float = setting(3e-4, "Adam's step size.", POSITIVE)
+    learning_rate_schedule: Schedule = setting("linear", "linear reaches 0 at max_steps.")
+
+
+@dataclass(frozen=True)
+class OnPolicyHyperparameters(Hyperparameters):
+    beta: float = setting(0.005, "Weight of the entropy bonus.", NOT_NEGATIVE)
+    beta_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
+    lambd: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    shared_critic: bool = setting(False, "One body for the actor and the critic.")
+
+
+@dataclass(frozen=True)
+class PPOHyperparameters(OnPolicyHyperparameters):
+    batch_size: int = setting(1024, "Steps in each gradient step.", POSITIVE)
+    epsilon: float = setting(0.2, "The clip range.", POSITIVE)
+    epsilon_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
+    num_epoch: int = setting(3, "Passes over the buffer.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class A2CHyperparameters(OnPolicyHyperparameters):
+    buffer_size: int = 256
+
+
+@dataclass(frozen=True)
+class OffPolicyHyperparameters(Hyperparameters):
+    buffer_size: int = 50_000
+    learning_rate_schedule: Schedule = "constant"
+
+    batch_size: int = setting(128, "Steps in each gradient step.", POSITIVE)
+    buffer_init_steps: int = setting(0, "Steps before the first update.", NOT_NEGATIVE)
+    tau: float = setting(0.005, "How far target networks move.", POSITIVE_FRACTION)
+    steps_per_update: float = setting(1.0, "Steps collected for each gradient step.", POSITIVE)
+    save_replay_buffer: bool = setting(False, "Keep replay for resuming.")
+    reward_signal_steps_per_update: float | None = setting(None, "For learned rewards.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class SACHyperparameters(OffPolicyHyperparameters):
+    init_entcoef: float = setting(1.0, "The weight of entropy at first.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class TD3Hyperparameters(OffPolicyHyperparameters):
+    policy_delay: int = setting(2, "Critic updates for each actor update.", POSITIVE)
+    exploration_noise: float = setting(0.1, "Deviation of the noise on actions.", NOT_NEGATIVE)
+    target_noise: float = setting(0.2, "Deviation of target smoothing.", NOT_NEGATIVE)
+    target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
+
+
+HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "a2c": A2CHyperparameters,
+    "sac": SACHyperparameters,
+    "td3": TD3Hyperparameters,
+}
+
+
+@dataclass(frozen=True)
+class CompletionCriteria:
+    behavior: str = setting("", "Whose measure ends the lesson.")
+    measure: Literal["reward", "progress"] = setting("reward", "Mean return, or steps / max_steps.")
+    threshold: float = setting(0.0, "The lesson ends when the measure is above this.")
+    min_lesson_length: int = setting(0, "The fewest episodes in the lesson.", NOT_NEGATIVE)
+    signal_smoothing: bool = setting(True, "Blend the mean return with the one before.")
+    require_reset: bool = setting(False, "Reset the games when the lesson ends.")

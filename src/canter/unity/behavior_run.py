@@ -1,0 +1,232 @@
+"""One behaviour's training: an ordinary Canter run, which is handed its experience."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm
+from canter.collect.episodes import Episodes
+from canter.collect.transitions import Acting, Experience
+from canter.config.config import Config
+from canter.config.files import to_yaml
+from canter.envs.contract import Behavior
+from canter.envs.source import UNITY_REFERENCE
+from canter.errors import CanterError
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder
+from canter.runs.plots import plot_runs
+from canter.training import runtime
+from canter.training.building import build_algorithms
+from canter.training.display import Display
+from canter.training.earlier_runs import check_unchanged, head_starts
+from canter.training.export import checked_model
+from canter.training.guard import Guard
+from canter.training.host_trainer import Learners
+from canter.training.loop import Loop, next_multiple
+from canter.training.states import HeadStart
+from canter.unity.configuration import Configuration
+from canter.unity.conventions import config_for
+from canter.unity.results import Results
+from canter.unity.summaries import (
+    CUMULATIVE_REWARD,
+    Summary,
+    describe_rewards,
+    write_hyperparameters,
+)
+
+
+class _HandedTrainer(Learners):
+    """Behaviours share their games, so the collecting is done for them all, outside the loop."""
+
+    handed: Mapping[str, Experience] = {}
+    ended: Mapping[str, Episodes] = {}
+
+    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
+        taken, self.ended = self.learn(self.handed, progress)
+        return taken, self.ended
+
+
+class BehaviorRun:
+    def __init__(
+        self,
+        name: str,
+        behavior: Behavior,
+        configuration: Configuration,
+        results: Results,
+        display: Display,
+        guard: Guard,
+    ) -> None:
+        self.name, self._results, self._display = name, results, display
+        self._own = configuration.trainer_for(name)
+        self.summary, self.mean_reward = Summary(), math.nan  # The latter is the last report's.
+        folder = results.folder(name)
+        saved = read_checkpoint(folder, display.warn) if folder else None
+        # Replay keeps the room that it had, even if max_steps has been lowered.
+        most_steps = max(self._own.settings.max_steps, folder.record["most_steps"] if folder else 0)
+        config, algorithms = build_algorithms(
+            self._config(configuration), {name: behavior}, None, most_steps, display.warn
+        )
+        self._settings, self.architecture = config.algorithm, algorithms[name].architecture
+        if folder:
+            check_unchanged(folder, algorithms, {name: behavior}, "the game")
+        start = None if saved else self._head_start(configuration, algorithms[name], behavior)
+        self._device = config.run.device
+        self._trainer = _HandedTrainer(config.run.seed, saved["trainer"] if saved else None)
+        with runtime.using(self._device):
+            self._trainer.add_learner(name, algorithms[name], False, start)
+        self._learner = self._trainer.learners[name]
+        self._model()  # An export that fails must fail now, and not after hours.
+        folder = RunFolder.create(
+            results.folder_path(name),
+            config.to_save(display.warn),
+            policies={name: []},
+            unity=True,
+            most_steps=most_steps,
+        )
+        quiet = Display(quiet=True)
+        self._loop = Loop(config.run, self._trainer, None, None, folder, quiet, guard, saved)
+        self._reported_at = self.steps
+
+    @property
+    def steps(self) -> int:
+        return self._loop.position.steps
+
+    @property
+    def progress(self) -> float:
+        return self._loop.progress
+
+    @property
+    def acting(self) -> Acting:
+        return self._learner.acting
+
+    @property
+    def room(self) -> int:
+        """The steps until it next has something to do."""
+        own, to_update = self._own.settings, self._settings.rollout_size - self._learner.waiting
+        pauses = (
+            next_multiple(self.steps, n) for n in (own.summary_freq, self._own.checkpoint_interval)
+        )
+        return max(1, min(to_update, int(min(*pauses, own.max_steps)) - self.steps))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """However this is left, the newest checkpoint has its model."""
+        try:
+            with self._loop.running():
+                write_hyperparameters(self._loop.log, self.steps, to_yaml(self._own.to_data()))
+                yield
+        finally:
+            if self._loop.checkpointed_at == self.steps:
+                self._export(numbered=True)
+                with suppress(CanterError):
+                    plot_runs([self._loop.folder], self._loop.folder.curve_file)
+
+    def learn(self, experience: Experience, collect_seconds: float) -> None:
+        before, waiting, progress = self.steps, self._learner.waiting, self.progress
+        self._trainer.handed = {self.name: experience}
+        self._trainer.stopwatch.seconds["collect"] += collect_seconds
+        with runtime.using(self._device):
+            self._loop.turn()
+        ended = self._trainer.ended[self.name]
+        self.summary.add("Policy/Extrinsic Reward", ended.returns * self._own.reward.strength)
+        self.summary.add("Environment/Episode Length", ended.lengths - 1.0)
+        if self._learner.waiting < waiting + self.steps - before:
+            self.summary.add_update(self._learner.metrics() | self._scheduled(progress))
+        if (
+            self.steps >= next_multiple(before, self._own.settings.summary_freq)
+            or self.progress >= 1
+        ):
+            self._report()
+        if self.progress < 1:
+            is_due = self.steps >= next_multiple(before, self._own.checkpoint_interval)
+            if is_due:
+                self._loop.checkpoint()
+            if self._loop.checkpointed_at == self.steps:
+                self._export(numbered=is_due)
+
+    def start_lesson(self) -> None:
+        """Returns from an easier lesson are no measure of which policy is best."""
+        self._loop.standings[self.name].forget_scores()
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "mean_reward": None if math.isnan(self.mean_reward) else self.mean_reward,
+            "steps_per_second": round(self._loop.steps_per_second, 1),
+            "model": str(self._results.model_file(self.name)),
+        }
+
+    def _config(self, configuration: Configuration) -> Config:
+        env = configuration.env
+        # Enough for `canter eval` to start the game again.
+        game = {
+            "path": env.env_path and str(Path(env.env_path).expanduser().absolute()),
+            "base_port": None if env.env_path else env.editor_port,
+            "time_scale": configuration.engine.time_scale,
+            "no_graphics": bool(env.env_path) and configuration.engine.no_graphics,
+            "env_args": (env.env_path and env.env_args) or [],
+            "num_areas": env.num_areas,
+            "float_image_order": env.float_image_order,
+        }
+        return config_for(
+            self._own,
+            env=UNITY_REFERENCE,
+            env_option=game,
+            seed=env.seed,
+            device=configuration.device,
+        )
+
+    def _head_start(
+        self, configuration: Configuration, algorithm: Algorithm, behavior: Behavior
+    ) -> HeadStart | None:
+        location: Any = self._own.settings.init_path
+        if location is None and configuration.earlier_path:
+            location = Results(configuration.earlier_path).folder_path(self.name)
+            if not location.exists():
+                raise CanterError(
+                    f"{configuration.earlier_path} has no behaviour {self.name!r} to start from. "
+                    "Leave out --initialize-from, or give the others an init_path each."
+                )
+        if location is None:
+            return None
+        self._display.say(f"{self.name} starts from the policy in {location}.")
+        algorithms, behaviors = {self.name: algorithm}, {self.name: behavior}
+        return head_starts(str(location), algorithms, behaviors, "the game", None, "last")[
+            self.name
+        ]
+
+    def _scheduled(self, progress: float) -> dict[str, float]:
+        values, found = vars(self._settings), {}
+        for name, schedule in (("clip_range", "clip"), ("entropy_weight", "entropy")):
+            if name in values:
+                share = progress * (values[f"{schedule}_schedule"] == "linear")
+                found[name] = values[name] + share * (values[f"final_{name}"] - values[name])
+        return found
+
+    def _report(self) -> None:
+        frequency = self._own.settings.summary_freq
+        # On a multiple of summary_freq, so that runs line up, with those of mlagents-learn too.
+        step = self.steps // frequency * frequency
+        self._reported_at = step = step if step > self._reported_at else self.steps
+        self.summary.write(self._loop.log, step)
+        if rewards := self.summary.values[CUMULATIVE_REWARD]:
+            self.mean_reward = float(np.mean(rewards))
+        score = describe_rewards(rewards)
+        seconds, rate = self._loop.position.seconds, self._loop.steps_per_second
+        self._display.say(f"{self.name}: step {step:,}, {seconds:,.1f} s, {rate:,.0f}/s, {score}")
+        self.summary = Summary()
+
+    def _model(self) -> bytes:
+        return checked_model(self._learner.policy(), self._own.network.deterministic)
+
+    def _export(self, numbered: bool) -> None:
+        model = self._model()
+        self._results.write_model(self.name, model)
+        if numbered:
+            self._results.keep_model(
+                self.name, self.steps, model, self._own.settings.keep_checkpoints
+            )

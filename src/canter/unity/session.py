@@ -1,0 +1,149 @@
+"""Trains a game's behaviours side by side, each from the moment that it appears."""
+
+import time
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+from canter.collect.host import HostCollector
+from canter.envs.unity.environment import UnityEnvironment
+from canter.envs.unity.game import GameLostError
+from canter.envs.unity.side_channels import Statistic
+from canter.runs.checkpoints import checkpointed_steps
+from canter.training.display import Display
+from canter.training.guard import Guard
+from canter.training.seeds import Purpose
+from canter.unity import conventions
+from canter.unity.configuration import Configuration
+from canter.unity.curriculum import Curriculum
+from canter.unity.results import Results
+from canter.unity.summaries import CUMULATIVE_REWARD
+
+if TYPE_CHECKING:
+    from canter.unity.behavior_run import BehaviorRun
+
+_STEPS_BETWEEN_LOOKS = 256  # At the curricula.
+
+
+class Session:
+    def __init__(
+        self, configuration: Configuration, results: Results, display: Display, guard: Guard
+    ) -> None:
+        self._configuration, self._results = configuration, results
+        self._display, self._guard = display, guard
+        self._curriculum = Curriculum(configuration.parameters, results.read_lessons())
+        self.runs: dict[str, BehaviorRun] = {}
+        self._training: dict[str, ExitStack] = {}  # Closing one saves that run, and ends it.
+        self._early_statistics: list[Statistic] = []  # From before the first behaviour's run.
+        # Those that a resumed run had not finished. It waits for them to appear again.
+        self._awaited = {
+            name
+            for folder in results.folders()
+            for name in folder.policy_names
+            if (trainer := configuration.behaviors.get(name, configuration.default))
+            and checkpointed_steps(folder) < trainer.settings.max_steps
+        }
+
+    def run(self) -> None:
+        configuration, samplers = self._configuration, self._curriculum.samplers()
+        self._environment = environment = UnityEnvironment(
+            configuration.env, configuration.engine, samplers, self._display, self._results.logs
+        )
+        environment.on_statistic, environment.on_returns = self._add_statistic, self._add_returns
+        done = sum(map(checkpointed_steps, self._results.folders()))
+        seeds = [configuration.env.seed + done + index for index in range(environment.copies)]
+        try:
+            with closing(environment), ExitStack() as self._open:
+                with self._guard.environment():
+                    rng = Purpose.EXPLORATION.rng(configuration.env.seed, done)
+                    self._collector = HostCollector(environment, seeds, rng)
+                self._announce_lessons(list(samplers))
+                while self._admit_newcomers():
+                    self._take_turn()
+        except GameLostError as error:
+            if not any(run.steps for run in self.runs.values()):
+                raise
+            self._display.say(
+                str(error)
+            )  # Only the Editor is lost for good: its user pressed Stop.
+        if missing := [name for name in configuration.behaviors if name not in self.runs]:
+            self._display.warn(f"The game never used {', '.join(missing)}, which the config has.")
+
+    def _admit_newcomers(self) -> bool:
+        """Returns whether there is still something to train."""
+        for name in [name for name in self._environment.behaviors if name not in self.runs]:
+            with self._guard.environment():  # If this one is refused, the others are saved.
+                run = self._prepare(name)
+            self.runs[name] = run
+            self._collector.start({name: run.architecture}, 0.0)
+            if run.progress < 1:
+                self._training[name] = self._open.enter_context(ExitStack())
+                self._training[name].enter_context(run.running())
+            else:
+                self._display.say(f"{name} has reached its max_steps. Raise that to train on.")
+        while self._early_statistics:
+            self._add_statistic(0, self._early_statistics.pop(0))
+        return bool(self._training or self._awaited - self.runs.keys())
+
+    def _prepare(self, name: str) -> "BehaviorRun":
+        trainer = self._configuration.trainer_for(name)
+        from canter.unity.behavior_run import (
+            BehaviorRun,
+        )  # JAX loads once the game is known to run.
+
+        roster = self._environment.rosters[name]
+        kinds: list[Any] = [sensor.leaf.sensor for sensor in roster.sensors]
+        kinds += ["goal"] * any(sensor.is_goal for sensor in roster.sensors)
+        self._display.say(conventions.describe(name, trainer, kinds))
+        run = BehaviorRun(
+            name, roster.behavior, self._configuration, self._results, self._display, self._guard
+        )
+        if run.steps:
+            self._display.say(f"{name} resumes from step {run.steps:,}.")
+        return run
+
+    def _take_turn(self) -> None:
+        acting = {name: run.acting for name, run in self.runs.items()}
+        limits = {name: self.runs[name].room for name in self._training}
+        started = time.perf_counter()
+        with self._guard.environment():
+            collected = self._collector.collect(acting, _STEPS_BETWEEN_LOOKS, limits)
+        seconds = time.perf_counter() - started
+        for name in [name for name in self._training if name in collected]:
+            run = self.runs[name]
+            for parameter, number in self._curriculum.numbers.items():
+                run.summary.add(f"Environment/Lesson Number/{parameter}", [number], "latest")
+            run.learn(collected[name], seconds)
+            if run.progress >= 1:
+                self._training.pop(name).close()
+                if waited_for := ", ".join({*self._training, *self._awaited - self.runs.keys()}):
+                    self._display.say(f"{name} has finished, and plays on until {waited_for} has.")
+        self._follow_curriculum()
+
+    def _follow_curriculum(self) -> None:
+        met = self._curriculum.advance({name: run.progress for name, run in self.runs.items()})
+        if met:
+            reset = any(criteria.require_reset for criteria in met.values())
+            self._environment.set_parameters(self._curriculum.samplers(), reset)
+            self._results.write_lessons(self._curriculum.numbers)
+            self._announce_lessons(list(met))
+            for name in self._training:
+                self.runs[name].start_lesson()
+
+    def _announce_lessons(self, parameters: list[str]) -> None:
+        for name in parameters:
+            if len(self._configuration.parameters[name]) > 1:
+                lesson = self._curriculum.lesson(name)
+                self._display.say(f"{name} is in the lesson {lesson.name}: {lesson.sampler}.")
+
+    def _add_returns(self, behavior: str, own_returns: list[float]) -> None:
+        self._curriculum.add_returns(behavior, own_returns)
+        if behavior in self._training:
+            self.runs[behavior].summary.add(CUMULATIVE_REWARD, own_returns, "histogram")
+
+    def _add_statistic(self, game: int, statistic: Statistic) -> None:
+        """It names no behaviour, so each gets it. Only the first game has a say in the latest."""
+        if not self.runs:
+            self._early_statistics.append(statistic)
+        elif game == 0 or statistic.aggregation != "latest":
+            for name in self._training:
+                self.runs[name].summary.add(statistic.tag, [statistic.value], statistic.aggregation)
