@@ -9,7 +9,7 @@ from canter.algorithms import ppo
 from canter.algorithms.a2c import policy_gradient_objective
 from canter.algorithms.on_policy import Batch
 from canter.collect.host import HostCollector
-from canter.collect.rollouts import RolloutQueue
+from canter.collect.rollouts import RolloutQueue, blank_experience
 from canter.envs.gymnasium import GymnasiumEnvironment
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
@@ -34,6 +34,50 @@ def test_clipped_objective():
     assert objective == pytest.approx((1.2 * 2 - 1.5 * 1 + 0.5 * 4 - 0.8 * 3) / 4, rel=1e-5)
     assert metrics["clip_fraction"] == 1 and metrics["kl"] == pytest.approx(KL)
     assert ppo.clipped_objective(0.6, NEW, BATCH)[1]["clip_fraction"] == 0
+
+
+def test_separate_clipping_judges_each_choice_alone():
+    """Ratios of 1.5 and 0.5 have a product of 0.75. Apart, only the first is clipped."""
+    old = Distribution(None, None, (OLD.logits[0][:1],) * 2)
+    new = Distribution(None, None, (NEW.logits[0][:1],) * 2)
+    sample = np.float32([[0, 1]])
+    batch = Batch(None, sample, old, old.log_probability(sample), np.float32([2]), None)
+    assert ppo.clipped_objective(0.2, new, batch)[0] == pytest.approx(0.75 * 2)
+    separately, _ = ppo.clipped_objective(0.2, new, batch, separately=True)
+    assert separately == pytest.approx((1.2 * 2 + 0.5 * 2) / 2)
+
+
+def test_value_clipping_takes_the_worse_error_and_follows_the_schedule():
+    batch = BATCH._replace(value=np.zeros(4, np.float32))
+    value = np.float32([1, -1, 0.1, 3])  # The targets are 1, 1, 3 and 3.
+    schedule = {"clip_range": 0.3, "clip_schedule": "linear", "final_clip_range": 0.1}
+    clipping = make_algorithm("ppo", clip_value=True, **schedule)
+    expected = (0.8**2 + 2**2 + 2.9**2 + 2.8**2) / 4
+    assert clipping.value_loss(value, batch, 0.5) == pytest.approx(expected)
+    assert make_algorithm("ppo").value_loss(value, batch, 0.5) == pytest.approx((4 + 2.9**2) / 4)
+
+
+def test_averaged_entropy_counts_continuous_dimensions_as_one_and_sums_choices():
+    hybrid = Distribution(np.zeros((1, 2)), np.log([[1.0, 4.0]]), (np.zeros((1, 2)),) * 2)
+    gaussian = 0.5 * np.log(2 * np.pi * np.e) + np.log(2)
+    assert hybrid.entropy(average=True) == pytest.approx(gaussian + 2 * np.log(2))
+
+
+def test_action_scale_puts_the_bounds_further_out():
+    actions = make_algorithm("ppo", action_scale=1 / 3).architecture.actions
+    assert actions.write(np.float32([[1.5], [-9]]))[0] == pytest.approx(np.float32([[0.5], [-1]]))
+
+
+def test_a_time_horizon_and_a_reward_scale_shape_the_targets():
+    settings = {"gamma": 1, "gae_lambda": 1, "hidden": [], "normalize_observations": False}
+    settings |= {"normalize_rewards": False, "reward_scale": 10, "time_horizon": 2}
+    algorithm = make_algorithm("a2c", **settings)
+    blank = blank_experience(algorithm.architecture, 7).transitions
+    steps = blank._replace(reward=np.ones(7, np.float32), terminated=np.arange(7) == 2)
+    rollout = jax.tree.map(lambda array: array[:, None], steps)
+    state = algorithm.init(np.random.default_rng(0), 1)  # Observations of 0 have a value of 0.
+    _, batch, _ = jax.jit(algorithm.prepare)(state, rollout)
+    assert batch.value_target.tolist() == [20, 10, 10, 20, 10, 20, 10]
 
 
 def test_penalized_objective():

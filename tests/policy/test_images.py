@@ -5,7 +5,7 @@ from gymnasium import spaces
 from support import UNIT, random_policy
 
 from canter import CanterError
-from canter.policy.images import Convolution, channels_come_last, patches
+from canter.policy.images import Convolution, channels_come_last, convolve
 
 
 def encoder_input(picture, **options):
@@ -38,9 +38,10 @@ def test_small_arrays_are_no_images(shape):
 
 
 @pytest.mark.parametrize(
-    "layer", [Convolution(5, 8, 4), Convolution(5, 4, 2), Convolution(5, 3, 1)]
+    "layer",
+    [Convolution(5, 8, 4), Convolution(5, 4, 2), Convolution(5, 3, 1), Convolution(1, 3, 1)],
 )
-def test_patches_against_a_real_convolution(layer):
+def test_the_matrix_product_against_a_real_convolution(layer):
     rng, (filters, kernel, stride) = np.random.default_rng(0), layer
     values = rng.normal(size=(2, 13, 16, 3)).astype(np.float32)
     weight = rng.normal(size=(kernel, kernel, 3, filters)).astype(np.float32)
@@ -49,7 +50,7 @@ def test_patches_against_a_real_convolution(layer):
         values, weight, (stride,) * 2, margins, None, None, layout
     )
     blocks = weight.reshape(kernel // stride, stride, kernel // stride, stride, 3, filters)
-    own = patches(values, layer) @ blocks.transpose(0, 2, 1, 3, 4, 5).reshape(-1, filters)
+    own = convolve(values, blocks.transpose(0, 2, 1, 3, 4, 5).reshape(-1, filters), layer)
     np.testing.assert_allclose(own, expected, atol=1e-4)
 
 

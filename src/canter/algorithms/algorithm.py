@@ -125,6 +125,7 @@ def architecture_for(settings: AlgorithmSettings, task: Task, head: Any) -> Arch
         behavior.separate_mask,
         settings.image_encoder,
         getattr(settings, "action_scale", 1.0),
+        settings.goal_conditioning,
     ).with_encoder(task.encoder)
 
 

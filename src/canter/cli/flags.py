@@ -30,7 +30,9 @@ def add_flag(
     kind = without_none(declaration.annotation)
     origin = typing.get_origin(kind)
     form: dict[str, Any]
-    if kind is bool:
+    if kind is bool and declaration.name.startswith("no_"):
+        form = {"action": "store_true"}  # argparse would take --no-graphics for a negation.
+    elif kind is bool:
         form = {"action": argparse.BooleanOptionalAction}
     elif origin is Literal:
         form = {"metavar": "|".join(typing.get_args(kind))}

@@ -151,6 +151,9 @@ class AlgorithmSettings:
     image_encoder: Literal["auto", "simple", "nature_cnn", "match3"] = setting(
         "auto", "Convolutions that suit the image's size, or those of an ML-Agents encoder."
     )
+    goal_conditioning: bool = setting(
+        True, "Let a Unity game's goal signals shift the weights of the last hidden layer."
+    )
     noise_color: float = setting(
         0.0,
         "Exploration noise has a 1/f^color spectrum: 0 is white, 1 pink, 2 red.",
@@ -309,6 +312,7 @@ POLICY_SETTINGS = (
     "frame_stack",
     "image_layout",
     "image_encoder",
+    "goal_conditioning",
     "layer_norm",
     "action_scale",
 )

@@ -112,8 +112,12 @@ class Network:
 
     def _hidden(self, values: str) -> str:
         apply, architecture = self.graph.apply, self.architecture
+        goals = [self.graph.columns(values, columns) for columns in architecture.goal_columns]
         for index in range(len(architecture.hidden)):
-            values = self._dense(f"trunk.{index}", values)
+            inputs, values = values, self._dense(f"trunk.{index}", values)
+            if goals and index == len(architecture.hidden) - 1:
+                shift = self._by_goal(f"trunk.{index}", self.graph.join(goals), inputs)
+                values = apply("Add", values, shift)
             if architecture.layer_norm:
                 values = self._normalize_layer(f"trunk.{index}", values)
             if architecture.activation == "swish":
@@ -121,6 +125,16 @@ class Network:
             else:
                 values = apply(architecture.activation.title(), values)
         return values
+
+    def _by_goal(self, name: str, goal: str, inputs: str) -> str:
+        graph, weight = self.graph, self.weights[f"{name}.by_goal"]
+        width = len(self.weights[f"{name}.weight"])
+        rows, columns = (
+            graph.reshape(goal, len(weight) // width, 1),
+            graph.reshape(inputs, 1, width),
+        )
+        products = graph.reshape(graph.apply("Mul", rows, columns), len(weight))
+        return graph.apply("MatMul", products, weight)
 
     def _normalize_layer(self, name: str, values: str) -> str:
         apply = self.graph.apply
@@ -132,7 +146,7 @@ class Network:
 
 
 def _kernel(weight: np.ndarray, layer: Convolution) -> np.ndarray:
-    """From the order of `patches` to [filters, channels, rows, columns]."""
+    """From the order of `convolve` to [filters, channels, rows, columns]."""
     span = layer.kernel // layer.stride
     blocks = weight.reshape(span, span, layer.stride, layer.stride, -1, layer.filters)
     return blocks.transpose(5, 4, 0, 2, 1, 3).reshape(layer.filters, -1, layer.kernel, layer.kernel)

@@ -43,6 +43,7 @@ class Architecture:
     separate_mask: bool = False  # Whether a mask comes beside each observation.
     image_encoder: str = "auto"
     action_scale: float = 1.0
+    goal_conditioning: bool = True
     encoder: "CustomEncoder | None" = None
 
     @cached_property
@@ -60,6 +61,19 @@ class Architecture:
     @cached_property
     def actions(self) -> ActionWriter:
         return ActionWriter(self.action_space, self.action_scale)
+
+    @cached_property
+    def goal_columns(self) -> list[slice]:
+        """Where the goal signals are, among the numbers that a trunk reads."""
+        reader = self.observations
+        if self.encoder or not (self.goal_conditioning and self.hidden):
+            return []
+        ends = accumulate(size for _, size in reader.number_parts)
+        return [
+            slice(end - size, end)
+            for (index, size), end in zip(reader.number_parts, ends, strict=True)
+            if reader.leaves[index].sensor == "goal"
+        ]
 
     @property
     def plays_unity(self) -> bool:
@@ -130,6 +144,11 @@ class Architecture:
         """Encoders and hidden layers for the actor, or for a critic that reads more numbers."""
         widths = (self.encoded_size + extra_size, *self.hidden)
         parameters = init_layers(rng, name, widths, initializer, self.layer_norm)
+        if goal_size := sum(columns.stop - columns.start for columns in self.goal_columns):
+            weights = [initializer(rng, *widths[-2:])[0] for _ in range(goal_size)]
+            parameters[f"{name}.{len(self.hidden) - 1}.by_goal"] = np.vstack(
+                weights, dtype=np.float32
+            )
         if self.encoder:
             return parameters | self.encoder.init(rng, f"{name}.encoder")
         if self.observations.images and self.hidden:
@@ -173,7 +192,9 @@ class Architecture:
         for entities, rows in zip(self.observations.entity_sets, inputs.entities, strict=False):
             parts.append(entities.encode(parameters, f"{name}.{entities.name}", rows))
         values = join(parts if extra is None else [*parts, extra])
-        return layers(parameters, name, len(self.hidden), self.activation, self.layer_norm, values)
+        goal = join([values[:, each] for each in self.goal_columns]) if self.goal_columns else None
+        depth = len(self.hidden)
+        return layers(parameters, name, depth, self.activation, self.layer_norm, values, goal)
 
     def distribution(
         self, parameters: Parameters, features: Array, mask: Array | None

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -130,31 +131,41 @@ class Image:
     def encode(self, parameters: Parameters, name: str, values: Array) -> Array:
         """[B, height, width, channels] to [B, feature_size]."""
         for index, layer in enumerate(self.convolutions):
-            windows = patches(values, layer)
-            rows = dense(parameters, f"{name}.{index}", windows.reshape(-1, windows.shape[-1]))
-            values = relu(rows).reshape(*windows.shape[:3], layer.filters)
+            weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
+            values = relu(convolve(values, weight, layer) + bias)
         return relu(dense(parameters, f"{name}.dense", values.reshape(len(values), -1)))
 
 
-def patches(values: Array, layer: Convolution) -> Array:
-    """Each window of a convolution as one row, which makes the convolution a matrix product.
+def convolve(values: Array, weight: Array, layer: Convolution) -> Array:
+    """A convolution as one matrix product, from [B, height, width, channels] to the same form.
 
     On a CPU, `lax.conv` inside a compiled loop is some twenty times slower, and this runs on NumPy
-    too. A row is ordered by (block row, block column, row in block, column in block, channel),
-    where a block is a square of one stride.
+    too. A window is a square of blocks, and a block is a square of one stride. The rows of `weight`
+    are ordered by (block row, block column, row in block, column in block, channel).
     """
-    stride, span = layer.stride, layer.kernel // layer.stride
+    blocks, span = _in_blocks(values, layer.stride), layer.kernel // layer.stride
+    count, down, across, depth = blocks.shape
+    shape = (count, down - span + 1, across - span + 1, layer.filters)
+    shifts = [
+        np.s_[:, row : row + shape[1], column : column + shape[2]]
+        for row in range(span)
+        for column in range(span)
+    ]
+    # Memory is what costs, so shift whichever is smaller: the product's inputs, or its outputs.
+    if depth * shape[1] * shape[2] <= layer.filters * down * across:
+        windows = join([blocks[shift] for shift in shifts])
+        return windows.reshape(-1, len(weight)).dot(weight).reshape(shape)
+    side_by_side = weight.reshape(len(shifts), depth, -1).transpose(1, 0, 2).reshape(depth, -1)
+    shares = blocks.reshape(-1, depth).dot(side_by_side).reshape(count, down, across, -1)
+    first, *others = map(getitem, namespace(shares).split(shares, len(shifts), axis=3), shifts)
+    return sum(others, first)
+
+
+def _in_blocks(values: Array, side: int) -> Array:
     count, height, width, channels = values.shape
-    if height % stride or width % stride:
-        margins = ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0))
+    if height % side or width % side:
+        margins = ((0, 0), (0, -height % side), (0, -width % side), (0, 0))
         values = namespace(values).pad(values, margins)
-    down, across = math.ceil(height / stride), math.ceil(width / stride)
-    blocks = values.reshape(count, down, stride, across, stride * channels).transpose(0, 1, 3, 2, 4)
-    blocks = blocks.reshape(count, down, across, stride * stride * channels)
-    return join(
-        [
-            blocks[:, row : row + down - span + 1, column : column + across - span + 1]
-            for row in range(span)
-            for column in range(span)
-        ]
-    )
+    down, across = math.ceil(height / side), math.ceil(width / side)
+    blocks = values.reshape(count, down, side, across, side * channels).transpose(0, 1, 3, 2, 4)
+    return blocks.reshape(count, down, across, side * side * channels)

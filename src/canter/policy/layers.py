@@ -90,10 +90,20 @@ def init_layers(
 
 
 def layers(
-    parameters: Parameters, name: str, depth: int, activation: str, layer_norm: bool, values: Array
+    parameters: Parameters,
+    name: str,
+    depth: int,
+    activation: str,
+    layer_norm: bool,
+    values: Array,
+    goal: Array | None = None,
 ) -> Array:
+    """With a goal g, the last layer's weights are W + Σ gᵢ Wᵢ: a linear hypernetwork."""
     for index in range(depth):
-        values = dense(parameters, f"{name}.{index}", values)
+        inputs, values = values, dense(parameters, f"{name}.{index}", values)
+        if goal is not None and index == depth - 1:
+            products = (goal[:, :, None] * inputs[:, None]).reshape(len(goal), -1)
+            values = values + products.dot(parameters[f"{name}.{index}.by_goal"])
         if layer_norm:
             values = _normalize_layer(parameters, f"{name}.{index}", values)
         values = ACTIVATIONS[activation](values)

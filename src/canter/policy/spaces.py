@@ -29,7 +29,7 @@ class Leaf:
     high: tuple[float, ...]
     # The kind of Unity sensor that it comes from, which says what its axes are. An image has its
     # channels first, and entities are rows.
-    sensor: Literal["vector", "image", "entities"] | None = None
+    sensor: Literal["vector", "goal", "image", "entities"] | None = None
 
     @cached_property
     def size(self) -> int:

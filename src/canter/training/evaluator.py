@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -113,7 +113,7 @@ class Evaluator:
             return policies[name]._decide(requests.observation, deterministic, rng)
 
         if environment.runs_freely:
-            return Evaluation._of(self._play_freely(seeds, decide), episodes)
+            return Evaluation._of(self._play_freely(policies.keys(), seeds, decide), episodes)
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
@@ -141,19 +141,25 @@ class Evaluator:
             self._warn_of_cut(limit, "max_episode_steps")
         return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
 
-    def _play_freely(self, seeds: list[int], decide: Decide) -> dict[str, Episodes]:
+    def _play_freely(
+        self, names: Set[str], seeds: list[int], decide: Decide
+    ) -> dict[str, Episodes]:
         """Of each behaviour, score the episodes that start first: as many as there are seeds.
 
-        Play ends when none of those is still going, and one behaviour has had its number.
+        Play ends when none of those is still going, one behaviour has had its number, and each of
+        `names` has had a turn.
         """
         latest = self._environment.reset(seeds, once=True)
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
         going: dict[str, set[int]] = defaultdict(set)
         started: dict[str, int] = defaultdict(int)
         steps_since_an_end = 0
-        while any(going.values()) or len(seeds) not in started.values():
+        while any(going.values()) or len(seeds) not in started.values() or names - started.keys():
             if (steps_since_an_end := steps_since_an_end + 1) > FALLBACK_TIME_LIMIT:
-                self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
+                if self._warn and (absent := ", ".join(sorted(names - started.keys()))):
+                    self._warn(f"{absent} did not appear during evaluation, and has no score.")
+                if any(going.values()):
+                    self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
                 break
             requests = {name: step.requests for name, step in latest.items() if step.requests}
             for name, own in requests.items():

@@ -12,6 +12,7 @@ from canter.config.config import Config, build_config, merge, read_settings
 from canter.config.files import read_file
 from canter.config.settings import RESUME_SETTINGS
 from canter.envs.source import Source, find
+from canter.envs.unity.description import UnityEnv
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs import claiming
@@ -79,7 +80,7 @@ def train(
         raise CanterError("Name an environment to train on, such as: canter train CartPole-v1")
     source = find(env, chosen.get("env_option"), chosen.get("max_episode_steps"))
     beneath, from_preset = starting_settings(source.id, chosen, encoder is not None)
-    resolved = build_config(beneath, chosen, from_preset).replace(env=source.reference)
+    resolved = _on(source, build_config(beneath, chosen, from_preset))
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
     if resolved.run.out is not None:
@@ -135,9 +136,13 @@ def resume(
         if total != earlier.get("steps"):
             changes |= _extend(saved, earlier, total, display)
         source = _find_again(path, env, earlier)
-        config = build_config({}, earlier | changes).replace(env=source.reference)
+        config = _on(source, build_config({}, earlier | changes))
         _run_session(config, source, display, encoder, callback, folder, saved)
     return _result(folder, started, encoder)
+
+
+def _on(source: Source, config: Config) -> Config:
+    return config.replace(env=source.reference, env_option=dict(source.options))
 
 
 def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -173,7 +178,8 @@ def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
             f"{path} began from a Python callable, which cannot be found by name. Pass it again: "
             "canter.resume(run_dir, env=...), or --env my_env.py:make."
         )
-    return find(env, earlier.get("env_option"), earlier.get("max_episode_steps"))
+    options = None if isinstance(env, UnityEnv) else earlier.get("env_option")  # It has its own.
+    return find(env, options, earlier.get("max_episode_steps"))
 
 
 def _gather(

@@ -41,6 +41,7 @@ def config_for(trainer: Trainer, **run: Any) -> Config:
         "activation": "swish",
         "normalize_observations": network.normalize,
         "image_encoder": encoder if encoder in NAMED_ENCODERS else "auto",
+        "goal_conditioning": network.goal_conditioning_type == "hyper",
         "image_layout": "flat" if encoder == "fully_connected" else "auto",
     }
     if isinstance(hyperparameters, OnPolicyHyperparameters):
@@ -136,5 +137,5 @@ def _differences(trainer: Trainer, sensors: Sequence[str] | None) -> Iterator[st
         "entities": "Variable-length observations get one attention head, of 64 features.",
     }
     if network.goal_conditioning_type == "hyper":
-        by_sensor["goal"] = "Goal signals are ordinary inputs, with no hypernetwork."
+        by_sensor["goal"] = "The hypernetwork for goal signals is linear, and reads only vectors."
     yield from (text for kind, text in by_sensor.items() if sensors is None or kind in sensors)

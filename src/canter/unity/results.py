@@ -105,25 +105,33 @@ def check_claim(configuration: Configuration) -> None:
 
 @contextmanager
 def claimed(configuration: Configuration) -> Iterator[Results]:
-    """A new run that fails before it has saved anything is undone, and what it replaced is back."""
+    """A command that fails before it has saved anything is undone, and what it replaced is back."""
     path, is_new = configuration.run_path, not configuration.checkpoints.resume
     check_claim(configuration)
     with claiming.locked(path):
         check_claim(configuration)  # Again, now that nothing else can change it.
-        results = Results(path)
+        results, file = Results(path), path / "configuration.yaml"
+        if is_new:
+            claiming.set_aside(path)
+        earlier, checkpoints = file.is_file() and file.read_bytes(), _checkpoints(path)
         try:
-            if is_new:
-                claiming.set_aside(path)
-                record = {"format": RESULTS_FORMAT, "format_version": FORMAT_VERSION}
-                write_atomically(path / "run.json", json.dumps(record, indent=2).encode() + b"\n")
+            record = {"format": RESULTS_FORMAT, "format_version": FORMAT_VERSION}
+            write_atomically(path / "run.json", json.dumps(record, indent=2).encode() + b"\n")
             with writing(results.logs):
                 results.logs.mkdir(exist_ok=True)
-            write_atomically(path / "configuration.yaml", to_yaml(configuration.to_data()).encode())
+            write_atomically(file, to_yaml(configuration.to_data()).encode())
             yield results
         except BaseException:
-            if is_new and not any(path.glob("[!.]*/checkpoints/step-*")):
-                claiming.discard(path)
+            if _checkpoints(path) == checkpoints:
+                if is_new:
+                    claiming.discard(path)
+                elif earlier:
+                    write_atomically(file, earlier)
             raise
+
+
+def _checkpoints(path: Path) -> set[Path]:
+    return set(path.glob("[!.]*/checkpoints/step-*"))
 
 
 def _stem(behavior: str) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from canter.collect.host import HostCollector
 from canter.envs.unity.environment import UnityEnvironment
@@ -91,8 +91,7 @@ class Session:
         )  # JAX loads once the game is known to run.
 
         roster = self._environment.rosters[name]
-        kinds: list[Any] = [sensor.leaf.sensor for sensor in roster.sensors]
-        kinds += ["goal"] * any(sensor.is_goal for sensor in roster.sensors)
+        kinds = [str(sensor.leaf.sensor) for sensor in roster.sensors]
         self._display.say(conventions.describe(name, trainer, kinds))
         run = BehaviorRun(
             name, roster.behavior, self._configuration, self._results, self._display, self._guard

@@ -25,7 +25,6 @@ _LAST_TO_MISORDER_FLOATS = (4, 0, 0)
 class Sensor:
     name: str
     leaf: Leaf
-    is_goal: bool
     floats_end_in_channels: bool = False
 
     @classmethod
@@ -38,8 +37,8 @@ class Sensor:
         unbounded = (-math.inf,), (math.inf,)
         if len(shape) < 3 or not min(shape):
             is_set = len(shape) == 2 and _VARIABLE_SIZE in observation.dimension_properties[:1]
-            kind: Any = "entities" if is_set and min(shape) else "vector"
-            return cls(name, Leaf("box", shape, "float32", *unbounded, kind), is_goal)
+            kind: Any = "entities" if is_set and min(shape) else "goal" if is_goal else "vector"
+            return cls(name, Leaf("box", shape, "float32", *unbounded, kind))
 
         version = tuple(map(int, re.findall(r"\d{1,9}", package_version.split("-")[0])[:3]))
         declared_last = _declares_channels_last(observation, version)
@@ -49,12 +48,7 @@ class Sensor:
             leaf = Leaf("box", shape, "uint8", (0.0,), (255.0,), "image")
         else:
             leaf = Leaf("box", shape, "float32", *unbounded, "image")
-        return cls(
-            name,
-            leaf,
-            is_goal,
-            sent_last if float_order == "auto" else float_order.endswith("last"),
-        )
+        return cls(name, leaf, sent_last if float_order == "auto" else "last" in float_order)
 
     def read_floats(self, observations: Sequence[Any]) -> np.ndarray:
         """[B, *shape], from uncompressed observations."""

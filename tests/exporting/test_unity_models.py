@@ -1,0 +1,139 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from unity_support import DATA, needs_data
+
+import canter
+from canter.envs.unity.roster import ActionSpec
+from canter.policy.architecture import Architecture
+from canter.policy.layers import fan_in, layers
+from canter.policy.spaces import Group, Leaf
+
+# Those in Unity's own models, and Tanh, which Sentis lists and TD3 and SAC cannot do without.
+OPERATORS = """
+    Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LeakyRelu Less Log MatMul Mul
+    Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Sqrt
+    Squeeze Sub Transpose Unsqueeze Tanh
+"""
+
+
+def sensor(*shape):
+    if len(shape) == 3:
+        return Leaf("box", shape, "uint8", (0,), (255,), "image")
+    kind = "entities" if len(shape) == 2 else "goal" if shape == (2,) else "vector"
+    return Leaf("box", shape, "float32", (-np.inf,), (np.inf,), kind)
+
+
+def make_policy(shapes, spec, head="free_std", **options):
+    space = Group("tuple", tuple(range(len(shapes))), tuple(sensor(*shape) for shape in shapes))
+    options |= {"separate_mask": bool(spec[1]), "image_encoder": "simple"}
+    architecture = Architecture(
+        space, ActionSpec(*spec).space, (8,), "swish", True, head, **options
+    )
+    rng = np.random.default_rng(0)
+    weights = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+    for name, size in architecture.observations.statistic_sizes.items():
+        weights[f"{name}.mean"] = rng.normal(size=size).astype(np.float32)
+        weights[f"{name}.scale"] = np.full(size, 0.01 if "image" in name else 1, np.float32)
+    weights["log_std"] = np.zeros(spec[0], np.float32)
+    return canter.Policy(architecture, weights)
+
+
+def run(path, count=1, **given):
+    """Inputs that are not given are zeros, as when Unity reads the constants."""
+    session = onnxruntime.InferenceSession(path)
+    inputs = {
+        port.name: np.full((count, *port.shape[1:]), given.get(port.name, 0), np.float32)
+        for port in session.get_inputs()
+    }
+    names = [port.name for port in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def ports(model):
+    return [
+        (port.name, kind.elem_type, [size.dim_value or "B" for size in kind.shape.dim])
+        for port in (*model.graph.input, *model.graph.output)
+        if (kind := port.type.tensor_type) and not port.name.startswith("recurrent")
+    ]
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "shapes", "spec"),
+    [
+        ("3DBall", [(8,)], (2, ())),
+        ("Basic", [(20,)], (0, (3,))),
+        ("Visual3DBall", [(12, 84, 84)], (2, ())),
+        ("Sorter", [(20, 23), (10,), (8,)], (0, (3, 3, 3))),
+        ("Hallway", [(105,), (3,)], (0, (5,))),
+        ("hybrid0vis8vec_2c_2_3d_v2_0", [(8,)], (2, (2, 3))),
+    ],
+)
+def test_a_model_has_the_ports_and_constants_of_unitys_own(name, shapes, spec):
+    ours, theirs = (
+        canter.export(make_policy(shapes, spec), "a.onnx"),
+        DATA / "onnx" / f"{name}.onnx",
+    )
+    own, official = onnx.load(ours), onnx.load(theirs)
+    assert own.opset_import[0].version == official.opset_import[0].version
+    # The last two have memory, and are from before there were deterministic outputs.
+    is_old = "recurrent_in" in [port.name for port in official.graph.input]
+    assert [p for p in ports(own) if not (is_old and "determ" in p[0])] == ports(official)
+    values = {each.name: onnx.numpy_helper.to_array(each) for each in official.graph.initializer}
+    values |= {
+        node.output[0]: values[node.input[0]]
+        for node in official.graph.node
+        if node.op_type == "Identity" and node.input[0] in values
+    }
+    for port, value in run(ours).items():
+        if "actions" not in port and not (is_old and port == "memory_size"):
+            np.testing.assert_array_equal(value, values[port], strict=True)
+
+
+@pytest.mark.parametrize("head", ["free_std", "state_std", "squashed", "bounded"])
+def test_every_kind_of_policy_keeps_to_the_contract(head):
+    spec = (2, () if head == "bounded" else (2, 3))
+    shapes = [(0,), (3, 21, 24), (4, 3), (2,), (2, 3, 3)]
+    path = canter.export(make_policy(shapes, spec, head, layer_norm=True), "a.onnx")
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.opset_import[0].version, model.ir_version) == (9, 4)
+    assert {node.op_type for node in model.graph.node} <= set(OPERATORS.split())
+    outputs = run(path, count=50)  # With every choice masked.
+    assert all(np.isfinite(values).all() for values in outputs.values())
+    assert np.abs(outputs["continuous_actions"]).max() <= 1
+    assert (np.ptp(outputs["continuous_actions"], axis=0).min() > 0) == (head != "bounded")
+
+
+def test_the_sampled_outputs_have_the_policys_distribution():
+    policy = make_policy([(1,)], (1, (3,)), action_scale=1 / 3)
+    policy._weights["head.weight"][:] = 0
+    policy._weights["head.bias"][:] = [0.6, np.log(3), 5, 0]
+    policy._weights["log_std"][:] = np.log(0.5)
+    outputs = run(canter.export(policy, "a.onnx"), count=20_000, action_masks=[1, 0, 1])
+    assert outputs["deterministic_continuous_actions"][0] == pytest.approx(0.2)
+    assert outputs["continuous_actions"].mean() == pytest.approx(0.2, abs=0.01)
+    assert outputs["continuous_actions"].std() == pytest.approx(0.5 / 3, abs=0.01)
+    shares = np.bincount(outputs["discrete_actions"][:, 0]) / 20_000
+    assert shares[1] == 0 and shares[0] == pytest.approx(0.75, abs=0.025)
+
+
+def test_entities_count_in_any_order_and_padding_does_not_count():
+    policy = make_policy([(4, 3)], (2, ()))
+    rows = np.float32([[1, 2, 3], [-2, 0, 1], [0, 0, 0], [0, 0, 0]])
+    action = policy.act((rows,))
+    np.testing.assert_allclose(
+        policy.act((rows[[2, 1, 3, 0]] + np.float32([[0.05], [0], [0], [0]]),)), action, atol=1e-6
+    )
+    assert np.abs(policy.act((rows[[0, 0, 2, 3]],)) - action).max() > 1e-3
+
+
+def test_a_goal_changes_the_weights_of_the_last_hidden_layer():
+    parameters = {"t.0.weight": np.float32([[1], [1]]), "t.0.bias": np.float32([0])}
+    parameters["t.0.by_goal"] = np.float32([[10], [0], [0], [100]])
+    inputs, goals = np.float32([[2, 3], [2, 3]]), np.float32([[1, 0], [0, 0.5]])
+    assert layers(parameters, "t", 1, "relu", False, inputs, goals).tolist() == [[25], [155]]
+    weights = make_policy([(3,), (2,)], (1, ()))._weights
+    assert weights["trunk.0.by_goal"].shape == (2 * 5, 8)

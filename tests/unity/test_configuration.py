@@ -1,0 +1,171 @@
+import json
+from pathlib import Path
+
+import pytest
+from unity_support import DATA, ROOT, needs_data
+
+from canter import CanterError
+from canter.cli.main import main
+from canter.cli.parser import parse
+from canter.config.files import to_yaml
+from canter.unity.configuration import read_configuration
+from canter.unity.conventions import config_for
+from canter.unity.curriculum import Curriculum
+from canter.unity.results import Results
+
+REFUSED = {
+    "poca/DungeonEscape": ["poca"],
+    "poca/PushBlockCollab": ["poca"],
+    "poca/SoccerTwos": ["poca", "self_play"],
+    "poca/StrikersVsGoalie": ["poca", "self_play"],
+    "imitation/Crawler": ["gail", "behavioral_cloning"],
+    "imitation/Hallway": ["gail", "network_settings.memory"],
+    "imitation/PushBlock": ["gail", "behavioral_cloning"],
+    "imitation/Pyramids": ["gail", "curiosity", "behavioral_cloning"],
+    "ppo/Hallway": ["network_settings.memory"],
+    "ppo/Pyramids": ["curiosity"],
+    "ppo/PyramidsRND": ["rnd"],
+    "sac/Hallway": ["network_settings.memory"],
+    "sac/Pyramids": ["gail"],
+}
+
+
+def read(text, **flags):
+    Path("a.yaml").write_text(text)
+    return read_configuration("a.yaml", flags)
+
+
+@needs_data
+def test_the_official_configs_pass_or_are_refused_by_key(capsys):
+    files = sorted((DATA / "config").glob("*/*.yaml"))
+    assert len(files) == 39
+    for file in files:
+        keys = REFUSED.get(f"{file.parent.name}/{file.stem}", [])
+        assert main(["unity", str(file), "--check"]) == bool(keys), file
+        out, err = capsys.readouterr()
+        named = err.partition("cannot train")[2].partition(". It has")[0]
+        assert all(key in named for key in keys) if keys else "Canter can train" in out
+        if not keys:
+            first = read_configuration(str(file), {})
+            assert read(to_yaml(first.to_data())).to_data() == first.to_data()
+            assert all(config_for(trainer).run.steps for trainer in first.behaviors.values())
+
+
+def test_the_example_configs_pass(capsys):
+    for file in (ROOT / "examples" / "unity" / "config").iterdir():
+        assert main(["unity", str(file), "--check", "--json"]) == 0
+        assert list(json.loads(capsys.readouterr().out)["behaviors"]) == ["3DBall"]
+
+
+def test_values_carry_over_with_the_stock_conventions():
+    configuration = read("""
+        default_settings:
+          hyperparameters: {learning_rate: 3e-4, learning_rate_schedule: constant, beta: 0.01}
+          max_steps: 5.0e5
+        behaviors:
+          2048:
+            hyperparameters: {buffer_size: 4096, epsilon_schedule: linear}
+            reward_signals: {extrinsic: {gamma: 0.9, strength: 2}}
+            self_play: null
+            network_settings: {memory: null, num_layers: 3}
+    """)
+    values = config_for(configuration.trainer_for("2048")).values()
+    expected = {"steps": 500_000, "learning_rate": 3e-4, "entropy_weight": 0.01, "gamma": 0.9}
+    expected |= {"entropy_schedule": "constant", "clip_schedule": "linear", "final_clip_range": 0.1}
+    expected |= {"rollout_steps": 4096, "hidden": (128,) * 3, "reward_scale": 2, "time_horizon": 64}
+    expected |= dict.fromkeys(["clip_separately", "clip_value", "average_entropy"], True)
+    expected |= {"action_scale": 1 / 3, "initial_std": 1, "max_gradient_norm": None}
+    assert {name: values[name] for name in expected} == expected
+    assert configuration.trainer_for("other").hyperparameters.buffer_size == 10_240
+    sac = read("behaviors: {A: {trainer_type: sac, hyperparameters: {steps_per_update: 20}}}")
+    assert config_for(sac.trainer_for("A")).algorithm.updates_per_step == 0.05
+
+
+def test_flags_beat_the_file_and_may_be_shortened():
+    words = "unity a.yaml --run=b --no-graphics --time_scale 3 --env x --env-args"
+    flags = parse([*words.split(), "--my_flag", "1", "--seed", "2"])
+    configuration = read(
+        "{env_settings: {seed: 7}, engine_settings: {time_scale: 9, width: 20}}", **flags
+    )
+    assert (configuration.engine.time_scale, configuration.engine.width) == (3, 20)
+    assert configuration.engine.no_graphics
+    assert configuration.env.env_args == ["--my_flag", "1", "--seed", "2"]
+    assert (configuration.env.seed, configuration.run_path) == (7, Path("results/b"))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("behaviours: {}", {}, "Did you mean behaviors"),
+        ("behaviors: {A: {network_settings: {hiden_units: 3}}}", {}, "A.network_settings has no"),
+        ("behaviors: {A: {hyperparameters: {tau: 1}}}", {}, "no key called tau"),
+        ("behaviors: {A: {max_steps: -1}}", {}, r"behaviors\.A\.max_steps must be above 0"),
+        ("behaviors: [A]", {}, "must hold lines"),
+        ("behaviors: {A: {hyperparameters: {buffer_size: 8}}}", {}, "more than its buffer_size"),
+        ("default_settings: {self_play: {}}", {}, "default_settings.self_play"),
+        ("environment_parameters: {g: {curriculum: [{value: 1}, {value: 2}]}}", {}, "but the last"),
+        ("environment_parameters: {g: {sampler_type: normal}}", {}, "one of constant"),
+        ("environment_parameters: {g: 1e39}", {}, "within"),
+        ("", {"num_envs": "2"}, "give a build"),
+        ("", {"num_envs": "x"}, "^--num-envs must be"),
+        ("", {"run_id": "../x"}, "inside --results-dir"),
+        ("", {"force": True, "resume": True}, "would delete"),
+        ("", {"device": "mps"}, "cpu or cuda"),
+    ],
+)
+def test_mistakes_are_named(text, flags, message):
+    with pytest.raises(CanterError, match=message):
+        read(text, **flags)
+
+
+def test_what_has_no_effect_is_said(capsys):
+    Path("a.yaml").write_text("behaviors: {A: {framework: pytorch, threaded: true}}")
+    assert main(["unity", "a.yaml", "--check", "--no-graphics", "--train"]) == 0
+    out, err = capsys.readouterr()
+    assert "threaded has no effect" in out
+    assert all(f"{word} has no effect" in err for word in ("framework", "--no-graphics", "--train"))
+
+
+def test_a_curriculum_follows_the_stock_rules():
+    configuration = read("""
+        env_settings: {seed: 40}
+        environment_parameters:
+          mass: {sampler_type: uniform}
+          wall:
+            curriculum:
+              - {value: 1, completion_criteria: {behavior: A, threshold: 0.8, min_lesson_length: 2}}
+              - value: {sampler_type: gaussian}
+                completion_criteria: {behavior: A, measure: progress, threshold: 0.5}
+              - {value: 3}
+    """)
+    curriculum = Curriculum(configuration.parameters, {})
+    curriculum.add_returns("A", [1.0])
+    assert not curriculum.advance({"A": 1})  # Too few episodes.
+    curriculum.add_returns("A", [-50.0, 1.0, 1.0])
+    assert not curriculum.advance({"A": 1})  # Smoothed from 0, the measure is 0.75.
+    assert list(curriculum.advance({"A": 1})) == ["wall"]  # And now 0.9375.
+    assert [sampler.seed for sampler in curriculum.samplers().values()] == [40, 42]
+    assert not curriculum.advance({"A": 0.5}) and curriculum.advance({"A": 0.51})
+    assert not curriculum.advance({"A": 1}) and curriculum.samplers()["wall"].numbers == (3,)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["..", "../../x", "/etc/x", "a\\b", "C:x", "", "run.json", "run_logs", "NUL", "é" * 300, "a\0"],
+)
+def test_no_behaviour_name_leaves_its_folder_or_takes_anothers_place(name):
+    results = Results(Path("results").absolute())
+    results.logs.mkdir(parents=True)
+    results.keep_model(name, 1, b"", 5)
+    results.write_model(name, b"")
+    assert results.folder_path(name).resolve().parent == results.path
+    assert len(list(results.path.iterdir())) == 3 and [*Path().iterdir()] == [Path("results")]
+    assert results.model_file("My Behavior").name == "My Behavior.onnx"
+
+
+def test_only_the_newest_numbered_models_are_kept():
+    results = Results(Path())
+    for steps in (900, 1000, 20_000):
+        results.keep_model("A", steps, b"", 2)
+    results.keep_model("A", 30_000, b"", -1)
+    assert {path.stem for path in Path("A").iterdir()} == {"A-1000", "A-20000", "A-30000"}
