@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from canter.envs.compiled.protocol import JaxEnvironment
     from canter.envs.unity.description import UnityEnv
     from canter.errors import CanterError
+    from canter.experiments.sweep import SweepError, sweep
+    from canter.experiments.tuning import Tuning, tune
     from canter.policy.policy import Policy
     from canter.runs.folder import load
     from canter.training.agent import Agent
@@ -26,12 +28,16 @@ __all__ = [
     "JaxEnvironment",
     "Policy",
     "Run",
+    "SweepError",
+    "Tuning",
     "UnityEnv",
     "evaluate",
     "export",
     "load",
     "resume",
+    "sweep",
     "train",
+    "tune",
 ]
 
 _MODULES = {
@@ -41,12 +47,16 @@ _MODULES = {
     "JaxEnvironment": "canter.envs.compiled.protocol",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.train",
+    "SweepError": "canter.experiments.sweep",
+    "Tuning": "canter.experiments.tuning",
     "UnityEnv": "canter.envs.unity.description",
     "evaluate": "canter.training.evaluation",
     "export": "canter.training.export",
     "load": "canter.runs.folder",
     "resume": "canter.training.train",
+    "sweep": "canter.experiments.sweep",
     "train": "canter.training.train",
+    "tune": "canter.experiments.tuning",
 }
 
 

@@ -26,6 +26,11 @@ def users_traceback(error: BaseException) -> str:
     return "".join(report.format())
 
 
+def explain(error: BaseException) -> str:
+    """For an error that must cross to another process as text."""
+    return str(error) if isinstance(error, CanterError) else users_traceback(error).rstrip()
+
+
 def missing_extra(purpose: str, extra: str) -> CanterError:
     """The error for a feature whose optional packages are not installed."""
     return CanterError(

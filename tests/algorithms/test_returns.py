@@ -5,7 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canter.algorithms.normalization import Moments, Normalizer
-from canter.algorithms.returns import generalized_advantages, running_returns, values_sparingly
+from canter.algorithms.returns import (
+    RealValue,
+    generalized_advantages,
+    running_returns,
+    values_sparingly,
+)
 from canter.collect.transitions import Transitions
 
 gae = jax.jit(generalized_advantages)
@@ -83,3 +88,15 @@ def test_sparing_values_equal_the_full_ones_wherever_they_are_used():
     value, next_value = jax.jit(lambda own: values_sparingly(lambda o: o[0][:, 0], own, 4))(rollout)
     assert (value == observation.ravel()).all()
     assert (next_value == reached.ravel())[~terminated.ravel()].all()
+
+
+def test_the_real_value_is_the_mean_discounted_return_from_each_state():
+    def measured(rewards, terminated):
+        ends, never = np.arange(len(rewards))[:, None] == len(rewards) - 1, np.zeros((3, 1), bool)
+        flags = (ends, never) if terminated else (never, ends)
+        rollout = Transitions((), None, None, column(*rewards), (), *flags)
+        return RealValue.empty(1).add(rollout, 0.5).mean()
+
+    returns = [4 + 0.5 * 0 + 0.25 * 8, 0 + 0.5 * 8, 8]
+    assert measured([4.0, 0, 8], terminated=True) == pytest.approx(np.mean(returns))
+    assert measured([3.0, 3, 3], terminated=False) == pytest.approx(3 / (1 - 0.5))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -137,3 +139,23 @@ def test_a_goal_changes_the_weights_of_the_last_hidden_layer():
     assert layers(parameters, "t", 1, "relu", False, inputs, goals).tolist() == [[25], [155]]
     weights = make_policy([(3,), (2,)], (1, ()))._weights
     assert weights["trunk.0.by_goal"].shape == (2 * 5, 8)
+
+
+def test_flat_pixels_go_from_0_to_1_and_float_images_are_not_clipped():
+    small = replace(make_policy([(1, 2, 2)], (1, ()))._architecture, normalize_observations=False)
+    assert small.read({}, (np.full((1, 1, 2, 2), 51, np.uint8),)).vector == pytest.approx(0.2)
+    grid = Leaf("box", (1, 5, 5), "float32", (-np.inf,), (np.inf,), "image")
+    counts = replace(small, observation_space=grid, image_encoder="match3")
+    weights = counts.init_trunk(np.random.default_rng(0), "trunk", fan_in)
+    seen = (np.float32([20, 30])[:, None, None, None] * np.ones((1, 5, 5), np.float32),)
+    first, second = counts.trunk(weights, "trunk", counts.read(weights, seen))
+    assert np.abs(first - second).max() > 1e-3
+
+
+def test_a_saturated_tanh_stays_within_the_bounds():
+    """onnxruntime's own goes a little past 1."""
+    policy = make_policy([(8,)], (2, ()), "bounded")
+    policy._weights["head.weight"] *= 30
+    path = canter.export(policy, "a.onnx")
+    seen = np.random.default_rng(0).normal(size=(5000, 8))
+    assert np.abs(run(path, 5000, obs_0=seen)["continuous_actions"]).max() == 1

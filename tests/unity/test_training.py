@@ -127,7 +127,7 @@ def test_a_runs_whole_life(capsys):
     assert Path(models[0]).read_bytes() == Path(models[2]).read_bytes()
     assert fails_with("--resume", command(first, "Basic"))
     assert fails_with("canter unity", ["resume", "results/ppo"])
-    assert fails_with("status 1", command(first, "Basic", "--force --env-args --fault exit"))
+    assert fails_with("whole log is in", command(first, "Basic", "--force --env-args --fault exit"))
     wider = first.replace("hidden_units: 8", "hidden_units: 9")
     assert fails_with("cannot change", command(wider, "Basic", "--resume"))
     assert main(["unity", "results/ppo/configuration.yaml", "--resume"]) == 0

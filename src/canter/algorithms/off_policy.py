@@ -11,6 +11,7 @@ import numpy as np
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import Network, Optimizer, clip_gradients
+from canter.algorithms.returns import RealValue
 from canter.collect.replay import Replay
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OffPolicySettings
@@ -31,6 +32,7 @@ class State(NamedTuple):
     networks: Any  # The algorithm's own: all that a gradient step changes.
     replay: Replay
     normalizer: Normalizer
+    real_value: RealValue
     is_untrained: Array  # False for a run that starts from a policy: that plays the warm-up.
     warmup_left: Array
     owed: Array  # The fraction of a gradient step that earlier rollouts left over.
@@ -128,6 +130,7 @@ class OffPolicy(Algorithm[Settings]):
             self.init_networks(rng),
             self.empty_replay(columns),
             Normalizer.empty(self.architecture.observations, settings, columns),
+            RealValue.empty(columns),
             is_untrained=np.True_,
             warmup_left=np.int32(min(settings.warmup_steps, 2**31 - 1)),
             owed=np.float32(0),
@@ -166,6 +169,7 @@ class OffPolicy(Algorithm[Settings]):
             normalizer=state.normalizer.add(
                 self.architecture.observations, rollout, settings.gamma
             ),
+            real_value=state.real_value.add(rollout, settings.gamma),
             warmup_left=state.warmup_left - warmup,
             owed=owed - count,
         )
@@ -193,6 +197,7 @@ class OffPolicy(Algorithm[Settings]):
         )
         metrics = self.measure(networks, batch)
         metrics["q_value"] *= state.normalizer.reward_scale()
+        metrics["real_value"] = state.real_value.mean()
         metrics["updates"] = updates.astype(jnp.float32)
         metrics["replay_size"] = state.replay.size.astype(jnp.float32)
         metrics["learning_rate"] = self.learning_rates(progress)[0]

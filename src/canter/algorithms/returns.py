@@ -1,9 +1,12 @@
 """Returns and advantages. Arrays are [T, B]: time, then one column for each stream of steps."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.collect.transitions import Transitions
 from canter.policy.arrays import Array
@@ -54,6 +57,37 @@ def running_returns(
         return jnp.where(row[1], 0.0, now), now
 
     return jax.lax.scan(step, so_far, (reward, ended))
+
+
+class RealValue(NamedTuple):
+    """The mean discounted return that has really followed recent states, to hold Q against.
+
+    Summed over an episode's states, those returns are Σ w_t r_t, where w_t = 1 + γ + ... + γᵗ. The
+    states count as Σ (1 - γ) w_t, and on termination as γ w_t more, which makes their true number.
+    What lies beyond a time limit is so taken to pay as the steps before it did.
+    """
+
+    weight: Array  # [B], w of each column's last step.
+    total: Array
+    states: Array
+
+    @classmethod
+    def empty(cls, columns: int) -> "RealValue":
+        return cls(np.zeros(columns, np.float32), np.float32(0), np.float32(0))
+
+    def add(self, rollout: Transitions, gamma: float, memory: int = 5000) -> "RealValue":
+        """Steps fade out over about `memory` more."""
+        ended, kept = (
+            rollout.terminated | rollout.truncated,
+            math.exp(-rollout.reward.size / memory),
+        )
+        last, weight = running_returns(self.weight, jnp.ones_like(rollout.reward), ended, gamma)
+        states = weight * jnp.where(rollout.terminated, 1.0, 1 - gamma)
+        total = kept * self.total + (weight * rollout.reward).sum()
+        return RealValue(last, total, kept * self.states + states.sum())
+
+    def mean(self) -> Array:
+        return jnp.where(self.states > 0, self.total / self.states, jnp.nan)
 
 
 def values_sparingly(

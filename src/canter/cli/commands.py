@@ -3,6 +3,7 @@
 Imports wait until a command runs, so that `canter --help` is instant.
 """
 
+import shlex
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ _STARTED = time.perf_counter()
 
 
 class Answer(NamedTuple):
-    data: dict[str, Any]
+    data: Any
     text: str
+    failure: CanterError | None = None  # Of a part, where the rest has an answer.
 
 
 def train(**flags: Any) -> Answer:
@@ -48,8 +50,50 @@ def unity(**flags: Any) -> Answer:
     return Answer(*run(**flags))
 
 
-def _finished(run: Any) -> Answer:
-    seconds = time.perf_counter() - _STARTED
+def sweep(grid: list[str] | None, **flags: Any) -> Answer:
+    from canter.experiments.grids import read_grid_flags
+    from canter.experiments.sweep import SweepError, sweep
+
+    try:
+        runs, failure = sweep(grid=read_grid_flags(grid or ()), **_with_options_read(flags)), None
+    except SweepError as error:
+        runs, failure = error.runs, error
+    if not runs:
+        return Answer([], "No run finished.", failure)
+    from canter.experiments.comparison import as_table, compare
+
+    table = as_table(compare([run._folder for run in runs]))
+    hint = shlex.join(["canter", "report", str(runs[0].run_dir.parent)])
+    data = [_finished(run, run.seconds).data for run in runs]
+    return Answer(data, f"{table}\nFor curves and diagnostics: {hint}", failure)
+
+
+def tune(**flags: Any) -> Answer:
+    from canter.experiments.tuning import tune
+
+    found = tune(**_with_options_read(flags))
+    start = found.start_return
+    text = (
+        f"On fresh seeds the best settings score {found.mean_return:,.2f}, and the starting ones "
+    )
+    text += "fail." if start is None else f"{start:,.2f}."
+    hint = shlex.join(["canter", "train", "--config", str(found.config)])
+    data = vars(found) | {"config": str(found.config)}
+    return Answer(data, f"{text}\nTo train with them: {hint}")
+
+
+def report(folders: list[str], out: str | None) -> Answer:
+    from canter.experiments.comparison import as_data, as_table, compare, find_runs
+    from canter.experiments.report import write_report
+
+    groups = compare(find_runs(folders))
+    path = Path(out or Path(folders[0] if len(folders) == 1 else "", "report.html")).expanduser()
+    write_report(groups, path, ", ".join(folders))
+    return Answer(as_data(groups), f"{as_table(groups)}\nThe report is in {path}")
+
+
+def _finished(run: Any, seconds: float | None = None) -> Answer:
+    seconds = time.perf_counter() - _STARTED if seconds is None else seconds
     score = _score(run, f"on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.")
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
     return Answer(
@@ -59,10 +103,13 @@ def _finished(run: Any) -> Answer:
 
 
 def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: Any) -> Answer:
+    from canter.runs import claiming
     from canter.runs.folder import RunFolder, load
     from canter.training.evaluation import evaluate
 
     folders = RunFolder.open_all(run)
+    if folders[0].record.get("unity") and claiming.is_run(folders[0].path.parent):
+        folders = RunFolder.open_all(run := str(folders[0].path.parent))  # The game needs them all.
     policies = {name: load(run, which, name=name) for f in folders for name in f.policy_names}
     flags = _with_options_read(flags)
     if env is None:
@@ -130,4 +177,7 @@ COMMANDS: dict[str, Any] = {
     "plot": plot,
     "export": export,
     "unity": unity,
+    "sweep": sweep,
+    "tune": tune,
+    "report": report,
 }

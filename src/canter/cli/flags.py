@@ -6,6 +6,7 @@ reader as a config file, and a default can never mask a preset.
 
 import argparse
 import typing
+from collections.abc import Collection
 from typing import Any, Literal
 
 from canter.config.config import algorithms_with, all_declarations
@@ -13,11 +14,13 @@ from canter.config.declaration import Declaration, declarations
 from canter.config.settings import ALGORITHM_SETTINGS
 from canter.config.values import without_none
 
+_NOT_PATHS = {"run_id": "ID", "initialize_from": "ID", "ray": "ADDRESS"}
 
-def add_setting_flags(parser: argparse.ArgumentParser) -> None:
+
+def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()) -> None:
     groups: dict[str, Any] = {}
     for name, declaration in all_declarations().items():
-        if name != "env":
+        if name not in ("env", *but):
             title = group_title(algorithms_with(name))
             groups[title] = groups.get(title) or parser.add_argument_group(title)
             add_flag(groups[title], declaration)
@@ -44,7 +47,7 @@ def add_flag(
         form = {"action": "append", "metavar": "KEY=VALUE"}
     else:
         form = {"metavar": {int: "N", float: "X", str: "PATH"}[kind]}
-        form |= {"metavar": "ID"} if declaration.name in ("run_id", "initialize_from") else {}
+        form["metavar"] = _NOT_PATHS.get(declaration.name, form["metavar"])
     parser.add_argument(
         flag or "--" + declaration.name.replace("_", "-"),
         dest=declaration.name,
@@ -64,7 +67,8 @@ def default_of(declaration: Declaration) -> str:
     if declaration.default in (None, {}):
         return ""
     users: dict[str, list[str]] = {_spell(declaration.default): []}
-    for algo in algorithms_with(declaration.name):
+    is_ours = all_declarations().get(declaration.name) is declaration  # And not one of Unity's.
+    for algo in algorithms_with(declaration.name) if is_ours else ():
         default = declarations(ALGORITHM_SETTINGS[algo])[declaration.name].default
         users.setdefault(_spell(default), []).append(algo)
     usual, *others = users

@@ -31,7 +31,9 @@ def main(words: Sequence[str] | None = None) -> int:
         print(_explain(error), file=sys.stderr)
         return 1
     print(json.dumps(answer.data) if as_json else answer.text)
-    return 0
+    if answer.failure:
+        print(_explain(answer.failure), file=sys.stderr)
+    return int(answer.failure is not None)
 
 
 def _explain(error: Exception) -> str:

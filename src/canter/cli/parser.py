@@ -44,7 +44,17 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_add_train, _add_resume, _add_eval, _add_plot, _add_export, _add_unity):
+    for add in (
+        _add_train,
+        _add_resume,
+        _add_eval,
+        _add_plot,
+        _add_export,
+        _add_unity,
+        _add_sweep,
+        _add_tune,
+        _add_report,
+    ):
         add(commands).add_argument(
             "--debug", action="store_true", help="Show Canter's own traceback for an error."
         )
@@ -78,11 +88,7 @@ def _add_train(commands: Any) -> argparse.ArgumentParser:
         description="Train a policy. Flags override --config, which overrides the environment's "
         "preset, which overrides the defaults shown here. Counts may be written as 500k or 1e6.",
     )
-    parser.add_argument("env", nargs="?", metavar="ENV", help=_ENV_HELP)
-    parser.add_argument("--config", metavar="FILE", help="A YAML file with these flags as keys.")
-    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
-    add_setting_flags(parser)
-    return parser
+    return _with_training_flags(parser, "one JSON object")
 
 
 def _add_resume(commands: Any) -> argparse.ArgumentParser:
@@ -174,4 +180,66 @@ def _add_unity(commands: Any) -> argparse.ArgumentParser:
         group = parser.add_argument_group(title)
         for name, declaration in declarations(section).items():
             add_flag(group, declaration, flag="--env" if name == "env_path" else None)
+    return parser
+
+
+def _add_sweep(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "sweep",
+        help="Train several algorithms, seeds and settings, side by side.",
+        usage="canter sweep ENV [--algo ALGO ...] [--seeds 0-9] [--grid KEY=A,B ...] [flags]",
+        description="Train every combination, each as canter train would. --out is the folder of "
+        "all the runs, and --ray spreads them over a cluster. The same command again skips the "
+        "runs that have finished, and resumes the others.",
+    )
+    add = parser.add_argument
+    add("--algo", nargs="+", action="extend", metavar="ALGO", help="One or more. (default: ppo)")
+    add("--seeds", nargs="+", action="extend", metavar="N", help="0-9, or 1 5 7. (default: 0-4)")
+    add(
+        "--grid",
+        nargs="+",
+        action="extend",
+        metavar="KEY=A,B",
+        help="Values for a setting or for env_option.NAME. Put lists in brackets: [64,64],[32].",
+    )
+    return _with_training_flags(parser, "a JSON list, with train's object for each run", "algo")
+
+
+def _add_tune(commands: Any) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        "tune",
+        help="Search for good settings, and write best.yaml.",
+        usage="canter tune ENV [--algo ALGO] [--trials N] [--steps N] [--out PATH] [flags]",
+        description="Search for good settings with Optuna. The search starts from --config and the "
+        "preset. A setting given as a flag is held fixed. The same command again carries on.",
+    )
+    add = parser.add_argument
+    add("--trials", default="50", metavar="N", help="How many in all. (default: 50)")
+    add("--space", metavar="FILE", help="A YAML file, in place of the built-in search space.")
+    add(
+        "--finalists", default="3", metavar="N", help="The best trials to check again. (default: 3)"
+    )
+    add(
+        "--check-seeds", default="3", metavar="N", help="Fresh seeds for each of them. (default: 3)"
+    )
+    return _with_training_flags(parser, "one JSON object")
+
+
+def _add_report(commands: Any) -> argparse.ArgumentParser:
+    summary = "Compare runs, in a table and in one HTML file."
+    parser = commands.add_parser("report", help=summary, description=summary)
+    add = parser.add_argument
+    add("folders", nargs="+", metavar="FOLDER", help="Runs, or folders with runs anywhere inside.")
+    add("--out", metavar="FILE", help="Where to write it. (default: FOLDER/report.html)")
+    add("--json", action="store_true", help="Print the table as a JSON list.")
+    return parser
+
+
+def _with_training_flags(
+    parser: argparse.ArgumentParser, as_json: str, *but: str
+) -> argparse.ArgumentParser:
+    parser.add_argument("env", nargs="?", metavar="ENV", help=_ENV_HELP)
+    parser.add_argument("--config", metavar="FILE", help="A YAML file with train's flags as keys.")
+    parser.add_argument("--json", action="store_true", help=f"Print the result as {as_json}.")
+    add_setting_flags(parser, but)
     return parser

@@ -135,6 +135,8 @@ class Collector(Protocol):
 
     behaviors: Mapping[str, Behavior]
     time_limit: int | None
+    # The agents whose episodes broke off just before the last collection, for each behaviour.
+    broken: Mapping[str, np.ndarray]
 
     def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
         """Get ready to play these behaviours too."""
@@ -157,6 +159,7 @@ class HostCollector:
     ) -> None:
         """`first_copy` is the number, in the whole run, of this collector's first environment."""
         self._first_copy = first_copy
+        self.broken: Mapping[str, np.ndarray] = {}
         self._environment, self._rng, self._on_step = environment, rng, on_step
         self._streams: dict[str, Stream] = {}
         self._latest: Mapping[str, Step] = environment.reset(seeds)

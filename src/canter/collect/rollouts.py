@@ -27,6 +27,9 @@ class RolloutQueue:
     def overflow(self) -> Experience | None:
         return concatenate(self._pieces) if self._pieces else None
 
+    def emptied(self) -> "RolloutQueue":
+        return RolloutQueue(self._shape, self._dense)
+
     def hold(self, experience: Experience) -> None:
         self._pieces.append(experience)
         self.waiting += len(experience.agents)

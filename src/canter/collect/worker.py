@@ -1,8 +1,4 @@
-"""A worker process: one host collector, driven through standard input and output.
-
-It is started as a new interpreter on this module, so the user's script is never run again and
-needs no main guard. Messages are pickles, and come only from the parent process.
-"""
+"""A worker process: one host collector, driven by a WorkerPool."""
 
 import os
 import pickle
@@ -13,14 +9,10 @@ import threading
 import time
 from typing import Any, BinaryIO
 
-from canter.errors import CanterError, users_traceback
+from canter.collect.processes import send, take_channels
+from canter.errors import explain
 
 SECONDS_BETWEEN_HEARTBEATS = 0.1
-
-
-def send(channel: Any, *message: Any) -> None:
-    pickle.dump(message, channel, pickle.HIGHEST_PROTOCOL)
-    channel.flush()
 
 
 class _Server:
@@ -34,8 +26,7 @@ class _Server:
                 method = self._open if order[0] == "open" else getattr(self._collector, order[0])
                 send(self._replies, "done", method(*order[1:]))
             except Exception as error:
-                text = f"{error}" if isinstance(error, CanterError) else users_traceback(error)
-                send(self._replies, "failed", text)
+                send(self._replies, "failed", explain(error))
         if self._collector is not None:
             self._collector.close()
 
@@ -69,10 +60,7 @@ def main() -> None:
     # A signal to the whole group is the parent's to handle: it still needs the current rollout.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    # The channels move aside, so that an environment which prints or reads cannot corrupt them.
-    incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    incoming, replies = take_channels()
     orders: queue.SimpleQueue = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, orders), daemon=True).start()
     _Server(replies).serve(orders)

@@ -34,8 +34,11 @@ class Config:
         return {**vars(self.run), **vars(self.algorithm)}
 
     def to_save(self, warn: Callable[[str], None]) -> dict[str, Any]:
-        """The content of config.yaml: the settings that make the run what it is."""
-        left_out = {"out", "force", "quiet", *self.without_effect()}
+        """The content of config.yaml: the settings that make the run what it is.
+
+        A cluster is not among them: a run from someone else must not choose where code is sent.
+        """
+        left_out = {"out", "force", "quiet", "ray", *self.without_effect()}
         values = {name: value for name, value in self.values().items() if name not in left_out}
         options = values["env_option"]
         if unwritable := [name for name, value in options.items() if not can_write(value)]:

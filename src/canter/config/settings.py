@@ -68,6 +68,9 @@ class RunSettings:
         "core on Box2D, MuJoCo and Atari, and otherwise 0.",
         NOT_NEGATIVE,
     )
+    ray: str | None = setting(
+        None, "The address of a Ray cluster to put the workers on, or local to start one."
+    )
     env_timeout: float | None = setting(
         300.0,
         "Give up on an environment whose step takes this many seconds; none for off.",
@@ -323,6 +326,7 @@ RESUME_SETTINGS = (
     "checkpoint_every",
     "env_timeout",
     "workers",
+    "ray",
     "threads",
     "device",
     "quiet",

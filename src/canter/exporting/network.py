@@ -38,9 +38,10 @@ class Network:
     def _vector(self, leaves: Sequence[str]) -> list[str]:
         graph, reader, parts = self.graph, self.reader, []
         if reader.number_count:
-            numbers = graph.join(
-                [graph.reshape(leaves[i], size) for i, size in reader.number_parts]
-            )
+            flat = [graph.reshape(leaves[index], size) for index, size in reader.number_parts]
+            for place in reader.camera_bytes:
+                flat[place] = graph.apply("Div", flat[place], floats(255))
+            numbers = graph.join(flat)
             if reader.normalize:
                 numbers = self._standardize(numbers, self.weights[MEAN], self.weights[SCALE])
             parts.append(numbers)
@@ -52,8 +53,8 @@ class Network:
         return parts
 
     def _standardize(self, values: str, mean: np.ndarray, scale: np.ndarray) -> str:
-        centered = self.graph.apply("Sub", values, mean)
-        return self.graph.clip(self.graph.apply("Mul", centered, scale), *NORMALIZED_LIMITS)
+        scaled = self.graph.apply("Mul", self.graph.apply("Sub", values, mean), scale)
+        return self.graph.clip(scaled, *NORMALIZED_LIMITS) if self.reader.normalize else scaled
 
     def _image(self, image: Image, values: str) -> str:
         """ONNX has its channels first."""

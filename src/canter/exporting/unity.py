@@ -51,8 +51,9 @@ class _Translation(Network):
 
         def action(sample: str) -> str:
             if architecture.head in ("bounded", "squashed"):
-                return apply("Tanh", sample)
-            scaled = apply("Mul", sample, floats(architecture.action_scale))
+                scaled = apply("Tanh", sample)  # A runtime's approximation of it may pass 1.
+            else:
+                scaled = apply("Mul", sample, floats(architecture.action_scale))
             return graph.clip(scaled, -1.0, 1.0)
 
         mean_columns, std_columns = architecture.output_columns[:2]

@@ -186,9 +186,8 @@ class Architecture:
             parts.append(self.encoder.encode(parameters, f"{name}.encoder", inputs.leaves))
         elif inputs.images:
             for image, pixels in zip(self.observations.images, inputs.images, strict=True):
-                parts.append(
-                    image.encode(parameters, f"{name}.{image.name}", pixels.standardized())
-                )
+                values = pixels.standardized(limited=self.normalize_observations)
+                parts.append(image.encode(parameters, f"{name}.{image.name}", values))
         for entities, rows in zip(self.observations.entity_sets, inputs.entities, strict=False):
             parts.append(entities.encode(parameters, f"{name}.{entities.name}", rows))
         values = join(parts if extra is None else [*parts, extra])

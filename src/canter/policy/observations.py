@@ -31,12 +31,13 @@ class Pixels(NamedTuple):
     mean: Array  # [B, channels]
     scale: Array
 
-    def standardized(self) -> Array:
+    def standardized(self, limited: bool) -> Array:
         # A whole row at a time: a loop over a few channels would not be vectorised.
         xp, (count, height, width, _) = namespace(self.values), self.values.shape
         rows = self.values.reshape(count, height, -1).astype(np.float32)
         mean, scale = (xp.tile(each, (1, width))[:, None] for each in (self.mean, self.scale))
-        return clip((rows - mean) * scale, *NORMALIZED_LIMITS).reshape(self.values.shape)
+        rows = (rows - mean) * scale
+        return (clip(rows, *NORMALIZED_LIMITS) if limited else rows).reshape(self.values.shape)
 
 
 class Inputs(NamedTuple):
@@ -104,6 +105,12 @@ class ObservationReader:
         return [(index, leaf.size) for index, leaf in boxes if leaf.size and index not in encoded]
 
     @cached_property
+    def camera_bytes(self) -> list[int]:
+        """Which of `number_parts` are a Unity camera's bytes. Its pixels are meant as 0 to 1."""
+        leaves = (self.leaves[index] for index, _ in self.number_parts)
+        return [place for place, leaf in enumerate(leaves) if leaf.sensor and leaf.dtype == "uint8"]
+
+    @cached_property
     def one_hot_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """For each leaf of choices: its index, and which element and value each feature marks."""
         tables = []
@@ -138,7 +145,10 @@ class ObservationReader:
         return samples
 
     def numbers(self, observation: Leaves) -> Array:
-        numbers = join([observation[index].reshape(-1, size) for index, size in self.number_parts])
+        parts = [observation[index].reshape(-1, size) for index, size in self.number_parts]
+        for place in self.camera_bytes:
+            parts[place] = parts[place] / np.float32(255)
+        numbers = join(parts)
         return numbers if numbers.dtype == np.float32 else numbers.astype(np.float32)
 
     def read(self, weights: Parameters, observation: Leaves) -> Inputs:

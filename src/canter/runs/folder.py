@@ -136,6 +136,14 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
     return record
 
 
+def environment_name(config: Mapping[str, Any]) -> str:
+    """Short, for a title. Empty where the run began from a callable."""
+    env = str(config.get("env") or "")
+    if env == "canter:UnityEnv":
+        return Path(str(config.get("env_option", {}).get("path") or "the Unity Editor")).stem
+    return Path(env).name if ".py:" in env else env
+
+
 def _environment_file(config: Mapping[str, Any]) -> tuple[Path | None, str]:
     location, _, name = str(config.get("env")).rpartition(":")
     return Path(location) if location.endswith(".py") else None, name

@@ -135,7 +135,7 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
             for row in csv.DictReader(file):
                 # The last line of a run in progress may be cut short, which leaves None in it.
                 whole = None not in row.values()
-                if whole and row["policy"] == name and all(row[column] for column in columns):
+                if whole and row["policy"] == name and all(map(row.get, columns)):
                     yield tuple(float(row[column]) for column in columns)
     except (OSError, ValueError, KeyError, csv.Error) as error:
         raise CanterError(f"Cannot read {path} ({error!r}). Restore it from a copy.") from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.runs.files import write_atomically
-from canter.runs.folder import RunFolder
+from canter.runs.folder import RunFolder, environment_name
 from canter.runs.logs import read_rows
 
 Axis = Literal["steps", "seconds"]
@@ -77,13 +77,6 @@ def _label(folder: RunFolder, folders: Sequence[RunFolder]) -> str:
 
 def _title(folders: Sequence[RunFolder]) -> str:
     configs = [folder.read_config() for folder in folders]
-    envs = dict.fromkeys(_short(config) for config in configs)
+    envs = dict.fromkeys(environment_name(config) for config in configs)
     algos = dict.fromkeys(str(config.get("algo", "")).upper() for config in configs)
     return " on ".join(filter(None, (", ".join(algos), ", ".join(filter(None, envs)))))
-
-
-def _short(config: dict[str, Any]) -> str:
-    env = str(config.get("env") or "")
-    if env == "canter:UnityEnv":
-        return Path(str(config.get("env_option", {}).get("path") or "the Unity Editor")).stem
-    return Path(env).name if ".py:" in env else env

@@ -13,6 +13,7 @@ from canter.config.config import Config
 from canter.config.settings import OffPolicySettings
 from canter.envs.contract import Behavior
 from canter.training import planning, runtime
+from canter.training.cores import available_cores
 from canter.training.memory import check_memory
 
 ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "td3": TD3, "sac": SAC}
@@ -26,25 +27,13 @@ def build_algorithms(
     warn: planning.Warn,
 ) -> tuple[Config, dict[str, Algorithm]]:
     """Returns the config with threads and device decided, and an algorithm for each behaviour."""
-    settings = config.algorithm
-    if isinstance(settings, OffPolicySettings):
-        # A buffer needs no more room than the run has steps.
-        room = int(min(settings.buffer_size, most_steps))
-        settings = dataclasses.replace(settings, buffer_size=room)
-
-    def create(encoder: Any) -> dict[str, Algorithm]:
-        kind = ALGORITHMS[config.run.algo]
-        return {
-            name: kind.create(settings, Task(each, encoder)) for name, each in behaviors.items()
-        }
-
     # First without the user's encoder, since to trace that would start JAX too early.
-    algorithms = create(None)
+    algorithms = create_algorithms(config, behaviors, None, most_steps)
     architectures = [algorithm.architecture for algorithm in algorithms.values()]
     planning.warn_of_unused(config, architectures, warn)
     check_memory(algorithms.values())
 
-    wanted = planning.threads_for(config, architectures, runtime.available_cores())
+    wanted = planning.threads_for(config, architectures, available_cores())
     threads = runtime.start(wanted)
     if threads != wanted and config.run.threads:
         warn(
@@ -53,4 +42,17 @@ def build_algorithms(
         )
     device = planning.device_for(config, architectures, runtime.has_gpu())
     config = config.replace(threads=threads, device=device)
-    return config, algorithms if encoder is None else create(encoder)
+    if encoder is not None:
+        algorithms = create_algorithms(config, behaviors, encoder, most_steps)
+    return config, algorithms
+
+
+def create_algorithms(
+    config: Config, behaviors: Mapping[str, Behavior], encoder: Any, most_steps: float
+) -> dict[str, Algorithm]:
+    settings, kind = config.algorithm, ALGORITHMS[config.run.algo]
+    if isinstance(settings, OffPolicySettings):
+        # A buffer needs no more room than the run has steps.
+        room = int(min(settings.buffer_size, most_steps))
+        settings = dataclasses.replace(settings, buffer_size=room)
+    return {name: kind.create(settings, Task(each, encoder)) for name, each in behaviors.items()}

@@ -29,6 +29,8 @@ def find_compiled(
 ) -> CompiledBatch | None:
     """The environment in JAX, if there is one and the settings allow it. `copy` is the real one."""
     run, frame_stack = config.run, config.algorithm.frame_stack
+    if run.ray and not run.workers:
+        raise CanterError("ray puts the workers on a cluster. Say how many, with --workers N.")
     if run.env_backend == "compiled" and run.workers:
         raise CanterError("A compiled environment needs no workers. Leave out one of the two.")
     if run.env_backend not in ("auto", "compiled") or run.workers:
@@ -138,6 +140,11 @@ def open_collector(
     rngs = [
         Purpose.EXPLORATION.rng(run.seed, steps_done, index) for index in range(run.workers or 1)
     ]
+    if run.ray:
+        from canter.training.ray_pool import RayPool
+
+        with guard.environment(timed=False):
+            return config, RayPool(run.ray, recipe, seeds, rngs, run.env_timeout, display.warn)
     if run.workers:
         try:
             with guard.environment(timed=False):

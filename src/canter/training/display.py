@@ -4,10 +4,17 @@ import math
 import sys
 import time
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress(Protocol):
+    """As text, it is the rest of the line."""
+
+    @property
+    def progress(self) -> float: ...
 
 
 class Status(NamedTuple):
@@ -43,7 +50,7 @@ class Display:
     def warn(self, text: str) -> None:
         self._print(f"Warning: {text}")
 
-    def show(self, status: Status, final: bool = False) -> None:
+    def show(self, status: Progress, final: bool = False) -> None:
         now = time.perf_counter()
         pause = _SECONDS_BETWEEN_FRAMES if self._live else _SECONDS_BETWEEN_LINES
         if self._quiet or (now - self._shown_at < pause and not final):
@@ -71,9 +78,10 @@ class Display:
 
 def _start_bar() -> Any:
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
 
-    bar = Progress(
+    bar = Bar(
         TextColumn("{task.percentage:3.0f}%"),
         BarColumn(),
         TextColumn("{task.description}", markup=False),

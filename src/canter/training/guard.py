@@ -58,6 +58,15 @@ class Guard:
         finally:
             self._in_environment = self._timed = False
 
+    @contextmanager
+    def harmless(self) -> Iterator[None]:
+        """Around Canter's own work that changes no learner. If it fails, the run is still saved."""
+        try:
+            yield
+        except Exception as error:
+            self._left_environment = error
+            raise
+
     def left_state_whole(self, error: BaseException) -> bool:
         """Whether this error came from a place where the run can still be saved."""
         return error is self._left_environment

@@ -78,6 +78,16 @@ class HostLearner:
             self._metrics = metrics
             self.acting = Acting(to_numpy(acting.weights), bool(acting.warming_up))
 
+    def break_episodes(self) -> None:
+        """Nothing that it has seen so far leads on to what comes next."""
+        state = to_numpy(self._state)
+        zeros = np.zeros_like(state.normalizer.running_return)
+        fresh = state._replace(normalizer=state.normalizer._replace(running_return=zeros))
+        self._state = jax.device_put(self._algorithm.resumed(state, fresh, same_episodes=False))
+        overflow, self._queue = self._queue.overflow, self._queue.emptied()
+        if overflow is not None:
+            self._queue.hold(_cut_off(overflow))
+
     def policy(self) -> Policy:
         return Policy(self.architecture, self.acting.weights)
 

@@ -85,13 +85,16 @@ class HostTrainer(Learners):
     def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
         for name, behavior in self._collector.behaviors.items():
             if name not in self.learners:
-                with self._guard.environment(timed=False):  # If it is refused, the rest are saved.
+                with self._guard.harmless():
                     admitted = self._admit(name, behavior)
                 self.add(name, *admitted)
         acting = {name: learner.acting for name, learner in self.learners.items()}
         in_this_process = not self._config.run.workers
         with self.stopwatch.timing("collect"), self._guard.environment(timed=in_this_process):
             collected = self._collector.collect(acting, self._config.algorithm.rollout_size)
+        for name, agents in self._collector.broken.items():
+            self.learners[name].break_episodes()
+            self._trackers[name].unfinished[agents] = 0
         for name, (_, transitions, _) in collected.items():
             space = self.learners[name].architecture.observation_space
             for observation in (transitions.observation, transitions.next_observation):

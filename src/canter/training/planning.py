@@ -57,6 +57,13 @@ def reconcile(config: Config, warn: Warn) -> Config:
 def warn_of_unused(config: Config, architectures: Sequence[Architecture], warn: Warn) -> None:
     """Settings that the user changed, but that mean nothing for these spaces."""
     settings = config.algorithm
+    for name, need in unused_settings(architectures).items():
+        if name in config.chosen and getattr(settings, name) != getattr(type(settings), name):
+            warn(f"{name} has no effect here: it applies only to {need}.")
+
+
+def unused_settings(architectures: Sequence[Architecture]) -> dict[str, str]:
+    """Each with what it needs."""
     needs = {
         "continuous actions": (
             any(each.actions.continuous_size for each in architectures),
@@ -74,10 +81,7 @@ def warn_of_unused(config: Config, architectures: Sequence[Architecture], warn: 
             ("discrete_entropy_target",),
         ),
     }
-    for need, (is_met, names) in needs.items():
-        for name in config.chosen & set(names):
-            if not is_met and getattr(settings, name) != getattr(type(settings), name):
-                warn(f"{name} has no effect here: it applies only to {need}.")
+    return {name: need for need, (is_met, names) in needs.items() if not is_met for name in names}
 
 
 def plan_intervals(config: Config, time_limit: int | None) -> Config:

@@ -12,6 +12,7 @@ import jax
 from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
 
 from canter.errors import CanterError
+from canter.training.cores import available_cores
 
 _threads_in_use: int | None = None
 
@@ -21,12 +22,6 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
     run no slower, and the CPU's widest vectors."""
     options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
     return jax.jit(function, compiler_options=options, **arguments)
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def start(threads: int) -> int:

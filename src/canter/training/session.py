@@ -22,8 +22,9 @@ from canter.runs.archive import Snapshot
 from canter.runs.folder import RunFolder, load
 from canter.runs.plots import plot_runs
 from canter.training import collecting, planning, runtime
-from canter.training.building import build_algorithms
+from canter.training.building import build_algorithms, create_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
+from canter.training.cores import available_cores
 from canter.training.display import Display
 from canter.training.earlier_runs import check_same_policies, check_unchanged, head_starts
 from canter.training.evaluator import Evaluation, Evaluator
@@ -76,7 +77,18 @@ class Session:
                 raise
         return folder
 
-    def _build(self) -> tuple[Trainer, Evaluate | None]:
+    def plan(self) -> tuple[Config, list[str]]:
+        """The workers and threads that `run` would choose, and the settings that these spaces have
+        no use for. This opens the environment, but writes nothing and does not start JAX."""
+        self._guard = Guard(self.config.run.env_timeout)
+        with self._guard.active(), ExitStack() as self._open:
+            config, _, _ = self._look_at_environment()
+        algorithms = create_algorithms(config, self._behaviors, None, 1)
+        architectures = [algorithm.architecture for algorithm in algorithms.values()]
+        threads = planning.threads_for(config, architectures, available_cores())
+        return config.replace(threads=threads), [*planning.unused_settings(architectures)]
+
+    def _look_at_environment(self) -> tuple[Config, Environment, CompiledBatch | None]:
         source, display = self.source, self.display
         self._game: Environment | None = None  # It serves both training and the final score.
         with self._guard.environment():
@@ -88,13 +100,16 @@ class Session:
             if behaviors is None:
                 self._evaluator = self._make_evaluator(environment)
         self._behaviors = dict(behaviors or self._evaluator.behaviors)
-        config = self._plan(copy, compiled is not None)
+        return self._plan(copy, compiled is not None), environment, compiled
+
+    def _build(self) -> tuple[Trainer, Evaluate | None]:
+        config, environment, compiled = self._look_at_environment()
         self.config, algorithms = build_algorithms(
             planning.plan_intervals(config, environment.time_limit),
             self._behaviors,
             self.encoder,
             self._most_steps or math.inf,
-            display.warn,
+            self.display.warn,
         )
         self._open.enter_context(runtime.using(self.config.run.device))
         if compiled:
@@ -136,7 +151,7 @@ class Session:
         config = collecting.plan_copies(config, copy.num_envs if is_vector else None)
         config = collecting.plan_for_agents(config, self._behaviors, self.display.warn)
         collecting.warn_of_wrappers(copy, self.display.warn)
-        config = collecting.plan_workers(config, self.source, obstacle, runtime.available_cores())
+        config = collecting.plan_workers(config, self.source, obstacle, available_cores())
         if self.source.is_ready_made or self._game:
             if config.run.eval_every:
                 raise CanterError(

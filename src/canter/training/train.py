@@ -74,20 +74,30 @@ def train(
     """
     started = time.perf_counter()
     _check_callback(callback)
-    chosen = _gather(env, config, settings)
-    env = chosen.get("env") if env is None else env
-    if env is None:
-        raise CanterError("Name an environment to train on, such as: canter train CartPole-v1")
-    source = find(env, chosen.get("env_option"), chosen.get("max_episode_steps"))
-    beneath, from_preset = starting_settings(source.id, chosen, encoder is not None)
-    resolved = _on(source, build_config(beneath, chosen, from_preset))
-    if resolved.run.init_from is not None:
-        resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
+    chosen = gather_settings(env, config, settings)
+    source = find_source(env, chosen)
+    resolved = resolve(source, chosen, encoder is not None)
     if resolved.run.out is not None:
         needed = [*source.files, resolved.run.init_from]
         claiming.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
-    folder = _run_session(resolved, source, Display(resolved.run.quiet), encoder, callback)
-    return _result(folder, started, encoder)
+    folder = run_session(resolved, source, Display(resolved.run.quiet), encoder, callback)
+    return run_in(folder, time.perf_counter() - started, encoder)
+
+
+def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
+    env = chosen.get("env") if env is None else env
+    if env is None:
+        raise CanterError("Name an environment to train on, such as: canter train CartPole-v1")
+    return find(env, chosen.get("env_option"), chosen.get("max_episode_steps"))
+
+
+def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
+    """The user's settings over the preset's."""
+    beneath, from_preset = starting_settings(source.id, chosen, has_encoder)
+    resolved = _on(source, build_config(beneath, chosen, from_preset))
+    if resolved.run.init_from is not None:
+        resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
+    return resolved
 
 
 def resume(
@@ -113,6 +123,18 @@ def resume(
     _check_callback(callback)
     changes = _resumable_changes(settings | ({} if steps is None else {"steps": steps}))
     display = Display(changes.get("quiet", False))
+    folder = carry_on(run_dir, changes, env, display, encoder, callback)
+    return run_in(folder, time.perf_counter() - started, encoder)
+
+
+def carry_on(
+    run_dir: str | os.PathLike[str],
+    changes: dict[str, Any],
+    env: Any,
+    display: Display,
+    encoder: Any,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+) -> RunFolder:
     first, *_ = RunFolder.open_all(run_dir)
     path = first.given_path
     if first.record.get("unity"):
@@ -127,7 +149,7 @@ def resume(
         result = folder.record.get("result")
         if result and total in (earlier.get("steps"), result["steps"]):
             display.say(f"{path} has already finished. To train for longer, give a higher --steps.")
-            return _result(folder, started, encoder)
+            return folder
 
         check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
         saved = read_checkpoint(folder, display.warn)
@@ -137,8 +159,8 @@ def resume(
             changes |= _extend(saved, earlier, total, display)
         source = _find_again(path, env, earlier)
         config = _on(source, build_config({}, earlier | changes))
-        _run_session(config, source, display, encoder, callback, folder, saved)
-    return _result(folder, started, encoder)
+        run_session(config, source, display, encoder, callback, folder, saved)
+    return folder
 
 
 def _on(source: Source, config: Config) -> Config:
@@ -172,6 +194,8 @@ def _extend(
 
 
 def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
+    if isinstance(env, Source):
+        return env
     env = earlier.get("env") if env is None else env
     if env is None:
         raise CanterError(
@@ -182,7 +206,7 @@ def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
     return find(env, options, earlier.get("max_episode_steps"))
 
 
-def _gather(
+def gather_settings(
     env: Any, file: str | os.PathLike[str] | None, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     given = read_settings(settings)
@@ -205,14 +229,13 @@ def _check_callback(callback: Any) -> None:
         raise CanterError(f"callback must be a function of one dict of metrics, not {callback!r}.")
 
 
-def _run_session(config: Config, source: Source, *others: Any) -> RunFolder:
+def run_session(config: Config, source: Source, *others: Any) -> RunFolder:
     # Imported here, so that a mistake in the settings is reported without waiting for JAX.
     from canter.training.session import Session
 
     return Session(config, source, *others).run()
 
 
-def _result(folder: RunFolder, started: float, encoder: Any) -> Run:
-    seconds = time.perf_counter() - started
+def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:
     result = folder.record["result"]
     return Run(folder.given_path, seconds=seconds, **result, _folder=folder, _encoder=encoder)

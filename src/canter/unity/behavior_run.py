@@ -146,7 +146,10 @@ class BehaviorRun:
             if is_due:
                 self._loop.checkpoint()
             if self._loop.checkpointed_at == self.steps:
-                self._export(numbered=is_due)
+                try:
+                    self._export(numbered=is_due)
+                except CanterError as error:  # Such as a file that the Editor holds open.
+                    self._display.warn(f"{error} Training goes on.")
 
     def start_lesson(self) -> None:
         """Returns from an easier lesson are no measure of which policy is best."""
@@ -187,10 +190,10 @@ class BehaviorRun:
         if location is None and configuration.earlier_path:
             location = Results(configuration.earlier_path).folder_path(self.name)
             if not location.exists():
-                raise CanterError(
-                    f"{configuration.earlier_path} has no behaviour {self.name!r} to start from. "
-                    "Leave out --initialize-from, or give the others an init_path each."
+                self._display.warn(
+                    f"{configuration.earlier_path} has no {self.name}, so it starts anew."
                 )
+                return None
         if location is None:
             return None
         self._display.say(f"{self.name} starts from the policy in {location}.")

@@ -29,6 +29,8 @@ def run(
     display, configuration = Display(quiet), read_configuration(config, flags, deterministic)
     for note in (*(f"{flag} has no effect." for flag in obsolete or ()), *configuration.notes):
         display.warn(note)
+    if not (configuration.checkpoints.resume or configuration.checkpoints.inference):
+        _check_init_paths(configuration)
     if check:
         return _describe(configuration)
     require_unity_extra()
@@ -59,8 +61,6 @@ def _train(configuration: Configuration, display: Display, guard: Guard) -> Answ
     from canter.unity.session import Session
 
     started, path = time.perf_counter(), configuration.run_path
-    if not configuration.checkpoints.resume:
-        _check_init_paths(configuration)
     with claimed(configuration) as results:
         display.say(f"Writing to {path}, with the seed {configuration.env.seed}.")
         session = Session(configuration, results, display, guard)
@@ -82,7 +82,7 @@ def _train(configuration: Configuration, display: Display, guard: Guard) -> Answ
 
 
 def _check_init_paths(configuration: Configuration) -> None:
-    for trainer in filter(None, (*configuration.behaviors.values(), configuration.default)):
+    for trainer in configuration.trainers:
         if (location := trainer.settings.init_path) and location.endswith(".pt"):
             raise CanterError(
                 f"init_path is {location}, but Canter cannot read mlagents-learn's checkpoints. "

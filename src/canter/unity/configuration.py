@@ -56,6 +56,16 @@ class Configuration:
             return None
         return Path(own.results_dir, own.initialize_from).expanduser()
 
+    @property
+    def trainers(self) -> list[Trainer]:
+        return [*self.behaviors.values(), *([self.default] if self.default else [])]
+
+    @property
+    def measured_behaviors(self) -> set[str]:
+        """Those that a curriculum goes by."""
+        lessons = (lesson for own in self.parameters.values() for lesson in own)
+        return {lesson.criteria.behavior for lesson in lessons if lesson.criteria}
+
     def trainer_for(self, name: str) -> Trainer:
         if trainer := self.behaviors.get(name, self.default):
             return trainer
@@ -78,7 +88,11 @@ class Configuration:
             },
             "env_settings": asdict(self.env) | {"env_path": path},
             "engine_settings": asdict(self.engine),
-            "checkpoint_settings": {"run_id": self.checkpoints.run_id, "results_dir": results},
+            "checkpoint_settings": {
+                "run_id": self.checkpoints.run_id,
+                "results_dir": results,
+                "initialize_from": self.checkpoints.initialize_from,
+            },
             "torch_settings": {"device": {"gpu": "cuda", "cpu": "cpu"}.get(self.device)},
         }
 
@@ -197,6 +211,4 @@ def _reconciled(configuration: Configuration) -> Configuration:
     else:
         unused, reason = {"--editor-port": env.editor_port != EDITOR_PORT}, "with --env"
     notes = [f"{flag} has no effect {reason}." for flag, is_given in unused.items() if is_given]
-    if own.resume and own.initialize_from:
-        notes.append("With --resume, --initialize-from is only for behaviours that are new.")
     return replace(configuration, notes=(*configuration.notes, *notes))

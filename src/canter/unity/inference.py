@@ -17,14 +17,14 @@ from canter.training.guard import Guard
 from canter.training.seeds import Purpose
 from canter.unity.configuration import Configuration
 from canter.unity.curriculum import Curriculum
-from canter.unity.results import Results
+from canter.unity.results import Results, is_own
 from canter.unity.summaries import describe_rewards
 
 
 def play(configuration: Configuration, display: Display, guard: Guard) -> Path:
     """Returns the run's folder, if the Editor leaves Play mode."""
     env, earlier = configuration.env, configuration.earlier_path
-    path = earlier if earlier and not configuration.checkpoints.resume else configuration.run_path
+    path = earlier if earlier and not is_own(configuration.run_path) else configuration.run_path
     results = Results.existing(path, "--inference")
     samplers = Curriculum(configuration.parameters, results.read_lessons()).samplers()
     environment = UnityEnvironment(env, configuration.engine, samplers, display)

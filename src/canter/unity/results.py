@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,7 @@ class Results:
                 f"{path} was written by mlagents-learn, whose checkpoints Canter cannot read. "
                 f"Train anew, without {flag}."
             )
-        if not _is_own(path):
+        if not is_own(path):
             raise CanterError(
                 f"{flag} needs a run of canter unity, and {path} holds none. Check the run's id "
                 "and --results-dir."
@@ -81,11 +83,11 @@ class Results:
 def check_claim(configuration: Configuration) -> None:
     """Raise unless the run may be written where it is asked to be."""
     path, own = configuration.run_path, configuration.checkpoints
-    if earlier := configuration.earlier_path:
+    if (earlier := configuration.earlier_path) and not own.resume:
         Results.existing(earlier, "--initialize-from")
     if own.resume:
         Results.existing(path, "--resume")
-    elif not (_is_own(path) or _is_from_mlagents_learn(path)):
+    elif not (is_own(path) or _is_from_mlagents_learn(path)):
         if claiming.is_run(path) or not claiming.is_empty(path):
             raise CanterError(
                 f"{path} already exists and holds no Unity run, so not even --force writes over "
@@ -97,8 +99,7 @@ def check_claim(configuration: Configuration) -> None:
             "choose another --run-id."
         )
     else:
-        trainers = filter(None, (*configuration.behaviors.values(), configuration.default))
-        needed: list[Any] = [trainer.settings.init_path for trainer in trainers]
+        needed: list[Any] = [trainer.settings.init_path for trainer in configuration.trainers]
         needed += [earlier, configuration.env.env_path, *path.glob("[!.]*/**/configuration.yaml")]
         claiming.check_not_needed(path, needed)
 
@@ -121,13 +122,21 @@ def claimed(configuration: Configuration) -> Iterator[Results]:
                 results.logs.mkdir(exist_ok=True)
             write_atomically(file, to_yaml(configuration.to_data()).encode())
             yield results
-        except BaseException:
+        except BaseException as error:
             if _checkpoints(path) == checkpoints:
                 if is_new:
+                    _rescue_logs(results.logs, error)
                     claiming.discard(path)
                 elif earlier:
                     write_atomically(file, earlier)
             raise
+
+
+def _rescue_logs(logs: Path, error: BaseException) -> None:
+    if isinstance(error, Exception) and any(logs.glob("*.log")):
+        with suppress(OSError):
+            kept = shutil.move(logs, tempfile.mkdtemp(prefix="canter-unity-"))
+            error.add_note(f"The game's whole log is in {kept}")
 
 
 def _checkpoints(path: Path) -> set[Path]:
@@ -139,7 +148,7 @@ def _stem(behavior: str) -> str:
     return f"%{ord(name[0]):X}{name[1:]}" if name.lower() == _LOGS else name
 
 
-def _is_own(path: Path) -> bool:
+def is_own(path: Path) -> bool:
     return (path / "run.json").is_file() and read_record(path)["format"] == RESULTS_FORMAT
 
 

@@ -8,6 +8,7 @@ from canter.collect.host import HostCollector
 from canter.envs.unity.environment import UnityEnvironment
 from canter.envs.unity.game import GameLostError
 from canter.envs.unity.side_channels import Statistic
+from canter.errors import CanterError
 from canter.runs.checkpoints import checkpointed_steps
 from canter.training.display import Display
 from canter.training.guard import Guard
@@ -57,11 +58,21 @@ class Session:
                     rng = Purpose.EXPLORATION.rng(configuration.env.seed, done)
                     self._collector = HostCollector(environment, seeds, rng)
                 self._announce_lessons(list(samplers))
+                for name in sorted(
+                    configuration.measured_behaviors - configuration.behaviors.keys()
+                ):
+                    if name not in environment.behaviors:
+                        self._display.warn(
+                            f"A curriculum measures {name}, which the config does not list and the "
+                            "game has not shown so far. Until it does, those lessons stand still."
+                        )
                 while self._admit_newcomers():
                     self._take_turn()
         except GameLostError as error:
             if not any(run.steps for run in self.runs.values()):
-                raise
+                raise CanterError(
+                    f"{error} That was too soon for anything to be learned."
+                ) from None
             self._display.say(
                 str(error)
             )  # Only the Editor is lost for good: its user pressed Stop.
@@ -71,7 +82,7 @@ class Session:
     def _admit_newcomers(self) -> bool:
         """Returns whether there is still something to train."""
         for name in [name for name in self._environment.behaviors if name not in self.runs]:
-            with self._guard.environment():  # If this one is refused, the others are saved.
+            with self._guard.harmless():
                 run = self._prepare(name)
             self.runs[name] = run
             self._collector.start({name: run.architecture}, 0.0)
@@ -80,6 +91,7 @@ class Session:
                 self._training[name].enter_context(run.running())
             else:
                 self._display.say(f"{name} has reached its max_steps. Raise that to train on.")
+                self._say_what_is_awaited()
         while self._early_statistics:
             self._add_statistic(0, self._early_statistics.pop(0))
         return bool(self._training or self._awaited - self.runs.keys())
@@ -114,9 +126,16 @@ class Session:
             run.learn(collected[name], seconds)
             if run.progress >= 1:
                 self._training.pop(name).close()
-                if waited_for := ", ".join({*self._training, *self._awaited - self.runs.keys()}):
-                    self._display.say(f"{name} has finished, and plays on until {waited_for} has.")
+                self._display.say(f"{name} has finished.")
+                self._say_what_is_awaited()
         self._follow_curriculum()
+
+    def _say_what_is_awaited(self) -> None:
+        if not self._training and (absent := self._awaited - self._environment.behaviors.keys()):
+            self._display.warn(
+                f"Waiting for {', '.join(sorted(absent))} to appear again and finish. If the game "
+                "no longer has that, press Ctrl-C: the rest is saved."
+            )
 
     def _follow_curriculum(self) -> None:
         met = self._curriculum.advance({name: run.progress for name, run in self.runs.items()})

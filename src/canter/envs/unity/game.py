@@ -111,7 +111,8 @@ class Game:
         raise CanterError(
             f"{self.name} connected, but no agent asked for a decision in {seconds:g} s. Give each "
             "agent a Decision Requester, or call RequestDecision, and set its Behavior Type to "
-            f"Default.{self._end_of_log()}"
+            f"Default.{' Or, if it is paused, raise --timeout-wait.' * self.is_editor}"
+            + self._end_of_log()
         )
 
     def say_goodbye(self) -> None:

@@ -1,0 +1,64 @@
+"""Host collectors elsewhere that together look like one, whatever carries their messages."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.collect.transitions import Acting, Experience
+from canter.envs.contract import Behavior
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import concatenate, take
+
+SECONDS_TO_START = 60.0
+
+
+class Pool(ABC):
+    """They are spoken to once for each rollout: weights go out, and transitions come back."""
+
+    behaviors: Mapping[str, Behavior]
+    time_limit: int | None
+
+    def __init__(self, copies: int, workers: int, timeout: float | None) -> None:
+        self._shares = np.array_split(np.arange(copies), workers)  # Each one's environments.
+        self._timeout = timeout
+        self.broken: Mapping[str, np.ndarray] = {}
+
+    @abstractmethod
+    def _ask(self, orders: Sequence[tuple[Any, ...]], timeout: float | None) -> list[Any]:
+        """An order for each: the name of a HostCollector's method, and its arguments."""
+
+    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
+        self._ask([("start", architectures, noise_color)] * len(self._shares), SECONDS_TO_START)
+
+    def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
+        copies = sum(map(len, self._shares))
+        counts = (math.ceil(count * len(share) / copies) for share in self._shares)
+        replies = self._ask([("collect", acting, own) for own in counts], self._timeout)
+        names = [name for name in self.behaviors if any(name in reply for reply in replies)]
+        return {name: self._merge(name, replies) for name in names}
+
+    def _numbers(self, name: str, index: int, own: np.ndarray) -> np.ndarray:
+        """From one collector's numbers for its agents to those in the whole run."""
+        if self.behaviors[name].dense:
+            return own + self._shares[index][0]
+        return own * len(self._shares) + index
+
+    def _merge(self, name: str, replies: list[dict[str, Experience]]) -> Experience:
+        parts, times = [], []
+        for index, reply in enumerate(replies):
+            if name in reply:
+                own = reply[name].agents
+                parts.append(reply[name]._replace(agents=self._numbers(name, index, own)))
+                times.append(np.arange(len(own)) // len(self._shares[index]))
+        # In order of time, as if one process had stepped them all.
+        return take(concatenate(parts), np.argsort(np.concatenate(times), kind="stable"))
+
+    def _describe(self, index: int) -> str:
+        first, last = self._shares[index][[0, -1]]
+        environments = (
+            f"environment {first}" if first == last else f"environments {first} to {last}"
+        )
+        return f"Worker {index} ({environments})"

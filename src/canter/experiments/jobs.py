@@ -1,0 +1,118 @@
+"""One run as a piece of work for another process, and what that process says while it works."""
+
+import math
+import pickle
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, NamedTuple
+
+from canter.errors import explain
+from canter.runs import claiming
+from canter.training.display import Display
+from canter.training.parcels import PackedSource
+from canter.training.train import carry_on, resolve, run_session
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+CHECKS = 10  # The parts of a run. A report comes at the end of each, however fast it is.
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    # plan: only find out its threads and workers. trial: train, but keep nothing except the score.
+    kind: Literal["plan", "run", "trial"]
+    source: PackedSource
+    settings: Mapping[str, Any]  # Those that the user chose.
+    encoder: bytes  # Pickled.
+    out: Path | None = None
+
+    @property
+    def threads(self) -> int:
+        return 1 if self.kind == "plan" else self.settings["threads"]
+
+    @property
+    def cores(self) -> int:
+        """Workers collect while the learner waits, so they take turns on the same cores."""
+        return 1 if self.kind == "plan" else max(self.threads, self.settings["workers"])
+
+
+class Plan(NamedTuple):
+    threads: int
+    workers: int
+    num_envs: int
+    rollout_steps: int
+    unused_settings: list[str]
+
+
+class Report(NamedTuple):
+    progress: float
+    steps: int
+    mean_return: float  # Of recent training episodes.
+
+
+class Outcome(NamedTuple):
+    status: Literal["finished", "stopped", "failed"]
+    value: Any  # A Plan, a run's result, or the words of an error.
+    seconds: float = 0.0
+
+
+# A job's name, with a Report, the words of a warning, or at last its Outcome.
+Event = tuple[str, Report | str | Outcome]
+
+
+class Reporter(Display):
+    """Stands in for a run's display. It stops the run as SIGTERM does, with a checkpoint."""
+
+    def __init__(self, tell: Callable[[Report | str], bool]) -> None:
+        """`tell` returns whether the run should stop."""
+        super().__init__(quiet=True)
+        self._tell, self._told_at, self._checks = tell, -math.inf, 0
+
+    def warn(self, text: str) -> None:
+        self._tell(text)
+
+    def show(self, status: Any, final: bool = False) -> None:
+        now, checks = time.monotonic(), int(status.progress * CHECKS)
+        if checks > self._checks or now - self._told_at > _SECONDS_BETWEEN_REPORTS:
+            self._told_at, self._checks = now, checks
+            returns = status.mean_returns.values()
+            if self._tell(Report(status.progress, status.steps, sum(returns) / len(returns))):
+                signal.raise_signal(signal.SIGTERM)
+
+
+def work(job: Job, reporter: Reporter) -> Outcome:
+    started = time.perf_counter()
+    try:
+        if job.kind == "trial":
+            with TemporaryDirectory(prefix="canter-trial-") as scratch:
+                value = _work(replace(job, out=Path(scratch, "run")), reporter)
+        else:
+            value = _work(job, reporter)
+    except KeyboardInterrupt:
+        return Outcome("stopped", None)
+    except (Exception, SystemExit) as error:
+        return Outcome("failed", explain(error))
+    return Outcome("finished", value, time.perf_counter() - started)
+
+
+def _work(job: Job, reporter: Reporter) -> Any:
+    from canter.training import runtime
+    from canter.training.session import Session
+
+    runtime.start(job.threads)
+    source = job.source.open()
+    encoder = pickle.loads(job.encoder)
+    if job.out is not None and claiming.is_run(job.out):
+        free = ("threads", "workers", "checkpoint_every", "env_timeout", "device")
+        changes = {name: job.settings[name] for name in free if name in job.settings}
+        return carry_on(job.out, changes, source, reporter, encoder).record["result"]
+    config = resolve(source, {**job.settings, "out": job.out and str(job.out)}, encoder is not None)
+    if job.kind == "plan":
+        config, unused = Session(config, source, Reporter(lambda _: False), encoder).plan()
+        run, own = config.run, config.algorithm
+        return Plan(run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused)
+    return run_session(config, source, reporter, encoder).record["result"]

@@ -1,0 +1,118 @@
+"""Runs an Optuna study's trials side by side, and stops those that fall behind."""
+
+import math
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from canter.envs.source import Source
+from canter.errors import CanterError
+from canter.experiments.crew import Crew
+from canter.experiments.jobs import CHECKS, Outcome, Report
+from canter.experiments.search_space import Space
+
+_TRIALS_BEFORE_PRUNING = _FAILURES_TO_GIVE_UP = 5
+_CHECKS_BEFORE_PRUNING = 3
+_COUNTED = (TrialState.COMPLETE, TrialState.PRUNED)
+
+
+class Search:
+    def __init__(self, database: Path, space: Space, seed: int, crew: Crew) -> None:
+        """The caller holds the folder's lock, so no trial in the study is really running."""
+        self._space, self._crew = space, crew
+        # In a URL, "?" and "%" in the path would mean something else.
+        self.storage = optuna.storages.RDBStorage(
+            "sqlite://", engine_kwargs={"creator": partial(sqlite3.connect, database.absolute())}
+        )
+        self.study = optuna.create_study(
+            storage=self.storage,
+            study_name="canter",
+            direction="maximize",
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _CHECKS_BEFORE_PRUNING),
+        )
+        # With the seed alone, a study that carries on would draw its first trials again.
+        self.study.sampler = optuna.samplers.TPESampler(
+            seed=(seed + len(self.study.trials)) % 2**32
+        )
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            self.study.tell(trial.number, state=TrialState.FAIL)
+            self.study.enqueue_trial(trial.params)
+        self._running: dict[str, optuna.Trial] = {}
+        self._reported: dict[str, int] = {}
+        self._pruned: set[str] = set()
+        self._failures: list[str] = []
+
+    def run(
+        self,
+        total: int,
+        at_once: int,
+        prepare: Callable[[optuna.Trial], tuple[Source, dict[str, Any]]],
+    ) -> None:
+        """Until `total` trials have been completed or pruned, earlier ones included."""
+        crew, left = self._crew, total - len(self.study.get_trials(False, _COUNTED))
+        crew.count("trials", total, total - max(left, 0))
+
+        def fill() -> None:
+            nonlocal left
+            while left > 0 and len(self._running) < at_once and not crew.signal_number:
+                trial, left = self.study.ask(self._space), left - 1
+                self._running[name := f"trial {trial.number}"] = trial
+                crew.submit(name, "trial", *prepare(trial))
+
+        fill()
+        for name, event in crew.events():
+            if isinstance(event, Report):
+                self._judge(name, event)
+            else:
+                self._conclude(name, event)
+                fill()
+
+    def ranking(self) -> list[FrozenTrial]:
+        """Where many reach the highest possible score, those that learned sooner come first."""
+        return sorted(
+            self.study.get_trials(False, [TrialState.COMPLETE]),
+            key=lambda trial: (trial.value, fmean(trial.intermediate_values.values() or [0])),
+            reverse=True,
+        )
+
+    def close(self) -> None:
+        self.storage.remove_session()
+        self.storage.engine.dispose()
+
+    def _judge(self, name: str, report: Report) -> None:
+        check, last = int(report.progress * CHECKS), self._reported.get(name, 0)
+        if check > last and not math.isnan(report.mean_return) and name not in self._pruned:
+            self._reported[name], trial = check, self._running[name]
+            trial.report(report.mean_return, check)
+            if check < CHECKS and trial.should_prune():
+                self._pruned.add(name)
+                self._crew.engine.stop(name)
+
+    def _conclude(self, name: str, outcome: Outcome) -> None:
+        trial = self._running.pop(name)
+        if outcome.status == "finished":
+            score, best = outcome.value["mean_return"], self.ranking()[:1]
+            self.study.tell(trial, score)
+            if not best or score > (best[0].value or 0):
+                self._crew.display.say(f"Trial {trial.number} is the best so far: {score:,.2f}")
+        elif outcome.status == "failed":
+            self._crew.display.warn(
+                f"Trial {trial.number} failed: {outcome.value.splitlines()[-1]}"
+            )
+            self._failures.append(outcome.value)
+            # Once some settings have worked, a failure is a verdict on these ones.
+            self.study.tell(trial, state=TrialState.PRUNED if self.ranking() else TrialState.FAIL)
+            if not self.ranking() and len(self._failures) >= _FAILURES_TO_GIVE_UP:
+                raise self.nothing_finished()
+        elif name in self._pruned:
+            self.study.tell(trial, state=TrialState.PRUNED)
+
+    def nothing_finished(self) -> CanterError:
+        return CanterError("\n".join(["No trial has finished.", *self._failures[:1]]))

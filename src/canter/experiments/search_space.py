@@ -1,0 +1,74 @@
+"""What `tune` may try: for each setting a list of choices, or a range."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from canter.config.config import algorithms_with, merge
+from canter.config.files import read_file
+from canter.config.values import read_as
+from canter.errors import CanterError
+from canter.experiments.grids import settings_at
+
+Space = dict[str, BaseDistribution]
+_FORMS = "a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
+# Trials could not be compared.
+_FIXED = ("steps", "episodes", "target_return", "final_episodes", "max_episode_steps")
+
+
+def read_space(given: Mapping[str, Any] | str | os.PathLike[str] | None, algo: str) -> Space:
+    if given is None:
+        given = read_file(Path(__file__).with_name("search_spaces.yaml"))[algo]
+    place = "The search space" if isinstance(given, Mapping) else os.fspath(given)
+    entries = given if isinstance(given, Mapping) else read_file(place)
+    if not entries:
+        raise CanterError(f"{place} is empty. Give each setting {_FORMS}.")
+    try:
+        return dict(_read_entry(str(key), entry, algo) for key, entry in entries.items())
+    except CanterError as error:
+        raise CanterError(f"{place}: {error}") from None
+
+
+def as_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """From what Optuna drew. Numbers are rounded, so that best.yaml is both exact and readable."""
+    settings: dict[str, Any] = {}
+    for key, value in parameters.items():
+        value = json.loads(value) if isinstance(value, str) else value
+        is_drawn = isinstance(parameters[key], float)
+        settings = merge(settings, settings_at(key, float(f"{value:.4g}") if is_drawn else value))
+    return settings
+
+
+def _read_entry(key: str, entry: Any, algo: str) -> tuple[str, BaseDistribution]:
+    key = key if "." in key else key.replace("-", "_")
+    if key in _FIXED:
+        raise CanterError(f"{key} must be the same for all trials. Give it as a flag.")
+    if algo not in (algorithms_with(key) or [algo]):
+        raise CanterError(f"{algo} has no use for {key}. Leave that out, or change algo.")
+
+    def checked(value: Any) -> Any:
+        point = settings_at(key, value)
+        return next(iter(point.get("env_option", point).values()))
+
+    if isinstance(entry, list | tuple) and entry:
+        # As JSON, since a study can store only plain choices.
+        return key, CategoricalDistribution([json.dumps(checked(v), default=str) for v in entry])
+    if not isinstance(entry, Mapping) or entry.keys() - {"log"} != {"low", "high"}:
+        raise CanterError(f"{key} needs {_FORMS}.")
+    low, high = checked(entry["low"]), checked(entry["high"])
+    log = read_as(f"{key}.log", bool, entry.get("log", False))
+    if not {type(low), type(high)} <= {int, float}:
+        raise CanterError(f"{key} is no number, so it needs a list of choices.")
+    if low >= high or (log and low <= 0):
+        raise CanterError(f"{key} needs a low below its high, and with log, above 0.")
+    kind = IntDistribution if type(low) is type(high) is int else FloatDistribution
+    return key, kind(low, high, log=log)

@@ -1,0 +1,149 @@
+"""`canter.sweep`: the same training for several algorithms, seeds and settings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter.envs.source import Source
+from canter.errors import CanterError
+from canter.experiments import grids, ledger
+from canter.experiments.crew import Crew, open_crew
+from canter.experiments.jobs import Outcome
+from canter.runs import claiming
+from canter.runs.folder import RunFolder
+from canter.training.display import Display
+from canter.training.train import Run, find_source, gather_settings, resolve, run_in
+
+_DEFAULT_SEEDS = "0-4"
+
+
+class SweepError(CanterError):
+    """Some runs failed. The others were finished first, and are in `runs`."""
+
+    def __init__(self, runs: list[Run], failures: Mapping[Path, str]) -> None:
+        by_cause: dict[str, list[Path]] = {}
+        for path, cause in failures.items():
+            by_cause.setdefault(cause, []).append(path)
+        lines = [f"{len(failures)} of {len(runs) + len(failures)} runs failed."]
+        for cause, (first, *others) in by_cause.items():
+            lines.append(f"{first}{f' and {len(others)} more' * bool(others)}: {cause}")
+        super().__init__("\n".join(lines))
+        self.runs, self.failures = runs, dict(failures)
+
+
+def sweep(
+    env: Any = None,
+    *,
+    algo: str | Sequence[str] | None = None,
+    seeds: str | Iterable[int] | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    encoder: Any = None,
+    **settings: Any,
+) -> list[Run]:
+    """Train every combination, side by side. Each run is the one that `train` would give.
+
+    The same call again skips the runs that have finished, and resumes the others. If any fail, the
+    rest are finished before a SweepError is raised.
+
+    Args:
+        env: As for `train`, and so are `config` and `encoder`.
+        algo: One algorithm, or several.
+        seeds: Numbers, or text such as "0-9". By default 0 to 4.
+        grid: A list of values for each setting that varies. A key may be "env_option.NAME".
+        **settings: As for `train`. `out` is the folder of all the runs, and `ray` spreads the runs
+            over a cluster.
+    """
+    if seeds is not None and "seed" in settings:
+        raise CanterError("Give seeds or seed, not both.")
+    if not isinstance(grid, Mapping | None):
+        raise CanterError("grid must map settings to lists, such as {'gamma': [0.9, 0.99]}.")
+    common = gather_settings(env, config, settings)
+    out, ray = common.pop("out", None), common.pop("ray", None)
+    display = Display(common.pop("quiet", False))
+    algorithms = grids.read_algorithms(common.get("algo", "ppo") if algo is None else algo)
+    seeds = settings.get("seed", _DEFAULT_SEEDS) if seeds is None else seeds
+    asked, notes = grids.expand(common, algorithms, grids.read_seeds(seeds), grid or {})
+    runs = {name: (find_source(env, own), own) for name, own in asked.items()}
+    for source, own in runs.values():
+        resolve(source, own, encoder is not None)  # A mistake shows now, and not once for each run.
+    for note in notes:
+        display.say(note)
+
+    source = next(iter(runs.values()))[0]
+    path = Path(out).expanduser() if out else ledger.default_folder(source, "sweep")
+    with open_crew(ray, display, encoder, source) as crew:
+        return run_all(crew, path, runs, encoder)
+
+
+def run_all(
+    crew: Crew, path: Path, runs: Mapping[str, tuple[Source, dict[str, Any]]], encoder: Any
+) -> list[Run]:
+    """`runs` has each one's environment and settings, by the name of its folder."""
+    with ledger.claimed(path, "sweep") as record:
+        asked = {name: ledger.request(*run) for name, run in runs.items()}
+        for name, (source, settings) in runs.items():
+            if settings.get("force"):
+                claiming.check_free(path / name, True, [*source.files, settings.get("init_from")])
+            elif claiming.is_run(path / name):
+                record.check(name, asked[name])
+        for name in runs:
+            # Now, so that an old run cannot pass for a new one that never got to start.
+            if runs[name][1].get("force") and claiming.is_run(path / name):
+                with claiming.locked(path / name):
+                    claiming.discard(path / name)
+        record.record(asked)
+        waiting = [name for name in runs if not _is_finished(path / name)]
+        seconds = dict.fromkeys(runs, 0.0)
+        finished = len(runs) - len(waiting)
+        crew.display.say(
+            f"Writing {len(runs)} runs to {path}" + f"; {finished} are done" * bool(finished)
+        )
+
+        failures = _submit_planned(crew, path, {name: runs[name] for name in waiting})
+        crew.count("runs", len(runs), finished + len(failures))
+        for name, event in crew.events():
+            if isinstance(event, Outcome):
+                seconds[name] = event.seconds
+                if event.status == "failed":
+                    failures[name] = event.value
+                    crew.display.warn(f"{name} failed: {event.value.splitlines()[-1]}")
+    done = [
+        run_in(RunFolder.open(path / name), seconds[name], encoder)
+        for name in runs
+        if name not in failures
+    ]
+    if failures:
+        raise SweepError(done, {path / name: failures[name] for name in runs if name in failures})
+    return done
+
+
+def _submit_planned(
+    crew: Crew, path: Path, runs: Mapping[str, tuple[Source, dict[str, Any]]]
+) -> dict[str, str]:
+    """Submit each run with the threads and workers that `train` would choose, which the result
+    depends on. Returns those that cannot start, with the cause."""
+    alike: dict[str, list[str]] = {}
+    for name, (_, settings) in runs.items():
+        alike.setdefault(repr(settings | {"seed": 0}), []).append(name)
+    groups = {f"the plan of {names[0]}": names for names in alike.values()}
+    for job, (first, *_) in groups.items():
+        crew.submit(job, "plan", *runs[first])
+    outcomes: dict[str, Any] = dict(crew.events())
+
+    failures = {}
+    for job, names in groups.items():
+        status, plan, _ = outcomes[job]
+        for name in names:
+            source, settings = runs[name]
+            if status == "failed":
+                failures[name] = plan
+            else:
+                own = settings | {"threads": plan.threads, "workers": plan.workers}
+                crew.submit(name, "run", source, own, (path / name).absolute())
+    return failures
+
+
+def _is_finished(path: Path) -> bool:
+    return claiming.is_run(path) and bool(RunFolder.open(path).record.get("result"))

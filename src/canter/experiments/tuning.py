@@ -1,0 +1,225 @@
+"""`canter.tune`: a search for settings, and a second look at the best of them on fresh seeds."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from canter.config.config import merge, read_settings
+from canter.config.declaration import POSITIVE
+from canter.config.files import to_yaml
+from canter.config.values import read_as
+from canter.envs.source import Source
+from canter.errors import CanterError, missing_extra
+from canter.experiments import ledger
+from canter.experiments.crew import Crew, open_crew
+from canter.experiments.sweep import SweepError, run_all
+from canter.runs.files import write_atomically
+from canter.training.display import Display
+from canter.training.presets import starting_settings
+from canter.training.train import find_source, gather_settings, resolve
+
+# Trial n trains on the run's seed + n, and the checks on seeds from this far beyond it.
+_FIRST_CHECK_SEED = 1_000_000
+_START = "start"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The result of `canter.tune`. Returns are means over the fresh seeds."""
+
+    config: Path  # best.yaml
+    settings: Mapping[str, Any]  # What is in it.
+    mean_return: float
+    start_return: float | None  # Of the settings that the search began with. None if they fail.
+
+
+def tune(
+    env: Any = None,
+    *,
+    trials: int = 50,
+    space: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    finalists: int = 3,
+    check_seeds: int = 3,
+    config: str | os.PathLike[str] | None = None,
+    encoder: Any = None,
+    **settings: Any,
+) -> Tuning:
+    """Search for good settings with Optuna, and write best.yaml. The same call again carries on.
+
+    Args:
+        env: As for `train`, and so is `encoder`.
+        trials: How many in all, pruned ones and those of earlier calls included.
+        space: A YAML file or a mapping, in place of the built-in search space. Each setting has a
+            list of choices, or a mapping of `low`, `high` and perhaps `log`.
+        finalists: How many of the best trials are trained again, beside the starting settings.
+        check_seeds: The fresh seeds for each of those. The best mean wins.
+        config: A YAML file of starting settings. Those that are in the search space are searched.
+        **settings: As for `train`, and held fixed. `ray` spreads the trials over a cluster.
+    """
+    counts = {"trials": trials, "finalists": finalists, "check_seeds": check_seeds}
+    counts = {name: read_as(name, int, value, POSITIVE) for name, value in counts.items()}
+    if importlib.util.find_spec("optuna") is None:
+        raise missing_extra("Tuning", "tune")
+    start = gather_settings(env, config, settings)
+    out, ray, force = start.pop("out", None), start.pop("ray", None), start.pop("force", False)
+    display, source = Display(start.pop("quiet", False)), find_source(env, start)
+    algo = resolve(source, start, encoder is not None).run.algo
+    path = Path(out).expanduser() if out else ledger.default_folder(source, algo, "tuning")
+    tuner = _Tuner(env, start, path, encoder, display)
+    tuner.choose_space(space, algo, fixed=read_settings(settings))
+    with open_crew(ray, display, encoder, source) as crew, _optuna_quiet():
+        plan = tuner.plan(crew, source)
+        with ledger.claimed(path, "tune") as record:
+            asked = ledger.request(
+                source, start | {"space": {k: repr(v) for k, v in tuner.space.items()}}
+            )
+            if force:
+                (path / "study.db").unlink(missing_ok=True)
+                (path / "best.yaml").unlink(missing_ok=True)
+                shutil.rmtree(path / "checks", ignore_errors=True)
+            else:
+                record.check("a study", asked)
+            record.record({"a study": asked})
+            candidates = tuner.search(crew, plan, counts["trials"], counts["finalists"])
+            return tuner.check(crew, source, candidates, counts["check_seeds"])
+
+
+class _Tuner:
+    def __init__(
+        self, env: Any, start: dict[str, Any], path: Path, encoder: Any, display: Display
+    ) -> None:
+        self._env, self._start, self._path = env, start, path
+        self._encoder, self._display = encoder, display
+        self._seed: int = start.get("seed", 0)
+
+    def choose_space(self, given: Any, algo: str, fixed: Mapping[str, Any]) -> None:
+        from canter.experiments.search_space import read_space
+
+        self.space, self._is_built_in = read_space(given, algo), given is None
+        held = [*fixed, *(f"env_option.{name}" for name in fixed.get("env_option", ()))]
+        self._leave_out(
+            dict.fromkeys(held, "is also given as a setting, which would hold it fixed")
+        )
+        if self._is_built_in:
+            config = resolve(find_source(self._env, self._start), self._start, bool(self._encoder))
+            self._leave_out(config.without_effect())
+
+    def plan(self, crew: Crew, source: Source) -> Any:
+        """Opens the environment once, so that a mistake does not cost many trials."""
+        crew.submit("the plan", "plan", source, self._start)
+        outcome: Any = dict(crew.events())["the plan"]
+        if outcome.status == "failed":
+            raise CanterError(outcome.value)
+        self._leave_out(
+            dict.fromkeys(outcome.value.unused_settings, "has no effect on these spaces")
+        )
+        return outcome.value
+
+    def search(
+        self, crew: Crew, plan: Any, trials: int, finalists: int
+    ) -> dict[str, dict[str, Any]]:
+        from canter.experiments.search import Search
+
+        # One core for each gets through the most trials.
+        alone = {"threads": 1, "workers": 0}
+        cores = max(self._start.get("threads") or 1, self._start.get("workers") or 0)
+
+        def prepare(trial: Any) -> tuple[Source, dict[str, Any]]:
+            own = self._settings_for(trial.params, plan) | {"seed": self._seed + trial.number}
+            own |= {name: own.get(name) or default for name, default in alone.items()}
+            return find_source(self._env, own), own
+
+        self._display.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
+        with closing(Search(self._path / "study.db", self.space, self._seed, crew)) as search:
+            search.run(trials, max(1, crew.engine.cores // cores), prepare)
+            if not (best := search.ranking()[:finalists]):
+                raise search.nothing_finished()
+        return {f"trial{each.number}": self._settings_for(each.params, plan) for each in best}
+
+    def check(
+        self, crew: Crew, source: Source, candidates: dict[str, dict[str, Any]], seed_count: int
+    ) -> Tuning:
+        """A trial's own score is partly luck, and the best trials are the luckiest."""
+        candidates = {_START: self._start} | candidates
+        seeds = [self._seed + _FIRST_CHECK_SEED + index for index in range(seed_count)]
+        runs = {
+            f"{name},seed={seed}": (find_source(self._env, own), own | {"seed": seed})
+            for name, own in candidates.items()
+            for seed in seeds
+        }
+        self._display.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
+        failure = None
+        try:
+            finished = run_all(crew, self._path / "checks", runs, self._encoder)
+        except SweepError as error:
+            finished, failure = error.runs, error
+        scores, means = {run.run_dir.name: run.mean_return for run in finished}, {}
+        for name in candidates:
+            own = [scores[key] for seed in seeds if (key := f"{name},seed={seed}") in scores]
+            if len(own) == len(seeds):  # Settings that fail on any seed are out.
+                means[name] = fmean(own)
+                self._display.say(f"  {name}: {means[name]:,.2f}")
+        if not means:
+            raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
+        # Of equals, the first wins: the starting settings, and then the best trial.
+        winner = max(means, key=means.__getitem__)
+        best = self._write_best(source, candidates[winner])
+        return Tuning(self._path / "best.yaml", best, means[winner], means.get(_START))
+
+    def _settings_for(self, parameters: Mapping[str, Any], plan: Any) -> dict[str, Any]:
+        from canter.experiments.search_space import as_settings
+
+        settings = merge(self._start, as_settings(parameters))
+        if settings.get("algo", "ppo") == "ppo" and "batch_size" in settings:
+            rollout_size = settings.get("num_envs", plan.num_envs) * settings.get(
+                "rollout_steps", plan.rollout_steps
+            )
+            if settings["batch_size"] > rollout_size and "batch_size" in parameters:
+                settings["batch_size"] = rollout_size
+        return settings
+
+    def _leave_out(self, reasons: Mapping[str, str]) -> None:
+        """The built-in space gives way. The user's own is never changed without a word."""
+        for name in [name for name in self.space if name in reasons]:
+            if not self._is_built_in:
+                raise CanterError(f"{name} is in the search space, but {reasons[name]}. Drop it.")
+            del self.space[name]
+        if not self.space:
+            raise CanterError("Every setting of the search space is held fixed. Give fewer flags.")
+
+    def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """With the preset's values written out, so that it means the same in any later version."""
+        config = resolve(find_source(self._env, settings), settings, bool(self._encoder))
+        beneath, _ = starting_settings(source.id, settings, bool(self._encoder))
+        wanted = {
+            "env",
+            "algo",
+            "steps",
+            *beneath,
+            *settings,
+            *["env_option"] * bool(source.options),
+        }
+        saved = config.to_save(self._display.warn)
+        best = {name: saved[name] for name in saved if name in wanted - {"seed"}} | {
+            "preset": False
+        }
+        write_atomically(self._path / "best.yaml", to_yaml(best).encode())
+        return best
+
+
+@contextmanager
+def _optuna_quiet() -> Iterator[None]:
+    from optuna import logging
+
+    before = logging.get_verbosity()
+    logging.set_verbosity(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)

@@ -1,0 +1,148 @@
+"""Host collectors as Ray actors. One that is lost is replaced, and the run goes on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from canter.collect.host import HostCollector
+from canter.collect.pool import Pool
+from canter.collect.transitions import Acting, Experience
+from canter.envs.opening import Recipe
+from canter.errors import CanterError, explain
+from canter.training.cluster import connected
+from canter.training.guard import Guard
+from canter.training.parcels import Code, PackedSource
+
+_MOST_LOSSES_IN_A_ROW = 3
+_SECONDS_BETWEEN_LOOKS = 0.2  # Ray's own waits do not always let a signal through.
+
+
+class _Actor:
+    def __init__(self) -> None:
+        self._guard, self._collector = Guard(None), None
+
+    def ask(self, order: tuple[Any, ...], timeout: float | None) -> tuple[str, Any]:
+        self._guard.timeout = timeout
+        method = self._open if order[0] == "open" else getattr(self._collector, order[0])
+        try:
+            with self._guard.active(), self._guard.environment():
+                return "done", method(*order[1:])
+        except Exception as error:
+            return "failed", explain(error)
+
+    def _open(self, source: PackedSource, recipe: Recipe, seeds: list[int], *others: Any) -> Any:
+        environment = replace(recipe, source=source.open()).open(len(seeds))
+        collector: Any = HostCollector(environment, seeds, others[0], self._guard.beat, others[1])
+        self._collector = collector
+        return dict(collector.behaviors), collector.time_limit
+
+
+class RayPool(Pool):
+    def __init__(
+        self,
+        address: str,
+        recipe: Recipe,
+        seeds: Sequence[int],
+        rngs: Sequence[np.random.Generator],
+        timeout: float | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        """As a WorkerPool, and until an actor is lost it collects the very same."""
+        super().__init__(len(seeds), len(rngs), timeout)
+        self._source = PackedSource.of(recipe.source, Code.of(recipe.source))
+        self._recipe = replace(recipe, source=None)  # type: ignore[arg-type]
+        self._rngs, self._warn = rngs, warn
+        self._actors: list[Any] = []
+        self._started: list[tuple[Any, ...]] = []  # The orders that a replacement must catch up on.
+        self._seen: dict[tuple[int, str], int] = {}  # The most agents, by actor and behaviour.
+        self._connection = ExitStack()
+        try:
+            self._ray = self._connection.enter_context(connected(address, len(rngs)))
+            free = int(self._ray.available_resources().get("CPU", 0))
+            if free < len(rngs):
+                warn(f"The cluster has {free} free CPUs, so some of {len(rngs)} workers share one.")
+            self._actors = [self._launch(has_cpu=index < free) for index in range(len(rngs))]
+            orders = [
+                self._opening(index, [seeds[copy] for copy in share], rngs[index])
+                for index, share in enumerate(self._shares)
+            ]
+            self.behaviors, self.time_limit = self._ask(orders, timeout and timeout + 60)[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
+        self.broken = {}
+        return super().collect(acting, count)
+
+    def close(self) -> None:
+        with self._connection:
+            if actors := self._actors:
+                closing = [actor.ask.remote(("close",), None) for actor in actors]
+                self._ray.wait(closing, num_returns=len(closing), timeout=3.0)
+                for actor in actors:
+                    self._ray.kill(actor)
+                self._actors = []
+
+    def _launch(self, has_cpu: bool) -> Any:
+        actor = self._ray.remote(_Actor)
+        return actor.options(num_cpus=int(has_cpu), scheduling_strategy="SPREAD").remote()
+
+    def _opening(self, index: int, seeds: list[int], rng: np.random.Generator) -> tuple[Any, ...]:
+        return "open", self._source, self._recipe, seeds, rng, int(self._shares[index][0])
+
+    def _ask(self, orders: Sequence[tuple[Any, ...]], timeout: float | None) -> list[Any]:
+        pairs = zip(self._actors, orders, strict=True)
+        pending = [actor.ask.remote(order, timeout) for actor, order in pairs]
+        answers = []
+        for index, order in enumerate(orders):
+            for losses in range(_MOST_LOSSES_IN_A_ROW + 1):
+                with suppress(self._ray.exceptions.RayError):
+                    if losses:
+                        self._replace(index, is_open=order[0] != "open")
+                        pending[index] = self._actors[index].ask.remote(order, timeout)
+                    answers.append(self._answer(index, pending[index]))
+                    break
+            else:
+                raise CanterError(
+                    f"{self._describe(index)} was lost {losses + 1} times in a row. Check that "
+                    "every node has this Canter, and that the environment does not crash."
+                )
+        if orders[0][0] == "start":
+            self._started.append(orders[0])
+        return answers
+
+    def _answer(self, index: int, pending: Any) -> Any:
+        while not self._ray.wait([pending], timeout=_SECONDS_BETWEEN_LOOKS)[0]:
+            pass
+        kind, content = self._ray.get(pending)
+        if kind == "failed":
+            raise CanterError(f"{self._describe(index)} failed:\n{content}")
+        return content
+
+    def _replace(self, index: int, is_open: bool) -> None:
+        """The new one asks for no CPU, since a cluster that has lost a node may have none free."""
+        self._warn(f"{self._describe(index)} was lost, and is being replaced.")
+        self._ray.kill(self._actors[index])
+        self._actors[index] = actor = self._launch(has_cpu=False)
+        if is_open:
+            (rng,) = self._rngs[index].spawn(1)
+            seeds = rng.integers(2**31, size=len(self._shares[index])).tolist()
+            for order in (self._opening(index, seeds, rng), *self._started):
+                self._answer(index, actor.ask.remote(order, None))
+            broken = dict(self.broken)
+            for (owner, name), count in self._seen.items():
+                if owner == index:
+                    own = self._numbers(name, index, np.arange(count))
+                    broken[name] = np.union1d(broken.get(name, own), own)
+            self.broken = broken
+
+    def _merge(self, name: str, replies: list[dict[str, Experience]]) -> Experience:
+        for index, reply in enumerate(replies):
+            if name in reply:
+                most = int(reply[name].agents.max()) + 1
+                self._seen[index, name] = max(most, self._seen.get((index, name), 0))
+        return super()._merge(name, replies)
