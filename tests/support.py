@@ -1,8 +1,10 @@
 """Small environments and helpers that several test files use."""
 
 import csv
+import socket
 import subprocess
 import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -19,6 +21,14 @@ from canter.policy.layers import fan_in
 from canter.training.building import ALGORITHMS
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
+
+# A job in the background starts with Ctrl-C ignored.
+AS_IN_A_TERMINAL = """
+import signal, sys
+from canter.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main())
+"""
 
 
 class Counter(gymnasium.Env):
@@ -106,6 +116,18 @@ def same_weights(first, second):
 def run_python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 class Crowd(ParallelEnv):

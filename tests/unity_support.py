@@ -2,8 +2,6 @@
 
 import json
 import os
-import socket
-import time
 from pathlib import Path
 
 import pytest
@@ -29,11 +27,6 @@ def reported(event, file="report.jsonl"):
     return [record for record in map(json.loads, lines) if record["event"] == event]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def is_running(process_id):
     """An orphan that has died may stay a zombie, where nothing reaps it."""
     try:
@@ -42,10 +35,3 @@ def is_running(process_id):
         return not (status.exists() and "zombie" in status.read_text())
     except (ProcessLookupError, FileNotFoundError):
         return False
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import read_csv
+from support import AS_IN_A_TERMINAL, free_port, read_csv
 from tensorboardX.proto import event_pb2
-from unity_support import BUILDS, free_port, is_running, reported
+from unity_support import BUILDS, is_running, reported
 
 import canter
 from canter import CanterError
@@ -50,13 +50,6 @@ default_settings:
 behaviors:
   Camera: {max_steps: 100, network_settings: {vis_encode_type: fully_connected}}
   Squad: {max_steps: 1500, reward_signals: {extrinsic: {strength: 2}}}
-"""
-# A job in the background starts with Ctrl-C ignored.
-AS_IN_A_TERMINAL = """
-import signal, sys
-from canter.cli.main import main
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.exit(main())
 """
 
 

@@ -41,12 +41,13 @@ def curve(group: Group, column: str) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     end = (max if finished else min)(run[-1, 0] for run in runs)
     count = int(np.clip(min(map(len, runs)) // 2, 1, _POINTS))
-    edges = np.linspace(0, end, count + 1)
+    edges = np.linspace(min(run[0, 0] for run in runs), end, count + 1)
     points, values = (edges[:-1] + edges[1:]) / 2, []
     for run in runs:
-        bins = np.searchsorted(edges[1:-1], run[:, 0])
-        sums, sizes = np.bincount(bins, run[:, 1], count), np.bincount(bins, minlength=count)
-        values.append(np.interp(points, points[sizes > 0], sums[sizes > 0] / sizes[sizes > 0]))
+        bins = np.split(run, np.searchsorted(run[:, 0], edges[1:], side="right"))
+        values.append(
+            np.interp(points, *np.array([own.mean(axis=0) for own in bins if len(own)]).T)
+        )
     return points, np.array(values)
 
 

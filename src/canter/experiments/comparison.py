@@ -101,7 +101,12 @@ def compare(folders: Sequence[RunFolder]) -> list[Group]:
     for group in groups.values():
         algo = group.settings.get("algo", "ppo")
         kin = [g for g in groups.values() if (g.env, g.settings.get("algo")) == (group.env, algo)]
-        told_by = (f"{name}={spell(group.settings.get(name))}" for name in differing(kin))
+        names = differing(kin)
+        if len({repr([g.settings.get(n) for n in names if n != "eval_every"]) for g in kin}) == len(
+            kin
+        ):
+            names = [name for name in names if name != "eval_every"]  # It follows from the others.
+        told_by = (f"{name}={spell(group.settings.get(name))}" for name in names)
         group.label = " ".join([algo, *told_by])
         group.members.sort(key=lambda member: member.seed or 0)
     return sorted(groups.values(), key=lambda g: (g.env, math.inf if g.score is None else -g.score))

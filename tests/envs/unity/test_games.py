@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from unity_support import BUILDS, Listener, free_port, is_running, reported, wait_until
+from support import free_port, wait_until
+from unity_support import BUILDS, Listener, is_running, reported
 
 from canter import CanterError
 from canter.collect.episodes import EpisodeTracker

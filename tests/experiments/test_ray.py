@@ -1,0 +1,85 @@
+"""On real Ray clusters. Where the system allows, they run in a network that has only loopback."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import free_port, read_csv, same_weights
+
+import canter
+from canter import CanterError
+from canter.config.files import read_file
+from canter.training.parcels import write_files
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc/net.")
+
+# As /proc/net writes 127.0.0.1, the same within IPv6, and ::1.
+LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+]
+
+
+def on_ray(scenario):
+    """The environment's file imports a package beside it, and both must travel."""
+    Path("project/parts").mkdir(parents=True)
+    shutil.move("games.py", "project/parts/__init__.py")
+    Path("project/arm.py").write_text("from parts import Match as make")
+    can_isolate = shutil.which("unshare") and not subprocess.run([*ISOLATED, "true"]).returncode
+    command = [sys.executable, Path(__file__).with_name("on_ray.py"), scenario]
+    command = [*ISOLATED, *command] if can_isolate else command
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=500)
+    assert ended.returncode == 0, ended.stderr
+    result = json.loads(Path("result.json").read_text())
+    if can_isolate:
+        assert set(result["listening"]) <= LOOPBACK and result["unroutable"] == 0
+    return result, ended.stderr
+
+
+def test_local_collectors_keep_to_this_machine_and_collect_as_workers_do():
+    result, _ = on_ray("local")
+    assert result["listening"] and same_weights("ray", "workers")
+    assert "ray" not in read_file("ray/config.yaml")
+
+
+def test_a_node_is_killed_in_a_sweep_and_another_in_a_run_and_all_finish():
+    result, said = on_ray("two_nodes")
+    assert result["steps"] == [160] * 3
+    notes = list(Path("notes").iterdir())
+    nodes = [note.name.split("-")[0] for note in notes]
+    assert nodes.count("first") == 1 and nodes.count("second") == 1
+    assert all("canter-code-" in note.read_text() for note in notes)
+    config = read_file("study/a2c,seed=0/config.yaml")
+    assert config["env"] == f"{Path('project/arm.py').resolve()}:make"
+    assert canter.load("study/a2c,seed=2").act([0.0]).shape == (1,)
+
+    assert "was lost, and is being replaced" in said
+    # The episode that broke off is not joined to the replacement's first.
+    assert {row["length"] for row in read_csv(Path("collected/episodes.csv"))} == {"7"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "how many"),
+        ({"workers": 1, "ray": "127.0.0.1"}, "no port"),
+        ({"workers": 1}, "Cannot join a Ray cluster"),
+    ],
+)
+def test_mistakes(settings, message):
+    with pytest.raises(CanterError, match=message):
+        canter.train("games.py:Match", **{"ray": f"127.0.0.1:{free_port()}"} | settings)
+
+
+def test_files_from_a_node_stay_in_their_folder():
+    with pytest.raises(CanterError, match="outside"):
+        write_files(Path("run"), {"../x": b""})

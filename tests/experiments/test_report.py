@@ -1,0 +1,93 @@
+import json
+from contextlib import closing
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from canter.cli.main import main
+from canter.experiments.charts import curve
+from canter.experiments.comparison import compare, find_runs
+from canter.experiments.statistics import bootstrap_interval, interquartile_mean
+from canter.runs.folder import RunFolder
+from canter.runs.logs import RunLog
+
+MARKUP = "<img src=x onerror=alert(1)>\"'&$a$"
+
+
+def write_run(path, score, seed, policy="default", last_step=100, **settings):
+    """Its return at each step is that step times the score."""
+    Path(path).mkdir(parents=True)
+    result = None if score is None else {"by_policy": {policy: {"mean_return": score}}}
+    config = {"env": "Toy-v0", "algo": "ppo", "seed": seed, **settings}
+    folder = RunFolder.create(Path(path), config, policies={policy: []}, result=result)
+    row = {"seconds": 10.0, "kl": 0.0123, "collect_seconds": 7.0, "learn_seconds": 2.0}
+    with closing(RunLog(folder, row)) as log:
+        steps = np.arange(0.5, last_step)
+        log.write_episodes(policy, steps, steps / 10, steps * (score or 0), steps, steps)
+        log.write_metrics(last_step, policy, row)
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert interquartile_mean(np.array([-1e9, 1, 2, 3, 4, 10, 50, 0])) == 2.5
+    assert interquartile_mean(np.array([1.0, 2, 9])) == 4
+
+
+def test_the_interval_covers_the_truth_about_as_often_as_it_says():
+    low, high = bootstrap_interval(np.random.default_rng(0).normal(size=(20, 200)))
+    assert 0.9 <= ((low < 0) & (high > 0)).mean() <= 0.98
+
+
+def test_runs_are_grouped_by_all_but_their_seed(capsys):
+    for seed, score in enumerate([1, 2, 4, 100]):
+        write_run(f"study/a/{seed}", score, seed, gamma=0.9, threads=seed + 1)
+    write_run("study/b0", 7, 0, gamma=0.5, last_step=50)
+    write_run("study/b1", 7, 1, gamma=0.5)
+    write_run("study/b2", None, 2, gamma=0.5)
+    write_run("study/c", -1, 0, env="Other-v0")
+    write_run("study/.hidden", 0, 0)
+    assert main(["report", "study", "--json"]) == 0
+    rows = [
+        (r["env"], r["label"], r["score"], len(r["runs"]))
+        for r in json.loads(capsys.readouterr().out)
+    ]
+    assert rows == [
+        ("Other-v0", "ppo", -1, 1),
+        ("Toy-v0", "ppo gamma=0.5", 7, 3),
+        ("Toy-v0", "ppo gamma=0.9", 3, 4),
+    ]
+    page = Path("study/report.html").read_text()
+    assert all(text in page for text in ("(+1 unfinished)", "0.0123", "70%", "20%", ">gamma<"))
+
+    points, (short, long) = curve(compare(find_runs(["study"]))[1], "step")
+    np.testing.assert_allclose(long, 7 * points, atol=2)
+    assert short[-1] == short[-5] == pytest.approx(7 * 49, abs=7)
+
+
+def test_a_name_with_markup_stays_text(capsys):
+    write_run(f"{MARKUP}/{MARKUP}", 1, 0, MARKUP, env=MARKUP, env_option={MARKUP: MARKUP + "\x1b"})
+    write_run(f"{MARKUP}/plain", 2, 0, MARKUP, env=MARKUP, env_option={MARKUP: 1})
+    assert main(["report", MARKUP]) == 0 and "\x1b" not in capsys.readouterr().out
+    texts, attributes = [], []
+
+    class Reader(HTMLParser):
+        handle_data = texts.append
+
+        def handle_starttag(self, tag, pairs):
+            assert tag not in ("script", "link", "a", "iframe")
+            attributes.extend(pairs)
+
+    Reader().feed(Path(MARKUP, "report.html").read_text())
+    assert sum(MARKUP in text for text in texts) >= 8
+    assert all(value.startswith("data:") for name, value in attributes if name == "src")
+    assert not any(name.startswith("on") or MARKUP in str(value) for name, value in attributes)
+
+
+def test_a_real_run_and_mistakes(trained_run, capsys):
+    assert main(["report", str(trained_run.run_dir), "--out", "one.html"]) == 0
+    assert "Explained variance" in Path("one.html").read_text()
+    assert (
+        main(["report", "."]) == main(["report", str(trained_run.run_dir), "--out", "a.pdf"]) == 1
+    )
+    assert "holds no runs" in (err := capsys.readouterr().err) and ".html" in err

@@ -1,0 +1,128 @@
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import AS_IN_A_TERMINAL, read_csv, same_weights, wait_until
+
+import canter
+from canter import CanterError
+from canter.cli.main import main
+from canter.experiments import engines, grids
+from canter.experiments.jobs import Job
+
+SMALL = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16 --final-episodes 2"
+
+
+def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
+    Path("notes").mkdir()
+    words = f"sweep {SMALL} --steps 96 --seeds 0-1 --out study --json --env-option notes=notes"
+    words += " --grid env_option.trouble=crash,raise,none"
+    assert main(words.split()) == 1
+    out, err = capsys.readouterr()
+    assert "4 of 6 runs failed" in err and "exited with status 3" in err and "broken joint" in err
+    first, second = json.loads(out)
+    assert main(f"train {SMALL} --steps 96 --seed 1 --out alone --json".split()) == 0
+    alone = json.loads(capsys.readouterr().out)
+    assert alone.keys() == second.keys() and alone["mean_return"] == second["mean_return"]
+    assert same_weights("alone", second["run_dir"]) and not same_weights("alone", first["run_dir"])
+    processes = [path.name.split("-")[1] for path in Path("notes").iterdir()]
+    assert len(set(processes)) < 6 or engines.available_cores() > 3  # Six runs have been there.
+
+    Path("mended").touch()
+    finished = Path(first["run_dir"], "run.json").stat().st_mtime_ns
+    assert main(words.replace("crash,", "").split()) == 0
+    assert [run["steps"] for run in json.loads(capsys.readouterr().out)] == [96] * 4
+    assert Path(first["run_dir"], "run.json").stat().st_mtime_ns == finished
+    # The checkpoint from before the fault, at step 32, shows that this one was resumed.
+    assert len(list(Path("study/a2c,trouble=raise,seed=0/checkpoints").glob("*00032.*"))) == 1
+
+    assert main([*words.split(), "--gamma", "0.5"]) == 1
+    assert "gamma was not given, and is now 0.5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
+    words = f"sweep {SMALL} --steps 1M --log-every 16 --seeds 0-2 --out study".split()
+    run = Path("study/a2c,seed=0")
+    command = [sys.executable, "-c", AS_IN_A_TERMINAL, *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
+        try:
+            wait_until(lambda: (run / "metrics.csv").exists() and read_csv(run / "metrics.csv"))
+        finally:
+            sweep.send_signal(number)
+        words = sweep.communicate(timeout=60)[1]  # Its runners hold the pipe until they end.
+    assert list(run.glob("checkpoints/*")) and canter.load(run)
+    assert number == signal.SIGKILL or (sweep.returncode == 130 and "same command" in words)
+
+
+def test_a_lambda_can_be_swept_and_replaced_by_force():
+    match = runpy.run_path("games.py")["Match"]
+    settings = {"algo": "a2c", "hidden": [4], "num_envs": 1, "rollout_steps": 16, "steps": 32}
+    settings |= {"seeds": [3], "out": "study", "quiet": True}
+    for gamma in (0.9, 0.5):
+        (run,) = canter.sweep(lambda: match(length=2), gamma=gamma, force=True, **settings)
+        assert f"gamma: {gamma}" in (run.run_dir / "config.yaml").read_text()
+    assert run.policy.act([0.5]).shape == (1,)
+
+
+def test_jobs_start_only_where_there_are_cores_for_them(monkeypatch):
+    class Process:
+        stdin = stdout = open(os.devnull, "wb")  # noqa: PTH123, SIM115
+
+    launched = []
+    monkeypatch.setattr(
+        engines, "launch", lambda _, threads, **__: launched.append(threads) or Process
+    )
+    monkeypatch.setattr(engines, "forward_replies", lambda *_: None)
+    engine = engines.LocalEngine(cores=4)
+    for name, threads, workers in (("a", 1, 2), ("b", 1, 0), ("c", 2, 0), ("d", 8, 0)):
+        engine.submit(Job(name, "run", None, {"threads": threads, "workers": workers}, b""))
+    for expected in (["a", "b"], ["b", "c"], ["c"], ["d"]):
+        engine.events()
+        busy = sorted(
+            (each for each in engine._runners if each.job), key=lambda each: each.job.name
+        )
+        assert [runner.job.name for runner in busy] == expected
+        busy[0].job = None
+    assert launched == [1, 1, 2, 8]
+
+
+def test_a_grid_gives_each_algorithm_what_it_has():
+    grid = grids.read_grid_flags(["hidden=[8,8],[4]", "clip-range=0.1,2e-1", "env_option.a=../x"])
+    runs, notes = grids.expand({"tau": 0.1}, ["ppo", "td3"], grids.read_seeds("1,4-5"), grid)
+    assert len(runs) == 3 * (4 + 2) and len(notes) == 2
+    assert runs["ppo,hidden=8x8,clip_range=0.2,a=..%2Fx,seed=5"] == {
+        "algo": "ppo",
+        "seed": 5,
+        "hidden": (8, 8),
+        "clip_range": 0.2,
+        "env_option": {"a": "../x"},
+    }
+    assert runs["td3,hidden=4,a=..%2Fx,seed=1"]["tau"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"seeds": "5-1"}, "backwards"),
+        ({"seeds": [1, 1]}, "twice"),
+        ({"seeds": "0-99999999999"}, "from 1 to 10,000"),
+        ({"seeds": [1], "seed": 2}, "not both"),
+        ({"algo": ["ppo", "dqn"]}, "one of ppo"),
+        ({"grid": {"lerning_rate": [1]}}, "Did you mean learning_rate"),
+        ({"grid": {"gamma": 0.9}}, "list of values"),
+        ({"grid": {"gamma": [0.9, 2]}}, "from 0 to 1"),
+        ({"grid": {"seed": [1]}}, "--seeds"),
+        ({"grid": {"tau": [0.1]}}, "does not run"),
+        ({"out": "."}, "not from canter sweep"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(arguments, message):
+    with pytest.raises(CanterError, match=message):
+        canter.sweep("CartPole-v1", **arguments)
+    assert not Path("runs").exists()

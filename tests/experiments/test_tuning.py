@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import optuna
+import pytest
+from support import wait_until
+
+import canter
+from canter import CanterError
+from canter.cli.main import main
+from canter.config.config import build_config
+from canter.config.files import read_file
+from canter.experiments import tuning
+from canter.experiments.jobs import Outcome, Report
+from canter.experiments.search import Search
+from canter.experiments.search_space import as_settings, read_space
+from canter.training.display import Display
+
+POOR = "{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0}"
+
+
+def trials():
+    return optuna.load_study(study_name="canter", storage="sqlite:///out/study.db").trials
+
+
+def test_tuning_survives_a_kill_and_beats_poor_settings_on_fresh_seeds(capsys):
+    Path("poor.yaml").write_text(POOR)
+    Path("space.yaml").write_text("learning_rate: {low: 1e-3, high: 5e-2, log: true}")
+    words = "tune games.py:Match --config poor.yaml --space space.yaml --steps 1600 --out out"
+    words = [*words.split(), "--finalists", "1", "--check-seeds", "2", "--json"]
+    command = [sys.executable, "-m", "canter", *words, "--trials", "500"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as killed:
+        assert any("best so far" in line for line in killed.stderr)
+        wait_until(lambda: any(trial.state.name == "RUNNING" for trial in trials()))
+        killed.kill()
+        killed.communicate()
+    before = trials()
+
+    total = sum(trial.state.is_finished() for trial in before) + 4
+    assert main([*words, "--trials", str(total)]) == 0
+    result, after = json.loads(capsys.readouterr().out), trials()
+    assert sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in after) == total
+    assert all(
+        old == new for old, new in zip(before, after, strict=False) if old.state.is_finished()
+    )
+    assert result["mean_return"] > 3 > 2.5 > result["start_return"]
+    assert read_file("out/best.yaml")["learning_rate"] == result["settings"]["learning_rate"]
+    run = canter.train(config="out/best.yaml", seed=77, quiet=True)
+    assert run.steps == 1600 and run.mean_return > 3
+
+    assert main([*words, "--gamma", "0.5"]) == 1
+    assert "other settings" in capsys.readouterr().err
+
+
+class Crew:
+    """Plays trials one at a time. Trial n has `level(n)` as its return throughout."""
+
+    signal_number, display = None, Display(quiet=True)
+
+    def __init__(self, level):
+        self.level, self.waiting, self.stopped, self.engine = level, [], {}, self
+
+    def count(self, *arguments):
+        pass
+
+    def submit(self, name, *arguments):
+        self.waiting.append(name)
+
+    def stop(self, name):
+        self.stopped[name] = self.progress
+
+    def events(self):
+        while self.waiting:
+            name = self.waiting.pop()
+            level = self.level(int(name.split()[1]))
+            for tenth in range(1, 11):
+                self.progress = tenth / 10
+                if name not in self.stopped and level is not None:
+                    yield name, Report(self.progress, 0, level)
+            ended = Outcome(
+                "stopped" if name in self.stopped else "finished", {"mean_return": level}
+            )
+            yield name, Outcome("failed", "Training diverged") if level is None else ended
+
+
+def search(level, total):
+    crew = Crew(level)
+    found = Search(Path("odd %3F?.db"), read_space(None, "ppo"), 0, crew)
+    found.run(total, 1, lambda trial: (None, {}))
+    assert Path("odd %3F?.db").exists()
+    return found, crew
+
+
+def test_trials_that_fall_behind_are_stopped_and_one_that_fails_is_passed_over():
+    found, crew = search([5, 6, 7, 8, 9, 1, 10, None].__getitem__, 8)
+    assert crew.stopped == {"trial 5": 0.3}
+    assert [trial.number for trial in found.ranking()] == [6, 4, 3, 2, 1, 0]
+
+
+def test_a_search_in_which_nothing_works_gives_up():
+    with pytest.raises(CanterError, match=r"No trial has finished\.\nTraining diverged"):
+        search(lambda number: None, 500)
+
+
+def test_a_lucky_trial_loses_on_fresh_seeds(monkeypatch):
+    scores = {"start": [1, 1], "trial1": [9, 0], "trial2": [5, 6], "trial3": [99]}
+
+    def run_all(crew, path, runs, encoder):
+        assert min(settings["seed"] for _, settings in runs.values()) >= 1_000_000
+        return [
+            canter.Run(Path(name), 0, own.pop(), *[None] * 7)
+            for name in runs
+            if (own := scores[name.split(",")[0]])
+        ]
+
+    monkeypatch.setattr(tuning, "run_all", run_all)
+    tuner = tuning._Tuner("CartPole-v1", {}, Path(), None, Display(quiet=True))
+    candidates = {f"trial{number}": {"epochs": number} for number in (1, 2, 3)}
+    found = tuner.check(None, tuning.find_source("CartPole-v1", {}), candidates, 2)
+    assert (found.mean_return, found.start_return, found.settings["epochs"]) == (5.5, 1, 2)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "td3", "sac"])
+def test_every_draw_from_a_built_in_space_is_valid(algo):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for _ in range(20):
+        settings = as_settings(study.ask(read_space(None, algo)).params)
+        own = build_config({}, settings | {"algo": algo}).algorithm
+        assert algo != "ppo" or own.rollout_size % own.batch_size == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"space": {"gamma": {"low": 0.5, "high": 2}}}, "from 0 to 1"),
+        ({"space": {"gamma": {"low": 0, "high": 1, "log": True}}}, "above 0"),
+        ({"space": {"gamma": 0.9}}, "list of choices"),
+        ({"space": {"tau": [0.1]}}, "ppo has no use for tau"),
+        ({"space": {"steps": [1, 2]}}, "same for all trials"),
+        ({"space": {"gamma": [0.9]}, "gamma": 0.8}, "hold it fixed"),
+        ({"trials": 0}, "above 0"),
+    ],
+)
+def test_mistakes_are_refused_before_any_trial(arguments, message):
+    with pytest.raises(CanterError, match=message):
+        canter.tune("CartPole-v1", **arguments)
