@@ -63,11 +63,8 @@ class RayEngine:
         self._ray, self._task = ray, ray.remote(_work_on_node)
         self.cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
         # On this process's own node, whose loss would be the end anyway.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        hub = ray.remote(_Hub).options(
-            num_cpus=0, scheduling_strategy=here, max_restarts=-1, max_task_retries=-1
-        )
-        self._hub = hub.remote()
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self._hub = ray.remote(_Hub).options(num_cpus=0, scheduling_strategy=here).remote()
         self._running: dict[Any, Job] = {}
         self._reference: str | None = None  # Of the environment, on this machine.
         self._code: Code | None = None
