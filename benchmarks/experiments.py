@@ -52,7 +52,7 @@ def sweep() -> None:
     same = [run["mean_return"] for run in runs] == [run["mean_return"] for _, run in in_a_row]
     print(
         f"Ten seeds of CartPole-v1: {seconds:.1f} s as a sweep and {alone:.1f} s in a row, which "
-        f"is {seconds / alone:.2f} of the time. The scores are {'the same' if same else 'DIFFERENT'}."
+        f"is {seconds / alone:.2f} of the time. Scores are {'the same' if same else 'DIFFERENT'}."
     )
 
 

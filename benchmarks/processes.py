@@ -14,13 +14,14 @@ class Usage(NamedTuple):
     steps_per_second: float
     peak_megabytes: float  # Of the largest single process.
     training_seconds: float
-    other_seconds: float  # Start-up, compiling, scoring and exit.
+    compile_seconds: float
+    other_seconds: float  # Imports, tracing, a peer's untimed first rollouts, scoring and exit.
 
 
 def run(command: Sequence[str | Path], scratch: Path) -> Usage:
     """The command's last line of output is JSON, with its steps and their rate."""
     # An empty cache: compiling is when memory peaks.
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
+    environment = os.environ | dict.fromkeys(("JAX_COMPILATION_CACHE_DIR", "TMPDIR"), str(scratch))
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=scratch) as process:
         output = process.stdout.read()
@@ -31,7 +32,9 @@ def run(command: Sequence[str | Path], scratch: Path) -> Usage:
     result = json.loads(output.splitlines()[-1])
     training = result["steps"] / result["steps_per_second"]
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Usage(result["steps_per_second"], peak_bytes / 1e6, training, seconds - training)
+    compiling = result.get("compile_seconds", 0.0)
+    other = seconds - training - compiling
+    return Usage(result["steps_per_second"], peak_bytes / 1e6, training, compiling, other)
 
 
 def run_canter(words: Sequence[str], scratch: Path) -> Usage:

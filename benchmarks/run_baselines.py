@@ -1,13 +1,9 @@
-"""Times Stable-Baselines3 or SBX on one workload. Runs in the peers' own environment.
+"""Times Stable-Baselines3 or SBX on one workload."""
 
-Usage: run_baselines.py LIBRARY ENV STEPS SETTINGS_AS_JSON
-"""
-
-import json
-import os
-import sys
 import time
 from typing import Any
+
+from protocol import arguments, finish, limit_threads, watch_jax_compile
 
 
 def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
@@ -17,9 +13,7 @@ def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
-    # Both libraries are faster on one thread with small networks.
     torch.set_num_threads(settings.get("threads", 1))
-    os.environ["PJRT_NPROC"] = str(settings.get("threads", 1))
     module = __import__("stable_baselines3" if library == "sb3" else "sbx")
     is_atari = "NoFrameskip" in env_id
     if is_atari:
@@ -51,17 +45,14 @@ def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
     )
 
 
-def main(library: str, env_id: str, steps: str, settings_text: str) -> None:
-    settings = json.loads(settings_text)
+if __name__ == "__main__":
+    library, env_id, steps, settings = arguments()
+    limit_threads(settings.get("threads", 1))
+    compiling = watch_jax_compile() if library == "sbx" else []
     model = build(library, env_id, settings)
     # Past the warm-up and the first updates, in which SBX compiles.
     rollout = settings["num_envs"] * settings["rollout_steps"]
     model.learn(settings.get("warmup_steps", 0) + (1 + (library == "sbx")) * rollout)
     before, started = model.num_timesteps, time.perf_counter()
-    model.learn(int(steps), reset_num_timesteps=False)
-    rate = (model.num_timesteps - before) / (time.perf_counter() - started)
-    print(json.dumps({"steps": model.num_timesteps - before, "steps_per_second": rate}))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    model.learn(steps, reset_num_timesteps=False)
+    finish(model.num_timesteps - before, time.perf_counter() - started, sum(compiling))

@@ -1,93 +1,75 @@
-"""Steps a second and peak memory, for Canter and its peers in turn on the same work.
+"""Steps a second, peak memory and start-up, for Canter and its peers in turn on the same work.
 
-Usage: python benchmarks/speed.py [WORKLOAD ...] [--rounds N]
+Usage: python benchmarks/speed.py [WORKLOAD ...] [--rounds N] [--only LIBRARY ...]
 
 The peers are installed from PyPI into benchmarks/.peers on first use. Keep the machine idle.
 """
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from processes import Usage, run, run_canter
+from bounds import bound
+from peers import HERE, LIBRARIES, python_for
+from processes import Usage, run
 from workloads import WORKLOADS, Workload
-
-HERE = Path(__file__).resolve().parent
-PEER_PACKAGES = [
-    "stable-baselines3==2.9.*",
-    "sbx-rl==0.28.*",
-    "torch==2.13.0",
-    "gymnasium[mujoco,atari]",
-    "opencv-python-headless",
-]
-NAMES = {"canter": "Canter", "sb3": "Stable-Baselines3", "sbx": "SBX"}
-
-
-def peer_python() -> Path:
-    folder = HERE / ".peers" / "baselines"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        install = [folder / "bin/python", "-m", "pip", "install", "--quiet", *PEER_PACKAGES]
-        subprocess.run(install, check=True)
-        (folder / "ready").touch()
-    return folder / "bin/python"
 
 
 def measure(library: str, workload: Workload) -> Usage:
-    steps, settings = str(workload.steps[library]), json.dumps(workload.settings)
+    settings = json.dumps(workload.settings | workload.own_settings.get(library, {}))
+    script = [python_for(library), HERE / LIBRARIES[library].script]
     with tempfile.TemporaryDirectory() as scratch:
-        if library != "canter":
-            script = [peer_python(), HERE / "run_baselines.py"]
-            return run([*script, library, workload.env, steps, settings], Path(scratch))
-        Path(scratch, "work.yaml").write_text(settings)
-        flags = [
-            "--no-preset",
-            "--config",
-            "work.yaml",
-            "--eval-every",
-            "0",
-            "--final-episodes",
-            "1",
-        ]
-        return run_canter([workload.env, "--steps", steps, *flags], Path(scratch))
+        words = [library, workload.env, str(workload.steps[library]), settings]
+        return run([*script, *words], Path(scratch))
 
 
-def report(name: str, workload: Workload, rounds: dict[str, list[Usage]]) -> None:
+def report(
+    name: str, workload: Workload, rounds: dict[str, list[Usage]], bounds: list[float]
+) -> None:
     rates = {library: [each.steps_per_second for each in runs] for library, runs in rounds.items()}
-    ratio = median(rates["canter"]) / max(median(rates[peer]) for peer in workload.against)
     for library, runs in rounds.items():
-        own = rates[library]
+        own, ratio = rates[library], ""
+        if library != "canter" and "canter" in rates:
+            target = f" (target {workload.target}x)" * (library in workload.against)
+            ratio = f"{median(rates['canter']) / median(own):.2f}x{target}"
         cells = [
-            f"{name} {workload.summary}" if library == "canter" else "",
-            NAMES[library],
+            f"{name} {workload.summary}" if library == next(iter(rounds)) else "",
+            LIBRARIES[library].title,
             f"{median(own):,.0f} ({min(own):,.0f} to {max(own):,.0f})",
+            ratio,
+            f"{median(own) / median(bounds):.0%}",
             f"{max(each.peak_megabytes for each in runs):.0f}",
+            f"{median(each.compile_seconds for each in runs):.1f}",
             f"{median(each.other_seconds for each in runs):.1f}",
-            f"{ratio:.1f}x (target {workload.target}x)" if library == "canter" else "",
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(cells)} |")
+    spread = f"{median(bounds):,.0f} ({min(bounds):,.0f} to {max(bounds):,.0f})"
+    print(f"| | *Bound: {workload.bound}* | {spread} | | | | | |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
-    print("| Workload | Library | Steps a second | Peak MB | Other seconds | Ratio |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Workload | Library | Steps a second | Canter's lead | Of the bound | Peak MB |", end=""
+    )
+    print(" Compile s | Start-up s |\n" + "|---" * 8 + "|")
     for name in arguments.workloads:
-        workload = WORKLOADS[name]
-        rounds: dict[str, list[Usage]] = {library: [] for library in workload.steps}
+        workload, bounds = WORKLOADS[name], []
+        libraries = [library for library in workload.steps if library in arguments.only]
+        rounds: dict[str, list[Usage]] = {library: [] for library in libraries}
         for _ in range(arguments.rounds):
+            bounds.append(bound(workload))
             for library, runs in rounds.items():
                 runs.append(measure(library, workload))
-        report(name, workload, rounds)
+        report(name, workload, rounds, bounds)
 
 
 if __name__ == "__main__":

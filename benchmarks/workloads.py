@@ -1,6 +1,6 @@
 """The work that every library is given, in Canter's names for the settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 _PPO = {
@@ -29,40 +29,57 @@ class Workload:
     steps: dict[str, int]  # For each library that takes part: enough for several seconds.
     target: float  # Canter's speed, as a multiple of the fastest of `against`.
     against: tuple[str, ...]
+    bound: str  # What no library could beat: "products" of matrices, or the "environment" alone.
+    # What makes a library fastest on the same work, where that is not its default.
+    own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 WORKLOADS = {
     "W1": Workload(
         "PPO, Pendulum, compiled",
         "Pendulum-v1",
-        {**_PENDULUM_PPO, "env_backend": "compiled"},
-        {"canter": 4096 * 400, "sb3": 4096 * 20},
-        target=15,
-        against=("sb3",),
+        _PENDULUM_PPO,
+        {"canter": 4096 * 400, "rejax": 4096 * 300},
+        target=1.1,
+        against=("rejax",),
+        bound="products",
     ),
     "W2": Workload(
         "PPO, Pendulum, Python environment",
         "Pendulum-v1",
-        {**_PENDULUM_PPO, "env_backend": "gymnasium"},
-        {"canter": 4096 * 40, "sb3": 4096 * 20},
+        _PENDULUM_PPO,
+        {"canter": 4096 * 50, "rltools": 4096 * 25, "sb3": 4096 * 12},
         target=1.5,
-        against=("sb3",),
+        against=("rltools",),
+        bound="environment",
+        own_settings={"canter": {"env_backend": "gymnasium", "workers": 2}},
     ),
     "W3": Workload(
         "PPO, HalfCheetah",
         "HalfCheetah-v5",
         {"num_envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, **_PPO},
-        {"canter": 2048 * 20, "sb3": 2048 * 4, "sbx": 2048 * 4},
-        target=5,
+        {"canter": 2048 * 16, "sb3": 2048 * 2, "sbx": 2048 * 2},
+        target=7,
         against=("sb3", "sbx"),
+        bound="environment",
     ),
     "W4": Workload(
         "TD3, Pendulum, 64×64",
         "Pendulum-v1",
         {"batch_size": 100, "hidden": [64, 64], **_TD3},
-        {"canter": 25_000, "sb3": 1_500},
-        target=10,
-        against=("sb3",),
+        {"canter": 20_000, "rltools": 12_000, "rejax": 12_000, "sb3": 1_000},
+        target=1.1,
+        against=("rltools", "rejax"),
+        bound="products",
+    ),
+    "W5": Workload(
+        "TD3, HalfCheetah, 256×256",
+        "HalfCheetah-v5",
+        {"batch_size": 256, "hidden": [256, 256], "threads": 2, **_TD3},
+        {"canter": 3_000, "sbx": 1_000},
+        target=1.05,
+        against=("sbx",),
+        bound="products",
     ),
     "W6": Workload(
         "PPO, Pong",
@@ -70,8 +87,9 @@ WORKLOADS = {
         _PPO
         | {"num_envs": 8, "rollout_steps": 128, "batch_size": 256, "epochs": 4}
         | {"hidden": [], "shared_trunk": True, "threads": 2},
-        {"canter": 1024 * 4, "sb3": 1024 * 3},
-        target=1,
+        {"canter": 1024 * 3, "sb3": 1024 * 2},
+        target=1.2,
         against=("sb3",),
+        bound="products",
     ),
 }

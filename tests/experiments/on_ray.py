@@ -76,5 +76,5 @@ def lose_soon(cluster, name):
 
 if __name__ == "__main__":
     NOTES.mkdir()
-    os.environ["RAY_worker_niceness"] = "0"  # Or other tests would starve its workers.
+    os.environ.update(RAY_worker_niceness="0")  # Or other tests would starve its workers.
     Path("result.json").write_text(json.dumps(globals()[sys.argv[1]]()))

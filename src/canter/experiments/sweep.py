@@ -106,7 +106,9 @@ def run_all(
         for name, event in crew.events():
             if isinstance(event, Outcome):
                 seconds[name] = event.seconds
-                if event.status == "failed":
+                if event.status == "stopped":
+                    failures[name] = "Its process was told to stop. It is saved."
+                elif event.status == "failed":
                     failures[name] = event.value
                     crew.display.warn(f"{name} failed: {event.value.splitlines()[-1]}")
     done = [

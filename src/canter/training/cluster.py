@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,7 +31,10 @@ def kept_to_this_machine() -> Iterator[None]:
         with (
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             mock.patch.object(node.Node, "start_api_server"),
+            warnings.catch_warnings(),
         ):
+            # JAX warns of any fork, but Ray's children at once become other programs.
+            warnings.filterwarnings("ignore", "os.fork")
             yield
 
 

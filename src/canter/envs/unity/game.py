@@ -125,9 +125,8 @@ class Game:
             return
         has_heard = False
         try:
-            server.say_goodbye()
-            if self.has_stepped and not (player and player.ending()):
-                has_heard = server.has_said_goodbye.wait(1.0)
+            is_running = not (player and player.ending())
+            has_heard = server.say_goodbye((1.0 if self.has_stepped else 0.1) * is_running)
         finally:
             try:
                 if player is not None:

@@ -1,23 +1,26 @@
-"""The gRPC server that one game calls. The game blocks in each call until it is answered."""
+"""The gRPC server that one game calls. The game blocks in each call until it is answered.
+
+This drives gRPC's completion queue from the trainer's own thread. `grpc.server` wraps the same
+queue, but hands each call from thread to thread four times, which makes a step half as long again.
+"""
 
 import errno
-import queue
 import socket
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 from typing import Any
 
-import grpc
+from grpc._cython import cygrpc
 
 from canter.envs.unity.messages import CLOSING
 from canter.errors import CanterError
 
-_SERVICE, _METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
+_METHOD = b"/communicator_objects.UnityToExternalProto/Exchange"
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise two trainers would share a port, and each other's games.
     ("grpc.max_receive_message_length", -1),  # gRPC would refuse without telling us why.
 )
+_SECONDS_TO_CLOSE = 2.0
 
 
 class BusyPortError(CanterError):
@@ -29,76 +32,92 @@ class Server:
 
     def __init__(self, port: int | None) -> None:
         """Without a port, takes a free one."""
-        self._calls: queue.SimpleQueue[tuple[bytes, queue.SimpleQueue]] = queue.SimpleQueue()
-        self._answering: queue.SimpleQueue | None = None
-        self._lock, self._is_closing = threading.Lock(), False
-        self.has_said_goodbye = threading.Event()
-        # A second thread lets an Editor call anew while a call from before its crash is open.
-        self._threads = ThreadPoolExecutor(2, "unity")
-        method = grpc.unary_unary_rpc_method_handler(self._exchange)
-        handlers = [grpc.method_handlers_generic_handler(_SERVICE, {_METHOD: method})]
-        self._server = grpc.server(self._threads, handlers, options=_OPTIONS)
-        self.port = self._listen(port)
+        self._events, self._server = cygrpc.CompletionQueue(), cygrpc.Server(_OPTIONS, False)
+        self._server.register_completion_queue(self._events)
+        self._open_call: Any = None
+        self._request: bytes | None = None
+        self._has_said_goodbye = self._is_closing = self._has_closed = False
+        try:
+            self.port = self._listen(port)
+        except BusyPortError:
+            self._server.start()  # Only a server that has started gives its ports back.
+            self.close()
+            raise
         self._server.start()
+        self._expect_call()
 
     def receive(self, seconds: float) -> bytes | None:
-        try:
-            request, self._answering = self._calls.get(timeout=seconds)
-        except queue.Empty:
-            return None
-        return request
+        deadline = time.time() + seconds
+        while self._next_event(deadline):
+            if self._request is not None:
+                return self._request
+        return None
 
     def answer(self, reply: bytes) -> None:
-        if self._answering is not None:
-            self._answering.put(reply)
-            self._answering = None
+        if (call := self._open_call) is not None:
+            self._open_call, message = None, cygrpc.SendMessageOperation(reply, 0)
+            _end(call, cygrpc.StatusCode.ok, "goodbye" if reply is CLOSING else "sent", message)
 
-    def say_goodbye(self) -> None:
-        """Tell the game to quit, in answer to its open call or to its next."""
-        with self._lock:
-            self._is_closing = True
+    def say_goodbye(self, seconds: float = 0.0) -> bool:
+        """Tell the game to quit, in its open call or its next. Returns whether that has gone out."""
+        deadline = time.time() + seconds
         self.answer(CLOSING)
-        while self.receive(0) is not None:
+        while not self._has_said_goodbye and self._next_event(deadline):
             self.answer(CLOSING)
+        return self._has_said_goodbye
 
     def close(self) -> None:
-        self.say_goodbye()
-        self._server.stop(grace=0.5).wait()
-        self._threads.shutdown(wait=False)
+        self._is_closing = True
+        self._server.shutdown(self._events, ("closed", None))
+        self._server.cancel_all_calls()
+        deadline = time.time() + _SECONDS_TO_CLOSE
+        while not self._has_closed and self._next_event(deadline):
+            pass
+        if self._has_closed:
+            self._server.destroy()
 
-    def _exchange(self, request: bytes, context: Any) -> bytes:
-        replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        with self._lock:
-            if self._is_closing:
-                replies.put(CLOSING)
+    def _expect_call(self) -> None:
+        self._server.request_call(self._events, self._events, ("called", None))
+
+    def _next_event(self, deadline: float) -> bool:
+        """Deal with one, and leave its request in `_request`. False once the deadline is past."""
+        event, self._request = self._events.poll(deadline), None
+        if event.completion_type == cygrpc.CompletionType.queue_timeout:
+            return False
+        kind, call = event.tag
+        if kind == "called" and event.success:
+            if event.call_details.method == _METHOD:
+                receiving = [cygrpc.ReceiveMessageOperation(0)]
+                event.call.start_server_batch(receiving, ("received", event.call))
             else:
-                self._calls.put((request, replies))
-        while True:
-            try:
-                reply = replies.get(timeout=1.0)
-            except queue.Empty:
-                # Ctrl-C can strike between taking a call and noting it. Python waits for this
-                # thread at exit, so it must end by itself.
-                if not self._is_closing and threading.main_thread().is_alive():
-                    continue
-                reply = CLOSING
-            if reply is CLOSING:
-                self.has_said_goodbye.set()
-            return reply
+                _end(event.call, cygrpc.StatusCode.unimplemented, "sent")
+            if not self._is_closing:
+                self._expect_call()
+        elif kind == "received" and (request := event.batch_operations[0].message()) is not None:
+            self._open_call, self._request = call, request
+        self._has_said_goodbye |= kind == "goodbye"
+        self._has_closed |= kind == "closed"
+        return True
 
     def _listen(self, port: int | None) -> int:
         """The game dials "localhost", which may mean either address, so this takes both."""
-        try:
-            if port is not None and (port > 65535 or _probe("127.0.0.1", port) != "free"):
-                raise RuntimeError
-            taken = self._server.add_insecure_port(f"127.0.0.1:{port or 0}")
-            if (state := _probe("::1", taken)) == "busy":
-                raise RuntimeError
-            if state == "free":
-                self._server.add_insecure_port(f"[::1]:{taken}")
-        except RuntimeError:
-            raise BusyPortError(f"Port {port} is busy, or closed to this user.") from None
+        is_free = port is None or (port <= 65535 and _probe("127.0.0.1", port) == "free")
+        taken = is_free and self._server.add_http2_port(b"127.0.0.1:%d" % (port or 0))
+        if not taken or (state := _probe("::1", taken)) == "busy":
+            raise BusyPortError(f"Port {port or taken} is busy, or closed to this user.")
+        if state == "free":
+            self._server.add_http2_port(b"[::1]:%d" % taken)
         return taken
+
+
+def _end(call: Any, status: Any, kind: str, *messages: Any) -> None:
+    operations = [
+        cygrpc.SendInitialMetadataOperation((), 0),
+        *messages,
+        cygrpc.SendStatusFromServerOperation((), status, b"", 0),
+        cygrpc.ReceiveCloseOnServerOperation(0),
+    ]
+    call.start_server_batch(operations, (kind, call))
 
 
 def _probe(address: str, port: int) -> str:

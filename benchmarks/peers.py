@@ -1,0 +1,47 @@
+"""Canter and its peers: how each is installed, and which script times it."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+
+
+class Library(NamedTuple):
+    title: str
+    script: str
+    environment: str | None = None  # Under .peers. Canter runs in the present one.
+
+
+LIBRARIES = {
+    "canter": Library("Canter", "run_canter.py"),
+    "sb3": Library("Stable-Baselines3", "run_baselines.py", "baselines"),
+    "sbx": Library("SBX", "run_baselines.py", "baselines"),
+    "rejax": Library("Rejax", "run_rejax.py", "rejax"),
+    "rltools": Library("RLtools", "run_rltools.py", "rltools"),
+}
+_PACKAGES = {
+    "baselines": [
+        "stable-baselines3==2.9.*",
+        "sbx-rl==0.28.*",
+        "torch==2.13.0",
+        "gymnasium[mujoco,atari,box2d]",
+        "opencv-python-headless",
+    ],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "rltools": ["rltools[mkl]==2.2.*", "gymnasium"],  # It needs a C++ compiler.
+}
+
+
+def python_for(library: str) -> Path:
+    """Installs it from PyPI on first use."""
+    if (name := LIBRARIES[library].environment) is None:
+        return Path(sys.executable)
+    folder, packages = HERE / ".peers" / name, " ".join(_PACKAGES[name])
+    if not (folder / "ready").exists() or (folder / "ready").read_text() != packages:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        install = [folder / "bin/python", "-m", "pip", "install", "--quiet"]
+        subprocess.run([*install, *_PACKAGES[name]], check=True)
+        (folder / "ready").write_text(packages)
+    return folder / "bin/python"
