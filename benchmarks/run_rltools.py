@@ -11,8 +11,10 @@ def build(env_id: str, steps: int, settings: dict[str, Any]) -> Any:
     import rltools
 
     def make() -> gymnasium.Env:
-        # RLtools acts within ±1. A wrapper that rescales would cost it time, so there is none.
-        return gymnasium.make(env_id, disable_env_checker=True)
+        env = gymnasium.make(env_id, disable_env_checker=True)
+        # RLtools insists on ±1. A wrapper that really rescales would cost it time.
+        env.action_space = gymnasium.spaces.Box(-1, 1, env.action_space.shape)
+        return env
 
     shared = {"enable_evaluation": False, "enable_blas": settings.get("blas", True)}
     for network in ("ACTOR", "CRITIC"):

@@ -46,6 +46,12 @@ def test_runs_are_grouped_by_all_but_their_seed(capsys):
     write_run("study/b1", 7, 1, gamma=0.5)
     write_run("study/b2", None, 2, gamma=0.5)
     write_run("study/c", -1, 0, env="Other-v0")
+    write_run("others/a", 1, 0, env="/a/env.py:make")
+    write_run("others/b", 1, 0, env="/b/env.py:make")
+    assert [group.env for group in compare(find_runs(["others"]))] == [
+        "/a/env.py:make",
+        "/b/env.py:make",
+    ]
     write_run("study/.hidden", 0, 0)
     assert main(["report", "study", "--json"]) == 0
     rows = [

@@ -43,6 +43,10 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
 
     assert main([*words.split(), "--gamma", "0.5"]) == 1
     assert "gamma was not given, and is now 0.5" in capsys.readouterr().err
+    Path("games.py").write_text(Path("games.py").read_text() + "other = Match")
+    assert main(words.replace("Match", "other").split()) == 1
+    assert main(words.replace("crash,", "").split()) == 0
+    assert "env was games.py:Match" in (err := capsys.readouterr().err) and "has changed" in err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -68,6 +72,9 @@ def test_a_lambda_can_be_swept_and_replaced_by_force():
         (run,) = canter.sweep(lambda: match(length=2), gamma=gamma, force=True, **settings)
         assert f"gamma: {gamma}" in (run.run_dir / "config.yaml").read_text()
     assert run.policy.act([0.5]).shape == (1,)
+    assert canter.sweep(lambda: match(length=2), gamma=0.5, threads=1, **settings)[0].seconds == 0
+    with pytest.raises(CanterError, match="env was"):
+        canter.sweep(lambda: match(length=3), gamma=0.5, **settings)
 
 
 def test_jobs_start_only_where_there_are_cores_for_them(monkeypatch):
@@ -119,6 +126,7 @@ def test_a_grid_gives_each_algorithm_what_it_has():
         ({"grid": {"gamma": [0.9, 2]}}, "from 0 to 1"),
         ({"grid": {"seed": [1]}}, "--seeds"),
         ({"grid": {"tau": [0.1]}}, "does not run"),
+        ({"grid": {"gamma": [0.1]}, "gamma": 0.2}, "Keep one"),
         ({"out": "."}, "not from canter sweep"),
     ],
 )

@@ -97,6 +97,7 @@ def test_trials_that_fall_behind_are_stopped_and_one_that_fails_is_passed_over()
     found, crew = search([5, 6, 7, 8, 9, 1, 10, None].__getitem__, 8)
     assert crew.stopped == {"trial 5": 0.3}
     assert [trial.number for trial in found.ranking()] == [6, 4, 3, 2, 1, 0]
+    assert found.study.trials[7].value == float("-inf")
 
 
 def test_a_search_in_which_nothing_works_gives_up():

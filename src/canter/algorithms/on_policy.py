@@ -173,10 +173,10 @@ class OnPolicy(Algorithm[Settings]):
     def gradients(
         self, actor: Network, critic: Network, batch: Batch, objective: Objective, progress: Array
     ) -> tuple[tuple[Parameters, Parameters], Metrics]:
+        both = actor.parameters.unpack(), critic.parameters.unpack()
+
         def of(batch: Batch) -> tuple[tuple[Parameters, Parameters], Metrics]:
-            return jax.grad(self.loss, argnums=(0, 1), has_aux=True)(
-                actor.parameters.unpack(), critic.parameters.unpack(), batch, objective, progress
-            )
+            return jax.grad(self.loss, (0, 1), has_aux=True)(*both, batch, objective, progress)
 
         # The layers of a whole batch of large images would not fit in a CPU's cache.
         is_large = any(min(image.sides) >= 32 for image in self.architecture.observations.images)

@@ -211,7 +211,8 @@ def _add_tune(commands: Any) -> argparse.ArgumentParser:
         help="Search for good settings, and write best.yaml.",
         usage="canter tune ENV [--algo ALGO] [--trials N] [--steps N] [--out PATH] [flags]",
         description="Search for good settings with Optuna. The search starts from --config and the "
-        "preset. A setting given as a flag is held fixed. The same command again carries on.",
+        "preset. A setting given as a flag is held fixed. The same command again carries on. "
+        "--out is the study's folder (runs/ENV-ALGO-tuning), and --force deletes the study in it.",
     )
     add = parser.add_argument
     add("--trials", default="50", metavar="N", help="How many in all. (default: 50)")

@@ -52,9 +52,13 @@ class Group:
     def cells(self) -> list[str]:
         """Under HEADINGS."""
         unfinished, interval = len(self.members) - len(self.scores), self.interval
+        is_repeated = len({member.seed for member in self.members}) < len(self.members)
+        notes = (
+            f" (+{unfinished} unfinished)" * bool(unfinished) + " (a seed repeats)" * is_repeated
+        )
         return [
             self.label,
-            f"{len(self.scores)}" + f" (+{unfinished} unfinished)" * bool(unfinished),
+            f"{len(self.scores)}{notes}",
             number(self.score),
             " to ".join(map(number, interval)) if interval else "-",
         ]
@@ -88,12 +92,20 @@ def find_runs(locations: Iterable[str]) -> list[RunFolder]:
 def compare(folders: Sequence[RunFolder]) -> list[Group]:
     """By environment, and within each, from the best down."""
     groups: dict[str, Group] = {}
-    for folder in folders:
-        config = folder.read_config()
-        env = environment_name(config) or "An environment from Python"
+    configs = [folder.read_config() for folder in folders]
+    for folder, config in zip(folders, configs, strict=True):
+        env = environment_name(config)
+        if not env:  # Only a sweep's runs are known to have had the same callable.
+            is_swept = (folder.path.parent / "sweep.json").exists()
+            env = (
+                f"The environment of {folder.given_path.parent if is_swept else folder.given_path}"
+            )
+        elif len({each["env"] for each in configs if environment_name(each) == env}) > 1:
+            env = config["env"]
         ignored = ("env", "env_option", *_BESIDE_THE_POINT)
         settings = {name: value for name, value in config.items() if name not in ignored}
         settings |= {f"env_option.{k}": v for k, v in config.get("env_option", {}).items()}
+        settings |= {"encoder": "own"} if folder.record.get("encoder") else {}
         for name in folder.policy_names:
             own = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
             group = groups.setdefault(repr((env, sorted(own.items()))), Group(env, own))
@@ -106,7 +118,7 @@ def compare(folders: Sequence[RunFolder]) -> list[Group]:
             kin
         ):
             names = [name for name in names if name != "eval_every"]  # It follows from the others.
-        told_by = (f"{name}={spell(group.settings.get(name))}" for name in names)
+        told_by = (f"{name}={spell(group.settings.get(name, 'unset'))}" for name in names)
         group.label = " ".join([algo, *told_by])
         group.members.sort(key=lambda member: member.seed or 0)
     return sorted(groups.values(), key=lambda g: (g.env, math.inf if g.score is None else -g.score))

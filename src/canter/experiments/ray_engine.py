@@ -14,7 +14,14 @@ from canter.experiments.engines import SECONDS_BETWEEN_LOOKS
 from canter.experiments.jobs import Event, Job, Outcome, Reporter, work
 from canter.runs import claiming
 from canter.runs.folder import RunFolder
-from canter.training.parcels import Code, Files, PackedSource, read_files, write_files
+from canter.training.parcels import (
+    Code,
+    Files,
+    PackedSource,
+    read_files,
+    remove_installed_code,
+    write_files,
+)
 
 _MOST_RETRIES = 5  # Ray cannot tell a lost node from an environment that crashes its process.
 
@@ -53,6 +60,7 @@ def _work_on_node(job: Job, folders: dict[str, Files], hub: Any) -> tuple[Outcom
         earlier = {"init_from": str(Path(scratch, "init_from"))} if "init_from" in folders else {}
         out = Path(scratch, "run") if job.out else None
         outcome = work(replace(job, out=out, settings={**job.settings, **earlier}), Reporter(tell))
+        remove_installed_code()
         return outcome, read_files(out) if out and claiming.is_run(out) else {}
 
 

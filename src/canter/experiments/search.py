@@ -56,7 +56,9 @@ class Search:
         prepare: Callable[[optuna.Trial], tuple[Source, dict[str, Any]]],
     ) -> None:
         """Until `total` trials have been completed or pruned, earlier ones included."""
-        crew, left = self._crew, total - len(self.study.get_trials(False, _COUNTED))
+        # Where all have failed so far, the environment may have been mended since.
+        done = len(self.study.get_trials(False, _COUNTED)) if self.ranking() else 0
+        crew, left = self._crew, total - done
         crew.count("trials", total, total - max(left, 0))
 
         def fill() -> None:
@@ -73,11 +75,13 @@ class Search:
             else:
                 self._conclude(name, event)
                 fill()
+        if self._failures:
+            crew.display.warn(f"{len(self._failures)} of the trials failed.")
 
     def ranking(self) -> list[FrozenTrial]:
         """Where many reach the highest possible score, those that learned sooner come first."""
         return sorted(
-            self.study.get_trials(False, [TrialState.COMPLETE]),
+            (own for own in self.study.get_trials(False, _COUNTED[:1]) if own.value != -math.inf),
             key=lambda trial: (trial.value, fmean(trial.intermediate_values.values() or [0])),
             reverse=True,
         )
@@ -107,8 +111,7 @@ class Search:
                 f"Trial {trial.number} failed: {outcome.value.splitlines()[-1]}"
             )
             self._failures.append(outcome.value)
-            # Once some settings have worked, a failure is a verdict on these ones.
-            self.study.tell(trial, state=TrialState.PRUNED if self.ranking() else TrialState.FAIL)
+            self.study.tell(trial, -math.inf)  # From a trial marked as failed it learns nothing.
             if not self.ranking() and len(self._failures) >= _FAILURES_TO_GIVE_UP:
                 raise self.nothing_finished()
         elif name in self._pruned:

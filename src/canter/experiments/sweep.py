@@ -63,6 +63,10 @@ def sweep(
     out, ray = common.pop("out", None), common.pop("ray", None)
     display = Display(common.pop("quiet", False))
     algorithms = grids.read_algorithms(common.get("algo", "ppo") if algo is None else algo)
+    if both := sorted({key.replace("-", "_") for key in map(str, grid or ())} & settings.keys()):
+        raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")
+    if seeds is None and "seed" in common.keys() - settings.keys():
+        display.say(f"The seeds are {_DEFAULT_SEEDS}, not the config's own. --seeds sets others.")
     seeds = settings.get("seed", _DEFAULT_SEEDS) if seeds is None else seeds
     asked, notes = grids.expand(common, algorithms, grids.read_seeds(seeds), grid or {})
     runs = {name: (find_source(env, own), own) for name, own in asked.items()}
@@ -82,12 +86,12 @@ def run_all(
 ) -> list[Run]:
     """`runs` has each one's environment and settings, by the name of its folder."""
     with ledger.claimed(path, "sweep") as record:
-        asked = {name: ledger.request(*run) for name, run in runs.items()}
+        asked = {name: ledger.request(*run, encoder) for name, run in runs.items()}
         for name, (source, settings) in runs.items():
             if settings.get("force"):
                 claiming.check_free(path / name, True, [*source.files, settings.get("init_from")])
             elif claiming.is_run(path / name):
-                record.check(name, asked[name])
+                record.check(name, asked[name], crew.display.warn)
         for name in runs:
             # Now, so that an old run cannot pass for a new one that never got to start.
             if runs[name][1].get("force") and claiming.is_run(path / name):
@@ -98,7 +102,8 @@ def run_all(
         seconds = dict.fromkeys(runs, 0.0)
         finished = len(runs) - len(waiting)
         crew.display.say(
-            f"Writing {len(runs)} runs to {path}" + f"; {finished} are done" * bool(finished)
+            f"Writing {len(runs)} run{'s' * (len(runs) > 1)} to {path}"
+            + f"; {finished} are done" * bool(finished)
         )
 
         failures = _submit_planned(crew, path, {name: runs[name] for name in waiting})
@@ -130,6 +135,7 @@ def _submit_planned(
     for name, (_, settings) in runs.items():
         alike.setdefault(repr(settings | {"seed": 0}), []).append(name)
     groups = {f"the plan of {names[0]}": names for names in alike.values()}
+    crew.count("plans", 0)
     for job, (first, *_) in groups.items():
         crew.submit(job, "plan", *runs[first])
     outcomes: dict[str, Any] = dict(crew.events())

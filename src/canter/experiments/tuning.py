@@ -76,15 +76,14 @@ def tune(
     with open_crew(ray, display, encoder, source) as crew, _optuna_quiet():
         plan = tuner.plan(crew, source)
         with ledger.claimed(path, "tune") as record:
-            asked = ledger.request(
-                source, start | {"space": {k: repr(v) for k, v in tuner.space.items()}}
-            )
+            searched = {name: repr(values) for name, values in tuner.space.items()}
+            asked = ledger.request(source, start | {"space": searched}, encoder)
             if force:
                 (path / "study.db").unlink(missing_ok=True)
                 (path / "best.yaml").unlink(missing_ok=True)
                 shutil.rmtree(path / "checks", ignore_errors=True)
             else:
-                record.check("a study", asked)
+                record.check("a study", asked, display.warn)
             record.record({"a study": asked})
             candidates = tuner.search(crew, plan, counts["trials"], counts["finalists"])
             return tuner.check(crew, source, candidates, counts["check_seeds"])

@@ -1,7 +1,7 @@
 """Files as plain values, for machines that share no disk. Ray's object store carries them."""
 
-import atexit
 import hashlib
+import importlib
 import pickle
 import shutil
 import sys
@@ -73,14 +73,24 @@ class Code:
         return cls(read_files(folder, paths))
 
     def install(self) -> Path:
-        """On a node: unpack it, once for each process, and put it on the path."""
+        """On a node: unpack it, and put it on the path. In one process it always gets the same
+        place, since modules that were imported for an earlier job look there."""
         key = hashlib.sha256(pickle.dumps(self.files)).digest()
         if key not in _unpacked:
             _unpacked[key] = folder = Path(tempfile.mkdtemp(prefix="canter-code-"))
-            atexit.register(shutil.rmtree, folder, ignore_errors=True)
-            write_files(folder, self.files)
             sys.path.insert(0, str(folder))
-        return _unpacked[key]
+        else:
+            shutil.rmtree(folder := _unpacked[key], ignore_errors=True)
+            folder.mkdir(mode=0o700)
+        write_files(folder, self.files)
+        importlib.invalidate_caches()
+        return folder
+
+
+def remove_installed_code() -> None:
+    """Ray ends its workers without running their exit handlers."""
+    for folder in _unpacked.values():
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from canter.envs.opening import Recipe
 from canter.errors import CanterError, explain
 from canter.training.cluster import connected
 from canter.training.guard import Guard
-from canter.training.parcels import Code, PackedSource
+from canter.training.parcels import Code, PackedSource, remove_installed_code
 
 _MOST_LOSSES_IN_A_ROW = 3
 _SECONDS_BETWEEN_LOOKS = 0.2  # Ray's own waits do not always let a signal through.
@@ -26,12 +26,15 @@ class _Actor:
 
     def ask(self, order: tuple[Any, ...], timeout: float | None) -> tuple[str, Any]:
         self._guard.timeout = timeout
-        method = self._open if order[0] == "open" else getattr(self._collector, order[0])
         try:
+            method = self._open if order[0] == "open" else getattr(self._collector, order[0])
             with self._guard.active(), self._guard.environment():
                 return "done", method(*order[1:])
         except Exception as error:
             return "failed", explain(error)
+        finally:
+            if order[0] == "close":
+                remove_installed_code()
 
     def _open(self, source: PackedSource, recipe: Recipe, seeds: list[int], *others: Any) -> Any:
         environment = replace(recipe, source=source.open()).open(len(seeds))

@@ -59,7 +59,7 @@ class Server:
             _end(call, cygrpc.StatusCode.ok, "goodbye" if reply is CLOSING else "sent", message)
 
     def say_goodbye(self, seconds: float = 0.0) -> bool:
-        """Tell the game to quit, in its open call or its next. Returns whether that has gone out."""
+        """Tell the game to quit, in its open call or its next. Returns whether that went out."""
         deadline = time.time() + seconds
         self.answer(CLOSING)
         while not self._has_said_goodbye and self._next_event(deadline):
