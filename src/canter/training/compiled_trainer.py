@@ -75,7 +75,7 @@ class CompiledTrainer:
         self._weights = algorithm.acting(state).weights
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
-        self._train = lowered.compile()
+        self._train = runtime.compile_update(lowered, bool(self._architecture.observations.images))
         self._metrics = own.get("metrics") or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
 
     def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:

@@ -60,7 +60,7 @@ class HostLearner:
         self.acting = algorithm.acting(state)
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _update.lower(self._algorithm, self._state, example, np.float32(0))
-        self._update = lowered.compile()
+        self._update = runtime.compile_update(lowered, bool(self.architecture.observations.images))
         self._metrics = saved["metrics"] if saved else dict.fromkeys(lowered.out_info[1], math.nan)
 
     @property

@@ -24,6 +24,14 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
     return jax.jit(function, compiler_options=options, **arguments)
 
 
+def compile_update(lowered: Any, has_images: bool) -> Any:
+    """XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred
+    rows to that thread. Eigen's share it out. The products of images are shared out either way."""
+    if has_gpu() or has_images or (_threads_in_use or 1) == 1:
+        return lowered.compile()
+    return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
+
+
 def start(threads: int) -> int:
     """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
     global _threads_in_use
@@ -58,8 +66,8 @@ def using(device: str) -> Iterator[None]:
     """JAX's settings for training. The user's own come back afterwards."""
     if device == "gpu" and not has_gpu():
         raise CanterError(
-            "device is gpu, but JAX finds none. Install a JAX that supports yours "
-            '(pip install "jax[cuda13]" for NVIDIA), or use --device cpu.'
+            "device is gpu, but JAX finds none. For an NVIDIA one, install Canter's 'cuda' extra. "
+            "Otherwise use --device cpu."
         )
     with (
         jax.default_device(jax.devices(device)[0]),
