@@ -96,6 +96,7 @@ def test_flags_beat_the_file_and_may_be_shortened():
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
+        ("", {}, "is empty"),
         ("behaviours: {}", {}, "Did you mean behaviors"),
         ("behaviors: {A: {network_settings: {hiden_units: 3}}}", {}, "A.network_settings has no"),
         ("behaviors: {A: {hyperparameters: {tau: 1}}}", {}, "no key called tau"),
@@ -106,11 +107,11 @@ def test_flags_beat_the_file_and_may_be_shortened():
         ("environment_parameters: {g: {curriculum: [{value: 1}, {value: 2}]}}", {}, "but the last"),
         ("environment_parameters: {g: {sampler_type: normal}}", {}, "one of constant"),
         ("environment_parameters: {g: 1e39}", {}, "within"),
-        ("", {"num_envs": "2"}, "give a build"),
-        ("", {"num_envs": "x"}, "^--num-envs must be"),
-        ("", {"run_id": "../x"}, "inside --results-dir"),
-        ("", {"force": True, "resume": True}, "would delete"),
-        ("", {"device": "mps"}, "cpu or cuda"),
+        ("behaviors:", {"num_envs": "2"}, "give a build"),
+        ("behaviors:", {"num_envs": "x"}, "^--num-envs must be"),
+        ("behaviors:", {"run_id": "../x"}, "inside --results-dir"),
+        ("behaviors:", {"force": True, "resume": True}, "would delete"),
+        ("behaviors:", {"device": "mps"}, "cpu or cuda"),
     ],
 )
 def test_mistakes_are_named(text, flags, message):

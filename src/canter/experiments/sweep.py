@@ -95,8 +95,7 @@ def run_all(
         for name in runs:
             # Now, so that an old run cannot pass for a new one that never got to start.
             if runs[name][1].get("force") and claiming.is_run(path / name):
-                with claiming.locked(path / name):
-                    claiming.discard(path / name)
+                claiming.delete(path / name)
         record.record(asked)
         waiting = [name for name in runs if not _is_finished(path / name)]
         seconds = dict.fromkeys(runs, 0.0)

@@ -89,6 +89,13 @@ def set_aside(path: Path) -> None:
             item.rename(path / _REPLACED / item.name)
 
 
+def delete(path: Path) -> None:
+    """Empty a run's folder, unless a process is writing to it."""
+    with locked(path):
+        set_aside(path)
+        shutil.rmtree(path / _REPLACED, ignore_errors=True)
+
+
 def discard(path: Path) -> None:
     """Undo a new run in which nothing was learned, and bring back any that it replaced."""
     with suppress(OSError):

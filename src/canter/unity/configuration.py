@@ -101,6 +101,8 @@ def read_configuration(
     file: str | None, flags: Mapping[str, Any], deterministic: bool = False
 ) -> Configuration:
     given = {"default_settings": {}} if file is None else as_mapping(read_file(file), file)
+    if not given:
+        raise CanterError(f"{file} is empty. For default PPO, give no config at all.")
     flags = _checked(flags)
     try:
         configuration = _read(given, flags, deterministic)

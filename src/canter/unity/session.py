@@ -58,24 +58,15 @@ class Session:
                     rng = Purpose.EXPLORATION.rng(configuration.env.seed, done)
                     self._collector = HostCollector(environment, seeds, rng)
                 self._announce_lessons(list(samplers))
-                for name in sorted(
-                    configuration.measured_behaviors - configuration.behaviors.keys()
-                ):
-                    if name not in environment.behaviors:
-                        self._display.warn(
-                            f"A curriculum measures {name}, which the config does not list and the "
-                            "game has not shown so far. Until it does, those lessons stand still."
-                        )
+                self._warn_of_unknown_measures()
                 while self._admit_newcomers():
                     self._take_turn()
-        except GameLostError as error:
+        except GameLostError as error:  # Only the Editor is lost for good: its user pressed Stop.
             if not any(run.steps for run in self.runs.values()):
                 raise CanterError(
                     f"{error} That was too soon for anything to be learned."
                 ) from None
-            self._display.say(
-                str(error)
-            )  # Only the Editor is lost for good: its user pressed Stop.
+            self._display.say(str(error))
         if missing := [name for name in configuration.behaviors if name not in self.runs]:
             self._display.warn(f"The game never used {', '.join(missing)}, which the config has.")
 
@@ -98,9 +89,8 @@ class Session:
 
     def _prepare(self, name: str) -> "BehaviorRun":
         trainer = self._configuration.trainer_for(name)
-        from canter.unity.behavior_run import (
-            BehaviorRun,
-        )  # JAX loads once the game is known to run.
+        # JAX loads only once the game is known to run.
+        from canter.unity.behavior_run import BehaviorRun
 
         roster = self._environment.rosters[name]
         kinds = [str(sensor.leaf.sensor) for sensor in roster.sensors]
@@ -146,6 +136,14 @@ class Session:
             self._announce_lessons(list(met))
             for name in self._training:
                 self.runs[name].start_lesson()
+
+    def _warn_of_unknown_measures(self) -> None:
+        known = {*self._configuration.behaviors, *self._environment.behaviors}
+        for name in sorted(self._configuration.measured_behaviors - known):
+            self._display.warn(
+                f"A curriculum measures {name}, which the config does not list and the game has "
+                "not shown so far. Until it does, those lessons stand still."
+            )
 
     def _announce_lessons(self, parameters: list[str]) -> None:
         for name in parameters:
