@@ -13,7 +13,7 @@ def encoder_input(picture, **options):
     policy = random_policy(space, UNIT, normalize_observations=False, **options)
     (pixels,) = policy._architecture.read({}, (picture[None],)).images
     assert pixels.values.dtype == np.uint8
-    return pixels.standardized()[0]
+    return pixels.standardized(limited=False)[0]
 
 
 def test_every_layout_gives_the_encoder_the_same_input():

@@ -79,5 +79,5 @@ def _check_fit(
         if getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "
-                f"which cannot change. Put that setting back as it was."
+                f"which cannot change. Leave out {setting}, or put it back."
             )
