@@ -84,7 +84,7 @@ WORKLOADS = {
     "W6": Workload(
         "PPO, Pong",
         "PongNoFrameskip-v4",
-        _PPO
+        {name: value for name, value in _PPO.items() if name != "initial_std"}
         | {"num_envs": 8, "rollout_steps": 128, "batch_size": 256, "epochs": 4}
         | {"hidden": [], "shared_trunk": True, "threads": 2},
         {"canter": 1024 * 3, "sb3": 1024 * 2},
