@@ -83,9 +83,9 @@ def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
 
 
 def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
-    """`mean_over(batch)`, worked out on a few rows at a time, and two such pieces side by side."""
+    """`mean_over(batch)`, worked out on a few dozen rows at a time."""
     size = len(jax.tree.leaves(batch)[0])
-    rows = next((rows for rows in range(16, size) if size % rows == 0), size)
+    rows = next((rows for rows in range(32, size) if size % rows == 0), size)
     pieces = jax.tree.map(lambda array: array.reshape(-1, rows, *array.shape[1:]), batch)
 
     def add(total: Any, piece: Any) -> tuple[Any, None]:
@@ -94,7 +94,7 @@ def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
         ), None
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(mean_over, batch))
-    return jax.lax.scan(add, zeros, pieces, unroll=2)[0]
+    return jax.lax.scan(add, zeros, pieces)[0]
 
 
 def scheduled(value: float, schedule: Schedule, progress: Array, final: float = 0.0) -> Array:
