@@ -85,7 +85,7 @@ def test_an_oracle_gets_the_best_returns_through_every_trap(package):
         assert set(own_returns[name]) == {own}
         # The last sensor is 1 only in a terminal entry, and 0 only after a reset.
         progress = outcomes.next_observation[-2][:, 0]
-        np.testing.assert_array_equal(progress == 1, outcomes.terminated | outcomes.truncated)
+        np.testing.assert_array_equal(progress == 1, outcomes.terminated ^ outcomes.truncated)
         assert progress.min() > 0 and outcomes.next_observation[-1][progress == 1].all()
         theirs = [each for each in reported("episode") if each["behavior"] == name]
         cuts = sum(each["interrupted"] for each in theirs)
