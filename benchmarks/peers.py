@@ -30,12 +30,17 @@ _PACKAGES = {
         "stable-baselines3==2.9.*",
         "sbx-rl==0.28.*",
         "torch==2.13.0",
+        "ml_dtypes!=0.7.0; python_version < '3.12'",  # As Canter has, for a quicker start.
         "gymnasium[mujoco,atari,box2d]",
         "opencv-python-headless",
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "rltools": ["rltools[mkl]==2.2.*", "gymnasium"],  # It needs a C++ compiler.
 }
+
+
+def packages_for(library: str) -> list[str]:
+    return _PACKAGES.get(LIBRARIES[library].environment or "", [])
 
 
 def python_for(library: str) -> Path:

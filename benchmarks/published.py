@@ -3,7 +3,8 @@
 Usage: python benchmarks/published.py [WORD ...]
 
 Words keep only the rows whose name has all of them, such as Hopper or td3. The runs are kept in
-benchmarks/.results, and the same command carries on from their checkpoints. Nothing is timed.
+benchmarks/.results, and the same command carries on from their checkpoints. Remove that folder
+after changing the code. Nothing is timed.
 """
 
 import sys

@@ -4,30 +4,37 @@ import csv
 import json
 import math
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kept import place_for, with_preset
-from peers import HERE, python_for
+from peers import HERE, packages_for, python_for
 from protocol import THREADS, XLA_OPTIONS
+from run_zoo import ZOO
 
+# Runs this short gain nothing from a JAX twin, which has to be compiled, nor from EnvPool, which is
+# slow to import.
+BACKEND = "gymnasium"
 EPISODES = 10  # In each evaluation, for every library.
 _SECONDS_BETWEEN_LOOKS = 0.02
 
 
 class Task(NamedTuple):
     env: str
+    algo: str
     threshold: float
+    interval: int  # Steps between evaluations: whole rollouts, for every library.
     target: float  # The faster peer's time, as a multiple of Canter's.
-    flags: dict[str, Any]  # Canter's, on top of its preset.
-    peer_interval: int  # Steps between evaluations: whole rollouts, and about a tenth of the time.
-    peer_threads: bool  # Whether their networks are large enough to gain from all the cores.
     seeds: int = 5
     peer_seeds: int = 5
+    other_algos: tuple[str, ...] = ()  # That the peers try too, in case they are quicker with one.
 
 
 class Race(NamedTuple):
@@ -38,48 +45,56 @@ class Race(NamedTuple):
     outcome: str  # "reached", "stopped" or "ended".
 
 
-def _flags(algo: str, backend: str, interval: int) -> dict[str, Any]:
-    return {"algo": algo, "env_backend": backend, "eval_every": interval}
-
-
-# Runs this short are quicker without a JAX twin, which would have to be compiled.
 TASKS = (
-    Task("CartPole-v1", 475, 3, _flags("ppo", "gymnasium", 2048), 2048, False),
-    Task("Pendulum-v1", -200, 5, _flags("td3", "gymnasium", 500), 400, True),
-    Task("LunarLander-v3", 200, 8, _flags("ppo", "envpool", 16384), 32768, False),
-    Task("Hopper-v5", 2000, 8, _flags("ppo", "envpool", 16384), 10240, False, 3, 1),
-    Task("HalfCheetah-v5", 5000, 3, _flags("sac", "gymnasium", 5000), 5000, True, 3, 1),
+    Task("CartPole-v1", "ppo", threshold=475, interval=2048, target=3),
+    Task("Pendulum-v1", "td3", threshold=-200, interval=400, target=5),
+    Task("LunarLander-v3", "ppo", threshold=200, interval=16384, target=8),
+    Task("Hopper-v5", "ppo", threshold=2000, interval=16384, target=8, seeds=3, peer_seeds=1),
+    Task(
+        "HalfCheetah-v5",
+        "sac",
+        threshold=5000,
+        interval=5000,
+        target=3,
+        seeds=3,
+        peer_seeds=1,
+        other_algos=("td3",),
+    ),
 )
 
 
 def canter_words(task: Task) -> list[str]:
-    flags = task.flags | {"target_return": task.threshold, "eval_episodes": EPISODES}
-    words = (word for name, value in flags.items() for word in (f"--{name}", str(value)))
-    return ["canter", "train", task.env, *(word.replace("_", "-") for word in words)]
+    return [
+        *("canter", "train", task.env, "--algo", task.algo, "--env-backend", BACKEND),
+        *("--target-return", str(task.threshold), "--eval-every", str(task.interval)),
+        *("--eval-episodes", str(EPISODES)),
+    ]
 
 
 def canter_race(task: Task, seed: int, is_warm: bool) -> Race:
     """A warm run finds the compiled code that the cold run of the first seed left."""
-    home = place_for(f"{task.env}-canter", with_preset(task.env, task.flags), task.threshold)
+    preset = with_preset(task.env, {"algo": task.algo})
+    home = place_for(f"{task.env}-canter", preset, canter_words(task))
     command = [sys.executable, "-m", *canter_words(task), "--seed", str(seed), "--out", "run"]
     file = home / f"{'warm' if is_warm else 'cold'}-{seed}.json"
     if not file.exists():
         with tempfile.TemporaryDirectory() as scratch:
             cache = home / "compiled" if is_warm or seed == 0 else Path(scratch)
-            for leftover in cache.glob("*") if not is_warm else ():
-                leftover.unlink()
+            if not is_warm:
+                shutil.rmtree(cache, ignore_errors=True)  # An interrupted run may have filled it.
             _keep(file, _race([*command, "--quiet"], task.threshold, math.inf, cache))
     return Race(*json.loads(file.read_text()))
 
 
-def peer_race(task: Task, library: str, seed: int, limit: float) -> Race:
-    switches = [THREADS] * task.peer_threads + [XLA_OPTIONS] * (library == "sbx")
-    options = {"algo": task.flags["algo"], "switches": switches, "episodes": EPISODES}
-    home = place_for(f"{task.env}-{library}", options, task.peer_interval, task.threshold)
-    file = home / f"{seed}.json"
+def peer_race(task: Task, library: str, algo: str, seed: int, limit: float) -> Race:
+    # As speed.py finds: these help the large networks of TD3 and SAC, and not PPO's small batches.
+    switches = [] if algo == "ppo" else [THREADS, XLA_OPTIONS] if library == "sbx" else [THREADS]
+    options = {"algo": algo, "switches": switches, "episodes": EPISODES}
+    setup = ZOO[task.env, algo], packages_for(library), task.interval, task.threshold
+    file = place_for(f"{task.env}-{library}", options, *setup) / f"{seed}.json"
     earlier = Race(*json.loads(file.read_text())) if file.exists() else None
     if earlier is None or (earlier.outcome == "stopped" and earlier.seconds < limit):
-        words = [library, task.env, str(task.peer_interval), json.dumps(options | {"seed": seed})]
+        words = [library, task.env, str(task.interval), json.dumps(options | {"seed": seed})]
         with tempfile.TemporaryDirectory() as cache:
             command = [python_for(library), HERE / "run_zoo.py", *words]
             _keep(file, _race(command, task.threshold, limit, Path(cache)))
@@ -100,13 +115,14 @@ def _race(command: list[Any], threshold: float, limit: float, cache: Path) -> Ra
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
         log, length, started = Path(scratch, "run", "metrics.csv"), 0, time.perf_counter()
         process = subprocess.Popen(
-            command, cwd=scratch, env=environment, stdout=output, stderr=output
+            command, cwd=scratch, env=environment, stdout=output, stderr=output, process_group=0
         )
         try:
             while True:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 status, seconds = process.poll(), time.perf_counter() - started
-                if log.exists() and length < (length := log.stat().st_size):
+                if log.exists() and log.stat().st_size > length:
+                    length = log.stat().st_size
                     curve += [(seconds, *row) for row in _evaluations(log)[len(curve) :]]
                 if any(score >= threshold for *_, score in curve):
                     return Race(curve, seconds, "reached")
@@ -116,7 +132,8 @@ def _race(command: list[Any], threshold: float, limit: float, cache: Path) -> Ra
                 if status == 0 or seconds >= limit:
                     return Race(curve, seconds, "ended" if status == 0 else "stopped")
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # With its workers.
             process.wait()
 
 

@@ -9,72 +9,103 @@ to measure afresh, as you must after changing the code or the machine. Keep the 
 
 import argparse
 import math
+from itertools import product
 from statistics import median
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 from peers import LIBRARIES
-from races import TASKS, Race, Task, canter_race, canter_words, peer_race
+from races import BACKEND, TASKS, Race, Task, canter_race, canter_words, peer_race
 
 PEERS = ("sb3", "sbx")
 
 
-def median_seconds(races: list[Race], seeds: int) -> tuple[float, bool]:
+class Entrant(NamedTuple):
+    library: str
+    algo: str
+    races: list[Race]
+    seeds: int  # Those that count towards the median. Some may not have needed a run.
+
+
+class Result(NamedTuple):
+    task: Task
+    cold: Entrant
+    warm: Entrant
+    peers: list[Entrant]
+
+
+def median_seconds(entrant: Entrant) -> tuple[float, bool]:
     """Also whether that is exact. If not, it is the least that the median can be."""
-    least = [math.inf if race.outcome == "ended" else race.seconds for race in races]
-    most = [race.seconds if race.outcome == "reached" else math.inf for race in races]
-    unrun = seeds - len(races)
+    least = [math.inf if race.outcome == "ended" else race.seconds for race in entrant.races]
+    most = [race.seconds if race.outcome == "reached" else math.inf for race in entrant.races]
+    unrun = entrant.seeds - len(entrant.races)
     lowest = median([*least, *[0] * unrun])
     return lowest, lowest == median([*most, *[math.inf] * unrun])
 
 
-def measure(task: Task) -> dict[str, list[Race]]:
+def measure(task: Task) -> Result:
     """A peer is stopped once it has lost by the target, and needs no more seeds once most have."""
-    races = {
-        name: [canter_race(task, seed, name == "warm") for seed in range(task.seeds)]
-        for name in ("canter", "warm")
-    }
-    limit = task.target * median_seconds(races["canter"], task.seeds)[0]
-    for library in PEERS:
-        races[library] = own = []
+
+    def run_canter(is_warm: bool) -> Entrant:
+        races = [canter_race(task, seed, is_warm) for seed in range(task.seeds)]
+        return Entrant("canter", task.algo, races, task.seeds)
+
+    result = Result(task, run_canter(is_warm=False), run_canter(is_warm=True), [])
+    limit = task.target * median_seconds(result.cold)[0]
+    if limit == math.inf:
+        raise SystemExit(f"Most of Canter's runs on {task.env} never scored {task.threshold}.")
+    for algo, library in product((task.algo, *task.other_algos), PEERS):
+        races: list[Race] = []
         for seed in range(task.peer_seeds):
-            if 2 * sum(race.outcome == "stopped" for race in own) <= task.peer_seeds:
-                own.append(peer_race(task, library, seed, limit))
-    return races
+            if 2 * sum(race.outcome == "stopped" for race in races) <= task.peer_seeds:
+                races.append(peer_race(task, library, algo, seed, limit))
+        result.peers.append(Entrant(library, algo, races, task.peer_seeds))
+    return result
 
 
-def table_row(task: Task, races: dict[str, list[Race]]) -> str:
-    medians = {
-        name: median_seconds(own, task.peer_seeds if name in PEERS else task.seeds)
-        for name, own in races.items()
-    }
-
-    def cell(name: str) -> str:
-        marks = {"reached": "{:.1f}", "stopped": ">{:.0f}", "ended": "never"}
-        seconds, is_exact = medians[name]
-        text = f"{seconds:.1f}" if is_exact else f"at least {seconds:.0f}"
-        each = ", ".join(marks[race.outcome].format(race.seconds) for race in races[name])
-        return f"{text} ({each})" if len(races[name]) > 1 else text
-
-    fastest, is_exact = min(medians[library] for library in PEERS)
-    lead = f"{'at least ' * (not is_exact)}{fastest / medians['canter'][0]:.1f}x"
-    name = f"{task.env}, {task.flags['algo']}, {task.threshold:,}"
-    return f"| {' | '.join([name, *map(cell, races), lead, f'{task.target}x'])} |"
+def rounded_down(value: float, is_exact: bool = True, unit: str = "") -> str:
+    """So that no figure claims more than was measured."""
+    if value == math.inf:
+        return "never"
+    return f"{'' if is_exact else 'at least '}{math.floor(value * 10) / 10}{unit}"
 
 
-def plot(results: list[tuple[Task, dict[str, list[Race]]]], file: str) -> None:
+def describe(entrant: Entrant) -> str:
+    marks = {"reached": "{}", "stopped": ">{}", "ended": "never"}
+    each = [marks[race.outcome].format(rounded_down(race.seconds)) for race in entrant.races]
+    middle = rounded_down(*median_seconds(entrant))
+    return f"{middle} ({', '.join(each)})" if entrant.seeds > 1 else middle
+
+
+def table_row(result: Result) -> str:
+    task, cold, warm, peers = result
+    cells = [f"{task.env}, {task.threshold:,}", task.algo, BACKEND, describe(cold), describe(warm)]
+    for library in PEERS:
+        own = {peer.algo: describe(peer) for peer in peers if peer.library == library}
+        named = "; ".join(f"{algo} {text}" for algo, text in own.items())
+        cells.append(named if task.other_algos else own[task.algo])
+    fastest, is_exact = min(map(median_seconds, peers))
+    lead = rounded_down(fastest / median_seconds(cold)[0], is_exact, "x")
+    return f"| {' | '.join([*cells, lead, f'{task.target}x'])} |"
+
+
+def plot(results: list[Result], file: str) -> None:
+    """A line for each seed of each library, dashed where a peer tried another algorithm."""
     figure = Figure(figsize=(3 * max(len(results), 2), 3), layout="constrained")
-    for axes, (task, races) in zip(
-        figure.subplots(1, len(results), squeeze=False)[0], results, strict=True
-    ):
+    colors = {library: f"C{index}" for index, library in enumerate(("canter", *PEERS))}
+    panels, lines = figure.subplots(1, len(results), squeeze=False)[0], {}
+    for axes, (task, cold, _, peers) in zip(panels, results, strict=True):
         axes.axhline(task.threshold, color="grey", linestyle=":")
-        for color, library in enumerate(("canter", *PEERS)):
-            for seed, race in enumerate(races[library]):
+        for library, algo, races, _ in (cold, *peers):
+            label, style = LIBRARIES[library].title, f"{colors[library]}.-"
+            if algo != task.algo:
+                label, style = f"{label}, {algo.upper()}", f"{colors[library]}.--"
+            for race in races:
                 seconds, scores = ([point[column] for point in race.curve] for column in (0, 2))
-                label = None if seed else LIBRARIES[library].title
-                axes.plot(seconds, scores, f"C{color}.-", markersize=3, linewidth=1, label=label)
+                (lines[label],) = axes.plot(seconds, scores, style, markersize=3, linewidth=1)
         axes.set(title=task.env, xlabel="Seconds", xlim=(0, None))
-    figure.axes[0].set_ylabel("Evaluation return")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    panels[0].set_ylabel("Evaluation return")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
     figure.savefig(file, dpi=100)
 
 
@@ -86,12 +117,12 @@ def main() -> None:
     if unknown := [word for word in arguments.words if not any(word in t.env for t in TASKS)]:
         parser.error(f"no task {unknown[0]}; choose from {', '.join(task.env for task in TASKS)}")
     tasks = [task for task in TASKS if any(word in task.env for word in arguments.words or [""])]
-    print("| Task, threshold | Canter | Canter, warm | Stable-Baselines3 | SBX | Lead | Target |")
-    print("|---" * 7 + "|")
+    print("| Task, threshold | Algorithm | Backend | Canter | Canter, warm ", end="")
+    print("| Stable-Baselines3 | SBX | Lead | Target |", "|---" * 9 + "|", sep="\n")
     results = []
     for task in tasks:
-        results.append((task, measure(task)))
-        print(table_row(*results[-1]), flush=True)
+        results.append(measure(task))
+        print(table_row(results[-1]), flush=True)
     print("", *(" ".join(canter_words(task)) for task in tasks), sep="\n")
     if arguments.plot:
         plot(results, arguments.plot)

@@ -118,9 +118,9 @@ class PPO(OnPolicy[PPOSettings]):
         epochs = max(settings.epochs, self.critic_epochs)
         always_both = settings.stop_kl is None and settings.epochs == self.critic_epochs
 
-        def step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Metrics]:
+        def step(carry: Any, drawn: tuple[Array, Array | None]) -> tuple[Any, Metrics]:
             (actor, critic, stopped), (epoch, rows) = carry, drawn
-            minibatch = jax.tree.map(lambda array: array[rows], batch)
+            minibatch = batch if rows is None else jax.tree.map(lambda array: array[rows], batch)
             gradients, metrics = self.gradients(actor, critic, minibatch, objective, progress)
             if always_both:
                 return (*self.descend(actor, critic, gradients, progress), stopped), metrics
@@ -133,9 +133,7 @@ class PPO(OnPolicy[PPOSettings]):
             moved = self.descend(actor, critic, tuple(masked), progress)
             return (*map(select, moving, moved, (actor, critic)), stopped), metrics
 
-        key, shuffle_key = jax.random.split(state.key)
-        order = permutations(shuffle_key, epochs, settings.rollout_size)
-        rows = order[:, : self.minibatches * settings.batch_size].reshape(-1, settings.batch_size)
+        key, rows = self.draw_minibatches(state.key, epochs)
         (actor, critic, _), metrics = jax.lax.scan(
             step,
             (state.actor, state.critic, jnp.zeros((), bool)),
@@ -143,3 +141,12 @@ class PPO(OnPolicy[PPOSettings]):
         )
         last_epoch = {name: values[-self.minibatches :].mean() for name, values in metrics.items()}
         return state._replace(actor=actor, critic=critic, key=key), last_epoch
+
+    def draw_minibatches(self, key: Array, epochs: int) -> tuple[Array, Array | None]:
+        """The next key, and the rows of each step as [steps, batch_size]."""
+        size, batch_size = self.settings.rollout_size, self.settings.batch_size
+        if batch_size == size:
+            return key, None  # Every step takes all rows, so a shuffle would only cost time.
+        key, shuffle_key = jax.random.split(key)
+        order = permutations(shuffle_key, epochs, size)
+        return key, order[:, : self.minibatches * batch_size].reshape(-1, batch_size)

@@ -17,6 +17,7 @@ Warn = Callable[[str], None]
 _WORK_FOR_THREADS = 5e6
 _WORK_FOR_GPU = 1e8
 _ASSUMED_EPISODE_LENGTH = 200
+_EVALUATION_EPISODES, _COMPILED_EVALUATION_EPISODES = 10, 50
 
 
 def reconcile(config: Config, warn: Warn) -> Config:
@@ -84,13 +85,22 @@ def unused_settings(architectures: Sequence[Architecture]) -> dict[str, str]:
     return {name: need for need, (is_met, names) in needs.items() if not is_met for name in names}
 
 
+def most_episodes_at_once(config: Config) -> int:
+    """In any evaluation on the real environment. This is asked before `plan_intervals`."""
+    run = config.run
+    periodic = 0 if run.eval_every == 0 else run.eval_episodes or _EVALUATION_EPISODES
+    return max(run.final_episodes, periodic)
+
+
 def plan_intervals(config: Config, time_limit: int | None) -> Config:
     """When to log and evaluate. `env_backend` has been decided by now."""
     run, size = config.run, config.algorithm.rollout_size
     compiled = run.env_backend == "compiled"
     episode_length = time_limit or _ASSUMED_EPISODE_LENGTH
     steps = run.steps or (run.episodes or 1) * episode_length // 2
-    eval_episodes = run.eval_episodes or (50 if compiled else 10)
+    eval_episodes = run.eval_episodes or (
+        _COMPILED_EVALUATION_EPISODES if compiled else _EVALUATION_EPISODES
+    )
 
     def in_rollouts(interval: float) -> int:
         return math.ceil(interval / size) * size

@@ -31,10 +31,12 @@ Atari:  # The RL Baselines3 Zoo's values. Canter has not been scored with them.
 
 BipedalWalker-v3:
   ppo:
-    steps: 999424
+    steps: 1228800
     num_envs: 16
     batch_size: 256
-    learning_rate: 5e-4
+    learning_rate: 4e-4
+    critic_learning_rate: 1e-3
+    entropy_weight: 0.002
     initial_std: 0.4
     noise_color: 0.5
 
@@ -43,11 +45,11 @@ CartPole-v1:
     steps: 65536
     num_envs: 16
     rollout_steps: 32
-    batch_size: 256
-    epochs: 8
-    learning_rate: 2e-3
+    batch_size: 512
+    epochs: 20
+    learning_rate: 3e-3
     gamma: 0.98
-    gae_lambda: 0.9
+    entropy_weight: 0.01
   a2c:
     steps: 204800
     num_envs: 16
@@ -74,15 +76,16 @@ HalfCheetah-v5:
     gae_lambda: 0.92
     initial_std: 0.4
   sac:
-    steps: 200000
+    steps: 100000
     num_envs: 4
     rollout_steps: 25
-    hidden: [64, 64]
+    hidden: [96, 96]
     layer_norm: true
     warmup_steps: 4000
-    learning_rate: 2e-3
+    updates_per_step: 0.5
+    learning_rate: 3e-3
     gamma: 0.98
-    tau: 0.02
+    tau: 0.04
 
 Hopper-v5:
   ppo:
@@ -101,12 +104,14 @@ LunarLander-v3:
   ppo:
     steps: 409600
     num_envs: 16
-    rollout_steps: 256
     batch_size: 256
-    epochs: 8
+    epochs: 12
+    activation: relu
+    learning_rate: 1e-3
+    critic_learning_rate: 4e-3
     gamma: 0.999
-    gae_lambda: 0.98
-    entropy_weight: 0.01
+    gae_lambda: 0.9
+    entropy_weight: 0.003
 
 LunarLanderContinuous-v3:
   td3:
@@ -180,9 +185,12 @@ Pendulum-v1:
     steps: 20000
     hidden: [64, 64]
     batch_size: 100
-    learning_rate: 2e-3
+    warmup_steps: 500
+    learning_rate: 3e-3
     gamma: 0.98
-    tau: 0.01
+    n_step: 3
+    tau: 0.05
+    exploration_noise: 0.2
   sac:
     steps: 20000
     hidden: [64, 64]

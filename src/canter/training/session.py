@@ -124,7 +124,7 @@ class Session:
         if kind_of(copy) == "unity":
             self.config, self._guard.timeout = collecting.plan_for_game(self.config), None
             self._game = open_game(copy, self.config.algorithm.num_envs, self.display)
-        episodes = max(self.config.run.final_episodes, self.config.run.eval_episodes or 0)
+        episodes = planning.most_episodes_at_once(self.config)
         environment = self._game or adapt_for_evaluation(self.source, copy, episodes)
         self._close_later(environment)
         return environment
