@@ -8,6 +8,7 @@ to measure afresh, as you must after changing the code or the machine. Keep the 
 """
 
 import argparse
+import compileall
 import math
 from itertools import product
 from statistics import median
@@ -16,6 +17,8 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from peers import LIBRARIES
 from races import BACKEND, TASKS, Race, Task, canter_race, canter_words, peer_race
+
+import canter
 
 PEERS = ("sb3", "sbx")
 
@@ -117,6 +120,8 @@ def main() -> None:
     if unknown := [word for word in arguments.words if not any(word in t.env for t in TASKS)]:
         parser.error(f"no task {unknown[0]}; choose from {', '.join(task.env for task in TASKS)}")
     tasks = [task for task in TASKS if any(word in task.env for word in arguments.words or [""])]
+    # pip has made the peers' bytecode. It makes none for an editable install.
+    compileall.compile_dir(canter.__path__[0], quiet=1)
     print("| Task, threshold | Algorithm | Backend | Canter | Canter, warm ", end="")
     print("| Stable-Baselines3 | SBX | Lead | Target |", "|---" * 9 + "|", sep="\n")
     results = []

@@ -215,6 +215,7 @@ def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
     [
         ({}, [6, 6]),
         ({"critic_epochs": 5}, [6, 10]),
+        ({"critic_epochs": 5, "batch_size": 64}, [3, 5]),
         ({"critic_epochs": 1}, [6, 2]),
         ({"stop_kl": 1e-7}, [1, 6]),
         ({"stop_kl": 10.0}, [6, 6]),

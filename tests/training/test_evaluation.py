@@ -6,9 +6,11 @@ from support import UNIT, Counter, random_policy
 
 import canter
 from canter import CanterError
+from canter.config.config import build_config
 from canter.envs.opening import adapt_for_evaluation
 from canter.envs.source import find
 from canter.training.evaluator import Evaluator
+from canter.training.planning import most_episodes_at_once
 from canter.training.seeds import Purpose
 
 POLICY = random_policy(Counter.observation_space, UNIT)
@@ -53,6 +55,13 @@ def test_episodes_side_by_side_are_those_played_one_by_one(frame_stack):
     alone = canter.evaluate(policy, "CartPole-v1", episodes=23)
     assert len(set(alone.lengths)) > 2
     assert (together.returns, together.lengths) == (alone.returns, alone.lengths)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, 10), ({"eval_episodes": 4}, 4), ({"eval_every": 0}, 2)]
+)
+def test_a_short_final_score_leaves_room_for_periodic_evaluation(settings, expected):
+    assert most_episodes_at_once(build_config({}, {"final_episodes": 2, **settings})) == expected
 
 
 def test_a_users_environment_is_not_copied_for_evaluation():

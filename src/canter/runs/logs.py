@@ -4,14 +4,13 @@ import csv
 import io
 import math
 import os
-import struct
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
+from canter.runs.events import opening_record, summary_record
 from canter.runs.files import writing
 from canter.runs.folder import RunFolder
 
@@ -50,7 +49,7 @@ class RunLog:
         else:
             self._write_rows("metrics", [["step", "policy", *self._columns]])
         if not self._files["events"].tell():
-            self._write_event(file_version="brain.Event:2")
+            self._write("events", opening_record())
         self.flush()
 
     def write_episodes(self, policy: str, *columns: Iterable[Any]) -> None:
@@ -64,16 +63,10 @@ class RunLog:
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
         self.write_summary(step, {self._tag(policy, name): each for name, each in values.items()})
 
-    def write_summary(
-        self, step: int, scalars: Mapping[str, float], others: Iterable[Any] = ()
-    ) -> None:
-        """For TensorBoard alone, by tag. `others` are values of its Summary message."""
-        values = [
-            {"tag": tag, "simple_value": value}
-            for tag, value in scalars.items()
-            if not math.isnan(value)
-        ]
-        self._write_event(step=step, summary={"value": [*values, *others]})
+    def write_summary(self, step: int, scalars: Mapping[str, float], more: bytes = b"") -> None:
+        """For TensorBoard alone, by tag. `more` is one of its Summary messages, encoded."""
+        known = {tag: value for tag, value in scalars.items() if not math.isnan(value)}
+        self._write("events", summary_record(step, known, more))
         self.flush()
 
     def flush(self) -> None:
@@ -102,18 +95,11 @@ class RunLog:
     def _write_rows(self, file: str, rows: Iterable[Iterable[Any]]) -> None:
         text = io.StringIO()
         csv.writer(text).writerows(map(_cell, row) for row in rows)
-        with writing(self._folder.path):
-            self._files[file].write(text.getvalue().encode())
+        self._write(file, text.getvalue().encode())
 
-    def _write_event(self, **fields: Any) -> None:
-        # tensorboardX's own writers always start a new file, which a resumed run cannot cut back.
-        from tensorboardX.proto import event_pb2
-        from tensorboardX.record_writer import masked_crc32c
-
-        event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+    def _write(self, file: str, content: bytes) -> None:
         with writing(self._folder.path):
-            for part in (struct.pack("<Q", len(event)), event):
-                self._files["events"].write(part + struct.pack("<I", masked_crc32c(part)))
+            self._files[file].write(content)
 
 
 def as_text(name: str) -> str:

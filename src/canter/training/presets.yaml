@@ -81,7 +81,7 @@ HalfCheetah-v5:
     rollout_steps: 25
     hidden: [96, 96]
     layer_norm: true
-    warmup_steps: 4000
+    warmup_steps: 10000  # With less, it sometimes settles for a gait that scores under 2,000.
     updates_per_step: 0.5
     learning_rate: 3e-3
     gamma: 0.98

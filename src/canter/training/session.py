@@ -1,6 +1,5 @@
 """Builds the parts of one run, runs it, and closes the parts again whatever happens."""
 
-import importlib
 import math
 import shlex
 from collections.abc import Mapping
@@ -116,9 +115,7 @@ class Session:
         if compiled:
             self._evaluator = self._make_evaluator(environment)
         self._announce()
-        # The logs need it, and with it come the clients of any cloud storage that is installed.
-        with runtime.meanwhile(importlib.import_module, "tensorboardX"):
-            return self._make_trainer(compiled, algorithms)
+        return self._make_trainer(compiled, algorithms)
 
     def _open_first(self, copy: Any) -> Environment:
         if kind_of(copy) == "unity":

@@ -46,13 +46,15 @@ class Summary:
             self.add(_TAGS[name], [abs(metrics[name]) if name == "policy_loss" else metrics[name]])
 
     def write(self, log: RunLog, step: int) -> None:
+        from tensorboardX.proto import summary_pb2
+
         scalars, histograms = {}, []
         for tag, values in self.values.items():
             if values:
                 scalars[tag] = float(_AGGREGATE.get(self._aggregations[tag], np.mean)(values))
                 if self._aggregations[tag] == "histogram":
                     histograms.append({"tag": f"{tag}_hist", "histo": _histogram(values)})
-        log.write_summary(step, scalars, histograms)
+        log.write_summary(step, scalars, summary_pb2.Summary(value=histograms).SerializeToString())
 
 
 def describe_rewards(rewards: list[float]) -> str:
@@ -65,7 +67,7 @@ def write_hyperparameters(log: RunLog, step: int, yaml: str) -> None:
     from tensorboardX.summary import text
 
     # Indented, it is a block of code, in which TensorBoard reads no markup.
-    log.write_summary(step, {}, text("Hyperparameters", indent(yaml, "    ")).value)
+    log.write_summary(step, {}, text("Hyperparameters", indent(yaml, "    ")).SerializeToString())
 
 
 def _histogram(values: list[float]) -> dict[str, Any]:

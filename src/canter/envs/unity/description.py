@@ -83,5 +83,6 @@ def _read(section: type, **given: Any) -> dict[str, Any]:
 
 
 def require_unity_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("grpc", "PIL", "onnx", "onnxruntime"))):
+    modules = "grpc", "PIL", "onnx", "onnxruntime", "tensorboardX"
+    if not all(map(importlib.util.find_spec, modules)):
         raise missing_extra("A Unity game", "unity")

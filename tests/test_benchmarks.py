@@ -1,0 +1,59 @@
+"""The arithmetic and bookkeeping behind the published times. Nothing here is timed."""
+
+import importlib
+import math
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def script(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.setattr("kept.RESULTS", tmp_path)
+    return importlib.import_module("time_to_score")
+
+
+def entrant(script, library, runs, seeds):
+    races = [script.Race([], seconds, outcome) for seconds, outcome in runs]
+    return script.Entrant(library, "ppo", races, seeds)
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        ([(4, "reached"), (9, "reached"), (1, "reached")], (4, True)),
+        ([(4, "reached"), (30, "stopped"), (1, "reached")], (4, True)),
+        ([(4, "reached"), (2, "ended"), (1, "reached")], (4, True)),
+        ([(4, "reached"), (30, "stopped"), (30, "stopped")], (30, False)),
+        ([(30, "stopped"), (31, "stopped")], (30, False)),
+        ([(4, "reached"), (2, "ended"), (3, "ended")], (math.inf, True)),
+    ],
+)
+def test_a_median_of_three_claims_no_more_than_the_runs_show(script, runs, expected):
+    assert script.median_seconds(entrant(script, "sb3", runs, 3)) == expected
+
+
+def test_the_lead_is_over_the_faster_peer_and_rounded_down(script):
+    canter = entrant(script, "canter", [(10, "reached")], 1)
+    stopped, reached = [(30.1, "stopped")], [(29.6, "reached")]
+    for runs, lead in (reached, "| 2.9x |"), (stopped, "| at least 3.0x |"):
+        peers = [entrant(script, "sb3", stopped, 1), entrant(script, "sbx", runs, 1)]
+        assert lead in script.table_row(script.Result(script.TASKS[0], canter, canter, peers))
+
+
+def test_a_peer_runs_again_only_for_more_time_or_other_settings(script, monkeypatch):
+    races, limits = importlib.import_module("races"), []
+
+    def stop_at_limit(command, threshold, limit, cache):
+        limits.append(limit)
+        return script.Race([], limit, "stopped")
+
+    monkeypatch.setattr(races, "_race", stop_at_limit)
+    monkeypatch.setattr(races, "python_for", str)
+    task = script.TASKS[0]
+    for limit in (20, 20, 10, 30):
+        races.peer_race(task, "sb3", "ppo", 0, limit)
+    monkeypatch.setitem(races.ZOO, (task.env, "ppo"), races.ZOO[task.env, "ppo"]._replace(copies=2))
+    races.peer_race(task, "sb3", "ppo", 0, 5)
+    assert limits == [20, 30, 5]
