@@ -1,8 +1,6 @@
 """How soon each library has a good policy: from the start of its command, with nothing compiled,
 to its first evaluation at or above a threshold.
 
-Usage: python benchmarks/time_to_score.py [TASK ...] [--plot FILE.png]
-
 Each finished run is kept in benchmarks/.results, so the same command carries on. Remove that folder
 to measure afresh, as you must after changing the code or the machine. Keep the machine idle.
 """
@@ -113,7 +111,9 @@ def plot(results: list[Result], file: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("words", nargs="*", metavar="TASK", help="Part of a name, such as Hopper.")
     parser.add_argument("--plot", metavar="FILE.png", help="Draw every run's curve.")
     arguments = parser.parse_args()

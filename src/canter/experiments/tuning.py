@@ -21,6 +21,7 @@ from canter.experiments.crew import Crew, open_crew
 from canter.experiments.sweep import SweepError, run_all
 from canter.runs.files import write_atomically
 from canter.training.display import Display
+from canter.training.planning import reconcile
 from canter.training.presets import starting_settings
 from canter.training.train import find_source, gather_settings, resolve
 
@@ -195,6 +196,7 @@ class _Tuner:
     def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
         """With the preset's values written out, so that it means the same in any later version."""
         config = resolve(find_source(self._env, settings), settings, bool(self._encoder))
+        config = reconcile(config, lambda _: None)  # As the trial did, which gave any warnings.
         beneath, _ = starting_settings(source.id, settings, bool(self._encoder))
         wanted = {
             "env",

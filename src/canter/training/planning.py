@@ -29,13 +29,14 @@ def reconcile(config: Config, warn: Warn) -> Config:
             warn(f"{name} has no effect here: it applies only where {condition}.")
 
     if isinstance(settings, PPOSettings):
-        if settings.batch_size > size:
-            if "batch_size" in config.chosen:
-                raise CanterError(
-                    f"batch_size is {settings.batch_size:,}, but a rollout has only {rollout}. "
-                    "Lower batch_size, or raise one of those."
-                )
-            config = config.replace(batch_size=size)
+        if "batch_size" not in config.chosen:
+            # The nearest that leaves out less than one row for each minibatch.
+            config = config.replace(batch_size=size // max(1, round(size / settings.batch_size)))
+        elif settings.batch_size > size:
+            raise CanterError(
+                f"batch_size is {settings.batch_size:,}, but a rollout has only {rollout}. "
+                "Lower batch_size, or raise one of those."
+            )
         elif remainder := size % settings.batch_size:
             warn(
                 f"batch_size {settings.batch_size} does not divide a rollout of {rollout}, so "

@@ -31,6 +31,9 @@ def starting_settings(
     is_game = atari.is_atari(env_id) and chosen.get("env_option", {}).get("obs_type") != "ram"
     preset = find_preset("Atari" if is_game else env_id, chosen)
     settings = (atari.SETTINGS if is_game else {}) | preset
+    if "learning_rate" in chosen and {"learning_rate", "critic_learning_rate"} <= preset.keys():
+        # Otherwise a user who lowers the rate would leave the critic's as high as it was.
+        settings["critic_learning_rate"] *= chosen["learning_rate"] / preset["learning_rate"]
     if has_encoder:
         settings["normalize_observations"] = False  # An encoder expects observations as they are.
     if chosen.get("init_from") is not None:

@@ -1,0 +1,33 @@
+import pytest
+
+from canter import CanterError
+from canter.config.config import build_config
+from canter.training.planning import reconcile
+from canter.training.presets import all_presets, starting_settings
+
+
+def settings_for(env_id, warn=pytest.fail, **chosen):
+    beneath, _ = starting_settings(env_id, chosen, has_encoder=False)
+    return reconcile(build_config(beneath, chosen), warn).algorithm
+
+
+def test_a_presets_critic_follows_the_users_learning_rate():
+    preset = all_presets()["LunarLander-v3"]["ppo"]
+    tenth = preset["learning_rate"] / 10
+    followed = settings_for("LunarLander-v3", learning_rate=tenth).critic_learning_rate
+    assert followed == pytest.approx(preset["critic_learning_rate"] / 10)
+    both = settings_for("LunarLander-v3", learning_rate=tenth, critic_learning_rate=0.5)
+    assert both.critic_learning_rate == 0.5
+
+
+@pytest.mark.parametrize(("rollout", "batch_size"), [(50, 50), (160, 160), (200, 100), (385, 128)])
+def test_a_batch_size_that_was_not_given_fits_the_rollout(rollout, batch_size):
+    assert settings_for(None, num_envs=1, rollout_steps=rollout).batch_size == batch_size
+
+
+def test_a_batch_size_that_was_given_stands():
+    warnings, rollout = [], {"num_envs": 1, "rollout_steps": 200}
+    assert settings_for(None, warnings.append, batch_size=128, **rollout).batch_size == 128
+    assert len(warnings) == 1 and "leaves out 72" in warnings[0]
+    with pytest.raises(CanterError, match="Lower batch_size"):
+        settings_for(None, batch_size=201, **rollout)
