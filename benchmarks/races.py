@@ -34,7 +34,7 @@ class Task(NamedTuple):
     target: float  # The faster peer's time, as a multiple of Canter's.
     seeds: int = 5
     peer_seeds: int = 5
-    other_algos: tuple[str, ...] = ()  # That the peers try too, in case they are quicker with one.
+    other_peers: tuple[tuple[str, str], ...] = ()  # A library, with another algorithm to try.
 
 
 class Race(NamedTuple):
@@ -58,7 +58,7 @@ TASKS = (
         target=3,
         seeds=3,
         peer_seeds=1,
-        other_algos=("td3",),
+        other_peers=(("sbx", "td3"),),  # It is the quicker of the two at TD3.
     ),
 )
 

@@ -8,7 +8,6 @@ to measure afresh, as you must after changing the code or the machine. Keep the 
 import argparse
 import compileall
 import math
-from itertools import product
 from statistics import median
 from typing import NamedTuple
 
@@ -55,7 +54,8 @@ def measure(task: Task) -> Result:
     limit = task.target * median_seconds(result.cold)[0]
     if limit == math.inf:
         raise SystemExit(f"Most of Canter's runs on {task.env} never scored {task.threshold}.")
-    for algo, library in product((task.algo, *task.other_algos), PEERS):
+    usual = [(library, task.algo) for library in PEERS]
+    for library, algo in usual + list(task.other_peers):
         races: list[Race] = []
         for seed in range(task.peer_seeds):
             if 2 * sum(race.outcome == "stopped" for race in races) <= task.peer_seeds:
@@ -84,7 +84,7 @@ def table_row(result: Result) -> str:
     for library in PEERS:
         own = {peer.algo: describe(peer) for peer in peers if peer.library == library}
         named = "; ".join(f"{algo} {text}" for algo, text in own.items())
-        cells.append(named if task.other_algos else own[task.algo])
+        cells.append(named if len(own) > 1 else own[task.algo])
     fastest, is_exact = min(map(median_seconds, peers))
     lead = rounded_down(fastest / median_seconds(cold)[0], is_exact, "x")
     return f"| {' | '.join([*cells, lead, f'{task.target}x'])} |"
