@@ -1,6 +1,5 @@
 """The training loop: advance, then look (evaluate, log, decide whether to stop), then save."""
 
-import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +18,7 @@ from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.training.display import Display, Status
 from canter.training.evaluator import Evaluation
+from canter.training.garbage import old_objects_frozen
 from canter.training.guard import Guard
 from canter.training.standing import RECENT_EPISODES, Standing
 from canter.training.trainer import Trainer
@@ -100,7 +100,7 @@ class Loop:
             self._display.warn(f"{name} is shorter than at the checkpoint, so rows are missing.")
         self._origin = time.perf_counter() - self.position.seconds
         self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
-        with closing(self.log), closing(self._display), _old_objects_frozen():
+        with closing(self.log), closing(self._display), old_objects_frozen():
             try:
                 if self.position.looked_at < self.position.steps:
                     self._look()
@@ -254,16 +254,6 @@ class Loop:
         seconds_left = self.position.seconds * (1 - progress) / progress if progress else 0.0
         returns = {name: standing.mean_return for name, standing in self.standings.items()}
         return Status(progress, self.position.steps, self.steps_per_second, seconds_left, returns)
-
-
-@contextmanager
-def _old_objects_frozen() -> Iterator[None]:
-    """Spare the garbage collector from walking all that JAX imported, again and again."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def next_multiple(steps: int, interval: int | None) -> float:

@@ -21,6 +21,7 @@ from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder, load
 from canter.runs.policies import check_encoder_given
 from canter.training.display import Display
+from canter.training.garbage import paused_to_import
 from canter.training.presets import starting_settings
 
 
@@ -231,7 +232,8 @@ def _check_callback(callback: Any) -> None:
 
 def run_session(config: Config, source: Source, *others: Any) -> RunFolder:
     # Imported here, so that a mistake in the settings is reported without waiting for JAX.
-    from canter.training.session import Session
+    with paused_to_import("canter.training.session"):
+        from canter.training.session import Session
 
     return Session(config, source, *others).run()
 
