@@ -9,6 +9,7 @@ from support import Counter, OneStep, read_csv, run_python, same_weights, weight
 import canter
 from canter import CanterError
 from canter.config.files import read_file
+from canter.runs.folder import RunFolder
 from canter.training.presets import all_presets
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -93,6 +94,13 @@ def test_stopping_by_episodes(backend):
 )
 def test_stopping_at_a_target(eval_every, target, steps):
     assert train(Counter, steps=640, eval_every=eval_every, target_return=target).steps == steps
+
+
+@pytest.mark.parametrize(("target", "kept"), [(3, None), (3.5, 3.5)])
+def test_a_new_total_lifts_a_target_only_if_it_was_reached(target, kept):
+    run = train(Counter, steps=128, eval_every=64, target_return=target)
+    assert canter.resume(run.run_dir, steps=320, env=Counter, quiet=True).steps == 320
+    assert RunFolder.open(run.run_dir).read_config().get("target_return") == kept
 
 
 class Seasons(Counter):

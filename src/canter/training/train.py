@@ -188,10 +188,15 @@ def _extend(
             f"steps is the total for the whole run, which has already taken {position['steps']:,}. "
             "Give a higher number."
         )
+    display.say(f"The total is now {total:,} steps. Schedules are recomputed for it.")
+    if earlier.get("episodes"):
+        display.say("The limit on episodes is lifted.")
+    changes: dict[str, Any] = {"episodes": None}
+    if position.get("stopped_by") == "target":  # It would stop again at the next evaluation.
+        display.say("The target return was reached, and is lifted.")
+        changes["target_return"] = None
     position["stopped_by"] = None
-    lifted = ", and the limit on episodes is lifted" if earlier.get("episodes") else ""
-    display.say(f"The total is now {total:,} steps. Schedules are recomputed for it{lifted}.")
-    return {"episodes": None}
+    return changes
 
 
 def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
