@@ -24,6 +24,13 @@ def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
     return read_settings(all_presets().get(name, {}).get(chosen.get("algo", "ppo"), {}))
 
 
+def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
+    """It falls with the user's rate, but is never raised beyond a rate that somebody chose."""
+    tuned: float = preset["critic_learning_rate"]
+    in_ratio: float = tuned * learning_rate / preset["learning_rate"]
+    return min(in_ratio, max(tuned, learning_rate))
+
+
 def starting_settings(
     env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
 ) -> tuple[dict[str, Any], bool]:
@@ -32,8 +39,7 @@ def starting_settings(
     preset = find_preset("Atari" if is_game else env_id, chosen)
     settings = (atari.SETTINGS if is_game else {}) | preset
     if "learning_rate" in chosen and {"learning_rate", "critic_learning_rate"} <= preset.keys():
-        # Otherwise a user who lowers the rate would leave the critic's as high as it was.
-        settings["critic_learning_rate"] *= chosen["learning_rate"] / preset["learning_rate"]
+        settings["critic_learning_rate"] = _critic_rate(preset, chosen["learning_rate"])
     if has_encoder:
         settings["normalize_observations"] = False  # An encoder expects observations as they are.
     if chosen.get("init_from") is not None:
