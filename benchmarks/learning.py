@@ -1,15 +1,13 @@
 """Trains each preset on several seeds, and scores it on 100 deterministic Gymnasium episodes.
 
-Usage: python benchmarks/learning.py [WORD ...]
-
-Words keep only the rows whose name has one of them, such as Pendulum or td3. The presets were
-tuned on seeds from 100 up, and are scored here on seeds from 0.
+The presets were tuned on seeds from 100 up, and are scored here on seeds from 0.
 """
 
-import sys
 import tempfile
 from statistics import median
 from typing import Any, NamedTuple
+
+from choosing import chosen_rows, row_parser
 
 import canter
 
@@ -66,21 +64,21 @@ def score(row: Row, seed: int) -> tuple[int, float]:
 
 
 def main(words: list[str]) -> int:
+    rows = chosen_rows(words, {row.name: row for row in ROWS})
     print("| Task | Algorithm | Steps | Target | Seeds that reach it | Median | Worst |")
     print("|---|---|---|---|---|---|---|")
     failed = False
-    for row in ROWS:
-        if not words or any(word in row.name for word in words):
-            steps, scores = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
-            passed = sum(value >= row.target for value in scores)
-            failed |= passed < row.must_pass
-            print(
-                f"| {row.name} | {max(steps):,} | {row.target} | {passed} of {row.seeds} "
-                f"| {median(scores):.1f} | {min(scores):.1f} |",
-                flush=True,
-            )
+    for row in rows:
+        steps, scores = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
+        passed = sum(value >= row.target for value in scores)
+        failed |= passed < row.must_pass
+        print(
+            f"| {row.name} | {max(steps):,} | {row.target} | {passed} of {row.seeds} "
+            f"| {median(scores):.1f} | {min(scores):.1f} |",
+            flush=True,
+        )
     return int(failed)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main(sys.argv[1:]))
+    raise SystemExit(main(row_parser(__doc__).parse_args().words))

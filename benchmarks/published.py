@@ -1,16 +1,13 @@
 """Canter's last policies on the usual tasks, to set beside published scores.
 
-Usage: python benchmarks/published.py [WORD ...]
-
-Words keep only the rows whose name has all of them, such as Hopper or td3. The runs are kept in
-benchmarks/.results, and the same command carries on from their checkpoints. Remove that folder
-after changing the code. Nothing is timed.
+The runs are kept in benchmarks/.results, and the same command carries on from their checkpoints.
+Remove that folder after changing the code. Nothing is timed.
 """
 
-import sys
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from choosing import chosen_rows, row_parser
 from kept import place_for, with_preset
 
 import canter
@@ -47,6 +44,7 @@ ROWS = (
     Row("Walker2d-v5", "ppo, clip", ENVPOOL, 3000),
     Row("BipedalWalker-v3", "ppo, clip", ENVPOOL, 280),
     Row("HalfCheetah-v5", "td3, the paper's settings", TD3_PAPER, 6500, seeds=2),
+    Row("HalfCheetah-v5", "sac", {"algo": "sac"}, None),
 )
 
 
@@ -60,9 +58,7 @@ def score(row: Row) -> tuple[int, list[float]]:
 
 
 def main(words: list[str]) -> int:
-    rows = [row for row in ROWS if all(word in f"{row.env} {row.title}" for word in words)]
-    if not rows:
-        raise SystemExit(__doc__)
+    rows = chosen_rows(words, {f"{row.env} {row.title}": row for row in ROWS})
     print("| Task | Algorithm | Backend | Steps | Each seed | Mean | Target |\n" + "|---" * 7 + "|")
     falls_short = False
     for row in rows:
@@ -77,4 +73,4 @@ def main(words: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main(sys.argv[1:]))
+    raise SystemExit(main(row_parser(__doc__).parse_args().words))

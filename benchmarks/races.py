@@ -12,7 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kept import place_for, with_preset
 from peers import HERE, packages_for, python_for
@@ -42,7 +42,7 @@ class Race(NamedTuple):
 
     curve: list[tuple[float, int, float]]  # The seconds, steps and return of each evaluation.
     seconds: float  # When it reached the threshold, or was stopped, or ended.
-    outcome: str  # "reached", "stopped" or "ended".
+    outcome: Literal["reached", "stopped", "ended"]
 
 
 TASKS = (

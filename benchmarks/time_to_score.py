@@ -5,12 +5,13 @@ Each finished run is kept in benchmarks/.results, so the same command carries on
 to measure afresh, as you must after changing the code or the machine. Keep the machine idle.
 """
 
-import argparse
 import compileall
 import math
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from choosing import chosen_rows, row_parser
 from matplotlib.figure import Figure
 from peers import LIBRARIES
 from races import BACKEND, TASKS, Race, Task, canter_race, canter_words, peer_race
@@ -65,16 +66,22 @@ def measure(task: Task) -> Result:
 
 
 def rounded_down(value: float, is_exact: bool = True, unit: str = "") -> str:
-    """So that no figure claims more than was measured."""
+    """So that no lead or lower bound claims more than was measured."""
     if value == math.inf:
         return "never"
     return f"{'' if is_exact else 'at least '}{math.floor(value * 10) / 10}{unit}"
 
 
 def describe(entrant: Entrant) -> str:
-    marks = {"reached": "{}", "stopped": ">{}", "ended": "never"}
-    each = [marks[race.outcome].format(rounded_down(race.seconds)) for race in entrant.races]
-    middle = rounded_down(*median_seconds(entrant))
+    def written(seconds: float, is_exact: bool) -> str:
+        return f"{seconds:.1f}" if is_exact and seconds < math.inf else rounded_down(seconds, False)
+
+    each = [
+        "never" if outcome == "ended" else written(seconds, outcome == "reached")
+        for _, seconds, outcome in entrant.races
+    ]
+    each = [text.replace("at least ", ">") for text in each]
+    middle = written(*median_seconds(entrant))
     return f"{middle} ({', '.join(each)})" if entrant.seeds > 1 else middle
 
 
@@ -90,7 +97,7 @@ def table_row(result: Result) -> str:
     return f"| {' | '.join([*cells, lead, f'{task.target}x'])} |"
 
 
-def plot(results: list[Result], file: str) -> None:
+def plot(results: list[Result], file: Path) -> None:
     """A line for each seed of each library, dashed where a peer tried another algorithm."""
     figure = Figure(figsize=(3 * max(len(results), 2), 3), layout="constrained")
     colors = {library: f"C{index}" for index, library in enumerate(("canter", *PEERS))}
@@ -111,15 +118,12 @@ def plot(results: list[Result], file: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("words", nargs="*", metavar="TASK", help="Part of a name, such as Hopper.")
-    parser.add_argument("--plot", metavar="FILE.png", help="Draw every run's curve.")
+    parser = row_parser(__doc__)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Draw every run's curve.")
     arguments = parser.parse_args()
-    if unknown := [word for word in arguments.words if not any(word in t.env for t in TASKS)]:
-        parser.error(f"no task {unknown[0]}; choose from {', '.join(task.env for task in TASKS)}")
-    tasks = [task for task in TASKS if any(word in task.env for word in arguments.words or [""])]
+    if (file := arguments.plot) and not (file.suffix == ".png" and file.parent.is_dir()):
+        parser.error(f"--plot needs a .png file in a folder that exists, which {file} is not")
+    tasks = chosen_rows(arguments.words, {f"{task.env} {task.algo}": task for task in TASKS})
     # pip has made the peers' bytecode. It makes none for an editable install.
     compileall.compile_dir(canter.__path__[0], quiet=1)
     print("| Task, threshold | Algorithm | Backend | Canter | Canter, warm ", end="")

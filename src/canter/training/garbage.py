@@ -1,4 +1,7 @@
-"""Spares Python's collector of cycles from walking all that JAX imports, again and again."""
+"""Spares Python's collector of cycles from walking all that JAX imports, again and again.
+
+Python can only thaw every frozen object at once, so a caller's own `gc.freeze()` ends here too.
+"""
 
 import gc
 import sys
@@ -18,13 +21,14 @@ def paused_to_import(module: str) -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.unfreeze()
+        gc.unfreeze()  # Thawed objects join the oldest generation.
         if was_enabled:
             gc.enable()
 
 
 @contextmanager
 def old_objects_frozen() -> Iterator[None]:
+    """Collections inside walk only what was made inside."""
     gc.freeze()
     try:
         yield
