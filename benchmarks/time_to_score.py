@@ -65,22 +65,22 @@ def measure(task: Task) -> Result:
     return result
 
 
-def rounded_down(value: float, is_exact: bool = True, unit: str = "") -> str:
+def rounded_down(value: float) -> float:
     """So that no lead or lower bound claims more than was measured."""
-    if value == math.inf:
+    return math.floor(value * 10) / 10
+
+
+def written(seconds: float, is_exact: bool, bound_mark: str = "at least ") -> str:
+    if seconds == math.inf:
         return "never"
-    return f"{'' if is_exact else 'at least '}{math.floor(value * 10) / 10}{unit}"
+    return f"{seconds:.1f}" if is_exact else f"{bound_mark}{rounded_down(seconds)}"
 
 
 def describe(entrant: Entrant) -> str:
-    def written(seconds: float, is_exact: bool) -> str:
-        return f"{seconds:.1f}" if is_exact and seconds < math.inf else rounded_down(seconds, False)
-
     each = [
-        "never" if outcome == "ended" else written(seconds, outcome == "reached")
+        "never" if outcome == "ended" else written(seconds, outcome == "reached", ">")
         for _, seconds, outcome in entrant.races
     ]
-    each = [text.replace("at least ", ">") for text in each]
     middle = written(*median_seconds(entrant))
     return f"{middle} ({', '.join(each)})" if entrant.seeds > 1 else middle
 
@@ -93,7 +93,8 @@ def table_row(result: Result) -> str:
         named = "; ".join(f"{algo} {text}" for algo, text in own.items())
         cells.append(named if len(own) > 1 else own[task.algo])
     fastest, is_exact = min(map(median_seconds, peers))
-    lead = rounded_down(fastest / median_seconds(cold)[0], is_exact, "x")
+    ratio, mark = fastest / median_seconds(cold)[0], "" if is_exact else "at least "
+    lead = "never" if ratio == math.inf else f"{mark}{rounded_down(ratio)}x"
     return f"| {' | '.join([*cells, lead, f'{task.target}x'])} |"
 
 
