@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from canter.training.evaluation import evaluate
     from canter.training.evaluator import Evaluation
     from canter.training.export import export
-    from canter.training.train import Run, resume, train
+    from canter.training.resume import resume
+    from canter.training.train import Run, train
 
 __all__ = [
     "Agent",
@@ -53,7 +54,7 @@ _MODULES = {
     "evaluate": "canter.training.evaluation",
     "export": "canter.training.export",
     "load": "canter.runs.folder",
-    "resume": "canter.training.train",
+    "resume": "canter.training.resume",
     "sweep": "canter.experiments.sweep",
     "train": "canter.training.train",
     "tune": "canter.experiments.tuning",

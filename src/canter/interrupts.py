@@ -1,6 +1,14 @@
-"""Short stretches of an environment's work that a stop must not cut in two."""
+"""The signals that stop a run, and the short stretches of work that they must not cut in two."""
 
+import signal
 import threading
+
+# SIGHUP is a terminal that closes. SIGBREAK is Ctrl-Break, or a console that closes, on Windows.
+STOP_SIGNALS = tuple(
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+    if hasattr(signal, name)
+)
 
 
 class _Uninterrupted(threading.local):

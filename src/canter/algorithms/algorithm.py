@@ -126,6 +126,8 @@ def architecture_for(settings: AlgorithmSettings, task: Task, head: Any) -> Arch
         settings.image_encoder,
         getattr(settings, "action_scale", 1.0),
         settings.goal_conditioning,
+        settings.image_detection,
+        behavior.unity_package,
     ).with_encoder(task.encoder)
 
 

@@ -3,7 +3,6 @@
 Imports wait until a command runs, so that `canter --help` is instant.
 """
 
-import shlex
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from canter.config.config import merge, read_settings
 from canter.config.files import read_option
 from canter.config.values import read_as
 from canter.errors import CanterError
+from canter.shell import command_line
 
 _STARTED = time.perf_counter()
 
@@ -29,7 +29,7 @@ def train(**flags: Any) -> Answer:
 
 
 def resume(**flags: Any) -> Answer:
-    from canter.training.train import resume
+    from canter.training.resume import resume
 
     return _finished(resume(**flags))
 
@@ -63,7 +63,7 @@ def sweep(grid: list[str] | None, **flags: Any) -> Answer:
     from canter.experiments.comparison import as_table, compare
 
     table = as_table(compare([run._folder for run in runs]))
-    hint = shlex.join(["canter", "report", str(runs[0].run_dir.parent)])
+    hint = command_line("report", runs[0].run_dir.parent)
     data = [_finished(run, run.seconds).data for run in runs]
     return Answer(data, f"{table}\nFor curves and diagnostics: {hint}", failure)
 
@@ -77,7 +77,7 @@ def tune(**flags: Any) -> Answer:
         f"On fresh seeds the best settings score {found.mean_return:,.2f}, and the starting ones "
     )
     text += "fail." if start is None else f"{start:,.2f}."
-    hint = shlex.join(["canter", "train", "--config", str(found.config)])
+    hint = command_line("train", "--config", found.config)
     data = vars(found) | {"config": str(found.config)}
     return Answer(data, f"{text}\nTo train with them: {hint}")
 

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 from canter.collect.processes import send, take_channels
 from canter.errors import explain
+from canter.interrupts import STOP_SIGNALS
 
 SECONDS_BETWEEN_HEARTBEATS = 0.1
 
@@ -74,7 +75,7 @@ class _Server:
 
 def main() -> None:
     # A signal to the whole group is the parent's to handle: it still needs the current rollout.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     incoming, replies = take_channels()
     server = _Server(replies)

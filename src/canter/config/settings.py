@@ -146,11 +146,16 @@ class AlgorithmSettings:
     reward_scale: float = setting(
         1.0,
         "Multiply rewards by this for learning. Reports keep the true ones.",
-        POSITIVE,
+        NOT_NEGATIVE,
         Condition("normalize_rewards is off", lambda own: not own.normalize_rewards),
     )
     frame_stack: int = setting(
         1, "Show the policy this many of the latest observations. 4 for Atari.", POSITIVE
+    )
+    image_detection: Literal["auto", "shape"] = setting(
+        "auto",
+        "How to tell an image from a table of numbers. auto goes by dtype, bounds and size. "
+        "shape takes every array with two sides of 5 or more for an image.",
     )
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
         "auto", "How to read observations of several axes. flat treats none of them as an image."
@@ -317,6 +322,7 @@ POLICY_SETTINGS = (
     "activation",
     "normalize_observations",
     "frame_stack",
+    "image_detection",
     "image_layout",
     "image_encoder",
     "goal_conditioning",

@@ -25,6 +25,7 @@ class Behavior(NamedTuple):
     # Above 1 where the environment itself stacks this many frames on each leaf's first axis.
     frames: int = 1
     members: tuple[str, ...] = ()  # The agents' own names, where they have any.
+    unity_package: str | None = None  # The version of a Unity game's ML-Agents package.
 
 
 class Requests(NamedTuple):

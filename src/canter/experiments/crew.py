@@ -12,8 +12,9 @@ from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments.engines import Engine, open_engine
 from canter.experiments.jobs import Job, Outcome, Report
+from canter.interrupts import STOP_SIGNALS
 from canter.training.display import Display
-from canter.training.guard import STOP_SIGNALS, Interrupted, handling
+from canter.training.guard import Interrupted, handling
 from canter.training.parcels import pickled
 
 

@@ -14,7 +14,8 @@ from canter.errors import explain
 from canter.runs import claiming
 from canter.training.display import Display
 from canter.training.parcels import PackedSource
-from canter.training.train import carry_on, resolve, run_session
+from canter.training.resume import carry_on
+from canter.training.train import resolve, run_session
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 CHECKS = 10  # The parts of a run. A report comes at the end of each, however fast it is.

@@ -44,6 +44,9 @@ class Architecture:
     image_encoder: str = "auto"
     action_scale: float = 1.0
     goal_conditioning: bool = True
+    # The default of each field from here on is what a policy saved without that field means.
+    image_detection: str = "shape"
+    unity_package: str | None = None  # The ML-Agents version of the game that it learned in.
     encoder: "CustomEncoder | None" = None
 
     @cached_property

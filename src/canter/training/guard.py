@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from canter.errors import CanterError
-from canter.interrupts import uninterrupted
+from canter.interrupts import STOP_SIGNALS, uninterrupted
 
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 

@@ -1,7 +1,6 @@
 """Builds the parts of one run, runs it, and closes the parts again whatever happens."""
 
 import math
-import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from canter.runs import claiming
 from canter.runs.archive import Snapshot
 from canter.runs.folder import RunFolder, load
 from canter.runs.plots import plot_runs
+from canter.shell import command_line
 from canter.training import collecting, planning, runtime
 from canter.training.building import build_algorithms, create_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
@@ -283,7 +283,7 @@ class Session:
             path = str(folder.given_path)
             is_by_name = folder.read_config().get("env") and self.encoder is None
             extra = ", encoder=..." * (self.encoder is not None)
-            command = f"canter resume {shlex.quote(f'./{path}' if path[0] == '-' else path)}"
+            command = command_line("resume", folder.given_path)
             command = command if is_by_name else f"canter.resume({path!r}, env=...{extra})"
             error.add_note(f"Step {loop.checkpointed_at:,} is saved. To carry on: {command}")
 

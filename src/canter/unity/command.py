@@ -1,6 +1,5 @@
 """`canter unity`: checks a config, trains on it, or plays its run."""
 
-import shlex
 import time
 from typing import Any
 
@@ -8,6 +7,7 @@ from canter.envs.unity.description import require_unity_extra
 from canter.envs.unity.player import find_executable
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder
+from canter.shell import command_line
 from canter.training.display import Display
 from canter.training.guard import Guard
 from canter.unity import conventions
@@ -69,8 +69,8 @@ def _train(configuration: Configuration, display: Display, guard: Guard) -> Answ
         except BaseException as error:
             models = map(results.model_file, session.runs)
             if saved := ", ".join(str(model) for model in models if model.exists()):
-                file = shlex.quote(str(path.absolute() / "configuration.yaml"))
-                error.add_note(f"Saved: {saved}. To carry on: canter unity {file} --resume")
+                command = command_line("unity", path.absolute() / "configuration.yaml", "--resume")
+                error.add_note(f"Saved: {saved}. To carry on: {command}")
             raise
     behaviors = {name: run.result() for name, run in session.runs.items()}
     seconds = round(time.perf_counter() - started, 3)

@@ -1,0 +1,128 @@
+"""`canter.resume`: carries a run on from its last checkpoint."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from canter.config.config import build_config, read_settings
+from canter.config.settings import RESUME_SETTINGS
+from canter.envs.source import Source, find
+from canter.envs.unity.description import UnityEnv
+from canter.errors import CanterError
+from canter.runs import claiming
+from canter.runs.archive import Snapshot
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder
+from canter.runs.policies import check_encoder_given
+from canter.shell import command_line
+from canter.training.display import Display
+from canter.training.train import Run, check_callback, run_in, run_session, with_source
+
+
+def resume(
+    run_dir: str | os.PathLike[str],
+    *,
+    steps: int | str | None = None,
+    env: Any = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    encoder: Any = None,
+    **settings: Any,
+) -> Run:
+    """Carry on a run from its last checkpoint.
+
+    Args:
+        run_dir: The run folder.
+        steps: A new total, counted from the start of the run.
+        env: The environment again, for a run that began from a callable.
+        callback: As for `train`.
+        encoder: Your own encoder again, for a run that had one.
+        **settings: Only those of `canter resume --help`, such as quiet or env_timeout.
+    """
+    started = time.perf_counter()
+    check_callback(callback)
+    changes = _resumable_changes(settings | ({} if steps is None else {"steps": steps}))
+    display = Display(changes.get("quiet", False))
+    folder = carry_on(run_dir, changes, env, display, encoder, callback)
+    return run_in(folder, time.perf_counter() - started, encoder)
+
+
+def carry_on(
+    run_dir: str | os.PathLike[str],
+    changes: dict[str, Any],
+    env: Any,
+    display: Display,
+    encoder: Any,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+) -> RunFolder:
+    first, *_ = RunFolder.open_all(run_dir)
+    path = first.given_path
+    if first.record.get("unity"):
+        command = command_line("unity", first.path.parent / "configuration.yaml", "--resume")
+        raise CanterError(f"That run is a Unity one. Use: {command}")
+    with claiming.locked(path):
+        folder = RunFolder.open(path)  # Again, now that nothing else can change it.
+        if folder.record.get("agent"):
+            raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
+        earlier = folder.read_config()
+        total: Any = changes.get("steps") or earlier.get("steps")
+        result = folder.record.get("result")
+        if result and total in (earlier.get("steps"), result["steps"]):
+            display.say(f"{path} has already finished. To train for longer, give a higher --steps.")
+            return folder
+
+        check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
+        saved = read_checkpoint(folder, display.warn)
+        if saved is None and result:
+            raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
+        if total != earlier.get("steps"):
+            changes |= _extend(saved, earlier, total, display)
+        source = _find_again(path, env, earlier)
+        config = with_source(source, build_config({}, earlier | changes))
+        run_session(config, source, display, encoder, callback, folder, saved)
+    return folder
+
+
+def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+    changes = read_settings(settings)
+    if fixed := [name for name in changes if name not in RESUME_SETTINGS]:
+        raise CanterError(
+            f"A resumed run keeps its {', '.join(fixed)}; only {', '.join(RESUME_SETTINGS)} "
+            "can change. For other settings, start a new run from this one with init_from."
+        )
+    return changes
+
+
+def _extend(
+    saved: Snapshot | None, earlier: Mapping[str, Any], total: int, display: Display
+) -> dict[str, Any]:
+    """Give the run a new total. Returns the settings that change with it."""
+    position = saved["position"] if saved else {"steps": 0}
+    if total <= position["steps"]:
+        raise CanterError(
+            f"steps is the total for the whole run, which has already taken {position['steps']:,}. "
+            "Give a higher number."
+        )
+    display.say(f"The total is now {total:,} steps. Schedules are recomputed for it.")
+    if earlier.get("episodes"):
+        display.say("The limit on episodes is lifted.")
+    changes: dict[str, Any] = {"episodes": None}
+    if position.get("stopped_by") == "target":  # It would stop again at the next evaluation.
+        display.say("The target return was reached, and is lifted.")
+        changes["target_return"] = None
+    position["stopped_by"] = None
+    return changes
+
+
+def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
+    if isinstance(env, Source):
+        return env
+    env = earlier.get("env") if env is None else env
+    if env is None:
+        raise CanterError(
+            f"{path} began from a Python callable, which cannot be found by name. Pass it again: "
+            "canter.resume(run_dir, env=...), or --env my_env.py:make."
+        )
+    options = None if isinstance(env, UnityEnv) else earlier.get("env_option")  # It has its own.
+    return find(env, options, earlier.get("max_episode_steps"))
