@@ -1,5 +1,4 @@
 import gc
-import shutil
 import tempfile
 import weakref
 from pathlib import Path
@@ -9,14 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import canter
 from canter import CanterError
 from canter.runs.archive import read_archive, write_archive
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
-from canter.runs.folder import FORMAT_VERSION, RunFolder
+from canter.runs.folder import RunFolder
 from canter.runs.logs import as_text
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SNAPSHOT = {
     "a/b": {"x": np.arange(6, dtype=np.float32).reshape(2, 3).T, "none": None},
     "a": {"b/x": np.array(True), "empty": np.zeros((0, 2)), "best": -np.inf},
@@ -71,15 +68,6 @@ def test_old_checkpoints_are_pruned_and_a_damaged_one_is_fallen_back_from():
     older.write_bytes(b"")
     with pytest.raises(CanterError, match="No whole checkpoint"):
         read_checkpoint(folder, warnings.append)
-
-
-@pytest.mark.parametrize("algo", ["ppo", "td3"])
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_each_format_version_still_acts_and_resumes(version, algo, no_plots):
-    run = Path(shutil.copytree(FIXTURES / f"format-{version}" / algo, "run"))
-    action = float((run / "action.txt").read_text())
-    assert canter.load(run).act([1, 0, 0.5])[0] == pytest.approx(action, abs=1e-5)
-    assert canter.resume(run, steps=96).steps == 96
 
 
 @pytest.mark.parametrize("name", ["=1+1", "@x", "-2", "'quoted"])

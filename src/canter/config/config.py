@@ -10,6 +10,10 @@ from canter.config.settings import ALGORITHM_SETTINGS, AlgorithmSettings, RunSet
 from canter.config.values import read_value
 from canter.errors import CanterError, suggest
 
+# A cluster is among them: a run from someone else must not choose where code is sent.
+_NEVER_SAVED = ("out", "force", "quiet", "ray")
+_AGENTS_RUN_SETTINGS = ("algo", "seed", "steps", "device", "threads")
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -34,11 +38,8 @@ class Config:
         return {**vars(self.run), **vars(self.algorithm)}
 
     def to_save(self, warn: Callable[[str], None]) -> dict[str, Any]:
-        """The content of config.yaml: the settings that make the run what it is.
-
-        A cluster is not among them: a run from someone else must not choose where code is sent.
-        """
-        left_out = {"out", "force", "quiet", "ray", *self.without_effect()}
+        """The content of config.yaml: the settings that make the run what it is."""
+        left_out = {*_NEVER_SAVED, *self.without_effect()}
         values = {name: value for name, value in self.values().items() if name not in left_out}
         options = values["env_option"]
         if unwritable := [name for name, value in options.items() if not can_write(value)]:
@@ -58,6 +59,21 @@ class Config:
             for name, declaration in declarations(type(settings)).items()
             if declaration.only and not declaration.only.holds(settings)
         }
+
+
+def saved_names(values: Mapping[str, Any], by_agent: bool) -> list[str]:
+    """The settings that config.yaml has, for a run with these values."""
+    kinds: Any = RunSettings, ALGORITHM_SETTINGS[values.get("algo", "ppo")]
+    config = Config(
+        *(
+            kind(**{key: values[key] for key in declarations(kind) if key in values})
+            for kind in kinds
+        )
+    )
+    left_out = {*_NEVER_SAVED, *config.without_effect()}
+    if by_agent:
+        left_out |= {*declarations(RunSettings), "overlap"} - {*_AGENTS_RUN_SETTINGS}
+    return [name for name in config.values() if name not in left_out]
 
 
 def all_declarations() -> dict[str, Declaration]:

@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from canter.config.config import read_settings
+from canter.config.config import read_settings, saved_names
 from canter.config.files import read_file, to_yaml
 from canter.config.values import read_as
 from canter.errors import CanterError, suggest
 from canter.policy.policy import Policy
 from canter.runs.files import file_name, write_atomically
 from canter.runs.policies import read_policy
+from canter.runs.upgrade import upgraded
 
 FORMAT = "canter-run"
 RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Every earlier one is read, and becomes this one when it is next written to.
 Which = Literal["best", "last"]
 
 
@@ -73,6 +74,7 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         """The run's settings. An environment file that has moved along with the run is followed."""
         config = read_settings(read_file(self.config_file), str(self.config_file))
+        config = upgraded(config, saved_names(config, by_agent="agent" in self.record))
         file, name = _environment_file(config)
         if file and not file.exists():
             nearby = self.path / str(self.record.get("env_file_from_here")), Path(file.name)
@@ -89,7 +91,7 @@ class RunFolder:
         write_atomically(self.config_file, to_yaml(config).encode())
 
     def update_record(self, **changes: Any) -> None:
-        self.record |= changes
+        self.record |= changes | {"format_version": FORMAT_VERSION}
         write_atomically(self.path / "run.json", json.dumps(self.record, indent=2).encode() + b"\n")
 
     def choose_policy(self, name: str | None) -> str:
@@ -129,7 +131,7 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} has format version {version}, and this Canter reads up to "
             f"{FORMAT_VERSION}. Upgrade Canter."
         )
-    if version != FORMAT_VERSION or (
+    if version not in range(1, FORMAT_VERSION + 1) or (
         record["format"] == FORMAT and not _maps_names_to_lists(names)
     ):
         raise _damaged(path)
