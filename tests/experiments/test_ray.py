@@ -12,7 +12,10 @@ from support import free_port, read_csv, same_weights
 import canter
 from canter import CanterError
 from canter.config.files import read_file
-from canter.training.parcels import write_files
+from canter.envs.source import find
+from canter.experiments.jobs import Job, Reporter, work
+from canter.experiments.ray_engine import task_options
+from canter.training.parcels import PackedSource, pickled, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc/net.")
 
@@ -83,3 +86,25 @@ def test_mistakes(settings, message):
 def test_files_from_a_node_stay_in_their_folder():
     with pytest.raises(CanterError, match="outside"):
         write_files(Path("run"), {"../x": b""})
+
+
+def test_a_job_reserves_the_gpu_that_it_would_use_and_sees_no_other():
+    def options(nodes, suits_gpu, **settings):
+        job = Job("a", "run", None, {"threads": 8, "workers": 0, **settings}, b"", None, suits_gpu)
+        own = task_options(job, nodes)
+        return own["num_cpus"], own["num_gpus"], own["runtime_env"]["env_vars"].get("JAX_PLATFORMS")
+
+    plain, with_gpu = {"CPU": 16}, {"CPU": 4, "GPU": 1}
+    assert options([plain, with_gpu], True) == (4, 1, None)
+    assert options([plain, with_gpu], False) == options([plain], True) == (8, 0, "cpu")
+    with pytest.raises(CanterError, match="no node"):
+        options([plain], True, device="gpu")
+
+
+@pytest.mark.parametrize(
+    ("settings", "suits_gpu"),
+    [({}, False), ({"device": "gpu"}, True), ({"hidden": (2048, 2048)}, True)],
+)
+def test_a_plan_says_whether_a_run_would_take_a_gpu(settings, suits_gpu):
+    job = Job("a", "plan", PackedSource.of(find("CartPole-v1")), settings, pickled(None))
+    assert work(job, Reporter(print)).value.suits_gpu == suits_gpu

@@ -27,11 +27,20 @@ def thread_limits(threads: int) -> dict[str, str]:
     return dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), str(threads))
 
 
-def launch(module: str, threads: int, **options: Any) -> "subprocess.Popen[bytes]":
+def without_preallocation() -> dict[str, str]:
+    """As an environment variable, unless the user has set it. JAX would take three quarters of a
+    GPU's memory at once, which other runs, workers and games need too."""
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    return {} if os.environ.get(name) else {name: "false"}
+
+
+def launch(
+    module: str, threads: int, *, starts_jax: bool = False, **options: Any
+) -> "subprocess.Popen[bytes]":
+    """With `starts_jax`, the module starts JAX itself. Otherwise an environment may."""
     # This very Canter, which may be on the parent's path alone.
     path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
-    # On a GPU, JAX would take most of the memory for the first process.
-    own = {"PYTHONPATH": os.pathsep.join(path), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    own = {"PYTHONPATH": os.pathsep.join(path)} | ({} if starts_jax else without_preallocation())
     # -P keeps the current folder off the path until the parent's own path has arrived.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module],

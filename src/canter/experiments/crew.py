@@ -47,8 +47,10 @@ class Crew:
         source: Source,
         settings: Mapping[str, Any],
         out: Path | None = None,
+        suits_gpu: bool = False,
     ) -> None:
-        self.engine.submit(Job(name, kind, self.engine.pack(source), settings, self._encoder, out))
+        packed = self.engine.pack(source)
+        self.engine.submit(Job(name, kind, packed, settings, self._encoder, out, suits_gpu))
         self.active[name] = None
 
     def events(self) -> Iterator[tuple[str, Report | Outcome]]:

@@ -133,7 +133,9 @@ class LocalEngine:
         if idle and len(self._runners) >= self.cores:
             self._dismiss(idle[0])
         # In a session of its own, it hears of Ctrl-C once, and from here.
-        process = launch("canter.experiments.runner", threads, start_new_session=True)
+        process = launch(
+            "canter.experiments.runner", threads, starts_jax=True, start_new_session=True
+        )
         self._runners.append(runner := _Runner(process, threads))
         forward_replies(process, runner, self._replies)
         with suppress(OSError):

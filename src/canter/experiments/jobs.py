@@ -10,10 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
+from canter.config.config import Config
+from canter.envs.source import Source
 from canter.errors import explain
 from canter.runs import claiming
 from canter.training.display import Display
 from canter.training.parcels import PackedSource
+from canter.training.planning import device_for
 from canter.training.resume import carry_on
 from canter.training.train import resolve, run_session
 
@@ -30,6 +33,7 @@ class Job:
     settings: Mapping[str, Any]  # Those that the user chose.
     encoder: bytes  # Pickled.
     out: Path | None = None
+    suits_gpu: bool = False  # From its plan.
 
     @property
     def threads(self) -> int:
@@ -47,6 +51,7 @@ class Plan(NamedTuple):
     num_envs: int
     rollout_steps: int
     unused_settings: list[str]
+    suits_gpu: bool  # Whether it would take one, if there were one.
 
 
 class Report(NamedTuple):
@@ -102,7 +107,6 @@ def work(job: Job, reporter: Reporter) -> Outcome:
 
 def _work(job: Job, reporter: Reporter) -> Any:
     from canter.training import runtime
-    from canter.training.session import Session
 
     runtime.start(job.threads)
     source = job.source.open()
@@ -113,7 +117,20 @@ def _work(job: Job, reporter: Reporter) -> Any:
         return carry_on(job.out, changes, source, reporter, encoder).record["result"]
     config = resolve(source, {**job.settings, "out": job.out and str(job.out)}, encoder is not None)
     if job.kind == "plan":
-        config, unused = Session(config, source, Reporter(lambda _: False), encoder).plan()
-        run, own = config.run, config.algorithm
-        return Plan(run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused)
+        return _plan(config, source, encoder)
     return run_session(config, source, reporter, encoder).record["result"]
+
+
+def _plan(config: Config, source: Source, encoder: Any) -> Plan:
+    from canter.training.building import create_algorithms
+    from canter.training.session import Session
+
+    session = Session(config, source, Reporter(lambda _: False), encoder)
+    config, unused = session.plan()
+    algorithms = create_algorithms(config, session._behaviors, None, 1)
+    architectures = [algorithm.architecture for algorithm in algorithms.values()]
+    suits_gpu = device_for(config, architectures, has_gpu=True) == "gpu"
+    run, own = config.run, config.algorithm
+    return Plan(
+        run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused, suits_gpu
+    )

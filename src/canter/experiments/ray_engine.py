@@ -1,6 +1,7 @@
 """Jobs as Ray tasks. Ray places them, and starts them again elsewhere when their node is lost."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -64,11 +65,34 @@ def _work_on_node(job: Job, folders: dict[str, Files], hub: Any) -> tuple[Outcom
         return outcome, read_files(out) if out and claiming.is_run(out) else {}
 
 
+def task_options(job: Job, nodes: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    """What Ray is to reserve for a job. `nodes` has the resources of each."""
+    with_gpu = [node for node in nodes if node.get("GPU")]
+    if job.settings.get("device") == "gpu" and not with_gpu:
+        raise CanterError("device is gpu, but no node of the cluster has one. Use --device cpu.")
+    takes_gpu = job.suits_gpu and bool(with_gpu)
+    most_cpus = max(node.get("CPU", 0) for node in (with_gpu if takes_gpu else nodes))
+    # Ray shows a task that has reserved no GPU all those of its node.
+    variables = thread_limits(job.threads) | ({} if takes_gpu else {"JAX_PLATFORMS": "cpu"})
+    return {
+        "num_cpus": max(1, min(job.cores, most_cpus)),
+        "num_gpus": int(takes_gpu),
+        "max_retries": _MOST_RETRIES,
+        # Ray keeps a process for tasks with the same variables, and so the same threads.
+        "runtime_env": {"env_vars": variables},
+    }
+
+
 class RayEngine:
     def __init__(self, ray: Any) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self._ray, self._task = ray, ray.remote(_work_on_node)
+        self._ray = ray
+        # JAX keeps to the GPU that it started on, and keeps its memory, so such a process must end.
+        self._on_cpu, self._on_gpu = (
+            ray.remote(_work_on_node),
+            ray.remote(max_calls=1)(_work_on_node),
+        )
         self.cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
         # On this process's own node, whose loss would be the end anyway.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -87,18 +111,10 @@ class RayEngine:
         if earlier := job.settings.get("init_from"):
             folders["init_from"] = read_files(RunFolder.open(earlier).path)
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-        wants_gpu = job.settings.get("device") == "gpu"
-        if wants_gpu and not any(node.get("GPU") for node in nodes):
-            raise CanterError(
-                "device is gpu, but no node of the cluster has one. Use --device cpu."
-            )
-        task = self._task.options(
-            num_cpus=max(1, min(job.cores, max(node.get("CPU", 0) for node in nodes))),
-            num_gpus=int(wants_gpu),
-            max_retries=_MOST_RETRIES,
-            # Ray keeps a process for tasks with the same variables, and so the same threads.
-            runtime_env={"env_vars": thread_limits(job.threads)},
-        )
+        options = task_options(job, nodes)
+        # A run that carries on may have had another device before.
+        job = replace(job, settings={"device": "auto", **job.settings})
+        task = (self._on_gpu if options["num_gpus"] else self._on_cpu).options(**options)
         self._running[task.remote(job, folders, self._hub)] = job
 
     def stop(self, name: str) -> None:

@@ -54,6 +54,7 @@ class Search:
         total: int,
         at_once: int,
         prepare: Callable[[optuna.Trial], tuple[Source, dict[str, Any]]],
+        suits_gpu: bool = False,
     ) -> None:
         """Until `total` trials have been completed or pruned, earlier ones included."""
         # Where all have failed so far, the environment may have been mended since.
@@ -66,7 +67,7 @@ class Search:
             while left > 0 and len(self._running) < at_once and not crew.signal_number:
                 trial, left = self.study.ask(self._space), left - 1
                 self._running[name := f"trial {trial.number}"] = trial
-                crew.submit(name, "trial", *prepare(trial))
+                crew.submit(name, "trial", *prepare(trial), suits_gpu=suits_gpu)
 
         fill()
         for name, event in crew.events():

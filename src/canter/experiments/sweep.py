@@ -148,7 +148,7 @@ def _submit_planned(
                 failures[name] = plan
             else:
                 own = settings | {"threads": plan.threads, "workers": plan.workers}
-                crew.submit(name, "run", source, own, (path / name).absolute())
+                crew.submit(name, "run", source, own, (path / name).absolute(), plan.suits_gpu)
     return failures
 
 

@@ -137,7 +137,7 @@ class _Tuner:
 
         self._display.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
         with closing(Search(self._path / "study.db", self.space, self._seed, crew)) as search:
-            search.run(trials, max(1, crew.engine.cores // cores), prepare)
+            search.run(trials, max(1, crew.engine.cores // cores), prepare, plan.suits_gpu)
             if not (best := search.ranking()[:finalists]):
                 raise search.nothing_finished()
         return {f"trial{each.number}": self._settings_for(each.params, plan) for each in best}

@@ -14,7 +14,7 @@ from canter.config.settings import OffPolicySettings
 from canter.envs.contract import Behavior
 from canter.training import planning, runtime
 from canter.training.cores import available_cores
-from canter.training.memory import check_memory
+from canter.training.memory import check_gpu_memory, check_memory
 
 ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "td3": TD3, "sac": SAC}
 
@@ -41,6 +41,10 @@ def build_algorithms(
             "Train in a new process to change that."
         )
     device = planning.device_for(config, architectures, runtime.has_gpu())
+    if config.run.device == "auto" and runtime.has_gpu() and not runtime.has_cpu():
+        device = "gpu"
+    if device == "gpu":
+        check_gpu_memory(algorithms.values(), runtime.find_device(device))
     config = config.replace(threads=threads, device=device)
     if encoder is not None:
         algorithms = create_algorithms(config, behaviors, encoder, most_steps)

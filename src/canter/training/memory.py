@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -28,14 +29,25 @@ def installed_bytes() -> float:
 
 
 def check_memory(algorithms: Iterable[Algorithm]) -> None:
+    """On any device, since the state is made on the host and passes through it to be saved."""
+    _check(algorithms, installed_bytes(), "this machine has {} GB")
+
+
+def check_gpu_memory(algorithms: Iterable[Algorithm], device: Any) -> None:
+    # Some of JAX's allocators keep no figures.
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        _check(algorithms, limit, "JAX may use {} GB of the GPU", ", or use --device cpu")
+
+
+def _check(algorithms: Iterable[Algorithm], available: float, room: str, other: str = "") -> None:
     needs = [_needs(algorithm) for algorithm in algorithms]
     totals = {part: sum(each[part] for each in needs) for part in needs[0]}
-    if sum(totals.values()) > (available := installed_bytes()):
+    if sum(totals.values()) > available:
         what, way_out = largest = max(totals, key=totals.__getitem__)
         raise CanterError(
             f"{what} would take {totals[largest] / 1e9:,.1f} GB, and the whole run "
-            f"{sum(totals.values()) / 1e9:,.1f} GB, but this machine has {available / 1e9:,.1f} "
-            f"GB. Lower {way_out}."
+            f"{sum(totals.values()) / 1e9:,.1f} GB, but {room.format(f'{available / 1e9:,.1f}')}. "
+            f"Lower {way_out}{other}."
         )
 
 

@@ -1,5 +1,6 @@
 """Host collectors as Ray actors. One that is lost is replaced, and the run goes on."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -9,6 +10,7 @@ import numpy as np
 
 from canter.collect.host import HostCollector
 from canter.collect.pool import Order, Pool
+from canter.collect.processes import without_preallocation
 from canter.collect.transitions import Acting, Experience
 from canter.envs.opening import Recipe
 from canter.errors import CanterError, explain
@@ -29,6 +31,7 @@ class _Sent(NamedTuple):
 class _Actor:
     def __init__(self) -> None:
         self._guard, self._collector = Guard(None), None
+        os.environ.update(without_preallocation())  # For an environment that uses JAX.
 
     def ask(self, order: Order, timeout: float | None) -> tuple[str, Any]:
         self._guard.timeout = timeout

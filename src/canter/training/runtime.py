@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,24 +12,45 @@ from typing import Any
 import jax
 from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
 
+from canter.collect.processes import without_preallocation
 from canter.errors import CanterError
 from canter.training.cores import available_cores
 
+# What suits many small operations on a CPU: lighter passes, which compile sooner and run no
+# slower, and the widest vectors.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 _threads_in_use: int | None = None
 
 
-def jit(function: Callable[..., Any], **arguments: Any) -> Any:
-    """`jax.jit`, with what suits many small operations: lighter passes, which compile sooner and
-    run no slower, and the CPU's widest vectors."""
-    options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-    return jax.jit(function, compiler_options=options, **arguments)
+class _Jitted:
+    """JAX fixes a function's compiler options when it is wrapped, before the device is known."""
+
+    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+        self._for_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **arguments)
+        self._for_others = jax.jit(function, **arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._chosen()(*arguments)
+
+    def lower(self, *arguments: Any) -> Any:
+        return self._chosen().lower(*arguments)
+
+    def eval_shape(self, *arguments: Any) -> Any:
+        return self._chosen().eval_shape(*arguments)
+
+    def _chosen(self) -> Any:
+        return self._for_cpu if _is_on_cpu() else self._for_others
+
+
+def jit(function: Callable[..., Any], **arguments: Any) -> _Jitted:
+    """`jax.jit`, with the compiler options of the device that is in use at each call."""
+    return _Jitted(function, **arguments)
 
 
 def compile_update(lowered: Any, has_images: bool) -> Any:
     """XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred
     rows to that thread. Eigen's share it out. The products of images are shared out either way."""
-    is_on_gpu = jax.config.values["jax_default_device"] not in jax.devices("cpu") and has_gpu()
-    if is_on_gpu or has_images or (_threads_in_use or 1) == 1:
+    if not _is_on_cpu() or has_images or (_threads_in_use or 1) == 1:
         return lowered.compile()
     return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
 
@@ -37,8 +58,14 @@ def compile_update(lowered: Any, has_images: bool) -> Any:
 @contextmanager
 def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]:
     """Calls it on another thread. XLA compiles without Python's lock, and mostly on one core."""
+    device = jax.default_device.value  # Each thread has its own.
+
+    def call() -> Any:
+        with jax.default_device(device):
+            return function(*arguments)
+
     with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(function, *arguments)
+        yield pool.submit(call)
 
 
 def start(threads: int) -> int:
@@ -46,18 +73,32 @@ def start(threads: int) -> int:
     global _threads_in_use
     if _threads_in_use is None:
         _keep_compiled_code()
-        before = os.environ.get("PJRT_NPROC")
         if xla_bridge.backends_are_initialized():
-            _threads_in_use = int(before) if before and before.isdigit() else available_cores()
+            given = os.environ.get("PJRT_NPROC", "")
+            _threads_in_use = int(given) if given.isdigit() else available_cores()
         else:
-            os.environ["PJRT_NPROC"] = str(threads)
-            try:
-                jax.devices()
-            finally:
-                del os.environ["PJRT_NPROC"]
-                os.environ.update({} if before is None else {"PJRT_NPROC": before})
+            _start_backends({"PJRT_NPROC": str(threads), **without_preallocation()})
             _threads_in_use = threads
     return _threads_in_use
+
+
+def _start_backends(variables: Mapping[str, str]) -> None:
+    """JAX reads these variables once. They go again, so that no game or script inherits them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:  # It asserts where it finds no device at all.
+        if platforms := _allowed_platforms():
+            raise CanterError(
+                f"JAX cannot start with JAX_PLATFORMS={platforms}. Unset that variable, or install "
+                f"what it needs. {error}".rstrip()
+            ) from None
+        raise CanterError(f"JAX cannot start. {error}") from None
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def release_freed_memory() -> None:
@@ -66,25 +107,58 @@ def release_freed_memory() -> None:
         getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
 
 
+def has_cpu() -> bool:
+    """JAX_PLATFORMS can leave it out."""
+    return bool(_devices("cpu"))
+
+
 def has_gpu() -> bool:
-    return jax.default_backend() == "gpu"
+    return bool(_devices("gpu"))
+
+
+def find_device(device: str) -> Any:
+    """JAX's own object for "cpu" or "gpu"."""
+    if found := _devices(device):
+        return found[0]
+    other = "gpu" if device == "cpu" else "cpu"
+    platforms = _allowed_platforms()
+    if platforms and (device == "cpu" or "cuda" not in platforms):
+        way_out = f"JAX_PLATFORMS={platforms} leaves it out. Unset that variable"
+    elif sys.platform == "linux":
+        way_out = "JAX finds none. For an NVIDIA one, install Canter's 'cuda' extra"
+    elif sys.platform == "win32":
+        way_out = "JAX supports none on Windows itself. For an NVIDIA one, run Canter in WSL2"
+    else:
+        way_out = "JAX supports none on this system. Train on Linux with an NVIDIA one"
+    raise CanterError(f"device is {device}, but {way_out}, or use --device {other}.")
 
 
 @contextmanager
 def using(device: str) -> Iterator[None]:
     """JAX's settings for training. The user's own come back afterwards."""
-    if device == "gpu" and not has_gpu():
-        raise CanterError(
-            "device is gpu, but JAX finds none. For an NVIDIA one, install Canter's 'cuda' extra. "
-            "Otherwise use --device cpu."
-        )
     with (
-        jax.default_device(jax.devices(device)[0]),
+        jax.default_device(find_device(device)),
         jax.enable_x64(False),
         # On a CPU, Philox compiles in half the time of JAX's default and runs in a third.
         jax.default_prng_impl("philox4x32"),
     ):
         yield
+
+
+def _devices(platform: str) -> list[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:
+        return []
+
+
+def _is_on_cpu() -> bool:
+    device = jax.default_device.value or jax.default_backend()  # A device, or a platform's name.
+    return getattr(device, "platform", device) == "cpu"
+
+
+def _allowed_platforms() -> str | None:
+    return jax.config.values["jax_platforms"]
 
 
 def _keep_compiled_code() -> None:
