@@ -11,6 +11,7 @@ from canter.envs.unity.roster import ActionSpec
 from canter.policy.architecture import Architecture
 from canter.policy.layers import fan_in, layers
 from canter.policy.spaces import Group, Leaf
+from canter.training.export import checked_model
 
 # Those in Unity's own models, and Tanh, which Sentis lists and TD3 and SAC cannot do without.
 OPERATORS = """
@@ -30,6 +31,7 @@ def sensor(*shape):
 def make_policy(shapes, spec, head="free_std", **options):
     space = Group("tuple", tuple(range(len(shapes))), tuple(sensor(*shape) for shape in shapes))
     options |= {"separate_mask": bool(spec[1]), "image_encoder": "simple"}
+    options.setdefault("unity_package", "3.0.0")
     architecture = Architecture(
         space, ActionSpec(*spec).space, (8,), "swish", True, head, **options
     )
@@ -107,6 +109,48 @@ def test_every_kind_of_policy_keeps_to_the_contract(head):
     assert all(np.isfinite(values).all() for values in outputs.values())
     assert np.abs(outputs["continuous_actions"]).max() <= 1
     assert (np.ptp(outputs["continuous_actions"], axis=0).min() > 0) == (head != "bounded")
+
+
+def outputs_after_merging(model):
+    """What each output is to Sentis 2.1.0, which drops Identity nodes and then merges equal nodes,
+    unless they draw random numbers. Here equal constants merge too, unless they are outputs."""
+    graph = model.graph
+    tensors = {port.name: port.name for port in graph.input}
+    constants = {each.name: (tuple(each.dims), each.raw_data) for each in graph.initializer}
+    tensors |= constants
+    for node in graph.node:
+        (name,), inputs = node.output, tuple(tensors[each] for each in node.input)
+        if node.op_type in ("RandomNormalLike", "Multinomial"):
+            tensors[name] = name
+        elif node.op_type == "Identity" and node.input[0] in constants:
+            tensors[name] = node.input[0]
+        elif node.op_type in ("Identity", "Concat") and len(inputs) == 1:
+            tensors[name] = inputs[0]
+        else:
+            tensors[name] = hash((node.op_type, inputs, str(node.attribute)))
+    return [tensors[port.name] for port in graph.output]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    ("spec", "head"),
+    [
+        ((3, ()), "bounded"),  # As many actions as the model's version number.
+        ((1, ()), "squashed"),
+        ((0, (1,)), "free_std"),
+        ((3, (3,)), "free_std"),
+        ((0, (2, 2)), "squashed"),
+    ],
+)
+def test_no_two_outputs_become_one_tensor_in_the_importer(spec, head, deterministic):
+    model = checked_model(make_policy([(3,)], spec, head), deterministic)
+    merged = outputs_after_merging(onnx.load_from_string(model))
+    assert len(set(merged)) == len(merged)
+    if deterministic or head == "bounded":
+        seen = np.random.default_rng(0).normal(size=(50, 3))
+        outputs = run(model, 50, obs_0=seen, action_masks=1)
+        for name in outputs.keys() & {"continuous_actions", "discrete_actions"}:
+            np.testing.assert_array_equal(outputs[name], outputs[f"deterministic_{name}"])
 
 
 def test_the_sampled_outputs_have_the_policys_distribution():

@@ -1,6 +1,9 @@
 """A policy as the model that an ML-Agents game loads: version 3 of its contract, at opset 9.
 
 The game copies the outputs to its agents unchanged, so sampling and clipping are in the graph.
+
+No two outputs may be computed in the same way. Sentis 2.1.0 merges equal nodes, and then cannot
+save a model with two names for one tensor. It leaves equal float constants apart.
 """
 
 import numpy as np
@@ -60,7 +63,7 @@ class _Translation(Network):
         mean = graph.columns(outputs, mean_columns)
         best = action(mean)
         if deterministic:
-            return best, best
+            return graph.clip(best, -2.0, 2.0), best  # The same values, as another tensor.
         std: str | np.ndarray
         if architecture.learns_std_by_state:
             std = apply("Exp", graph.clip(graph.columns(outputs, std_columns), *LOG_STD_LIMITS))
@@ -77,13 +80,13 @@ class _Translation(Network):
         masked = self.masked(graph.columns(outputs, slice(first, last)), allowed)
         logits = [graph.columns(masked, slice(b.start - first, b.stop - first)) for b in branches]
         best = graph.join([apply("ArgMax", each, axis=1, keepdims=1) for each in logits])
-        if deterministic:
-            return best, best
+        probabilities = [apply("Softmax", each, axis=1) for each in logits]
+        if deterministic:  # The same choices, as another tensor.
+            likeliest = [apply("ArgMax", each, axis=1, keepdims=1) for each in probabilities]
+            return graph.join(likeliest), best
         # Log-probabilities, as in Unity's own models. The floor keeps a masked one finite.
         floor = floats(1e-30)
-        logs = (
-            apply("Log", apply("Add", apply("Softmax", each, axis=1), floor)) for each in logits
-        )
+        logs = (apply("Log", apply("Add", each, floor)) for each in probabilities)
         drawn = [
             apply("Multinomial", each, dtype=onnx.TensorProto.INT64, sample_size=1) for each in logs
         ]
