@@ -78,6 +78,32 @@ def test_png_planes_are_mapped_to_channels(channels, mapping, expected):
     assert picture.shape == (channels, 5, 7) and picture[:, 4, 6].tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("files", "mapping", "expected"),
+    [
+        ([(1, 2, 3, 4)], [], [1, 2, 3, 4]),
+        ([(1, 2, 3, 4)], [3, 2, 1, 0], [4, 3, 2, 1]),
+        ([(1, 2, 3, 4), (5, 6, 7, 8)], [], [1, 2, 3, 4, 5, 6, 7]),
+        ([(1, 2, 3, 255), (4, 5, 6, 255)], [], [1, 2, 3, 4, 5, 6]),
+        ([(1, 2, 3, 255)], [], [2]),
+        ([(1, 2, 3, 255)], [0, 0, 0], [2]),
+        ([(1, 2)], [], [1, 2]),
+        ([(1,), (2,)], [], [1, 2]),
+        ([(1,), (2,)], [0, 0, 0, 1, 1, 1], [1, 2]),
+        ([(7,)], [], [7]),
+        ([(0x1234,)], [], [0x12]),
+    ],
+)
+def test_a_custom_sensor_may_send_alpha_or_grey(files, mapping, expected):
+    data = io.BytesIO()
+    for pixel in files:
+        pixels = np.full((5, 7, len(pixel)), pixel, np.uint8 if max(pixel) < 256 else np.uint16)
+        Image.fromarray(pixels.squeeze()).save(data, "PNG")
+    fields = {"compression_type": 1, "compressed_data": data.getvalue()}
+    picture = decoded(shape=[len(expected), 5, 7], compressed_channel_mapping=mapping, **fields)
+    assert picture[:, 4, 6].tolist() == expected
+
+
 @given(arrays(np.uint8, st.tuples(st.sampled_from([3, 6]), st.integers(1, 5), st.integers(7, 9))))
 def test_any_png_reads_back_in_either_layout_even_with_iend_among_its_pixels(planes):
     planes[:3, 0, :2] = np.frombuffer(b"IEND\xaeB", np.uint8).reshape(2, 3).T

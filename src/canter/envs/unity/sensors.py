@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from canter.envs.unity.messages import GOAL_SIGNAL, PNG, MalformedError
+from canter.envs.unity.packages import version_numbers
 from canter.policy.spaces import Leaf
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -40,7 +40,7 @@ class Sensor:
             kind: Any = "entities" if is_set and min(shape) else "goal" if is_goal else "vector"
             return cls(name, Leaf("box", shape, "float32", *unbounded, kind))
 
-        version = tuple(map(int, re.findall(r"\d{1,9}", package_version.split("-")[0])[:3]))
+        version = version_numbers(package_version)
         declared_last = _declares_channels_last(observation, version)
         shape = (shape[2], *shape[:2]) if declared_last else shape
         sent_last = declared_last or version <= _LAST_TO_MISORDER_FLOATS
@@ -81,33 +81,41 @@ class Sensor:
     def _read_png(self, observation: Any) -> np.ndarray:
         """[C, H, W] bytes."""
         channels, mapping = self.leaf.shape[0], list(observation.channel_mapping)
-        files = list(_png_files(observation.compressed_data))
+        files = [self._decode(file) for file in _png_files(observation.compressed_data)]
+        wanted = len(mapping) or channels
+        # Unity's sensors send three colours a file. A custom one may count on alpha, or on grey.
+        if wanted != sum(map(len, files)) and wanted <= 3 * len(files):
+            files = [file[:3] if len(file) >= 3 else file[[0, 0, 0]] for file in files]
+        count = sum(map(len, files))
         if not mapping:
             # A grey camera still sends three colours.
-            mapping = [0, 0, 0] if channels == 1 else list(range(channels))
-            mapping += [-1] * (3 * len(files) - len(mapping))
-        if len(mapping) != 3 * len(files) or set(mapping) - {-1} != set(range(channels)):
+            mapping = [0, 0, 0] if channels == 1 and count > 1 else list(range(channels))
+            mapping += [-1] * (count - len(mapping))
+        if len(mapping) != count or set(mapping) - {-1} != set(range(channels)):
             raise MalformedError(
                 f"the {len(files)} PNG files of the sensor {self.name!r} and their mapping do not "
                 f"make its {channels} channels"
             )
-        planes = np.concatenate([self._decode(file) for file in files])
+        planes = np.concatenate(files)
         if mapping == list(range(channels)):
             return planes
         merged = [planes[np.equal(mapping, channel)].mean(axis=0) for channel in range(channels)]
         return np.rint(merged).astype(np.uint8)
 
     def _decode(self, file: bytes) -> np.ndarray:
+        """[planes, H, W] bytes: grey or three colours, and then alpha if the file has it."""
         if _png_sides(file) != self.leaf.shape[1:]:
             raise MalformedError(
                 f"the sensor {self.name!r} is {self.leaf.shape[1:]} pixels, but its PNG is not"
             )
         try:
             picture = Image.open(io.BytesIO(file), formats=["PNG"])
-            colors = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            planes = np.asarray(picture.convert("RGB") if picture.mode in ("1", "P") else picture)
         except Exception:  # Pillow has many kinds of error for a broken file.
             raise MalformedError(f"a PNG of the sensor {self.name!r} is damaged") from None
-        return colors.transpose(2, 0, 1)
+        if planes.dtype != np.uint8:  # 16-bit grey. Of colours, Pillow keeps the high byte itself.
+            planes = (planes >> 8).astype(np.uint8)
+        return np.atleast_3d(planes).transpose(2, 0, 1)
 
 
 def _finite(values: np.ndarray, first_row: int = 0) -> np.ndarray:
