@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ OPERATORS = """
 def sensor(*shape):
     if len(shape) == 3:
         return Leaf("box", shape, "uint8", (0,), (255,), "image")
-    kind = "entities" if len(shape) == 2 else "goal" if shape == (2,) else "vector"
+    kind = {(2,): "goal", (2, 5): "vector"}.get(shape, "entities" if len(shape) == 2 else "vector")
     return Leaf("box", shape, "float32", (-np.inf,), (np.inf,), kind)
 
 
@@ -174,6 +175,25 @@ def test_entities_count_in_any_order_and_padding_does_not_count():
         policy.act((rows[[2, 1, 3, 0]] + np.float32([[0.05], [0], [0], [0]]),)), action, atol=1e-6
     )
     assert np.abs(policy.act((rows[[0, 0, 2, 3]],)) - action).max() > 1e-3
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (3, 3), (2, 5), (1, 3)])
+@pytest.mark.parametrize("package", ["2.0.1", "2.3.0-exp.3", "3.0.0-exp.1", "10.0.0"])
+def test_a_sensor_with_two_axes_reaches_the_network_in_order(package, shape):
+    policy = make_policy([shape, (3,)], (2, ()), unity_package=package)
+    written = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    # Barracuda's memory has the axes swapped, and a sensor fills it without regard to that.
+    seen = written.reshape(shape[::-1]).T if package.startswith("2.") else written
+    action = run(canter.export(policy, "a.onnx"), obs_0=seen)["deterministic_continuous_actions"]
+    np.testing.assert_allclose(action[0], policy.act((written, np.zeros(3))), atol=1e-5)
+
+
+def test_a_policy_without_its_package_gets_a_warning_where_that_matters():
+    with pytest.warns(UserWarning, match="wrongly in 2.x.*--resume"):
+        path = canter.export(make_policy([(4, 3)], (2, ()), unity_package=None), "a.onnx")
+    assert path.read_bytes() == checked_model(make_policy([(4, 3)], (2, ())))
+    with warnings.catch_warnings(action="error"):
+        canter.export(make_policy([(3,), (1, 3)], (2, ()), unity_package=None), "a.onnx")
 
 
 def test_a_goal_changes_the_weights_of_the_last_hidden_layer():

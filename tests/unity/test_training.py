@@ -76,6 +76,10 @@ def tags(folder):
     return found
 
 
+def packages(folder):
+    return {canter.load(folder, which)._architecture.unity_package for which in ("best", "last")}
+
+
 def test_behaviours_learn_side_by_side_through_the_traps(capsys):
     assert main(command(TRAPS, "Traps", "--json")) == 0
     result = json.loads(capsys.readouterr().out)["behaviors"]
@@ -123,11 +127,14 @@ def test_a_runs_whole_life(capsys):
     assert fails_with("whole log is in", command(first, "Basic", "--force --env-args --fault exit"))
     wider = first.replace("hidden_units: 8", "hidden_units: 9")
     assert fails_with("cannot change", command(wider, "Basic", "--resume"))
-    assert main(["unity", "results/ppo/configuration.yaml", "--resume"]) == 0
-    assert "has reached its max_steps" in capsys.readouterr().err
+    assert packages("results/ppo") == {"3.0.0"}
+    Path(models[0]).unlink()
+    words = "unity results/ppo/configuration.yaml --resume --env-args --package-version 2.0.1"
+    assert main(words.split()) == 0 and "has reached its max_steps" in capsys.readouterr().err
+    assert packages("results/ppo") == {"2.0.1"} and Path(models[0]).exists()
 
     assert main(command(BASIC.format(steps=1000) + CURRICULUM, "Basic", "--resume")) == 0
-    assert reported("parameter")[-1]["value"] == 2
+    assert reported("parameter")[-1]["value"] == 2 and packages("results/ppo") == {"3.0.0"}
     found = tags("results/ppo/Basic")
     assert found["Environment/Lesson Number/wall"] == {200: 0, 400: 0, 600: 1, 800: 1, 1000: 1}
 
@@ -203,6 +210,8 @@ def test_unity_env_trains_resumes_and_evaluates_with_a_late_behaviour():
     run = canter.train(game, steps=5000, out="run", **settings)
     assert len(reported("start")) == 1 and reported("parameter")[0]["value"] == 2
     assert run.by_policy["Late"]["mean_return"] == run.by_policy["Echo"]["mean_return"] == 5
+
+    assert {policy._architecture.unity_package for policy in run.policies.values()} == {"3.0.0"}
 
     late = run.policies["Late"]._weights
     resumed = canter.resume("run", steps=run.steps + 64, quiet=True)  # Over before Late appears.

@@ -9,6 +9,7 @@ save a model with two names for one tensor. It leaves equal float constants apar
 import numpy as np
 import onnx
 
+from canter.exporting import barracuda
 from canter.exporting.graph import floats
 from canter.exporting.network import Network
 from canter.policy.architecture import LOG_STD_LIMITS, Architecture
@@ -29,8 +30,11 @@ def translate(
 class _Translation(Network):
     def model(self, deterministic: bool) -> onnx.ModelProto:
         graph, actions, leaves = self.graph, self.architecture.actions, []
+        scrambled = barracuda.scrambled_inputs(self.architecture)
         for index, leaf in enumerate(self.reader.leaves):
             values = graph.input(f"obs_{index}", leaf.shape)
+            if index in scrambled:
+                values = barracuda.unscramble(graph, values, leaf.shape)
             if leaf.dtype == "uint8":  # The game gives pixels from 0 to 1.
                 values = graph.apply("Mul", values, floats(255))
             leaves.append(values)

@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 
 from canter.errors import CanterError
+from canter.exporting import barracuda
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.observations import MEAN, SCALE
@@ -17,7 +18,7 @@ def verify(model: bytes, architecture: Architecture, weights: Parameters) -> Non
     count = 64 if architecture.observations.images else 1000
     observation = varied_observations(architecture, weights, count, rng)
     if architecture.plays_unity:
-        actions = _run_unity_model(model, observation)
+        actions = _run_unity_model(model, architecture, observation)
     else:
         actions = run_model(model, observation)
     if not agrees(architecture, weights, observation, actions):
@@ -31,9 +32,14 @@ def run_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
     return list(_outputs_by_name(model, observation).values())
 
 
-def _run_unity_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
-    pictures_to_one = tuple(leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation)
-    outputs = _outputs_by_name(model, pictures_to_one)
+def _run_unity_model(
+    model: bytes, architecture: Architecture, observation: Leaves
+) -> list[np.ndarray]:
+    """On inputs as the game gives them."""
+    inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
+    for index in barracuda.scrambled_inputs(architecture):
+        inputs[index] = barracuda.scramble(inputs[index])
+    outputs = _outputs_by_name(model, tuple(inputs))
     return [values for name, values in outputs.items() if name.startswith("deterministic_")]
 
 

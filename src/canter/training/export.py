@@ -2,9 +2,11 @@
 
 import importlib.util
 import os
+import warnings
 from pathlib import Path
 
 from canter.errors import CanterError, missing_extra
+from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
 from canter.runs.files import write_atomically
 from canter.runs.folder import load
@@ -13,8 +15,9 @@ from canter.runs.folder import load
 def export(policy: Policy | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """Write a policy's deterministic action as one ONNX file, and return its path.
 
-    A policy that was trained in a Unity game gives the model that the game loads. The model is run
-    in onnxruntime and compared with the policy before it is written.
+    A policy that was trained in a Unity game gives the model that the game loads, with the
+    ML-Agents package that it had then. The model is run in onnxruntime and compared with the policy
+    before it is written.
 
     Args:
         policy: A policy, or a run folder for its best one.
@@ -24,7 +27,23 @@ def export(policy: Policy | str | os.PathLike[str], out: str | os.PathLike[str])
     if path.suffix.lower() != ".onnx":
         raise CanterError(f"A model is saved as .onnx, and {path} does not end in that.")
     write_atomically(path, checked_model(policy))
+    if _depends_on_unknown_package(policy._architecture):
+        warnings.warn(
+            "This policy has a BufferSensor or another sensor with two axes, and does not record "
+            "its game's ML-Agents package. The model suits package 3.0 and later, and plays "
+            "wrongly in 2.x. For 2.x, resume the run in the game, which records the package: with "
+            "`canter unity --resume`, or for a UnityEnv with `canter resume` and a few more steps. "
+            "Then export again.",
+            stacklevel=2,
+        )
     return path
+
+
+def _depends_on_unknown_package(architecture: Architecture) -> bool:
+    from canter.exporting.barracuda import tables
+
+    is_unknown = architecture.plays_unity and not architecture.unity_package
+    return is_unknown and bool(tables(architecture))
 
 
 def checked_model(policy: Policy, deterministic: bool = False) -> bytes:

@@ -151,6 +151,12 @@ class BehaviorRun:
                 except CanterError as error:  # Such as a file that the Editor holds open.
                     self._display.warn(f"{error} Training goes on.")
 
+    def save_for_this_game(self) -> None:
+        """For a run with nothing left to train, whose game may have another package by now."""
+        standing = self._loop.standings[self.name]
+        standing.save_policies(self._loop.folder, self.name, self._learner.policy())
+        self._export(numbered=False)
+
     def start_lesson(self) -> None:
         """Returns from an easier lesson are no measure of which policy is best."""
         self._loop.standings[self.name].forget_scores()

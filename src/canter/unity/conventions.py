@@ -42,6 +42,7 @@ def config_for(trainer: Trainer, **run: Any) -> Config:
         "normalize_observations": network.normalize,
         "image_encoder": encoder if encoder in NAMED_ENCODERS else "auto",
         "goal_conditioning": network.goal_conditioning_type == "hyper",
+        "image_detection": "shape",  # Sensors say what they are. This is what older runs have.
         "image_layout": "flat" if encoder == "fully_connected" else "auto",
     }
     if isinstance(hyperparameters, OnPolicyHyperparameters):

@@ -1,7 +1,7 @@
 """Trains a game's behaviours side by side, each from the moment that it appears."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from canter.collect.host import HostCollector
@@ -9,7 +9,9 @@ from canter.envs.unity.environment import UnityEnvironment
 from canter.envs.unity.game import GameLostError
 from canter.envs.unity.side_channels import Statistic
 from canter.errors import CanterError
+from canter.exporting.barracuda import tables
 from canter.runs.checkpoints import checkpointed_steps
+from canter.runs.folder import load
 from canter.training.display import Display
 from canter.training.guard import Guard
 from canter.training.seeds import Purpose
@@ -69,6 +71,7 @@ class Session:
             self._display.say(str(error))
         if missing := [name for name in configuration.behaviors if name not in self.runs]:
             self._display.warn(f"The game never used {', '.join(missing)}, which the config has.")
+        self._warn_of_stale_models()
 
     def _admit_newcomers(self) -> bool:
         """Returns whether there is still something to train."""
@@ -81,6 +84,7 @@ class Session:
                 self._training[name] = self._open.enter_context(ExitStack())
                 self._training[name].enter_context(run.running())
             else:
+                run.save_for_this_game()
                 self._display.say(f"{name} has reached its max_steps. Raise that to train on.")
                 self._say_what_is_awaited()
         while self._early_statistics:
@@ -92,11 +96,11 @@ class Session:
         # JAX loads only once the game is known to run.
         from canter.unity.behavior_run import BehaviorRun
 
-        roster = self._environment.rosters[name]
-        kinds = [str(sensor.leaf.sensor) for sensor in roster.sensors]
+        behavior = self._environment.behaviors[name]
+        kinds = [str(sensor.leaf.sensor) for sensor in self._environment.rosters[name].sensors]
         self._display.say(conventions.describe(name, trainer, kinds))
         run = BehaviorRun(
-            name, roster.behavior, self._configuration, self._results, self._display, self._guard
+            name, behavior, self._configuration, self._results, self._display, self._guard
         )
         if run.steps:
             self._display.say(f"{name} resumes from step {run.steps:,}.")
@@ -144,6 +148,19 @@ class Session:
                 f"A curriculum measures {name}, which the config does not list and the game has "
                 "not shown so far. Until it does, those lessons stand still."
             )
+
+    def _warn_of_stale_models(self) -> None:
+        """A resumed run may end before a behaviour appears, and only then is its model renewed."""
+        packages = {behavior.unity_package for behavior in self._environment.behaviors.values()}
+        for folder in self._results.folders():
+            for name in set(folder.policy_names) - self.runs.keys():
+                with suppress(CanterError):  # A policy that cannot be read is no model's source.
+                    architecture = load(folder.path, "last")._architecture
+                    if tables(architecture) and architecture.unity_package not in packages:
+                        self._display.warn(
+                            f"{name} did not appear, so its model may not suit this game's "
+                            "ML-Agents package. Raise max_steps, and --resume until it has."
+                        )
 
     def _announce_lessons(self, parameters: list[str]) -> None:
         for name in parameters:

@@ -18,6 +18,7 @@ from canter.collect.episodes import EpisodeTracker
 from canter.config.unity import EngineSettings, EnvSettings
 from canter.envs.unity import game as game_module
 from canter.envs.unity.environment import UnityEnvironment
+from canter.envs.unity.messages import Message
 from canter.envs.unity.player import find_executable
 from canter.envs.unity.samplers import Sampler
 from canter.envs.unity.server import Server
@@ -190,6 +191,14 @@ def test_the_editor_may_pause_crash_and_be_played_again(monkeypatch):
     user.join()
     said = " ".join(environment.voice.said)
     assert "Press Play" in said and "seems paused" in said and said.count("started again") == 2
+
+
+def test_a_game_that_comes_back_with_another_package_is_refused():
+    game = game_module.Game(0, EnvSettings(), EngineSettings(), Path(), Listener())
+    game.package_version = "2.0.1"
+    versions = {"communication_version": "1.5.0", "package_version": "3.0.0"}
+    with pytest.raises(CanterError, match=r"3\.0\.0, in place of 2\.0\.1"):
+        game.greet(0, Message(output={"initialization": versions}))
 
 
 @pytest.mark.parametrize("no_graphics", [False, True])

@@ -178,7 +178,8 @@ class UnityEnvironment:
         order = self._env.float_image_order
         sensors = [Sensor.describe(own, game.package_version, order) for own in entry.observations]
         self.rosters[name] = Roster(name, spec, sensors, self._warn_once)
-        self.behaviors[name] = self.rosters[name].behavior
+        package = game.package_version or None
+        self.behaviors[name] = self.rosters[name].behavior._replace(unity_package=package)
         for index, sensor in enumerate(sensors):
             if sensor.leaf.sensor == "image" and not self._games[-1].has_graphics:
                 self._blank_steps[name, index] = 0

@@ -69,7 +69,13 @@ class Game:
         theirs = first.output.initialization.communication_version
         if not theirs:
             raise MalformedError("its first call has no protocol version")
-        self.package_version = first.output.initialization.package_version
+        package = first.output.initialization.package_version
+        if self.package_version not in ("", package):  # Sensors and models go by the first.
+            raise CanterError(
+                f"{self.name} has come back with ML-Agents package {package}, in place of "
+                f"{self.package_version}. Resume the run to train on with that."
+            )
+        self.package_version = package
         if theirs.split(".")[0] != messages.PROTOCOL_VERSION.split(".")[0]:
             raise CanterError(
                 f"{self.name} speaks version {theirs!r} of the ML-Agents protocol (package "
