@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -15,7 +17,7 @@ from canter.collect import processes
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.spaces import describe
-from canter.training import runtime
+from canter.training import compile_cache, runtime
 from canter.training.building import build_algorithms
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -99,3 +101,73 @@ def test_compiler_options_follow_the_chosen_device_on_any_thread(chosen, default
         runtime.meanwhile(runtime.compile_update, lowered, False) as compiling,
     ):
         assert bool(function()) == bool(compiling.result()) == (chosen == "cpu")
+
+
+@pytest.fixture
+def cache_settings(monkeypatch, tmp_path):
+    """JAX's defaults, in a dict that takes the place of its settings."""
+    values = {
+        "jax_enable_compilation_cache": True,
+        "jax_compilation_cache_dir": None,
+        "jax_compilation_cache_max_size": -1,
+        "jax_persistent_cache_min_compile_time_secs": 1.0,
+    }
+    assert values.keys() <= jax.config.values.keys()
+    config = SimpleNamespace(values=values, update=values.__setitem__)
+    cache = SimpleNamespace(
+        set_cache_dir=lambda path: values.update(jax_compilation_cache_dir=path),
+        reset_cache=lambda: None,
+    )
+    monkeypatch.setattr(compile_cache, "jax", SimpleNamespace(config=config))
+    monkeypatch.setattr(compile_cache, "compilation_cache", cache)
+    monkeypatch.setattr(compile_cache, "_first_folder", tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", "caches")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")  # As an environment may.
+    return values
+
+
+def test_the_cache_keeps_its_latest_entries_and_is_read_only_when_it_has_grown(
+    cache_settings, not_started, monkeypatch, tmp_path
+):
+    def entries_after_a_start():
+        runtime.start(1)
+        for thread in threading.enumerate():
+            if "compile cache" in thread.name:
+                thread.join()
+        return sorted(path.name for path in folder.glob("[!.]*"))
+
+    monkeypatch.setattr(runtime, "_own_cache", None)
+    monkeypatch.setattr(compile_cache, "_MOST_BYTES", 250_000)
+    (folder := tmp_path / "caches/canter").mkdir(parents=True)
+    for name, read_at, written_at in (("a-cache", 9, 1), ("b-cache", 2, 2), ("c-cache", 3, 3)):
+        (folder / name).write_bytes(b"code")
+        os.utime(folder / name, (read_at, written_at))
+    (folder / "notes").touch()
+    assert entries_after_a_start() == ["a-cache", "c-cache", "notes"]
+    assert cache_settings["jax_compilation_cache_dir"] == str(folder)
+
+    monkeypatch.setattr(compile_cache, "_MOST_BYTES", 0)
+    assert len(entries_after_a_start()) == 3
+    os.utime(folder / ".trimmed", (0, 0))
+    assert entries_after_a_start() == ["notes"]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"jax_compilation_cache_dir": "gs://a/b", "jax_persistent_cache_min_compile_time_secs": 5},
+        {"jax_compilation_cache_dir": ""},
+        {"jax_compilation_cache_max_size": 10**9},
+        {"jax_enable_compilation_cache": False, "jax_compilation_cache_dir": None},
+    ],
+)
+def test_a_users_own_cache_settings_stay_and_nothing_is_trimmed(own, cache_settings):
+    cache_settings |= own
+    assert compile_cache.turn_on() is None and own.items() <= cache_settings.items()
+
+
+def test_a_relative_cache_does_not_follow_a_change_of_directory(cache_settings, tmp_path):
+    cache_settings["jax_compilation_cache_dir"] = "mine"
+    assert compile_cache.turn_on() is None
+    assert cache_settings["jax_compilation_cache_dir"] == str(tmp_path / "mine")

@@ -14,12 +14,14 @@ from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
 
 from canter.collect.processes import without_preallocation
 from canter.errors import CanterError
+from canter.training import compile_cache
 from canter.training.cores import available_cores
 
 # What suits many small operations on a CPU: lighter passes, which compile sooner and run no
 # slower, and the widest vectors.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 _threads_in_use: int | None = None
+_own_cache: Path | None = None
 
 
 class _Jitted:
@@ -70,15 +72,17 @@ def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]
 
 def start(threads: int) -> int:
     """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
-    global _threads_in_use
+    global _threads_in_use, _own_cache
     if _threads_in_use is None:
-        _keep_compiled_code()
+        _own_cache = _own_cache or compile_cache.turn_on()
         if xla_bridge.backends_are_initialized():
             given = os.environ.get("PJRT_NPROC", "")
             _threads_in_use = int(given) if given.isdigit() else available_cores()
         else:
             _start_backends({"PJRT_NPROC": str(threads), **without_preallocation()})
             _threads_in_use = threads
+    if _own_cache:  # For every run, since one process may make thousands.
+        compile_cache.trim_if_grown(_own_cache)
     return _threads_in_use
 
 
@@ -159,15 +163,3 @@ def _is_on_cpu() -> bool:
 
 def _allowed_platforms() -> str | None:
     return jax.config.values["jax_platforms"]
-
-
-def _keep_compiled_code() -> None:
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        try:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "canter"
-            folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, RuntimeError):
-            return  # Without a home to write to, each run compiles for itself.
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    # By default JAX keeps only what took over a second to compile.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
