@@ -57,6 +57,36 @@ def test_bad_values_are_named(given, message):
         read_settings(given)
 
 
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("frame_stack", 1000),
+        ("eval_episodes", 100_000),
+        ("final_episodes", 100_000),
+        ("epochs", 1000),
+        ("critic_epochs", 1000),
+        ("updates_per_step", 1000),
+        ("workers", 4096),
+        ("threads", 1024),
+        ("time_horizon", 10**9),
+        ("policy_delay", 10**9),
+    ],
+)
+def test_a_count_has_a_stated_limit(name, most):
+    assert f"At most {most:,}." in all_declarations()[name].help
+    assert read_settings({name: most}) == {name: most}
+    with pytest.raises(CanterError, match=f"{name} must be .*at most {most:,}"):
+        read_settings({name: most + 1})
+    assert read_settings({name: most + 1}, limited=False) == {name: most + 1}
+    with pytest.raises(CanterError):
+        read_settings({name: -1}, limited=False)
+
+
+def test_a_network_has_a_limit_on_its_depth():
+    with pytest.raises(CanterError, match="at most 100 layers"):
+        read_settings({"hidden": [4] * 101})
+
+
 def test_another_algorithms_setting_is_refused():
     with pytest.raises(CanterError, match=r"td3 has no use for clip_range \(for ppo\)"):
         build_config({}, {"algo": "td3", "clip_range": 0.1})

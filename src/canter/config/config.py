@@ -88,8 +88,13 @@ def algorithms_with(name: str) -> list[str]:
     return [algo for algo, settings in ALGORITHM_SETTINGS.items() if name in declarations(settings)]
 
 
-def read_settings(given: Mapping[Any, Any], source: str | None = None) -> dict[str, Any]:
-    """Check the names and the values from one source. Errors name `source`."""
+def read_settings(
+    given: Mapping[Any, Any], source: str | None = None, limited: bool = True
+) -> dict[str, Any]:
+    """Check the names and the values from one source. Errors name `source`.
+
+    The limits on counts do not hold for what a run has already been trained with.
+    """
     known = all_declarations()
     values: dict[str, Any] = {}
     try:
@@ -102,7 +107,7 @@ def read_settings(given: Mapping[Any, Any], source: str | None = None) -> dict[s
                 )
             if name in values:
                 raise CanterError(f"{name} is given twice; keep one.")
-            values[name] = read_value(known[name], value)
+            values[name] = read_value(known[name], value, limited)
     except CanterError as error:
         line = getattr(given, "lines", {}).get(str(key))
         place = f"{source}, line {line}" if line else source

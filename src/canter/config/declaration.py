@@ -13,6 +13,20 @@ class Range:
 
     wording: str
     accepts: Callable[[float], bool]
+    most: int | None = None  # Where the top is there only to catch a slip of the keyboard.
+    often_thousands: bool = False  # For decimal settings: whether 1.000 could mean a thousand.
+
+    def without_limit(self) -> "Range":
+        """For what a run was trained with, which may be from before the limit."""
+        if (most := self.most) is None:
+            return self
+        return Range(self.wording, lambda value: self.accepts(min(value, most)))
+
+
+def up_to(most: int, within: Range) -> Range:
+    """A count that would use up memory or time before any work, if it had a few zeros too many."""
+    wording = f"{within.wording} and at most {most:,}"
+    return Range(wording, lambda value: within.accepts(value) and value <= most, most)
 
 
 POSITIVE = Range("above 0", lambda value: value > 0)
@@ -45,6 +59,8 @@ def setting(
     default: Any, help: str, within: Range | None = None, only: Condition | None = None
 ) -> Any:
     """Declare a dataclass field as a setting."""
+    if within and within.most:
+        help += f" At most {within.most:,}."
     metadata = {"help": help, "within": within, "only": only}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)

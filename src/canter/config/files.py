@@ -1,5 +1,6 @@
 """Reads and writes settings as YAML."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from canter.config.ambiguity import ROUND_THOUSANDS, SpelledFloat, comma_in_list, point_in_number
 from canter.errors import CanterError
 
 MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 20, 10_000
@@ -14,8 +16,8 @@ MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 20, 10_000
 _EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d+)[eE][-+]?\d+$")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?")
 _COMMA_ADVICE = (
-    "has a comma. Write decimals with a point (0.99), counts without commas (100000 or 100k), "
-    "lists in brackets ([64, 64]), and text in quotes"
+    "has a comma, which is ambiguous. Write decimals with a point (0.99), counts without commas "
+    "(100000 or 100k), lists in brackets ([64, 64]), and text in quotes"
 )
 
 
@@ -23,6 +25,10 @@ class Document(dict[Any, Any]):
     """A file's mapping, with the line that each key is on."""
 
     lines: dict[str, int]
+
+
+class _AmbiguousError(yaml.MarkedYAMLError):
+    pass
 
 
 class _Loader(yaml.SafeLoader):
@@ -51,7 +57,14 @@ class _Loader(yaml.SafeLoader):
         _require(self._values <= MOST_VALUES, too_many, mark)
         if isinstance(node, yaml.MappingNode) and not is_alias:
             _check_mapping(node)
+            if not self._depth:  # Each value is checked, but {steps: 100,000} has two.
+                _check_numbers(node, "")
         return node
+
+    def construct_decimal(self, node: Any) -> float:
+        if ROUND_THOUSANDS.fullmatch(node.value):
+            return SpelledFloat(node.value)
+        return self.construct_yaml_float(node)
 
     def construct_whole_number(self, node: Any) -> int | str:
         """YAML 1.1 would read 010 as eight, and 1:30 as ninety."""
@@ -73,9 +86,34 @@ def _check_mapping(node: yaml.MappingNode) -> None:
         if isinstance(key, yaml.ScalarNode):
             _require(key.value not in seen, f"{key.value} is given twice; keep one", key.start_mark)
             seen.add(key.value)
-        if isinstance(value, yaml.ScalarNode) and value.style is None:
-            has_comma = _DECIMAL_COMMA.fullmatch(value.value)
-            _require(not has_comma, f"{value.value[:40]} {_COMMA_ADVICE}", value.start_mark)
+        _check_numbers(value, str(key.value) if isinstance(key, yaml.ScalarNode) else "")
+
+
+def _check_numbers(node: Any, key: str) -> None:
+    """Refuse those that may be misread, where that no longer shows once YAML has read them."""
+    if _is_plain(node):
+        if _DECIMAL_COMMA.fullmatch(node.value):
+            _refuse(f"{node.value[:40]} {_COMMA_ADVICE}", node)
+        if key.replace("-", "_").startswith("env_option"):  # These have no type to go by.
+            _refuse(point_in_number(node.value), node)
+    for first, second in itertools.pairwise(children := _children(node)):
+        is_tight = first.end_mark.index + 1 == second.start_mark.index
+        if is_tight and _is_plain(first) and _is_plain(second):
+            text = f"{first.value},{second.value}"
+            if isinstance(node, yaml.MappingNode) and _DECIMAL_COMMA.fullmatch(text):
+                _refuse(f"{text[:40]} {_COMMA_ADVICE}", first)
+            _refuse(comma_in_list(text, of_sizes=key == "hidden"), first)
+    for child in children:
+        _check_numbers(child, key)
+
+
+def _is_plain(node: Any) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.style is None
+
+
+def _refuse(ambiguity: str | None, node: Any) -> None:
+    if ambiguity:
+        raise _AmbiguousError(problem=ambiguity, problem_mark=node.start_mark)
 
 
 def _require(holds: bool, problem: str, mark: Any) -> None:
@@ -88,10 +126,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
 # PyYAML follows YAML 1.1, where 3e-4 is text. The dumper must know too, to quote such text.
 for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _DECIMAL_COMMA, list("-+0123456789"))
+for _refused in (_DECIMAL_COMMA, ROUND_THOUSANDS):
+    _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _refused, list("-+0123456789"))
+_Dumper.add_representer(SpelledFloat, lambda dumper, value: dumper.represent_float(float(value)))
 _Dumper.add_representer(
     tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
 )
@@ -105,6 +146,11 @@ def read_file(path: str | Path) -> Document:
         raise CanterError(f"Cannot read the config file {path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
         raise CanterError(f"{path} is over 1 MB, so it is no config file. Check the path.")
+    return read_yaml(content, path)
+
+
+def read_yaml(content: bytes | str, path: str | Path) -> Document:
+    """Errors name `path`."""
     try:
         # Given bytes, PyYAML tells UTF-8 from UTF-16 by the byte order mark.
         loader = _Loader(content)
@@ -140,7 +186,10 @@ def read_option(text: str) -> tuple[str, Any]:
     if spelling in ("None", "null"):
         return key, None
     try:
+        _check_numbers(yaml.compose(spelling, _Loader), "env_option")
         value = yaml.load(spelling, _Loader)
+    except _AmbiguousError as error:
+        raise CanterError(f"The env option {key}: {error.problem}.") from None
     except Exception:
         return key, spelling
     # YAML would also make a mapping of "a: b", and a date of 2026-01-01.

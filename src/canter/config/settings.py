@@ -3,7 +3,7 @@
 A default of None is worked out from the other settings, or means "off", as the help says.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from canter.config.declaration import (
@@ -14,9 +14,15 @@ from canter.config.declaration import (
     Condition,
     Range,
     setting,
+    up_to,
 )
 
 Schedule = Literal["constant", "linear"]
+
+MOST_EPISODES, MOST_LAYERS = 100_000, 100
+EPISODE_COUNT = up_to(MOST_EPISODES, POSITIVE)
+_EPOCHS = up_to(1_000, POSITIVE)
+_PERIOD = up_to(1_000_000_000, POSITIVE)  # Compiled code counts in 32 bits.
 
 _EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
 _CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
@@ -54,6 +60,7 @@ class RunSettings:
         None,
         "Stop at the first evaluation that reaches this mean return. With eval_every 0, "
         "when the last 100 training episodes do.",
+        Range("a number", lambda _: True, often_thousands=True),
     )
     env_option: dict[str, Any] = setting({}, "A keyword argument for the environment. Repeatable.")
     max_episode_steps: int | None = setting(
@@ -66,7 +73,7 @@ class RunSettings:
         None,
         "Processes that step the environments; 0 steps them in this one. By default, one for each "
         "core on Box2D, MuJoCo and Atari, and otherwise 0.",
-        NOT_NEGATIVE,
+        up_to(4_096, NOT_NEGATIVE),
     )
     ray: str | None = setting(
         None, "The address of a Ray cluster to put the workers on, or local to start one."
@@ -74,7 +81,7 @@ class RunSettings:
     env_timeout: float | None = setting(
         300.0,
         "Give up on an environment whose step takes this many seconds; none for off.",
-        POSITIVE,
+        replace(POSITIVE, often_thousands=True),
     )
     eval_every: int | None = setting(
         None,
@@ -84,7 +91,7 @@ class RunSettings:
     eval_episodes: int | None = setting(
         None,
         "Episodes in each evaluation. By default 10, or 50 on a compiled environment.",
-        POSITIVE,
+        EPISODE_COUNT,
         _EVALUATING,
     )
     eval_budget: float | None = setting(
@@ -94,7 +101,7 @@ class RunSettings:
         POSITIVE,
         _EVALUATING,
     )
-    final_episodes: int = setting(20, "Fresh episodes that give the final score.", POSITIVE)
+    final_episodes: int = setting(20, "Fresh episodes that give the final score.", EPISODE_COUNT)
     log_every: int | None = setting(
         None, "Steps between rows of metrics.csv. By default, about 100 rows a run.", POSITIVE
     )
@@ -105,7 +112,9 @@ class RunSettings:
         "auto", "Where to learn. auto takes a GPU, if JAX has one, for large updates."
     )
     threads: int | None = setting(
-        None, "CPU threads for learning. By default 1, or up to 8 for large updates.", POSITIVE
+        None,
+        "CPU threads for learning. By default 1, or up to 8 for large updates.",
+        up_to(1_024, POSITIVE),
     )
     quiet: bool = setting(False, "Show only warnings, without progress.")
 
@@ -132,7 +141,9 @@ class AlgorithmSettings:
     max_gradient_norm: float | None = setting(
         0.5, "Scale gradients down to this global norm; none for off.", POSITIVE
     )
-    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", POSITIVE)
+    hidden: tuple[int, ...] = setting(
+        (64, 64), f"Widths of the hidden layers, of which there may be {MOST_LAYERS}.", POSITIVE
+    )
     activation: Literal["tanh", "relu", "swish"] = setting("tanh", "The hidden layers' activation.")
     normalize_observations: bool = setting(
         True, "Standardise observations by their running mean and deviation."
@@ -150,7 +161,9 @@ class AlgorithmSettings:
         Condition("normalize_rewards is off", lambda own: not own.normalize_rewards),
     )
     frame_stack: int = setting(
-        1, "Show the policy this many of the latest observations. 4 for Atari.", POSITIVE
+        1,
+        "Show the policy this many of the latest observations. 4 for Atari.",
+        up_to(1_000, POSITIVE),
     )
     image_detection: Literal["auto", "shape"] = setting(
         "auto",
@@ -183,7 +196,7 @@ class OnPolicySettings(AlgorithmSettings):
 
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
     time_horizon: int | None = setting(
-        None, "Bootstrap advantages after at most this many steps of an episode.", POSITIVE
+        None, "Bootstrap advantages after at most this many steps of an episode.", _PERIOD
     )
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
     entropy_schedule: Schedule = setting("constant", "linear goes to final_entropy_weight.")
@@ -212,9 +225,9 @@ class PPOSettings(OnPolicySettings):
     """Proximal policy optimisation."""
 
     batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
-    epochs: int = setting(10, "Passes over each rollout.", POSITIVE)
+    epochs: int = setting(10, "Passes over each rollout.", _EPOCHS)
     critic_epochs: int | None = setting(
-        None, "The critic's passes over each rollout. By default, epochs.", POSITIVE
+        None, "The critic's passes over each rollout. By default, epochs.", _EPOCHS
     )
     objective: Literal["clip", "penalty"] = setting(
         "clip", "The clipped ratio, or the adaptive KL penalty."
@@ -271,7 +284,7 @@ class OffPolicySettings(AlgorithmSettings):
         1_000, "Steps of uniformly random actions before learning starts.", NOT_NEGATIVE
     )
     updates_per_step: float = setting(
-        1.0, "Gradient steps for each collected step, whatever num_envs is.", POSITIVE
+        1.0, "Gradient steps for each collected step, whatever num_envs is.", up_to(1_000, POSITIVE)
     )
     n_step: int = setting(
         1,
@@ -286,7 +299,7 @@ class OffPolicySettings(AlgorithmSettings):
 class TD3Settings(OffPolicySettings):
     """Twin delayed deep deterministic policy gradient."""
 
-    policy_delay: int = setting(2, "Critic updates for each actor and target update.", POSITIVE)
+    policy_delay: int = setting(2, "Critic updates for each actor and target update.", _PERIOD)
     exploration_noise: float = setting(
         0.1, "Standard deviation of the noise on actions; the bounds are at ±1.", NOT_NEGATIVE
     )

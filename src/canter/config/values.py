@@ -11,7 +11,9 @@ from collections.abc import Mapping
 from decimal import Decimal, DecimalException
 from typing import Any, Literal
 
+from canter.config.ambiguity import comma_in_list, point_in_count, point_in_number
 from canter.config.declaration import Declaration, Range
+from canter.config.settings import MOST_LAYERS
 from canter.errors import CanterError, suggest
 
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
@@ -23,15 +25,27 @@ class _UnfitError(Exception):
     """Carries the words that complete "the setting must be ...", and a hint."""
 
 
-def read_value(declaration: Declaration, value: Any) -> Any:
+class _AmbiguousError(Exception):
+    """Carries the number, its readings and how to write each."""
+
+
+def read_value(declaration: Declaration, value: Any, limited: bool = True) -> Any:
     """Return `value` in the setting's own type, or raise with what the setting accepts."""
-    return read_as(declaration.name, declaration.annotation, value, declaration.within)
+    name, within = declaration.name, declaration.within
+    if within and not limited:
+        within = within.without_limit()
+    value = read_as(name, declaration.annotation, value, within)
+    if limited and isinstance(value, tuple) and len(value) > MOST_LAYERS:
+        raise CanterError(f"{name} must have at most {MOST_LAYERS} layers, not {len(value):,}.")
+    return value
 
 
 def read_as(name: str, annotation: Any, value: Any, within: Range | None = None) -> Any:
     """As `read_value`, for an argument that is no setting."""
     try:
         return _convert(value, annotation, within)
+    except _AmbiguousError as problem:
+        raise CanterError(f"{name}: {problem}.") from None
     except _UnfitError as unfit:
         wanted, *hint = unfit.args
         raise CanterError(
@@ -54,6 +68,8 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     if origin is Literal:
         return _choice(value, typing.get_args(kind))
     if origin is tuple:
+        if isinstance(value, list | tuple):  # The shell has split --hidden 1 024.
+            _refuse(comma_in_list(" ".join(item for item in value if isinstance(item, str))))
         items = [part for item in _items(value) for part in _items(item)]
         return tuple(_convert(item, int, within) for item in items)
     if origin is list:
@@ -64,12 +80,22 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
         return _truth(value)
     if kind is str:
         return _text(value)
+    if isinstance(value, str | float):
+        if kind is int:
+            _refuse(point_in_count(str(value)))
+        elif within and within.often_thousands:
+            _refuse(point_in_number(str(value)))
     number = _whole_number(value) if kind is int else float(_number(value, "a number"))
     if not math.isfinite(number):
         raise _UnfitError("a finite number")
     if within and not within.accepts(number):
         raise _UnfitError(within.wording)
     return number
+
+
+def _refuse(ambiguity: str | None) -> None:
+    if ambiguity:
+        raise _AmbiguousError(ambiguity)
 
 
 def _spells_none(value: Any) -> bool:
@@ -85,9 +111,8 @@ def _choice(value: Any, choices: tuple[str, ...]) -> str:
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
-        # "64,64" is two widths, but "1,024" is more likely one, and is left to be refused.
-        is_list = not re.search(r"(^|\s)\d,\d{3}\b", value)
-        return (value.replace(",", " ") if is_list else value).strip("[] ").split()
+        _refuse(comma_in_list(value, of_sizes=True))
+        return value.replace(",", " ").strip("[] ").split()
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -139,8 +164,11 @@ def _number(value: Any, wanted: str) -> Decimal:
     try:
         number = Decimal(value if isinstance(value, int) else str(value))
     except (DecimalException, ValueError):
-        if re.fullmatch(r"[-+\d\s.eE]+,[-+\d\s.,eE]+", str(value)):
-            hint = " Use a point for decimals (0.99), and no commas in counts (100000 or 100k)."
+        if re.fullmatch(r"[-+\d\s.eE]+,[-+\d\s.,eE]+[kKmM]?", str(value)):
+            hint = (
+                " A comma is ambiguous. Use a point for decimals (0.99), and no commas in counts "
+                "(100000 or 100k)."
+            )
             raise _UnfitError(wanted, hint) from None
         raise _UnfitError(wanted) from None
     if number.is_nan():

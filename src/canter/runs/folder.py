@@ -73,7 +73,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         """The run's settings. An environment file that has moved along with the run is followed."""
-        config = read_settings(read_file(self.config_file), str(self.config_file))
+        config = read_settings(read_file(self.config_file), str(self.config_file), limited=False)
         config = upgraded(config, saved_names(config, by_agent="agent" in self.record))
         file, name = _environment_file(config)
         if file and not file.exists():
