@@ -7,6 +7,7 @@ from unity_support import DATA, ROOT, needs_data
 from canter import CanterError
 from canter.cli.main import main
 from canter.cli.parser import parse
+from canter.config.config import read_settings
 from canter.config.files import to_yaml
 from canter.unity.configuration import read_configuration
 from canter.unity.conventions import config_for
@@ -103,7 +104,8 @@ def test_flags_beat_the_file_and_may_be_shortened():
         ("behaviors: {A: {hyperparameters: {tau: 1}}}", {}, "no key called tau"),
         ("behaviors: {A: {max_steps: -1}}", {}, r"behaviors\.A\.max_steps must be above 0"),
         ("behaviors: [A]", {}, "must hold lines"),
-        ("behaviors: {A: {hyperparameters: {buffer_size: 8}}}", {}, "more than its buffer_size"),
+        ("behaviors: {A: {threaded: [1]}}", {}, "true or false"),
+        ("behaviors: {A: {reward_signals: {rnd: {strength: 0.1}}}}", {}, "cannot train"),
         ("default_settings: {self_play: {}}", {}, "default_settings.self_play"),
         ("environment_parameters: {g: {curriculum: [{value: 1}, {value: 2}]}}", {}, "but the last"),
         ("environment_parameters: {g: {sampler_type: normal}}", {}, "one of constant"),
@@ -118,6 +120,86 @@ def test_flags_beat_the_file_and_may_be_shortened():
 def test_mistakes_are_named(text, flags, message):
     with pytest.raises(CanterError, match=message):
         read(text, **flags)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected", "note"),
+    [
+        ("network_settings: {normalize: 1}", {"normalize_observations": True}, ""),
+        ("network_settings: {normalize: 0}", {"normalize_observations": False}, ""),
+        ("network_settings: {normalize: }", {"normalize_observations": False}, "is empty"),
+        ("network_settings: {normalize: flase}", {"normalize_observations": True}, "as true"),
+        ("network_settings: {normalize: 'false'}", {"normalize_observations": False}, "for true"),
+        ("network_settings: {hidden_units: 8.0, num_layers: true}", {"hidden": (8,)}, ""),
+        ("time_horizon: 64.9", {"time_horizon": 64}, "is cut to 64"),
+        ("hyperparameters: {buffer_size: 8}", {"rollout_steps": 1024}, "raised to the batch_size"),
+        ("trainer_type: sac, hyperparameters: {buffer_size: 8}", {"buffer_size": 128}, "raised"),
+        ("hyperparameters: {beta: false, epsilon: 0}", {"entropy_weight": 0, "clip_range": 0}, ""),
+        ("hyperparameters: {learning_rate: 0}", {"learning_rate": 0}, "learn nothing"),
+        ("trainer_type: sac, hyperparameters: {tau: 0, init_entcoef: 0}", {"tau": 0}, ""),
+        ("reward_signals: {extrinsic: {strength: 0}}", {"reward_scale": 0}, "learn nothing"),
+        ("reward_signals: {extrinsic: {}, curiosity: {strength: 0.0}}", {}, "is left out"),
+        ("behavioral_cloning: {demo_path: a.demo, strength: 0}", {}, "is left out"),
+        ("keep_checkpoints: -5", {}, ""),
+    ],
+)
+def test_what_mlagents_learn_takes_is_taken(keys, expected, note):
+    configuration = read(f"behaviors: {{A: {{{keys}}}}}")
+    assert [note in each for each in configuration.notes] == ([True] if note else [])
+    saved = config_for(configuration.trainer_for("A")).to_save(print)
+    values = read_settings(saved)  # As when the run is opened again.
+    assert all(values[name] == pytest.approx(value) for name, value in expected.items())
+    assert read(to_yaml(configuration.to_data())).to_data() == configuration.to_data()
+
+
+def test_parameters_may_be_booleans_and_measure_an_unlisted_behaviour():
+    configuration = read("""
+        behaviors: {Agent: {}}
+        checkpoint_settings: {run_id: 2026-01-31}
+        environment_parameters:
+          wind: true
+          rain: {sampler_type: uniform, sampler_parameters: {min_value: false, seed: 3.0}}
+          fog:
+            curriculum:
+              - {value: no, completion_criteria: {behavior: Agnet, require_reset: 1}}
+              - {value: yes}
+    """)
+    lessons = [lesson for own in configuration.parameters.values() for lesson in own]
+    assert [lesson.sampler.numbers for lesson in lessons] == [(1,), (0, 1), (0,), (1,)]
+    assert "never ends. Did you mean Agent" in configuration.notes[0]
+    assert configuration.run_path.name == "2026-01-31"
+
+
+def test_the_schedules_of_default_settings_do_not_follow_a_behaviours_own():
+    own = "behaviors: {A: {hyperparameters: {learning_rate_schedule: constant}}}"
+    for defaults, expected in (("", "constant"), ("default_settings: {max_steps: 9}", "linear")):
+        hyperparameters = read(f"{own}\n{defaults}").trainer_for("A").hyperparameters
+        assert hyperparameters.beta_schedule == hyperparameters.epsilon_schedule == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "resume", "note"),
+    [
+        ("force: true", {"resume": True}, True, "force has no effect"),
+        ("resume: 1", {"force": True}, True, "force has no effect"),
+        ("resume: true", {"initialize_from": "a"}, False, "resume has no effect"),
+        ("", {"initialize_from": "a", "resume": True}, True, "only for behaviours that are new"),
+    ],
+)
+def test_starting_and_carrying_on_have_the_stock_priority(keys, flags, resume, note):
+    configuration = read(f"checkpoint_settings: {{{keys}}}", **flags)
+    assert (configuration.checkpoints.resume, configuration.checkpoints.force) == (resume, False)
+    assert note in configuration.notes[0]
+
+
+def test_a_numbered_gpu_is_chosen_for_jax_alone(monkeypatch):
+    configuration, updates = read("torch_settings: {device: 'cuda:1'}"), {}
+    assert configuration.to_data()["torch_settings"] == {"device": "cuda:1"}
+    assert read("behaviors:", device="cpu:0").device.kind == "cpu"
+    monkeypatch.setattr("jax.config.update", updates.__setitem__)
+    with pytest.raises(CanterError, match="only cuda:1"), configuration.device.starting_jax():
+        raise CanterError("JAX finds none.")
+    assert configuration.device.kind == "gpu" and updates == {"jax_cuda_visible_devices": "1"}
 
 
 def test_what_has_no_effect_is_said(capsys):

@@ -94,7 +94,9 @@ def test_behaviours_learn_side_by_side_through_the_traps(capsys):
     group_reward = squad["Policy/Extrinsic Reward"] / 2 - squad["Environment/Cumulative Reward"]
     assert 3 < group_reward <= 5.01 and squad["Environment/Episode Length"] == 4
     assert (squad["Traps/Mean"], squad["Traps/MostRecent"]) == (2, 7) and squad["Traps/Sum"] > 2
-    assert 0.1 < squad["Policy/Epsilon"] < 0.2 and squad["Losses/Policy Loss"] > 0
+    assert 0.1 < squad["Policy/Epsilon"] < 0.2 and squad["Losses/Policy Loss"] > 0.05
+    assert 0 < squad["Policy/Entropy"] < 5 and squad["Is Training"] == 1
+    assert not any("/" in name for name in read_csv(Path("results/ppo/Squad/metrics.csv"))[0])
     assert {"Traps/Histogram_hist", "Environment/Cumulative Reward_hist"} <= squad.keys()
 
     assert canter.load("results/ppo", name="Late").act(([0, 1, 0, 0], [0.2]), mask=[1] * 4) == [2]
@@ -126,7 +128,7 @@ def test_a_runs_whole_life(capsys):
     assert fails_with("canter unity", ["resume", "results/ppo"])
     assert fails_with("whole log is in", command(first, "Basic", "--force --env-args --fault exit"))
     wider = first.replace("hidden_units: 8", "hidden_units: 9")
-    assert fails_with("cannot change", command(wider, "Basic", "--resume"))
+    assert fails_with("hidden_units 8, which cannot change", command(wider, "Basic", "--resume"))
     assert packages("results/ppo") == {"3.0.0"}
     Path(models[0]).unlink()
     words = "unity results/ppo/configuration.yaml --resume --env-args --package-version 2.0.1"
@@ -198,7 +200,9 @@ def test_off_policy_trainers_write_their_tags(algo):
           network_settings: {{num_layers: 0}}
     """
     assert main(command(config, "3DBall")) == 0
-    assert {"Losses/Q1 Loss", "Policy/Extrinsic Value"} <= tags("results/ppo/3DBall").keys()
+    found = tags("results/ppo/3DBall")
+    assert {"Losses/Q1 Loss", "Policy/Extrinsic Value"} <= found.keys()
+    assert ("Policy/Entropy" in found) == (algo == "sac")
     assert float(read_csv(Path("results/ppo/3DBall/metrics.csv"))[-1]["updates"]) == 39
 
 

@@ -139,8 +139,11 @@ class PPO(OnPolicy[PPOSettings]):
             (state.actor, state.critic, jnp.zeros((), bool)),
             (np.arange(epochs).repeat(self.minibatches), rows),
         )
-        last_epoch = {name: values[-self.minibatches :].mean() for name, values in metrics.items()}
-        return state._replace(actor=actor, critic=critic, key=key), last_epoch
+        return state._replace(actor=actor, critic=critic, key=key), self.summarize(metrics)
+
+    def summarize(self, steps: Metrics) -> Metrics:
+        """From the metrics of every gradient step to their means over the last epoch."""
+        return {name: values[-self.minibatches :].mean() for name, values in steps.items()}
 
     def draw_minibatches(self, key: Array, epochs: int) -> tuple[Array, Array | None]:
         """The next key, and the rows of each step as [steps, batch_size]."""

@@ -10,7 +10,6 @@ from canter.config.declaration import (
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
-    POSITIVE_FRACTION,
     Range,
     setting,
 )
@@ -76,7 +75,7 @@ class TrainerSettings:
     time_horizon: int = setting(64, "Steps after which advantages bootstrap.", POSITIVE)
     summary_freq: int = setting(50_000, "Steps between reports.", POSITIVE)
     checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
-    keep_checkpoints: int = setting(5, "How many of those are kept; -1 for all.", INT32)
+    keep_checkpoints: int = setting(5, "How many of those are kept; 0 or less for all.")
     even_checkpoints: bool = setting(False, "Spread those evenly over the run.")
     init_path: str | None = setting(None, "A behaviour's folder, to start from its policy.")
     threaded: bool = setting(False, "Keep stepping the game during updates.")
@@ -97,13 +96,13 @@ class NetworkSettings:
 @dataclass(frozen=True)
 class RewardSettings:
     gamma: float = setting(0.99, "The discount.", FRACTION)
-    strength: float = setting(1.0, "Multiplies rewards.", POSITIVE)
+    strength: float = setting(1.0, "Multiplies rewards.", NOT_NEGATIVE)
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
     buffer_size: int = setting(10_240, "Steps in each update, or in replay.", POSITIVE)
-    learning_rate: float = setting(3e-4, "Adam's step size.", POSITIVE)
+    learning_rate: float = setting(3e-4, "Adam's step size.", NOT_NEGATIVE)
     learning_rate_schedule: Schedule = setting("linear", "linear reaches 0 at max_steps.")
 
 
@@ -118,7 +117,7 @@ class OnPolicyHyperparameters(Hyperparameters):
 @dataclass(frozen=True)
 class PPOHyperparameters(OnPolicyHyperparameters):
     batch_size: int = setting(1024, "Steps in each gradient step.", POSITIVE)
-    epsilon: float = setting(0.2, "The clip range.", POSITIVE)
+    epsilon: float = setting(0.2, "The clip range.", NOT_NEGATIVE)
     epsilon_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
     num_epoch: int = setting(3, "Passes over the buffer.", POSITIVE)
 
@@ -135,15 +134,15 @@ class OffPolicyHyperparameters(Hyperparameters):
 
     batch_size: int = setting(128, "Steps in each gradient step.", POSITIVE)
     buffer_init_steps: int = setting(0, "Steps before the first update.", NOT_NEGATIVE)
-    tau: float = setting(0.005, "How far target networks move.", POSITIVE_FRACTION)
+    tau: float = setting(0.005, "How far target networks move.", FRACTION)
     steps_per_update: float = setting(1.0, "Steps collected for each gradient step.", POSITIVE)
     save_replay_buffer: bool = setting(False, "Keep replay for resuming.")
-    reward_signal_steps_per_update: float | None = setting(None, "For learned rewards.", POSITIVE)
+    reward_signal_steps_per_update: float | None = setting(None, "For learned rewards.")
 
 
 @dataclass(frozen=True)
 class SACHyperparameters(OffPolicyHyperparameters):
-    init_entcoef: float = setting(1.0, "The weight of entropy at first.", POSITIVE)
+    init_entcoef: float = setting(1.0, "The weight of entropy at first.", NOT_NEGATIVE)
 
 
 @dataclass(frozen=True)
@@ -167,6 +166,6 @@ class CompletionCriteria:
     behavior: str = setting("", "Whose measure ends the lesson.")
     measure: Literal["reward", "progress"] = setting("reward", "Mean return, or steps / max_steps.")
     threshold: float = setting(0.0, "The lesson ends when the measure is above this.")
-    min_lesson_length: int = setting(0, "The fewest episodes in the lesson.", NOT_NEGATIVE)
+    min_lesson_length: int = setting(0, "The fewest episodes in the lesson.")
     signal_smoothing: bool = setting(True, "Blend the mean return with the one before.")
     require_reset: bool = setting(False, "Reset the games when the lesson ends.")

@@ -28,6 +28,7 @@ from canter.training.guard import Guard
 from canter.training.host_trainer import Learners
 from canter.training.loop import Loop, next_multiple
 from canter.training.states import HeadStart
+from canter.unity import losses
 from canter.unity.configuration import Configuration
 from canter.unity.conventions import config_for
 from canter.unity.results import Results
@@ -49,6 +50,20 @@ class _HandedTrainer(Learners):
         taken, self.ended = self.learn(self.handed, progress)
         return taken, self.ended
 
+    def metrics(self, name: str) -> dict[str, float]:
+        return losses.untagged(super().metrics(name))
+
+
+class _WarningsOnly(Display):
+    """Reports take the place of the loop's bar, of which each behaviour would have its own."""
+
+    def __init__(self, display: Display) -> None:
+        super().__init__(quiet=True)
+        self._display = display
+
+    def warn(self, text: str) -> None:
+        self._display.warn(text)
+
 
 class BehaviorRun:
     def __init__(
@@ -67,9 +82,10 @@ class BehaviorRun:
         saved = read_checkpoint(folder, display.warn) if folder else None
         # Replay keeps the room that it had, even if max_steps has been lowered.
         most_steps = max(self._own.settings.max_steps, folder.record["most_steps"] if folder else 0)
-        config, algorithms = build_algorithms(
-            self._config(configuration), {name: behavior}, None, most_steps, display.warn
-        )
+        with configuration.device.starting_jax():
+            config, algorithms = build_algorithms(
+                self._config(configuration), {name: behavior}, None, most_steps, display.warn
+            )
         self._settings, self.architecture = config.algorithm, algorithms[name].architecture
         if folder:
             check_unchanged(folder, algorithms, {name: behavior}, "the game")
@@ -77,7 +93,7 @@ class BehaviorRun:
         self._device = config.run.device
         self._trainer = _HandedTrainer(config.run.seed, saved["trainer"] if saved else None)
         with runtime.using(self._device):
-            self._trainer.add_learner(name, algorithms[name], False, start)
+            self._trainer.add_learner(name, losses.with_tags(algorithms[name]), False, start)
         self._learner = self._trainer.learners[name]
         self._model()  # An export that fails must fail now, and not after hours.
         folder = RunFolder.create(
@@ -87,7 +103,7 @@ class BehaviorRun:
             unity=True,
             most_steps=most_steps,
         )
-        quiet = Display(quiet=True)
+        quiet = _WarningsOnly(display)
         self._loop = Loop(config.run, self._trainer, None, None, folder, quiet, guard, saved)
         self._reported_at = self.steps
 
@@ -134,8 +150,15 @@ class BehaviorRun:
         ended = self._trainer.ended[self.name]
         self.summary.add("Policy/Extrinsic Reward", ended.returns * self._own.reward.strength)
         self.summary.add("Environment/Episode Length", ended.lengths - 1.0)
+        trainer_type, distribution = (
+            self._own.settings.trainer_type,
+            experience.transitions.distribution,
+        )
+        if trainer_type != "td3" and distribution is not None:  # Of the policy as it acted.
+            self.summary.add("Policy/Entropy", distribution.entropy(average=True).tolist())
         if self._learner.waiting < waiting + self.steps - before:
-            self.summary.add_update(self._learner.metrics())
+            for tag, value in losses.tagged(trainer_type, self._learner.metrics()).items():
+                self.summary.add(tag, [value])
         if (
             self.steps >= next_multiple(before, self._own.settings.summary_freq)
             or self.progress >= 1
@@ -187,7 +210,7 @@ class BehaviorRun:
             env=UNITY_REFERENCE,
             env_option=game,
             seed=env.seed,
-            device=configuration.device,
+            device=configuration.device.kind,
         )
 
     def _head_start(
@@ -214,6 +237,7 @@ class BehaviorRun:
         # On a multiple of summary_freq, so that runs line up, with those of mlagents-learn too.
         step = self.steps // frequency * frequency
         self._reported_at = step = step if step > self._reported_at else self.steps
+        self.summary.add("Is Training", [1.0])
         self.summary.write(self._loop.log, step)
         if rewards := self.summary.values[CUMULATIVE_REWARD]:
             self.mean_reward = float(np.mean(rewards))

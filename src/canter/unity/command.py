@@ -13,10 +13,12 @@ from canter.training.guard import Guard
 from canter.unity import conventions
 from canter.unity.configuration import Configuration, read_configuration
 from canter.unity.results import claimed
+from canter.unity.wording import RewordingDisplay, rewording_errors
 
 Answer = tuple[dict[str, Any], str]  # As data, and in words.
 
 
+@rewording_errors()
 def run(
     config: str | None = None,
     *,
@@ -26,7 +28,8 @@ def run(
     obsolete: list[str] | None = None,
     **flags: Any,
 ) -> Answer:
-    display, configuration = Display(quiet), read_configuration(config, flags, deterministic)
+    display = RewordingDisplay(quiet)
+    configuration = read_configuration(config, flags, deterministic)
     for note in (*(f"{flag} has no effect." for flag in obsolete or ()), *configuration.notes):
         display.warn(note)
     if not (configuration.checkpoints.resume or configuration.checkpoints.inference):

@@ -1,7 +1,6 @@
 """An ML-Agents trainer configuration, with the command's flags laid over it."""
 
 import random
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,9 +17,10 @@ from canter.config.unity import (
 )
 from canter.config.values import read_as
 from canter.errors import CanterError, suggest
+from canter.unity.devices import Device
 from canter.unity.parameters import Lesson, read_parameters
-from canter.unity.sections import as_mapping, check_keys, deep_merge, read_section
-from canter.unity.trainers import Trainer, read_trainer, unsupported_keys
+from canter.unity.sections import as_mapping, check_keys, read_section
+from canter.unity.trainers import Trainer, inherited, read_trainer, unsupported_keys
 
 _KEYS = (
     "behaviors",
@@ -42,8 +42,8 @@ class Configuration:
     env: EnvSettings
     engine: EngineSettings
     checkpoints: CheckpointSettings
-    device: str
-    notes: tuple[str, ...]  # On what was given, but has no effect.
+    device: Device
+    notes: tuple[str, ...]  # On what was given, but has no effect or not the one that it seems to.
 
     @property
     def run_path(self) -> Path:
@@ -93,7 +93,7 @@ class Configuration:
                 "results_dir": results,
                 "initialize_from": self.checkpoints.initialize_from,
             },
-            "torch_settings": {"device": {"gpu": "cuda", "cpu": "cpu"}.get(self.device)},
+            "torch_settings": {"device": self.device.torch_name},
         }
 
 
@@ -130,13 +130,14 @@ def _read(given: dict[str, Any], flags: dict[str, Any], deterministic: bool) -> 
 
     def section(kind: type, key: str, others: tuple[str, ...] = ()) -> Any:
         own = {name: value for name, value in flags.items() if name in declarations(kind)}
-        return read_section(kind, as_mapping(given.get(key), key) | own, key, others)
+        return read_section(kind, as_mapping(given.get(key), key) | own, key, notes, others)
 
     env = section(EnvSettings, "env_settings")
     env = replace(env, seed=random.randrange(10_000)) if env.seed == -1 else env
     checkpoints = section(CheckpointSettings, "checkpoint_settings", ("load_model", "train_model"))
     if as_mapping(given.get("checkpoint_settings"), "").get("load_model"):  # The old name.
         checkpoints = replace(checkpoints, resume=True)
+    checkpoints = _prioritized(checkpoints, flags, notes)
     torch = as_mapping(given.get("torch_settings"), "torch_settings")
     check_keys(torch, ["device"], "torch_settings")
     if given.get("debug"):
@@ -146,14 +147,21 @@ def _read(given: dict[str, Any], flags: dict[str, Any], deterministic: bool) -> 
     for name, lessons in parameters.items():
         for criteria in filter(None, (lesson.criteria for lesson in lessons)):
             if criteria.behavior not in behaviors and default is None:
-                raise CanterError(
-                    f"The curriculum of {name} measures the behaviour {criteria.behavior}, which "
-                    f"is not under behaviors.{suggest(criteria.behavior, behaviors)}"
+                notes.append(
+                    f"The curriculum of {name} measures {criteria.behavior}, which is not under "
+                    f"behaviors, so that lesson never ends.{suggest(criteria.behavior, behaviors)}"
                 )
     engine = section(EngineSettings, "engine_settings")
-    device = _device(flags.get("device") or torch.get("device"))
+    device = Device.read(flags.get("device") or torch.get("device"))
     return Configuration(
-        behaviors, default, parameters, env, engine, checkpoints, device, tuple(notes)
+        behaviors,
+        default,
+        parameters,
+        env,
+        engine,
+        checkpoints,
+        device,
+        tuple(dict.fromkeys(notes)),
     )
 
 
@@ -173,31 +181,38 @@ def _read_trainers(
     notes += [
         f"{path}.framework has no effect." for path in sections if "framework" in sections[path]
     ]
-    beneath = sections.get("default_settings")
-    default = None if beneath is None else read_trainer(beneath, "default_settings", deterministic)
-    paths = {name: f"behaviors.{name}" for name in listed}
-    return default, {
-        name: read_trainer(deep_merge(beneath or {}, sections[path]), path, deterministic)
-        for name, path in paths.items()
-    }
+    default, behaviors = None, {}
+    if (defaults := sections.get("default_settings")) is not None:
+        default = read_trainer(defaults, "default_settings", deterministic, notes)
+    for name in listed:
+        own = sections[path := f"behaviors.{name}"]
+        own = inherited(defaults or {}, default, own) if default else own
+        behaviors[name] = read_trainer(own, path, deterministic, notes)
+    return default, behaviors
 
 
-def _device(name: Any) -> str:
-    if name in (None, "auto", "cpu"):
-        return name or "auto"
-    if re.fullmatch("gpu|cuda(:0)?", str(name)):
-        return "gpu"
-    raise CanterError(
-        f"The device must be cpu or cuda, not {name!r}. CUDA_VISIBLE_DEVICES chooses among GPUs."
-    )
+def _prioritized(
+    own: CheckpointSettings, flags: Mapping[str, Any], notes: list[str]
+) -> CheckpointSettings:
+    """Where one setting starts a run and another carries it on, as mlagents-learn has it."""
+    if own.resume and flags.get("initialize_from"):
+        if flags.get("resume"):
+            notes.append("With --resume, --initialize-from is only for behaviours that are new.")
+        else:
+            notes.append("checkpoint_settings.resume has no effect with --initialize-from.")
+            own = replace(own, resume=False)
+    if own.force and (own.resume or own.inference):
+        if flags.get("force") and (flags.get("resume") or flags.get("inference")):
+            raise CanterError(
+                "--force would delete the run that you ask to use. Leave out one of them."
+            )
+        notes.append(f"force has no effect with {'resume' if own.resume else 'inference'}.")
+        own = replace(own, force=False)
+    return own
 
 
 def _reconciled(configuration: Configuration) -> Configuration:
     env, engine, own = configuration.env, configuration.engine, configuration.checkpoints
-    if own.force and (own.resume or own.inference):
-        raise CanterError(
-            "--force would delete the run that you ask to use. Leave out one of them."
-        )
     for flag, name in (("--run-id", own.run_id), ("--initialize-from", own.initialize_from)):
         if name and (Path(name).anchor or ".." in Path(name).parts or not Path(name).parts):
             raise CanterError(f"{flag} names a folder inside --results-dir, and {name} does not.")

@@ -15,6 +15,7 @@ from canter.policy.images import NAMED_ENCODERS
 from canter.unity.trainers import Trainer
 
 _STEPS_BETWEEN_REPLAY_UPDATES = 100
+_NEARLY_ZERO = 1e-30  # For a 0 that ML-Agents allows, where Canter's own setting must be above it.
 
 
 def config_for(trainer: Trainer, **run: Any) -> Config:
@@ -33,7 +34,7 @@ def config_for(trainer: Trainer, **run: Any) -> Config:
         "gamma": trainer.reward.gamma,
         "reward_scale": trainer.reward.strength,
         "normalize_rewards": False,
-        "learning_rate": hyperparameters.learning_rate,
+        "learning_rate": hyperparameters.learning_rate or _NEARLY_ZERO,
         "learning_rate_schedule": hyperparameters.learning_rate_schedule,
         "optimizer": "adam",
         "max_gradient_norm": None,
@@ -69,7 +70,7 @@ def _on_policy(own: OnPolicyHyperparameters) -> dict[str, Any]:
         settings |= {
             "batch_size": own.batch_size,
             "epochs": own.num_epoch,
-            "clip_range": own.epsilon,
+            "clip_range": own.epsilon or _NEARLY_ZERO,
             "clip_schedule": own.epsilon_schedule,
             "final_clip_range": 0.1,
             "clip_separately": True,
@@ -85,10 +86,13 @@ def _off_policy(own: OffPolicyHyperparameters) -> dict[str, Any]:
         "buffer_size": own.buffer_size,
         "warmup_steps": max(own.buffer_init_steps, own.batch_size),
         "updates_per_step": 1 / own.steps_per_update,
-        "tau": own.tau,
+        "tau": own.tau or _NEARLY_ZERO,
     }
     if isinstance(own, SACHyperparameters):
-        settings |= {"initial_temperature": own.init_entcoef, "discrete_entropy_target": 0.2}
+        settings |= {
+            "initial_temperature": own.init_entcoef or _NEARLY_ZERO,
+            "discrete_entropy_target": 0.2,
+        }
     if isinstance(own, TD3Hyperparameters):
         names = ("policy_delay", "exploration_noise", "target_noise", "target_noise_clip")
         settings |= {name: getattr(own, name) for name in names}
@@ -124,6 +128,8 @@ def _differences(trainer: Trainer, sensors: Sequence[str] | None) -> Iterator[st
         yield "Replay drops its oldest steps one by one, and is always saved for --resume."
     if own.trainer_type == "sac":
         yield "SAC has no value network, and one entropy weight for all discrete branches."
+    if network.num_layers == 0:
+        yield "num_layers 0 gives no hidden layer (not one)."
     if own.threaded:
         yield "threaded has no effect: the game waits during updates."
     if network.deterministic:

@@ -9,6 +9,7 @@ from canter.config.unity import FLOAT32, INT32, CompletionCriteria
 from canter.config.values import read_as
 from canter.envs.unity.samplers import Sampler
 from canter.errors import CanterError
+from canter.unity.coercion import read_coerced
 from canter.unity.sections import as_mapping, check_keys, read_section
 
 _Kind = Literal["constant", "uniform", "gaussian", "multirangeuniform"]
@@ -52,7 +53,7 @@ def read_parameters(given: Any, run_seed: int, notes: list[str]) -> dict[str, li
                 value["curriculum"], f"{path}.curriculum", seeds, notes
             )
         else:
-            parameters[name] = [Lesson(name, _read_sampler(value, path, seeds))]
+            parameters[name] = [Lesson(name, _read_sampler(value, path, seeds, notes))]
     return parameters
 
 
@@ -65,16 +66,16 @@ def _read_lessons(given: Any, path: str, seeds: Iterator[int], notes: list[str])
         check_keys(entry, ["name", "value", "completion_criteria"], place)
         criteria, place_of_criteria = None, f"{place}.completion_criteria"
         if index < len(given) - 1:
-            criteria = _read_criteria(entry.get("completion_criteria"), place_of_criteria)
+            criteria = _read_criteria(entry.get("completion_criteria"), place_of_criteria, notes)
         elif entry.get("completion_criteria"):
             notes.append(f"{place_of_criteria} has no effect, since the last lesson never ends.")
-        sampler = _read_sampler(entry.get("value"), f"{place}.value", seeds)
+        sampler = _read_sampler(entry.get("value"), f"{place}.value", seeds, notes)
         lessons.append(Lesson(str(entry.get("name", f"Lesson{index}")), sampler, criteria))
     return lessons
 
 
-def _read_criteria(given: Any, path: str) -> CompletionCriteria:
-    criteria = read_section(CompletionCriteria, given, path)
+def _read_criteria(given: Any, path: str, notes: list[str]) -> CompletionCriteria:
+    criteria = read_section(CompletionCriteria, given, path, notes)
     if not criteria.behavior:
         raise CanterError(f"Every lesson but the last needs {path}, with a behavior in it.")
     if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
@@ -82,21 +83,23 @@ def _read_criteria(given: Any, path: str) -> CompletionCriteria:
     return criteria
 
 
-def _read_sampler(given: Any, path: str, seeds: Iterator[int]) -> Sampler:
+def _read_sampler(given: Any, path: str, seeds: Iterator[int], notes: list[str]) -> Sampler:
     if not isinstance(given, Mapping):
-        return Sampler("constant", (read_as(path, float, given, FLOAT32),), next(seeds))
+        return Sampler("constant", (read_coerced(path, float, given, FLOAT32, notes),), next(seeds))
     check_keys(as_mapping(given, path), ["sampler_type", "sampler_parameters"], path)
     kind = read_as(f"{path}.sampler_type", _Kind, given.get("sampler_type"))
     own = as_mapping(given.get("sampler_parameters"), path := f"{path}.sampler_parameters")
     check_keys(own, [*_DEFAULTS[kind], "seed"], path)
-    seed = read_as(f"{path}.seed", int, own.pop("seed", -1), INT32)
+    seed = read_coerced(f"{path}.seed", int, own.pop("seed", -1), INT32, notes)
     values = list((_DEFAULTS[kind] | own).items())
     if kind == "multirangeuniform":
         pairs = values[0][1] if isinstance(values[0][1], list) else []
         if not pairs or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
             raise CanterError(f"{path}.intervals must be pairs, such as [[1, 2], [5, 6]].")
         values = [("intervals", side) for pair in pairs for side in pair]
-    numbers = tuple(read_as(f"{path}.{key}", float, value, FLOAT32) for key, value in values)
+    numbers = tuple(
+        read_coerced(f"{path}.{key}", float, value, FLOAT32, notes) for key, value in values
+    )
     if "uniform" in kind and any(map(float.__gt__, numbers[::2], numbers[1::2])):
         raise CanterError(f"{path} has a minimum above its maximum. Swap them.")
     return Sampler(kind, numbers, next(seeds) if seed == -1 else seed)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from canter.config.declaration import declarations
-from canter.config.values import read_as, without_none
 from canter.errors import CanterError, suggest
+from canter.unity.coercion import read_coerced
 
 Section = TypeVar("Section")
 
@@ -25,16 +25,14 @@ def check_keys(given: Mapping[str, Any], known: Collection[str], path: str) -> N
 
 
 def read_section(
-    kind: type[Section], given: Any, path: str, others: Collection[str] = ()
+    kind: type[Section], given: Any, path: str, notes: list[str], others: Collection[str] = ()
 ) -> Section:
     """`others` are keys that the caller reads itself."""
     given, known, values = as_mapping(given, path), declarations(kind), {}
     check_keys(given, [*known, *others], path)
-    for key in given.keys() & known.keys():
-        value, annotation = given[key], known[key].annotation
-        if without_none(annotation) is str and type(value) is int:
-            value = str(value)
-        values[key] = read_as(f"{path}.{key}".lstrip("."), annotation, value, known[key].within)
+    for key, value in given.items():
+        if own := known.get(key):
+            values[key] = read_coerced(f"{path}.{key}", own.annotation, value, own.within, notes)
     return kind(**values)
 
 

@@ -142,6 +142,8 @@ class Session:
                 self.runs[name].start_lesson()
 
     def _warn_of_unknown_measures(self) -> None:
+        if self._configuration.default is None:
+            return  # Then they can be told from the config, which has had its note.
         known = {*self._configuration.behaviors, *self._environment.behaviors}
         for name in sorted(self._configuration.measured_behaviors - known):
             self._display.warn(

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from textwrap import indent
 from typing import Any
 
@@ -11,20 +11,6 @@ import numpy as np
 from canter.runs.logs import RunLog
 
 CUMULATIVE_REWARD = "Environment/Cumulative Reward"
-_TAGS = {
-    "entropy": "Policy/Entropy",
-    "learning_rate": "Policy/Learning Rate",
-    "value": "Policy/Extrinsic Value Estimate",
-    "q_value": "Policy/Extrinsic Value",
-    "clip_range": "Policy/Epsilon",
-    "entropy_weight": "Policy/Beta",
-    "temperature": "Policy/Continuous Entropy Coeff",
-    "discrete_temperature": "Policy/Discrete Entropy Coeff",
-    "policy_loss": "Losses/Policy Loss",
-    "value_loss": "Losses/Value Loss",
-    "q1_loss": "Losses/Q1 Loss",
-    "q2_loss": "Losses/Q2 Loss",
-}
 _AGGREGATE: dict[str, Any] = {"sum": np.sum, "latest": lambda values: values[-1]}
 _HISTOGRAM_BINS = 30
 
@@ -39,11 +25,6 @@ class Summary:
     def add(self, tag: str, values: Iterable[float], aggregation: str = "mean") -> None:
         self.values[tag] += filter(math.isfinite, values)
         self._aggregations[tag] = aggregation
-
-    def add_update(self, metrics: Mapping[str, float]) -> None:
-        for name in metrics.keys() & _TAGS.keys():
-            # mlagents-learn reports the size of the policy's loss, without its sign.
-            self.add(_TAGS[name], [abs(metrics[name]) if name == "policy_loss" else metrics[name]])
 
     def write(self, log: RunLog, step: int) -> None:
         from tensorboardX.proto import summary_pb2
