@@ -24,6 +24,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: needs what Windows lacks, and is skipped there")
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("It needs POSIX signals, terminals, links or file modes.")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     from canter.training import runtime

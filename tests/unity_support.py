@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,9 +30,25 @@ def reported(event, file="report.jsonl"):
 
 def is_running(process_id):
     """An orphan that has died may stay a zombie, where nothing reaps it."""
+    if sys.platform == "win32":
+        return _is_running_on_windows(process_id)
     try:
         os.kill(process_id, 0)
         status = Path(f"/proc/{process_id}/status")
         return not (status.exists() and "zombie" in status.read_text())
     except (ProcessLookupError, FileNotFoundError):
         return False
+
+
+def _is_running_on_windows(process_id):
+    """There, signal 0 is Ctrl-C."""
+    import _winapi
+
+    try:
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, process_id)
+    except OSError:
+        return False
+    try:
+        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(process)

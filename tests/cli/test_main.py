@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -82,8 +81,9 @@ def test_a_second_command_compiles_nothing_and_gives_the_same_weights(tmp_path):
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_live_bar_and_ctrl_c_saves_the_policy():
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "canter", "train", "CartPole-v1", "--steps", "1e9"]
     with subprocess.Popen(
         [*command, "--out", "[red]run"],
