@@ -1,39 +1,90 @@
 """The entry point: runs a command, and turns its result or its failure into output."""
 
+import io
 import json
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import Any
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
-from canter.cli.commands import COMMANDS
+from canter.cli.commands import COMMANDS, Answer
 from canter.cli.parser import parse
 from canter.errors import CanterError, users_traceback
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    words = sys.argv[1:] if words is None else words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows takes only the system's code page. stderr escapes the rest already.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(sys.argv[1:] if words is None else words)
+    finally:
+        _flush_or_discard(sys.stdout)
+        _flush_or_discard(sys.stderr)
+
+
+def _run(words: Sequence[str]) -> int:
     try:
         flags = parse(words)
         command, as_json, _ = flags.pop("command"), flags.pop("json", False), flags.pop("debug")
         with _stdout_to_stderr() if as_json else nullcontext(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            answer = COMMANDS[command](**flags)
+            answer = _carry_out(command, flags)
+        _print_result(json.dumps(answer.data) if as_json else answer.text)
     except KeyboardInterrupt as interruption:
-        print("Stopped.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
+        _tell(" ".join(["Stopped.", *getattr(interruption, "__notes__", ())]))
         return 128 + getattr(interruption, "signal_number", signal.SIGINT)
     except Exception as error:
         if "--debug" in words:
             raise
-        print(_explain(error), file=sys.stderr)
+        _tell(_explain(error))
         return 1
-    print(json.dumps(answer.data) if as_json else answer.text)
     if answer.failure:
-        print(_explain(answer.failure), file=sys.stderr)
+        _tell(_explain(answer.failure))
     return int(answer.failure is not None)
+
+
+def _carry_out(command: str, flags: dict[str, Any]) -> Answer:
+    try:
+        return COMMANDS[command](**flags)
+    except SystemExit as error:  # Its status may be 0, which would pass for success.
+        raise CanterError(
+            f"Your code called sys.exit({error.code!r}) before `canter {command}` had finished. "
+            'Remove the call, or put it under `if __name__ == "__main__":`.\n'
+            + users_traceback(error).rstrip()
+        ) from error
+
+
+def _print_result(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        raise CanterError(
+            f"The command finished, but its result cannot be printed: {error.strerror}. Check the "
+            "file or program that its output goes to."
+        ) from None
+
+
+def _tell(text: str) -> None:
+    with suppress(
+        OSError
+    ):  # The terminal may have closed, and the exit status must still be right.
+        print(text, file=sys.stderr)
+
+
+def _flush_or_discard(stream: TextIO | None) -> None:
+    """Output that is stuck would fail again as Python exits, and turn the status into 120."""
+    if stream is None:
+        return
+    try:
+        stream.flush()
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _explain(error: Exception) -> str:
@@ -43,7 +94,7 @@ def _explain(error: Exception) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    _tell(f"Warning: {message}")
 
 
 @contextmanager
@@ -56,7 +107,7 @@ def _stdout_to_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        sys.stdout.flush()
+        _flush_or_discard(sys.stdout)
         if os.name == "posix":
             import ctypes
 

@@ -3,6 +3,8 @@
 import math
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, NamedTuple, Protocol
 
@@ -59,24 +61,37 @@ class Display:
         if not self._live:
             self._print(f"{status.progress:4.0%}  {status}")
             return
-        if self._bar is None:
-            self._bar = _start_bar()
-        (task,) = self._bar.task_ids
-        self._bar.update(task, completed=status.progress, description=str(status), refresh=True)
+        with self._printing():
+            if self._bar is None:
+                self._bar = _make_bar()
+                self._bar.start()
+            (task,) = self._bar.task_ids
+            self._bar.update(task, completed=status.progress, description=str(status), refresh=True)
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
             self._bar = None
 
     def _print(self, text: str) -> None:
-        if self._bar is None:
-            print(text, file=sys.stderr, flush=True)
-        else:
-            self._bar.console.print(text, markup=False, highlight=False, emoji=False)
+        with self._printing():
+            if self._bar is None:
+                print(text, file=sys.stderr, flush=True)
+            else:
+                self._bar.console.print(text, markup=False, highlight=False, emoji=False)
+
+    @contextmanager
+    def _printing(self) -> Iterator[None]:
+        """A terminal or a pipe that has closed is no reason to lose a run."""
+        try:
+            yield
+        except OSError:
+            self._live = False  # The bar would hoard every frame that it could not draw.
+            self.close()
 
 
-def _start_bar() -> Any:
+def _make_bar() -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn
     from rich.progress import Progress as Bar
@@ -90,5 +105,4 @@ def _start_bar() -> Any:
         redirect_stdout=sys.stdout.isatty(),
     )
     bar.add_task("", total=1.0)
-    bar.start()
     return bar
