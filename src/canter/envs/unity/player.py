@@ -1,6 +1,7 @@
 """A built game's process: finding its executable, starting it, reading its log and ending it."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from canter.envs.unity import tether
+from canter.envs.unity.tether import Tether
 from canter.errors import CanterError, describe_exit
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
@@ -61,28 +62,27 @@ class Player:
                 log.replace(log.with_stem(f"{log.stem}-prev"))
         # What fails before Unity opens its log, such as a missing library, is only printed.
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
-        # In sessions of their own, Ctrl-C reaches neither, and the trainer closes them in order.
+        # In a session of its own, Ctrl-C does not reach it, and the trainer closes it in order.
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-        self._tether = subprocess.Popen(
-            [sys.executable, "-I", "-S", tether.__file__], stdin=subprocess.PIPE, bufsize=0, **apart
-        )
+        self._tether = Tether()
         try:
             self._process = subprocess.Popen(
-                [executable, *words, *env_args],
+                [*_command_for(executable), *words, *env_args],
                 stdin=subprocess.DEVNULL,
                 stdout=self._printed,
                 stderr=subprocess.STDOUT,
                 **apart,
             )
         except OSError as error:
-            self._release()
+            self._tether.end()
+            self._printed.close()
             raise CanterError(
                 f"{executable} cannot be started: {error.strerror}. Check that it was built for "
                 "this system and processor."
             ) from None
-        self._tether.stdin.write(b"%d\n" % self._process.pid)  # type: ignore[union-attr]
+        self._tether.tie(self._process.pid)
 
     def ending(self) -> str | None:
         """How it ended, or None while it runs."""
@@ -104,14 +104,19 @@ class Player:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
         finally:
-            tether.kill(self._process.pid)
+            self._tether.end()
+            self._process.kill()  # Windows may have refused to put it in the job.
             self._process.wait()
-            self._release()
+            self._printed.close()
 
-    def _release(self) -> None:
-        self._tether.kill()
-        self._tether.communicate()
-        self._printed.close()
+
+def _command_for(executable: Path) -> list[str | Path]:
+    """Windows does not read a script's first line, and the stand-in games are Python scripts."""
+    if sys.platform == "win32":
+        with executable.open("rb") as file:
+            if re.match(rb"#!.*python", file.readline(200)):
+                return [sys.executable, executable]
+    return [executable]
 
 
 def _last_lines(file: IO[bytes]) -> list[str]:
