@@ -1,0 +1,138 @@
+"""The small runs that each release leaves in tests/runs/fixtures, and the tasks that they had.
+
+To save a release's runs, put its `src` first on PYTHONPATH and run this file with the folder to
+fill, such as tests/runs/fixtures/format-2. It uses only Canter's public interface.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from support import UNIT, Crowd, OneStep, run_python
+from unity_support import BUILDS
+
+import canter
+
+TINY = {"preset": False, "hidden": [4], "num_envs": 2, "rollout_steps": 8, "final_episodes": 1}
+REPLAY = {"warmup_steps": 16, "batch_size": 4, "n_step": 2}
+SWEEP = TINY | {"algo": "a2c", "seeds": "0-1", "max_episode_steps": 10, "eval_every": 0}
+TABLE = spaces.Box(-50.0, 50.0, (20, 20))
+SCREEN = spaces.Box(0, 255, (20, 20), np.uint8)
+BASIC = """
+behaviors:
+  Basic:
+    max_steps: {steps}
+    summary_freq: 50
+    hyperparameters: {{buffer_size: 40, batch_size: 20, learning_rate: 0.01}}
+    network_settings: {{hidden_units: 4, num_layers: 1, normalize: true}}
+"""
+
+
+def table():
+    return OneStep(TABLE, UNIT, lambda observation, action: action[0] * observation[0, 0])
+
+
+def screen():
+    return OneStep(SCREEN, UNIT, lambda observation, action: action[0])
+
+
+# By folder: the environment, its settings, and an observation space for each policy.
+PENDULUM = {"default": gymnasium.make("Pendulum-v1").observation_space}
+RUNS = {
+    "sac": (
+        "Pendulum-v1",
+        {"algo": "sac", "env_backend": "gymnasium", "max_episode_steps": 10, **REPLAY},
+        PENDULUM,
+    ),
+    "a2c-table": (
+        lambda: table(),
+        {"algo": "a2c", "image_encoder": "simple", "shared_trunk": True, "eval_every": 0},
+        {"default": TABLE},
+    ),
+    "image-replay": (
+        lambda: screen(),
+        {"algo": "td3", "image_encoder": "simple", "frame_stack": 2, "eval_every": 0, **REPLAY},
+        {"default": SCREEN},
+    ),
+    "many-agents": (
+        lambda: Crowd(),
+        {"algo": "sac", "rollout_steps": 3, **REPLAY, "warmup_steps": 6},
+        {"walker": Crowd().observation_space("walker_0"), "flyer": spaces.Box(0, 9, (2,))},
+    ),
+}
+
+
+def actions_of(run_dir, observation_spaces):
+    """What each policy does on some fixed observations. Seeded samples show the odds of choices."""
+    actions = {}
+    for name, space in observation_spaces.items():
+        for which in ("best", "last"):
+            policy = canter.load(run_dir, which, name=name)
+            policy.reset(seed=0)
+            actions[f"{name} {which}"] = [
+                np.ravel(policy.act(_observation(space, index), **options)).tolist()
+                for index in range(8)
+                for options in ({}, {"deterministic": False})
+            ]
+    return actions
+
+
+def _observation(space, index):
+    if isinstance(space, tuple):
+        return tuple(_observation(part, index) for part in space)
+    share = (np.arange(space.low.size).reshape(space.shape) * 7 + index * 3) % 11 / 10
+    return (space.low + share * (space.high - space.low)).astype(space.dtype)
+
+
+def play(agent, steps):
+    """Two pendulums take turns, so that the agent's rollouts have edges within episodes."""
+    envs = [gymnasium.make("Pendulum-v1", max_episode_steps=7) for _ in range(2)]
+    latest = [env.reset(seed=index)[0] for index, env in enumerate(envs)]
+    for step in range(steps):
+        index = step % 2
+        result = envs[index].step(agent.act(latest[index], agent_id=index))
+        agent.observe(result[1], result[0], *result[2:4], agent_id=index)
+        latest[index] = envs[index].reset()[0] if result[3] else result[0]
+
+
+def unity_command(steps):
+    Path("basic.yaml").write_text(BASIC.format(steps=steps))
+    game = ["--env", str(BUILDS / "Basic"), "--seed", "0"]
+    return ["unity", "basic.yaml", *game, "--results-dir", ".", "--run-id", "unity"]
+
+
+OBSERVATION_SPACES = {name: own for name, (_, _, own) in RUNS.items()} | {
+    "agent": PENDULUM,
+    "unity": {"Basic": (spaces.Box(0, 1, (20,)),)},
+    "sweep/a2c,seed=1": PENDULUM,
+}
+
+
+def save_all():
+    for name, (env, settings, _) in RUNS.items():
+        canter.train(env, steps=32, out=name, **TINY | settings)
+    env = gymnasium.make("Pendulum-v1")
+    agent = canter.Agent(env.observation_space, env.action_space, hidden=[4], rollout_steps=16)
+    play(agent, 38)
+    agent.save("agent")
+    run_python("-m", "canter", *unity_command(100), check=True)
+    canter.sweep("Pendulum-v1", steps=32, out="sweep", **SWEEP)
+    actions = {name: actions_of(name, own) for name, own in OBSERVATION_SPACES.items()}
+    Path("actions.json").write_text(json.dumps(actions))
+
+
+if __name__ == "__main__":
+    fixtures = Path(sys.argv[1]).absolute()
+    os.chdir(scratch := os.path.realpath(tempfile.mkdtemp()))
+    save_all()
+    for file in Path().rglob("*.yaml"):  # As if from another machine.
+        text = file.read_text().replace(str(BUILDS), "/project/builds")
+        file.write_text(text.replace(scratch, "/project/results"))
+    left_out = shutil.ignore_patterns("curve.png", ".lock", "*.log", "basic.yaml")
+    shutil.copytree(scratch, fixtures, ignore=left_out, dirs_exist_ok=True)

@@ -1,0 +1,88 @@
+"""Runs that a release saved still load, act as they did, and resume."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from released import OBSERVATION_SPACES, RUNS, SWEEP, actions_of, play, unity_command
+from support import read_csv
+
+import canter
+from canter.cli.main import main
+
+pytestmark = [pytest.mark.usefixtures("no_plots"), pytest.mark.filterwarnings("ignore:.*masks")]
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+
+def copy_of(name):
+    return Path(shutil.copytree(FORMAT_1 / name, name))
+
+
+def assert_carried_on(run, steps_before, steps):
+    logged = [int(row["step"]) for row in read_csv(run / "metrics.csv")]
+    assert steps_before in logged and logged == sorted(logged) and logged[-1] == steps
+
+
+@pytest.mark.parametrize("name", OBSERVATION_SPACES)
+def test_policies_act_as_they_did(name):
+    then = json.loads((FORMAT_1 / "actions.json").read_text())[name]
+    now = actions_of(FORMAT_1 / name, OBSERVATION_SPACES[name])
+    assert now.keys() == then.keys()
+    for policy in then:
+        np.testing.assert_allclose(now[policy], then[policy], atol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "td3"])
+def test_a_compiled_run_acts_and_resumes(algo):
+    run = copy_of(algo)
+    action = float((run / "action.txt").read_text())
+    assert canter.load(run).act([1, 0, 0.5])[0] == pytest.approx(action, abs=1e-5)
+    assert canter.resume(run, steps=96).steps == 96
+    assert_carried_on(run, 64, 96)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_resumes_with_the_network_that_it_had(name):
+    run, (env, _, policies) = copy_of(name), RUNS[name]
+    before = json.loads((run / "run.json").read_text())["result"]["steps"]
+    assert_carried_on(run, before, canter.resume(run, steps=64, env=env).steps)
+    for policy in policies:
+        then, now = (canter.load(each, "last", name=policy) for each in (FORMAT_1 / name, run))
+        assert now._architecture == then._architecture
+        moved = [np.abs(now._weights[key] - then._weights[key]).max() for key in ["head.weight"]]
+        assert 0 < max(moved) < 0.05
+
+
+def test_a_new_run_starts_from_one_that_read_a_table_as_an_image():
+    env, settings, _ = RUNS["a2c-table"]
+    settings = settings | {"num_envs": 2, "rollout_steps": 8, "final_episodes": 1}
+    run = canter.train(env, init_from=FORMAT_1 / "a2c-table", steps=16, **settings)
+    assert run.policy._architecture.observations.images
+
+
+def test_an_agent_carries_on():
+    agent = canter.Agent.load(run := copy_of("agent"))
+    before = agent.policy._weights["head.weight"]
+    play(agent, 10)  # Six steps were waiting, so these fill a rollout.
+    agent.save(run)
+    assert canter.Agent.load(run).steps == 48
+    assert (canter.load(run, "last")._weights["head.weight"] != before).any()
+
+
+def test_unity_results_resume():
+    run = copy_of("unity")
+    assert main([*unity_command(150), "--resume"]) == 0
+    assert_carried_on(run / "Basic", 100, 150)
+    assert (run / "Basic" / "Basic-150.onnx").exists()
+
+
+def test_a_sweep_is_reported_and_carried_on():
+    study = copy_of("sweep")
+    assert main(["report", str(study)]) == 0
+    finished = canter.sweep("Pendulum-v1", steps=32, out=study, **SWEEP)
+    assert [run.seconds for run in finished] == [0, 0]
+    (longer,) = canter.sweep("Pendulum-v1", steps=64, out=study, **SWEEP | {"seeds": "1"})
+    assert_carried_on(longer.run_dir, 32, 64)
