@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from canter.algorithms.normalization import Moments, Normalizer
+from canter.algorithms.normalization import Moments, Normalizer, RootMeanSquare
 from canter.algorithms.returns import (
     RealValue,
     generalized_advantages,
@@ -70,10 +70,13 @@ def test_moments_merge_to_those_of_all_the_data():
     assert moments.variance == pytest.approx(data.var(axis=0, dtype=float), rel=1e-3)
 
 
-@pytest.mark.parametrize(("returns", "scale"), [([3, -4], 12.5**0.5), ([5, 5], 5), ([0, 0], 1)])
+@pytest.mark.parametrize(
+    ("returns", "scale"),
+    [([3, -4], 12.5**0.5), ([5, 5], 5), ([0, 0], 1), ([1e30, 1e30], 1e30), ([1e-30] * 2, 1e-30)],
+)
 def test_the_reward_scale_is_a_root_mean_square(returns, scale):
-    normalizer = Normalizer({}, Moments.empty().add(np.float32(returns)), None)
-    assert normalizer.reward_scale() == pytest.approx(scale)
+    normalizer = Normalizer({}, RootMeanSquare.empty().add(np.float32(returns)), None, None)
+    assert normalizer.reward_scale() == pytest.approx(scale, abs=0, rel=1e-6)
 
 
 def test_sparing_values_equal_the_full_ones_wherever_they_are_used():

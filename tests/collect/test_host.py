@@ -64,7 +64,7 @@ class Staggered:
     """
 
     behaviors = {"default": behavior_of(Counter.observation_space, UNIT)}  # noqa: RUF012
-    time_limit = None
+    time_limit, copies = None, 1
 
     def reset(self, seeds):
         self.tick, self.actions = 0, {}
@@ -96,7 +96,7 @@ def test_agents_that_decide_at_different_times():
     collect, queue = collecting(Staggered(), policy=policy), RolloutQueue((4, 1), dense=False)
     first, second = [rollout for count in (2, 3, 3) for rollout in queue.add(collect(count))]
     assert pairs(first) == [(0, 1), (1, 2), (2, 3), (100, 103)]
-    assert first.truncated.ravel().tolist() == [False, False, True, True]
+    assert first.cut.ravel().tolist() == [False, False, True, True] and not first.ended.any()
     assert pairs(second) == [(3, 4), (4, 5), (103, 106), (106, 109)]
     assert second.terminated.ravel().tolist() == [False, True, False, False]
     for rollout in (first, second):

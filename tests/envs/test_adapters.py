@@ -34,7 +34,7 @@ def collect_from(collector, count, frame_stack=1):
 
 
 def collect(env, count, copies=1, options=None, limit=None, **recipe):
-    environment = Recipe(find(env, options, limit), **recipe).open(copies)
+    environment = Recipe(find(env, options, limit), **recipe).open(range(copies))
     collector = HostCollector(environment, range(copies), np.random.default_rng(0))
     return collect_from(collector, count, recipe.get("frame_stack", 1))
 
@@ -123,6 +123,20 @@ def test_agents_join_and_leave():
     assert [(row[0][0], row[3]) for row in story(collected["flyer"], flyer)] == [
         *((2, False), (3, False), (4, True))
     ]
+
+
+def test_an_action_after_an_agents_end_is_no_transition():
+    class Lingering(Crowd):
+        def step(self, actions):
+            results = super().step(actions)
+            results[2]["walker_0"] = self.time >= 2
+            self.agents = ["walker_0", "walker_1"]
+            return results
+
+    with pytest.warns(UserWarning, match="`agents`"):
+        walkers = collect(Lingering, 14)["walker"]
+    assert [row[0] for row in story(walkers, 0)] == [0, 1, 0, 1]
+    assert [row[0] for row in story(walkers, 1)] == [0, 1, 2, 3, 4] * 2
 
 
 def test_a_time_limit_truncates_every_agent():

@@ -64,7 +64,8 @@ def test_max_episode_steps_replaces_the_environments_own_limit(env, limit):
         ("env.py", {}, "env.py:make"),
         ("support:Conuter", {}, "Did you mean Counter"),
         ("Pendulum-v1", {"gravity": 1}, "'gravity'.*It takes render_mode, g"),
-        (Counter(), {}, "lambda"),
+        (Counter(), {"length": 2}, "already made"),
+        (7, {}, "The environment is 7, but Canter needs"),
         (lambda: None, {}, "returned NoneType"),
     ],
 )

@@ -11,8 +11,9 @@ from support import random_policy
 
 import canter
 from canter.exporting.verification import agrees, run_model
+from canter.policy.batching import stack
 from canter.policy.masks import mask_size
-from canter.policy.spaces import split, stack, unstack
+from canter.policy.spaces import split, unstack
 from canter.runs.policies import read_policy, save_policy
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)

@@ -2,10 +2,13 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import UNIT, random_policy
+from support import UNIT, OneStep, random_policy
 
+import canter
 from canter import CanterError
-from canter.policy.images import Convolution, channels_come_last, convolve
+from canter.policy.image_detection import channels_come_last
+from canter.policy.images import Convolution, convolve
+from canter.runs.folder import RunFolder
 
 
 def encoder_input(picture, **options):
@@ -30,6 +33,49 @@ def test_an_ambiguous_shape_needs_a_setting():
         encoder_input(cube)
     first = encoder_input(cube.transpose(2, 0, 1), image_layout="channels_first")
     assert (first == encoder_input(cube, image_layout="channels_last")).all()
+
+
+@pytest.mark.parametrize(
+    ("space", "reading"),
+    [
+        (spaces.Box(-np.inf, np.inf, (20, 6)), "a table of 20 x 6 numbers"),
+        (spaces.Box(-np.inf, np.inf, (5, 5)), "a table"),
+        (spaces.Box(0, 1, (60, 16)), "a table"),
+        (spaces.Box(-np.inf, np.inf, (100, 40)), "a table"),
+        (spaces.Box(-np.inf, np.inf, (8, 8, 8)), "a table"),
+        (spaces.Box(-1, 1, (4, 30, 6)), "a table"),
+        (spaces.Box(0, 10**6, (20, 6), np.int64), "a table"),
+        (spaces.Box(0, np.tile(np.uint8([1, 9, 9, 99, 255]), (5, 1)), dtype=np.uint8), "a table"),
+        (spaces.Box(0, 255, (5, 5), np.uint8), "an image of 5 x 5 (1 channel)"),
+        (spaces.Box(-1, 1, (6, 7), np.int8), "an image"),
+        (spaces.MultiBinary((10, 10, 4)), "an image of 10 x 10 (4 channels, last)"),
+        (spaces.Box(0, 1, (10, 10, 4)), "an image"),
+        (spaces.Box(0, 1, (24, 32)), "an image"),
+        (spaces.Box(0, np.inf, (48, 48)), "an image"),
+        (spaces.Box(-np.inf, np.inf, (3, 24, 32)), "an image of 24 x 32 (3 channels, first)"),
+    ],
+    ids=str,
+)
+def test_tables_and_images_are_told_apart(space, reading):
+    def read(**options):
+        policy = random_policy(space, UNIT, image_detection="auto", **options)
+        return policy._architecture.readings()["observation"]
+
+    assert read().startswith(reading)
+    assert read(image_layout="channels_last").startswith("an image")
+    assert read(image_layout="flat").startswith("a table")
+
+
+def test_a_run_says_and_records_that_it_reads_a_table(no_plots, capsys):
+    def make():
+        return OneStep(spaces.Box(-np.inf, np.inf, (20, 6)), UNIT, lambda *_: 0)
+
+    run = canter.train(make, algo="a2c", hidden=[4], steps=64, eval_every=0, final_episodes=1)
+    assert "The observation is read as a table of 20 x 6 numbers." in capsys.readouterr().err
+    folder = RunFolder.open(run.run_dir)
+    assert folder.read_config()["image_layout"] == "flat"
+    assert "table" in folder.record["observations"]["default"]["observation"]
+    assert run.policy._weights["observation.scale"].shape == (120,)
 
 
 @pytest.mark.parametrize("shape", [(100,), (4, 17), (3, 3, 2), (4, 4, 30)])

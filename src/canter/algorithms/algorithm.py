@@ -18,6 +18,9 @@ from canter.policy.arrays import Array, Parameters
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
 Metrics = dict[str, Array]
 
+# Agents' numbers are used again, so few runs have more. Any beyond these share a running return.
+_PLACES_FOR_AGENTS = 4096
+
 
 class Task(NamedTuple):
     """What an algorithm must know beyond its settings."""
@@ -33,6 +36,7 @@ class Algorithm(ABC, Generic[Settings]):
     settings: Settings
     architecture: Architecture
     environment_frames: int = 1  # How many frames the environment itself stacks.
+    dense: bool = True  # Whether each agent has a column of its own in a rollout.
 
     # The paths in a state that a run which starts from another's policy also takes, if it can.
     worth_keeping: ClassVar[tuple[str, ...]] = ()
@@ -49,7 +53,7 @@ class Algorithm(ABC, Generic[Settings]):
                 if value is None or isinstance(value, int | str | tuple)
             }
             floats = tuple(name for name in values if name not in fixed)
-            others = algorithm.architecture, algorithm.environment_frames
+            others = algorithm.architecture, algorithm.environment_frames, algorithm.dense
             static = type(algorithm.settings), floats, tuple(fixed.items()), others
             return [values[name] for name in floats], static
 
@@ -88,19 +92,18 @@ class Algorithm(ABC, Generic[Settings]):
         """A state from a checkpoint, ready to go on. Both are NumPy, and `fresh` is from `init`."""
         if same_episodes:
             return saved
-        running_return = fresh.normalizer.running_return
+        running_return = np.zeros_like(fresh.normalizer.running_return)
         return saved._replace(normalizer=saved.normalizer._replace(running_return=running_return))
+
+    def places_for_agents(self, columns: int) -> int:
+        """How many running returns a state has room for."""
+        return columns if self.dense else max(_PLACES_FOR_AGENTS, self.settings.num_envs)
 
     def is_finite(self, state: Any, metrics: Metrics) -> Array:
         learned = [part for name, part in state._asdict().items() if name != "replay"]
         losses = [value for name, value in metrics.items() if name.endswith("loss")]
         arrays = [leaf for leaf in jax.tree.leaves((learned, losses)) if leaf.dtype == np.float32]
         return jnp.isfinite(jnp.concat([array.reshape(-1) for array in arrays])).all()
-
-    def shape_rewards(self, rollout: Transitions) -> Transitions:
-        reward = rollout.reward.clip(-1, 1) if self.settings.clip_rewards else rollout.reward
-        scale = 1.0 if self.settings.normalize_rewards else self.settings.reward_scale
-        return rollout._replace(reward=reward * scale)
 
     def learning_rates(self, progress: Array) -> tuple[Array, Array]:
         """The actor's and the critic's."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.returns import running_returns
+from canter.algorithms.outliers import Ranges
+from canter.algorithms.returns import no_returns, running_returns
 from canter.collect.transitions import Transitions
 from canter.config.settings import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters
@@ -32,30 +33,59 @@ class Moments(NamedTuple):
         return Moments(count, self.mean + share * shift, variance)
 
 
+class RootMeanSquare(NamedTuple):
+    count: Array
+    value: Array
+
+    @classmethod
+    def empty(cls) -> "RootMeanSquare":
+        return cls(np.float32(0), np.float32(0))
+
+    def add(self, batch: Array) -> "RootMeanSquare":
+        count = self.count + batch.size
+        share = batch.size / count
+        # In units of the largest, squares neither overflow nor vanish, whatever the task's scale.
+        unit = jnp.maximum(jnp.maximum(self.value, jnp.abs(batch).max()), 1e-37)
+        square = (1 - share) * (self.value / unit) ** 2 + share * ((batch / unit) ** 2).mean()
+        return RootMeanSquare(count, unit * jnp.sqrt(square))
+
+
 class Normalizer(NamedTuple):
     observations: dict[str, Moments]
-    returns: Moments | None
-    running_return: Array  # [B]
+    returns: RootMeanSquare | None
+    running_return: Array  # Of each agent.
+    ranges: Ranges
 
     @classmethod
     def empty(
-        cls, reader: ObservationReader, settings: AlgorithmSettings, columns: int
+        cls, reader: ObservationReader, settings: AlgorithmSettings, agents: int
     ) -> "Normalizer":
         return cls(
             {name: Moments.empty(size) for name, size in reader.statistic_sizes.items()},
-            Moments.empty() if settings.normalize_rewards else None,
-            np.zeros(columns, np.float32),
+            RootMeanSquare.empty() if settings.normalize_rewards else None,
+            no_returns(agents),
+            Ranges.empty(reader),
         )
 
-    def add(self, reader: ObservationReader, rollout: Transitions, gamma: float) -> "Normalizer":
-        observations, returns, running_return = self
-        samples = reader.statistic_samples(rollout.observation) if observations else {}
+    def add(
+        self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions
+    ) -> tuple["Normalizer", Transitions]:
+        """Count a rollout in. Also returns it to learn from: with its outliers limited, and its
+        rewards clipped or multiplied as the settings ask, but not yet normalised."""
+        observations, returns, running_return, ranges = self
+        if settings.clip_rewards:
+            rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
+        ranges, rollout, counted = ranges.screen(reader, settings, rollout)
+        samples = reader.statistic_samples(counted) if observations else {}
         observations = {name: moments.add(samples[name]) for name, moments in observations.items()}
-        if returns is not None:
-            ended = rollout.terminated | rollout.truncated
-            running_return, seen = running_returns(running_return, rollout.reward, ended, gamma)
-            returns = returns.add(seen.reshape(-1))
-        return Normalizer(observations, returns, running_return)
+        if returns is None:
+            rollout = rollout._replace(reward=rollout.reward * settings.reward_scale)
+        else:
+            running_return, seen = running_returns(
+                running_return, rollout.reward, rollout.ended, settings.gamma, rollout.agent
+            )
+            returns = returns.add(seen)
+        return Normalizer(observations, returns, running_return, ranges), rollout
 
     def weights(self) -> Parameters:
         """The part that travels with a policy."""
@@ -81,5 +111,4 @@ class Normalizer(NamedTuple):
         """
         if self.returns is None:
             return 1.0
-        size = jnp.sqrt(self.returns.variance + self.returns.mean**2)
-        return jnp.where(size > 0, size, 1.0)
+        return jnp.where(self.returns.value > 0, self.returns.value, 1.0)

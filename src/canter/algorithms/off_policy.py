@@ -125,12 +125,12 @@ class OffPolicy(Algorithm[Settings]):
         return Replay.empty(self.architecture, capacity, size, columns, frames, zeros)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        settings = self.settings
+        settings, agents = self.settings, self.places_for_agents(columns)
         return State(
             self.init_networks(rng),
             self.empty_replay(columns),
-            Normalizer.empty(self.architecture.observations, settings, columns),
-            RealValue.empty(columns),
+            Normalizer.empty(self.architecture.observations, settings, agents),
+            RealValue.empty(agents),
             is_untrained=np.True_,
             warmup_left=np.int32(min(settings.warmup_steps, 2**31 - 1)),
             owed=np.float32(0),
@@ -150,6 +150,9 @@ class OffPolicy(Algorithm[Settings]):
     def resumed(self, saved: State, fresh: State, same_episodes: bool) -> State:
         replay = saved.replay if same_episodes else saved.replay.cut_off()
         saved = saved._replace(replay=replay.moved_into(fresh.replay))
+        if not same_episodes:
+            weight = np.zeros_like(fresh.real_value.weight)
+            saved = saved._replace(real_value=saved.real_value._replace(weight=weight))
         return super().resumed(saved, fresh, same_episodes)
 
     def acting(self, state: State) -> Acting:
@@ -160,15 +163,16 @@ class OffPolicy(Algorithm[Settings]):
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Store the rollout, then take the gradient steps that it has paid for."""
-        settings, rollout = self.settings, self.shape_rewards(rollout)
+        settings = self.settings
+        normalizer, rollout = state.normalizer.add(
+            self.architecture.observations, settings, rollout
+        )
         warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
         owed = state.owed + (settings.rollout_size - warmup) * settings.updates_per_step
         count = jnp.floor(owed + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
         state = state._replace(
             replay=state.replay.add(rollout),
-            normalizer=state.normalizer.add(
-                self.architecture.observations, rollout, settings.gamma
-            ),
+            normalizer=normalizer,
             real_value=state.real_value.add(rollout, settings.gamma),
             warmup_left=state.warmup_left - warmup,
             owed=owed - count,

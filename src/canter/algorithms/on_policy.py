@@ -74,7 +74,7 @@ class OnPolicy(Algorithm[Settings]):
     @classmethod
     def create(cls, settings: Settings, task: Task) -> Self:
         head = "state_std" if settings.state_dependent_std else "free_std"
-        return cls(settings, architecture_for(settings, task, head))
+        return cls(settings, architecture_for(settings, task, head), dense=task.behavior.dense)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -88,7 +88,8 @@ class OnPolicy(Algorithm[Settings]):
         actor |= architecture.init_head(rng, orthogonal(0.0), settings.initial_std)
         critic = {} if settings.shared_trunk else architecture.init_trunk(rng, "trunk", hidden)
         critic |= init_dense(rng, "value", architecture.feature_size(), 1, orthogonal(1.0))
-        normalizer = Normalizer.empty(architecture.observations, settings, columns)
+        agents = self.places_for_agents(columns)
+        normalizer = Normalizer.empty(architecture.observations, settings, agents)
         optimizer = self.optimizer
         return State(optimizer.init(actor), optimizer.init(critic), normalizer, new_key(rng))
 
@@ -112,8 +113,7 @@ class OnPolicy(Algorithm[Settings]):
     def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
         """Work out the advantages and value targets, and count the rollout into the statistics."""
         settings, reader = self.settings, self.architecture.observations
-        rollout = self.shape_rewards(rollout)
-        normalizer = state.normalizer.add(reader, rollout, settings.gamma)
+        normalizer, rollout = state.normalizer.add(reader, settings, rollout)
         # The update must see observations as the policy did when it acted, or the first ratio
         # would not be 1. The first policy ignored them, so its own rollout can seed the statistics.
         statistics = state.normalizer.weights()
@@ -136,15 +136,15 @@ class OnPolicy(Algorithm[Settings]):
             next_value = next_values_sparingly(value_of, rollout, value)
         else:
             (latest, value), next_value = predict(inputs), value_of(flat.next_observation)
-        truncated = rollout.truncated
+        interrupted = rollout.interrupted
         if settings.time_horizon:
-            truncated |= at_horizon(rollout.terminated | truncated, settings.time_horizon)
+            interrupted |= at_horizon(rollout.terminated | interrupted, settings.time_horizon)
         advantage = generalized_advantages(
             rollout.reward / normalizer.reward_scale(),
             value.reshape(rollout.reward.shape),
             next_value.reshape(rollout.reward.shape),
             rollout.terminated,
-            truncated,
+            interrupted,
             settings.gamma,
             settings.gae_lambda,
         ).reshape(-1)
@@ -204,9 +204,7 @@ class OnPolicy(Algorithm[Settings]):
 
         # The layers of a whole batch of large images would not fit in a CPU's cache.
         is_large = any(min(image.sides) >= 32 for image in self.architecture.observations.images)
-        return (
-            mean_in_pieces(of, batch) if is_large and jax.default_backend() == "cpu" else of(batch)
-        )
+        return mean_in_pieces(of, batch) if is_large else of(batch)
 
     def descend(
         self,

@@ -83,9 +83,10 @@ def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
 
 
 def _in_pieces(batch: Any) -> Any:
-    """[N, ...] to [pieces, rows, ...], with a few dozen rows in each."""
-    size = len(jax.tree.leaves(batch)[0])
-    rows = next((rows for rows in range(32, size) if size % rows == 0), size)
+    """[N, ...] to [pieces, rows, ...]. A piece suits a CPU's cache, or keeps a GPU busy."""
+    device = jax.config.values["jax_default_device"] or jax.devices()[0]
+    size, fewest = len(jax.tree.leaves(batch)[0]), 32 if device.platform == "cpu" else 2048
+    rows = next((rows for rows in range(fewest, size) if size % rows == 0), size)
     return jax.tree.map(lambda array: array.reshape(-1, rows, *array.shape[1:]), batch)
 
 

@@ -47,16 +47,32 @@ def at_horizon(ended: Array, horizon: int) -> Array:
     return (steps - last_end) % horizon == 0
 
 
+def no_returns(agents: int) -> np.ndarray:
+    """What `running_returns` carries, before any step."""
+    return np.zeros(agents, np.float32)
+
+
 def running_returns(
-    so_far: Array, reward: Array, ended: Array, gamma: float
+    so_far: Array, reward: Array, ended: Array, gamma: float, agent: Array | None = None
 ) -> tuple[Array, Array]:
-    """R_t = γ R_{t-1} + r_t, started anew with each episode. Returns what to carry on, and R."""
+    """R_t = γ R_{t-1} + r_t, started anew with each episode. Returns what to carry on, and R.
+
+    `so_far` has a place for each column. Where agents share one column, it has a place for each
+    `agent`, so that their returns carry on into later rollouts just as a column's does.
+    """
 
     def step(before: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         now = gamma * before + row[0]
         return jnp.where(row[1], 0.0, now), now
 
-    return jax.lax.scan(step, so_far, (reward, ended))
+    def step_of_one(carried: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        place = row[2][0] % len(carried)
+        after, now = step(jax.lax.dynamic_slice_in_dim(carried, place, 1), row[:2])
+        return jax.lax.dynamic_update_slice_in_dim(carried, after, place, 0), now
+
+    if agent is None:
+        return jax.lax.scan(step, so_far, (reward, ended))
+    return jax.lax.scan(step_of_one, so_far, (reward, ended, agent))
 
 
 class RealValue(NamedTuple):
@@ -67,21 +83,18 @@ class RealValue(NamedTuple):
     What lies beyond a time limit is so taken to pay as the steps before it did.
     """
 
-    weight: Array  # [B], w of each column's last step.
+    weight: Array  # w of each agent's last step.
     total: Array
     states: Array
 
     @classmethod
-    def empty(cls, columns: int) -> "RealValue":
-        return cls(np.zeros(columns, np.float32), np.float32(0), np.float32(0))
+    def empty(cls, agents: int) -> "RealValue":
+        return cls(no_returns(agents), np.float32(0), np.float32(0))
 
     def add(self, rollout: Transitions, gamma: float, memory: int = 5000) -> "RealValue":
         """Steps fade out over about `memory` more."""
-        ended, kept = (
-            rollout.terminated | rollout.truncated,
-            math.exp(-rollout.reward.size / memory),
-        )
-        last, weight = running_returns(self.weight, jnp.ones_like(rollout.reward), ended, gamma)
+        kept, ones = math.exp(-rollout.reward.size / memory), jnp.ones_like(rollout.reward)
+        last, weight = running_returns(self.weight, ones, rollout.ended, gamma, rollout.agent)
         states = weight * jnp.where(rollout.terminated, 1.0, 1 - gamma)
         total = kept * self.total + (weight * rollout.reward).sum()
         return RealValue(last, total, kept * self.states + states.sum())
@@ -98,7 +111,7 @@ def next_values_sparingly(
     Most next observations are the next row's observation. Only the others are evaluated.
     """
     size, columns = rollout.reward.size, rollout.reward.shape[1]
-    needed = (rollout.truncated.at[-1].set(True) & ~rollout.terminated).reshape(-1)
+    needed = (rollout.interrupted.at[-1].set(True) & ~rollout.terminated).reshape(-1)
     (rows,) = jnp.nonzero(needed, size=size + -size % chunk, fill_value=size)
     chunks = rows.reshape(-1, chunk)
     flat = [leaf.reshape(size, *leaf.shape[2:]) for leaf in rollout.next_observation]

@@ -57,7 +57,7 @@ class SAC(OffPolicy[SACSettings]):
     def create(cls, settings: SACSettings, task: Task) -> Self:
         architecture = architecture_for(settings, task, "squashed")
         check_bounded("sac", architecture)
-        return cls(settings, architecture, task.behavior.frames)
+        return cls(settings, architecture, task.behavior.frames, task.behavior.dense)
 
     @property
     def noise_size(self) -> int:

@@ -36,7 +36,7 @@ class TD3(OffPolicy[TD3Settings]):
                 "Use sac, ppo or a2c."
             )
         check_bounded("td3", architecture)
-        return cls(settings, architecture, task.behavior.frames)
+        return cls(settings, architecture, task.behavior.frames, task.behavior.dense)
 
     def init_networks(self, rng: np.random.Generator) -> Networks:
         architecture = self.architecture

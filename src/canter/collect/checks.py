@@ -8,10 +8,10 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.policy.arrays import Array
-from canter.policy.spaces import Leaf, Leaves, Space, walk
+from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
 
 Warn = Callable[[str], None]
-_LARGEST = 3e38  # Of float32.
+_LARGEST, _LARGEST_EXACT = 3e38, 2**24  # Of float32's numbers, and of its whole numbers.
 
 
 class Fault(NamedTuple):
@@ -24,10 +24,6 @@ class Fault(NamedTuple):
             f"{who} returned {self.description} at its step {step}. Nothing was learned from it. "
             "Fix the environment, or end its episode before that can happen."
         )
-
-
-def field_name(path: tuple) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 def find_fault(space: Space, observation: Leaves, reward: np.ndarray | None = None) -> Fault | None:
@@ -54,20 +50,33 @@ def _limits(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
     low, high = (np.clip(side, -_LARGEST, _LARGEST).reshape(leaf.shape) for side in leaf.bounds)
     if leaf.kind == "box":
         low, high = low - 1e-4 * (1 + np.abs(low)), high + 1e-4 * (1 + np.abs(high))
+    if leaf.kind == "choice":
+        return low.astype(np.int32), high.astype(np.int32)
+    # A bound of the largest float32 is no bound at all.
+    low, high = np.where(low < -_LARGEST, -np.inf, low), np.where(high > _LARGEST, np.inf, high)
     return low.astype(np.float32), high.astype(np.float32)
 
 
 class BoundsWatch:
-    """Warns once of observations outside the bounds that their space declares."""
+    """Warns once of observations outside the bounds that their space declares, and once of those
+    that float32 rounds too coarsely."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn: Warn | None = warn
+        self._warn_of_rounding: Warn | None = warn
 
     def look_at(self, space: Space, observation: Leaves) -> None:
         for (path, leaf), values in zip(walk(space), observation, strict=False):
             fills_its_dtype = leaf.dtype == "uint8" and (leaf.low, leaf.high) == ((0,), (255,))
             if self._warn and not fills_its_dtype and not within_bounds(leaf, values).all():
                 self.report(path, leaf)
+            if self._warn_of_rounding and (size := _coarsely_rounded(leaf, values)):
+                self._warn_of_rounding(
+                    f"An {field_name(path)} reaches {size:g}. Canter holds it as float32, which "
+                    f"rounds it to a multiple of {np.spacing(size):g}. If smaller changes matter, "
+                    "subtract an offset in the environment."
+                )
+                self._warn_of_rounding = None
 
     def report(self, path: tuple, leaf: Leaf) -> None:
         if self._warn:
@@ -76,6 +85,21 @@ class BoundsWatch:
                 "goes on with it as it is. Widen the bounds, or check the environment."
             )
         self._warn = None
+
+
+def _coarsely_rounded(leaf: Leaf, values: np.ndarray) -> np.float32 | None:
+    """The size of a whole number that float32 cannot hold, or of a number such as a timestamp,
+    whose changes are lost beside its offset."""
+    if leaf.kind != "box" or leaf.dtype[-2:] not in ("32", "64") or leaf.dtype == "float32":
+        return None
+    if max(values.max(), -values.min()) <= _LARGEST_EXACT:
+        return None
+    sizes = np.abs(values).reshape(-1, leaf.size)
+    most = sizes.max(axis=0)
+    is_lost = most > _LARGEST_EXACT
+    if leaf.dtype == "float64":
+        is_lost &= most - sizes.min(axis=0) < 1e-5 * most
+    return most[is_lost].max() if is_lost.any() else None
 
 
 def _first(field: str, values: np.ndarray, sound: np.ndarray) -> Fault | None:

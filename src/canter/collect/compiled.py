@@ -62,6 +62,7 @@ class Report(NamedTuple):
     metrics: dict[str, Array]  # Of the last update.
     weights: Parameters
     is_finite: Array
+    outliers: Any  # Each array is [most_rollouts].
 
 
 OUT_OF_BOUNDS, UNUSABLE = 1, 2
@@ -109,7 +110,7 @@ def collect(
     (copies, noise_state), rollout = jax.lax.scan(
         step, (collection.copies, collection.noise), (innovations, step_keys, restarts)
     )
-    episodes = collection.episodes + jnp.sum(rollout.terminated | rollout.truncated)
+    episodes = collection.episodes + jnp.sum(rollout.ended)
     return Collection(copies, noise_state, keys[0], collection.rollouts + 1, episodes), rollout
 
 
@@ -132,13 +133,15 @@ def train(
     def iterate(state: Any, collection: Collection) -> Any:
         collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
         state, metrics = learner.update(state, rollout, horizon.progress(collection))
-        ended = rollout.terminated | rollout.truncated
-        return state, collected, (rollout.reward, ended, _faults(env, rollout)), metrics
+        steps = rollout.reward, rollout.ended, _faults(env, rollout)
+        return state, collected, (steps, state.normalizer.ranges.latest), metrics
 
     # Traced once, though it is needed twice: first for the shapes of what it returns.
     iterate = jax.jit(iterate, inline=True)
     _, _, step_shapes, metric_shapes = iterate.eval_shape(state, collection)
-    steps = tuple(jnp.zeros((most_rollouts, *each.shape), each.dtype) for each in step_shapes)
+    steps = jax.tree.map(
+        lambda each: jnp.zeros((most_rollouts, *each.shape), each.dtype), step_shapes
+    )
     metrics = {name: jnp.zeros(()) for name in metric_shapes}
 
     def unfinished(carry: Any) -> Array:
@@ -151,11 +154,11 @@ def train(
         steps = jax.tree.map(lambda rows, row: rows.at[done].set(row), steps, latest)
         return done + 1, state, collection, steps, metrics
 
-    done, state, collection, steps, metrics = jax.lax.while_loop(
+    done, state, collection, (steps, outliers), metrics = jax.lax.while_loop(
         unfinished, advance, (jnp.int32(0), state, collection, steps, metrics)
     )
     weights, is_finite = learner.acting(state).weights, learner.is_finite(state, metrics)
-    return state, collection, Report(done, steps, metrics, weights, is_finite)
+    return state, collection, Report(done, steps, metrics, weights, is_finite, outliers)
 
 
 def play(

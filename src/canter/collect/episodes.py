@@ -19,6 +19,13 @@ def last_rows(agents: np.ndarray) -> np.ndarray:
     return -1 - np.unique(agents[::-1], return_index=True)[1]
 
 
+def count_steps(so_far: np.ndarray, agents: np.ndarray) -> np.ndarray:
+    """How many steps each agent has taken, once these are added."""
+    counts = np.bincount(agents, minlength=len(so_far))
+    counts[: len(so_far)] += so_far
+    return counts
+
+
 class EpisodeTracker:
     def __init__(self) -> None:
         self.unfinished = np.zeros((0, 2))  # The return and length of each agent's episode so far.

@@ -6,16 +6,20 @@ once for each collection.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from canter.collect.checks import find_fault
+from canter.collect.episodes import count_steps
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
+from canter.envs.isolation import Isolation
 from canter.policy.actors import Actor, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
+from canter.policy.checks import overflowed
 from canter.policy.distributions import Distribution
 from canter.policy.noise import Noise, NormalRows
 from canter.policy.spaces import Leaves
@@ -64,17 +68,21 @@ class Stream:
         # NaN in an observation must not reach the environment as an action.
         if distribution.mean is not None and math.isnan(sum(sample[:, 0].tolist())):
             self._check(self.outcomes, agents, observation)
+            raise overflowed(architecture.observation_space, observation)
         self.decisions.append(Decisions(agents, observation, sample, distribution))
         return architecture.actions.write(sample)
+
+    def withdraw(self, agents: Sequence[int]) -> None:
+        """Forget these agents' actions of the last step."""
+        latest = self.decisions[-1]
+        self.decisions[-1] = take(latest, ~np.isin(latest.agents, agents))
 
     def drain(self) -> Experience:
         """Hand over the completed transitions. Pending actions stay for the next time."""
         decisions, outcomes = concatenate(self.decisions), concatenate(self.outcomes)
         self._check([outcomes], decisions.agents, decisions.observation)
         self.decisions, self.outcomes = [], []
-        counts = np.bincount(outcomes.agents, minlength=len(self.steps_taken))
-        counts[: len(self.steps_taken)] += self.steps_taken
-        self.steps_taken = counts
+        self.steps_taken = count_steps(self.steps_taken, outcomes.agents)
         if not np.array_equal(decisions.agents, outcomes.agents):
             rows = _decision_rows(decisions.agents, outcomes.agents)
             pending = np.setdiff1d(np.arange(len(decisions.agents)), rows)
@@ -161,24 +169,31 @@ class HostCollector:
         self.broken: Mapping[str, np.ndarray] = {}
         self._environment, self._rng, self._on_step = environment, rng, on_step
         self._streams: dict[str, Stream] = {}
-        self._latest: Mapping[str, Step] = environment.reset(seeds)
+        self._isolation = Isolation()
+        with self._isolation.active(seeds[0]):
+            self._latest: Mapping[str, Step] = environment.reset(seeds)
         self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
 
     def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
         for name, architecture in architectures.items():
-            self._streams[name] = Stream(architecture, noise_color, self._rng, self._namer(name))
-
-    def _namer(self, name: str) -> Callable[[int], str]:
-        if not self.behaviors[name].dense:
-            return lambda agent: f"The environment, for an agent of the policy {name!r},"
-        return lambda agent: f"Environment {self._first_copy + agent}"
+            place = name, self._environment.copies, self._first_copy
+            name_of = partial(self.behaviors[name].agent_name, *place)
+            self._streams[name] = Stream(architecture, noise_color, self._rng, name_of)
 
     def collect(
         self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None
     ) -> dict[str, Experience]:
         """Also stops once a behaviour has completed as many as it has in `limits`."""
+        with self._isolation.active():
+            self._take_steps(acting, count, dict(limits or {}))
+        return {name: stream.drain() for name, stream in self._streams.items() if stream.outcomes}
+
+    def close(self) -> None:
+        with self._isolation.active():
+            self._environment.close()
+
+    def _take_steps(self, acting: Mapping[str, Acting], count: int, room: dict[str, int]) -> None:
         streams, latest, on_step = self._streams, self._latest, self._on_step
-        room = dict(limits or {})
         while count > 0 and len(streams) == len(self.behaviors):
             actions = {
                 name: streams[name].decide(acting[name], step.requests)
@@ -187,6 +202,8 @@ class HostCollector:
             }
             latest = self._environment.step(actions)
             for name, step in latest.items():
+                if step.withdrawn:
+                    streams[name].withdraw(step.withdrawn)
                 if step.outcomes is not None:
                     streams[name].outcomes.append(step.outcomes)
                     count -= len(step.outcomes.agents)
@@ -196,7 +213,3 @@ class HostCollector:
             if on_step is not None:
                 on_step()
         self._latest = latest
-        return {name: stream.drain() for name, stream in streams.items() if stream.outcomes}
-
-    def close(self) -> None:
-        self._environment.close()

@@ -9,6 +9,7 @@ import numpy as np
 
 from canter.collect.transitions import Acting, Experience
 from canter.envs.contract import Behavior
+from canter.envs.spaces import check_same_actions
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
 
@@ -40,7 +41,10 @@ class Pool(ABC):
 
     def _open(self, orders: Sequence[Order]) -> None:
         self._send(orders, self._timeout and self._timeout + _SECONDS_TO_START)
-        self.behaviors, self.time_limit = self._receive()[0]
+        (self.behaviors, self.time_limit), *others = self._receive()
+        for behaviors, _ in others:
+            for first, other in zip(self.behaviors.values(), behaviors.values(), strict=False):
+                check_same_actions(first.action_space, other.action_space)
 
     def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
         self._send([("start", architectures, noise_color)] * len(self._shares), _SECONDS_TO_START)
@@ -60,9 +64,8 @@ class Pool(ABC):
 
     def _numbers(self, name: str, index: int, own: np.ndarray) -> np.ndarray:
         """From one collector's numbers for its agents to those in the whole run."""
-        if self.behaviors[name].dense:
-            return own + self._shares[index][0]
-        return own * len(self._shares) + index
+        member, copy = np.divmod(own, len(self._shares[index]))
+        return member * sum(map(len, self._shares)) + self._shares[index][copy]
 
     def _merge(self, name: str, replies: list[dict[str, Experience]]) -> Experience:
         parts, times = [], []

@@ -30,7 +30,7 @@ class Replayed(NamedTuple):
 @dataclass(frozen=True)
 class Replay:
     # [capacity, ...]; the capacity is a multiple of a rollout's size. An image is held as the
-    # numbers of its frames in a pool.
+    # numbers of its frames in a pool, and a row that was cut is held as truncated.
     transitions: Transitions
     pools: dict[int, FramePool]  # By the index of the image's leaf.
     position: Array  # Where the next rollout goes.
@@ -94,7 +94,10 @@ class Replay:
             observation=tuple(now),
             next_observation=tuple(after),
             distribution=None,
+            truncated=rollout.interrupted,
             link=jnp.zeros(count, jnp.int32),
+            cut=None,
+            agent=None,
         )
         transitions = jax.tree.map(write, self.transitions, rollout)
         if back is not None:

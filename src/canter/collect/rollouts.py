@@ -51,10 +51,9 @@ class RolloutQueue:
         if not self._dense:
             order = np.argsort(experience.agents, kind="stable")
             transitions, agents = take(transitions, order), experience.agents[order]
-            last = np.append(agents[1:] != agents[:-1], True)
-            link = self._link(agents, last, transitions.terminated | transitions.truncated)
-            # An agent's last transition here has no next row, so it bootstraps as at a time limit.
-            transitions = transitions._replace(truncated=transitions.truncated | last, link=link)
+            cut = np.append(agents[1:] != agents[:-1], True)
+            link = self._link(agents, cut, transitions.ended)
+            transitions = transitions._replace(link=link, cut=cut, agent=agents.astype(np.int32))
         transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
         return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)
 

@@ -13,7 +13,7 @@ class Transitions(NamedTuple):
     """Raw steps: nothing here is normalised or clipped.
 
     In a rollout every array is [T, B, ...], and row t + 1 of a column follows on from row t unless
-    that was terminated or truncated.
+    that was terminated, truncated or cut.
     """
 
     observation: Leaves
@@ -23,9 +23,22 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
-    # Where agents share one column: how many rows back, in an earlier rollout, this agent's last
-    # transition lies, and otherwise 0. In replay it is turned round, and counts rows on.
+    # The rest are only for rollouts in which agents share one column.
+    # How many rows back, in an earlier rollout, this agent's last transition lies, and otherwise 0.
+    # In replay it is turned round, and counts rows on.
     link: Array | None = None
+    cut: Array | None = None  # The next row is another agent's. This one's episode may go on later.
+    agent: Array | None = None
+
+    @property
+    def ended(self) -> Array:
+        """Where an episode is over."""
+        return self.terminated | self.truncated
+
+    @property
+    def interrupted(self) -> Array:
+        """Where the next row does not follow on, though the future may still have value."""
+        return self.truncated if self.cut is None else self.truncated | self.cut
 
 
 class Experience(NamedTuple):

@@ -59,7 +59,7 @@ class _Server:
         sys.path[:] = path
         from canter.collect.host import HostCollector
 
-        environment = pickle.loads(packed_recipe).open(len(seeds))
+        environment = pickle.loads(packed_recipe).open(seeds)
         self._collector = HostCollector(environment, seeds, rng, self._beat, first_copy)
         gc.freeze()  # The collector of cycles need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit

@@ -26,6 +26,16 @@ class Behavior(NamedTuple):
     frames: int = 1
     members: tuple[str, ...] = ()  # The agents' own names, where they have any.
     unity_package: str | None = None  # The version of a Unity game's ML-Agents package.
+    # Whether agent k of copy i has the number k × copies + i. `members` names the first few k.
+    numbered_by_copy: bool = False
+
+    def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:
+        """As the subject of a message."""
+        if not self.numbered_by_copy:
+            return f"An agent of the policy {policy!r}"
+        member, copy = divmod(number, copies)
+        named = "".join(f", for its agent {name!r}," for name in self.members[member : member + 1])
+        return f"Environment {first_copy + copy}{named}"
 
 
 class Requests(NamedTuple):
@@ -55,6 +65,9 @@ class Step(NamedTuple):
 
     outcomes: Outcomes | None
     requests: Requests | None
+    # Agents whose action of the last step turned out to come after their episode's end. It gets
+    # no outcome.
+    withdrawn: tuple[int, ...] = ()
 
 
 class Environment(Protocol):

@@ -1,12 +1,16 @@
 """Picks the adapter for whatever a source makes."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from canter.envs.contract import Environment
 from canter.envs.gymnasium import GymnasiumEnvironment
+from canter.envs.kinds import kind_of
 from canter.envs.pettingzoo import PettingZooEnvironment
-from canter.envs.source import Source, kind_of
+from canter.envs.results import close_all
+from canter.envs.source import Source
 from canter.envs.stacking import FrameStacked
 from canter.envs.unity.description import UnityEnv, require_unity_extra
 from canter.envs.unity.samplers import Sampler
@@ -16,13 +20,13 @@ _MOST_COPIES_FOR_EVALUATION = 10
 
 
 def adapt(source: Source, envs: list[Any]) -> Environment:
-    kind = kind_of(envs[0])
+    kind, owned = kind_of(envs[0]), not source.is_ready_made
     if kind == "vector":
         (env,) = envs
-        return VectorEnvironment(env, owned=not source.is_ready_made)
+        return VectorEnvironment(env, owned)
     if kind == "pettingzoo":
-        return PettingZooEnvironment(envs, source.max_episode_steps)
-    return GymnasiumEnvironment(envs)
+        return PettingZooEnvironment(envs, source.max_episode_steps, owned)
+    return GymnasiumEnvironment(envs, owned)
 
 
 def adapt_for_evaluation(source: Source, first: Any, episodes: int) -> Environment:
@@ -48,15 +52,28 @@ class Recipe:
     use_envpool: bool = False
     frame_stack: int = 1
 
-    def open(self, copies: int) -> Environment:
+    def open(self, seeds: Sequence[int]) -> Environment:
+        """A copy for each seed."""
+        seeds = range(seeds) if isinstance(seeds, int) else seeds
         environment: Environment
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment
 
-            environment = EnvPoolEnvironment(self.source, copies)
+            environment = EnvPoolEnvironment(self.source, len(seeds))
         else:
-            envs = [self.source.make()]
-            if kind_of(envs[0]) != "vector":
-                envs += [self.source.make() for _ in range(1, copies)]
-            environment = adapt(self.source, envs)
+            with ExitStack() as on_failure:
+                envs = [self.source.make(seeds[0])]
+                on_failure.callback(_close_quietly, envs)
+                for seed in () if kind_of(envs[0]) == "vector" else seeds[1:]:
+                    envs.append(self.source.make(seed))
+                environment = adapt(self.source, envs)
+                on_failure.pop_all()
+        return self.stacking(environment)
+
+    def stacking(self, environment: Environment) -> Environment:
         return FrameStacked(environment, self.frame_stack) if self.frame_stack > 1 else environment
+
+
+def _close_quietly(envs: list[Any]) -> None:
+    with suppress(Exception):  # It must not hide the error that led here.
+        close_all(envs)

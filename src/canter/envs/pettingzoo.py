@@ -1,30 +1,39 @@
 """Copies of a PettingZoo parallel environment, as streams of agents."""
 
 import re
+import reprlib
+import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
-from canter.envs.gymnasium import checked_reset, one_each, success_in
 from canter.envs.masks import gives_masks, read_mask, refuse_late_mask
-from canter.envs.spaces import describe
+from canter.envs.spaces import check_same_actions, describe
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate
+from canter.policy.batching import stack
 from canter.policy.masks import MASK_KEY
-from canter.policy.spaces import Leaves, Space, stack, unstack
+from canter.policy.spaces import Leaves, Space, unstack
+
+_FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 class _Member(NamedTuple):
-    """One agent of one copy, while it is in an episode."""
+    """One agent of one copy, while it is in `agents`."""
 
     copy: int
     name: Any
     behavior: str
     number: int  # In the contract.
     observation: Leaves  # Its latest, as a batch of one.
+    # Its episode has ended, and it is still listed. Its next step shows whether it has come back
+    # to life, or is only waiting for the others.
+    has_ended: bool = False
 
 
 class PettingZooEnvironment:
@@ -32,22 +41,28 @@ class PettingZooEnvironment:
 
     runs_freely = False
 
-    def __init__(self, envs: Sequence[Any], time_limit: int | None) -> None:
-        self._envs, self._once = envs, False
+    def __init__(self, envs: Sequence[Any], time_limit: int | None, owned: bool = True) -> None:
+        self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
         self.behaviors: Mapping[str, Behavior] = {}
-        self._behavior_of: dict[Any, str] = {}
+        self._places: dict[
+            Any, tuple[str, int]
+        ] = {}  # Each known agent's behaviour, and its index.
         self._members: list[_Member] = []
         self._elapsed = [0] * len(envs)
-        self._free_numbers: list[int] = []
-        self._numbers_used = 0
+        self._outcomes: dict[str, list[Outcomes]] = defaultdict(list)  # Of the step in progress.
+        self._withdrawn: dict[str, list[int]] = defaultdict(list)
+        self._has_warned = False
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
-        self._once, self._free_numbers, self._numbers_used = once, [], 0
+        self._once = once
         self._members = [
             each for copy, seed in enumerate(seeds) for each in self._start(copy, seed)
         ]
-        return self._report({})
+        for member in self._members:
+            own = _spaces_of(self._envs[member.copy], member.name)[1]
+            check_same_actions(self.behaviors[member.behavior].action_space, own)
+        return self._report()
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
         queues = {
@@ -57,79 +72,96 @@ class PettingZooEnvironment:
         acting: dict[int, dict[Any, tuple[_Member, Any]]] = defaultdict(dict)
         for member in self._members:
             acting[member.copy][member.name] = member, next(queues[member.behavior])
-        outcomes: dict[str, list[Outcomes]] = defaultdict(list)
-        self._members = [
-            member for copy in acting for member in self._step_copy(copy, acting[copy], outcomes)
-        ]
-        return self._report(outcomes)
+        self._members = [member for copy in acting for member in self._step(copy, acting[copy])]
+        return self._report()
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        if self._owned:
+            results.close_all(self._envs)
 
-    def _step_copy(
-        self, copy: int, acting: dict[Any, tuple[_Member, Any]], outcomes: dict[str, list[Outcomes]]
-    ) -> list[_Member]:
-        """Add to `outcomes`, and return the copy's agents that act next."""
+    def _step(self, copy: int, acting: dict[Any, tuple[_Member, Any]]) -> list[_Member]:
+        """Note the outcomes, and return the copy's agents that act next."""
         env = self._envs[copy]
-        result = env.step({name: action for name, (_, action) in acting.items()})
-        if len(result) != 5:
-            raise CanterError(
-                "step must return (observations, rewards, terminations, truncations, infos)."
-            )
-        observations, rewards, terminations, truncations, infos = result
+        result = results.checked_step(env.step({name: each[1] for name, each in acting.items()}))
+        observations, rewards, terminations, truncations, infos = map(_by_agent, result, _FIELDS)
         self._elapsed[copy] += 1
-        out_of_time, present = self._elapsed[copy] == self.time_limit, set(env.agents)
-        staying, left = [], set()
+        out_of_time, present = self._elapsed[copy] == self.time_limit, set(_agents_of(env))
+        listed = []
         for name, (member, _) in acting.items():
+            info = results.info(infos.get(name))
             # An agent that is gone without even a last observation has nothing to bootstrap from.
-            terminated = bool(terminations.get(name)) or name not in observations
-            truncated = bool(truncations.get(name)) or out_of_time or name not in present
+            terminated = results.flag(terminations.get(name), "terminated")
+            terminated |= name not in observations
+            truncated = results.flag(truncations.get(name), "truncated") or name not in present
             if name in observations:
-                reached = self._observe(member.behavior, observations[name], infos.get(name))
+                reached = self._observe(member.behavior, observations[name], info)
                 member = member._replace(observation=reached)
-            outcome = Outcomes(
-                np.array([member.number]),
-                one_each([rewards.get(name, 0.0)], np.float64, "each agent's reward"),
-                member.observation,
-                np.array([terminated]),
-                np.array([truncated]),
-                np.array([success_in(infos.get(name)) if terminated or truncated else np.nan]),
-            )
-            outcomes[member.behavior].append(outcome)
-            if terminated or truncated:
-                left.add(name)
-                self._free_numbers.append(member.number)
+            if member.has_ended and (terminated or truncated):
+                self._withdraw(member)
             else:
-                staying.append(member)
-        # One that is still listed after its end, while others go on, has come back to life.
-        newcomers = [
-            name
-            for name in env.agents
-            if not out_of_time and (name not in acting or (name in left and staying))
-        ]
-        staying += [self._join(copy, name, observations, infos) for name in newcomers]
-        return staying if staying or self._once else self._start(copy)
+                truncated |= out_of_time
+                outcome = Outcomes(
+                    np.array([member.number]),
+                    results.rewards([rewards.get(name, 0.0)]),
+                    member.observation,
+                    np.array([terminated]),
+                    np.array([truncated]),
+                    np.array([results.success_in(info) if terminated or truncated else np.nan]),
+                )
+                self._outcomes[member.behavior].append(outcome)
+            if name in present:
+                listed.append(self._still_listed(member, terminated or truncated))
+        for name in env.agents:
+            if name not in acting and not out_of_time:
+                listed.append(self._join(copy, name, observations, infos, listed))
+        if out_of_time or all(member.has_ended for member in listed):
+            return [] if self._once else self._start(copy)
+        return listed
+
+    def _still_listed(self, member: _Member, has_ended: bool) -> _Member:
+        """The environment may want an action of one that has ended, though its mask allows none."""
+        *leaves, last = member.observation
+        if has_ended and self.behaviors[member.behavior].separate_mask and not last.any():
+            last = ~last
+        return member._replace(observation=(*leaves, last), has_ended=has_ended)
+
+    def _withdraw(self, member: _Member) -> None:
+        self._withdrawn[member.behavior].append(member.number)
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "The environment keeps an agent in `agents` after its episode has ended. Its "
+                "later steps and rewards are not counted. Take it out of `agents` when it ends.",
+                stacklevel=1,
+            )
 
     def _start(self, copy: int, seed: int | None = None) -> list[_Member]:
         env = self._envs[copy]
-        observations, infos = checked_reset(env.reset(seed=seed))
-        if not env.agents:
+        observations, infos = results.reset(env, seed=seed)
+        observations = _by_agent(observations, "observations")
+        if not _agents_of(env):
             raise CanterError("The environment has no agents after reset. Fill in its `agents`.")
         if not self.behaviors:
             self._find_behaviors(env, infos)
         self._elapsed[copy] = 0
-        return [self._join(copy, name, observations, infos) for name in env.agents]
+        members: list[_Member] = []
+        for name in env.agents:
+            members.append(self._join(copy, name, observations, infos, members))
+        return members
 
-    def _join(self, copy: int, name: Any, observations: Mapping, infos: Mapping) -> _Member:
+    def _join(
+        self, copy: int, name: Any, observations: Mapping, infos: Mapping, others: list[_Member]
+    ) -> _Member:
         if name not in observations:
             raise CanterError(f"The agent {name!r} is in `agents`, but has no observation.")
-        behavior = self._behavior_of.get(name) or self._match(self._envs[copy], name)
-        if not self._free_numbers:
-            self._free_numbers.append(self._numbers_used)
-            self._numbers_used += 1
-        observation = self._observe(behavior, observations[name], infos.get(name))
-        return _Member(copy, name, behavior, self._free_numbers.pop(), observation)
+        if name in self._places:
+            behavior, index = self._places[name]
+        else:
+            behavior = self._match(self._envs[copy], name)
+            taken = {each.number // self.copies for each in others if each.behavior == behavior}
+            index = next(n for n in count(len(self.behaviors[behavior].members)) if n not in taken)
+        observation = self._observe(behavior, observations[name], results.info(infos.get(name)))
+        return _Member(copy, name, behavior, index * self.copies + copy, observation)
 
     def _match(self, env: Any, name: Any) -> str:
         for key, behavior in self.behaviors.items():
@@ -150,22 +182,24 @@ class PettingZooEnvironment:
         ):
             # Agents that join later have said nothing yet, so those present speak for them.
             speakers = [name for name in names if name in env.agents] or env.agents
-            masked = any(gives_masks(spaces[1], infos.get(name) or {}) for name in speakers)
+            masked = any(gives_masks(spaces[1], results.info(infos.get(name))) for name in speakers)
             members = tuple(map(str, names))
-            behaviors[key] = Behavior(*spaces, dense=False, separate_mask=masked, members=members)
-            self._behavior_of |= dict.fromkeys(names, key)
+            behaviors[key] = Behavior(
+                *spaces, dense=False, separate_mask=masked, members=members, numbered_by_copy=True
+            )
+            self._places |= {name: (key, index) for index, name in enumerate(names)}
         self.behaviors = behaviors
 
-    def _observe(self, name: str, observation: Any, info: Mapping[str, Any] | None) -> Leaves:
+    def _observe(self, name: str, observation: Any, info: Mapping[str, Any]) -> Leaves:
         behavior = self.behaviors[name]
         leaves = stack(behavior.observation_space, [observation])
         if behavior.separate_mask:
-            return (*leaves, read_mask(behavior.action_space, info or {})[None])
-        if info and MASK_KEY in info:
+            return (*leaves, read_mask(behavior.action_space, info)[None])
+        if MASK_KEY in info:
             refuse_late_mask(behavior.action_space)
         return leaves
 
-    def _report(self, outcomes: Mapping[str, list[Outcomes]]) -> dict[str, Step]:
+    def _report(self) -> dict[str, Step]:
         steps = {}
         for name in self.behaviors:
             members = [member for member in self._members if member.behavior == name]
@@ -173,11 +207,35 @@ class PettingZooEnvironment:
             if members:
                 observation = concatenate([member.observation for member in members])
                 requests = Requests(np.array([member.number for member in members]), observation)
-            steps[name] = Step(concatenate(outcomes[name]) if name in outcomes else None, requests)
+            outcomes, withdrawn = self._outcomes.pop(name, None), self._withdrawn.pop(name, ())
+            steps[name] = Step(concatenate(outcomes) if outcomes else None, requests, (*withdrawn,))
         return steps
 
 
+def _agents_of(env: Any) -> Any:
+    agents = getattr(env, "agents", None)
+    if not isinstance(agents, Collection):
+        raise CanterError("The environment must keep a list of those that act next, as `agents`.")
+    return agents
+
+
+def _by_agent(values: Any, field: str) -> Mapping[Any, Any]:
+    if field == "infos":
+        return results.info(values)
+    if not isinstance(values, dict | Mapping):
+        raise CanterError(
+            f"A PettingZoo environment must give its {field} as a dict by agent, not "
+            f"{reprlib.repr(values)}."
+        )
+    return values
+
+
 def _spaces_of(env: Any, name: Any) -> tuple[Space, Space]:
+    if not (callable(env.observation_space) and callable(env.action_space)):
+        raise CanterError(
+            "A PettingZoo environment's observation_space and action_space must be methods that "
+            "take an agent's name."
+        )
     observation_space, action_space = env.observation_space(name), env.action_space(name)
     return describe(observation_space, "observation"), describe(action_space, "action")
 

@@ -1,36 +1,44 @@
 """Finds the environment that a user names, and makes copies of it."""
 
 import inspect
+import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from canter.envs import atari
 from canter.envs.compiled.protocol import JaxEnvironment
 from canter.envs.gymnasium import limit_episodes
-from canter.envs.importing import import_file, import_module, reference_to
+from canter.envs.importing import directory_of, import_file, import_module, reference_to
+from canter.envs.isolation import Isolation, change_directory, current_directory, keep_in_directory
+from canter.envs.kinds import is_environment, kind_of
+from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.description import UnityEnv
 from canter.errors import CanterError, missing_extra, suggest
 
 UNITY_REFERENCE = "canter:UnityEnv"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+_ONLY_ONCE = (
+    "Another copy of this environment is already open. If it can be open only once, give "
+    "--num-envs 1 --eval-every 0, or in Python pass the environment itself."
+)
 
 
 @dataclass(frozen=True)
 class Source:
-    """A way to make an environment: a registered id or a factory, with its options."""
+    """A way to get an environment, with its options."""
 
-    target: str | Callable[..., Any] | VectorEnv
+    target: Any  # An id, a factory, or an environment that is ready made.
     reference: str | None  # Finds it again from another process and folder, where that can be done.
     options: Mapping[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
+    directory: str | None = None  # Where importing its module led, if that changed directory.
     _made: weakref.WeakValueDictionary = field(
         default_factory=weakref.WeakValueDictionary, repr=False, compare=False
     )
@@ -45,7 +53,8 @@ class Source:
             return Path(self.options.get("path") or "the Unity Editor").stem
         if self.id or (self.files and getattr(self.target, "__name__", "")[:1].islower()):
             return self.id or self.files[0].stem  # Most factories are just called `make`.
-        return getattr(self.target, "__name__", type(self.target).__name__).strip("<>")
+        inner = self.target.unwrapped if self.is_ready_made else self.target
+        return getattr(inner, "__name__", type(inner).__name__).strip("<>")
 
     @property
     def files(self) -> list[Path]:
@@ -54,8 +63,8 @@ class Source:
 
     @property
     def is_ready_made(self) -> bool:
-        """A user's own vector environment: there is only the one, and it is theirs to close."""
-        return isinstance(self.target, VectorEnv)
+        """An environment that the user has made: there is only the one, and they close it."""
+        return is_environment(self.target)
 
     @property
     def is_known_to_be_slow(self) -> bool:
@@ -77,11 +86,29 @@ class Source:
         target = self.reference if by_name else spec or self.target
         return _find_again, (target, dict(self.options), self.max_episode_steps)
 
-    def make(self, **more_options: Any) -> Any:
-        """A Gymnasium environment, a vector environment, a PettingZoo one or a UnityEnv."""
-        options = {**self.options, **more_options}
-        if isinstance(self.target, VectorEnv):
+    def make(self, seed: int = 0, /, **more_options: Any) -> Any:
+        """A Gymnasium environment, a vector environment, a PettingZoo one or a UnityEnv.
+
+        `seed` is for whatever it draws from the global generators as it is made.
+        """
+        if self.is_ready_made:
             return self.target
+        outer = current_directory()
+        with Isolation().active(seed):
+            change_directory(self.directory)
+            try:
+                env = self._make({**self.options, **more_options})
+            except Exception as error:
+                if self._made and not isinstance(error, CanterError):
+                    error.add_note(_ONLY_ONCE)
+                raise
+            if not isinstance(env, UnityEnv):
+                self._made[id(env.unwrapped)] = env.unwrapped
+                if (directory := current_directory()) != outer:
+                    keep_in_directory(env, directory)
+        return env
+
+    def _make(self, options: dict[str, Any]) -> Any:
         if isinstance(self.target, str):
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
@@ -101,9 +128,9 @@ class Source:
         if id(env.unwrapped) in self._made:
             raise CanterError(
                 f"{self.name} returned the same environment twice, but training and evaluation "
-                "need their own. Make a new one at each call: `lambda: MyEnv()`, not `lambda: env`."
+                "need their own. Make a new one at each call: `lambda: MyEnv()`, not "
+                "`lambda: env`. If there can be only one, pass the environment itself."
             )
-        self._made[id(env.unwrapped)] = env.unwrapped
         if self.max_episode_steps and kind == "vector":
             raise _closed_to("max_episode_steps")
         if self.max_episode_steps and kind == "gymnasium":
@@ -111,7 +138,7 @@ class Source:
         return env
 
     def accepts(self, option: str) -> bool:
-        if isinstance(self.target, str | VectorEnv):
+        if isinstance(self.target, str) or self.is_ready_made:
             return isinstance(self.target, str)
         try:
             inspect.signature(self.target).bind_partial(**{option: None})
@@ -132,6 +159,10 @@ class Source:
             return gymnasium.make(
                 id, max_episode_steps=self.max_episode_steps, disable_env_checker=True, **options
             )
+        except TypeError as error:
+            if "must inherit from the gymnasium.Env" in str(error) or "gym.Env" in str(error):
+                raise CanterError(f"{id} is no gymnasium.Env. {PORTING_ADVICE}") from None
+            raise
         except gymnasium.error.DependencyNotInstalled as error:
             for module, extra in _EXTRAS.items():
                 if str(gymnasium.spec(id).entry_point).startswith(module):
@@ -157,53 +188,37 @@ class Source:
             ) from None
 
 
-def kind_of(
-    env: Any, maker: str = "The factory"
-) -> Literal["gymnasium", "vector", "pettingzoo", "jax", "unity"]:
-    zoo = sys.modules.get("pettingzoo")
-    if isinstance(env, VectorEnv):
-        return "vector"
-    if isinstance(env, UnityEnv):
-        return "unity"
-    if zoo and isinstance(env, zoo.ParallelEnv):
-        return "pettingzoo"
-    if zoo and isinstance(env, zoo.AECEnv):
-        raise CanterError(
-            f"{maker} returned a turn-based (AEC) PettingZoo environment, and Canter takes "
-            "parallel ones. Use its parallel_env, or pettingzoo.utils.aec_to_parallel."
-        )
-    has_spaces = hasattr(env, "observation_space") and hasattr(env, "action_space")
-    if has_spaces and isinstance(env, gymnasium.Env | JaxEnvironment):
-        return "gymnasium" if isinstance(env, gymnasium.Env) else "jax"
-    raise CanterError(
-        f"{maker} returned {type(env).__name__}, but it must return a gymnasium.Env, a VectorEnv, "
-        "a PettingZoo ParallelEnv or a canter.JaxEnvironment, with its observation_space and "
-        "action_space set."
-    )
-
-
 def find(
     env: Any, options: Mapping[str, Any] | None = None, max_episode_steps: int | None = None
 ) -> Source:
-    """The source for an id, `module:Id`, `file.py:make`, `package.module:make` or a callable."""
+    """The source for an id, `module:Id`, `file.py:make`, `package.module:make`, a callable, or an
+    environment itself."""
     reference: str | None
+    directory = None
     if isinstance(env, str):
-        target, reference = _find_named(env)
+        target, reference, directory = _find_named(env)
     elif isinstance(env, UnityEnv):
         target, reference, options = UnityEnv, UNITY_REFERENCE, {**env._options, **(options or {})}
-    elif isinstance(env, VectorEnv):
+    elif isinstance(env, JaxEnvironment):
+        target, reference = _factory_of(env), None
+    elif callable(env) and not is_environment(env):
+        target, reference = env, reference_to(env)
+    else:
+        kind_of(env)
         if options or max_episode_steps:
             raise _closed_to("env_option" if options else "max_episode_steps")
         target, reference = env, None
-    elif callable(env):
-        target, reference = env, reference_to(env)
-    else:
-        raise CanterError(
-            "The environment must be an id, a function that makes one, a VectorEnv or a UnityEnv, "
-            f"not {env!r}. Training and evaluation need their own copies: pass something "
-            "like `lambda: MyEnv()`."
-        )
-    return Source(target, reference, dict(options or {}), max_episode_steps)
+    return Source(target, reference, dict(options or {}), max_episode_steps, directory)
+
+
+def _factory_of(env: JaxEnvironment) -> Callable[[], JaxEnvironment]:
+    """Its functions are pure, so the one serves for any number of copies."""
+
+    def make() -> JaxEnvironment:
+        return env
+
+    make.__name__ = type(env).__name__
+    return make
 
 
 def _find_again(target: Any, options: dict[str, Any], max_episode_steps: int | None) -> Source:
@@ -217,25 +232,31 @@ def _find_again(target: Any, options: dict[str, Any], max_episode_steps: int | N
 
 def _closed_to(setting: str) -> CanterError:
     return CanterError(
-        f"{setting} cannot reach inside a vector environment. Apply it as you make that."
+        f"{setting} cannot reach inside a vector environment, or one that is already made. "
+        "Apply it as you make that."
     )
 
 
-def _find_named(text: str) -> tuple[Any, str]:
+def _find_named(text: str) -> tuple[Any, str, str | None]:
     location, colon, name = text.rpartition(":")
     if text.endswith(".py"):
         raise CanterError(f"Name the function that makes the environment too: {text}:make")
     if not colon:
-        return _registered(name), name
+        return _registered(name), name, None
     if location.endswith(".py"):
         location = str(Path(location).expanduser().resolve())
         module = import_file(Path(location))
     else:
         module = import_module(location)
     if name in gymnasium.registry:
-        return name, f"{location}:{name}"
+        return name, f"{location}:{name}", directory_of(module)
     if callable(factory := getattr(module, name, None)):
-        return factory, f"{location}:{name}"
+        return factory, f"{location}:{name}", directory_of(module)
+    if "gym" in sys.modules and re.search(r"-v\d+$", name):
+        raise CanterError(
+            f"{location} registers no {name} with Gymnasium, and it imports the old Gym. "
+            + PORTING_ADVICE
+        )
     known = [key for key, value in vars(module).items() if callable(value)]
     raise CanterError(
         f"{location} has no function or class called {name}, and registers no such id."

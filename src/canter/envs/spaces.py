@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
+from canter.envs.results import PORTING_ADVICE
 from canter.errors import CanterError
 from canter.policy.spaces import Group, Leaf, Space
 
@@ -26,11 +27,25 @@ def describe(space: Any, role: str) -> Space:
     if isinstance(space, spaces.MultiBinary):
         # As an observation a bit is already a feature. As an action it is a choice of two.
         return _leaf("choice" if role == "action" else "box", space, 0, 1)
+    if is_from_old_gym(space):
+        raise CanterError(f"The {role} space {space!r} is the old Gym's. {PORTING_ADVICE}")
     raise CanterError(
         f"Canter cannot use the {role} space {space!r}. It takes Gymnasium's Box, Discrete, "
         "MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. "
         "Wrap the environment to convert it."
     )
+
+
+def is_from_old_gym(thing: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)
+
+
+def check_same_actions(first: Space, other: Space) -> None:
+    if first != other:
+        raise CanterError(
+            f"One copy of the environment has the actions {first}, and another has {other}. They "
+            "share a policy, so give them all the same space."
+        )
 
 
 def _leaf(kind: Literal["box", "choice"], space: Any, low: Any, high: Any) -> Leaf:

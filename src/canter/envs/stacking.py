@@ -36,7 +36,8 @@ class FrameStacked:
 
 
 def stack_step(stacks: FrameStacks, step: Step) -> Step:
-    outcomes, requests = step
+    outcomes, requests, withdrawn = step
+    stacks.forget(withdrawn)
     if outcomes is not None:
         reached = stacks.peek(outcomes.agents.tolist(), outcomes.next_observation)
         stacks.forget(outcomes.agents[outcomes.terminated | outcomes.truncated].tolist())
@@ -45,4 +46,4 @@ def stack_step(stacks: FrameStacks, step: Step) -> Step:
         agents = requests.agents.tolist()
         requests = requests._replace(observation=stacks.peek(agents, requests.observation))
         stacks.keep(agents, requests.observation)
-    return Step(outcomes, requests)
+    return Step(outcomes, requests, withdrawn)

@@ -1,6 +1,7 @@
 """A Gymnasium vector environment, in any autoreset mode, as streams of agents."""
 
 import copy
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,14 +10,16 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
 from canter.envs.gymnasium import frames_stacked_by
 from canter.envs.masks import MASK_METHOD, gives_masks, mask_method, refuse_late_mask
 from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.policy.arrays import take
+from canter.policy.batching import read_batch, stack
 from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
-from canter.policy.spaces import Leaves, as_batch, assemble, leaves_of, split, stack
+from canter.policy.spaces import Leaves, assemble, leaves_of
 
 
 class VectorEnvironment:
@@ -40,10 +43,6 @@ class VectorEnvironment:
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         observations, info = self._reset(seeds)
-        if not isinstance(info, Mapping):
-            raise CanterError(
-                "A vector environment's info must be one dict. Remove the DictInfoToList wrapper."
-            )
         if self._masked is None:
             self._masked = gives_masks(self._action_space, info, self._mask_method)
         first = getattr(self._env.unwrapped, "envs", [None])[0]
@@ -53,6 +52,7 @@ class VectorEnvironment:
             dense=self._mode is not AutoresetMode.NEXT_STEP,
             separate_mask=self._masked,
             frames=frames_stacked_by(first),
+            numbered_by_copy=True,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         self._once, self._playing = once, np.arange(self.copies) < len(seeds)
@@ -65,21 +65,23 @@ class VectorEnvironment:
         batch = self._full_batch(actions.get(DEFAULT_BEHAVIOR, ()), acted)
         self._is_stepping = True
         with _final_observations_copied(self._env, self._mode):
-            observations, reward, terminated, truncated, info = self._env.step(batch)
+            result = self._env.step(batch)
         self._is_stepping = False
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        observations, reward, terminated, truncated, info = results.checked_step(result)
+        reward, info = results.rewards(self._each(reward, "reward")), results.info(info)
+        terminated = results.flags(self._each(terminated, "terminated"), "terminated")
+        truncated = results.flags(self._each(truncated, "truncated"), "truncated")
         ended = terminated | truncated
         reached = self._observation = self._observe(observations, info)
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
             reached, info = self._final_observations(info, ended), info.get("final_info", {})
-        success = np.where(ended & _given(info, "is_success"), info.get("is_success", 0), np.nan)
-        everyone = np.arange(self.copies), np.array(reward, np.float64), reached
-        outcomes = take(Outcomes(*everyone, terminated, truncated, success.astype(float)), acted)
+        everyone = np.arange(self.copies), reward, reached, terminated, truncated
+        outcomes = take(Outcomes(*everyone, self._success(info, ended)), acted)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._asked = ~ended
         elif ended.any() and self._mode is AutoresetMode.DISABLED:
-            fresh = self._observe(*self._env.reset(options={"reset_mask": ended.copy()}))
+            fresh = self._observe(*results.reset(self._env, options={"reset_mask": ended.copy()}))
             self._observation = _replaced(reached, ended, take(fresh, ended))
         if self._once:
             self._playing = self._playing & ~ended
@@ -94,7 +96,24 @@ class VectorEnvironment:
     def _reset(self, seeds: Sequence[int]) -> tuple[Any, Mapping[str, Any]]:
         # One number is all that every vector environment takes. It is itself drawn from the run's
         # seed, so neighbouring runs do not share the seeds that follow it.
-        return self._env.reset(seed=seeds[0] // 2)
+        return results.reset(self._env, seed=seeds[0] // 2)
+
+    def _each(self, values: Any, name: str) -> Any:
+        """Checks that there is one for each copy."""
+        is_sized = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+        if not is_sized or len(values) != self.copies:
+            raise CanterError(
+                f"The vector environment must give one {name} for each of its {self.copies} "
+                f"copies, not {reprlib.repr(values)}."
+            )
+        return values
+
+    def _success(self, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray:
+        success, name = np.full(self.copies, np.nan), 'info["is_success"]'
+        if "is_success" in info:
+            for row in np.flatnonzero(ended & _given(info, "is_success")):
+                success[row] = results.flag(self._each(info["is_success"], name)[row], name)
+        return success
 
     def _requests(self) -> Requests | None:
         agents = np.flatnonzero(self._asked & self._playing)
@@ -121,8 +140,9 @@ class VectorEnvironment:
                 start += count
 
     def _observe(self, observations: Any, info: Mapping[str, Any]) -> Leaves:
-        space = self._observation_space
-        leaves = tuple(map(as_batch, leaves_of(space), split(space, observations)))
+        leaves = read_batch(self._observation_space, observations)
+        for leaf in leaves:
+            self._each(leaf, "observation")
         if self._masked:
             return (*leaves, self._masks(info, self._mask_method))
         if MASK_KEY in info:

@@ -6,7 +6,7 @@ then the index of each discrete choice. Samples are stored as drawn, before any 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,10 +72,14 @@ class ActionWriter:
         for leaf, columns, scale, offset, low, high in self.decodings:
             values = sample[:, columns]
             values = values if scale is None else values * scale
+            dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
+            if xp is not np and leaf.kind == "choice":  # Float32 could not hold a large start.
+                values, offset = values.astype(np.int32), low.astype(np.int32)
+            elif xp is not np:
+                low, high = _inside(*leaf.bounds, np.float32, dtype)
             values = values if offset is None else values + offset
             if leaf.kind == "box":
                 values = clip(values if leaf.dtype[0] == "f" else xp.round(values), low, high)
-            dtype = leaf.dtype if xp is np else leaf.dtype.replace("64", "32")
             values = values.astype(dtype, copy=False)
             leaves.append(values if len(leaf.shape) == 1 else values.reshape(-1, *leaf.shape))
         return tuple(leaves)
@@ -84,6 +88,24 @@ class ActionWriter:
 def _bounded(leaf: Leaf) -> np.ndarray:
     low, high = leaf.bounds
     return (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+
+
+def _inside(
+    low: np.ndarray, high: np.ndarray, precision: type, dtype: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds in `precision`, rounded inwards, so that a value between them fits `dtype` too."""
+    if dtype == "bool":
+        return low.astype(precision), high.astype(precision)
+    is_whole = np.dtype(dtype).kind != "f"
+    limits: Any = np.iinfo(dtype) if is_whole else np.finfo(dtype)
+    sides = []
+    for exact, inwards in ((low, np.inf), (high, -np.inf)):
+        exact = np.clip(exact, float(limits.min), float(limits.max))
+        side: np.ndarray = exact.astype(precision)
+        is_outside = side < exact if inwards > 0 else side > exact
+        is_outside |= is_whole & (np.abs(exact) >= 2**53)  # It was rounded when it was described.
+        sides.append(np.where(is_outside, np.nextafter(side, precision(inwards)), side))
+    return sides[0], sides[1]
 
 
 def _decoding(leaf: Leaf, columns: slice, factor: float) -> Decoding:
@@ -98,6 +120,7 @@ def _decoding(leaf: Leaf, columns: slice, factor: float) -> Decoding:
         offset = np.where(bounded, (right + left) / 2, np.clip(0.0, low, high))
     # Bounds must be exact in the dtype that the environment checks them in.
     precision = np.float32 if leaf.dtype in ("float16", "float32") else np.float64
+    low, high = _inside(low, high, precision, leaf.dtype)
     scale, offset, low, high = (part.astype(precision)[None] for part in (scale, offset, low, high))
     return Decoding(
         leaf,

@@ -15,7 +15,7 @@ from canter.policy.layers import Initializer, dense, init_dense, init_layers, la
 from canter.policy.masks import MASKED_LOGIT, holds_mask, mask_size
 from canter.policy.noise import to_uniform
 from canter.policy.observations import Inputs, ObservationReader
-from canter.policy.spaces import Leaves, Space, space_from_data, space_to_data
+from canter.policy.spaces import Leaves, Space, field_name, space_from_data, space_to_data, walk
 
 if TYPE_CHECKING:
     from canter.policy.custom_encoder import CustomEncoder
@@ -59,6 +59,7 @@ class Architecture:
             holds_mask(self.observation_space, self.action_space),
             self.image_encoder,
             self.hidden[0] if self.hidden else 0,
+            self.image_detection,
         )
 
     @cached_property
@@ -124,6 +125,13 @@ class Architecture:
             for layer, (before, after) in zip(image.convolutions, pairwise(shapes), strict=True):
                 total += layer.kernel**2 * before[2] * math.prod(after)
         return total
+
+    def readings(self) -> dict[str, str]:
+        """How each part of the observation is read, in words."""
+        if self.encoder:
+            return {field_name(()): "your own encoder reads it"}
+        paths = enumerate(path for path, _ in walk(self.observation_space))
+        return {field_name(path): self.observations.reading(index) for index, path in paths}
 
     def feature_size(self, extra_size: int = 0) -> int:
         return self.hidden[-1] if self.hidden else self.encoded_size + extra_size

@@ -1,4 +1,4 @@
-"""Which observations are images, and the convolutional encoder that reads them."""
+"""The convolutional encoder that reads an image."""
 
 import math
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ import numpy as np
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.layers import Initializer, dense, init_dense, relu, standardize_rows
-
-SMALLEST_SIDE = 5
 
 
 class Convolution(NamedTuple):
@@ -31,28 +29,6 @@ NAMED_ENCODERS = {
     "nature_cnn": (36, (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))),
     "match3": (5, (Convolution(35, 3, 1), Convolution(144, 3, 1))),
 }
-
-
-def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:
-    """Whether an array of this shape ends in its channels. None if it is no image."""
-    if layout == "flat" or len(shape) < 2:
-        return None
-    if len(shape) == 2:
-        return False if min(shape) >= SMALLEST_SIDE else None
-    left, middle, right = shape[-3:]
-    fits_first, fits_last = (min(middle, side) >= SMALLEST_SIDE for side in (right, left))
-    if not (fits_first and fits_last):
-        return fits_last if fits_first or fits_last else None
-    if layout != "auto":
-        return layout == "channels_last"
-    if (left == middle) != (middle == right):  # A square picture.
-        return left == middle
-    if 2 * min(left, right) <= min(middle, max(left, right)):  # Far fewer channels than pixels.
-        return right < left
-    raise CanterError(
-        f"An observation of shape {shape} could have its channels first or last. Say which with "
-        "--image-layout channels_first or channels_last, or use flat if it is no image."
-    )
 
 
 @dataclass(frozen=True)

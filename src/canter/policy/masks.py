@@ -30,7 +30,7 @@ def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
     size = mask_size(action_space)
     if mask is None:
         return np.ones(size, bool)
-    is_nested = isinstance(mask, list | tuple) and any(np.ndim(p) or p is None for p in mask[:1])
+    is_nested = isinstance(mask, list | tuple) and any(_is_part(part) for part in mask[:1])
     if isinstance(action_space, Group) and isinstance(mask, Mapping):
         if unknown := set(mask) - set(action_space.keys):
             raise CanterError(f"The action mask has {unknown}, which is not in {action_space}.")
@@ -42,15 +42,26 @@ def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
             flat = (
                 np.concatenate([np.ravel(part) for part in mask]) if is_nested else np.ravel(mask)
             )
-            flat = flat.astype(np.float32) != 0
+            flat = flat if flat.dtype == bool else _as_flags(flat.astype(np.float32))
         except (TypeError, ValueError):
             raise CanterError(
                 f"An action mask must be an array of 0 and 1, not {mask!r}."
             ) from None
         if len(flat) != size:
             raise _wrong_size(action_space, len(flat))
-        return flat
+        return flat.copy()  # The environment may reuse its array.
     return np.concatenate(list(map(flatten_mask, action_space.parts, parts)))
+
+
+def _is_part(item: Any) -> bool:
+    return item is None or isinstance(item, list | tuple) or bool(getattr(item, "ndim", 0))
+
+
+def _as_flags(numbers: np.ndarray) -> np.ndarray:
+    """Probabilities, or 0 and -inf to add to logits, would be misread."""
+    if not ((numbers >= 0) & (numbers == np.floor(numbers))).all():
+        raise ValueError
+    return numbers != 0
 
 
 def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray | None) -> None:

@@ -4,6 +4,7 @@ An action mask travels with its observation: inside it, under the key "action_ma
 leaf after the space's own. So whatever stores an observation stores its mask.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,8 @@ import numpy as np
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.entities import EntitySet
 from canter.policy.frames import stacked
-from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last
+from canter.policy.image_detection import SMALLEST_SIDE, channels_come_last, looks_like_image
+from canter.policy.images import Image
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
 
@@ -22,6 +24,10 @@ MEAN, SCALE = f"{NUMBERS}.mean", f"{NUMBERS}.scale"
 # In deviations. A feature that has been constant so far would otherwise be huge when it moves.
 NORMALIZED_LIMITS = np.array(-10, np.float32), np.array(10, np.float32)
 _IMAGES_FOR_STATISTICS = 64  # From each rollout.
+
+# Standardising a huge observation gives infinity, which those limits put right. `np.errstate` would
+# say so too, but costs time at every step.
+warnings.filterwarnings("ignore", "overflow", RuntimeWarning, r"canter\.policy\.(observ|actors)")
 
 
 class Pixels(NamedTuple):
@@ -61,6 +67,7 @@ class ObservationReader:
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
     image_encoder: str = "auto"
     hidden_width: int = 0
+    image_detection: str = "auto"
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -105,6 +112,18 @@ class ObservationReader:
         return [(index, leaf.size) for index, leaf in boxes if leaf.size and index not in encoded]
 
     @cached_property
+    def tables(self) -> list[int]:
+        """The leaves of plain numbers whose shape would do for an image."""
+        frames = leaves_of(self.space)
+        return [
+            index
+            for index, _ in self.number_parts
+            if index not in dict(self.mask_parts)
+            and frames[index].sensor is None
+            and channels_come_last(frames[index].shape, "channels_last") is not None
+        ]
+
+    @cached_property
     def camera_bytes(self) -> list[int]:
         """Which of `number_parts` are a Unity camera's bytes. Its pixels are meant as 0 to 1."""
         leaves = (self.leaves[index] for index, _ in self.number_parts)
@@ -134,6 +153,27 @@ class ObservationReader:
         """One mean and scale for each plain number, and one for each channel of an image."""
         sizes = {NUMBERS: self.number_count} | {image.name: image.channels for image in self.images}
         return {name: size for name, size in sizes.items() if size and self.normalize}
+
+    def reading(self, index: int) -> str:
+        """How a leaf is read, in words."""
+        leaf = self.leaves[index]
+        shape = " x ".join(map(str, leaf.shape))
+        for image in self.images:
+            if image.index == index:
+                order = "last" if image.channels_last else "first"
+                channels = (
+                    f"{image.channels} channels, {order}" if image.channels > 1 else "1 channel"
+                )
+                return f"an image of {image.sides[0]} x {image.sides[1]} ({channels})"
+        if leaf.sensor == "entities":
+            return f"a set of up to {leaf.shape[0]} entities"
+        if index in dict(self.mask_parts):
+            return "an action mask"
+        if leaf.kind == "choice":
+            return f"{leaf.size} one-hot choices" if leaf.size > 1 else "a one-hot choice"
+        if len(leaf.shape) > 1:
+            return f"a table of {shape} numbers"
+        return f"{leaf.size} numbers" if leaf.size != 1 else "a number"
 
     def statistic_samples(self, observation: Leaves) -> dict[str, Array]:
         """[N, size] for each of `statistic_sizes`. Any leading axes are flattened."""
@@ -192,6 +232,8 @@ class ObservationReader:
 
     def _channels_come_last(self, leaf: Leaf) -> bool | None:
         if leaf.sensor is None:
+            if self.image_layout == self.image_detection == "auto" and not looks_like_image(leaf):
+                return None
             return channels_come_last(leaf.shape, self.image_layout)
         is_image = leaf.sensor == "image" and min(leaf.shape[1:]) >= SMALLEST_SIDE
         return False if is_image and self.image_layout != "flat" else None

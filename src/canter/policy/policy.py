@@ -10,18 +10,15 @@ from canter.errors import CanterError
 from canter.policy.actors import Actor, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.checks import check_observation
+from canter.policy.batching import read_batch, stack
+from canter.policy.checks import check_observation, overflowed
 from canter.policy.frames import FrameStacks
 from canter.policy.masks import flatten_mask
 from canter.policy.spaces import (
     Group,
     Leaves,
     Space,
-    as_batch,
     assemble,
-    leaves_of,
-    split,
-    stack,
     unstack,
 )
 
@@ -72,7 +69,7 @@ class Policy:
         def batch(space: Space) -> Leaves:
             if isinstance(space, Group) and isinstance(observations, list):
                 return stack(space, observations)
-            return tuple(map(as_batch, leaves_of(space), split(space, observations)))
+            return read_batch(space, observations)
 
         leaves, is_stacked = self._read(batch, " act_batch takes a batch, and act takes just one.")
         actions = self._respond(range(len(leaves[0])), leaves, is_stacked, mask, deterministic)
@@ -130,6 +127,8 @@ class Policy:
     def _decide(self, observation: Leaves, deterministic: bool, rng: np.random.Generator) -> Leaves:
         architecture = self._architecture
         distribution = self._actor_for(len(observation[0])).predict(observation)
+        if distribution.mean is not None and np.isnan(distribution.mean).any():
+            raise overflowed(architecture.observation_space, observation)
         if deterministic:
             return architecture.actions.write(architecture.mode(distribution))
         noise = rng.standard_normal((len(observation[0]), architecture.noise_size), np.float32)

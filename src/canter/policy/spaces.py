@@ -5,7 +5,7 @@ MultiBinary in it, in a fixed order.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -91,6 +91,10 @@ def walk(space: Space, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple
             yield from walk(part, (*path, key))
 
 
+def field_name(path: tuple) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
 def leaves_of(space: Space) -> tuple[Leaf, ...]:
     return tuple(leaf for _, leaf in walk(space))
 
@@ -103,7 +107,7 @@ def split(space: Space, value: Any, name: str = "observation") -> list[Any]:
     for key, part in zip(space.keys, space.parts, strict=True):
         try:
             item = value[key]
-        except (LookupError, TypeError):
+        except (LookupError, TypeError, ValueError):
             raise CanterError(f"The {name} has no [{key!r}], which {space} requires.") from None
         leaves += split(part, item, f"{name}[{key!r}]")
     return leaves
@@ -115,28 +119,6 @@ def assemble(space: Space, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     parts = [assemble(part, leaves) for part in space.parts]
     return dict(zip(space.keys, parts, strict=True)) if space.kind == "dict" else tuple(parts)
-
-
-def as_batch(leaf: Leaf, values: Any) -> np.ndarray:
-    """A copy of several observations of one leaf, as [B, *shape] in the stored dtype."""
-    try:
-        batch = np.array(values, leaf.stored_dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise CanterError(f"An observation does not fit the space {leaf}: {error}") from None
-    if batch.shape[1:] != leaf.shape or not batch.ndim:
-        raise CanterError(
-            f"An observation has shape {batch.shape[1:]}, but the observation space {leaf} "
-            f"has shape {leaf.shape}."
-        )
-    return batch
-
-
-def stack(space: Space, observations: Sequence[Any]) -> Leaves:
-    """Copy raw observations into a batch. The copy is safe from an environment's reused buffer."""
-    if isinstance(space, Leaf):
-        return (as_batch(space, observations),)
-    columns = zip(*(split(space, observation) for observation in observations), strict=True)
-    return tuple(map(as_batch, leaves_of(space), columns))
 
 
 def unstack(space: Space, leaves: Leaves) -> list[Any]:

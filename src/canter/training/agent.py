@@ -17,16 +17,17 @@ from canter.collect.host import Stream
 from canter.config.config import build_config, read_settings
 from canter.config.declaration import declarations
 from canter.config.settings import ALGORITHM_SETTINGS, RunSettings
+from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests
-from canter.envs.gymnasium import one_each
 from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
+from canter.policy.batching import stack
 from canter.policy.checks import check_observation
 from canter.policy.frames import FrameStacks
 from canter.policy.masks import flatten_mask, mask_size
 from canter.policy.policy import Policy
-from canter.policy.spaces import Leaves, Space, stack, unstack
+from canter.policy.spaces import Leaves, Space, unstack
 from canter.runs import claiming
 from canter.runs.archive import Snapshot
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
@@ -122,12 +123,12 @@ class Agent:
         """
         if agent_id not in self._awaiting:
             raise CanterError(f"observe was called for agent {agent_id!r} before act. Act first.")
-        rewards = one_each([reward], np.float64, "reward")
-        ends = one_each([terminated], bool, "terminated"), one_each([truncated], bool, "truncated")
+        rewards = results.rewards([reward])
+        ends = results.flags([terminated], "terminated"), results.flags([truncated], "truncated")
         if not abs(rewards[0]) < np.finfo(np.float32).max:
             raise CanterError(f"The reward is {reward}, and must be finite. Nothing was recorded.")
         leaves, number = self._read(next_observation, next_mask), self._numbers[agent_id]
-        lacks_mask = self._awaiting.pop(agent_id) and next_mask is None and not terminated
+        lacks_mask = self._awaiting.pop(agent_id) and next_mask is None and not ends[0][0]
         if lacks_mask and self._config.run.algo == "sac":
             _warn("sac needs next_mask in observe. Without it, it counts on forbidden actions.")
 
@@ -135,7 +136,7 @@ class Agent:
         outcomes = Outcomes(np.array([number]), rewards, reached, *ends, np.array([np.nan]))
         self._stream.outcomes.append(outcomes)
         self._next_masks[agent_id] = next_mask if next_mask is None else leaves[-1][0]
-        if terminated or truncated:
+        if ends[0][0] or ends[1][0]:
             self._frames.forget([number])
             del self._numbers[agent_id], self._next_masks[agent_id]
         self._steps += 1
@@ -165,6 +166,7 @@ class Agent:
                 | {"steps": self._horizon},
                 policies={DEFAULT_BEHAVIOR: []},
                 agent=mark,
+                observations={DEFAULT_BEHAVIOR: self._architecture.readings()},
             )
             save_checkpoint(folder, self._steps, self._snapshot())
             self._standing.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
@@ -196,7 +198,7 @@ class Agent:
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
         self._config, algorithms = build_algorithms(
-            planning.reconcile(config, _warn),
+            planning.reconcile(planning.plan_images(config, {DEFAULT_BEHAVIOR: behavior}), _warn),
             {DEFAULT_BEHAVIOR: behavior},
             encoder,
             math.inf,
@@ -206,7 +208,9 @@ class Agent:
         own = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
         with runtime.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
-            self._learner = HostLearner(algorithms[DEFAULT_BEHAVIOR], False, rng, saved=own)
+            self._learner = HostLearner(
+                algorithms[DEFAULT_BEHAVIOR], rng, _warn, lambda _: "Your loop", saved=own
+            )
         self._architecture = architecture = self._learner.architecture
         self._steps: int = saved.get("steps", 0)
         rng = Purpose.EXPLORATION.rng(seed, self._steps)
@@ -234,8 +238,7 @@ class Agent:
     def _hand_over(self) -> None:
         experience = self._stream.drain()
         before, transitions = self._steps - len(experience.agents), experience.transitions
-        ends = transitions.terminated | transitions.truncated
-        ended = self._tracker.add(experience.agents, transitions.reward, ends)
+        ended = self._tracker.add(experience.agents, transitions.reward, transitions.ended)
         if len(ended.rows):
             seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
             self._episodes.append(np.stack([before + ended.rows + 1, seconds, *ended[1:]], axis=1))

@@ -1,6 +1,7 @@
 """Decides where a run's experience comes from, and opens that."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from canter.collect.host import Collector, HostCollector
@@ -61,7 +62,9 @@ def plan_copies(config: Config, vector_size: int | None) -> Config:
     if wanted == settings.num_envs:
         return config
     if "num_envs" in config.chosen:
-        rival = f"the vector environment has {wanted}" if vector_size else f"workers is {workers}"
+        rival = f"workers is {workers}"
+        if vector_size:
+            rival = f"the {'vector ' if wanted > 1 else ''}environment has {wanted}"
         raise CanterError(f"num_envs is {settings.num_envs}, but {rival}. Leave out num_envs.")
     if "rollout_steps" not in config.chosen:
         config = config.replace(rollout_steps=max(1, settings.rollout_size // wanted))
@@ -162,9 +165,11 @@ def open_collector(
             display.warn(f"The environment runs in this process, without workers. {reason}")
     config = config.replace(workers=0, overlap=False)
     with guard.environment():
-        environment = running or recipe.open(copies)
+        environment = recipe.stacking(running) if running else recipe.open(seeds)
         try:
             return config, HostCollector(environment, seeds, rngs[0], guard.beat)
         except BaseException:
-            environment.close()
+            if running is None:
+                with suppress(Exception):
+                    environment.close()
             raise

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, new_key
 from canter.collect import compiled
-from canter.collect.checks import BoundsWatch, Fault, field_name, find_fault
+from canter.collect.checks import BoundsWatch, Fault, Warn, find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.config.config import Config
 from canter.envs.compiled.batch import CompiledBatch
@@ -18,14 +20,14 @@ from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.policy.arrays import Parameters
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
-from canter.policy.spaces import walk
+from canter.policy.spaces import field_name, walk
 from canter.runs.archive import Snapshot
 from canter.training import runtime
 from canter.training.evaluator import FALLBACK_TIME_LIMIT, Evaluation
+from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.seeds import Purpose
 from canter.training.states import (
     HeadStart,
-    diverged,
     filled_from,
     first_state,
     named_arrays,
@@ -47,13 +49,14 @@ class CompiledTrainer:
         config: Config,
         env: CompiledBatch,
         algorithm: Algorithm,
-        bounds: BoundsWatch,
+        warn: Warn,
         head_start: HeadStart | None,
         saved: Snapshot | None,
     ) -> None:
         run, settings = config.run, algorithm.settings
         self.stopwatch, self.names = Stopwatch(), [DEFAULT_BEHAVIOR]
-        self._architecture, self._run, self._bounds = algorithm.architecture, run, bounds
+        self._architecture, self._run = algorithm.architecture, run
+        self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
         time_limit = env.time_limit or FALLBACK_TIME_LIMIT
         self._evaluation_env = dataclasses.replace(env, time_limit=time_limit)
         self._size, self._tracker = settings.rollout_size, EpisodeTracker()
@@ -92,8 +95,9 @@ class CompiledTrainer:
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
         self._check(reward, leaf_faults)
+        self._report_outliers(report.outliers, reward.shape)
         if not report.is_finite:
-            raise diverged()
+            raise self._outliers.diverged()
         self._metrics, self._weights = report.metrics, report.weights
         agents = np.tile(np.arange(reward.shape[-1], dtype=np.int32), reward[..., 0].size)
         episodes = self._tracker.add(agents, reward.reshape(-1), ended.reshape(-1))
@@ -138,6 +142,16 @@ class CompiledTrainer:
             elif worst == compiled.OUT_OF_BOUNDS:
                 self._bounds.report(path, leaf)
         if fault := min(filter(None, faults), default=None):
-            step, copy = divmod(fault.row, reward.shape[-1])
-            earlier = (int(self._collection.rollouts) - len(reward)) * reward.shape[1]
-            raise fault.error(f"Environment {copy}", earlier + step + 1)
+            raise fault.error(*self._locate(reward.shape, 0, fault.row))
+
+    def _report_outliers(self, outliers: Any, shape: tuple[int, ...]) -> None:
+        found = [each.is_found for each in (outliers[0], *outliers[1].values())]
+        for rollout in np.flatnonzero(np.any(found, axis=0)).tolist():
+            own = jax.tree.map(itemgetter(rollout), outliers)
+            self._outliers.report(own, partial(self._locate, shape, rollout))
+
+    def _locate(self, shape: tuple[int, ...], rollout: int, row: int) -> tuple[str, int]:
+        """The copy and the step of a row, counted from one of the last call's rollouts."""
+        rollouts, steps, copies = shape
+        earlier = (int(self._collection.rollouts) - rollouts + rollout) * steps
+        return f"Environment {row % copies}", earlier + row // copies + 1

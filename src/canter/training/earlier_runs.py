@@ -81,3 +81,8 @@ def _check_fit(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "
                 f"which cannot change. Leave out {setting}, or put it back."
             )
+    if earlier.observations.images != wanted.observations.images:
+        raise CanterError(
+            f"The policy in {folder.given_path} takes other parts of the observation for images "
+            f"than it would in {env_name}. Give the spaces the dtypes and bounds that they had."
+        )

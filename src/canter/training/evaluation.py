@@ -7,11 +7,13 @@ from contextlib import closing
 from typing import Any
 
 from canter.config.config import read_settings
-from canter.config.declaration import POSITIVE
+from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
 from canter.envs.contract import Environment
+from canter.envs.isolation import Isolation
+from canter.envs.kinds import kind_of
 from canter.envs.opening import adapt, open_game
-from canter.envs.source import find, kind_of
+from canter.envs.source import find
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.training.display import Display
@@ -48,7 +50,7 @@ def evaluate(
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(each, Policy) for each in given):
         raise CanterError(f"evaluate takes a policy, such as canter.load(run_dir), not {policy!r}.")
-    episodes = read_as("episodes", int, episodes, POSITIVE)
+    episodes = read_as("episodes", int, episodes, EPISODE_COUNT)
     deterministic = read_as("deterministic", bool, deterministic)
     settings = read_settings(
         {"seed": seed, "env_option": env_option, "max_episode_steps": max_episode_steps}
@@ -57,7 +59,7 @@ def evaluate(
     copy = make_watched(source, read_as("render", bool, render), video)
     is_game = kind_of(copy) == "unity"
     environment = open_game(copy, 1, Display()) if is_game else adapt(source, [copy])
-    with closing(environment):
+    with Isolation().active(), closing(environment):
         purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
         evaluator = Evaluator(
             environment,

@@ -10,6 +10,7 @@ import numpy as np
 from canter.collect.checks import find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
 from canter.envs.contract import Environment, Outcomes, Requests
+from canter.envs.isolation import Isolation
 from canter.envs.stacking import FrameStacked
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate, take
@@ -78,7 +79,9 @@ class Evaluator:
         """`seeds` are for the first reset, which only a game that runs freely remembers."""
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
         self._warn: Callable[[str], None] | None = warn
-        environment.reset(seeds, once=True)  # Only now does it know its behaviours.
+        self._isolation = Isolation()
+        with self._isolation.active(seeds[0]):
+            environment.reset(seeds, once=True)  # Only now does it know its behaviours.
         self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
 
     def play(
@@ -117,7 +120,9 @@ class Evaluator:
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
-            for name, own in self._play_once(environment, some_seeds, decide).items():
+            with self._isolation.active(some_seeds[0]):
+                latest = self._play_once(environment, some_seeds, decide)
+            for name, own in latest.items():
                 played[name].append(own)
         return Evaluation._of({name: concatenate(own) for name, own in played.items()}, episodes)
 
@@ -172,7 +177,7 @@ class Evaluator:
                 going[name].update(counted := newcomers[: len(seeds) - started[name]])
                 started[name] += len(counted)
             latest = self._environment.step({n: decide(n, own) for n, own in requests.items()})
-            for name, (done, _) in latest.items():
+            for name, (done, *_) in latest.items():
                 if done is not None and (rows := np.isin(done.agents, [*going[name]])).any():
                     outcomes[name].append(kept := take(done._replace(next_observation=()), rows))
                     ended = kept.agents[kept.terminated | kept.truncated].tolist()

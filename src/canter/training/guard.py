@@ -1,4 +1,4 @@
-"""Decides where a run may be interrupted: by Ctrl-C, by SIGTERM, or for a stalled environment.
+"""Decides where a run may be interrupted: by a signal such as Ctrl-C, or for a stalled environment.
 
 While an environment is being stepped the learner's state is whole, so the run stops at once and can
 be saved. At any other time a signal waits for the update to finish.
@@ -6,8 +6,9 @@ be saved. At any other time a signal waits for the update to finish.
 
 import math
 import signal
+import sys
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +16,9 @@ from canter.errors import CanterError
 from canter.interrupts import STOP_SIGNALS, uninterrupted
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_TO_CLOSE_AFTER_A_SIGNAL = 15.0
+# One that nothing else is likely to use. On Windows only Ctrl-C's can wake a sleeping thread.
+_STALL_SIGNAL = getattr(signal, "SIGURG", signal.SIGINT)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -49,8 +53,9 @@ class Guard:
         self.signal_number: int | None = None
         self._left_environment: BaseException | None = None
         self.timeout = timeout  # It may be lifted while the guard is active.
-        self._in_environment = self._timed = False
+        self._in_environment = self._timed = self._has_sent_stall = False
         self._quiet_looks = 0
+        self._handled: Collection[signal.Signals] = ()
 
     def beat(self) -> None:
         """A step has finished."""
@@ -77,6 +82,22 @@ class Guard:
             self._in_environment = self._timed = False
 
     @contextmanager
+    def closing(self, warn: Callable[[str], None]) -> Iterator[None]:
+        """Around an environment's `close`. The run is saved, so one that hangs is left behind."""
+        timeout = self.timeout
+        if self.signal_number is not None:
+            self.timeout = min(timeout or math.inf, _SECONDS_TO_CLOSE_AFTER_A_SIGNAL)
+        self.beat()
+        try:
+            self._in_environment = self._timed = True
+            yield
+        except _Stalled as place:
+            warn(f"The environment did not close in {self.timeout:g} s. It was at {place}.")
+        finally:
+            self._in_environment = self._timed = False
+            self.timeout = timeout
+
+    @contextmanager
     def harmless(self) -> Iterator[None]:
         """Around Canter's own work that changes no learner. If it fails, the run is still saved."""
         try:
@@ -95,19 +116,26 @@ class Guard:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        handlers = dict.fromkeys(STOP_SIGNALS, self._on_signal)
-        if is_timed := self.timeout and hasattr(signal, "pthread_kill"):
-            handlers[signal.SIGURG] = self._on_stall  # A signal that nothing else is likely to use.
         done = threading.Event()
-        with handling(handlers) as handled:
-            if is_timed and signal.SIGURG in handled:
+        with handling(dict.fromkeys((*STOP_SIGNALS, _STALL_SIGNAL), self._on_signal)) as handled:
+            self._handled = handled
+            if _STALL_SIGNAL in handled:
                 threading.Thread(target=self._watch, args=(done,), daemon=True).start()
             try:
                 yield
             finally:
                 done.set()
 
+    def take_signals_back(self) -> None:
+        """A simulator may install handlers of its own as it starts, which would save nothing."""
+        for number in self._handled:
+            signal.signal(number, self._on_signal)
+
     def _on_signal(self, number: int, frame: Any) -> None:
+        if number == _STALL_SIGNAL and (self._has_sent_stall or number not in STOP_SIGNALS):
+            self._has_sent_stall = False
+            self._on_stall(frame)
+            return
         is_second_ctrl_c = self.signal_number is not None and number == signal.SIGINT
         self.signal_number = number
         if self._in_environment:
@@ -116,7 +144,7 @@ class Guard:
         elif is_second_ctrl_c:
             self.raise_if_signalled()
 
-    def _on_stall(self, number: int, frame: Any) -> None:
+    def _on_stall(self, frame: Any) -> None:
         if self._has_stalled():
             self._timed = False
             raise _Stalled(f"{frame.f_code.co_filename}, line {frame.f_lineno}")
@@ -131,4 +159,8 @@ class Guard:
         while not done.wait(_SECONDS_BETWEEN_LOOKS):
             self._quiet_looks += 1
             if self._has_stalled():
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+                self._has_sent_stall = True
+                if sys.platform == "win32":
+                    signal.raise_signal(_STALL_SIGNAL)
+                else:
+                    signal.pthread_kill(threading.main_thread().ident or 0, _STALL_SIGNAL)

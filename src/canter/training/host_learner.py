@@ -1,22 +1,25 @@
 """One policy's algorithm, fed with experience from outside JAX."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.collect.episodes import last_rows
+from canter.collect.episodes import count_steps, last_rows
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.policy.arrays import Array
 from canter.policy.policy import Policy
 from canter.runs.archive import Snapshot
 from canter.training import runtime
+from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     HeadStart,
-    diverged,
     filled_from,
     first_state,
     named_arrays,
@@ -28,8 +31,10 @@ from canter.training.states import (
 def _update_and_act(
     algorithm: Algorithm, state: Any, rollout: Transitions, progress: Array
 ) -> tuple[Any, Metrics, Acting, Array]:
+    """The last result says whether all is finite, and whether there was an outlier."""
     state, metrics = algorithm.update(state, rollout, progress)
-    return state, metrics, algorithm.acting(state), algorithm.is_finite(state, metrics)
+    flags = jnp.stack([algorithm.is_finite(state, metrics), state.normalizer.ranges.has_outlier()])
+    return state, metrics, algorithm.acting(state), flags
 
 
 _update = runtime.jit(_update_and_act, donate_argnums=1)
@@ -39,16 +44,21 @@ class HostLearner:
     def __init__(
         self,
         algorithm: Algorithm,
-        dense: bool,
         rng: np.random.Generator,
+        warn: Callable[[str], None],
+        name_of: Callable[[int], str],
         head_start: HeadStart | None = None,
         saved: Snapshot | None = None,
     ) -> None:
+        """`name_of` names an agent in a warning."""
         settings, self.architecture = algorithm.settings, algorithm.architecture
+        self._outliers, self._name_of = OutlierWarnings(algorithm, warn), name_of
+        self._steps_learned = np.zeros(0, np.int64)  # From each agent.
+        dense = algorithm.dense
         shape = rollout_shape(settings.rollout_steps, settings.num_envs, dense)
         self._queue = RolloutQueue(shape, dense)
         blank = blank_experience(self.architecture, settings.rollout_size)
-        (example,) = self._queue.add(blank)
+        (example,) = self._queue.emptied().add(blank)
 
         state = first_state(algorithm, rng, shape[1], head_start)
         if saved is not None:
@@ -70,20 +80,23 @@ class HostLearner:
 
     def learn(self, experience: Experience, progress: float) -> None:
         for rollout in self._queue.add(experience):
-            self._state, metrics, acting, is_finite = self._update(
+            self._state, metrics, acting, flags = self._update(
                 self._algorithm, self._state, rollout, np.float32(progress)
             )
+            is_finite, has_outlier = np.asarray(flags)
+            if has_outlier:
+                outliers = to_numpy(self._state.normalizer.ranges.latest)
+                self._outliers.report(outliers, partial(self._locate, rollout))
             if not is_finite:
-                raise diverged()
+                raise self._outliers.diverged()
+            self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
             self._metrics = metrics
             self.acting = Acting(to_numpy(acting.weights), bool(acting.warming_up))
 
     def break_episodes(self) -> None:
         """Nothing that it has seen so far leads on to what comes next."""
         state = to_numpy(self._state)
-        zeros = np.zeros_like(state.normalizer.running_return)
-        fresh = state._replace(normalizer=state.normalizer._replace(running_return=zeros))
-        self._state = jax.device_put(self._algorithm.resumed(state, fresh, same_episodes=False))
+        self._state = jax.device_put(self._algorithm.resumed(state, state, same_episodes=False))
         overflow, self._queue = self._queue.overflow, self._queue.emptied()
         if overflow is not None:
             self._queue.hold(_cut_off(overflow))
@@ -101,6 +114,21 @@ class HostLearner:
             "overflow": named_arrays(self._queue.overflow),
             "metrics": self.metrics(),
         }
+
+    def _locate(self, rollout: Transitions, row: int) -> tuple[str, int]:
+        """Who made a transition, and which of its steps since the command started that was."""
+        agents = _agents_of(rollout)
+        agent = agents[row]
+        in_rollout = int((agents[: row + 1] == agent).sum())
+        step = int(self._steps_learned[agent : agent + 1].sum()) + in_rollout
+        return self._name_of(int(agent)), step
+
+
+def _agents_of(rollout: Transitions) -> np.ndarray:
+    """For each row of the flattened rollout."""
+    if rollout.agent is None:
+        return np.arange(rollout.reward.size) % rollout.reward.shape[1]
+    return rollout.agent.reshape(-1)
 
 
 def _cut_off(experience: Experience) -> Experience:

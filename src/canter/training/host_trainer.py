@@ -1,9 +1,11 @@
 """Trains on environments that are stepped in Python, here or in workers."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from canter.algorithms.algorithm import Algorithm
-from canter.collect.checks import BoundsWatch
+from canter.collect.checks import BoundsWatch, Warn
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.collect.host import Collector
 from canter.collect.transitions import Experience
@@ -21,18 +23,21 @@ from canter.training.trainer import Stopwatch
 class Learners:
     """All of a trainer but its collecting: a learner for each policy."""
 
-    def __init__(self, seed: int, saved: Snapshot | None) -> None:
-        self.stopwatch, self._seed = Stopwatch(), seed
+    def __init__(self, seed: int, saved: Snapshot | None, warn: Warn = warnings.warn) -> None:
+        self.stopwatch, self._seed, self._warn = Stopwatch(), seed, warn
         self.names: list[str] = []
         self.learners: dict[str, HostLearner] = {}
         self._trackers: dict[str, EpisodeTracker] = {}
         self._absent = dict(saved["learners"]) if saved else {}  # Saved, and not yet added again.
 
     def add_learner(
-        self, name: str, algorithm: Algorithm, dense: bool, head_start: HeadStart | None
+        self, name: str, algorithm: Algorithm, behavior: Behavior, head_start: HeadStart | None
     ) -> None:
         rng = Purpose.WEIGHTS.rng(self._seed, len(self.names))
-        self.learners[name] = HostLearner(algorithm, dense, rng, head_start, self._absent.get(name))
+        behavior = behavior or Behavior(None, None, False)
+        name_of = partial(behavior.agent_name, name, algorithm.settings.num_envs, 0)
+        saved = self._absent.get(name)
+        self.learners[name] = HostLearner(algorithm, rng, self._warn, name_of, head_start, saved)
         self._trackers[name] = EpisodeTracker()
         self._absent.pop(name, None)
         self.names.append(name)
@@ -44,9 +49,8 @@ class Learners:
         episodes = {}
         for name, experience in collected.items():
             transitions = experience.transitions
-            ended = transitions.terminated | transitions.truncated
             episodes[name] = self._trackers[name].add(
-                experience.agents, transitions.reward, ended, experience.success
+                experience.agents, transitions.reward, transitions.ended, experience.success
             )
             with self.stopwatch.timing("learn"):
                 self.learners[name].learn(experience, progress)
@@ -69,17 +73,17 @@ class HostTrainer(Learners):
         config: Config,
         collector: Collector,
         guard: Guard,
-        bounds: BoundsWatch,
+        warn: Warn,
         saved: Snapshot | None,
         admit: Callable[[str, Behavior], tuple[Algorithm, HeadStart | None]],
     ) -> None:
         """`admit` is asked about each behaviour that appears and has not been added."""
-        super().__init__(config.run.seed, saved)
+        super().__init__(config.run.seed, saved, warn)
         self._config, self._collector, self._guard = config, collector, guard
-        self._bounds, self._admit = bounds, admit
+        self._bounds, self._admit = BoundsWatch(warn), admit
 
     def add(self, name: str, algorithm: Algorithm, head_start: HeadStart | None) -> None:
-        self.add_learner(name, algorithm, self._collector.behaviors[name].dense, head_start)
+        self.add_learner(name, algorithm, self._collector.behaviors[name], head_start)
         self._collector.start({name: algorithm.architecture}, algorithm.settings.noise_color)
 
     def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:

@@ -4,12 +4,15 @@ Every choice follows from settings and spaces, never from timings, so that a run
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from canter.config.config import Config
 from canter.config.settings import OffPolicySettings, PPOSettings
+from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
+from canter.policy.masks import holds_mask
+from canter.policy.observations import ObservationReader
 
 Warn = Callable[[str], None]
 
@@ -53,6 +56,24 @@ def reconcile(config: Config, warn: Warn) -> Config:
             f"buffer_size is {settings.buffer_size:,}, which cannot hold one rollout of "
             f"{rollout}. Raise buffer_size, or lower one of those."
         )
+    return config
+
+
+def plan_images(config: Config, behaviors: Mapping[str, Behavior]) -> Config:
+    """Where every array that could be an image is taken for a table, config.yaml says so."""
+    own = config.algorithm
+    readers = [
+        ObservationReader(
+            each.observation_space,
+            normalize=False,
+            image_layout=own.image_layout,
+            finds_mask=holds_mask(each.observation_space, each.action_space),
+            image_detection=own.image_detection,
+        )
+        for each in behaviors.values()
+    ]
+    if any(each.tables for each in readers) and not any(each.images for each in readers):
+        return config.replace(image_layout="flat")
     return config
 
 

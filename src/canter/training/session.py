@@ -1,19 +1,21 @@
 """Builds the parts of one run, runs it, and closes the parts again whatever happens."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from canter.algorithms.algorithm import Algorithm
-from canter.collect.checks import BoundsWatch
+from canter.collect.host import Collector
 from canter.config.config import Config
 from canter.envs.compiled.batch import CompiledBatch, check_functions
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment
+from canter.envs.isolation import Isolation
+from canter.envs.kinds import kind_of
 from canter.envs.opening import adapt_for_evaluation, open_game
-from canter.envs.source import Source, kind_of
+from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs import claiming
@@ -22,6 +24,7 @@ from canter.runs.folder import RunFolder, load
 from canter.runs.plots import plot_runs
 from canter.shell import command_line
 from canter.training import collecting, planning, runtime
+from canter.training.announcing import opening_lines
 from canter.training.building import build_algorithms, create_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.cores import available_cores
@@ -52,6 +55,7 @@ class Session:
         self._guard = Guard(self.config.run.env_timeout)
         with self._guard.active(), ExitStack() as self._open:
             trainer, evaluate = self._build()
+            self._guard.take_signals_back()
             runtime.release_freed_memory()
             # The folder comes last, so that a run which cannot start leaves nothing behind.
             self._folder = folder = self.resumed or self._create_folder()
@@ -98,8 +102,9 @@ class Session:
             # A JAX environment would start JAX at its first reset, before the threads are chosen.
             behaviors = {DEFAULT_BEHAVIOR: compiled.behavior} if compiled else None
             if behaviors is None:
-                self._evaluator = self._make_evaluator(environment)
-        self._behaviors = dict(behaviors or self._evaluator.behaviors)
+                self._evaluator: Evaluator | None = self._make_evaluator(environment)
+                behaviors = dict(self._evaluator.behaviors)
+        self._behaviors = behaviors
         return self._plan(copy, compiled is not None), environment, compiled
 
     def _build(self) -> tuple[Trainer, Evaluate | None]:
@@ -114,8 +119,12 @@ class Session:
         self._open.enter_context(runtime.using(self.config.run.device))
         if compiled:
             self._evaluator = self._make_evaluator(environment)
-        self._announce()
-        return self._make_trainer(compiled, algorithms)
+        architectures = {name: each.architecture for name, each in algorithms.items()}
+        self._readings = {name: each.readings() for name, each in architectures.items()}
+        resumed_from = self._steps_done if self.resumed else None
+        for line in opening_lines(self.config, self.source, architectures, resumed_from):
+            self.display.say(line)
+        return self._make_trainer(environment, compiled, algorithms)
 
     def _open_first(self, copy: Any) -> Environment:
         if kind_of(copy) == "unity":
@@ -123,7 +132,7 @@ class Session:
             self._game = open_game(copy, self.config.algorithm.num_envs, self.display)
         episodes = planning.most_episodes_at_once(self.config)
         environment = self._game or adapt_for_evaluation(self.source, copy, episodes)
-        self._close_later(environment)
+        self._close_first = self._close_later(environment)
         return environment
 
     def _make_evaluator(self, environment: Environment) -> Evaluator:
@@ -134,23 +143,36 @@ class Session:
             )
         return Evaluator(environment, self.display.warn, self._guard.beat, seeds, self.source.name)
 
-    def _close_later(self, resource: Any) -> None:
+    def _close_later(self, resource: Any) -> Callable[[], None]:
+        """Returns a function that closes it early."""
+
         def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
             # An environment that has failed may fail to close, which must not hide the first error.
-            with suppress(Exception) if error else nullcontext():
+            with (
+                suppress(Exception) if error else nullcontext(),
+                self._guard.closing(self.display.warn),
+                Isolation().active(),
+            ):
                 resource.close()
 
-        self._open.push(close)
+        own = self._open.enter_context(ExitStack())
+        own.push(close)
+        return own.close
 
     def _plan(self, copy: Any, is_compiled: bool) -> Config:
-        config, is_vector = self.config, kind_of(copy) == "vector"
-        obstacle = "a vector environment" if is_vector else None
+        config = planning.plan_images(self.config, self._behaviors)
+        self._is_vector = is_vector = kind_of(copy) == "vector"
+        obstacle = "an environment that is already made" if self.source.is_ready_made else None
+        obstacle = "a vector environment" if is_vector else obstacle
         obstacle = "your own encoder" if self.encoder is not None else obstacle
         obstacle = "a Unity game, whose copies are processes already" if self._game else obstacle
         obstacle = "a compiled environment" if is_compiled else obstacle
         if is_compiled or config.run.env_backend == "auto":
             config = config.replace(env_backend="compiled" if is_compiled else "gymnasium")
-        config = collecting.plan_copies(config, copy.num_envs if is_vector else None)
+        if is_vector or self.source.is_ready_made:
+            config = collecting.plan_copies(config, copy.num_envs if is_vector else 1)
+        else:
+            config = collecting.plan_copies(config, None)
         config = collecting.plan_for_agents(config, self._behaviors, self.display.warn)
         collecting.warn_of_wrappers(copy, self.display.warn)
         config = collecting.plan_workers(
@@ -159,9 +181,9 @@ class Session:
         if self.source.is_ready_made or self._game:
             if config.run.eval_every:
                 raise CanterError(
-                    "eval_every needs an environment of its own, and a ready vector environment or "
-                    "a Unity game is the only one. Leave out eval_every, or for a vector "
-                    "environment pass a function that makes it."
+                    "eval_every needs an environment of its own, and one that is already made or "
+                    "a Unity game is the only one. Leave out eval_every, or pass a function that "
+                    "makes the environment."
                 )
             config = config.replace(eval_every=0)
         return planning.reconcile(config, (lambda _: None) if self.resumed else self.display.warn)
@@ -182,30 +204,53 @@ class Session:
         return max(steps, earlier) if steps and earlier else None
 
     def _make_trainer(
-        self, compiled: CompiledBatch | None, algorithms: Mapping[str, Algorithm]
+        self,
+        first: Environment,
+        compiled: CompiledBatch | None,
+        algorithms: Mapping[str, Algorithm],
     ) -> tuple[Trainer, Evaluate | None]:
-        run, bounds = self.config.run, BoundsWatch(self.display.warn)
+        run, warn = self.config.run, self.display.warn
         if self.resumed and not self._game:  # A game may show its behaviours one by one.
             check_same_policies(self.resumed, algorithms, self.source.name)
         saved, starts = self.saved["trainer"] if self.saved else None, self._starts_for(algorithms)
         if compiled:
             check_functions(compiled.env)
             algorithm, start = algorithms[DEFAULT_BEHAVIOR], starts.get(DEFAULT_BEHAVIOR)
-            trainer = CompiledTrainer(self.config, compiled, algorithm, bounds, start, saved)
+            trainer = CompiledTrainer(self.config, compiled, algorithm, warn, start, saved)
             return trainer, trainer.evaluate
 
-        self.config, collector = collecting.open_collector(
-            self.config, self.source, self._steps_done, self._guard, self.display, self._game
-        )
-        self._close_later(collector)
+        collector = self._open_collector(first)
 
         def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
             return self._play(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
 
-        host = HostTrainer(self.config, collector, self._guard, bounds, saved, self._admit)
+        host = HostTrainer(self.config, collector, self._guard, warn, saved, self._admit)
         for name, algorithm in algorithms.items():
             host.add(name, algorithm, starts.get(name))
         return host, None if self.source.is_ready_made or self._game else evaluate
+
+    def _open_collector(self, first: Environment) -> Collector:
+        """A simulator may allow only one copy. So where training needs just one and nothing is
+        evaluated meanwhile, no two are ever open at once."""
+        run, copies = self.config.run, self.config.algorithm.num_envs
+        is_alone = (
+            run.eval_every == 0 and first.copies == copies and (copies == 1 or self._is_vector)
+        )
+        is_shared = self._game or (is_alone and not run.workers and run.env_backend != "envpool")
+        if is_alone and not is_shared:
+            self._close_first()
+            self._evaluator = None
+        self.config, collector = collecting.open_collector(
+            self.config,
+            self.source,
+            self._steps_done,
+            self._guard,
+            self.display,
+            first if is_shared else None,
+        )
+        if not is_shared:
+            self._close_collector = self._close_later(collector)
+        return collector
 
     def _starts_for(self, algorithms: Mapping[str, Algorithm]) -> dict[str, HeadStart]:
         """Check these against the run that is resumed, or find their weights in `init_from`."""
@@ -231,6 +276,10 @@ class Session:
         return algorithms[name], start
 
     def _play(self, policies: Mapping[str, Policy], episodes: int, purpose: Purpose) -> Evaluation:
+        if self._evaluator is None:
+            self._close_collector()
+            with self._guard.environment():
+                self._evaluator = self._make_evaluator(self._open_first(self.source.make()))
         with self._guard.environment():
             return self._evaluator.play(policies, episodes, purpose, self.config.run.seed)
 
@@ -251,6 +300,7 @@ class Session:
             policies=self._members,
             encoder=self.encoder is not None,
             most_steps=self._most_steps,
+            observations=self._readings,
         )
 
     def _finish(self, loop: Loop, folder: RunFolder) -> None:
@@ -286,25 +336,6 @@ class Session:
             command = command_line("resume", folder.given_path)
             command = command if is_by_name else f"canter.resume({path!r}, env=...{extra})"
             error.add_note(f"Step {loop.checkpointed_at:,} is saved. To carry on: {command}")
-
-    def _announce(self) -> None:
-        run, say = self.config.run, self.display.say
-        limits = [
-            f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])
-        ]
-        task = f"{run.algo.upper()} on {self.source.name} for {' or '.join(limits)}"
-        if self.resumed:
-            say(f"Resuming {task}, from step {self._steps_done:,}.")
-        else:
-            origin = "its tuned preset" if self.config.from_preset else "the default settings"
-            say(f"Training {task}, from {origin}.")
-        if run.env_backend == "compiled" and self.source.id:
-            say(
-                "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
-                "off). The final score comes from Gymnasium."
-            )
-        if len(self._behaviors) > 1 and not self._game:
-            say(f"Agents with different spaces get a policy each: {', '.join(self._behaviors)}.")
 
 
 def _figures(evaluation: Evaluation) -> dict[str, Any]:

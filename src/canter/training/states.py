@@ -10,6 +10,12 @@ from canter.algorithms.algorithm import Algorithm
 from canter.errors import CanterError
 from canter.policy.arrays import Parameters
 
+_OF_ANY_LENGTH = (
+    *("replay.", "normalizer.running_return", "real_value.weight"),
+    *("transitions.", "agents", "success"),  # Experience that does not fill a rollout yet.
+)
+_ADDED_SINCE_FORMAT_1 = ("normalizer.ranges.",)
+
 
 class HeadStart(NamedTuple):
     """What a new run takes from an earlier one."""
@@ -36,11 +42,14 @@ def named_arrays(tree: Any) -> dict[str, np.ndarray]:
 
 
 def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
-    """The inverse of `named_arrays`. Only the length of a replay buffer may differ."""
+    """The inverse of `named_arrays`. Only the length of an array of steps or agents may differ."""
+    saved = _upgraded(saved)
 
     def fill(path: Any, fresh: Any) -> np.ndarray:
         name = _name(path)
-        free = 1 if name.startswith(("replay.", "transitions.", "agents", "success")) else 0
+        if name not in saved and name.startswith(_ADDED_SINCE_FORMAT_1):
+            return fresh
+        free = 1 if name.startswith(_OF_ANY_LENGTH) else 0
         if name not in saved or saved[name].shape[free:] != np.shape(fresh)[free:]:
             raise CanterError(
                 f"The checkpoint does not fit this run's settings and environment ({name} "
@@ -51,15 +60,24 @@ def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
     return jax.tree.map_with_path(fill, template)
 
 
+def _upgraded(saved: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    """Format 1 has the mean and the variance of returns, in place of their root mean square."""
+    if (variance := saved.get("normalizer.returns.variance")) is None:
+        return saved
+    value = np.hypot(np.sqrt(variance), saved["normalizer.returns.mean"])
+    return {**saved, "normalizer.returns.value": np.asarray(value)}
+
+
 def first_state(
     algorithm: Algorithm, rng: np.random.Generator, columns: int, head_start: HeadStart | None
 ) -> Any:
     state = algorithm.init(rng, columns)
     if head_start is None:
         return state
+    earlier_state = _upgraded(head_start.earlier_state)
 
     def carry_over(path: Any, fresh: Any) -> Any:
-        earlier = head_start.earlier_state.get(_name(path))
+        earlier = earlier_state.get(_name(path))
         wanted = _name(path).startswith(algorithm.worth_keeping)
         return (
             earlier
@@ -68,10 +86,3 @@ def first_state(
         )
 
     return algorithm.with_policy(jax.tree.map_with_path(carry_over, state), head_start.weights)
-
-
-def diverged() -> CanterError:
-    return CanterError(
-        "Training diverged: the loss or the weights are no longer finite. They were not saved. "
-        "Lower learning_rate, and keep normalize_observations and normalize_rewards on."
-    )

@@ -59,8 +59,8 @@ def train(
 
     Args:
         env: A Gymnasium id, "module:Id", "my_env.py:make", "package.module:make", any callable
-            that returns an environment, a ready VectorEnv, or a UnityEnv. It may be left to the
-            config file.
+            that returns an environment, an environment itself, or a UnityEnv. It may be left to
+            the config file.
         config: A YAML file of settings. It overrides the preset, and keywords override it.
         callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
         encoder: Your own init/apply pair, in place of Canter's way of reading observations.

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.source import Source, kind_of
+from canter.envs.kinds import kind_of
+from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 
 _CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
@@ -40,7 +41,7 @@ def _make_drawing(source: Source, mode: str) -> Any:
         )
     if source.is_ready_made:
         raise CanterError(
-            "A ready vector environment cannot be watched. Pass a function that makes it."
+            "An environment that is already made cannot be watched. Pass a function that makes it."
         )
     if mode not in (getattr(each, "render_mode", None) for each in (env, env.unwrapped)):
         raise CanterError(

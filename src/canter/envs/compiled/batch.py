@@ -1,11 +1,13 @@
 """Runs many copies of a JAX environment, with time limits and resets."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.envs.compiled.protocol import JaxEnvironment
 from canter.envs.contract import Behavior
@@ -113,6 +115,13 @@ def check_functions(env: JaxEnvironment) -> None:
                 raise CanterError(
                     f"{name}.{function.__name__} returned an observation of shape {shape}, but "
                     f"the observation space {leaf} needs an array of shape {leaf.shape}."
+                )
+            if leaf.stored_dtype.kind != "f" and not np.can_cast(values.dtype, leaf.stored_dtype):
+                warnings.warn(
+                    f"{name} returns an observation of {values.dtype} for the space {leaf}, so it "
+                    f"is cast to {leaf.stored_dtype}, which drops fractions and wraps large values "
+                    "round. Return that dtype, or declare a Box with dtype=np.float32.",
+                    stacklevel=2,
                 )
         return result
 

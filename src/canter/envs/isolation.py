@@ -1,0 +1,114 @@
+"""Keeps apart what environments, evaluation and the user's program would share in one process.
+
+Many environments draw from the global random generators, seed them, or change directory. Training
+and evaluation each get generators and a directory of their own, which are swapped in while they
+run. So neither affects the other, a run repeats, and the caller gets its own state back.
+"""
+
+import functools
+import os
+import random
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from canter.errors import CanterError
+
+
+class _State(NamedTuple):
+    directory: str | None
+    python: Any
+    numpy: Any  # The generator itself, since to copy its state would take 200 times as long.
+    torch: Any
+
+    @classmethod
+    def current(cls) -> "_State":
+        torch = (generator := _torch_generator()) and generator.get_state()
+        return cls(current_directory(), random.getstate(), get_bit_generator(), torch)
+
+    def restore(self) -> None:
+        change_directory(self.directory)
+        random.setstate(self.python)
+        set_bit_generator(self.numpy)
+        if self.torch is not None:
+            _torch_generator().set_state(self.torch)
+
+
+class Isolation:
+    """The global generators and the working directory, as one group of environments sees them."""
+
+    def __init__(self) -> None:
+        self._own: _State | None = None
+
+    @contextmanager
+    def active(self, seed: int | None = None) -> Iterator[None]:
+        """Around the user's code. Without a seed, the generators go on from the last time."""
+        outer = _State.current()
+        try:
+            if self._own is not None:
+                self._own.restore()
+            if seed is not None or self._own is None:
+                _seed_generators(seed or 0)
+            yield
+        except SystemExit as request:
+            place = traceback.extract_tb(request.__traceback__)[-1]
+            raise CanterError(
+                f"The environment called sys.exit({request.code!r}), at {place.filename}, line "
+                f"{place.lineno}. To end an episode, return terminated or truncated from step."
+            ) from None
+        finally:
+            self._own = _State.current()
+            outer.restore()
+
+
+def _seed_generators(seed: int) -> None:
+    # Not the seed itself, or an environment that is given it would draw the same numbers twice.
+    own = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    random.seed(own)
+    set_bit_generator(np.random.MT19937(own))
+    if generator := _torch_generator():
+        generator.manual_seed(own)
+
+
+def current_directory() -> str | None:
+    """None if it has been deleted."""
+    with suppress(OSError):
+        return os.getcwd()  # noqa: PTH109
+    return None
+
+
+def change_directory(directory: str | None) -> None:
+    if directory is not None and directory != current_directory():
+        with suppress(OSError):  # An environment may have deleted its own.
+            os.chdir(directory)
+
+
+def keep_in_directory(env: Any, directory: str | None) -> None:
+    """For a copy that changed directory as it was made: each of its calls runs there."""
+
+    def moved(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal directory
+            outer = current_directory()
+            change_directory(directory)
+            try:
+                return method(*arguments, **keywords)
+            finally:
+                directory = current_directory()
+                change_directory(outer)
+
+        return call
+
+    for name in ("reset", "step", "render", "close"):
+        setattr(env, name, moved(getattr(env, name)))
+
+
+def _torch_generator() -> Any:
+    """Only where the user's code has imported PyTorch."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)

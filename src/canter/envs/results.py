@@ -1,0 +1,127 @@
+"""Reads what a user's `reset` and `step` return. What cannot be used is an error that names it."""
+
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.errors import CanterError
+
+PORTING_ADVICE = (
+    "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "
+    "seed=None, options=None) and return (observation, {}) from it; and return (observation, "
+    "reward, terminated, truncated, info) from step, with `done` split into those two flags."
+)
+
+
+def reset(env: Any, **arguments: Any) -> tuple[Any, Mapping[Any, Any]]:
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        # The error may come from inside a wrapper, so the outermost signature would not show it.
+        if "reset() got an unexpected keyword argument" not in str(error):
+            raise
+        raise CanterError(
+            f"reset must take seed and options, but {error}. {PORTING_ADVICE}"
+        ) from None
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise CanterError(
+            f"reset must return (observation, info), not {reprlib.repr(result)}. {PORTING_ADVICE}"
+        )
+    if isinstance(result[1], list) and hasattr(env, "num_envs"):
+        raise CanterError(
+            "A vector environment's info must be one dict. Remove the DictInfoToList wrapper."
+        )
+    if not isinstance(result[1], Mapping | None):
+        raise CanterError(
+            "reset must return (observation, info), with a dict as info, not "
+            f"{reprlib.repr(result[1])}. {PORTING_ADVICE}"
+        )
+    return result[0], result[1] or {}
+
+
+def checked_step(result: Any) -> tuple[Any, ...]:
+    count = len(result) if isinstance(result, tuple | list) else None
+    if count == 5:
+        return result
+    wanted = "step must return (observation, reward, terminated, truncated, info)"
+    if count == 4:
+        raise CanterError(f"{wanted}, but the old Gym returns four values. {PORTING_ADVICE}")
+    raise CanterError(f"{wanted}, not {reprlib.repr(result)}.")
+
+
+def rewards(values: Sequence[Any]) -> np.ndarray:
+    """One for each copy or agent, as float64."""
+    try:
+        array = np.array(values)
+        if array.dtype.kind in "fiub" and array.size == len(values):
+            return array.reshape(-1).astype(np.float64, copy=False)
+    except Exception:  # Their forms differ, or one is at fault.
+        pass
+    return np.array([_number(value, "one number as reward") for value in values])
+
+
+def flags(values: Sequence[Any], name: str) -> np.ndarray:
+    """`terminated` or `truncated`, for each copy or agent."""
+    if isinstance(values, np.ndarray) and values.dtype == bool and values.ndim == 1:
+        return values.copy()
+    return np.array([flag(value, name) for value in values], bool)
+
+
+def flag(value: Any, name: str) -> bool:
+    if value is None or isinstance(value, bool | np.bool_):
+        return bool(value)
+    wanted = f"True or False as {name}"
+    if not (number := _number(value, wanted)).is_integer():
+        raise _unfit(value, wanted)
+    return bool(number)
+
+
+def all_false(values: tuple[Any, ...]) -> bool:
+    """A quick look at flags. Where it says no, `flags` has the last word."""
+    try:
+        return values.count(False) == len(values)
+    except Exception:
+        return False
+
+
+def info(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, dict | Mapping):
+        return value
+    if value is None or (isinstance(value, list | tuple | str) and not value):
+        return {}
+    raise _unfit(value, "a dict as info")
+
+
+def success_in(last_info: Mapping[str, Any]) -> float:
+    """1 or 0, or NaN if the info does not say."""
+    if "is_success" not in last_info:
+        return np.nan
+    return float(flag(last_info["is_success"], 'info["is_success"]'))
+
+
+def close_all(envs: Iterable[Any]) -> None:
+    """One that fails to close does not keep the others open."""
+    errors = []
+    for env in envs:
+        try:
+            env.close()
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _number(value: Any, wanted: str) -> float:
+    try:
+        item = np.asarray(value).item()
+        if not isinstance(item, str | bytes):
+            return float(item)
+    except Exception:  # Each array library has errors of its own.
+        pass
+    raise _unfit(value, wanted)
+
+
+def _unfit(value: Any, wanted: str) -> CanterError:
+    return CanterError(f"The environment must give {wanted}, not {reprlib.repr(value)}.")

@@ -1,0 +1,29 @@
+"""Each file that a user names as `my_env.py:make` is imported as a module of this package.
+
+So a user's env.py or random.py displaces no other module. The module's name spells out the file's
+path. Any process can therefore import it by name alone, as a child that an environment starts with
+`multiprocessing` has to.
+"""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+
+def module_name(path: Path) -> str:
+    return f"{__name__}.{os.fsencode(path).hex()}"
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, spelling = name.rpartition(".")
+        if package != __name__:
+            return None
+        return importlib.util.spec_from_file_location(name, os.fsdecode(bytes.fromhex(spelling)))
+
+
+sys.meta_path.append(_Finder)

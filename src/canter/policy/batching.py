@@ -1,0 +1,99 @@
+"""Copies raw observations into the arrays that Canter stores, and never changes a value unseen.
+
+The one exception is float32's own rounding, of which `collect.checks` warns where it matters.
+"""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.spaces import Leaf, Leaves, Space, field_name, split, walk
+
+
+def stack(space: Space, observations: Sequence[Any]) -> Leaves:
+    """From a list of observations. The copy is safe from an environment's reused buffer."""
+    if isinstance(space, Leaf):
+        return (_as_batch((), space, observations),)
+    columns = zip(*(split(space, observation) for observation in observations), strict=True)
+    return tuple(
+        _as_batch(*part, column) for part, column in zip(walk(space), columns, strict=True)
+    )
+
+
+def read_batch(space: Space, batch: Any) -> Leaves:
+    """From a batch that has the space's nesting on the outside, as a vector environment gives."""
+    parts = zip(walk(space), split(space, batch), strict=True)
+    return tuple(_as_batch(*part, values) for part, values in parts)
+
+
+def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
+    """[B, *shape] in the stored dtype."""
+    try:
+        batch = np.array(values)
+    except Exception:  # Their forms differ, or one is at fault.
+        batch = np.array(None)
+    if batch.dtype.kind not in "fiub" or batch.shape[1:] != leaf.shape or not batch.ndim:
+        rows = values if isinstance(values, list | tuple) or batch.ndim else [values]
+        batch = np.array([_as_numbers(path, leaf, row) for row in rows]).reshape(-1, *leaf.shape)
+        if rows is not values:
+            raise _unfit(path, leaf, "is a single value, where a batch is needed")
+    if batch.dtype == leaf.stored_dtype:
+        return batch
+    return (
+        _as_floats(path, batch) if leaf.stored_dtype.kind == "f" else _as_whole(path, leaf, batch)
+    )
+
+
+def _as_numbers(path: tuple, leaf: Leaf, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # Such as a row of a DataFrame with columns of several types.
+            array = np.array([_as_number(item) for item in array.flat]).reshape(array.shape)
+    except Exception:
+        array = np.array(None)
+    if array.dtype.kind not in "fiub":
+        raise _unfit(path, leaf, f"is {reprlib.repr(value)}, which is no array of real numbers")
+    if array.shape != leaf.shape:
+        raise _unfit(path, leaf, f"has shape {array.shape}, where the space has shape {leaf.shape}")
+    return array
+
+
+def _as_number(item: Any) -> float:
+    if isinstance(item, str | bytes):
+        raise TypeError  # `float` would read it.
+    return float(item)
+
+
+def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return batch.astype(np.float32)
+    except FloatingPointError:
+        finite = batch[np.isfinite(batch)]
+        raise CanterError(
+            f"An {field_name(path)} holds {finite[np.abs(finite).argmax()]:g}, which is too large "
+            "for the float32 that Canter learns in. Limit it in the environment."
+        ) from None
+
+
+def _as_whole(path: tuple, leaf: Leaf, batch: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        whole = batch.astype(leaf.stored_dtype)
+    if (is_changed := whole != batch).any():
+        held = "a choice" if leaf.kind == "choice" else "uint8"
+        way_out = "Round it" if leaf.kind == "choice" else "Give whole numbers from 0 to 255"
+        raise CanterError(
+            f"An {field_name(path)} holds {batch[is_changed][0]:g}, but its space {leaf} is {held} "
+            f"and cannot hold that. {way_out}, or declare a Box with dtype=np.float32."
+        )
+    return whole
+
+
+def _unfit(path: tuple, leaf: Leaf, problem: str) -> CanterError:
+    return CanterError(
+        f"An {field_name(path)} does not fit the space {leaf}: it {problem}. Make the space and "
+        "the observations agree."
+    )

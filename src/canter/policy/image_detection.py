@@ -1,0 +1,57 @@
+"""Which arrays of an observation are images, and which way round they lie.
+
+A saved policy is read by these rules again, so a new rule needs a new value of `image_detection`.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.spaces import Leaf
+
+SMALLEST_SIDE = 5
+
+
+def looks_like_image(leaf: Leaf) -> bool:
+    """As opposed to a table of numbers, whose columns each mean something else.
+
+    Reading a small picture as numbers costs little. Reading a table as a picture gives all its
+    columns one scale, and hides the small ones. So an array needs some sign of being a picture.
+    """
+    low, high = min(leaf.low), max(leaf.high)
+    if len(leaf.shape) == 2 and len(leaf.low) + len(leaf.high) > 2:
+        return False  # Its elements have different bounds.
+    if np.dtype(leaf.dtype).kind != "f" and high - low <= 255:
+        return True  # Bytes, or the cells of a board.
+
+    def has_sides(smallest: int, longest_ratio: float = 2) -> bool:
+        pairs = map(sorted, pairwise(leaf.shape[-3:]))
+        return any(smallest <= short and long <= longest_ratio * short for short, long in pairs)
+
+    has_pixel_bounds = (low, high) in ((0, 1), (-1, 1)) or (low == 0 and high <= 255)
+    if len(leaf.shape) > 2:
+        return has_sides(SMALLEST_SIDE if has_pixel_bounds else 16) or has_sides(32, 4)
+    return has_sides(16 if has_pixel_bounds else 64) or has_sides(32, 1)
+
+
+def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:
+    """Whether an array of this shape ends in its channels. None if it is no image."""
+    if layout == "flat" or len(shape) < 2:
+        return None
+    if len(shape) == 2:
+        return False if min(shape) >= SMALLEST_SIDE else None
+    left, middle, right = shape[-3:]
+    fits_first, fits_last = (min(middle, side) >= SMALLEST_SIDE for side in (right, left))
+    if not (fits_first and fits_last):
+        return fits_last if fits_first or fits_last else None
+    if layout != "auto":
+        return layout == "channels_last"
+    if (left == middle) != (middle == right):  # A square picture.
+        return left == middle
+    if 2 * min(left, right) <= min(middle, max(left, right)):  # Far fewer channels than pixels.
+        return right < left
+    raise CanterError(
+        f"An observation of shape {shape} could have its channels first or last. Say which with "
+        "--image-layout channels_first or channels_last, or use flat if it is no image."
+    )

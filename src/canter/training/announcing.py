@@ -1,0 +1,39 @@
+"""What a run says as it starts."""
+
+from collections.abc import Iterator, Mapping
+
+from canter.config.config import Config
+from canter.envs.source import Source
+from canter.policy.architecture import Architecture
+
+
+def opening_lines(
+    config: Config,
+    source: Source,
+    architectures: Mapping[str, Architecture],
+    resumed_from: int | None,
+) -> Iterator[str]:
+    run = config.run
+    limits = [f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])]
+    task = f"{run.algo.upper()} on {source.name} for {' or '.join(limits)}"
+    if resumed_from is None:
+        origin = "its tuned preset" if config.from_preset else "the default settings"
+        yield f"Training {task}, from {origin}."
+    else:
+        yield f"Resuming {task}, from step {resumed_from:,}."
+    if run.env_backend == "compiled" and source.id:
+        yield (
+            "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
+            "off). The final score comes from Gymnasium."
+        )
+    if len(architectures) > 1:
+        yield f"Each of these gets a policy of its own: {', '.join(architectures)}."
+    for name, architecture in architectures.items():
+        owner = f"{name}'s" if len(architectures) > 1 else "The"
+        for field, reading in architecture.readings().items():
+            yield f"{owner} {field} is read as {reading}."
+    readers = [each.observations for each in architectures.values() if not each.encoder]
+    if any(reader.tables for reader in readers):
+        yield "If a table is really an image, give --image-layout channels_first or channels_last."
+    if source.id is None and any(reader.images for reader in readers):
+        yield "If an image is really a table of numbers, give --image-layout flat."

@@ -1,0 +1,82 @@
+"""Tells the user of the outliers that a learner finds, and where each came from."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm
+from canter.algorithms.outliers import Outlier, patience
+from canter.errors import CanterError
+from canter.policy.spaces import field_name, walk
+
+# From a transition's row in a flattened rollout to who made it, and which of its steps that was.
+Locate = Callable[[int], tuple[str, int]]
+
+
+class OutlierWarnings:
+    """Warns once for the rewards, and once for each leaf of the observations."""
+
+    def __init__(self, algorithm: Algorithm, warn: Callable[[str], None]) -> None:
+        self._settings, self._reader = algorithm.settings, algorithm.architecture.observations
+        self._warn = warn
+        self._warned: set[int | None] = set()
+        self._cause: str | None = None  # If training diverges.
+
+    def report(self, outliers: tuple[Outlier, Mapping[int, Outlier]], locate: Locate) -> None:
+        """`outliers` are those of one rollout."""
+        in_rewards, in_leaves = outliers
+        if in_rewards.is_found:
+            self._report_reward(in_rewards, locate)
+        for leaf_index, outlier in in_leaves.items():
+            if outlier.is_found:
+                self._report_observation(leaf_index, outlier, locate)
+
+    def diverged(self) -> CanterError:
+        advice = "Lower learning_rate, and keep normalize_observations and normalize_rewards on."
+        return CanterError(
+            "Training diverged: the loss or the weights are no longer finite. They were not saved. "
+            + (self._cause or advice)
+        )
+
+    def _report_reward(self, outlier: Outlier, locate: Locate) -> None:
+        who, step = locate(int(outlier.index))
+        finding = f"{who} returned a reward of {float(outlier.value):g} at its step {step}."
+        advice = (
+            "That is thousands of times the usual size, so learning takes a smaller one. Check "
+            f"the environment. Once {patience(self._settings)} such rewards have come, they count "
+            "in full."
+        )
+        if not self._settings.normalize_rewards:
+            advice = "That is very large to learn from. Check the environment, or turn on "
+            advice += "normalize_rewards."
+            self._cause = f"{finding} {advice}"
+        self._warn_once(None, f"{finding} {advice}")
+
+    def _report_observation(self, leaf_index: int, outlier: Outlier, locate: Locate) -> None:
+        reader = self._reader
+        path, leaf = list(walk(reader.space))[leaf_index]
+        is_numbers = leaf_index in dict(reader.number_parts)
+        row, column = divmod(
+            int(outlier.index), reader.leaves[leaf_index].size if is_numbers else 2
+        )
+        if is_numbers:
+            path = (*path, *map(int, np.unravel_index(column % leaf.size, leaf.shape)))
+        who, step = locate(row)  # The step that acted on it. It came from the one before.
+        finding = (
+            f"{who} returned {float(outlier.value):g} in its {field_name(path)} "
+            f"at its step {step - 1}."
+        )
+        advice = (
+            "That is far beyond the usual values, so it is kept out of their statistics, and the "
+            "policy sees it as ten deviations. Check the environment."
+        )
+        if not reader.normalize:
+            advice = "That is very large to learn from. Check the environment, or turn on "
+            advice += "normalize_observations."
+            self._cause = f"{finding} {advice}"
+        self._warn_once(leaf_index, f"{finding} {advice}")
+
+    def _warn_once(self, leaf_index: int | None, text: str) -> None:
+        if leaf_index not in self._warned:
+            self._warned.add(leaf_index)
+            self._warn(text)
