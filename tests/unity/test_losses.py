@@ -7,10 +7,13 @@ from canter.unity import losses
 
 
 def test_ppos_losses_are_sizes_over_all_minibatches_of_all_epochs():
-    algorithm = PPO(PPOSettings(num_envs=1, rollout_steps=4, batch_size=2, epochs=2), None)
+    algorithm = PPO(
+        PPOSettings(num_envs=1, rollout_steps=4, batch_size=2, epochs=2), None, dense=False
+    )
     steps = {"policy_loss": np.float32([1, -1, 3, -3]), "value_loss": np.float32([8, 6, 4, 2])}
     metrics = losses.with_tags(algorithm).summarize(steps)
     assert losses.tagged("ppo", metrics) == {"Losses/Policy Loss": 2, "Losses/Value Loss": 5}
+    assert not losses.with_tags(algorithm).dense
     assert losses.untagged(metrics) == algorithm.summarize(steps)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,8 @@ from canter.training import runtime
 from canter.training.building import create_algorithms
 from canter.training.earlier_runs import check_unchanged
 from canter.training.memory import check_memory
-from canter.training.states import diverged, filled_from
+from canter.training.outlier_warnings import OutlierWarnings
+from canter.training.states import filled_from
 from canter.unity.configuration import read_configuration
 from canter.unity.conventions import config_for
 from canter.unity.wording import RewordingDisplay, reworded, rewording_errors
@@ -88,7 +90,7 @@ def test_a_network_that_has_changed(earlier, advice):
 
 def test_faults_during_a_run():
     def diverge():
-        raise diverged()
+        raise OutlierWarnings(algorithms()["A"], print).diverged()
 
     def use_a_gpu():
         with runtime.using("gpu"):
@@ -100,7 +102,11 @@ def test_faults_during_a_run():
 
 
 def test_warnings_are_reworded_and_paths_are_not(capsys):
-    RewordingDisplay().warn("Turn on normalize_observations.")
-    assert capsys.readouterr().err == "Warning: Turn on network_settings.normalize.\n"
+    outlier = SimpleNamespace(is_found=True, index=0, value=1e10)
+    warnings = OutlierWarnings(algorithms()["A"], RewordingDisplay().warn)
+    warnings.report((outlier, {0: outlier}), lambda row: ("An agent", 1))
+    of_reward, of_observation = capsys.readouterr().err.splitlines()
+    assert of_reward.endswith("or lower reward_signals.extrinsic.strength.")
+    assert of_observation.endswith("or turn on network_settings.normalize.")
     text = "results/normalize_observations/hidden and C:\\learning_rate hold no run."
     assert reworded(text) == text

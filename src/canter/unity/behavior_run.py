@@ -91,9 +91,11 @@ class BehaviorRun:
             check_unchanged(folder, algorithms, {name: behavior}, "the game")
         start = None if saved else self._head_start(configuration, algorithms[name], behavior)
         self._device = config.run.device
-        self._trainer = _HandedTrainer(config.run.seed, saved["trainer"] if saved else None)
+        self._trainer = _HandedTrainer(
+            config.run.seed, saved["trainer"] if saved else None, display.warn
+        )
         with runtime.using(self._device):
-            self._trainer.add_learner(name, losses.with_tags(algorithms[name]), False, start)
+            self._trainer.add_learner(name, losses.with_tags(algorithms[name]), behavior, start)
         self._learner = self._trainer.learners[name]
         self._model()  # An export that fails must fail now, and not after hours.
         folder = RunFolder.create(

@@ -1,6 +1,7 @@
 """An update's figures, under mlagents-learn's tags and worked out as it does."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 
 import jax.numpy as jnp
 
@@ -36,7 +37,7 @@ class _TaggingPPO(PPO):
 def with_tags(algorithm: Algorithm) -> Algorithm:
     """The same learning, with the metrics that `tagged` needs beyond Canter's own."""
     if isinstance(algorithm, PPO):
-        return _TaggingPPO(algorithm.settings, algorithm.architecture)
+        return _TaggingPPO(**{own.name: getattr(algorithm, own.name) for own in fields(algorithm)})
     return algorithm
 
 

@@ -48,8 +48,8 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
         "set network_settings.normalize to true. If rewards are large, lower "
         "reward_signals.extrinsic.strength"
     ),
+    r"turn on normalize_rewards": "lower reward_signals.extrinsic.strength",
     r"(?<![\w/\\])normalize_observations\b": "network_settings.normalize",
-    r"(?<![\w/\\])normalize_rewards\b": "a lower reward_signals.extrinsic.strength",
     r"^device is gpu": "torch_settings.device is cuda",
     r"^device is cpu": "torch_settings.device is cpu",
     r"use --device cpu": "use --torch-device cpu",
