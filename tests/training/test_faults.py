@@ -172,6 +172,8 @@ def test_a_malformed_jax_environment_is_named(step, message):
 
 
 def test_weights_that_diverge_never_replace_good_ones():
+    """The first of these rewards are taken for outliers, and limited."""
+
     class Explosive(Counter):
         steps = 0
 
@@ -182,7 +184,7 @@ def test_weights_that_diverge_never_replace_good_ones():
 
     settings = TINY | {"normalize_rewards": False, "learning_rate_schedule": "constant"}
     canter.train(Explosive, out="good", steps=96, eval_every=0, **settings)
-    with pytest.raises(CanterError, match=r"diverged.*Lower learning_rate") as failure:
+    with pytest.raises(CanterError, match=r"diverged.*reward of 1e\+30 at its step 41") as failure:
         canter.train(Explosive, out="run", checkpoint_every=48, eval_every=0, **settings)
     assert "Step 96 is saved" in failure.value.__notes__[0] and same_weights("run", "good")
 

@@ -100,6 +100,15 @@ def by_jax():
     canter.train(InJax(), **RUN)
 
 
+def test_an_outlier_in_an_episodes_first_or_last_observation_is_named():
+    for first, last, step in ((1e9, 0, 6), (0, 1e9, 7)):
+        agent = canter.Agent(Steady.observation_space, UNIT, **SETTINGS | {"rollout_steps": 8})
+        with pytest.warns(UserWarning, match=rf"1e\+09 in its observation\[0\] at its step {step}"):
+            for index in range(8):
+                agent.act([first if index == 6 else index % 2])
+                agent.observe(0, [last if index == 6 else index % 2], True, False)
+
+
 @pytest.mark.parametrize(
     ("route", "source"),
     [

@@ -39,7 +39,7 @@ class Outlier(NamedTuple):
     """The first that a rollout has in its rewards, or in one leaf of its observations."""
 
     is_found: Array
-    index: Array  # In the flattened array.
+    index: Array  # In the flattened rewards, or in the next observations and then the others.
     value: Array
 
     @classmethod
@@ -114,10 +114,11 @@ class Ranges(NamedTuple):
         for index, before in self.observations.items():
             leaf, is_numbers = reader.leaves[index], index in dict(reader.number_parts)
             is_normalized = reader.normalize and leaf.sensor != "entities"
-            rows = now[index].reshape(-1, leaf.size)
+            # An episode's last observation is only among the one, and its first among the other.
+            rows = jnp.stack([after[index], now[index]]).reshape(-1, leaf.size)
             if not is_numbers:
                 rows = jnp.stack([rows.min(axis=1), rows.max(axis=1)], axis=1)
-            own, margin = _screen_observations(before, rows, is_normalized, patience(settings))
+            own, margin = _screen_observations(before, rows, is_normalized, 2 * patience(settings))
             if is_numbers:
                 low, high, margin = (each.reshape(leaf.shape) for each in (*own[:2], margin))
             else:
@@ -155,14 +156,15 @@ def _screen_rewards(own: Range, reward: Array, settings: AlgorithmSettings) -> t
 def _screen_observations(
     own: Range, values: Array, is_normalized: bool, limit: int
 ) -> tuple[Range, Array]:
-    """`values` is [N, F]. Also returns how far from its range each number must be to be wild.
+    """`values` is [2 × N, F]: the next observations, and then the others, which mostly repeat them.
+    Also returns how far from its range each number must be to be wild.
 
     A wild value may keep coming, as 1e9 for "nothing in sight" does. It stays out of the range, or
     the real readings could not be told apart, unless the number has moved there for good.
     """
     first, middle, last = (
         jnp.where(jnp.abs(row) < _LARGEST_OBSERVATION, row, 0.0)
-        for row in (values[0], values[len(values) // 2], values[-1])
+        for row in (values[0], values[len(values) // 4], values[len(values) // 2 - 1])
     )
     median = jnp.clip(middle, jnp.minimum(first, last), jnp.maximum(first, last))
     is_empty = own.low > own.high

@@ -76,7 +76,8 @@ def _check_fit(
             "outputs this algorithm and its state_dependent_std cannot use. Use the same ones."
         )
     for setting in POLICY_SETTINGS:
-        if getattr(earlier, setting) != getattr(wanted, setting):
+        # What counts is which parts are taken for images, and not by which rule.
+        if setting != "image_detection" and getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "
                 f"which cannot change. Leave out {setting}, or put it back."

@@ -1,6 +1,5 @@
 """Trains on environments that are stepped in Python, here or in workers."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -23,7 +22,7 @@ from canter.training.trainer import Stopwatch
 class Learners:
     """All of a trainer but its collecting: a learner for each policy."""
 
-    def __init__(self, seed: int, saved: Snapshot | None, warn: Warn = warnings.warn) -> None:
+    def __init__(self, seed: int, saved: Snapshot | None, warn: Warn) -> None:
         self.stopwatch, self._seed, self._warn = Stopwatch(), seed, warn
         self.names: list[str] = []
         self.learners: dict[str, HostLearner] = {}
@@ -34,7 +33,6 @@ class Learners:
         self, name: str, algorithm: Algorithm, behavior: Behavior, head_start: HeadStart | None
     ) -> None:
         rng = Purpose.WEIGHTS.rng(self._seed, len(self.names))
-        behavior = behavior or Behavior(None, None, False)
         name_of = partial(behavior.agent_name, name, algorithm.settings.num_envs, 0)
         saved = self._absent.get(name)
         self.learners[name] = HostLearner(algorithm, rng, self._warn, name_of, head_start, saved)

@@ -61,10 +61,11 @@ class OutlierWarnings:
         )
         if is_numbers:
             path = (*path, *map(int, np.unravel_index(column % leaf.size, leaf.shape)))
-        who, step = locate(row)  # The step that acted on it. It came from the one before.
+        steps_before, row = divmod(row, self._settings.rollout_size)
+        who, step = locate(row)
         finding = (
             f"{who} returned {float(outlier.value):g} in its {field_name(path)} "
-            f"at its step {step - 1}."
+            f"at its step {step - steps_before}."
         )
         advice = (
             "That is far beyond the usual values, so it is kept out of their statistics, and the "
