@@ -3,7 +3,9 @@
 import importlib.util
 import logging
 import os
+import signal
 import socket
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,16 +54,37 @@ def connected(address: str, local_cpus: int) -> Iterator[Any]:
             )
         yield ray
         return
-    options: dict[str, Any] = {"logging_level": logging.ERROR, "include_dashboard": False}
     try:
         if address == "local":
-            with kept_to_this_machine():
-                ray.init("local", num_cpus=local_cpus, _node_ip_address=LOOPBACK, **options)
+            _start(ray, local_cpus)
         else:
             _join(ray, address)
         yield ray
     finally:
         ray.shutdown()
+
+
+def _start(ray: Any, cpus: int) -> None:
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "include_dashboard": False}
+    try:
+        with kept_to_this_machine(), _deaf_to_hangups():
+            ray.init("local", num_cpus=cpus, _node_ip_address=LOOPBACK, **options)
+    except (OSError, RuntimeError) as error:  # Such as a token that cannot be read or written.
+        raise CanterError(f"Cannot start Ray on this machine: {error}") from None
+
+
+@contextmanager
+def _deaf_to_hangups() -> Iterator[None]:
+    """For the processes that start meanwhile. A terminal that closes signals them all, and they
+    must outlive it for the runs to be saved. Ray does the same for Ctrl-C."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _join(ray: Any, address: str) -> None:
@@ -77,8 +100,31 @@ def _join(ray: Any, address: str) -> None:
                 ray.init(address, logging_level=logging.ERROR)
         else:
             ray.init(address, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError as error:
+        raise CanterError(
+            f"Cannot join the Ray cluster at {address}: {_about_token(error.message)}"
+        ) from None
     except (OSError, ValueError, RuntimeError) as error:
         raise CanterError(
             f"Cannot join a Ray cluster at {address}: {error}. Give the HOST:PORT that `ray start "
             "--head` printed, auto on a machine that is in the cluster, or local to start one."
         ) from None
+
+
+def _about_token(said: str) -> str:
+    """The cause and the way out. `said` is Ray's own message, which names no place."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        return "it wants a token, but RAY_AUTH_MODE is disabled here. Unset that variable."
+    if "RAY_AUTH_TOKEN_PATH is set" in said:
+        return f"{said}. Put the head node's token in that file, or unset the variable."
+    given = [name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)]
+    place = "~/.ray/auth_token"
+    if given:
+        place = given[0] if given[0] == "RAY_AUTH_TOKEN" else os.environ[given[0]]
+    remedy = f"Run `ray get-auth-token` on the head node, and put what it prints in {place} here."
+    if "InvalidAuthToken" in said:
+        return f"it refuses this machine's token. {remedy}"
+    return (
+        f"this machine has no token for it. {remedy} If the cluster was started with "
+        "RAY_AUTH_MODE=disabled, set that here too."
+    )
