@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import canter
+from canter.experiments import ray_engine
 from canter.training.cluster import LOOPBACK, kept_to_this_machine
 
 NOTES = Path("notes").absolute()
@@ -46,7 +47,9 @@ def two_nodes():
             lose_soon(cluster, "first")
             options = {"notes": str(NOTES), "pause": 0.01}
             settings = SMALL | {"env_option": options, "ray": cluster.address}
-            runs = canter.sweep(ENV, seeds="0-2", num_envs=1, steps=160, out="study", **settings)
+            arrivals = watch_arrivals()
+            sweep = {"seeds": "0-2", "num_envs": 1, "steps": 160, "checkpoint_every": 32}
+            runs = canter.sweep(ENV, out="study", **sweep, **settings)
 
             lose_soon(cluster, "second")
             options["length"] = 7  # So that no episode ends with a rollout.
@@ -55,7 +58,20 @@ def two_nodes():
             canter.train(ENV, num_envs=2, workers=2, steps=384, out="collected", **settings)
         finally:
             cluster.shutdown()
-    return {"steps": [run.steps for run in runs], **network()}
+    return {"steps": [run.steps for run in runs], "arrivals": arrivals, **network()}
+
+
+def watch_arrivals():
+    """Each run's first episode, time and all, whenever its folder comes home."""
+    arrivals, bring_home = {}, ray_engine.bring_home
+
+    def watched(job, files):
+        bring_home(job, files)
+        first = (job.out / "episodes.csv").read_text().splitlines()[1]
+        arrivals.setdefault(job.name, []).append(first)
+
+    ray_engine.bring_home = watched
+    return arrivals
 
 
 def add_node(cluster, name, **options):

@@ -13,8 +13,12 @@ import canter
 from canter import CanterError
 from canter.config.files import read_file
 from canter.envs.source import find
+from canter.experiments import shipping
 from canter.experiments.jobs import Job, Reporter, work
 from canter.experiments.ray_engine import task_options
+from canter.runs.checkpoints import checkpointed_steps, save_checkpoint
+from canter.runs.folder import RunFolder
+from canter.training.cluster import connected
 from canter.training.parcels import PackedSource, pickled, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc/net.")
@@ -57,6 +61,10 @@ def test_local_collectors_keep_to_this_machine_and_collect_as_workers_do():
 def test_a_node_is_killed_in_a_sweep_and_another_in_a_run_and_all_finish():
     result, said = on_ray("two_nodes")
     assert result["steps"] == [160] * 3
+    assert "goes on from its last checkpoint" in said
+    # Each came home in mid-run, and none began again.
+    assert all(len(rows) > 1 and len(set(rows)) == 1 for rows in result["arrivals"].values())
+    assert len(list(Path("study").glob("*/checkpoints/*"))) == 2 * len(result["arrivals"]) == 6
     notes = list(Path("notes").iterdir())
     nodes = [note.name.split("-")[0] for note in notes]
     assert nodes.count("first") == 1 and nodes.count("second") == 1
@@ -81,6 +89,28 @@ def test_a_node_is_killed_in_a_sweep_and_another_in_a_run_and_all_finish():
 def test_mistakes(settings, message):
     with pytest.raises(CanterError, match=message):
         canter.train("games.py:Match", **{"ray": f"127.0.0.1:{free_port()}"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("said", "variables", "message"),
+    [
+        ("it has no token", {}, "has no token.*get-auth-token.* ~/.ray/auth_token"),
+        ("InvalidAuthToken", {}, "refuses this machine's token.* ~/.ray/auth_token"),
+        ("InvalidAuthToken", {"RAY_AUTH_TOKEN": "wrong"}, "prints in RAY_AUTH_TOKEN here"),
+        ("InvalidAuthToken", {"RAY_AUTH_MODE": "disabled"}, "RAY_AUTH_MODE is disabled here"),
+    ],
+)
+def test_a_missing_or_wrong_token_is_explained(said, variables, message, monkeypatch):
+    import ray
+
+    def refuse(*_, **__):
+        raise ray.exceptions.AuthenticationError(said)
+
+    monkeypatch.setattr(ray, "init", refuse)
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_MODE"):
+        monkeypatch.setenv(name, variables.get(name, ""))
+    with pytest.raises(CanterError, match=message), connected("auto", 1):
+        pass
 
 
 def test_files_from_a_node_stay_in_their_folder():
@@ -108,3 +138,29 @@ def test_a_job_reserves_the_gpu_that_it_would_use_and_sees_no_other():
 def test_a_plan_says_whether_a_run_would_take_a_gpu(settings, suits_gpu):
     job = Job("a", "plan", PackedSource.of(find("CartPole-v1")), settings, pickled(None))
     assert work(job, Reporter(print)).value.suits_gpu == suits_gpu
+
+
+def test_a_kill_while_a_folder_comes_home_leaves_a_run_that_resumes(monkeypatch, trained_run):
+    """Here a finished run has been carried on, so its old result must be the first thing to go."""
+    for place in ("node", "home"):
+        shutil.copytree(trained_run.run_dir, place)
+    node, sent, written = RunFolder.open("node"), [], []
+    sender = shipping.Sender(node.path, sent.append)
+    sender.send_if_saved()
+    for steps in (10**9, 10**9 + 1):
+        save_checkpoint(node, steps, {})
+    sender.send_if_saved()
+    sender.send_if_saved()
+
+    def replacing(path, replacing=shipping.replacing):
+        assert RunFolder.open("home").record["result"] is None
+        written.append(path.parent.name)
+        return replacing(path)
+
+    monkeypatch.setattr(shipping, "replacing", replacing)
+    (files,) = sent
+    source = PackedSource.of(find("CartPole-v1"))
+    shipping.bring_home(Job("a", "run", source, {}, b"", Path("home").absolute()), files)
+    assert written[-3:] == ["checkpoints", "default", "default"]
+    home = RunFolder.open("home")
+    assert home.record["result"] and checkpointed_steps(home) == 10**9 + 1

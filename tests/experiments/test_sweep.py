@@ -6,14 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 from support import AS_IN_A_TERMINAL, read_csv, same_weights, wait_until
 
 import canter
 from canter import CanterError
 from canter.cli.main import main
-from canter.experiments import engines, grids
-from canter.experiments.jobs import Job
+from canter.envs.importing import import_file
+from canter.experiments import engines, grids, ledger, runner
+from canter.experiments.jobs import Job, Outcome
+from canter.experiments.process_state import ProcessState
 
 SMALL = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16 --final-episodes 2"
 
@@ -26,6 +30,8 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
     out, err = capsys.readouterr()
     assert "4 of 6 runs failed" in err and "exited with status 3" in err and "broken joint" in err
     first, second = json.loads(out)
+    assert main(["report", "study", "--json"]) == 0
+    assert [len(group["runs"]) for group in json.loads(capsys.readouterr().out)] == [2, 2, 2]
     assert main(f"train {SMALL} --steps 96 --seed 1 --out alone --json".split()) == 0
     alone = json.loads(capsys.readouterr().out)
     assert alone.keys() == second.keys() and alone["mean_return"] == second["mean_return"]
@@ -34,12 +40,14 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
     assert len(set(processes)) < 6 or engines.available_cores() > 3  # Six runs have been there.
 
     Path("mended").touch()
-    finished = Path(first["run_dir"], "run.json").stat().st_mtime_ns
+    begun = Path(first["run_dir"], "episodes.csv").read_text()
+    words = words.replace("--steps 96", "--steps 128")
     assert main(words.replace("crash,", "").split()) == 0
-    assert [run["steps"] for run in json.loads(capsys.readouterr().out)] == [96] * 4
-    assert Path(first["run_dir"], "run.json").stat().st_mtime_ns == finished
+    assert [run["steps"] for run in json.loads(capsys.readouterr().out)] == [128] * 4
+    assert Path(first["run_dir"], "episodes.csv").read_text().startswith(begun)
     # The checkpoint from before the fault, at step 32, shows that this one was resumed.
     assert len(list(Path("study/a2c,trouble=raise,seed=0/checkpoints").glob("*00032.*"))) == 1
+    finished = Path(first["run_dir"], "run.json").stat().st_mtime_ns
 
     assert main([*words.split(), "--gamma", "0.5"]) == 1
     assert "gamma was not given, and is now 0.5" in capsys.readouterr().err
@@ -47,6 +55,7 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
     assert main(words.replace("Match", "other").split()) == 1
     assert main(words.replace("crash,", "").split()) == 0
     assert "env was games.py:Match" in (err := capsys.readouterr().err) and "has changed" in err
+    assert Path(first["run_dir"], "run.json").stat().st_mtime_ns == finished
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -62,6 +71,49 @@ def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
         words = sweep.communicate(timeout=60)[1]  # Its runners hold the pipe until they end.
     assert list(run.glob("checkpoints/*")) and canter.load(run)
     assert number == signal.SIGKILL or (sweep.returncode == 130 and "same command" in words)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has no SIGHUP.")
+@pytest.mark.parametrize("under_nohup", [False, True])
+def test_a_hangup_ends_no_runner_between_its_runs(under_nohup, monkeypatch):
+    handlers = {signal.SIGHUP: signal.SIG_IGN if under_nohup else signal.SIG_DFL}
+    with monkeypatch.context() as patch:
+        patch.setattr(signal, "signal", handlers.__setitem__)
+        patch.setattr(signal, "getsignal", handlers.get)
+        patch.setattr(runner, "take_channels", sys.exit)
+        with pytest.raises(SystemExit):
+            runner.main()
+    on_hangup = handlers[signal.SIGHUP]
+    assert on_hangup == signal.SIG_IGN if under_nohup else callable(on_hangup)
+
+
+def test_an_experiments_folder_stays_when_an_import_changes_directory(monkeypatch, tmp_path):
+    Path("data").mkdir()
+    monkeypatch.chdir("data")
+    assert ledger.choose_folder("study", tmp_path, None) == tmp_path / "study"
+    assert ledger.choose_folder("study", Path.cwd(), None) == Path("study")
+
+
+@pytest.mark.parametrize(
+    ("change", "is_noticed"),
+    [
+        ("local = Match().reset()", False),
+        ("os.chdir('..')", True),
+        ("os.environ['LEVEL'] = '2'", True),
+        ("np.random.random()", True),
+        ("rng.random()", True),
+        ("Match.made = 1", True),
+        ("Match.action_space.sample()", True),
+    ],
+)
+def test_a_job_that_changes_its_process_is_noticed(change, is_noticed, monkeypatch):
+    monkeypatch.setenv("LEVEL", "1")
+    module = import_file(Path("games.py").resolve())
+    module.rng = np.random.default_rng(0)
+    state = ProcessState()
+    state.note()
+    exec(change, vars(module), {})
+    assert state.has_changed() == is_noticed
 
 
 def test_a_lambda_can_be_swept_and_replaced_by_force():
@@ -80,6 +132,7 @@ def test_a_lambda_can_be_swept_and_replaced_by_force():
 def test_jobs_start_only_where_there_are_cores_for_them(monkeypatch):
     class Process:
         stdin = stdout = open(os.devnull, "wb")  # noqa: PTH123, SIM115
+        poll = int
 
     launched = []
     monkeypatch.setattr(
@@ -94,9 +147,18 @@ def test_jobs_start_only_where_there_are_cores_for_them(monkeypatch):
         busy = sorted(
             (each for each in engine._runners if each.job), key=lambda each: each.job.name
         )
-        assert [runner.job.name for runner in busy] == expected
+        assert [each.job.name for each in busy] == expected
         busy[0].job = None
     assert launched == [1, 1, 2, 8]
+
+    for name in "ef":
+        engine.submit(Job(name, "run", None, {"threads": 8, "workers": 0}, b""))
+    engine.events()
+    (busy,) = (each for each in engine._runners if each.job)
+    engine._replies.put((busy, "event", Outcome("finished", None, changed_process=True)))
+    monkeypatch.setattr(engines._Runner, "dismiss", lambda _: None)
+    engine.events(), engine.events()
+    assert launched[4:] == [8] and busy not in engine._runners
 
 
 def test_a_grid_gives_each_algorithm_what_it_has():
@@ -127,10 +189,11 @@ def test_a_grid_gives_each_algorithm_what_it_has():
         ({"grid": {"seed": [1]}}, "--seeds"),
         ({"grid": {"tau": [0.1]}}, "does not run"),
         ({"grid": {"gamma": [0.1]}, "gamma": 0.2}, "Keep one"),
+        ({"env": gymnasium.make("CartPole-v1")}, "environment of its own"),
         ({"out": "."}, "not from canter sweep"),
     ],
 )
 def test_mistakes_are_refused_before_any_run(arguments, message):
     with pytest.raises(CanterError, match=message):
-        canter.sweep("CartPole-v1", **arguments)
+        canter.sweep(**{"env": "CartPole-v1"} | arguments)
     assert not Path("runs").exists()

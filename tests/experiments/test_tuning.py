@@ -65,7 +65,7 @@ class Crew:
     def count(self, *arguments):
         pass
 
-    def submit(self, name, *arguments):
+    def submit(self, name, *arguments, **options):
         self.waiting.append(name)
 
     def stop(self, name):

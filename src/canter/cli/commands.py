@@ -58,12 +58,15 @@ def sweep(grid: list[str] | None, **flags: Any) -> Answer:
         runs, failure = sweep(grid=read_grid_flags(grid or ()), **_with_options_read(flags)), None
     except SweepError as error:
         runs, failure = error.runs, error
-    if not runs:
-        return Answer([], "No run finished.", failure)
     from canter.experiments.comparison import as_table, compare
+    from canter.experiments.listing import runs_of_sweep
 
-    table = as_table(compare([run._folder for run in runs]))
-    hint = command_line("report", runs[0].run_dir.parent)
+    paths = [*(run.run_dir for run in runs), *(failure.failures if failure else ())]
+    names, folder = {path.name for path in paths}, paths[0].parent
+    table = as_table(compare([run for run in runs_of_sweep(folder) if run.path.name in names]))
+    if not runs:
+        return Answer([], f"{table}\nNo run finished.", failure)
+    hint = command_line("report", folder)
     data = [_finished(run, run.seconds).data for run in runs]
     return Answer(data, f"{table}\nFor curves and diagnostics: {hint}", failure)
 
@@ -83,7 +86,8 @@ def tune(**flags: Any) -> Answer:
 
 
 def report(folders: list[str], out: str | None) -> Answer:
-    from canter.experiments.comparison import as_data, as_table, compare, find_runs
+    from canter.experiments.comparison import as_data, as_table, compare
+    from canter.experiments.listing import find_runs
     from canter.experiments.report import write_report
 
     groups = compare(find_runs(folders))

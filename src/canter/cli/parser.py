@@ -190,7 +190,8 @@ def _add_sweep(commands: Any) -> argparse.ArgumentParser:
         usage="canter sweep ENV [--algo ALGO ...] [--seeds 0-9] [--grid KEY=A,B ...] [flags]",
         description="Train every combination, each as canter train would. --out is the folder of "
         "all the runs, and --ray spreads them over a cluster. The same command again skips the "
-        "runs that have finished, and resumes the others.",
+        "runs that have finished, and resumes the others. With a higher --steps it carries them "
+        "all on.",
     )
     add = parser.add_argument
     add("--algo", nargs="+", action="extend", metavar="ALGO", help="One or more. (default: ppo)")

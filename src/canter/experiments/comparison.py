@@ -1,17 +1,16 @@
 """Sorts runs into groups that differ only in their seeds, and scores each group."""
 
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.envs.contract import DEFAULT_BEHAVIOR
-from canter.errors import CanterError
 from canter.experiments.grids import spell
+from canter.experiments.listing import Listed
 from canter.experiments.statistics import bootstrap_interval, interquartile_mean
 from canter.runs.folder import RunFolder, environment_name
 from canter.runs.logs import read_rows
@@ -36,6 +35,7 @@ class Group:
     settings: dict[str, Any]  # With "policy" where runs have several, and each env option apart.
     members: list[Member] = field(default_factory=list)
     label: str = ""
+    absent: list[Listed] = field(default_factory=list)  # Runs of which nothing is saved.
 
     @property
     def scores(self) -> np.ndarray:
@@ -51,14 +51,15 @@ class Group:
 
     def cells(self) -> list[str]:
         """Under HEADINGS."""
-        unfinished, interval = len(self.members) - len(self.scores), self.interval
-        is_repeated = len({member.seed for member in self.members}) < len(self.members)
-        notes = (
-            f" (+{unfinished} unfinished)" * bool(unfinished) + " (a seed repeats)" * is_repeated
-        )
+        counts = Counter({"unfinished": len(self.members) - len(self.scores)})
+        counts.update(map(absence, self.absent))
+        notes = [f"(+{count} {status})" for status, count in counts.items() if count]
+        if len({member.seed for member in self.members}) < len(self.members):
+            notes.append("(a seed repeats)")
+        interval = self.interval
         return [
             self.label,
-            f"{len(self.scores)}{notes}",
+            " ".join([str(len(self.scores)), *notes]),
             number(self.score),
             " to ".join(map(number, interval)) if interval else "-",
         ]
@@ -67,49 +68,42 @@ class Group:
 HEADINGS = ["Settings", "Runs", "Final score (IQM)", "95% interval"]
 
 
+def absence(run: Listed) -> str:
+    return "not started" if run.failure is None else "failed"
+
+
 def number(value: float | None) -> str:
     if value is None or math.isnan(value):
         return "-"
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def find_runs(locations: Iterable[str]) -> list[RunFolder]:
-    found: dict[Path, RunFolder] = {}
-    for location in locations:
-        if not (top := Path(location).expanduser()).is_dir():
-            raise CanterError(f"There is no folder {top}. Give the --out of a sweep or of a run.")
-        runs = []
-        for folder, inner, files in os.walk(top):
-            is_run = "run.json" in files
-            inner[:] = [] if is_run else sorted(name for name in inner if name[0] != ".")
-            runs += RunFolder.open_all(folder) if is_run else []
-        if not runs:
-            raise CanterError(f"{top} holds no runs. Give the --out of a sweep or of a run.")
-        found |= {run.path: run for run in runs}
-    return list(found.values())
-
-
-def compare(folders: Sequence[RunFolder]) -> list[Group]:
+def compare(runs: Sequence[Listed]) -> list[Group]:
     """By environment, and within each, from the best down."""
     groups: dict[str, Group] = {}
-    configs = [folder.read_config() for folder in folders]
-    for folder, config in zip(folders, configs, strict=True):
+    configs = [run.config for run in runs]
+    # Those without a folder come last, and take their policies from a neighbour that has one.
+    neighbours = {run.path.parent: run.folder for run in runs if run.folder}
+    for run in sorted(runs, key=lambda run: run.folder is None):
+        path, config, folder, _ = run
         env = environment_name(config)
         if not env:  # Only a sweep's runs are known to have had the same callable.
-            is_swept = (folder.path.parent / "sweep.json").exists()
-            env = (
-                f"The environment of {folder.given_path.parent if is_swept else folder.given_path}"
-            )
+            is_swept = (path.resolve().parent / "sweep.json").exists()
+            env = f"The environment of {path.parent if is_swept else path}"
         elif len({each["env"] for each in configs if environment_name(each) == env}) > 1:
             env = config["env"]
         ignored = ("env", "env_option", *_BESIDE_THE_POINT)
         settings = {name: value for name, value in config.items() if name not in ignored}
         settings |= {f"env_option.{k}": v for k, v in config.get("env_option", {}).items()}
-        settings |= {"encoder": "own"} if folder.record.get("encoder") else {}
-        for name in folder.policy_names:
+        model = folder or neighbours.get(path.parent)
+        settings |= {"encoder": "own"} if model and model.record.get("encoder") else {}
+        for name in model.policy_names if model else [DEFAULT_BEHAVIOR]:
             own = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
             group = groups.setdefault(repr((env, sorted(own.items()))), Group(env, own))
-            group.members.append(Member(folder, name, config.get("seed"), _score(folder, name)))
+            if folder:
+                group.members.append(Member(folder, name, config.get("seed"), _score(folder, name)))
+            else:
+                group.absent.append(run)
     for group in groups.values():
         algo = group.settings.get("algo", "ppo")
         kin = [g for g in groups.values() if (g.env, g.settings.get("algo")) == (group.env, algo)]
@@ -155,12 +149,21 @@ def as_data(groups: Sequence[Group]) -> list[dict[str, Any]]:
             "label": group.label,
             "score": group.score,
             "interval": group.interval,
-            "runs": [
-                {"run_dir": str(each.folder.given_path), "seed": each.seed, "score": each.score}
-                for each in group.members
-            ],
+            "runs": _runs_as_data(group),
         }
         for group in groups
+    ]
+
+
+def _runs_as_data(group: Group) -> list[dict[str, Any]]:
+    rows: list[tuple[Any, ...]] = [
+        (folder.given_path, seed, score, "unfinished" if score is None else "finished")
+        for folder, _, seed, score in group.members
+    ]
+    rows += [(run.path, run.config.get("seed"), None, absence(run)) for run in group.absent]
+    return [
+        {"run_dir": str(path), "seed": seed, "score": score, "status": status}
+        for path, seed, score, status in rows
     ]
 
 

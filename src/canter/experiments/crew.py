@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,6 +73,13 @@ class Crew:
         if self.signal_number:
             raise Interrupted("Stopped.", self.signal_number)
 
+    def stop_all(self) -> None:
+        """Waits until they have saved. It shows nothing, since the terminal may have closed."""
+        for name in self.active:
+            self.engine.stop(name)
+        while self.engine.is_busy():
+            self.engine.events()
+
     def _note(self, name: str, event: Report | Outcome) -> None:
         if isinstance(event, Report):
             earlier, self.active[name] = self.active[name], event
@@ -94,7 +101,7 @@ class Crew:
 
 @contextmanager
 def open_crew(ray: str | None, display: Display, encoder: Any, source: Source) -> Iterator[Crew]:
-    """The first Ctrl-C or SIGTERM lets each run save. A second Ctrl-C does not wait."""
+    """A signal to stop, or an error here, lets each run save. A second Ctrl-C does not wait."""
     if source.is_ready_made:
         raise CanterError(
             "Each run needs an environment of its own. Pass a function that makes it."
@@ -109,7 +116,12 @@ def open_crew(ray: str | None, display: Display, encoder: Any, source: Source) -
 
         try:
             with handling(dict.fromkeys(STOP_SIGNALS, on_signal)):
-                yield crew
+                try:
+                    yield crew
+                except Exception:
+                    with suppress(Exception):  # The engine may be what failed.
+                        crew.stop_all()
+                    raise
         except KeyboardInterrupt as interruption:
             interruption.add_note("The same command carries on from here.")
             raise

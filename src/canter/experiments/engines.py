@@ -32,6 +32,9 @@ class Engine(Protocol):
     def events(self) -> list[Event]:
         """Waits a moment for some."""
 
+    def is_busy(self) -> bool:
+        """Whether any job is waiting or at work."""
+
     def close(self) -> None: ...
 
 
@@ -100,8 +103,14 @@ class LocalEngine:
                 event = Outcome("failed", f"Its process {cause}. {advice}")
             if runner.job is not None:
                 events.append((runner.job.name, event))
-                runner.job = None if isinstance(event, Outcome) else runner.job
+                if isinstance(event, Outcome):
+                    runner.job = None
+                    if event.changed_process:
+                        self._dismiss(runner)
         return events
+
+    def is_busy(self) -> bool:
+        return bool(self._waiting) or any(runner.job for runner in self._runners)
 
     def close(self) -> None:
         """A run that is still going saves a checkpoint first."""
@@ -145,4 +154,6 @@ class LocalEngine:
     def _dismiss(self, runner: _Runner) -> None:
         runner.dismiss()
         self._runners.remove(runner)
+        # A long sweep may get through thousands.
+        self._dismissed = [each for each in self._dismissed if each.process.poll() is None]
         self._dismissed.append(runner)

@@ -5,15 +5,21 @@ import pickle
 import signal
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
+import gymnasium
+
 from canter.config.config import Config
 from canter.envs.source import Source
 from canter.errors import explain
+from canter.experiments import totals
+from canter.experiments.process_state import ProcessState
 from canter.runs import claiming
+from canter.runs.folder import RunFolder
 from canter.training.display import Display
 from canter.training.parcels import PackedSource
 from canter.training.planning import device_for
@@ -64,6 +70,7 @@ class Outcome(NamedTuple):
     status: Literal["finished", "stopped", "failed"]
     value: Any  # A Plan, a run's result, or the words of an error.
     seconds: float = 0.0
+    changed_process: bool = False  # If so, the next job needs a new one.
 
 
 # A job's name, with a Report, the words of a warning, or at last its Outcome.
@@ -73,15 +80,23 @@ Event = tuple[str, Report | str | Outcome]
 class Reporter(Display):
     """Stands in for a run's display. It stops the run as SIGTERM does, with a checkpoint."""
 
-    def __init__(self, tell: Callable[[Report | str], bool]) -> None:
-        """`tell` returns whether the run should stop."""
+    def __init__(
+        self, tell: Callable[[Report | str], bool], on_pause: Callable[[], None] = lambda: None
+    ) -> None:
+        """`tell` returns whether the run should stop. `on_pause` is called between updates and
+        after the last, which is where checkpoints are written."""
         super().__init__(quiet=True)
-        self._tell, self._told_at, self._checks = tell, -math.inf, 0
+        self._tell, self._on_pause = tell, on_pause
+        self._told_at, self._checks = -math.inf, 0
+
+    def close(self) -> None:
+        self._on_pause()
 
     def warn(self, text: str) -> None:
         self._tell(text)
 
     def show(self, status: Any, final: bool = False) -> None:
+        self._on_pause()
         now, checks = time.monotonic(), int(status.progress * CHECKS)
         if checks > self._checks or now - self._told_at > _SECONDS_BETWEEN_REPORTS:
             self._told_at, self._checks = now, checks
@@ -91,34 +106,45 @@ class Reporter(Display):
 
 
 def work(job: Job, reporter: Reporter) -> Outcome:
-    started = time.perf_counter()
+    started, state = time.perf_counter(), ProcessState()
     try:
         if job.kind == "trial":
             with TemporaryDirectory(prefix="canter-trial-") as scratch:
-                value = _work(replace(job, out=Path(scratch, "run")), reporter)
+                value = _work(replace(job, out=Path(scratch, "run")), reporter, state)
         else:
-            value = _work(job, reporter)
+            value = _work(job, reporter, state)
+        outcome = Outcome("finished", value, time.perf_counter() - started)
     except KeyboardInterrupt:
-        return Outcome("stopped", None)
+        outcome = Outcome("stopped", None)
     except (Exception, SystemExit) as error:
-        return Outcome("failed", explain(error))
-    return Outcome("finished", value, time.perf_counter() - started)
+        outcome = Outcome("failed", explain(error))
+    return outcome._replace(changed_process=state.has_changed())
 
 
-def _work(job: Job, reporter: Reporter) -> Any:
+def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
     from canter.training import runtime
 
     runtime.start(job.threads)
     source = job.source.open()
     encoder = pickle.loads(job.encoder)
-    if job.out is not None and claiming.is_run(job.out):
+    _import_entry_point(source)
+    state.note()
+    if job.out is not None and claiming.is_run(job.out) and not job.settings.get("force"):
         free = ("threads", "workers", "checkpoint_every", "env_timeout", "device")
         changes = {name: job.settings[name] for name in free if name in job.settings}
+        changes |= totals.new_total(RunFolder.open(job.out), job.settings.get("steps"))
         return carry_on(job.out, changes, source, reporter, encoder).record["result"]
     config = resolve(source, {**job.settings, "out": job.out and str(job.out)}, encoder is not None)
     if job.kind == "plan":
         return _plan(config, source, encoder)
     return run_session(config, source, reporter, encoder).record["result"]
+
+
+def _import_entry_point(source: Source) -> None:
+    """Now, so that this does not count as a change to the process."""
+    if source.id and isinstance(entry_point := gymnasium.spec(source.id).entry_point, str):
+        with suppress(Exception):  # Making the environment explains it.
+            gymnasium.envs.registration.load_env_creator(entry_point)
 
 
 def _plan(config: Config, source: Source, encoder: Any) -> Plan:

@@ -9,8 +9,8 @@ import inspect
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,16 @@ from canter.runs.folder import FORMAT_VERSION
 _FREE = {"out", "force", "quiet", "ray", "checkpoint_every", "env_timeout"}
 _FREE |= {"threads", "workers", "device"}
 _FILE = "env_file_sha256"
+_SUPERSEDED = "superseded"  # A file in a run that --force is to replace. It goes with that run.
 
 
-def default_folder(source: Source, *words: str) -> Path:
+def choose_folder(out: str | None, began_in: Path, source: Source, *words: str) -> Path:
+    """`began_in` was the working directory before the environment's file was imported."""
+    path = Path(out).expanduser() if out else _default_folder(source, *words)
+    return path if Path.cwd() == began_in else began_in / path
+
+
+def _default_folder(source: Source, *words: str) -> Path:
     """Always the same, so that the same command finds it again."""
     name = (
         _identity(source).replace(".py:", "-").removesuffix("-make")
@@ -74,23 +81,35 @@ class Ledger:
     def __init__(self, file: Path, kind: str) -> None:
         self._file, self._kind, self._has_warned = file, kind, False
         self.entries: dict[str, dict[str, Any]] = {}
+        self.failures: dict[str, str] = {}  # The last line of each one's error.
+        self._replaced: dict[str, dict[str, Any]] = {}  # The requests from before --force.
         if file.exists():
             try:
                 record = json.loads(file.read_bytes())
-                is_newer, self.entries = (
-                    record["format_version"] > FORMAT_VERSION,
-                    dict(record["asked"]),
-                )
-            except (OSError, ValueError, KeyError, TypeError):
+                is_newer = record["format_version"] > FORMAT_VERSION
+                if not is_newer:
+                    self.entries = _requests(record["asked"])
+                    self._replaced = _requests(record.get("replaced", {}))
+                    self.failures = {n: str(text) for n, text in record.get("failed", {}).items()}
+            except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 raise CanterError(
                     f"{file} is damaged. Restore it, or choose another --out."
                 ) from None
             if is_newer:
                 raise CanterError(f"{file} is from a newer Canter. Upgrade.")
 
-    def check(self, name: str, asked: Mapping[str, Any], warn: Callable[[str], None]) -> None:
+    def earlier(self, name: str, asked: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What was asked of the run that is in the folder. `asked`, where that is not known."""
+        return self._replaced[name] if self.is_superseded(name) else self.entries.get(name, asked)
+
+    def check(
+        self,
+        name: str,
+        earlier: Mapping[str, Any],
+        asked: Mapping[str, Any],
+        warn: Callable[[str], None],
+    ) -> None:
         """An edited environment may just have been mended, so that is no error."""
-        earlier = self.entries.get(name, asked)
         for key in sorted((earlier.keys() | asked.keys()) - {_FILE}):
             if earlier.get(key, "not given") != asked.get(key, "not given"):
                 raise CanterError(
@@ -105,12 +124,54 @@ class Ledger:
                 "finished there is kept; --force starts again."
             )
 
-    def record(self, asked: Mapping[str, dict[str, Any]]) -> None:
+    def is_superseded(self, name: str) -> bool:
+        """Whether its folder still has the run from before --force. That stays until the new one
+        has saved, and must not pass for it meanwhile."""
+        path = self._file.parent / name
+        # Reading the run first brings it back, if its replacement was killed before it saved.
+        return name in self._replaced and claiming.is_run(path) and (path / _SUPERSEDED).exists()
+
+    def is_replacing(self, name: str, asked: Mapping[str, Any]) -> bool:
+        """Whether this is what an earlier --force asked for, and has yet to get."""
+        anywhere = {_FILE: None}
+        return self.is_superseded(name) and self.entries[name] | anywhere == {**asked, **anywhere}
+
+    def record(self, asked: Mapping[str, dict[str, Any]], replacing: Collection[str] = ()) -> None:
+        """`replacing` are those of `asked` whose folders have runs that are to be replaced."""
+        others = {n: own for n, own in self._replaced.items() if n not in asked}
+        replaced = {name: dict(self.earlier(name, {})) for name in replacing}
+        for name in replacing:
+            write_atomically(self._file.parent / name / _SUPERSEDED, b"")
+        spared = [name for name in asked if name not in replaced and self.is_superseded(name)]
+        self._replaced = others | replaced
         self.entries |= asked
-        record = {"format": f"canter-{self._kind}", "format_version": FORMAT_VERSION}
-        write_atomically(
-            self._file, json.dumps(record | {"asked": self.entries}, indent=1).encode()
-        )
+        self.failures = {name: text for name, text in self.failures.items() if name not in asked}
+        self._save()
+        for name in spared:
+            with suppress(OSError):  # It means nothing now.
+                (self._file.parent / name / _SUPERSEDED).unlink()
+
+    def record_failures(self, causes: Mapping[str, str]) -> None:
+        for name, cause in causes.items():
+            self.failures[name] = cause.strip().rpartition("\n")[2]
+        with suppress(CanterError):  # On a full disk, the runs' own errors say so.
+            self._save()
+
+    def _save(self) -> None:
+        record = {
+            "format": f"canter-{self._kind}",
+            "format_version": FORMAT_VERSION,
+            "asked": self.entries,
+            "replaced": self._replaced,
+            "failed": self.failures,
+        }
+        write_atomically(self._file, json.dumps(record, indent=1).encode())
+
+
+def _requests(by_name: Any) -> dict[str, dict[str, Any]]:
+    if any(Path(name).name != name or name == ".." for name in by_name):
+        raise ValueError("A run's name is that of one folder.")
+    return {name: dict(asked) for name, asked in by_name.items()}
 
 
 @contextmanager

@@ -55,6 +55,7 @@ def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
         parts += [
             _tag("h2", env),
             *_scores(own),
+            *_absent(own),
             *_curves(own),
             *_settings(own),
             *_diagnostics(own),
@@ -73,6 +74,15 @@ def _scores(groups: Sequence[Group]) -> list[_Markup]:
         method += f" With fewer than {_FEW_SEEDS} runs, an interval is much too narrow."
     chart = _image(charts.final_scores(groups), "The final scores of the table above")
     return [_table(HEADINGS, rows), chart, _tag("p", method)]
+
+
+def _absent(groups: Sequence[Group]) -> list[_Markup]:
+    runs = {run.path: run for group in groups for run in group.absent}
+    lines = [
+        _tag("p", f"{path} has not started." if run.failure is None else f"{path}: {run.failure}")
+        for path, run in runs.items()
+    ]
+    return [_tag("h3", "Runs that are missing"), *lines] if lines else []
 
 
 def _curves(groups: Sequence[Group]) -> list[_Markup]:
@@ -111,6 +121,8 @@ def _diagnostics(groups: Sequence[Group]) -> list[_Markup]:
         ),
     ]
     for index, group in enumerate(groups):
+        if not group.members:
+            continue
         values = {
             heading: own
             for column, heading in _LAST_VALUES.items()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from canter.collect.processes import send, take_channels
+from canter.interrupts import STOP_SIGNALS
 
 _SECONDS_TO_SAVE = 30.0
 
@@ -55,10 +56,13 @@ class _Runner:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)  # Between runs there is nothing to stop.
+    for number in STOP_SIGNALS:
+        # One that nohup has us ignore stays so, but SIGTERM is how a run is told to stop.
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Between runs there is nothing to stop.
     _Runner(*take_channels()).serve()
-    sys.stdout.flush()
+    with suppress(OSError):  # The terminal may have closed.
+        sys.stdout.flush()
     os._exit(0)
 
 

@@ -1,13 +1,13 @@
 """`canter.sweep`: the same training for several algorithms, seeds and settings."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments import grids, ledger
+from canter.experiments import grids, ledger, shipping, totals
 from canter.experiments.crew import Crew, open_crew
 from canter.experiments.jobs import Outcome
 from canter.runs import claiming
@@ -16,6 +16,8 @@ from canter.training.display import Display
 from canter.training.train import Run, find_source, gather_settings, resolve, run_in
 
 _DEFAULT_SEEDS = "0-4"
+# Each one's environment and settings, by the name of its folder.
+_Runs = Mapping[str, tuple[Source, dict[str, Any]]]
 
 
 class SweepError(CanterError):
@@ -44,8 +46,9 @@ def sweep(
 ) -> list[Run]:
     """Train every combination, side by side. Each run is the one that `train` would give.
 
-    The same call again skips the runs that have finished, and resumes the others. If any fail, the
-    rest are finished before a SweepError is raised.
+    The same call again skips the runs that have finished, and resumes the others. With a higher
+    `steps` it carries them all on. If any fail, the rest are finished before a SweepError is
+    raised.
 
     Args:
         env: As for `train`, and so are `config` and `encoder`.
@@ -59,6 +62,7 @@ def sweep(
         raise CanterError("Give seeds or seed, not both.")
     if not isinstance(grid, Mapping | None):
         raise CanterError("grid must map settings to lists, such as {'gamma': [0.9, 0.99]}.")
+    began_in = Path.cwd()
     common = gather_settings(env, config, settings)
     out, ray = common.pop("out", None), common.pop("ray", None)
     display = Display(common.pop("quiet", False))
@@ -76,28 +80,15 @@ def sweep(
         display.say(note)
 
     source = next(iter(runs.values()))[0]
-    path = Path(out).expanduser() if out else ledger.default_folder(source, "sweep")
+    path = ledger.choose_folder(out, began_in, source, "sweep")
     with open_crew(ray, display, encoder, source) as crew:
         return run_all(crew, path, runs, encoder)
 
 
-def run_all(
-    crew: Crew, path: Path, runs: Mapping[str, tuple[Source, dict[str, Any]]], encoder: Any
-) -> list[Run]:
-    """`runs` has each one's environment and settings, by the name of its folder."""
+def run_all(crew: Crew, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
     with ledger.claimed(path, "sweep") as record:
-        asked = {name: ledger.request(*run, encoder) for name, run in runs.items()}
-        for name, (source, settings) in runs.items():
-            if settings.get("force"):
-                claiming.check_free(path / name, True, [*source.files, settings.get("init_from")])
-            elif claiming.is_run(path / name):
-                record.check(name, asked[name], crew.display.warn)
-        for name in runs:
-            # Now, so that an old run cannot pass for a new one that never got to start.
-            if runs[name][1].get("force") and claiming.is_run(path / name):
-                claiming.delete(path / name)
-        record.record(asked)
-        waiting = [name for name in runs if not _is_finished(path / name)]
+        shipping.remove_arrivals(path)
+        waiting = _enter(record, path, runs, encoder, crew.display.warn)
         seconds = dict.fromkeys(runs, 0.0)
         finished = len(runs) - len(waiting)
         crew.display.say(
@@ -105,7 +96,8 @@ def run_all(
             + f"; {finished} are done" * bool(finished)
         )
 
-        failures = _submit_planned(crew, path, {name: runs[name] for name in waiting})
+        if failures := _submit_planned(crew, path, waiting):
+            record.record_failures(failures)
         crew.count("runs", len(runs), finished + len(failures))
         for name, event in crew.events():
             if isinstance(event, Outcome):
@@ -114,7 +106,8 @@ def run_all(
                     failures[name] = "Its process was told to stop. It is saved."
                 elif event.status == "failed":
                     failures[name] = event.value
-                    crew.display.warn(f"{name} failed: {event.value.splitlines()[-1]}")
+                    record.record_failures({name: event.value})
+                    crew.display.warn(f"{name} failed: {record.failures[name]}")
     done = [
         run_in(RunFolder.open(path / name), seconds[name], encoder)
         for name in runs
@@ -125,14 +118,37 @@ def run_all(
     return done
 
 
-def _submit_planned(
-    crew: Crew, path: Path, runs: Mapping[str, tuple[Source, dict[str, Any]]]
-) -> dict[str, str]:
+def _enter(
+    record: ledger.Ledger, path: Path, runs: _Runs, encoder: Any, warn: Callable[[str], None]
+) -> _Runs:
+    """Check the runs against what is there, and record them. Returns those with work to do."""
+    asked = {name: ledger.request(*run, encoder) for name, run in runs.items()}
+    replacing, waiting = [], {}
+    for name, (source, settings) in runs.items():
+        must_replace = settings.get("force") or record.is_replacing(name, asked[name])
+        if must_replace:
+            claiming.check_free(path / name, True, [*source.files, settings.get("init_from")])
+        if not claiming.is_run(path / name):
+            waiting[name] = source, settings | {"force": False}
+        elif must_replace:
+            replacing.append(name)
+            waiting[name] = source, settings | {"force": True}
+        else:
+            folder, earlier = RunFolder.open(path / name), record.earlier(name, asked[name])
+            earlier = totals.allow_more(folder, earlier, asked[name], warn)
+            record.check(name, earlier, asked[name], warn)
+            if not folder.record.get("result") or totals.falls_short(folder, settings.get("steps")):
+                waiting[name] = source, settings | {"force": False}
+    record.record(asked, replacing)
+    return waiting
+
+
+def _submit_planned(crew: Crew, path: Path, runs: _Runs) -> dict[str, str]:
     """Submit each run with the threads and workers that `train` would choose, which the result
     depends on. Returns those that cannot start, with the cause."""
     alike: dict[str, list[str]] = {}
     for name, (_, settings) in runs.items():
-        alike.setdefault(repr(settings | {"seed": 0}), []).append(name)
+        alike.setdefault(repr(settings | {"seed": 0, "force": False}), []).append(name)
     groups = {f"the plan of {names[0]}": names for names in alike.values()}
     crew.count("plans", 0)
     for job, (first, *_) in groups.items():
@@ -141,16 +157,12 @@ def _submit_planned(
 
     failures = {}
     for job, names in groups.items():
-        status, plan, _ = outcomes[job]
+        status, plan = outcomes[job].status, outcomes[job].value
         for name in names:
             source, settings = runs[name]
-            if status == "failed":
-                failures[name] = plan
+            if status != "finished":
+                failures[name] = plan or "Its process was told to stop."
             else:
                 own = settings | {"threads": plan.threads, "workers": plan.workers}
                 crew.submit(name, "run", source, own, (path / name).absolute(), plan.suits_gpu)
     return failures
-
-
-def _is_finished(path: Path) -> bool:
-    return claiming.is_run(path) and bool(RunFolder.open(path).record.get("result"))

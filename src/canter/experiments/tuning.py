@@ -67,12 +67,15 @@ def tune(
     counts = {name: read_as(name, int, value, POSITIVE) for name, value in counts.items()}
     if importlib.util.find_spec("optuna") is None:
         raise missing_extra("Tuning", "tune")
+    began_in = Path.cwd()
     start = gather_settings(env, config, settings)
     out, ray, force = start.pop("out", None), start.pop("ray", None), start.pop("force", False)
     display, source = Display(start.pop("quiet", False)), find_source(env, start)
     resolved = resolve(source, start, encoder is not None)
     algo = resolved.run.algo
-    path = Path(out).expanduser() if out else ledger.default_folder(source, algo, "tuning")
+    path = ledger.choose_folder(out, began_in, source, algo, "tuning")
+    if isinstance(space, str | os.PathLike) and Path.cwd() != began_in:
+        space = began_in / Path(space).expanduser()
     tuner = _Tuner(env, start, path, encoder, display)
     tuner.choose_space(space, resolved, fixed=read_settings(settings))
     with open_crew(ray, display, encoder, source) as crew, _optuna_quiet():
@@ -85,7 +88,8 @@ def tune(
                 (path / "best.yaml").unlink(missing_ok=True)
                 shutil.rmtree(path / "checks", ignore_errors=True)
             else:
-                record.check("a study", asked, display.warn)
+                # Not even steps may change, since trials of two lengths cannot be ranked.
+                record.check("a study", record.earlier("a study", asked), asked, display.warn)
             record.record({"a study": asked})
             candidates = tuner.search(crew, plan, counts["trials"], counts["finalists"])
             return tuner.check(crew, source, candidates, counts["check_seeds"])
@@ -114,8 +118,8 @@ class _Tuner:
         """Opens the environment once, so that a mistake does not cost many trials."""
         crew.submit("the plan", "plan", source, self._start)
         outcome: Any = dict(crew.events())["the plan"]
-        if outcome.status == "failed":
-            raise CanterError(outcome.value)
+        if outcome.status != "finished":
+            raise CanterError(outcome.value or "The process that plans was told to stop.")
         self._leave_out(
             dict.fromkeys(outcome.value.unused_settings, "has no effect on these spaces")
         )

@@ -53,7 +53,7 @@ def trim_if_grown(folder: Path) -> None:
     with suppress(OSError):
         if folder.stat().st_mtime_ns <= (folder / _STAMP).stat().st_mtime_ns:
             return
-    threading.Thread(target=_trim, args=(folder,), name="trim the compile cache").start()
+    threading.Thread(target=_trim, args=(folder,), name="canter compile cache").start()
 
 
 def _trim(folder: Path) -> None:

@@ -2,11 +2,13 @@
 
 import hashlib
 import importlib
+import os
 import pickle
 import shutil
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,7 @@ from canter.runs.files import write_atomically
 
 Files = dict[str, bytes]  # By relative path.
 _MOST_CODE_BYTES = 100_000_000
+_UNPACKED_AT = time.time()
 _unpacked: dict[bytes, Path] = {}
 
 
@@ -83,6 +86,8 @@ class Code:
             shutil.rmtree(folder := _unpacked[key], ignore_errors=True)
             folder.mkdir(mode=0o700)
         write_files(folder, self.files)
+        for name in self.files:  # Or the environment's file would pass for edited, and run again.
+            os.utime(folder / name, (_UNPACKED_AT, _UNPACKED_AT))
         importlib.invalidate_caches()
         return folder
 
