@@ -1,12 +1,10 @@
 import json
-import shutil
 from pathlib import Path
-
-import pytest
 
 from canter.config.config import all_declarations, read_settings
 from canter.config.files import read_file
-from canter.runs.folder import FORMAT_VERSION, RunFolder
+from canter.runs.folder import RunFolder
+from canter.runs.record import FORMAT_VERSION
 from canter.runs.upgrade import BEFORE_IT_EXISTED
 
 # Never add to these: a new setting belongs in BEFORE_IT_EXISTED.
@@ -23,11 +21,6 @@ final_clip_range clip_separately clip_value kl_target kl_coefficient stop_kl buf
 warmup_steps updates_per_step n_step layer_norm tau policy_delay exploration_noise target_noise
 target_noise_clip initial_temperature continuous_entropy_target discrete_entropy_target
 """
-
-
-@pytest.fixture
-def old():
-    return RunFolder.open(shutil.copytree(Path(__file__).parent / "fixtures/format-1/ppo", "old"))
 
 
 def test_every_later_setting_has_a_value_for_the_runs_before_it():

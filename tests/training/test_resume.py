@@ -159,6 +159,32 @@ def test_a_project_that_has_moved_still_finds_its_environment():
     )
 
 
+def test_policies_never_reach_the_disk_without_a_checkpoint_and_are_not_trained_over():
+    def check(row):
+        assert Path("run/policies").exists() and Path("run/checkpoints").exists()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        canter.train(Counter, steps=96, eval_every=32, out="run", callback=check, **TINY)
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(CanterError, match="policies but no checkpoints"):
+        canter.resume("run")
+
+
+def test_a_policy_that_is_held_open_stops_only_the_final_score(monkeypatch, capsys):
+    def replace(source, target):
+        if Path(target).name == "best.safetensors" and Path(target).exists():
+            raise PermissionError(13, "Access is denied")
+        source.replace(target)
+
+    with monkeypatch.context() as patched, pytest.raises(CanterError, match="Close any") as failure:
+        patched.setattr("canter.runs.files.move", replace)
+        canter.train(Counter, steps=96, eval_every=32, out="run", **TINY)
+    assert capsys.readouterr().err.count("out of date for now") == 1
+    assert "Step 96 is saved" in failure.value.__notes__[0]
+    assert canter.resume("run").steps == 96
+
+
 def test_init_from_starts_with_the_earlier_policy(trained_run):
     settings = {"init_from": trained_run.run_dir, "steps": 8192, "learning_rate": 1e-9}
     run = canter.train("CartPole-v1", out="tuned", final_episodes=2, **settings)

@@ -139,6 +139,10 @@ _Dumper.add_representer(
 
 
 def read_file(path: str | Path) -> Document:
+    return read_yaml(read_content(path), path)
+
+
+def read_content(path: str | Path) -> bytes:
     try:
         with Path(path).expanduser().open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -146,10 +150,10 @@ def read_file(path: str | Path) -> Document:
         raise CanterError(f"Cannot read the config file {path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
         raise CanterError(f"{path} is over 1 MB, so it is no config file. Check the path.")
-    return read_yaml(content, path)
+    return content
 
 
-def read_yaml(content: bytes | str, path: str | Path) -> Document:
+def read_yaml(content: bytes, path: str | Path) -> Document:
     """Errors name `path`."""
     try:
         # Given bytes, PyYAML tells UTF-8 from UTF-16 by the byte order mark.

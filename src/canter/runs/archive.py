@@ -35,14 +35,15 @@ def write_archive(path: Path, snapshot: Snapshot) -> None:
     content = json.dumps({"values": values, "arrays": locations})
     header = {"content": content, "sha256": _checksum(content, arrays)}
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # What any new file gets here.
         try:
             safetensors.numpy.save_file(arrays, partial, header)
         except safetensors.SafetensorError as error:
             number = re.search(r"os error (\d+)", str(error))
             code = int(number[1]) if number else errno.EIO
             raise OSError(code, os.strerror(code)) from None
-        # safetensors writes for the owner alone. Files in a run get what their folder allows.
-        partial.chmod(path.parent.stat().st_mode & 0o666)
+        partial.chmod(mode)  # safetensors writes for the owner alone.
 
 
 def read_archive(path: Path) -> Snapshot:

@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from canter.errors import CanterError
 from canter.runs.archive import DamagedError, Snapshot, read_archive, write_archive
 from canter.runs.folder import RunFolder
+from canter.runs.record import SPARE
 
 KEPT = 2
 
 
 def save_checkpoint(folder: RunFolder, steps: int, snapshot: Snapshot) -> None:
     path = folder.checkpoint_folder / f"step-{steps:012}.safetensors"
-    write_archive(path, snapshot)
+    folder.check_links()
+    write_archive(path, snapshot | {SPARE: folder.record})
     # Any with a higher number was damaged, and has been fallen back from.
     kept = [other for other in _newest_first(folder) if other.name <= path.name][:KEPT]
     for other in set(_newest_first(folder)) - set(kept):
-        other.unlink(missing_ok=True)
+        with suppress(OSError):  # Another program may have it open. The next save tries again.
+            other.unlink()
 
 
 def read_checkpoint(folder: RunFolder, warn: Callable[[str], None]) -> Snapshot | None:
@@ -31,11 +35,18 @@ def read_checkpoint(folder: RunFolder, warn: Callable[[str], None]) -> Snapshot 
         else:
             if problems:
                 warn(f"{' '.join(problems)} Falling back to {path.name}.")
+            snapshot.pop(SPARE, None)
             return snapshot
     if problems:
         raise CanterError(
             f"{' '.join(problems)} No whole checkpoint is left. Restore one from a copy, or start "
             "a new run from this one's policy with --init-from."
+        )
+    if any(folder.path.glob("policies/*/*.safetensors")):
+        raise CanterError(
+            f"{folder.given_path} has policies but no checkpoints, and starting again from step 0 "
+            "would write over them. Restore checkpoints/ from a copy, start a new run from this "
+            "one's policy with --init-from, or move policies/ away to start again."
         )
     return None
 

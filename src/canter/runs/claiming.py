@@ -2,41 +2,40 @@
 
 import itertools
 import re
-import shutil
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from canter.errors import CanterError
-from canter.runs.files import PARTIAL, writing
-from canter.runs.folder import read_record
-
-_LOCK, _REPLACED = ".lock", ".replaced"
+from canter.runs import replacement
+from canter.runs.files import remove_leftovers, writing
+from canter.runs.lock import LOCK, holding_lock
+from canter.runs.record import read_record
+from canter.runs.replacement import REPLACED, contents, delete_at_once, is_back_in, recover, settle
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The system drops the lock when a process dies, so a killed or copied run is never stuck."""
-    import filelock
-
-    lock = filelock.FileLock(path.resolve() / _LOCK)
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
+    """Tidies up after a killed writer. On leaving, a run that was set aside is put back, unless
+    the new one has saved."""
+    place = path.resolve()  # An environment may change directory.
+    with holding_lock(path):
+        if settle(place):
+            warnings.warn(is_back_in(path), stacklevel=1)
+        # The runs inside a sweep's folder have writers of their own.
+        remove_leftovers(place, deeply=is_run(place))
         try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise CanterError(
-                f"Another process is writing to {path}. Wait for it or stop it, or use another "
-                "folder."
-            ) from None
-    try:
-        for leftover in path.rglob(f".*{PARTIAL}") if is_run(path) else ():
-            leftover.unlink(missing_ok=True)
-        yield
-    finally:
-        if is_run(path):
-            shutil.rmtree(path / _REPLACED, ignore_errors=True)
-        lock.release()
+            yield
+        except BaseException as error:
+            try:
+                if settle(place):
+                    error.add_note(is_back_in(path))
+            except CanterError as failure:
+                error.add_note(str(failure))
+            raise
+        if settle(place):
+            warnings.warn(is_back_in(path), stacklevel=1)
 
 
 def is_run(path: Path) -> bool:
@@ -48,8 +47,9 @@ def is_run(path: Path) -> bool:
 
 
 def is_empty(path: Path) -> bool:
+    recover(path)
     with writing(path):
-        return not path.exists() or (path.is_dir() and not _contents(path))
+        return not path.exists() or (path.is_dir() and not contents(path))
 
 
 def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()) -> None:
@@ -80,35 +80,26 @@ def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
 
 
 def set_aside(path: Path) -> None:
-    """Make room for a new run. What was there is deleted when the lock is released."""
-    with writing(path):
-        shutil.rmtree(path / _REPLACED, ignore_errors=True)
-        # run.json goes last, so that a folder that is half emptied is still known for a run.
-        for item in sorted(_contents(path), key=lambda item: item.name == "run.json"):
-            (path / _REPLACED).mkdir(exist_ok=True)
-            item.rename(path / _REPLACED / item.name)
+    """Make room for a new run, while the folder is `locked`."""
+    replacement.set_aside(path)
 
 
 def delete(path: Path) -> None:
-    """Empty a run's folder, unless a process is writing to it."""
-    with locked(path):
-        set_aside(path)
-        shutil.rmtree(path / _REPLACED, ignore_errors=True)
+    """Empty a run's folder for good, unless a process is writing to it."""
+    with locked(path), writing(path):
+        if contents(path):
+            set_aside(path)
+            delete_at_once(path / REPLACED)
 
 
 def discard(path: Path) -> None:
-    """Undo a new run in which nothing was learned, and bring back any that it replaced."""
+    """Undo a new run in which nothing was learned. One that it replaced is back with the lock's
+    release."""
     with suppress(OSError):
-        for item in _contents(path):
-            if item.is_dir():
-                shutil.rmtree(item)
-            else:
-                item.unlink()
-        if (path / _REPLACED).exists():
-            for item in (path / _REPLACED).iterdir():
-                item.rename(path / item.name)
-        else:
-            (path / _LOCK).unlink(missing_ok=True)
+        for item in contents(path):
+            delete_at_once(item)
+        if [item.name for item in path.iterdir()] == [LOCK]:
+            (path / LOCK).unlink()
             path.rmdir()
 
 
@@ -123,11 +114,3 @@ def new_folder(*words: str) -> Path:
                 path.mkdir()
                 break
     return path
-
-
-def _contents(path: Path) -> list[Path]:
-    return [
-        item
-        for item in path.iterdir()
-        if item.name not in (_LOCK, _REPLACED) and item.suffix != PARTIAL
-    ]

@@ -25,6 +25,18 @@ def summary_record(step: int, scalars: Mapping[str, float], more: bytes = b"") -
     return _record(_key(2, _VARINT) + _varint(step) + _delimited(5, values + more))
 
 
+def whole_records(content: bytes) -> bytes:
+    """Up to the first that is torn or garbled, after which TensorBoard reads no more."""
+    start = 0
+    while len(length := content[start : start + 8]) == 8:
+        end = start + 12 + struct.unpack("<Q", length)[0]
+        checksums = content[start + 8 : start + 12], content[end : end + 4]
+        if checksums != (_checksum(length), _checksum(content[start + 12 : end])):
+            break
+        start = end + 4
+    return content[:start]
+
+
 def _scalar(tag: str, value: float) -> bytes:
     """Summary.Value, with its tag and simple_value."""
     single = ctypes.c_float(value).value  # Infinite if too large, where `pack` would raise.

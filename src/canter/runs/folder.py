@@ -1,23 +1,21 @@
-"""The run folder: where each thing lies in it, and the version of its format."""
+"""The run folder, and where each thing lies in it."""
 
-import json
 import os
-from collections.abc import Mapping
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
-from canter.config.config import read_settings, saved_names
-from canter.config.files import read_file, to_yaml
+from canter.config.files import to_yaml
 from canter.config.values import read_as
 from canter.errors import CanterError, suggest
 from canter.policy.policy import Policy
-from canter.runs.files import file_name, write_atomically
+from canter.runs.files import file_name, own_name, write_atomically
+from canter.runs.links import check_inside
 from canter.runs.policies import read_policy
-from canter.runs.upgrade import upgraded
+from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
+from canter.runs.settings import read_saved
 
-FORMAT = "canter-run"
-RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
-FORMAT_VERSION = 2  # Every earlier one is read, and becomes this one when it is next written to.
 Which = Literal["best", "last"]
 
 
@@ -69,30 +67,53 @@ class RunFolder:
         return list(self.record["policies"])
 
     def policy_file(self, name: str, which: Which) -> Path:
-        return self.path / "policies" / file_name(name) / f"{which}.safetensors"
+        parent = self.path / "policies"
+        return parent / own_name(parent, file_name(name)) / f"{which}.safetensors"
 
-    def read_config(self) -> dict[str, Any]:
-        """The run's settings. An environment file that has moved along with the run is followed."""
-        config = read_settings(read_file(self.config_file), str(self.config_file), limited=False)
-        config = upgraded(config, saved_names(config, by_agent="agent" in self.record))
+    def check_links(self) -> None:
+        """Before a write. A link in the place of a file is replaced, and so needs no check."""
+        names = self.record.get("policies", ())
+        check_inside(self.path, [self.checkpoint_folder, self.path / "policies"])
+        check_inside(self.path, (self.policy_file(name, "best").parent for name in names))
+
+    def check_record(self, *keys: str) -> None:
+        """Before a resume, which must not take what is missing for None."""
+        if missing := [key for key in keys if key not in self.record]:
+            raise CanterError(
+                f"{self.given_path / 'run.json'} lacks {', '.join(missing)}. Restore it from a "
+                "copy, or start a new run from this one's policy with --init-from."
+            )
+
+    def read_config(
+        self, warn: Callable[[str], None] | None = None, follow_env: bool = True
+    ) -> dict[str, Any]:
+        """The run's settings. An environment file that has moved along with the run is followed.
+
+        `warn` is for a caller that will act on them, and hears of that and of any edits.
+        """
+        copy, by_agent = self.record.get("config"), "agent" in self.record
+        config, former = read_saved(self.config_file, copy, by_agent, warn or warnings.warn)
+        if former and warn:
+            edits = ", ".join(f"{name} is {config[name]} (was {former[name]})" for name in former)
+            warn(f"{self.config_file} has changed since the run last wrote it: {edits}.")
         file, name = _environment_file(config)
-        if file and not file.exists():
-            nearby = self.path / str(self.record.get("env_file_from_here")), Path(file.name)
-            if found := next((path for path in nearby if path.is_file()), None):
-                config["env"] = f"{found.resolve()}:{name}"
+        if file and follow_env and (found := self._find(file, "env" in former)) != file:
+            config["env"] = f"{found}:{name}"
+            if warn:
+                warn(f"Using {found}, where config.yaml has {file}. --env chooses another file.")
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         file, _ = _environment_file(config)
         is_near = file is not None and file.drive == self.path.drive
-        self.update_record(
-            env_file_from_here=os.path.relpath(str(file), self.path) if is_near else None
-        )
-        write_atomically(self.config_file, to_yaml(config).encode())
+        relative, text = os.path.relpath(str(file), self.path) if is_near else None, to_yaml(config)
+        self.update_record(env_file_from_here=relative and Path(relative).as_posix(), config=text)
+        write_atomically(self.config_file, text.encode())
 
     def update_record(self, **changes: Any) -> None:
+        self.check_links()
         self.record |= changes | {"format_version": FORMAT_VERSION}
-        write_atomically(self.path / "run.json", json.dumps(self.record, indent=2).encode() + b"\n")
+        write_record(self.path, self.record)
 
     def choose_policy(self, name: str | None) -> str:
         """The policy with this name, or the one that plays the agent with this name."""
@@ -108,34 +129,15 @@ class RunFolder:
             f"Python, or --name for export.{suggest(str(name or ''), policies)}"
         )
 
-
-def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
-    if not isinstance(location, str | os.PathLike):
-        raise CanterError(f"Give the path of a run folder, not {location!r}.")
-    path = Path(location).expanduser()
-    if not path.is_dir():
-        raise CanterError(f"There is no folder {path}. Give the folder that training wrote.")
-    try:
-        record = json.loads((path / "run.json").read_bytes())
-    except FileNotFoundError:
-        inside = sorted(path.glob("*/run.json"))
-        hint = f" Did you mean {inside[-1].parent}?" if inside else ""
-        raise CanterError(f"{path} is not a Canter run: it has no run.json.{hint}") from None
-    except (OSError, ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict) or record.get("format") not in (FORMAT, RESULTS_FORMAT):
-        raise _damaged(path)
-    version, names = record.get("format_version"), record.get("policies")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CanterError(
-            f"{path} has format version {version}, and this Canter reads up to "
-            f"{FORMAT_VERSION}. Upgrade Canter."
-        )
-    if version not in range(1, FORMAT_VERSION + 1) or (
-        record["format"] == FORMAT and not _maps_names_to_lists(names)
-    ):
-        raise _damaged(path)
-    return record
+    def _find(self, file: Path, is_edited: bool) -> Path:
+        """A file in the same place relative to the run comes first, since then the whole project
+        has been copied or moved. A run that has gone alone has no such file, and keeps its own."""
+        places = [file, Path(file.name)]
+        relative = str(self.record.get("env_file_from_here")).replace("\\", "/")
+        if Path(relative).name == PureWindowsPath(file).name and not is_edited:
+            places.insert(0, self.path / relative)
+        found = next((place for place in places if place.is_file()), file)
+        return file if found.resolve() == file.resolve() else found.resolve()
 
 
 def environment_name(config: Mapping[str, Any]) -> str:
@@ -149,18 +151,6 @@ def environment_name(config: Mapping[str, Any]) -> str:
 def _environment_file(config: Mapping[str, Any]) -> tuple[Path | None, str]:
     location, _, name = str(config.get("env")).rpartition(":")
     return Path(location) if location.endswith(".py") else None, name
-
-
-def _maps_names_to_lists(names: Any) -> bool:
-    return (
-        bool(names) and isinstance(names, dict) and all(isinstance(v, list) for v in names.values())
-    )
-
-
-def _damaged(path: Path) -> CanterError:
-    return CanterError(
-        f"{path} is not a Canter run, or its run.json is damaged. Restore that from a copy."
-    )
 
 
 def load(

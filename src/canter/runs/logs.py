@@ -1,18 +1,21 @@
 """metrics.csv, episodes.csv and the TensorBoard events."""
 
-import csv
-import io
 import math
 import os
+import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from canter.errors import CanterError
-from canter.runs.events import opening_record, summary_record
-from canter.runs.files import writing
+from canter.runs import repair
+from canter.runs.events import opening_record, summary_record, whole_records
+from canter.runs.files import patiently, write_atomically, writing
 from canter.runs.folder import RunFolder
+from canter.runs.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
 _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes", "eval": "eval"}
@@ -21,36 +24,46 @@ _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes"
 class RunLog:
     """Rows reach the disk as they are written, so a run can be plotted while it trains.
 
-    A checkpoint notes how long each file is. Opening them with those `lengths` cuts off what came
-    later, so a resumed run repeats no row.
+    A checkpoint notes each file's length and checksum. Opening them with those `lengths` cuts off
+    what came later, so a resumed run repeats no row. Of a file that has changed since, the rows are
+    kept that can be read, up to its entry in `last_steps`. `problems` says what was done.
     """
 
     def __init__(
-        self, folder: RunFolder, columns: Iterable[str], lengths: Mapping[str, int] | None = None
+        self,
+        folder: RunFolder,
+        columns: Iterable[str],
+        lengths: Mapping[str, int] | None = None,
+        last_steps: Mapping[str, int] | None = None,
     ) -> None:
-        self._folder, self._columns = folder, list(columns)
+        self._folder, self._lengths, self._last_steps = folder, lengths or {}, last_steps or {}
+        self._headers = {"metrics": ["step", "policy", *columns], "episodes": [*EPISODE_COLUMNS]}
+        self._files: dict[str, IO[bytes]] = {}
+        self._checksums: dict[str, int] = {}
+        self.problems: list[str] = []
+        events = folder.tensorboard_folder
+        with writing(events):
+            if leads_out(events, folder.path):
+                self.problems.append(f"{events} was a link, and is now a folder of its own.")
+                events.unlink()
+            elif os.path.lexists(events) and not events.is_dir():
+                self.problems.append(
+                    f"{events} was no folder, and is now {repair.keep_aside(events)}."
+                )
+            events.mkdir(exist_ok=True)
         paths = {
             "metrics": folder.metrics_file,
             "episodes": folder.episodes_file,
-            "events": folder.tensorboard_folder / "events.out.tfevents.canter",
+            "events": events / "events.out.tfevents.canter",
         }
-        with writing(folder.path):
-            folder.tensorboard_folder.mkdir(exist_ok=True)
-            self._files = {name: path.open("ab") for name, path in paths.items()}
-            wanted = {name: (lengths or {}).get(name, 0) for name in paths}
-            self.cut_short = [paths[n].name for n in paths if self._files[n].tell() < wanted[n]]
-            for name, file in self._files.items():
-                file.seek(file.truncate(min(file.tell(), wanted[name])))
-        if not self._files["episodes"].tell():
-            self._write_rows("episodes", [EPISODE_COLUMNS])
-        if self._files["metrics"].tell():  # A later version may have more to report.
-            with folder.metrics_file.open(encoding="utf-8-sig", errors="replace") as table:
-                self._columns = table.readline().strip().split(",")[2:]
-        else:
-            self._write_rows("metrics", [["step", "policy", *self._columns]])
-        if not self._files["events"].tell():
-            self._write("events", opening_record())
-        self.flush()
+        try:
+            for name, path in paths.items():
+                with writing(path):
+                    self._open(name, path)
+            self.flush()
+        except BaseException:
+            self.close()
+            raise
 
     def write_episodes(self, policy: str, *columns: Iterable[Any]) -> None:
         """Takes each column but the policy's."""
@@ -59,7 +72,7 @@ class RunLog:
 
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
         """NaN stands for a value that this row lacks."""
-        cells = (values.get(name, math.nan) for name in self._columns)
+        cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
         self.write_summary(step, {self._tag(policy, name): each for name, each in values.items()})
 
@@ -75,17 +88,70 @@ class RunLog:
                 file.flush()
 
     def sync(self) -> dict[str, int]:
-        """Put all on the disk, and return the files' lengths."""
+        """Put all on the disk, and return the files' lengths and checksums."""
         self.flush()
         with writing(self._folder.path):
             for file in self._files.values():
                 os.fsync(file.fileno())
-        return {name: file.tell() for name, file in self._files.items()}
+        lengths = {name: file.tell() for name, file in self._files.items()}
+        return lengths | {f"{name}_crc32": value for name, value in self._checksums.items()}
 
     def close(self) -> None:
         for file in self._files.values():
             with suppress(OSError):  # A full disk has been reported by now.
                 file.close()
+
+    def _open(self, name: str, path: Path) -> None:
+        if path.exists() and not (path.is_file() or path.is_symlink()):
+            self.problems.append(f"{path} was no file, and is now {repair.keep_aside(path)}.")
+        has_rows = self._lengths.get(name) and path.is_file()
+        content = patiently(path.read_bytes) if has_rows else b""
+        kept = self._kept(name, path, content)
+        if is_shared(path) or (kept and not (path.exists() and content.startswith(kept))):
+            write_atomically(path, kept)  # This replaces a link, and leaves its target alone.
+        self._files[name] = file = patiently(partial(path.open, "ab"))
+        file.seek(file.truncate(len(kept)))
+        self._checksums[name] = zlib.crc32(kept)
+        if not kept:
+            is_table = name in self._headers
+            self._write(
+                name, repair.encode([self._headers[name]]) if is_table else opening_record()
+            )
+        elif name == "metrics":  # A later version may have more to report.
+            self._headers[name] = kept.partition(b"\n")[0].decode().strip().split(",")
+
+    def _kept(self, name: str, path: Path, content: bytes) -> bytes:
+        length = self._lengths.get(name, 0)
+        saved = content[:length]
+        if not length or zlib.crc32(saved) == self._lengths.get(f"{name}_crc32"):
+            return saved
+        if name == "events":
+            kept = whole_records(saved)
+            if len(kept) < length:
+                self.problems.append(f"{path} is cut short or damaged, so some events are missing.")
+            return kept
+        header, rows = repair.sound_rows(content, self._last_steps.get(name, 0))
+        sound = repair.encode([header, *rows]) if header else b""
+        is_own = header[:2] == ["step", "policy"] and (
+            name == "metrics" or header == self._headers[name]
+        )
+        if is_own and sound == saved and len(saved) == length:  # Format 1 noted no checksums.
+            return saved
+        kept = repair.in_columns(header, rows, self._headers[name])
+        if (
+            content.startswith(sound)
+            and b"\n" not in content[len(sound) :]
+            and (is_own or not header)
+        ):
+            self.problems.append(f"{path} is shorter than at the checkpoint, so rows are missing.")
+        elif path.is_symlink():
+            self.problems.append(f"{path} was a link to another file, which is left as it is.")
+        else:
+            self.problems.append(
+                f"{path} has been changed, and goes on from the {len(rows):,} rows that could be "
+                f"read. The changed file is now {repair.keep_aside(path).name}."
+            )
+        return kept
 
     def _tag(self, policy: str, name: str) -> str:
         group = "time" if "second" in name else _TAG_GROUPS.get(name.split("_")[0], "learning")
@@ -93,13 +159,12 @@ class RunLog:
         return f"{policy}/{group}/{name}" if is_one_of_several else f"{group}/{name}"
 
     def _write_rows(self, file: str, rows: Iterable[Iterable[Any]]) -> None:
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_cell, row) for row in rows)
-        self._write(file, text.getvalue().encode())
+        self._write(file, repair.encode(map(_cell, row) for row in rows))
 
     def _write(self, file: str, content: bytes) -> None:
         with writing(self._folder.path):
             self._files[file].write(content)
+        self._checksums[file] = zlib.crc32(content, self._checksums[file])
 
 
 def as_text(name: str) -> str:
@@ -115,13 +180,30 @@ def _cell(value: Any) -> Any:
 
 def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, ...]]:
     """One policy's rows that have all of these columns filled in."""
-    name = as_text(policy)
+    name, unreadable = as_text(policy), 0
     try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            for row in csv.DictReader(file):
-                # The last line of a run in progress may be cut short, which leaves None in it.
-                whole = None not in row.values()
-                if whole and row["policy"] == name and all(map(row.get, columns)):
-                    yield tuple(float(row[column]) for column in columns)
-    except (OSError, ValueError, KeyError, csv.Error) as error:
-        raise CanterError(f"Cannot read {path} ({error!r}). Restore it from a copy.") from None
+        with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+            rows = repair.parse(file)
+            header = next(rows, ["policy"])
+            if "policy" not in header:
+                raise CanterError(
+                    f"{path} does not begin with the names of its columns, with commas between "
+                    "them. Restore it from a copy, or save it again in that form."
+                )
+            if not set(columns) <= set(header):
+                return
+            own, places = header.index("policy"), [header.index(column) for column in columns]
+            for row in rows:
+                if len(row) != len(header):
+                    unreadable += 1
+                elif row[own] == name and all(cells := [row[place] for place in places]):
+                    try:
+                        yield tuple(map(float, cells))
+                    except ValueError:
+                        unreadable += 1
+    except OSError as error:
+        raise CanterError(
+            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
+        ) from None
+    if unreadable:
+        warnings.warn(f"{path} has rows that cannot be read. They are left out.", stacklevel=1)

@@ -1,7 +1,8 @@
 """Learning curves."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,9 +57,26 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
     write_atomically(out, picture.getvalue())
 
 
-def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> None:
+@contextmanager
+def without_failing(warn: Callable[[str], None]) -> Iterator[None]:
+    """Around the drawing of a run's own curve, which is not worth losing its result for."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, CanterError) else f"{error!r}."
+        warn(f"The learning curve was not drawn. {cause} `canter plot` tries again.")
+
+
+def _points(path: Path, name: str, *columns: str) -> np.ndarray:
+    """[rows, 2], in order even where a spreadsheet has sorted them otherwise."""
     pair: Any = np.dtype((float, 2))
-    episodes = np.fromiter(read_rows(folder.episodes_file, name, column, "return"), pair)
+    points = np.fromiter(read_rows(path, name, *columns), pair)
+    points = points[np.isfinite(points).all(axis=1)]
+    return points[np.argsort(points[:, 0], kind="stable")]
+
+
+def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> None:
+    episodes = _points(folder.episodes_file, name, column, "return")
     if len(episodes):
         edges = np.linspace(0, episodes[-1, 0], min(_MOST_POINTS, len(episodes) // 4 + 2))[1:-1]
         groups = [g for g in np.split(episodes, np.searchsorted(episodes[:, 0], edges)) if len(g)]
@@ -66,7 +84,7 @@ def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> N
         low, high = np.array([np.percentile(group[:, 1], (10, 90)) for group in groups]).T
         axes.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
         axes.plot(x, mean, color=color, marker="." if len(x) == 1 else "")
-    scores = np.fromiter(read_rows(folder.metrics_file, name, column, "eval_return"), pair)
+    scores = _points(folder.metrics_file, name, column, "eval_return")
     axes.plot(*scores.T, color=color, marker="o", markersize=4, linestyle=":", linewidth=1)
 
 

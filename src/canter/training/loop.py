@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -9,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from canter.algorithms.ppo import KL_COEFFICIENT_LIMITS
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
 from canter.policy.policy import Policy
 from canter.runs.archive import Snapshot
 from canter.runs.checkpoints import save_checkpoint
+from canter.runs.files import RefusedError
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.training.display import Display, Status
@@ -29,6 +32,7 @@ Callback = Callable[[dict[str, Any]], Any]
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
 _ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
+_ROWS_AT_KL_CAP = 10  # Of metrics.csv, one after another, before a warning.
 
 
 @dataclass
@@ -67,6 +71,8 @@ class Loop:
         trainer.stopwatch.seconds.update(saved.get("seconds", {}))
         self._log_lengths = saved.get("log_lengths")
         self.checkpointed_at = self.position.steps if saved else None
+        self._rows_at_kl_cap: Counter[str] = Counter()
+        self._warned_of: set[str] = set()
 
     @property
     def progress(self) -> float:
@@ -95,9 +101,10 @@ class Loop:
     def running(self) -> Iterator[None]:
         """Around the turns. Leaving saves a checkpoint, unless an error has torn the state."""
         columns = {key: None for name in self.standings for key in self._row(name, None)}
-        self.log = RunLog(self.folder, columns, self._log_lengths)
-        for name in self.log.cut_short:
-            self._display.warn(f"{name} is shorter than at the checkpoint, so rows are missing.")
+        last_steps = {"episodes": self.position.steps, "metrics": self.position.looked_at}
+        self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
+        for problem in self.log.problems:
+            self._display.warn(problem)
         self._origin = time.perf_counter() - self.position.seconds
         self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
         with closing(self.log), closing(self._display), old_objects_frozen():
@@ -110,7 +117,7 @@ class Loop:
                     self.checkpoint()
                 raise
             if self.position.steps:
-                self.checkpoint()
+                self.checkpoint(is_last=self.has_ended)
 
     def turn(self) -> None:
         before = self.position.steps
@@ -161,8 +168,26 @@ class Loop:
                 evaluation = evaluation or self._evaluate_and_keep_best()
                 position.stopped_by = "callback"
             for name in self.standings:
-                self.log.write_metrics(position.steps, name, self._row(name, evaluation))
+                row = self._row(name, evaluation)
+                self.log.write_metrics(position.steps, name, row)
+                self._watch_kl_coefficient(name, row.get("kl_coefficient", 0.0))
         position.looked_at = position.steps
+
+    def _watch_kl_coefficient(self, name: str, coefficient: float) -> None:
+        cap, rows = KL_COEFFICIENT_LIMITS[1], self._rows_at_kl_cap
+        rows[name] = rows[name] + 1 if coefficient >= cap else 0
+        if rows[name] >= _ROWS_AT_KL_CAP:
+            self._warn_once(
+                "kl",
+                f"kl_coefficient has stayed at its cap of {cap:,.0f} for {rows[name]} rows of "
+                "metrics.csv: updates pass kl_target however hard they are penalised, and the "
+                "penalty drowns out the reward. Raise kl_target, or lower learning_rate.",
+            )
+
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            self._display.warn(text)
 
     def _can_afford_evaluation(self) -> bool:
         """Judged by steps and not by seconds, so that a run can be repeated."""
@@ -182,7 +207,10 @@ class Loop:
             # Policies that play together have learned each other's ways, so they win as a team.
             for name, standing in self.standings.items():
                 standing.offer(policies[name], evaluation.mean_return)
-            self._save_policies()
+            if self.checkpointed_at is not None:
+                self._save_policies()
+        if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
+            self.checkpoint()
         self.position.evaluation_steps += sum(evaluation.lengths)
         self._tick()
         return evaluation
@@ -208,11 +236,16 @@ class Loop:
         with self._guard.environment(timed=False):  # The user's code may fail, and nothing is lost.
             return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
 
-    def _save_policies(self) -> None:
+    def _save_policies(self, is_needed: bool = False) -> None:
         for name, standing in self.standings.items():
-            standing.save_policies(self.folder, name, self.trainer.policy(name))
+            try:
+                standing.save_policies(self.folder, name, self.trainer.policy(name))
+            except RefusedError as error:  # Checkpoints hold them too, and the next save may do.
+                if is_needed:
+                    raise
+                self._warn_once("policies", f"{error} That policy is out of date for now.")
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, is_last: bool = False) -> None:
         started = time.perf_counter()
         with self.trainer.stopwatch.timing("checkpoint"):
             standings = self._absent | self.standings
@@ -224,8 +257,12 @@ class Loop:
                 "log_lengths": self.log.sync(),
             }
             save_checkpoint(self.folder, self.position.steps, snapshot)
+            # Until it has policies, a run that replaces another may yet be undone.
+            is_first = self.checkpointed_at is None
+            if not is_first:
+                self.checkpointed_at = self.position.steps
+            self._save_policies(is_needed=is_first or is_last)
             self.checkpointed_at = self.position.steps
-            self._save_policies()
         self._tick()
         pause = (time.perf_counter() - started) / _MOST_TIME_ON_CHECKPOINTS
         self._checkpoint_due = started + max(pause, _SECONDS_BETWEEN_CHECKPOINTS)

@@ -20,6 +20,15 @@ from canter.shell import command_line
 from canter.training.display import Display
 from canter.training.train import Run, check_callback, run_in, run_session, with_source
 
+_RESULT_KEYS = {
+    "steps",
+    "steps_per_second",
+    "mean_return",
+    "std_return",
+    "success_rate",
+    "by_policy",
+}
+
 
 def resume(
     run_dir: str | os.PathLike[str],
@@ -65,9 +74,15 @@ def carry_on(
         folder = RunFolder.open(path)  # Again, now that nothing else can change it.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
-        earlier = folder.read_config()
+        folder.check_record("encoder", "most_steps")
+        earlier = folder.read_config(display.warn, follow_env=env is None)
         total: Any = changes.get("steps") or earlier.get("steps")
         result = folder.record.get("result")
+        if result and _RESULT_KEYS - result.keys():
+            display.warn(
+                f"The result in {path / 'run.json'} is not whole, and is worked out again."
+            )
+            result = None
         if result and total in (earlier.get("steps"), result["steps"]):
             display.say(f"{path} has already finished. To train for longer, give a higher --steps.")
             return folder

@@ -63,6 +63,7 @@ class Standing:
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
         """Until a policy has been scored it has no rival, so the last is also the best."""
         best = Policy(last._architecture, self.best_weights or last._weights)
+        folder.check_links()
         save_policy(folder.policy_file(name, "last"), last)
         save_policy(folder.policy_file(name, "best"), best)
 

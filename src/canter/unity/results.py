@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,8 +13,11 @@ from typing import Any
 from canter.config.files import to_yaml
 from canter.errors import CanterError
 from canter.runs import claiming
-from canter.runs.files import file_name, write_atomically, writing
-from canter.runs.folder import FORMAT_VERSION, RESULTS_FORMAT, RunFolder, read_record
+from canter.runs.files import RefusedError, file_name, own_name, write_atomically, writing
+from canter.runs.folder import RunFolder
+from canter.runs.links import check_inside, is_shared
+from canter.runs.record import FORMAT_VERSION, RESULTS_FORMAT, read_record, write_record
+from canter.runs.replacement import recover
 from canter.unity.configuration import Configuration
 
 _LOGS = "run_logs"
@@ -26,6 +30,7 @@ class Results:
 
     @classmethod
     def existing(cls, path: Path, flag: str) -> "Results":
+        recover(path)
         if _is_from_mlagents_learn(path):
             raise CanterError(
                 f"{path} was written by mlagents-learn, whose checkpoints Canter cannot read. "
@@ -39,17 +44,22 @@ class Results:
         return cls(path)
 
     def folder_path(self, behavior: str) -> Path:
-        return self.path / _stem(behavior)
+        return self.path / own_name(self.path, _stem(behavior))
 
     def folder(self, behavior: str) -> RunFolder | None:
         path = self.folder_path(behavior)
-        return RunFolder.open(path) if (path / "run.json").exists() else None
+        # One that has lost its run.json is refused, and not started again over what it has saved.
+        if not any((path / name).exists() for name in ("run.json", "checkpoints", "policies")):
+            return None
+        folder = RunFolder.open(path)
+        folder.check_record("most_steps")
+        return folder
 
     def folders(self) -> list[RunFolder]:
         return RunFolder.open_all(self.path) if any(self.path.glob("[!.]*/run.json")) else []
 
     def model_file(self, behavior: str) -> Path:
-        return self.path / f"{_stem(behavior)}.onnx"
+        return self.path / f"{self.folder_path(behavior).name}.onnx"
 
     def write_model(self, behavior: str, model: bytes) -> None:
         write_atomically(self.model_file(behavior), model)
@@ -61,7 +71,8 @@ class Results:
         pattern = re.compile(rf"{re.escape(stem)}-(\d+)\.onnx")
         found = filter(None, (pattern.fullmatch(path.name) for path in folder.iterdir()))
         for old in sorted(found, key=lambda match: int(match[1]))[: -max(most_kept, 0)]:
-            (folder / old[0]).unlink(missing_ok=True)
+            with suppress(OSError):  # The Editor may have it open. The next model tries again.
+                (folder / old[0]).unlink()
 
     def read_lessons(self) -> dict[str, int]:
         try:
@@ -77,12 +88,16 @@ class Results:
 
     def write_lessons(self, numbers: Mapping[str, int]) -> None:
         status = {name: {"lesson_num": number} for name, number in numbers.items()}
-        write_atomically(self._status_file, json.dumps(status, indent=2).encode() + b"\n")
+        try:
+            write_atomically(self._status_file, json.dumps(status, indent=2).encode() + b"\n")
+        except RefusedError as error:
+            warnings.warn(f"{error} A resume would start from the lessons in it.", stacklevel=1)
 
 
 def check_claim(configuration: Configuration) -> None:
     """Raise unless the run may be written where it is asked to be."""
     path, own = configuration.run_path, configuration.checkpoints
+    recover(path)
     if (earlier := configuration.earlier_path) and not own.resume:
         Results.existing(earlier, "--initialize-from")
     if own.resume:
@@ -114,13 +129,15 @@ def claimed(configuration: Configuration) -> Iterator[Results]:
         results, file = Results(path), path / "configuration.yaml"
         if is_new:
             claiming.set_aside(path)
+        else:
+            _check_resumable(results, file)
         earlier, checkpoints = file.is_file() and file.read_bytes(), _checkpoints(path)
         try:
-            record = {"format": RESULTS_FORMAT, "format_version": FORMAT_VERSION}
-            write_atomically(path / "run.json", json.dumps(record, indent=2).encode() + b"\n")
+            _write_configuration(file, to_yaml(configuration.to_data()).encode())
             with writing(results.logs):
                 results.logs.mkdir(exist_ok=True)
-            write_atomically(file, to_yaml(configuration.to_data()).encode())
+                for log in filter(is_shared, results.logs.glob("*.log")):
+                    log.unlink()  # The game would write through it.
             yield results
         except BaseException as error:
             if _checkpoints(path) == checkpoints:
@@ -128,8 +145,29 @@ def claimed(configuration: Configuration) -> Iterator[Results]:
                     _rescue_logs(results.logs, error)
                     claiming.discard(path)
                 elif earlier:
-                    write_atomically(file, earlier)
+                    with suppress(CanterError):  # It must not hide the first error.
+                        _write_configuration(file, earlier)
             raise
+
+
+def _write_configuration(file: Path, content: bytes) -> None:
+    """With a copy in run.json, by which a file that has been cut is known."""
+    record = {"format": RESULTS_FORMAT, "format_version": FORMAT_VERSION}
+    write_record(file.parent, record | {"config": content.decode(errors="replace")})
+    write_atomically(file, content)
+
+
+def _check_resumable(results: Results, file: Path) -> None:
+    path = results.path
+    check_inside(path, [results.logs, *(folder.given_path for folder in results.folders())])
+    whole = (read_record(path).get("config") or "").encode()
+    content = file.read_bytes() if file.is_file() else whole
+    if whole.startswith(content) and content.strip() != whole.strip():
+        write_atomically(file, whole)
+        raise CanterError(
+            f"{file} had been cut short, so its last settings would have come from the defaults. "
+            "It is restored now. Give the same command again."
+        )
 
 
 def _rescue_logs(logs: Path, error: BaseException) -> None:
@@ -149,6 +187,7 @@ def _stem(behavior: str) -> str:
 
 
 def is_own(path: Path) -> bool:
+    recover(path)
     return (path / "run.json").is_file() and read_record(path)["format"] == RESULTS_FORMAT
 
 

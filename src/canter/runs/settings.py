@@ -1,0 +1,101 @@
+"""Reads a run's settings back, with none of them lost to a config.yaml that has been cut.
+
+run.json has a copy of the text that Canter last wrote, except in runs of format 1. What the user
+has changed in config.yaml holds, and what is missing from it is restored or refused.
+"""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from canter.config.config import read_settings, saved_names
+from canter.config.files import read_content, read_yaml
+from canter.errors import CanterError
+from canter.runs.upgrade import upgraded
+
+_MOST_NAMES = 8  # In a message.
+
+
+def read_saved(
+    file: Path, copy: str | None, by_agent: bool, warn: Callable[[str], None]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the settings, and the former values of those that have been edited."""
+    if copy is None:
+        return _read_whole(file, by_agent), {}
+    written = _read(copy.encode(), file.with_name("run.json"))
+    try:
+        settings = _read(_before_cut(read_content(file) if file.exists() else b"", copy), file)
+        settings = _options_restored(settings, written, file, warn)
+        edited = {name: value for name, value in settings.items() if _differs(name, value, written)}
+        read_settings(edited, str(file))  # The limits hold for these.
+    except CanterError as error:
+        error.add_note("Or delete that file, to go back to the settings that the run last had.")
+        raise
+    if missing := [name for name in written if name not in settings]:
+        warn(f"{file} lacks {_some(missing)}. The run's own values are restored from run.json.")
+    settings = written | settings
+    former = {name: written.get(name) for name in edited}
+    return upgraded(settings, saved_names(settings, by_agent)), former
+
+
+def _read(content: bytes, file: Path) -> dict[str, Any]:
+    return read_settings(read_yaml(content, file), str(file), limited=False)
+
+
+def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:
+    content = read_content(file)
+    settings = _read(content, file)
+    names = saved_names(settings, by_agent)
+    settings = upgraded(settings, names)
+    if missing := [name for name in names if name not in settings]:
+        raise CanterError(
+            f"{file} lacks {_some(missing)}, so it has been cut or edited. Restore it from a copy, "
+            "or add each with the value that the run had. The policies are unharmed."
+        )
+    # A number that has lost its last digits is still a number. The zero byte is UTF-16's.
+    if not content.removesuffix(b"\0").endswith((b"\n", b"\r", b"null", b"true", b"false")):
+        last = list(read_yaml(content, file))[-1]
+        raise CanterError(
+            f"{file} ends in the middle of a line, so it may have been cut. Check the value of "
+            f"{last}, and end that line with a line break."
+        )
+    return settings
+
+
+def _before_cut(content: bytes, copy: str) -> bytes:
+    """Without the setting that the file breaks off in, if it does."""
+    lines, whole = content.splitlines(), copy.encode().splitlines()
+    if not lines or lines == whole:
+        return content
+    if copy.encode().startswith(b"\n".join(lines)):  # Even a whole line may be part of a list.
+        starts = [index for index, line in enumerate(whole) if line[:1].isalpha()]
+        is_whole = lines[-1] == whole[len(lines) - 1]
+        end = max(index for index in starts if index <= len(lines) - (0 if is_whole else 1))
+        return b"\n".join(lines[:end]) if is_whole or not _ends_line(content) else content
+    is_torn = lines[-1] not in whole and any(line.startswith(lines[-1]) for line in whole)
+    return b"\n".join(lines[:-1]) if is_torn and not _ends_line(content) else content
+
+
+def _ends_line(content: bytes) -> bool:
+    return content.endswith((b"\n", b"\r"))
+
+
+def _options_restored(
+    settings: dict[str, Any], written: dict[str, Any], file: Path, warn: Callable[[str], None]
+) -> dict[str, Any]:
+    """Unless the environment has been edited too, in which case they may not suit it."""
+    if "env_option" not in settings or (written | settings).get("env") != written.get("env"):
+        return settings
+    earlier = written.get("env_option", {})
+    if missing := [name for name in earlier if name not in settings["env_option"]]:
+        warn(f"{file} lacks the env option {_some(missing)}, which is restored from run.json.")
+    return settings | {"env_option": earlier | settings["env_option"]}
+
+
+def _differs(name: str, value: Any, written: dict[str, Any]) -> bool:
+    return repr(value) != repr(written.get(name))  # NaN is not equal to itself.
+
+
+def _some(names: Collection[str]) -> str:
+    shown, rest = ", ".join(list(names)[:_MOST_NAMES]), len(names) - _MOST_NAMES
+    return f"{shown} and {rest} more settings" if rest > 0 else shown
