@@ -46,7 +46,7 @@ class _Actor:
                 remove_installed_code()
 
     def _open(self, source: PackedSource, options: tuple, seeds: list[int], *others: Any) -> Any:
-        environment = Recipe(source.open(), *options).open(len(seeds))
+        environment = Recipe(source.open(), *options).open(seeds)
         collector: Any = HostCollector(environment, seeds, others[0], self._guard.beat, others[1])
         self._collector = collector
         return dict(collector.behaviors), collector.time_limit
