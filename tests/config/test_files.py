@@ -50,6 +50,8 @@ CHAIN = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("num_envs: 1\nnum-envs: 2\n", "line 2: num_envs is given twice"),
         ("gamma: 0.9\n\tseed: 1\n", "line 2.*spaces in place of tabs"),
         ("seed: 1\ngamma:\t0.9\n", "line 2.*spaces in place of tabs"),
+        ("```yaml\nseed: 1\n```\n", "line 1.*Markdown"),
+        ("seed:\u00a01\ngamma: 0.9\n", "no-break spaces"),
         ("seed: 1\ngamma: 0,99\n", "line 2: 0,99 has a comma"),
         ("env_option:\n  g: 9,81\n", "line 2: 9,81 has a comma"),
         ("seed: 1\n\ngama: 0.9\n", "line 3.*Did you mean gamma"),

@@ -185,6 +185,13 @@ def test_a_policy_that_is_held_open_stops_only_the_final_score(monkeypatch, caps
     assert canter.resume("run").steps == 96
 
 
+@pytest.mark.parametrize(("steps", "warnings"), [(288, 0), (384, 1)])
+def test_a_kl_coefficient_that_stays_at_its_cap_gets_one_warning(steps, warnings, capsys):
+    penalty = {"objective": "penalty", "kl_coefficient": 1e4, "kl_target": 1e-12}
+    canter.train(Counter, steps=steps, eval_every=0, **TINY, **penalty)
+    assert capsys.readouterr().err.count("stayed at its cap") == warnings
+
+
 def test_init_from_starts_with_the_earlier_policy(trained_run):
     settings = {"init_from": trained_run.run_dir, "steps": 8192, "learning_rate": 1e-9}
     run = canter.train("CartPole-v1", out="tuned", final_episodes=2, **settings)

@@ -162,7 +162,7 @@ def read_yaml(content: bytes, path: str | Path) -> Document:
         values = {} if root is None else loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Use spaces in place of tabs." if "'\\t'" in str(error.problem) else ""
+        hint = "" if isinstance(error, _AmbiguousError) else _hint(str(error.problem), content)
         raise CanterError(f"{path}{line}: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise CanterError(
@@ -178,6 +178,17 @@ def read_yaml(content: bytes, path: str | Path) -> Document:
     pairs = root.value if root is not None and values else ()
     document.lines = {str(key.value): key.start_mark.line + 1 for key, _ in pairs}
     return document
+
+
+def _hint(problem: str, content: bytes) -> str:
+    """For what comes along when settings are pasted from a web page."""
+    if "'\\t'" in problem:
+        return " Use spaces in place of tabs."
+    if "'`'" in problem:
+        return " Delete Markdown's lines of ```."
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return " The file has no-break spaces. Type plain ones in their place."
+    return ""
 
 
 def read_option(text: str) -> tuple[str, Any]:
