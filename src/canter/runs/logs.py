@@ -6,7 +6,6 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -109,7 +108,7 @@ class RunLog:
         kept = self._kept(name, path, content)
         if is_shared(path) or (kept and not (path.exists() and content.startswith(kept))):
             write_atomically(path, kept)  # This replaces a link, and leaves its target alone.
-        self._files[name] = file = patiently(partial(path.open, "ab"))
+        self._files[name] = file = patiently(lambda: path.open("ab"))
         file.seek(file.truncate(len(kept)))
         self._checksums[name] = zlib.crc32(kept)
         if not kept:
