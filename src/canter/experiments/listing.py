@@ -14,6 +14,9 @@ from canter.experiments.ledger import Ledger
 from canter.runs.folder import RunFolder
 
 _SWEEP_FILE = "sweep.json"
+# A seed that began later may differ in these: the first follows from the total at the start, and
+# the second from the version of Canter. Where that one matters, image_layout differs too.
+_FOLLOW_FROM_THE_START = ("eval_every", "image_detection")
 
 
 class Listed(NamedTuple):
@@ -52,13 +55,13 @@ def runs_of_sweep(path: Path) -> list[Listed]:
         )
         return []
     saved: dict[str, Listed] = {}
-    intervals: dict[str, Any] = {}
+    firsts: dict[Any, Any] = {}
     failures: dict[str, str] = {}
     for name, asked in record.entries.items():
         if not record.is_superseded(name) and (path / name / "run.json").exists():
             try:
                 folder = RunFolder.open(path / name)
-                saved[name] = Listed(path / name, _as_swept(folder, asked, intervals), folder)
+                saved[name] = Listed(path / name, _as_swept(folder, asked, firsts), folder)
             except CanterError as error:  # One damaged run must not hide the others.
                 warnings.warn(failures.setdefault(name, str(error)), stacklevel=1)
     runs = []
@@ -78,16 +81,16 @@ def _listed(folder: RunFolder) -> Listed:
 
 
 def _as_swept(
-    folder: RunFolder, asked: Mapping[str, Any], intervals: dict[str, Any]
+    folder: RunFolder, asked: Mapping[str, Any], firsts: dict[Any, Any]
 ) -> dict[str, Any]:
-    """Keeps the seeds of one point together when the sweep has been given more steps."""
+    """Keeps the seeds of one point together when the sweep has been carried on."""
     config, steps = folder.read_config(), asked.get("steps")
     if steps and steps > (config.get("steps") or 0) and not totals.falls_short(folder, steps):
         config["steps"] = steps  # It had ended already, as it would have with this total.
-    if "eval_every" in config and "eval_every" not in asked:
-        # That follows from a run's first total, so a seed that was added later has another.
-        point = repr((folder.given_path.name.rpartition(",seed=")[0], config.get("steps")))
-        config["eval_every"] = intervals.setdefault(point, config["eval_every"])
+    point = folder.given_path.name.rpartition(",seed=")[0], config.get("steps")
+    for name in _FOLLOW_FROM_THE_START:
+        if name in config and name not in asked:
+            config[name] = firsts.setdefault((point, name), config[name])
     return config
 
 
