@@ -11,6 +11,11 @@ STOP_SIGNALS = tuple(
 )
 
 
+class Stalled(BaseException):
+    """Raised inside an environment that hangs. It is no Exception, so that the environment's own
+    handlers let it through."""
+
+
 class _Uninterrupted(threading.local):
     """A context manager. Swapping the signal handlers would do too, at many times the cost."""
 

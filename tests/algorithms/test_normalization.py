@@ -101,21 +101,24 @@ def test_a_wild_pixel_stays_out_of_an_images_statistics():
 @pytest.mark.parametrize("value", [-1e10, 1e5, 3e38])
 @pytest.mark.parametrize("rows", [[0], [300], [32, 33, 34, 35]])
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_a_wild_reward_is_limited_to_a_hundred_ordinary_ones(value, rows, is_sparse):
+@pytest.mark.parametrize("unit", [1, 2**-13])
+def test_a_wild_reward_is_limited_to_a_hundred_ordinary_ones(value, rows, is_sparse, unit):
     observation, reward = ordinary()
+    reward, value = reward * unit, value * (1 if is_sparse else unit)
     reward[: 400 * is_sparse] = 0
     reward[rows] = value
     _, seen, found = learn_from(experience(observation, reward))
-    limit = 10 if is_sparse else 100
+    limit = 1 if is_sparse else 100 * unit
     assert seen.reward.ravel().tolist() == reward.clip(-limit, limit).tolist()
     assert found == [pytest.approx(value)]
 
 
-def test_large_rewards_that_keep_coming_count_in_full():
+@pytest.mark.parametrize(("size", "in_the_end"), [(1e5, 1e5), (1e10, 100)])
+def test_large_rewards_that_keep_coming_count_in_full_within_reason(size, in_the_end):
     observation, reward = ordinary(2560)
-    reward[63::64] = 1e6
+    reward[63::64] = size
     _, seen, _ = learn_from(experience(observation, reward))
-    assert seen.reward.ravel()[63::64].tolist() == [100] * 20 + [1e6] * 20
+    assert seen.reward.ravel()[63::64].tolist() == [100] * 20 + [in_the_end] * 20
 
 
 @pytest.mark.parametrize(
@@ -127,7 +130,9 @@ def test_large_rewards_that_keep_coming_count_in_full():
         pytest.param(1e-9 * (np.arange(2560) % 7), id="a tiny scale"),
     ],
 )
-@pytest.mark.parametrize("rewards", [(-0.001, 5), (0, 100), (1e-30, 1e-29), (1e30, 2e30)])
+@pytest.mark.parametrize(
+    "rewards", [(-0.001, 500), (0.002, -10), (0, 100), (1e-30, 1e-29), (1e30, 2e30)]
+)
 def test_what_tasks_really_have_is_no_outlier(feature, rewards):
     observation, _ = ordinary(2560)
     observation[:, 1] = feature

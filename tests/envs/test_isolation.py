@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from support import UNIT, Counter, random_policy, same_weights
 
 import canter
@@ -28,13 +29,17 @@ def own_path(monkeypatch):
 
 
 class Drift(Counter):
-    """It draws from both global generators, and may seed them."""
+    """It draws from both global generators and from its class's own, and may seed them."""
+
+    shared = None
 
     def __init__(self, seeds=False):
         super().__init__()
         self.seeds, self.size = seeds, np.random.uniform(1, 2)
 
     def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            Drift.shared = np.random.default_rng(seed)
         if self.seeds and seed is not None:
             np.random.seed(seed)
             random.seed(seed)
@@ -42,7 +47,8 @@ class Drift(Counter):
 
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, self.size * np.random.rand() + random.random() * action[0], *rest
+        drawn = np.random.rand() + random.random() + self.shared.random()
+        return observation, self.size * drawn * action[0], *rest
 
 
 @pytest.mark.parametrize("seeds", [False, True])
@@ -62,7 +68,7 @@ def test_neither_evaluation_nor_the_caller_affects_what_is_learned(seeds):
 
 
 WANDERER = """
-import os, tempfile
+import os, pickle, tempfile
 from support import Counter
 os.chdir(os.path.dirname(__file__))
 
@@ -75,6 +81,7 @@ class Wanderer(Counter):
 
     def step(self, action):
         assert os.getcwd() == self.home
+        assert pickle.loads(pickle.dumps(self)).step.__self__ is not self  # As a look-ahead does.
         return super().step(action)
 """
 
@@ -107,6 +114,25 @@ def test_a_spawned_process_can_import_the_environments_file():
     assert find("random.py:ask").target() == 42 and sys.modules["random"] is random
 
 
+@pytest.mark.filterwarnings("ignore:__package__")
+def test_each_copy_of_a_project_gets_its_own_modules():
+    for name in ("first", "second"):
+        Path(name).mkdir()
+        Path(name, "parts_of_arm.py").write_text(f"def make(): return {name!r}")
+        Path(name, "arm.py").write_text(
+            "assert not __package__\n"
+            "try: from .parts_of_arm import make\n"
+            "except ImportError: from parts_of_arm import make\n"
+        )
+    names = ["first", "second", "first"]
+    assert [find(f"{name}/arm.py:make").target() for name in names] == names
+
+
+def test_an_environment_may_have_numpy_raise_its_warnings():
+    with np.errstate(all="raise"):
+        assert random_policy(UNIT, spaces.Discrete(2)).act([1e-50]) in (0, 1)
+
+
 @pytest.mark.parametrize("method", ["__init__", "reset", "step"])
 def test_sys_exit_in_an_environment_is_an_error(method):
     quitter = type("Quitter", (Counter,), {method: lambda *_, **__: sys.exit(0)})
@@ -115,9 +141,10 @@ def test_sys_exit_in_an_environment_is_an_error(method):
 
 
 def test_a_close_that_hangs_is_left_behind(capsys):
-    stuck = type("Stuck", (Counter,), {"close": lambda self: time.sleep(100)})
-    assert canter.train(stuck, env_timeout=1, **ALONE).steps == 64
-    assert "did not close in 1 s" in capsys.readouterr().err
+    closed = []
+    stuck = type("Stuck", (Counter,), {"close": lambda self: closed.append(1) or time.sleep(100)})
+    assert canter.train(stuck, env_timeout=1, **TINY).steps == 64
+    assert "did not close in 1 s" in capsys.readouterr().err and len(closed) == 3
 
 
 def test_a_signal_saves_the_run_though_the_simulator_took_the_handler():

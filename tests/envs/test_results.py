@@ -158,7 +158,6 @@ def test_each_copys_results_are_converted_on_their_own():
         *(({"terminated": each}, "as terminated") for each in ("False", 0.5, np.zeros(2), np.nan)),
         ({"truncated": {"a": False}}, "as truncated"),
         ({"info": 1}, "a dict as info"),
-        ({"info": [1]}, "a dict as info"),
         ({"terminated": True, "info": {"is_success": np.array([1, 0])}}, "is_success"),
     ],
 )
@@ -230,6 +229,7 @@ def from_old_gym(name, **members):
         Old,
         lambda: gymnasium.wrappers.TimeLimit(Old(), 5),
         lambda: SyncVectorEnv([Old]),
+        type("Named", (Counter,), {"reset": lambda self: self.buffer}),
         type("Alone", (Counter,), {"reset": lambda self, seed: self.buffer}),
         type("Four", (Counter,), {"step": lambda self, action: (self.buffer, 0, False, {})}),
         lambda: from_old_gym("Env"),
@@ -280,13 +280,17 @@ class Race(ParallelEnv):
         hare = self.time in (2, 5) if self.comes_back else self.time >= 2
         ended = {"hare": hare, "tortoise": self.time == 5}
         infos = {
-            name: {"action_mask": [not own or self.comes_back] * 2} for name, own in ended.items()
+            name: {"action_mask": [not own or bool(self.comes_back)] * 2}
+            for name, own in ended.items()
         }
-        return dict.fromkeys(ended, (0,)), dict.fromkeys(ended, 1), ended, {}, infos
+        if self.comes_back is None and self.time > 2:
+            del ended["hare"]
+        return dict.fromkeys(infos, (0,)), dict.fromkeys(ended, 1), ended, {}, infos
 
 
 def test_an_agent_that_is_still_listed_after_its_end_makes_no_more_episodes():
     policy = random_policy(UNIT, spaces.Discrete(2), separate_mask=True, frame_stack=2)
-    with pytest.warns(UserWarning, match="`agents`"):
-        assert canter.evaluate(policy, Race(False), episodes=1).returns == (2, 5)
+    for race in (Race(False), Race(None)):  # The second says no more of the hare.
+        with pytest.warns(UserWarning, match="`agents`"):
+            assert canter.evaluate(policy, race, episodes=1).returns == (2, 5)
     assert canter.evaluate(policy, Race(True), episodes=1).returns == (2, 3, 5)

@@ -1,6 +1,7 @@
 """What a sweep does about the runs in its folder. A stand-in for training writes them at once."""
 
 import json
+import shutil
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,6 @@ from canter.cli.main import main
 from canter.config.config import build_config
 from canter.experiments import totals
 from canter.experiments.jobs import Outcome, Plan
-from canter.runs import claiming
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
 
@@ -116,7 +116,7 @@ def test_a_run_that_met_its_target_stays_ended_and_in_its_group(sweep):
 def test_runs_that_failed_or_never_started_are_counted(sweep, capsys):
     said = sweep("--steps 100 --seeds 0-1 --grid gamma=0.5,0.9 hidden=[4],[8]", 1)[1]
     assert said.count("0 (+2 failed)") == 2 and said.count("gamma=0.5 ") == 2
-    claiming.delete(Path("study/ppo,gamma=0.9,hidden=4,seed=1"))
+    shutil.rmtree("study/ppo,gamma=0.9,hidden=4,seed=1")
     assert main(["report", "study", "--json"]) == 0
     groups = json.loads(capsys.readouterr().out)
     assert [[run["status"] for run in group["runs"]] for group in groups] == [

@@ -180,6 +180,7 @@ def test_a_grid_gives_each_algorithm_what_it_has():
     [
         ({"seeds": "5-1"}, "backwards"),
         ({"seeds": [1, 1]}, "twice"),
+        ({"seeds": "1,000"}, "ambiguous"),
         ({"seeds": "0-99999999999"}, "from 1 to 10,000"),
         ({"seeds": [1], "seed": 2}, "not both"),
         ({"algo": ["ppo", "dqn"]}, "one of ppo"),

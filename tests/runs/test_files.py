@@ -77,7 +77,7 @@ def test_no_folder_is_written_through_a_link(old, name):
             write_everything("old")
     else:
         write_everything("old")
-    claiming.delete(old.path)
+    claiming.discard(old.path)
     assert {file: file.stat().st_mtime_ns for file in Path("outside").rglob("*")} == before
 
 

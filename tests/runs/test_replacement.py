@@ -123,8 +123,3 @@ def test_an_old_run_that_cannot_be_put_back_is_named(old, monkeypatch):
     monkeypatch.setattr(Path, "replace", refuse)
     with pytest.raises(CanterError, match=r"files are in old.\.replaced"):
         canter.load("old")
-
-
-def test_delete_is_for_good(old):
-    claiming.delete(old.path)
-    assert claiming.is_empty(old.path) and not files_in("old")

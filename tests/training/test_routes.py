@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from pettingzoo import ParallelEnv
-from support import UNIT, Counter
+from support import UNIT, Counter, weights_of
 
 import canter
 from canter.runs.checkpoints import read_checkpoint
@@ -130,3 +130,18 @@ def test_every_route_gives_the_same_statistics_and_names_an_outlier(route, sourc
     state = read_checkpoint(RunFolder.open("run"), print)["trainer"]["learners"]["default"]["state"]
     assert state["normalizer.returns.value"] == pytest.approx(np.mean(np.square(returns)) ** 0.5)
     assert state["normalizer.observations.observation.mean"] == pytest.approx(31.5, abs=0.1)
+
+
+def test_one_wild_return_neither_chooses_the_best_policy_nor_meets_the_target(capsys):
+    class Lucky(Counter):
+        steps = 0
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            self.steps += 1
+            return observation, 1e6 if self.steps == 1 else reward, *rest
+
+    settings = RUN | {"eval_every": 64, "eval_episodes": 4, "target_return": 10}
+    run = canter.train(Lucky, **settings)
+    assert run.steps == 128 and "has a return of 1e+06" in capsys.readouterr().err
+    np.testing.assert_equal(weights_of("run", "best"), weights_of("run", "last"))

@@ -19,11 +19,12 @@ from canter.policy.spaces import Leaves
 # Distances from the middle of the ordinary range, in widths of that range.
 _FAR_OBSERVATION = 100.0  # It is left out of the statistics, which changes no data.
 _WILD_OBSERVATION = 1000.0  # It is reported too.
-_WILD_REWARD = 2000.0  # It is reported, and limited to _LIMITED_REWARD.
-_LIMITED_REWARD = 100.0
-# A narrower range counts as this wide. It may be no more than rounding, or a small cost for each
-# step in a task whose real reward is yet to be found.
-_NARROWEST_OBSERVATIONS, _NARROWEST_REWARDS = 0.01, 0.1
+_NARROWEST_OBSERVATIONS = 0.01  # A narrower range may be no more than rounding.
+# Sizes of rewards, as multiples of the largest ordinary one.
+_WILD_REWARD, _LIMITED_REWARD, _MOST_RECURRING_REWARD = 2000.0, 100.0, 1e6
+# A goal is often worth a round number, however small the costs and hints on the way there are. So
+# up to this size, a reward may be five times wilder, or any size if there have only been costs.
+_USUAL_PRIZE = 1000.0
 # Sums and squares of anything larger could overflow float32, so it never becomes ordinary.
 _LARGEST_OBSERVATION, _LARGEST_DISTANCE, _LARGEST_REWARD = 1e20, 1e15, 1e32
 _TOO_LARGE_WITHOUT_NORMALIZING = 1e8
@@ -31,7 +32,7 @@ _RECURRENCES = 16
 
 
 def patience(settings: AlgorithmSettings) -> int:
-    """Outliers that come more often than this are part of the task. Copies may err together."""
+    """After this many, outliers are taken to be part of the task. Copies may err together."""
     return _RECURRENCES + settings.num_envs
 
 
@@ -136,17 +137,24 @@ class Ranges(NamedTuple):
 
 
 def _screen_rewards(own: Range, reward: Array, settings: AlgorithmSettings) -> tuple[Range, Array]:
-    """Rewards that keep coming are what the task is about, however large they are."""
+    """Large rewards that keep coming are what the task is about, unless they would leave nothing
+    of the others."""
     values = reward.reshape(-1, 1)
     size, known = jnp.abs(values), jnp.maximum(own.high, -own.low)
-    typical = _typical(size, jnp.where(known > 0, known, 1.0), _LARGEST_REWARD)
-    width = jnp.maximum(jnp.maximum(known, typical), _NARROWEST_REWARDS)
-    is_far = size > jnp.minimum(_WILD_REWARD * width, _LARGEST_REWARD)
+    # At first, rewards are expected to be about 1, or as much smaller as they prove to be.
+    guess = jnp.minimum(_typical(size, jnp.ones(1), _LARGEST_REWARD), 1.0)
+    typical = _typical(size, jnp.where(known > 0, known, guess), _LARGEST_REWARD)
+    width = jnp.maximum(known, typical)
+    is_paid = (own.high > 0) | ((values > 0) & (values <= _WILD_REWARD * width)).any()
+    prize = jnp.where(is_paid, jnp.minimum(5 * _WILD_REWARD * width, _USUAL_PRIZE), _USUAL_PRIZE)
+    is_far = size > jnp.minimum(jnp.maximum(_WILD_REWARD * width, prize), _LARGEST_REWARD)
     own, is_recurring = own.counting(is_far, patience(settings))
-    is_wild = is_far & ~(is_recurring & (size <= _LARGEST_REWARD))
+    reach = jnp.where(known > 0, _MOST_RECURRING_REWARD * width, _LARGEST_REWARD)
+    is_wild = is_far & ~(is_recurring & (size <= jnp.minimum(reach, _LARGEST_REWARD)))
     own = own.including(values, ~is_wild)
 
-    limit = _LIMITED_REWARD * jnp.maximum(jnp.maximum(own.high, -own.low), _NARROWEST_REWARDS)
+    largest = jnp.maximum(own.high, -own.low)
+    limit = jnp.where(largest > 0, _LIMITED_REWARD * largest, 1.0)
     limited = jnp.where(is_wild, jnp.clip(values, -limit, limit), values)
     if not settings.normalize_rewards:
         is_wild |= size > _TOO_LARGE_WITHOUT_NORMALIZING

@@ -4,6 +4,7 @@ Imports wait until a command runs, so that `canter --help` is instant.
 """
 
 import time
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,7 +118,7 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     policies = {name: load(run, which, name=name) for f in folders for name in f.policy_names}
     flags = _with_options_read(flags)
     if env is None:
-        config = folders[0].read_config()
+        config = folders[0].read_config(warnings.warn)
         kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
         flags = merge(read_settings(kept), flags)
         env = flags.pop("env")

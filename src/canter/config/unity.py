@@ -12,6 +12,7 @@ from canter.config.declaration import (
     POSITIVE,
     Range,
     setting,
+    up_to,
 )
 from canter.config.settings import Schedule
 
@@ -30,7 +31,7 @@ class EnvSettings:
         None, "The first build's port; the others count on. By default, free ports.", PORT
     )
     editor_port: int = setting(EDITOR_PORT, "The Editor's port, as in its Project Settings.", PORT)
-    num_envs: int = setting(1, "Copies of the build that run side by side.", POSITIVE)
+    num_envs: int = setting(1, "Copies of the build that run side by side.", up_to(4_096, POSITIVE))
     num_areas: int = setting(1, "Areas that a TrainingAreaReplicator makes.", POSITIVE_INT32)
     seed: int = setting(-1, "Seeds the games and the learning; -1 draws one.", INT32)
     timeout_wait: float = setting(60.0, "Seconds to wait for a game to connect or step.", POSITIVE)
@@ -72,7 +73,9 @@ class TrainerSettings:
 
     trainer_type: Literal["ppo", "sac", "td3", "a2c"] = setting("ppo", "The algorithm.")
     max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
-    time_horizon: int = setting(64, "Steps after which advantages bootstrap.", POSITIVE)
+    time_horizon: int = setting(
+        64, "Steps after which advantages bootstrap.", up_to(1_000_000_000, POSITIVE)
+    )
     summary_freq: int = setting(50_000, "Steps between reports.", POSITIVE)
     checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
     keep_checkpoints: int = setting(5, "How many of those are kept; 0 or less for all.")
@@ -119,7 +122,7 @@ class PPOHyperparameters(OnPolicyHyperparameters):
     batch_size: int = setting(1024, "Steps in each gradient step.", POSITIVE)
     epsilon: float = setting(0.2, "The clip range.", NOT_NEGATIVE)
     epsilon_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
-    num_epoch: int = setting(3, "Passes over the buffer.", POSITIVE)
+    num_epoch: int = setting(3, "Passes over the buffer.", up_to(1_000, POSITIVE))
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,9 @@ class SACHyperparameters(OffPolicyHyperparameters):
 
 @dataclass(frozen=True)
 class TD3Hyperparameters(OffPolicyHyperparameters):
-    policy_delay: int = setting(2, "Critic updates for each actor update.", POSITIVE)
+    policy_delay: int = setting(
+        2, "Critic updates for each actor update.", up_to(1_000_000_000, POSITIVE)
+    )
     exploration_noise: float = setting(0.1, "Deviation of the noise on actions.", NOT_NEGATIVE)
     target_noise: float = setting(0.2, "Deviation of target smoothing.", NOT_NEGATIVE)
     target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)

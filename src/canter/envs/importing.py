@@ -13,6 +13,7 @@ from canter.errors import CanterError
 
 _versions: dict[str, int] = {}  # When each file that has been imported was last changed.
 _directories: dict[str, str | None] = {}
+_added_folders: set[str] = set()  # Those that Canter has put on the path.
 
 
 def import_module(name: str) -> ModuleType:
@@ -59,8 +60,30 @@ def _import(name: str) -> ModuleType:
 
 
 def _add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    """After all that is installed, but before the folders of earlier environments. One of those may
+    be another copy of this project, whose modules have the same names."""
+    if str(folder) in sys.path and str(folder) not in _added_folders:
+        return
+    earlier = [each for each in sys.path if each in _added_folders and each != str(folder)]
+    _added_folders.add(str(folder))
+    sys.path[:] = [
+        *(each for each in sys.path if each not in _added_folders),
+        str(folder),
+        *earlier,
+    ]
+    for name in list(sys.modules) if earlier else ():
+        if "." not in name and _is_among(name, earlier) and _has_module(folder, name):
+            for own in [each for each in sys.modules if each.partition(".")[0] == name]:
+                del sys.modules[own]
+
+
+def _is_among(name: str, folders: list[str]) -> bool:
+    file = Path(str(getattr(getattr(sys.modules[name], "__spec__", None), "origin", "")))
+    return str((file.parent if file.stem == "__init__" else file).parent) in folders
+
+
+def _has_module(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.py").is_file() or (folder / name / "__init__.py").is_file()
 
 
 def reference_to(factory: Callable[..., Any]) -> str | None:
@@ -70,6 +93,6 @@ def reference_to(factory: Callable[..., Any]) -> str | None:
     if module is None or module.__name__ == "__main__" or getattr(module, name, 0) is not factory:
         return None
     file = getattr(module, "__file__", None)
-    if file and file.endswith(".py") and module.__package__ in ("", None, user_files.__name__):
+    if file and file.endswith(".py") and not module.__package__:
         return f"{Path(file).resolve()}:{name}"
     return f"{module.__name__}:{name}"

@@ -5,12 +5,11 @@ and evaluation each get generators and a directory of their own, which are swapp
 run. So neither affects the other, a run repeats, and the caller gets its own state back.
 """
 
-import functools
 import os
 import random
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -86,27 +85,6 @@ def change_directory(directory: str | None) -> None:
     if directory is not None and directory != current_directory():
         with suppress(OSError):  # An environment may have deleted its own.
             os.chdir(directory)
-
-
-def keep_in_directory(env: Any, directory: str | None) -> None:
-    """For a copy that changed directory as it was made: each of its calls runs there."""
-
-    def moved(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal directory
-            outer = current_directory()
-            change_directory(directory)
-            try:
-                return method(*arguments, **keywords)
-            finally:
-                directory = current_directory()
-                change_directory(outer)
-
-        return call
-
-    for name in ("reset", "step", "render", "close"):
-        setattr(env, name, moved(getattr(env, name)))
 
 
 def _torch_generator() -> Any:

@@ -54,7 +54,6 @@ class Recipe:
 
     def open(self, seeds: Sequence[int]) -> Environment:
         """A copy for each seed."""
-        seeds = range(seeds) if isinstance(seeds, int) else seeds
         environment: Environment
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment

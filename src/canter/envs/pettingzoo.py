@@ -96,6 +96,7 @@ class PettingZooEnvironment:
             if name in observations:
                 reached = self._observe(member.behavior, observations[name], info)
                 member = member._replace(observation=reached)
+            terminated |= member.has_ended and name not in terminations and name not in rewards
             if member.has_ended and (terminated or truncated):
                 self._withdraw(member)
             else:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
+from canter.interrupts import Stalled
 
 PORTING_ADVICE = (
     "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "
@@ -20,7 +21,9 @@ def reset(env: Any, **arguments: Any) -> tuple[Any, Mapping[Any, Any]]:
         result = env.reset(**arguments)
     except TypeError as error:
         # The error may come from inside a wrapper, so the outermost signature would not show it.
-        if "reset() got an unexpected keyword argument" not in str(error):
+        is_from_this_call = error.__traceback__ and not error.__traceback__.tb_next
+        words = "got an unexpected keyword"
+        if (words if is_from_this_call else f"reset() {words}") not in str(error):
             raise
         raise CanterError(
             f"reset must take seed and options, but {error}. {PORTING_ADVICE}"
@@ -89,7 +92,7 @@ def all_false(values: tuple[Any, ...]) -> bool:
 def info(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, dict | Mapping):
         return value
-    if value is None or (isinstance(value, list | tuple | str) and not value):
+    if value is None or isinstance(value, list | tuple | str):  # It has nothing for Canter.
         return {}
     raise _unfit(value, "a dict as info")
 
@@ -102,12 +105,12 @@ def success_in(last_info: Mapping[str, Any]) -> float:
 
 
 def close_all(envs: Iterable[Any]) -> None:
-    """One that fails to close does not keep the others open."""
+    """One that fails or hangs as it closes does not keep the others open."""
     errors = []
     for env in envs:
         try:
             env.close()
-        except Exception as error:
+        except (Exception, SystemExit, Stalled) as error:
             errors.append(error)
     if errors:
         raise errors[0]

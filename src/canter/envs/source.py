@@ -14,9 +14,10 @@ from gymnasium.wrappers import TimeLimit
 
 from canter.envs import atari
 from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.directories import in_directory
 from canter.envs.gymnasium import limit_episodes
 from canter.envs.importing import directory_of, import_file, import_module, reference_to
-from canter.envs.isolation import Isolation, change_directory, current_directory, keep_in_directory
+from canter.envs.isolation import Isolation, change_directory, current_directory
 from canter.envs.kinds import is_environment, kind_of
 from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.description import UnityEnv
@@ -76,6 +77,15 @@ class Source:
         return self._entry_point.startswith("gymnasium.envs.") and "render_mode" not in self.options
 
     @property
+    def package(self) -> str:
+        """The one that its code is in."""
+        inner = self.target.unwrapped if self.is_ready_made else self.target
+        if self.id:
+            inner = gymnasium.spec(self.id).entry_point
+        place = inner if isinstance(inner, str) else getattr(inner, "__module__", "")
+        return re.split("[.:]", place)[0]
+
+    @property
     def _entry_point(self) -> str:
         return str(gymnasium.spec(self.id).entry_point) if self.id else ""
 
@@ -105,7 +115,7 @@ class Source:
             if not isinstance(env, UnityEnv):
                 self._made[id(env.unwrapped)] = env.unwrapped
                 if (directory := current_directory()) != outer:
-                    keep_in_directory(env, directory)
+                    env = in_directory(env, directory)
         return env
 
     def _make(self, options: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from canter.config.ambiguity import comma_in_list
 from canter.config.config import algorithms_with, merge, read_settings
 from canter.config.files import read_option
 from canter.errors import CanterError
@@ -24,6 +25,8 @@ def read_seeds(given: Any) -> list[int]:
     is_one = isinstance(given, str) or not isinstance(given, Iterable)
     seeds: list[Any] = []
     for item in [given] if is_one else itertools.islice(given, _MOST_RUNS + 1):
+        if isinstance(item, str) and (problem := comma_in_list(item)):
+            raise CanterError(f"In the seeds, {problem}.")
         for word in item.replace(",", " ").split() if isinstance(item, str) else [item]:
             if span := re.fullmatch(r"(\d{1,20})-(\d{1,20})", str(word)):
                 first, last = int(span[1]), int(span[2])
@@ -50,6 +53,8 @@ def read_grid_flags(words: Iterable[str]) -> dict[str, list[Any]]:
             raise CanterError(f"A grid is written key=a,b, such as gamma=0.9,0.99, not {word!r}.")
         if key in grid:
             raise CanterError(f"The grid has {key} twice. List its values once, with commas.")
+        if ambiguity := comma_in_list(text):
+            raise CanterError(f"In the grid of {key}, {ambiguity}.")
         values = re.findall(r"(?:\[[^\]]*\]|[^,])+", text)
         is_option = key.replace("-", "_").startswith("env_option.")
         grid[key] = [read_option(f"{key}={each}")[1] if is_option else each for each in values]

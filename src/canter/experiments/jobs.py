@@ -22,7 +22,6 @@ from canter.runs import claiming
 from canter.runs.folder import RunFolder
 from canter.training.display import Display
 from canter.training.parcels import PackedSource
-from canter.training.planning import device_for
 from canter.training.resume import carry_on
 from canter.training.train import resolve, run_session
 
@@ -148,14 +147,10 @@ def _import_entry_point(source: Source) -> None:
 
 
 def _plan(config: Config, source: Source, encoder: Any) -> Plan:
-    from canter.training.building import create_algorithms
     from canter.training.session import Session
 
-    session = Session(config, source, Reporter(lambda _: False), encoder)
-    config, unused = session.plan()
-    algorithms = create_algorithms(config, session._behaviors, None, 1)
-    architectures = [algorithm.architecture for algorithm in algorithms.values()]
-    suits_gpu = device_for(config, architectures, has_gpu=True) == "gpu"
+    config, unused = Session(config, source, Reporter(lambda _: False), encoder).plan()
+    suits_gpu = config.run.device == "gpu"
     run, own = config.run, config.algorithm
     return Plan(
         run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused, suits_gpu

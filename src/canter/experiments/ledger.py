@@ -18,7 +18,7 @@ from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.runs import claiming
 from canter.runs.files import write_atomically
-from canter.runs.folder import FORMAT_VERSION
+from canter.runs.record import FORMAT_VERSION
 
 # These change a result no more than another seed would.
 _FREE = {"out", "force", "quiet", "ray", "checkpoint_every", "env_timeout"}

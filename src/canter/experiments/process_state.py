@@ -10,28 +10,19 @@ import pickle
 import random
 import signal
 import sys
-import sysconfig
 import threading
-from collections.abc import Iterator
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}"
-    for folder in (
-        sysconfig.get_path("stdlib"),
-        Path(os.__file__).parent,
-        Path(__file__).parents[1],
-    )
-)
+from canter.envs import user_modules
+from canter.envs.isolation import current_directory
 
 
 class ProcessState:
     def __init__(self) -> None:
-        self._directory = _directory()
+        self._directory = current_directory()
         self._after_import: list[Any] | None = None
 
     def note(self) -> None:
@@ -39,14 +30,7 @@ class ProcessState:
         self._after_import = _describe()
 
     def has_changed(self) -> bool:
-        return _directory() != self._directory or _describe() != self._after_import
-
-
-def _directory() -> Path | None:
-    try:
-        return Path.cwd()
-    except OSError:  # It has been deleted.
-        return None
+        return current_directory() != self._directory or _describe() != self._after_import
 
 
 def _describe() -> list[Any]:
@@ -61,29 +45,12 @@ def _describe() -> list[Any]:
         {thread for thread in threading.enumerate() if _is_foreign(thread)},
         (np.geterr(), _digest(np.random.get_state()), random.getstate()),
         jax and dict(jax.config.values),
-        {name: _digest(value) for name, value in _users_variables()},
+        {(id(owner), name): _digest(value) for owner, name, value in user_modules.variables()},
     ]
 
 
 def _is_foreign(thread: threading.Thread) -> bool:
     return not thread.daemon and not thread.name.startswith("canter")
-
-
-def _users_variables() -> Iterator[tuple[str, Any]]:
-    """Those of modules that are not installed, and of the classes that they define."""
-    for module_name, module in list(sys.modules.items()):
-        # Not with getattr, which would wake a module that loads lazily.
-        own = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
-        file = own.get("__file__")
-        if not isinstance(file, str) or file.startswith(_LIBRARIES) or "-packages" in file:
-            continue
-        for name, value in list(own.items()):
-            if not name.startswith("__"):
-                yield f"{module_name}.{name}", value
-                if isinstance(value, type) and value.__module__ == module_name:
-                    for key, member in list(vars(value).items()):
-                        if not key.startswith("__"):
-                            yield f"{module_name}.{name}.{key}", member
 
 
 def _digest(value: Any) -> Any:

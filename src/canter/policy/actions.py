@@ -104,7 +104,8 @@ def _inside(
         side: np.ndarray = exact.astype(precision)
         is_outside = side < exact if inwards > 0 else side > exact
         is_outside |= is_whole & (np.abs(exact) >= 2**53)  # It was rounded when it was described.
-        sides.append(np.where(is_outside, np.nextafter(side, precision(inwards)), side))
+        side[is_outside] = np.nextafter(side[is_outside], precision(inwards))
+        sides.append(side)
     return sides[0], sides[1]
 
 

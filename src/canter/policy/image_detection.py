@@ -3,6 +3,7 @@
 A saved policy is read by these rules again, so a new rule needs a new value of `image_detection`.
 """
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -19,20 +20,27 @@ def looks_like_image(leaf: Leaf) -> bool:
     Reading a small picture as numbers costs little. Reading a table as a picture gives all its
     columns one scale, and hides the small ones. So an array needs some sign of being a picture.
     """
-    low, high = min(leaf.low), max(leaf.high)
-    if len(leaf.shape) == 2 and len(leaf.low) + len(leaf.high) > 2:
-        return False  # Its elements have different bounds.
-    if np.dtype(leaf.dtype).kind != "f" and high - low <= 255:
-        return True  # Bytes, or the cells of a board.
+    low, high, shape = min(leaf.low), max(leaf.high), leaf.shape[-3:]
 
     def has_sides(smallest: int, longest_ratio: float = 2) -> bool:
-        pairs = map(sorted, pairwise(leaf.shape[-3:]))
+        pairs = map(sorted, pairwise(shape))
         return any(smallest <= short and long <= longest_ratio * short for short, long in pairs)
 
-    has_pixel_bounds = (low, high) in ((0, 1), (-1, 1)) or (low == 0 and high <= 255)
-    if len(leaf.shape) > 2:
-        return has_sides(SMALLEST_SIDE if has_pixel_bounds else 16) or has_sides(32, 4)
-    return has_sides(16 if has_pixel_bounds else 64) or has_sides(32, 1)
+    if len(shape) < 2:
+        return False
+    if len(shape) == 2 and len(leaf.low) + len(leaf.high) > 2:
+        return False  # Its elements have different bounds.
+    if np.dtype(leaf.dtype).kind != "f" and high - low <= 255:  # Pixels, or the cells of a board.
+        return len(shape) == 3 or (low, high) == (0, 255) or has_sides(SMALLEST_SIDE)
+    has_pixel_bounds = (low, high) == (-1, 1) or (low == 0 and high <= 255)
+    if len(shape) == 2:
+        return has_sides(16 if has_pixel_bounds else 64) or has_sides(32, 1)
+    has_colors = min(shape[0], shape[2]) <= 4
+    return (
+        (has_colors and has_sides(16, math.inf))
+        or has_sides(16, 1)
+        or (has_pixel_bounds and has_sides(SMALLEST_SIDE))
+    )
 
 
 def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:

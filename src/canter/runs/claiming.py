@@ -12,7 +12,7 @@ from canter.runs import replacement
 from canter.runs.files import remove_leftovers, writing
 from canter.runs.lock import LOCK, holding_lock
 from canter.runs.record import read_record
-from canter.runs.replacement import REPLACED, contents, delete_at_once, is_back_in, recover, settle
+from canter.runs.replacement import contents, delete_at_once, is_back_in, recover, settle
 
 
 @contextmanager
@@ -82,14 +82,6 @@ def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
 def set_aside(path: Path) -> None:
     """Make room for a new run, while the folder is `locked`."""
     replacement.set_aside(path)
-
-
-def delete(path: Path) -> None:
-    """Empty a run's folder for good, unless a process is writing to it."""
-    with locked(path), writing(path):
-        if contents(path):
-            set_aside(path)
-            delete_at_once(path / REPLACED)
 
 
 def discard(path: Path) -> None:

@@ -31,6 +31,7 @@ from canter.policy.spaces import Leaves, Space, unstack
 from canter.runs import claiming
 from canter.runs.archive import Snapshot
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
+from canter.runs.files import RefusedError
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.policies import check_encoder_given
@@ -75,7 +76,7 @@ class Agent:
         architecture = Architecture.from_data(saved["architecture"])
         agent = cls.__new__(cls)
         spaces = architecture.observation_space, architecture.action_space
-        agent._build(*spaces, folder.read_config(), encoder, saved)
+        agent._build(*spaces, folder.read_config(_warn), encoder, saved)
         agent._own_saves.add(folder.record["agent"])
         return agent
 
@@ -170,7 +171,10 @@ class Agent:
             )
             save_checkpoint(folder, self._steps, self._snapshot())
             self._standing.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
-            self._write_logs(folder)
+            try:
+                self._write_logs(folder)
+            except RefusedError as error:
+                _warn(f"{error} The agent is saved, and the next save writes its logs.")
 
     def _must_replace(self, path: Path, force: bool) -> bool:
         """False where the folder is as this agent left it. Raises if it may not be replaced."""

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from canter.errors import CanterError
-from canter.interrupts import STOP_SIGNALS, uninterrupted
+from canter.interrupts import STOP_SIGNALS, Stalled, uninterrupted
 
 _SECONDS_BETWEEN_LOOKS = 0.1
-_SECONDS_TO_CLOSE_AFTER_A_SIGNAL = 15.0
+_SECONDS_TO_CLOSE_AFTER_A_SIGNAL, _SECONDS_TO_CLOSE_AFTER_A_STALL = 15.0, 3.0
 # One that nothing else is likely to use. On Windows only Ctrl-C's can wake a sleeping thread.
 _STALL_SIGNAL = getattr(signal, "SIGURG", signal.SIGINT)
 
@@ -25,10 +25,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, number: int) -> None:
         super().__init__(message)
         self.signal_number = number
-
-
-class _Stalled(BaseException):
-    """No Exception, so that the environment's own handlers let it through."""
 
 
 @contextmanager
@@ -53,7 +49,7 @@ class Guard:
         self.signal_number: int | None = None
         self._left_environment: BaseException | None = None
         self.timeout = timeout  # It may be lifted while the guard is active.
-        self._in_environment = self._timed = self._has_sent_stall = False
+        self._in_environment = self._timed = self._is_closing = self._has_sent_stall = False
         self._quiet_looks = 0
         self._handled: Collection[signal.Signals] = ()
 
@@ -69,7 +65,7 @@ class Guard:
             self._in_environment, self._timed = True, timed
             self.raise_if_signalled()
             yield
-        except _Stalled as place:
+        except Stalled as place:
             self._left_environment = CanterError(
                 f"The environment stalled: no step finished in {self.timeout:g} s. It was at "
                 f"{place}. Fix it, or raise --env-timeout if it is just slow."
@@ -87,14 +83,15 @@ class Guard:
         timeout = self.timeout
         if self.signal_number is not None:
             self.timeout = min(timeout or math.inf, _SECONDS_TO_CLOSE_AFTER_A_SIGNAL)
+        allowed = self.timeout
         self.beat()
         try:
-            self._in_environment = self._timed = True
+            self._in_environment = self._timed = self._is_closing = True
             yield
-        except _Stalled as place:
-            warn(f"The environment did not close in {self.timeout:g} s. It was at {place}.")
+        except Stalled as place:
+            warn(f"The environment did not close in {allowed:g} s. It was at {place}.")
         finally:
-            self._in_environment = self._timed = False
+            self._in_environment = self._timed = self._is_closing = False
             self.timeout = timeout
 
     @contextmanager
@@ -146,8 +143,11 @@ class Guard:
 
     def _on_stall(self, frame: Any) -> None:
         if self._has_stalled():
-            self._timed = False
-            raise _Stalled(f"{frame.f_code.co_filename}, line {frame.f_lineno}")
+            self._timed = self._is_closing  # The other copies still get their turn to close.
+            if self._is_closing:
+                self.timeout = min(self.timeout or math.inf, _SECONDS_TO_CLOSE_AFTER_A_STALL)
+                self.beat()
+            raise Stalled(f"{frame.f_code.co_filename}, line {frame.f_lineno}")
 
     def _has_stalled(self) -> bool:
         return self._timed and self._quiet_looks * _SECONDS_BETWEEN_LOOKS > (

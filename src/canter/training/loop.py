@@ -23,7 +23,7 @@ from canter.training.display import Display, Status
 from canter.training.evaluator import Evaluation
 from canter.training.garbage import old_objects_frozen
 from canter.training.guard import Guard
-from canter.training.standing import RECENT_EPISODES, Standing
+from canter.training.standing import RECENT_EPISODES, Standing, score_of
 from canter.training.trainer import Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
@@ -204,9 +204,17 @@ class Loop:
         policies = {name: self.trainer.policy(name) for name in self.standings}
         with self.trainer.stopwatch.timing("evaluate"):
             evaluation = self._evaluate(policies)
+            score, outlier = score_of(evaluation.returns)
+            if outlier is not None:
+                self._warn_once(
+                    "outlier",
+                    f"An episode of the evaluation at step {self.position.steps:,} has a return of "
+                    f"{outlier:g}, far beyond the others. It counts as an ordinary one in the "
+                    "choice of the best policy. Check the environment.",
+                )
             # Policies that play together have learned each other's ways, so they win as a team.
             for name, standing in self.standings.items():
-                standing.offer(policies[name], evaluation.mean_return)
+                standing.offer(policies[name], score)
             if self.checkpointed_at is not None:
                 self._save_policies()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
@@ -220,9 +228,9 @@ class Loop:
         if target is None:
             return False
         if self.settings.eval_every:
-            return evaluation is not None and evaluation.mean_return >= target
+            return evaluation is not None and score_of(evaluation.returns)[0] >= target
         return all(
-            standing.episodes >= RECENT_EPISODES and standing.mean_return >= target
+            standing.episodes >= RECENT_EPISODES and standing.score >= target
             for standing in self.standings.values()
         )
 

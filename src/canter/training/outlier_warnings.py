@@ -42,9 +42,9 @@ class OutlierWarnings:
         who, step = locate(int(outlier.index))
         finding = f"{who} returned a reward of {float(outlier.value):g} at its step {step}."
         advice = (
-            "That is thousands of times the usual size, so learning takes a smaller one. Check "
-            f"the environment. Once {patience(self._settings)} such rewards have come, they count "
-            "in full."
+            "That is thousands of times the usual size, so learning takes a smaller one. If such "
+            f"rewards are meant, do nothing: once {patience(self._settings)} have come they count "
+            "in full, up to a million times the usual size. Otherwise check the environment."
         )
         if not self._settings.normalize_rewards:
             advice = "That is very large to learn from. Check the environment, or turn on "

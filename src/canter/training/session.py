@@ -16,12 +16,13 @@ from canter.envs.isolation import Isolation
 from canter.envs.kinds import kind_of
 from canter.envs.opening import adapt_for_evaluation, open_game
 from canter.envs.source import Source
+from canter.envs.user_modules import generators_kept
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs import claiming
 from canter.runs.archive import Snapshot
 from canter.runs.folder import RunFolder, load
-from canter.runs.plots import plot_runs
+from canter.runs.plots import plot_runs, without_failing
 from canter.shell import command_line
 from canter.training import collecting, planning, runtime
 from canter.training.announcing import opening_lines
@@ -82,15 +83,19 @@ class Session:
         return folder
 
     def plan(self) -> tuple[Config, list[str]]:
-        """The workers and threads that `run` would choose, and the settings that these spaces have
-        no use for. This opens the environment, but writes nothing and does not start JAX."""
+        """The workers, threads and device that `run` would choose if there were a GPU, and the
+        settings that these spaces have no use for. This opens the environment, but writes nothing
+        and does not start JAX."""
         self._guard = Guard(self.config.run.env_timeout)
         with self._guard.active(), ExitStack() as self._open:
             config, _, _ = self._look_at_environment()
         algorithms = create_algorithms(config, self._behaviors, None, 1)
         architectures = [algorithm.architecture for algorithm in algorithms.values()]
         threads = planning.threads_for(config, architectures, available_cores())
-        return config.replace(threads=threads), [*planning.unused_settings(architectures)]
+        device = planning.device_for(config, architectures, has_gpu=True)
+        return config.replace(threads=threads, device=device), [
+            *planning.unused_settings(architectures)
+        ]
 
     def _look_at_environment(self) -> tuple[Config, Environment, CompiledBatch | None]:
         source, display = self.source, self.display
@@ -280,7 +285,7 @@ class Session:
             self._close_collector()
             with self._guard.environment():
                 self._evaluator = self._make_evaluator(self._open_first(self.source.make()))
-        with self._guard.environment():
+        with generators_kept(self.source.package), self._guard.environment():
             return self._evaluator.play(policies, episodes, purpose, self.config.run.seed)
 
     def _create_folder(self) -> RunFolder:
@@ -316,7 +321,8 @@ class Session:
                     f"Nothing was learned{f' for {name}' * (len(names) > 1)}: the run ended within "
                     "the warm-up or the first rollout. Train for longer, or shorten those."
                 )
-        plot_runs([folder], folder.curve_file)
+        with without_failing(self.display.warn):
+            plot_runs([folder], folder.curve_file)
         policies = {name: load(folder.path, name=name, encoder=self.encoder) for name in names}
         score = self._play(policies, run.final_episodes, Purpose.FINAL_SCORE)
         result = {"steps": loop.position.steps, "steps_per_second": loop.steps_per_second}
@@ -327,7 +333,7 @@ class Session:
         if not loop.position.steps and not self.resumed:
             claiming.discard(folder.path)
             return
-        with suppress(CanterError):
+        with without_failing(lambda _: None):  # The error in hand matters more.
             plot_runs([folder], folder.curve_file)
         if loop.checkpointed_at is not None:
             path = str(folder.given_path)

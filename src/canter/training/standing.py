@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,21 @@ from canter.runs.policies import save_policy
 from canter.training.evaluator import Evaluation, success_rate
 
 RECENT_EPISODES = 100
+_WILD_RETURN = 1e4  # Times the usual size.
+
+
+def score_of(returns: Sequence[float]) -> tuple[float, float | None]:
+    """The mean, in which an outlier counts as a return of the usual size, and the first outlier.
+
+    One wild reward would otherwise settle for good which policy is the best.
+    """
+    sizes = sorted(map(abs, returns))
+    usual = sizes[(len(sizes) - 1) * 3 // 4]
+    wild = [each for each in returns if abs(each) > _WILD_RETURN * usual > 0]
+    if not wild:
+        return sum(returns) / len(returns), None
+    limited = (math.copysign(usual, each) if each in wild else each for each in returns)
+    return sum(limited) / len(returns), wild[0]
 
 
 class Standing:
@@ -42,6 +58,11 @@ class Standing:
         return self._mean(0)
 
     @property
+    def score(self) -> float:
+        """Of the recent training episodes."""
+        return score_of([row[0] for row in self._recent])[0] if self._recent else math.nan
+
+    @property
     def mean_length(self) -> float:
         return self._mean(1)
 
@@ -58,7 +79,7 @@ class Standing:
     def offer_by_training(self, policy: Policy) -> None:
         """Where there is no evaluation: by the mean of the last 100 training episodes."""
         if len(self._recent) == RECENT_EPISODES:
-            self.offer(policy, self.mean_return)
+            self.offer(policy, self.score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
         """Until a policy has been scored it has no rival, so the last is also the best."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from canter.envs.source import UNITY_REFERENCE
 from canter.errors import CanterError
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
-from canter.runs.plots import plot_runs
+from canter.runs.plots import plot_runs, without_failing
 from canter.training import runtime
 from canter.training.building import build_algorithms
 from canter.training.display import Display
@@ -140,7 +140,7 @@ class BehaviorRun:
         finally:
             if self._loop.checkpointed_at == self.steps:
                 self._export(numbered=True)
-                with suppress(CanterError):
+                with without_failing(self._display.warn):
                     plot_runs([self._loop.folder], self._loop.folder.curve_file)
 
     def learn(self, experience: Experience, collect_seconds: float) -> None:

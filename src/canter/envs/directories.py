@@ -1,0 +1,39 @@
+"""Keeps a copy of an environment in the directory that it went to as it was imported or made."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from canter.envs.isolation import change_directory, current_directory
+from canter.envs.kinds import kind_of
+from canter.envs.masks import MASK_METHOD, mask_method
+
+
+def in_directory(env: Any, directory: str | None) -> Any:
+    """A wrapper. The environment itself is left as it is, since it may copy or pickle itself."""
+    kind = kind_of(env)
+    wrapper: Any
+    if kind == "pettingzoo":
+        from pettingzoo.utils import BaseParallelWrapper
+
+        wrapper = BaseParallelWrapper(env)
+    else:
+        wrapper = (gymnasium.vector.VectorWrapper if kind == "vector" else gymnasium.Wrapper)(env)
+
+    def call_there(method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        nonlocal directory
+        outer = current_directory()
+        change_directory(directory)
+        try:
+            return method(*arguments, **keywords)
+        finally:
+            directory = current_directory()
+            change_directory(outer)
+
+    methods = {name: getattr(env, name) for name in ("reset", "step", "render", "close")}
+    for name, method in (methods | {MASK_METHOD: mask_method(env)}).items():
+        if method is not None:
+            setattr(wrapper, name, partial(call_there, method))
+    return wrapper

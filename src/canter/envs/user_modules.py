@@ -1,0 +1,75 @@
+"""The variables of the user's own modules, which all copies of an environment share."""
+
+import os
+import random
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        Path(os.__file__).parent,
+        Path(__file__).parents[1],
+    )
+)
+
+
+class Variable(NamedTuple):
+    owner: Any  # A module or a class.
+    name: str
+    value: Any
+
+
+def variables(package: str | None = None) -> Iterator[Variable]:
+    """Those of modules that are not installed or are in `package`, and of their classes."""
+    for module_name, module in list(sys.modules.items()):
+        # Not with getattr, which would wake a module that loads lazily.
+        own = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+        file = own.get("__file__")
+        is_installed = (
+            not isinstance(file, str) or file.startswith(_LIBRARIES) or "-packages" in file
+        )
+        if is_installed and module_name.partition(".")[0] != package:
+            continue
+        for name, value in list(own.items()):
+            if not name.startswith("__"):
+                yield Variable(module, name, value)
+                if isinstance(value, type) and value.__module__ == module_name:
+                    for key, member in list(vars(value).items()):
+                        if not key.startswith("__"):
+                            yield Variable(value, key, member)
+
+
+@contextmanager
+def generators_kept(package: str | None) -> Iterator[None]:
+    """Around an evaluation, which may draw from, seed or replace a module's own generator."""
+    kinds = np.random.Generator, np.random.RandomState, random.Random
+    found = [each for each in variables(package) if type(each.value) in kinds]
+    states = [_state_of(each.value) for each in found]
+    try:
+        yield
+    finally:
+        for (owner, name, generator), state in zip(found, states, strict=True):
+            setattr(owner, name, generator)
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = state
+            elif isinstance(generator, np.random.RandomState):
+                generator.set_state(state)
+            else:
+                generator.setstate(state)
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate()
