@@ -1,6 +1,7 @@
 """Small environments and helpers that several test files use."""
 
 import csv
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from canter.policy.layers import fan_in
 from canter.training.building import ALGORITHMS
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
+# On Windows, a SIGTERM from outside ends a process at once.
+SIGKILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 # A job in the background starts with Ctrl-C ignored.
 AS_IN_A_TERMINAL = """

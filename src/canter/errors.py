@@ -41,4 +41,6 @@ def missing_extra(purpose: str, extra: str) -> CanterError:
 
 def describe_exit(status: int) -> str:
     """Of a child process."""
+    if status >= 0xC0000000:  # Windows' codes for a crash, which are known in hexadecimal.
+        return f"crashed with the code 0x{status:X}"
     return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -3,7 +3,7 @@
 import signal
 import threading
 
-# SIGHUP is a terminal that closes. SIGBREAK is Ctrl-Break, or a console that closes, on Windows.
+# SIGHUP is a terminal that closes. SIGBREAK is Ctrl-Break on Windows.
 STOP_SIGNALS = tuple(
     getattr(signal, name)
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")

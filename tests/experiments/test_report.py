@@ -64,7 +64,7 @@ def test_runs_are_grouped_by_all_but_their_seed(capsys):
         ("Toy-v0", "ppo gamma=0.5", 7, 3),
         ("Toy-v0", "ppo gamma=0.9", 3, 4),
     ]
-    page = Path("study/report.html").read_text()
+    page = Path("study/report.html").read_text(encoding="utf-8")
     assert all(text in page for text in ("(+1 unfinished)", "0.0123", "70%", "20%", ">gamma<"))
 
     points, (short, long) = curve(compare(find_runs(["study"]))[1], "step")
@@ -72,6 +72,7 @@ def test_runs_are_grouped_by_all_but_their_seed(capsys):
     assert short[-1] == short[-5] == pytest.approx(7 * 49, abs=7)
 
 
+@pytest.mark.posix
 def test_a_name_with_markup_stays_text(capsys):
     write_run(f"{MARKUP}/{MARKUP}", 1, 0, MARKUP, env=MARKUP, env_option={MARKUP: MARKUP + "\x1b"})
     write_run(f"{MARKUP}/plain", 2, 0, MARKUP, env=MARKUP, env_option={MARKUP: 1})
@@ -85,7 +86,7 @@ def test_a_name_with_markup_stays_text(capsys):
             assert tag not in ("script", "link", "a", "iframe")
             attributes.extend(pairs)
 
-    Reader().feed(Path(MARKUP, "report.html").read_text())
+    Reader().feed(Path(MARKUP, "report.html").read_text(encoding="utf-8"))
     assert sum(MARKUP in text for text in texts) >= 8
     assert all(value.startswith("data:") for name, value in attributes if name == "src")
     assert not any(name.startswith("on") or MARKUP in str(value) for name, value in attributes)
@@ -93,7 +94,7 @@ def test_a_name_with_markup_stays_text(capsys):
 
 def test_a_real_run_and_mistakes(trained_run, capsys):
     assert main(["report", str(trained_run.run_dir), "--out", "one.html"]) == 0
-    assert "Explained variance" in Path("one.html").read_text()
+    assert "Explained variance" in Path("one.html").read_text(encoding="utf-8")
     assert (
         main(["report", "."]) == main(["report", str(trained_run.run_dir), "--out", "a.pdf"]) == 1
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import AS_IN_A_TERMINAL, read_csv, same_weights, wait_until
+from support import AS_IN_A_TERMINAL, SIGKILL, read_csv, same_weights, wait_until
 
 import canter
 from canter import CanterError
@@ -58,7 +58,7 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
     assert Path(first["run_dir"], "run.json").stat().st_mtime_ns == finished
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.posix), SIGKILL])
 def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
     words = f"sweep {SMALL} --steps 1M --log-every 16 --seeds 0-2 --out study".split()
     run = Path("study/a2c,seed=0")
@@ -70,7 +70,7 @@ def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
             sweep.send_signal(number)
         words = sweep.communicate(timeout=60)[1]  # Its runners hold the pipe until they end.
     assert list(run.glob("checkpoints/*")) and canter.load(run)
-    assert number == signal.SIGKILL or (sweep.returncode == 130 and "same command" in words)
+    assert number == SIGKILL or (sweep.returncode == 130 and "same command" in words)
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has no SIGHUP.")

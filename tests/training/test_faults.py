@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from gymnasium import spaces
-from support import UNIT, Counter, same_weights
+from support import SIGKILL, UNIT, Counter, same_weights
+from unity_support import is_running
 
 import canter
 from canter import CanterError
@@ -26,8 +27,9 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 TINY = {"preset": False, "hidden": [8], "num_envs": 3, "rollout_steps": 16, "final_episodes": 1}
 FLAGS = ["--hidden", "8", "--num-envs", "3", "--rollout-steps", "16", "--eval-every", "0"]
+KILLED = "exited with status 9" if sys.platform == "win32" else "was killed by signal 9"
 FAULTY = """
-import os, pathlib, signal, time
+import os, pathlib, time
 import gymnasium, numpy as np
 from canter.training.seeds import Purpose
 
@@ -51,7 +53,7 @@ class Faulty(gymnasium.Env):
         if fault == "raise":
             raise ValueError("the arm fell off")
         if fault == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         if fault == "stall":
             pathlib.Path("stalled").touch()
             time.sleep(100)
@@ -69,11 +71,7 @@ def command(fault, *flags):
 
 
 def survivors():
-    def is_running(pid):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True)
-        return state.stdout.strip()[:1] not in ("", "Z")
-
-    pids = {path.stem for path in Path().glob("*.pid")} - {str(os.getpid())}
+    pids = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
     return list(filter(is_running, pids))
 
 
@@ -88,7 +86,7 @@ def survivors():
         ("old", 0, "old Gym returns four values"),
         ("raise", 0, 'raise ValueError("the arm fell off")'),
         ("raise", 2, 'raise ValueError("the arm fell off")'),
-        ("die", 2, "Worker 1 (environment 2) was killed by signal 9"),
+        ("die", 2, f"Worker 1 (environment 2) {KILLED}"),
         ("stall", 2, "Worker 1 (environment 2) stalled"),
         ("stall", 0, "faulty.py, line"),
     ],
@@ -103,7 +101,7 @@ def test_a_fault_in_the_environment(fault, workers, message, capsys):
     assert canter.resume("run", workers=0, env_timeout=None).steps == 480
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGTERM, marks=pytest.mark.posix), SIGKILL])
 def test_no_worker_outlives_its_parent_even_in_a_stalled_step(number):
     words = [sys.executable, "-m", "canter", *command("stall", "--workers", "2")]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
@@ -112,7 +110,7 @@ def test_no_worker_outlives_its_parent_even_in_a_stalled_step(number):
         process.send_signal(number)
         shown = process.communicate(timeout=30)[1]  # The workers hold this pipe open too.
     assert len(list(Path().glob("*.pid"))) == 3 and not survivors()
-    if number == signal.SIGTERM:
+    if number != SIGKILL:
         assert process.returncode == 143 and shown.endswith("To carry on: canter resume run\n")
 
 
@@ -196,7 +194,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
         if "step-000000000096" not in path.name:
             return save(arrays, path, header)
         path.write_bytes(b"half")
-        raise safetensors.SafetensorError(f"I/O error: No space left (os error {errno.ENOSPC})")
+        code = 112 if sys.platform == "win32" else errno.ENOSPC
+        raise safetensors.SafetensorError(f"I/O error: No space left (os error {code})")
 
     with monkeypatch.context() as patched, pytest.raises(CanterError, match="Free some space"):
         patched.setattr(safetensors.numpy, "save_file", save_until_full)

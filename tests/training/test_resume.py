@@ -28,9 +28,10 @@ ALGORITHMS = {
     "td3": {"warmup_steps": 64, "batch_size": 16, "buffer_size": 1024, "n_step": 2},
     "sac": {"warmup_steps": 64, "batch_size": 16},
 }
+KILLED = 9 if sys.platform == "win32" else -9  # The status after os.kill(..., 9).
 # Runs the command, and kills itself in the middle of the nth write of a safetensors file.
 DIES_WHILE_SAVING = """
-import os, signal, sys, safetensors.numpy
+import os, sys, safetensors.numpy
 from canter.cli.main import main
 save, left = safetensors.numpy.save_file, int(sys.argv[1])
 def save_half(arrays, path, header):
@@ -39,7 +40,7 @@ def save_half(arrays, path, header):
     left -= "step-" in path.name
     if left == 0:
         os.truncate(path, path.stat().st_size // 2)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
 safetensors.numpy.save_file = save_half
 main(sys.argv[2:])
 """
@@ -61,7 +62,7 @@ def kill_at_a_random_moment(command, rng):
         while metrics.stat().st_size < size + 1000 and process.poll() is None:
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.05))
-        process.kill()
+        os.kill(process.pid, 9)
     return process.returncode
 
 
@@ -76,9 +77,9 @@ def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
     dying, rng = [sys.executable, "-c", DIES_WHILE_SAVING], random.Random(0)
     # In the very first save, in a later one, and then at random.
     for command in ([*dying, "1", *start], [*dying, "7", *resume]):
-        assert subprocess.run(command).returncode == -signal.SIGKILL
+        assert subprocess.run(command).returncode == KILLED
     for _ in range(2):
-        assert kill_at_a_random_moment([*dying, "-1", *resume], rng) == -signal.SIGKILL
+        assert kill_at_a_random_moment([*dying, "-1", *resume], rng) == KILLED
     shutil.move("killed", "moved é")
     canter.resume("moved é", quiet=True)
 
@@ -95,7 +96,7 @@ def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
 def stop_at(step):
     def callback(metrics):
         if metrics["step"] == step:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
 
     return callback
 
@@ -245,7 +246,7 @@ def test_force_replaces_only_a_run():
     with pytest.raises(CanterError, match="not even --force"):
         train("mine", force=True)
     shutil.move("copy", "run/inner")
-    with pytest.raises(CanterError, match="would delete run/inner"):
+    with pytest.raises(CanterError, match=r"would delete run.inner"):
         train("run", force=True)
 
 

@@ -147,6 +147,7 @@ def test_a_runs_whole_life(capsys):
 
 
 @pytest.mark.parametrize("words", ["", "--inference"])
+@pytest.mark.posix
 def test_ctrl_c_saves_a_model_and_ends_the_game(words):
     config = BASIC.format(steps=10**7).replace("checkpoint_interval: 200", "")
     if words:
@@ -173,7 +174,9 @@ def test_stopping_the_editor_ends_the_run_in_order(capsys):
     port = str(free_port())
     Path("a.yaml").write_text(BASIC.format(steps=10**7))
     words = ["--editor-port", port, "--editor", "--wait-for-trainer", "--fault", "quit"]
-    with subprocess.Popen([BUILDS / "Basic", *words, "--fault-after", "500"]) as editor:
+    with subprocess.Popen(
+        [sys.executable, BUILDS / "Basic", *words, "--fault-after", "500"]
+    ) as editor:
         assert main(["unity", "a.yaml", "--editor-port", port]) == 0
     assert editor.returncode == 0 and "left Play mode" in capsys.readouterr().err
     assert Path("results/ppo/Basic.onnx").exists()

@@ -18,6 +18,8 @@ The report has one JSON object a line, each with `event` and `pid`, so players c
 
 import json
 import os
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -28,6 +30,11 @@ class Journal:
     def __init__(self, log_path: Path | None, report_path: Path | None) -> None:
         self._log = _open(log_path, "w")
         self._report = _open(report_path, "a")
+        self._turn: Any = nullcontext()
+        if report_path and sys.platform == "win32":  # There, two appends may land on one place.
+            from filelock import FileLock
+
+            self._turn = FileLock(f"{report_path}.lock")
 
     def log(self, line: str) -> None:
         if self._log:
@@ -35,7 +42,9 @@ class Journal:
 
     def report(self, event: str, **details: Any) -> None:
         if self._report:
-            self._report.write(json.dumps({"event": event, "pid": os.getpid(), **details}) + "\n")
+            line = json.dumps({"event": event, "pid": os.getpid(), **details})
+            with self._turn:
+                self._report.write(line + "\n")
 
 
 def _open(path: Path | None, mode: str) -> TextIO | None:

@@ -143,7 +143,11 @@ class LocalEngine:
             self._dismiss(idle[0])
         # In a session of its own, it hears of Ctrl-C once, and from here.
         process = launch(
-            "canter.experiments.runner", threads, starts_jax=True, start_new_session=True
+            "canter.experiments.runner",
+            threads,
+            starts_jax=True,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._runners.append(runner := _Runner(process, threads))
         forward_replies(process, runner, self._replies)

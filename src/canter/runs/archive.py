@@ -3,11 +3,13 @@
 The arrays are the file's tensors, named by their paths. The rest is JSON in its header.
 """
 
+import ctypes
 import errno
 import hashlib
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,8 @@ def write_archive(path: Path, snapshot: Snapshot) -> None:
             safetensors.numpy.save_file(arrays, partial, header)
         except safetensors.SafetensorError as error:
             number = re.search(r"os error (\d+)", str(error))
+            if number and sys.platform == "win32":  # Its numbers are not errno's.
+                raise ctypes.WinError(int(number[1])) from None
             code = int(number[1]) if number else errno.EIO
             raise OSError(code, os.strerror(code)) from None
         partial.chmod(mode)  # safetensors writes for the owner alone.

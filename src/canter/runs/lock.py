@@ -3,8 +3,9 @@
 The system drops it when a process dies, so a killed or copied run is never stuck.
 """
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from canter.errors import CanterError
@@ -38,5 +39,12 @@ def holding_lock(path: Path) -> Iterator[None]:
             ) from None
     try:
         yield
+    except BaseException:
+        if sys.platform == "win32":  # There, a discarded run cannot delete the lock that it holds.
+            lock.release()
+            with suppress(OSError):
+                file.unlink(missing_ok=True)
+                file.parent.rmdir()  # Only if nothing else is in it.
+        raise
     finally:
         lock.release()

@@ -1,6 +1,8 @@
 """Refuses a run that cannot fit in memory, before anything large is allocated."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +22,13 @@ _COPIES_OF_A_WEIGHT = 10  # Actor and critics, with their gradients and optimise
 
 def installed_bytes() -> float:
     limits = [float("inf")]
-    with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, and then the total.
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            limits.append(status[1])
+    else:
+        with suppress(ValueError, OSError):
+            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))

@@ -19,10 +19,12 @@ from canter.config.unity import EngineSettings, EnvSettings
 from canter.envs.unity import game as game_module
 from canter.envs.unity.environment import UnityEnvironment
 from canter.envs.unity.messages import Message
-from canter.envs.unity.player import find_executable
+from canter.envs.unity.player import Player, find_executable
 from canter.envs.unity.samplers import Sampler
 from canter.envs.unity.server import Server
 from canter.policy.arrays import concatenate
+
+SHORT_WAIT = 15 if sys.platform == "win32" else 3  # A game must still have time to start.
 
 
 @contextmanager
@@ -140,7 +142,7 @@ def test_old_games_and_large_requests_just_work(game, fault):
 )
 def test_each_fault_has_its_own_message(fault, message, monkeypatch):
     monkeypatch.setattr(game_module, "MOST_REQUEST_BYTES", 2**20)
-    seconds = 3 if fault in ("never-connect", "silent", "hang") else 60
+    seconds = SHORT_WAIT if fault in ("never-connect", "silent", "hang") else 60
     settings = {"timeout_wait": seconds, "max_lifetime_restarts": 0}
     with (
         pytest.raises(CanterError, match=message),
@@ -174,8 +176,15 @@ def test_the_editor_may_pause_crash_and_be_played_again(monkeypatch):
     def press_play():
         for fault in ("crash", "pause", "quit"):
             words = f"--editor --editor-port {port} --wait-for-trainer --fault {fault}".split()
-            words += ["--fault-after", "5", "--pause-seconds", "4", "--report", "report.jsonl"]
-            editor = subprocess.Popen([BUILDS / "3DBall", *words])
+            words += [
+                "--fault-after",
+                "5",
+                "--pause-seconds",
+                str(SHORT_WAIT + 1),
+                "--report",
+                "report.jsonl",
+            ]
+            editor = subprocess.Popen([sys.executable, BUILDS / "3DBall", *words])
             if fault == "pause":
                 wait_until(lambda: len(reported("episode")) > 5)
                 editor.kill()
@@ -185,7 +194,7 @@ def test_the_editor_may_pause_crash_and_be_played_again(monkeypatch):
     user.start()
     with (
         pytest.raises(CanterError, match="The Editor left Play mode"),
-        opened(None, editor_port=port, timeout_wait=3) as environment,
+        opened(None, editor_port=port, timeout_wait=SHORT_WAIT) as environment,
     ):
         play(environment, 10**6)
     user.join()
@@ -220,6 +229,23 @@ def test_a_busy_port_is_named():
             socket.create_server(("127.0.0.2", rival.port)).close()
 
 
+def test_what_a_game_has_started_ends_with_it():
+    Path("game").write_text(
+        "#!/usr/bin/env python3\nimport pathlib, subprocess, sys\n"
+        "child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(100)'])\n"
+        "pathlib.Path(f'{child.pid}.pid').touch()\nchild.wait()\n"
+    )
+    Path("game").chmod(0o755)
+    player = Player(find_executable("game"), 0, False, Path("log"), [])
+    try:
+        wait_until(lambda: any(Path().glob("*.pid")))
+        child = int(next(Path().glob("*.pid")).stem)
+        assert is_running(child)
+    finally:
+        player.stop(0)
+    wait_until(lambda: not is_running(child), seconds=20)
+
+
 def test_no_game_outlives_a_killed_trainer():
     arguments = ["--fault", "hang", "--fault-after", "0", "--report", "report.jsonl"]
     script = (
@@ -252,7 +278,8 @@ def test_executables_are_found_on_each_system(platform, given, file, decoy):
     for path in map(Path, (file, decoy)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o644)
-    with pytest.raises(CanterError, match=r"not executable.*chmod"):
-        find_executable(given, platform)
+    if sys.platform != "win32":
+        with pytest.raises(CanterError, match=r"not executable.*chmod"):
+            find_executable(given, platform)
     Path(file).chmod(0o755)
     assert find_executable(given, platform) == Path(file).absolute()
