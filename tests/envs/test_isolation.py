@@ -190,3 +190,19 @@ def test_an_instance_is_trained_on_scored_and_left_open():
     for name in ("num_envs", "eval_every", "workers", "max_episode_steps"):
         with pytest.raises(CanterError, match=name):
             canter.train(rig, **{name: 2})
+
+
+def test_an_object_that_poses_as_a_module_is_left_alone(monkeypatch):
+    class Library:
+        """As cffi puts into sys.modules."""
+
+        __slots__ = ()
+        __class__ = type(sys)
+
+    monkeypatch.setitem(sys.modules, "poser", Library())
+    assert (
+        canter.evaluate(
+            random_policy(Counter.observation_space, UNIT), Counter, episodes=1
+        ).mean_return
+        > 0
+    )

@@ -118,7 +118,7 @@ def test_on_the_host_the_learner_is_restored_exactly(algo):
     with pytest.raises(KeyboardInterrupt):  # Before its first new step, so it saves what it loaded.
         canter.resume("run", env=make, callback=stop_at(160))
     changed = [name for name, array in state_of("run").items() if (array != before[name]).any()]
-    of_the_cut_episodes = {"replay.transitions.truncated", "normalizer.real_value.weight"}
+    of_the_cut_episodes = {"replay.transitions.truncated", "real_value.weight"}
     assert set(changed) - of_the_cut_episodes == {"normalizer.running_return"}
     assert algo == "ppo" or state_of("run")["replay.transitions.truncated"][158:160].all()
 

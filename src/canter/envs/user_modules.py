@@ -31,8 +31,10 @@ class Variable(NamedTuple):
 def variables(package: str | None = None) -> Iterator[Variable]:
     """Those of modules that are not installed or are in `package`, and of their classes."""
     for module_name, module in list(sys.modules.items()):
-        # Not with getattr, which would wake a module that loads lazily.
-        own = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+        # getattr would wake a module that loads lazily, and isinstance believes a proxy's claim.
+        if not issubclass(type(module), ModuleType):
+            continue
+        own = object.__getattribute__(module, "__dict__")
         file = own.get("__file__")
         is_installed = (
             not isinstance(file, str) or file.startswith(_LIBRARIES) or "-packages" in file
@@ -42,7 +44,7 @@ def variables(package: str | None = None) -> Iterator[Variable]:
         for name, value in list(own.items()):
             if not name.startswith("__"):
                 yield Variable(module, name, value)
-                if isinstance(value, type) and value.__module__ == module_name:
+                if issubclass(type(value), type) and value.__module__ == module_name:
                     for key, member in list(vars(value).items()):
                         if not key.startswith("__"):
                             yield Variable(value, key, member)

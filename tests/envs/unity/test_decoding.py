@@ -150,7 +150,7 @@ def read(roster, data):
 def test_any_requests_pair_each_action_with_its_own_outcome(requests):
     roster, number_of = new_roster(), {}
     for agents in requests:
-        outcomes, asking = read(roster, request(agents))
+        outcomes, asking, _ = read(roster, request(agents))
         expected = []
         for agent in sorted(agents, key=lambda agent: not agent["done"]):
             if agent["id"] in number_of:
