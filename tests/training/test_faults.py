@@ -181,10 +181,10 @@ def test_weights_that_diverge_never_replace_good_ones():
             return observation, 1e30 if self.steps > 40 else 1.0, *rest
 
     settings = TINY | {"normalize_rewards": False, "learning_rate_schedule": "constant"}
-    canter.train(Explosive, out="good", steps=96, eval_every=0, **settings)
+    canter.train(Explosive, out="good", steps=144, eval_every=0, **settings)
     with pytest.raises(CanterError, match=r"diverged.*reward of 1e\+30 at its step 41") as failure:
         canter.train(Explosive, out="run", checkpoint_every=48, eval_every=0, **settings)
-    assert "Step 96 is saved" in failure.value.__notes__[0] and same_weights("run", "good")
+    assert "Step 144 is saved" in failure.value.__notes__[0] and same_weights("run", "good")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):

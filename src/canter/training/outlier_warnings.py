@@ -20,7 +20,7 @@ class OutlierWarnings:
         self._settings, self._reader = algorithm.settings, algorithm.architecture.observations
         self._warn = warn
         self._warned: set[int | None] = set()
-        self._cause: str | None = None  # If training diverges.
+        self._cause: str | None = None  # The first finding, to blame if training diverges.
 
     def report(self, outliers: tuple[Outlier, Mapping[int, Outlier]], locate: Locate) -> None:
         """`outliers` are those of one rollout."""
@@ -49,7 +49,7 @@ class OutlierWarnings:
         if not self._settings.normalize_rewards:
             advice = "That is very large to learn from. Check the environment, or turn on "
             advice += "normalize_rewards."
-            self._cause = f"{finding} {advice}"
+            self._cause = self._cause or f"{finding} {advice}"
         self._warn_once(None, f"{finding} {advice}")
 
     def _report_observation(self, leaf_index: int, outlier: Outlier, locate: Locate) -> None:
@@ -74,7 +74,7 @@ class OutlierWarnings:
         if not reader.normalize:
             advice = "That is very large to learn from. Check the environment, or turn on "
             advice += "normalize_observations."
-            self._cause = f"{finding} {advice}"
+            self._cause = self._cause or f"{finding} {advice}"
         self._warn_once(leaf_index, f"{finding} {advice}")
 
     def _warn_once(self, leaf_index: int | None, text: str) -> None:
