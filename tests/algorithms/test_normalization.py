@@ -7,12 +7,14 @@ from gymnasium import spaces
 from support import make_algorithm
 
 from canter.algorithms.normalization import Normalizer
+from canter.algorithms.outliers import Ranges
 from canter.algorithms.returns import RealValue
 from canter.collect.rollouts import RolloutQueue
 from canter.collect.transitions import Experience, Transitions
 
 PAIR = spaces.Box(-np.inf, np.inf, (2,))
 add = jax.jit(Normalizer.add, static_argnums=(1, 2))
+screen = jax.jit(Ranges.screen, static_argnums=(1, 2))
 
 
 def experience(observation, reward, ended=None):
@@ -24,6 +26,24 @@ def experience(observation, reward, ended=None):
     return Experience(np.arange(count) % 4, transitions, never)
 
 
+def screened(ranges, reader, settings, rollout):
+    """Compiled, in NumPy, and skipped where the ranges hold the rollout: all must agree."""
+    ranges = jax.tree.map(np.asarray, ranges)
+    compiled = screen(ranges, reader, settings, rollout)
+    with np.errstate(over="ignore"):
+        plain = ranges.screen(reader, settings, rollout)
+    for one, other in zip(*map(jax.tree.leaves, (compiled, plain)), strict=True):
+        assert one.dtype == other.dtype and np.array_equal(one, other)
+    if ranges.hold(reader, rollout):
+        after, same = plain
+        assert not any(own.latest.is_found for own in (after.rewards, *after.observations.values()))
+        bounds = [
+            [own[:3] for own in (r.rewards, *r.observations.values())] for r in (ranges, after)
+        ]
+        assert jax.tree.all(jax.tree.map(np.array_equal, (bounds[0], rollout), (bounds[1], same)))
+    return plain
+
+
 def learn_from(steps, shape=(16, 4), space=PAIR, **settings):
     """The last normaliser, the rollouts as it passed them on, and each one's outliers."""
     algorithm = make_algorithm("a2c", space, num_envs=4, **settings)
@@ -31,6 +51,8 @@ def learn_from(steps, shape=(16, 4), space=PAIR, **settings):
     normalizer = Normalizer.empty(reader, algorithm.settings, 4 if dense else 64)
     rollouts, found = [], []
     for rollout in RolloutQueue(shape, dense).add(steps):
+        ranges, rollout = screened(normalizer.ranges, reader, algorithm.settings, rollout)
+        normalizer = normalizer._replace(ranges=ranges)
         normalizer, rollout = add(normalizer, reader, algorithm.settings, rollout)
         rollouts.append(rollout)
         in_rewards, in_leaves = normalizer.ranges.latest

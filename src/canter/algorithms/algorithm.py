@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.optimization import scheduled
+from canter.algorithms.outliers import with_ranges
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import AlgorithmSettings
 from canter.envs.contract import Behavior
@@ -87,6 +88,12 @@ class Algorithm(ABC, Generic[Settings]):
     @abstractmethod
     def with_policy(self, state: Any, weights: Parameters) -> Any:
         """A first state that acts with these weights."""
+
+    def screen(self, state: Any, rollout: Transitions) -> tuple[Any, Transitions]:
+        """Limit a rollout's outliers, before `update`."""
+        reader = self.architecture.observations
+        ranges, rollout = state.normalizer.ranges.screen(reader, self.settings, rollout)
+        return with_ranges(state, ranges), rollout
 
     def resumed(self, saved: Any, fresh: Any, same_episodes: bool) -> Any:
         """A state from a checkpoint, ready to go on. Both are NumPy, and `fresh` is from `init`."""

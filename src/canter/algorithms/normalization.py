@@ -70,12 +70,12 @@ class Normalizer(NamedTuple):
     def add(
         self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions
     ) -> tuple["Normalizer", Transitions]:
-        """Count a rollout in. Also returns it to learn from: with its outliers limited, and its
-        rewards clipped or multiplied as the settings ask, but not yet normalised."""
+        """Count a screened rollout in. Also returns it to learn from: with its rewards clipped or
+        multiplied as the settings ask, but not yet normalised."""
         observations, returns, running_return, ranges = self
         if settings.clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
-        ranges, rollout, counted = ranges.screen(reader, settings, rollout)
+        counted = ranges.nearest_ordinary(reader, rollout.observation)
         samples = reader.statistic_samples(counted) if observations else {}
         observations = {name: moments.add(samples[name]) for name, moments in observations.items()}
         if returns is None:

@@ -3,16 +3,18 @@
 Running statistics never forget, so one reward of -1e10 would shrink every later one to nothing.
 Each number is therefore held against the range of the ordinary values that came before it. A
 rollout without outliers passes through unchanged.
+
+A rollout is screened where it was collected: in NumPy for a Python environment, which then has
+nothing more to compile, and inside the loop for a compiled one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from canter.collect.transitions import Transitions
 from canter.config.settings import AlgorithmSettings
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, clip, namespace
 from canter.policy.observations import ObservationReader
 from canter.policy.spaces import Leaves
 
@@ -49,8 +51,8 @@ class Outlier(NamedTuple):
 
     @classmethod
     def among(cls, values: Array, is_outlier: Array) -> "Outlier":
-        index = is_outlier.argmax()
-        return cls(is_outlier.reshape(-1)[index], index, jnp.ravel(values)[index])
+        index = is_outlier.argmax().astype(np.int32)
+        return cls(is_outlier.reshape(-1)[index], index, values.reshape(-1)[index])
 
 
 class Range(NamedTuple):
@@ -69,16 +71,18 @@ class Range(NamedTuple):
 
     def including(self, values: Array, is_ordinary: Array) -> "Range":
         """Both are [N, F]."""
-        kept = jnp.where(is_ordinary, values, self.low)
+        xp = namespace(values)
+        kept = xp.where(is_ordinary, values, self.low)
         return self._replace(
-            low=jnp.minimum(self.low, kept.min(axis=0)),
-            high=jnp.maximum(self.high, kept.max(axis=0)),
+            low=xp.minimum(self.low, kept.min(axis=0)),
+            high=xp.maximum(self.high, kept.max(axis=0)),
         )
 
     def counting(self, is_far: Array, limit: int) -> tuple["Range", Array]:
         """Also returns which of the numbers have now had more than `limit` outliers."""
-        count = self.outliers + is_far.sum(axis=0)
-        return self._replace(outliers=jnp.where(count > limit, 0, count)), count > limit
+        count = self.outliers + is_far.sum(axis=0, dtype=np.int32)
+        left = namespace(is_far).where(count > limit, 0, count)
+        return self._replace(outliers=left), count > limit
 
 
 class Ranges(NamedTuple):
@@ -100,62 +104,87 @@ class Ranges(NamedTuple):
         """Those of the last rollout: in its rewards, and in each leaf."""
         return self.rewards.latest, {index: own.latest for index, own in self.observations.items()}
 
-    def has_outlier(self) -> Array:
-        found = [own.latest.is_found for own in (self.rewards, *self.observations.values())]
-        return jnp.stack(found).any()
+    def hold(self, reader: ObservationReader, rollout: Transitions) -> bool:
+        """Whether a NumPy rollout lies within them, as most do. `screen` would change nothing."""
+        pairs = [(rollout.reward, (self.rewards.low, self.rewards.high))]
+        for index in self.observations:
+            bounds = self._bounds(reader, index)
+            pairs += [
+                (rollout.observation[index], bounds),
+                (rollout.next_observation[index], bounds),
+            ]
+        largest = _TOO_LARGE_WITHOUT_NORMALIZING
+        return all(
+            ((values >= np.maximum(low, -largest)) & (values <= np.minimum(high, largest))).all()
+            for values, (low, high) in pairs
+        )
 
     def screen(
         self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions
-    ) -> tuple["Ranges", Transitions, Leaves]:
-        """Returns the new ranges, the rollout to learn from, and the observations to count into
-        the statistics."""
-        rewards, reward = _screen_rewards(self.rewards, rollout.reward, settings)
+    ) -> tuple["Ranges", Transitions]:
+        """Returns the new ranges, and the rollout to learn from."""
+        xp = namespace(rollout.reward)
+        reward = clip(rollout.reward, -1, 1) if settings.clip_rewards else rollout.reward
+        rewards, reward = _screen_rewards(self.rewards, reward, settings)
+        ranges = Ranges(rewards, {})
         now, after = list(rollout.observation), list(rollout.next_observation)
-        counted, observations = list(now), {}
         for index, before in self.observations.items():
             leaf, is_numbers = reader.leaves[index], index in dict(reader.number_parts)
             is_normalized = reader.normalize and leaf.sensor != "entities"
             # An episode's last observation is only among the one, and its first among the other.
-            rows = jnp.stack([after[index], now[index]]).reshape(-1, leaf.size)
+            rows = xp.stack([after[index], now[index]]).reshape(-1, leaf.size)
             if not is_numbers:
-                rows = jnp.stack([rows.min(axis=1), rows.max(axis=1)], axis=1)
-            own, margin = _screen_observations(before, rows, is_normalized, 2 * patience(settings))
-            if is_numbers:
-                low, high, margin = (each.reshape(leaf.shape) for each in (*own[:2], margin))
-            else:
-                low, high, margin = own.low.min(), own.high.max(), margin.max()
-            observations[index], counted[index] = own, jnp.clip(now[index], low, high)
+                rows = xp.stack([rows.min(axis=1), rows.max(axis=1)], axis=1)
+            ranges.observations[index], margin = _screen_observations(
+                before, rows, is_normalized, 2 * patience(settings)
+            )
+            margin = margin.reshape(leaf.shape) if is_numbers else margin.max()
             # A normalised number is limited to ten deviations anyway, as it was for acting.
             for leaves in () if is_normalized else (now, after):
-                limited = jnp.clip(leaves[index], low, high)
-                is_wild = jnp.abs(leaves[index] - limited) > margin
-                leaves[index] = jnp.where(is_wild, limited, leaves[index])
-        rollout = rollout._replace(
+                limited = clip(leaves[index], *ranges._bounds(reader, index))
+                is_wild = xp.abs(leaves[index] - limited) > margin
+                leaves[index] = xp.where(is_wild, limited, leaves[index])
+        return ranges, rollout._replace(
             observation=tuple(now), next_observation=tuple(after), reward=reward
         )
-        return Ranges(rewards, observations), rollout, tuple(counted)
+
+    def nearest_ordinary(self, reader: ObservationReader, observation: Leaves) -> Leaves:
+        """What the statistics count. A range that is empty has screened nothing."""
+        leaves = list(observation)
+        for index in self.observations:
+            low, high = self._bounds(reader, index)
+            values = leaves[index]
+            leaves[index] = namespace(values).where(low <= high, clip(values, low, high), values)
+        return tuple(leaves)
+
+    def _bounds(self, reader: ObservationReader, index: int) -> tuple[Array, Array]:
+        """Those of a leaf, for each of its numbers or for a whole image."""
+        own, shape = self.observations[index], reader.leaves[index].shape
+        if index in dict(reader.number_parts):
+            return own.low.reshape(shape), own.high.reshape(shape)
+        return own.low.min(), own.high.max()
 
 
 def _screen_rewards(own: Range, reward: Array, settings: AlgorithmSettings) -> tuple[Range, Array]:
     """Large rewards that keep coming are what the task is about, unless they would leave nothing
     of the others."""
-    values = reward.reshape(-1, 1)
-    size, known = jnp.abs(values), jnp.maximum(own.high, -own.low)
+    xp, values = namespace(reward), reward.reshape(-1, 1)
+    size, known = xp.abs(values), xp.maximum(own.high, -own.low)
     # At first, rewards are expected to be about 1, or as much smaller as they prove to be.
-    guess = jnp.minimum(_typical(size, jnp.ones(1), _LARGEST_REWARD), 1.0)
-    typical = _typical(size, jnp.where(known > 0, known, guess), _LARGEST_REWARD)
-    width = jnp.maximum(known, typical)
+    guess = xp.minimum(_typical(size, xp.ones_like(known), _LARGEST_REWARD), 1.0)
+    typical = _typical(size, xp.where(known > 0, known, guess), _LARGEST_REWARD)
+    width = xp.maximum(known, typical)
     is_paid = (own.high > 0) | ((values > 0) & (values <= _WILD_REWARD * width)).any()
-    prize = jnp.where(is_paid, jnp.minimum(5 * _WILD_REWARD * width, _USUAL_PRIZE), _USUAL_PRIZE)
-    is_far = size > jnp.minimum(jnp.maximum(_WILD_REWARD * width, prize), _LARGEST_REWARD)
+    prize = xp.where(is_paid, xp.minimum(5 * _WILD_REWARD * width, _USUAL_PRIZE), _USUAL_PRIZE)
+    is_far = size > xp.minimum(xp.maximum(_WILD_REWARD * width, prize), _LARGEST_REWARD)
     own, is_recurring = own.counting(is_far, patience(settings))
-    reach = jnp.where(known > 0, _MOST_RECURRING_REWARD * width, _LARGEST_REWARD)
-    is_wild = is_far & ~(is_recurring & (size <= jnp.minimum(reach, _LARGEST_REWARD)))
+    reach = xp.where(known > 0, _MOST_RECURRING_REWARD * width, _LARGEST_REWARD)
+    is_wild = is_far & ~(is_recurring & (size <= xp.minimum(reach, _LARGEST_REWARD)))
     own = own.including(values, ~is_wild)
 
-    largest = jnp.maximum(own.high, -own.low)
-    limit = jnp.where(largest > 0, _LIMITED_REWARD * largest, 1.0)
-    limited = jnp.where(is_wild, jnp.clip(values, -limit, limit), values)
+    largest = xp.maximum(own.high, -own.low)
+    limit = xp.where(largest > 0, _LIMITED_REWARD * largest, 1.0)
+    limited = xp.where(is_wild, clip(values, -limit, limit), values)
     if not settings.normalize_rewards:
         is_wild |= size > _TOO_LARGE_WITHOUT_NORMALIZING
     return own._replace(latest=Outlier.among(values, is_wild)), limited.reshape(reward.shape)
@@ -170,32 +199,33 @@ def _screen_observations(
     A wild value may keep coming, as 1e9 for "nothing in sight" does. It stays out of the range, or
     the real readings could not be told apart, unless the number has moved there for good.
     """
+    xp = namespace(values)
     first, middle, last = (
-        jnp.where(jnp.abs(row) < _LARGEST_OBSERVATION, row, 0.0)
+        xp.where(xp.abs(row) < _LARGEST_OBSERVATION, row, 0.0)
         for row in (values[0], values[len(values) // 4], values[len(values) // 2 - 1])
     )
-    median = jnp.clip(middle, jnp.minimum(first, last), jnp.maximum(first, last))
+    median = clip(middle, xp.minimum(first, last), xp.maximum(first, last))
     is_empty = own.low > own.high
     own = own._replace(
-        low=jnp.where(is_empty, median, own.low), high=jnp.where(is_empty, median, own.high)
+        low=xp.where(is_empty, median, own.low), high=xp.where(is_empty, median, own.high)
     )
     center, known = (own.low + own.high) / 2, own.high - own.low
     # Of a number that has never changed, nothing is known but its size and its neighbours' ranges.
-    guess = jnp.maximum(jnp.abs(center), jnp.maximum(known.max(), 1.0))
-    distance = jnp.abs(values - center)
-    typical = _typical(distance, jnp.where(known > 0, known, guess), _LARGEST_DISTANCE)
-    width = jnp.maximum(known, typical)
-    margin = _WILD_OBSERVATION * jnp.maximum(width, _NARROWEST_OBSERVATIONS)
-    margin = jnp.minimum(margin, _LARGEST_DISTANCE)
+    guess = xp.maximum(xp.abs(center), xp.maximum(known.max(), 1.0))
+    distance = xp.abs(values - center)
+    typical = _typical(distance, xp.where(known > 0, known, guess), _LARGEST_DISTANCE)
+    width = xp.maximum(known, typical)
+    margin = _WILD_OBSERVATION * xp.maximum(width, _NARROWEST_OBSERVATIONS)
+    margin = xp.minimum(margin, _LARGEST_DISTANCE)
 
-    is_far = distance > jnp.minimum(_FAR_OBSERVATION * width, _LARGEST_DISTANCE)
+    is_far = distance > xp.minimum(_FAR_OBSERVATION * width, _LARGEST_DISTANCE)
     own, is_recurring = own.counting(is_far, limit)
     has_moved = is_far.all(axis=0)
-    reach = jnp.where(has_moved, _LARGEST_DISTANCE, jnp.maximum(margin, _WILD_OBSERVATION))
+    reach = xp.where(has_moved, _LARGEST_DISTANCE, xp.maximum(margin, _WILD_OBSERVATION))
     is_far &= ~(is_recurring & (distance <= reach))
     is_wild = is_far & (distance > margin)
     if not is_normalized:
-        is_wild |= jnp.abs(values) > _TOO_LARGE_WITHOUT_NORMALIZING
+        is_wild |= xp.abs(values) > _TOO_LARGE_WITHOUT_NORMALIZING
     return own.including(values, ~is_far)._replace(latest=Outlier.among(values, is_wild)), margin
 
 
@@ -204,6 +234,12 @@ def _typical(sizes: Array, expected: Array, largest: float) -> Array:
 
     `expected` counts as eight more of them. A median would need a sort, which is slow in XLA.
     """
+    xp = namespace(sizes)
     counts = (sizes > 0) & (sizes <= largest)
-    total = jnp.log(jnp.where(counts, sizes, 1.0)).sum(axis=0) + 8 * jnp.log(expected)
-    return jnp.exp(total / (counts.sum(axis=0) + 8))
+    total = xp.log(xp.where(counts, sizes, 1.0)).sum(axis=0) + 8 * xp.log(expected)
+    return xp.exp(total / (counts.sum(axis=0) + 8)).astype(sizes.dtype)
+
+
+def with_ranges(state: Any, ranges: Ranges) -> Any:
+    """An algorithm's state, whose normaliser keeps them."""
+    return state._replace(normalizer=state.normalizer._replace(ranges=ranges))

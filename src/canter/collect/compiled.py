@@ -26,6 +26,8 @@ class Learner(Protocol):
 
     def acting(self, state: Any) -> Acting: ...
 
+    def screen(self, state: Any, rollout: Transitions) -> tuple[Any, Transitions]: ...
+
     def update(
         self, state: Any, rollout: Transitions, progress: Array
     ) -> tuple[Any, dict[str, Array]]: ...
@@ -62,7 +64,7 @@ class Report(NamedTuple):
     metrics: dict[str, Array]  # Of the last update.
     weights: Parameters
     is_finite: Array
-    outliers: Any  # Each array is [most_rollouts].
+    outliers: Any  # Each array is [most_rollouts]. None for a twin.
 
 
 OUT_OF_BOUNDS, UNUSABLE = 1, 2
@@ -132,9 +134,12 @@ def train(
 
     def iterate(state: Any, collection: Collection) -> Any:
         collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
+        steps, outliers = (rollout.reward, rollout.ended, _faults(env, rollout)), None
+        if not env.is_twin:  # A twin's values are bounded, and screening takes time to compile.
+            state, rollout = learner.screen(state, rollout)
+            outliers = state.normalizer.ranges.latest
         state, metrics = learner.update(state, rollout, horizon.progress(collection))
-        steps = rollout.reward, rollout.ended, _faults(env, rollout)
-        return state, collected, (steps, state.normalizer.ranges.latest), metrics
+        return state, collected, (steps, outliers), metrics
 
     # Traced once, though it is needed twice: first for the shapes of what it returns.
     iterate = jax.jit(iterate, inline=True)

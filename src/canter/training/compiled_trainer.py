@@ -95,7 +95,8 @@ class CompiledTrainer:
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
         self._check(reward, leaf_faults)
-        self._report_outliers(report.outliers, reward.shape)
+        if report.outliers is not None:
+            self._report_outliers(report.outliers, reward.shape)
         if not report.is_finite:
             raise self._outliers.diverged()
         self._metrics, self._weights = report.metrics, report.weights

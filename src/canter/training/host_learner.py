@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.outliers import with_ranges
 from canter.collect.episodes import count_steps, last_rows
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
@@ -31,10 +31,8 @@ from canter.training.states import (
 def _update_and_act(
     algorithm: Algorithm, state: Any, rollout: Transitions, progress: Array
 ) -> tuple[Any, Metrics, Acting, Array]:
-    """The last result says whether all is finite, and whether there was an outlier."""
     state, metrics = algorithm.update(state, rollout, progress)
-    flags = jnp.stack([algorithm.is_finite(state, metrics), state.normalizer.ranges.has_outlier()])
-    return state, metrics, algorithm.acting(state), flags
+    return state, metrics, algorithm.acting(state), algorithm.is_finite(state, metrics)
 
 
 _update = runtime.jit(_update_and_act, donate_argnums=1)
@@ -68,6 +66,7 @@ class HostLearner:
             if saved["overflow"]:
                 self._queue.hold(_cut_off(filled_from(saved["overflow"], blank)))
         self.acting = algorithm.acting(state)
+        self._settings, self._ranges = settings, jax.tree.map(np.array, state.normalizer.ranges)
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _update.lower(self._algorithm, self._state, example, np.float32(0))
         self._update = runtime.compile_update(lowered, bool(self.architecture.observations.images))
@@ -80,13 +79,10 @@ class HostLearner:
 
     def learn(self, experience: Experience, progress: float) -> None:
         for rollout in self._queue.add(experience):
-            self._state, metrics, acting, flags = self._update(
-                self._algorithm, self._state, rollout, np.float32(progress)
+            screened = self._screen(rollout)
+            self._state, metrics, acting, is_finite = self._update(
+                self._algorithm, self._state, screened, np.float32(progress)
             )
-            is_finite, has_outlier = np.asarray(flags)
-            if has_outlier:
-                outliers = to_numpy(self._state.normalizer.ranges.latest)
-                self._outliers.report(outliers, partial(self._locate, rollout))
             if not is_finite:
                 raise self._outliers.diverged()
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
@@ -114,6 +110,17 @@ class HostLearner:
             "overflow": named_arrays(self._queue.overflow),
             "metrics": self.metrics(),
         }
+
+    def _screen(self, rollout: Transitions) -> Transitions:
+        reader = self.architecture.observations
+        if self._ranges.hold(reader, rollout):
+            return rollout
+        with np.errstate(over="ignore", under="ignore"):
+            self._ranges, screened = self._ranges.screen(reader, self._settings, rollout)
+        self._outliers.report(self._ranges.latest, partial(self._locate, rollout))
+        # A copy, since the update may write into the state that it is given.
+        self._state = with_ranges(self._state, jax.tree.map(np.array, self._ranges))
+        return screened
 
     def _locate(self, rollout: Transitions, row: int) -> tuple[str, int]:
         """Who made a transition, and which of its steps since the command started that was."""

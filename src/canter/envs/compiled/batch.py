@@ -49,8 +49,11 @@ class CompiledBatch:
             return False
         if (self.time_limit, self.frame_stack) != (other.time_limit, other.frame_stack):
             return False
-        is_twin = type(self.env).__module__.startswith(str(__package__))
-        return self is other or (is_twin and self.env == other.env)
+        return self is other or (self.is_twin and self.env == other.env)
+
+    @property
+    def is_twin(self) -> bool:
+        return type(self.env).__module__.startswith(str(__package__))
 
     @cached_property
     def behavior(self) -> Behavior:
