@@ -16,7 +16,7 @@ from canter.envs.gymnasium import frames_stacked_by
 from canter.envs.masks import MASK_METHOD, gives_masks, mask_method, refuse_late_mask
 from canter.envs.spaces import describe
 from canter.errors import CanterError
-from canter.policy.arrays import take
+from canter.policy.arrays import Tree, take
 from canter.policy.batching import read_batch, stack
 from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
 from canter.policy.spaces import Leaves, assemble, leaves_of
@@ -76,7 +76,7 @@ class VectorEnvironment:
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
             reached, info = self._final_observations(info, ended), info.get("final_info", {})
         everyone = np.arange(self.copies), reward, reached, terminated, truncated
-        outcomes = take(Outcomes(*everyone, self._success(info, ended)), acted)
+        outcomes = self._rows(Outcomes(*everyone, self._success(info, ended)), acted)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._asked = ~ended
@@ -117,7 +117,10 @@ class VectorEnvironment:
 
     def _requests(self) -> Requests | None:
         agents = np.flatnonzero(self._asked & self._playing)
-        return Requests(agents, take(self._observation, agents)) if len(agents) else None
+        return Requests(agents, self._rows(self._observation, agents)) if len(agents) else None
+
+    def _rows(self, arrays: Tree, agents: np.ndarray) -> Tree:
+        return arrays if len(agents) == self.copies else take(arrays, agents)
 
     def _full_batch(self, actions: Leaves, acted: np.ndarray) -> Any:
         if len(acted) == self.copies:
