@@ -113,11 +113,7 @@ class Ranges(NamedTuple):
                 (rollout.observation[index], bounds),
                 (rollout.next_observation[index], bounds),
             ]
-        largest = _TOO_LARGE_WITHOUT_NORMALIZING
-        return all(
-            ((values >= np.maximum(low, -largest)) & (values <= np.minimum(high, largest))).all()
-            for values, (low, high) in pairs
-        )
+        return not any(np.count_nonzero((x < low) | (x > high)) for x, (low, high) in pairs)
 
     def screen(
         self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions

@@ -9,6 +9,7 @@ import numpy as np
 from canter.errors import CanterError
 from canter.interrupts import Stalled
 
+_PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (
     "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "
     "seed=None, options=None) and return (observation, {}) from it; and return (observation, "
@@ -56,6 +57,8 @@ def checked_step(result: Any) -> tuple[Any, ...]:
 
 def rewards(values: Sequence[Any]) -> np.ndarray:
     """One for each copy or agent, as float64."""
+    if type(values) is tuple and _PLAIN_NUMBERS.issuperset(map(type, values)):
+        return np.array(values, np.float64)
     try:
         array = np.array(values)
         if array.dtype.kind in "fiub" and array.size == len(values):

@@ -13,6 +13,9 @@ from canter.errors import CanterError
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, split, walk
 
 
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
 def stack(space: Space, observations: Sequence[Any]) -> Leaves:
     """From a list of observations. The copy is safe from an environment's reused buffer."""
     if isinstance(space, Leaf):
@@ -33,6 +36,14 @@ def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
     """[B, *shape] in the stored dtype."""
     try:
         batch = np.array(values)
+        # This runs at every step, and nearly all observations leave here.
+        if batch.shape[1:] == leaf.shape and batch.ndim:
+            if batch.dtype is leaf.stored_dtype:
+                return batch
+            if batch.dtype is _FLOAT64 and leaf.stored_dtype is _FLOAT32:
+                return _narrowed(batch)
+    except FloatingPointError:
+        pass  # It is explained below.
     except Exception:  # Their forms differ, or one is at fault.
         batch = np.array(None)
     if batch.dtype.kind not in "fiub" or batch.shape[1:] != leaf.shape or not batch.ndim:
@@ -67,10 +78,14 @@ def _as_number(item: Any) -> float:
     return float(item)
 
 
+@np.errstate(over="raise", under="ignore")
+def _narrowed(batch: np.ndarray) -> np.ndarray:
+    return batch.astype(_FLOAT32)
+
+
 def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:
     try:
-        with np.errstate(over="raise", under="ignore"):
-            return batch.astype(np.float32)
+        return _narrowed(batch)
     except FloatingPointError:
         finite = batch[np.isfinite(batch)]
         raise CanterError(

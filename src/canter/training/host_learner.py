@@ -113,7 +113,8 @@ class HostLearner:
 
     def _screen(self, rollout: Transitions) -> Transitions:
         reader = self.architecture.observations
-        if self._ranges.hold(reader, rollout):
+        # The first is always screened, so that a resumed run is warned of huge values again.
+        if self._steps_learned.size and self._ranges.hold(reader, rollout):
             return rollout
         with np.errstate(over="ignore", under="ignore"):
             self._ranges, screened = self._ranges.screen(reader, self._settings, rollout)
