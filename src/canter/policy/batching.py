@@ -12,7 +12,6 @@ import numpy as np
 from canter.errors import CanterError
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, split, walk
 
-
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
