@@ -49,7 +49,7 @@ def test_a_run_has_its_curve(trained_run):
 
 
 def test_names_stay_text_in_a_plot(trained_run, copy):
-    odd = copy.rename(r"_$\nonsense{$")
+    odd = copy.rename("_$nonsense^^{$")
     plot_runs([RunFolder.open(odd), RunFolder.open(trained_run.run_dir)], Path("both.svg"))
     picture = Path("both.svg").read_text(encoding="utf-8")
     assert f"<!-- {odd} -->" in picture and "<!-- pole -->" in picture
