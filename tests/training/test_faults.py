@@ -109,6 +109,10 @@ def test_no_worker_outlives_its_parent_even_in_a_stalled_step(number):
             time.sleep(0.05)
         process.send_signal(number)
         shown = process.communicate(timeout=30)[1]  # The workers hold this pipe open too.
+    # A process closes its pipes a moment before it is gone. The stalled step would last 100 s.
+    deadline = time.monotonic() + 10
+    while survivors() and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert len(list(Path().glob("*.pid"))) == 3 and not survivors()
     if number != SIGKILL:
         assert process.returncode == 143 and shown.endswith("To carry on: canter resume run\n")
