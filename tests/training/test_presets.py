@@ -3,7 +3,7 @@ import pytest
 from canter import CanterError
 from canter.config.config import build_config
 from canter.training.planning import reconcile
-from canter.training.presets import all_presets, starting_settings
+from canter.training.presets import find_preset, starting_settings
 
 
 def settings_for(env_id, warn=pytest.fail, **chosen):
@@ -12,7 +12,7 @@ def settings_for(env_id, warn=pytest.fail, **chosen):
 
 
 def test_a_presets_critic_follows_the_users_learning_rate():
-    preset = all_presets()["LunarLander-v3"]["ppo"]
+    preset = find_preset("LunarLander-v3", {})
     tenth = preset["learning_rate"] / 10
     followed = settings_for("LunarLander-v3", learning_rate=tenth).critic_learning_rate
     assert followed == pytest.approx(preset["critic_learning_rate"] / 10)

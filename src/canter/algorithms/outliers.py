@@ -106,14 +106,13 @@ class Ranges(NamedTuple):
 
     def hold(self, reader: ObservationReader, rollout: Transitions) -> bool:
         """Whether a NumPy rollout lies within them, as most do. `screen` would change nothing."""
-        pairs = [(rollout.reward, (self.rewards.low, self.rewards.high))]
         for index in self.observations:
-            bounds = self._bounds(reader, index)
-            pairs += [
-                (rollout.observation[index], bounds),
-                (rollout.next_observation[index], bounds),
-            ]
-        return not any(np.count_nonzero((x < low) | (x > high)) for x, (low, high) in pairs)
+            low, high = self._bounds(reader, index)
+            for values in (rollout.observation[index], rollout.next_observation[index]):
+                if np.count_nonzero((values < low) | (values > high)):
+                    return False
+        reward = rollout.reward
+        return not np.count_nonzero((reward < self.rewards.low) | (reward > self.rewards.high))
 
     def screen(
         self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions

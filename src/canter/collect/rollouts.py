@@ -40,6 +40,10 @@ class RolloutQueue:
         self.hold(experience)
         if self.waiting < size:
             return
+        if self.waiting == size:  # As nearly always, and worth sparing the slices below.
+            experience, self._pieces, self.waiting = concatenate(self._pieces), [], 0
+            yield self._lay_out(experience)
+            return
         experience, whole = concatenate(self._pieces), self.waiting // size * size
         self.waiting -= whole
         self._pieces = [take(experience, slice(whole, None))] if self.waiting else []

@@ -30,8 +30,9 @@ class _State(NamedTuple):
         torch = (generator := _torch_generator()) and generator.get_state()
         return cls(current_directory(), random.getstate(), get_bit_generator(), torch)
 
-    def restore(self) -> None:
-        change_directory(self.directory)
+    def restore(self, current: "_State") -> None:
+        if self.directory != current.directory:
+            change_directory(self.directory)
         random.setstate(self.python)
         set_bit_generator(self.numpy)
         if self.torch is not None:
@@ -50,7 +51,7 @@ class Isolation:
         outer = _State.current()
         try:
             if self._own is not None:
-                self._own.restore()
+                self._own.restore(outer)
             if seed is not None or self._own is None:
                 _seed_generators(seed or 0)
             yield
@@ -62,7 +63,7 @@ class Isolation:
             ) from None
         finally:
             self._own = _State.current()
-            outer.restore()
+            outer.restore(self._own)
 
 
 def _seed_generators(seed: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.distributions import Distribution
+from canter.policy.distributions import Distribution, gumbel_max
 from canter.policy.layers import ACTIVATIONS
 from canter.policy.masks import check_something_allowed
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
@@ -79,9 +79,23 @@ class _PlainGaussianActor(_PlainActor):
         return Distribution(features.dot(self._weight) + self._bias, self._log_std, ())
 
 
+class _PlainChoiceActor(_PlainActor):
+    """For one discrete choice alone."""
+
+    def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
+        super().__init__(architecture, weights, rows)
+        self._weight, self._bias = self._weights["head.weight"], self._weights["head.bias"]
+
+    def sample(self, distribution: Distribution, noise: np.ndarray) -> np.ndarray:
+        return gumbel_max(distribution.logits[0], noise)
+
+    def _head(self, features: np.ndarray) -> Distribution:
+        return Distribution(None, None, (features.dot(self._weight) + self._bias,))
+
+
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
     """The quickest that can play batches of exactly `rows` observations."""
-    reader = architecture.observations
+    reader, actions = architecture.observations, architecture.actions
     is_plain = len(reader.leaves) == len(reader.number_parts) == 1 and not (
         reader.leaves[0].stored_dtype != "float32"
         or reader.mask_parts
@@ -91,5 +105,8 @@ def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Act
     )
     if not is_plain:
         return Actor(architecture, weights)
-    is_gaussian = architecture.head == "free_std" and not architecture.actions.branches
-    return (_PlainGaussianActor if is_gaussian else _PlainActor)(architecture, weights, rows)
+    if architecture.head == "free_std" and not actions.branches:
+        return _PlainGaussianActor(architecture, weights, rows)
+    if len(actions.branches) == 1 and not actions.continuous_size:
+        return _PlainChoiceActor(architecture, weights, rows)
+    return _PlainActor(architecture, weights, rows)

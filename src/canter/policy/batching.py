@@ -3,6 +3,7 @@
 The one exception is float32's own rounding, of which `collect.checks` warns where it matters.
 """
 
+import contextvars
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,11 @@ from canter.errors import CanterError
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, split, walk
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# NumPy keeps its handling of errors in a context variable. Entering `np.errstate` at every step
+# would cost several times as much as running in a context that has it already.
+with np.errstate(over="raise", under="ignore"):
+    _RAISING_ON_OVERFLOW = contextvars.copy_context()
 
 
 def stack(space: Space, observations: Sequence[Any]) -> Leaves:
@@ -77,9 +83,9 @@ def _as_number(item: Any) -> float:
     return float(item)
 
 
-@np.errstate(over="raise", under="ignore")
 def _narrowed(batch: np.ndarray) -> np.ndarray:
-    return batch.astype(_FLOAT32)
+    """Raises FloatingPointError for a number that is too large."""
+    return _RAISING_ON_OVERFLOW.copy().run(batch.astype, _FLOAT32)
 
 
 def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:

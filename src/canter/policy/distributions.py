@@ -22,23 +22,16 @@ class Distribution(NamedTuple):
         return join(parts + [_index_of_largest(logits) for logits in self.logits])
 
     def sample(self, noise: Array) -> Array:
-        """Turn standard normal noise [B, noise_size] into samples.
-
-        Choices use the Gumbel-max trick, with -log((a² + b²) / 2) of two normals as the Gumbel
-        variable. So noise that persists over time makes choices persist too, and each single
-        choice still has exactly its probability.
-        """
+        """Turn standard normal noise [B, noise_size] into samples."""
         xp = namespace(noise)
         parts, start = [], 0
         if self.mean is not None:
             start = self.mean.shape[-1]
             parts.append(self.mean + xp.exp(self.log_std) * noise[:, :start])
         for logits in self.logits:
-            count = logits.shape[-1]
-            squares = xp.square(noise[:, start : start + 2 * count])
-            exponential = squares[:, :count] + squares[:, count:] + 1e-30
-            parts.append(_index_of_largest(logits - xp.log(exponential)))
-            start += 2 * count
+            end = start + 2 * logits.shape[-1]
+            parts.append(gumbel_max(logits, noise[:, start:end]))
+            start = end
         return join(parts)
 
     def log_probability(self, sample: Array) -> Array:
@@ -79,6 +72,17 @@ class Distribution(NamedTuple):
             log_p = log_softmax(own)
             terms.append(namespace(log_p).exp(log_p) * (log_p - log_softmax(others)))
         return _total(terms)
+
+
+def gumbel_max(logits: Array, noise: Array) -> Array:
+    """Draw a choice [B, 1] from its logits [B, count] and standard normal noise [B, 2 × count].
+
+    The Gumbel variable is -log((a² + b²) / 2) of two normals. So noise that persists over time
+    makes choices persist too, and each single choice still has exactly its probability.
+    """
+    xp, count = namespace(noise), logits.shape[-1]
+    squares = xp.square(noise)
+    return _index_of_largest(logits - xp.log(squares[:, :count] + squares[:, count:] + 1e-30))
 
 
 def log_softmax(logits: Array) -> Array:

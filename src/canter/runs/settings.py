@@ -24,7 +24,8 @@ def read_saved(
         return _read_whole(file, by_agent), {}
     written = _read(copy.encode(), file.with_name("run.json"))
     try:
-        settings = _read(_before_cut(read_content(file) if file.exists() else b"", copy), file)
+        content = _before_cut(read_content(file) if file.exists() else b"", copy)
+        settings = written if content == copy.encode() else _read(content, file)
         settings = _options_restored(settings, written, file, warn)
         edited = {name: value for name, value in settings.items() if _differs(name, value, written)}
         read_settings(edited, str(file))  # The limits hold for these.

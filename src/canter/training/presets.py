@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from canter.config.config import read_settings
 from canter.config.declaration import declarations
-from canter.config.files import read_file
 from canter.config.settings import ALGORITHM_SETTINGS, POLICY_SETTINGS
 from canter.envs import atari
 from canter.runs.folder import RunFolder
@@ -15,7 +16,8 @@ from canter.runs.folder import RunFolder
 
 @functools.cache
 def all_presets() -> dict[str, dict[str, dict[str, Any]]]:
-    return read_file(Path(__file__).with_name("presets.yaml"))
+    """As they are written. A user's file gets checks, which would add to every run's start."""
+    return yaml.safe_load(Path(__file__).with_name("presets.yaml").read_bytes())
 
 
 def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
