@@ -16,10 +16,10 @@ import numpy as np
 from canter.algorithms.algorithm import Task
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
+from canter.envs.gymnasium_spaces import describe
 from canter.envs.source import find
-from canter.envs.spaces import describe
 from canter.training.building import ALGORITHMS
-from canter.training.planning import device_for
+from canter.training.plan import device_for
 
 HERE = Path(__file__).resolve().parent
 SCREEN = f"{HERE / 'gpu.py'}:Screen"

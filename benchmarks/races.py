@@ -23,7 +23,7 @@ from run_zoo import ZOO
 # slow to import.
 BACKEND = "gymnasium"
 EPISODES = 10  # In each evaluation, for every library.
-_SECONDS_BETWEEN_LOOKS = 0.02
+_POLL_SECONDS = 0.02
 
 
 class Task(NamedTuple):
@@ -119,7 +119,7 @@ def _race(command: list[Any], threshold: float, limit: float, cache: Path) -> Ra
         )
         try:
             while True:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_POLL_SECONDS)
                 status, seconds = process.poll(), time.perf_counter() - started
                 if log.exists() and log.stat().st_size > length:
                     length = log.stat().st_size

@@ -25,7 +25,7 @@ import numpy as np
 import onnxruntime
 
 import canter
-from canter.training.evaluation import evaluate
+from canter.evaluation.api import evaluate
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent / "examples" / "unity"

@@ -35,9 +35,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
-    from canter.training import runtime
+    from canter.training import jax_setup
 
-    runtime.start(1)
+    jax_setup.start(1)
 
 
 @pytest.fixture(autouse=True)

@@ -16,9 +16,9 @@ import canter
 from canter.algorithms.algorithm import Task
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
-from canter.envs.spaces import describe
+from canter.envs.gymnasium_spaces import describe
 from canter.policy.architecture import Architecture
-from canter.policy.layers import fan_in
+from canter.policy.blocks.dense import fan_in
 from canter.training.building import ALGORITHMS
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))

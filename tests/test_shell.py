@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from canter.shell import command_line
+from canter.system.shell import command_line
 
 FOR_EVERY_SHELL = ["runs\\s", "my run", "a&b", "a2c,seed=0", "50%", "it's", "(a^b)!", "@a;#b", "é"]
 FOR_ONE_SHELL = ["%PATH%", "a %PATH:a=b% & b", "$HOME", "a`n", 'say "a & b"', "“it’s”", "$a b\\"]

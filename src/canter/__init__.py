@@ -8,19 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from canter.envs.compiled.protocol import JaxEnvironment
-    from canter.envs.unity.description import UnityEnv
+    from canter.envs.compiled.base import JaxEnvironment
+    from canter.envs.unity.api import UnityEnv
     from canter.errors import CanterError
+    from canter.evaluation.api import evaluate
+    from canter.evaluation.evaluator import Evaluation
     from canter.experiments.sweep import SweepError, sweep
     from canter.experiments.tuning import Tuning, tune
+    from canter.exporting.api import export
     from canter.policy.policy import Policy
     from canter.runs.folder import load
     from canter.training.agent import Agent
-    from canter.training.evaluation import evaluate
-    from canter.training.evaluator import Evaluation
-    from canter.training.export import export
+    from canter.training.api import Run, train
     from canter.training.resume import resume
-    from canter.training.train import Run, train
 
 __all__ = [
     "Agent",
@@ -44,19 +44,19 @@ __all__ = [
 _MODULES = {
     "Agent": "canter.training.agent",
     "CanterError": "canter.errors",
-    "Evaluation": "canter.training.evaluator",
-    "JaxEnvironment": "canter.envs.compiled.protocol",
+    "Evaluation": "canter.evaluation.evaluator",
+    "JaxEnvironment": "canter.envs.compiled.base",
     "Policy": "canter.policy.policy",
-    "Run": "canter.training.train",
+    "Run": "canter.training.api",
     "SweepError": "canter.experiments.sweep",
     "Tuning": "canter.experiments.tuning",
-    "UnityEnv": "canter.envs.unity.description",
-    "evaluate": "canter.training.evaluation",
-    "export": "canter.training.export",
+    "UnityEnv": "canter.envs.unity.api",
+    "evaluate": "canter.evaluation.api",
+    "export": "canter.exporting.api",
     "load": "canter.runs.folder",
     "resume": "canter.training.resume",
     "sweep": "canter.experiments.sweep",
-    "train": "canter.training.train",
+    "train": "canter.training.api",
     "tune": "canter.experiments.tuning",
 }
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from canter.algorithms import shuffling
+from canter.algorithms import minibatches
 from canter.algorithms.optimization import (
     Optimizer,
     Packed,
@@ -40,7 +40,7 @@ def test_schedules():
     assert scheduled(4.0, "constant", 0.5) == 4
 
 
-@pytest.mark.parametrize("shuffle", [shuffling._by_swapping, shuffling._by_sorting])
+@pytest.mark.parametrize("shuffle", [minibatches._by_swapping, minibatches._by_sorting])
 def test_all_orders_are_equally_likely(shuffle):
     draws = np.random.default_rng(0).integers(2**32, size=(24_000, 4), dtype=np.uint32)
     orders, counts = np.unique(jax.jit(shuffle)(draws), axis=0, return_counts=True)

@@ -6,8 +6,8 @@ from scipy import stats
 from support import UNIT, make_algorithm
 
 from canter import CanterError
-from canter.algorithms.off_policy import Batch
 from canter.algorithms.optimization import Packed
+from canter.algorithms.replay.update import Batch
 from canter.algorithms.sac import squashed_sample, temperature_of
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs

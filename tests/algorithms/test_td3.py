@@ -5,8 +5,8 @@ from gymnasium import spaces
 from support import make_algorithm
 
 from canter import CanterError
-from canter.algorithms.off_policy import Batch
 from canter.algorithms.optimization import Packed
+from canter.algorithms.replay.update import Batch
 from canter.algorithms.td3 import TD3
 from canter.collect.transitions import Transitions
 from canter.policy.observations import Inputs

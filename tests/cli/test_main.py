@@ -12,7 +12,7 @@ import canter
 from canter.cli.main import main
 from canter.cli.parser import parse
 from canter.config.config import all_declarations
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 
 NOISY = """
 import os

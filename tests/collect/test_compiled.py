@@ -6,13 +6,13 @@ import pytest
 from support import make_algorithm
 
 from canter.collect import compiled
-from canter.envs.compiled import twins
+from canter.envs.compiled import registry
 from canter.envs.source import find
 from canter.policy.noise import Noise
 
 
 def two_rollouts(algo, color=0.0):
-    env = twins.make_twin(find("Pendulum-v1", max_episode_steps=3))
+    env = registry.make_twin(find("Pendulum-v1", max_episode_steps=3))
     spaces = env.env.observation_space, env.env.action_space
     algorithm = make_algorithm(algo, *spaces, num_envs=500, rollout_steps=4)
     acting, noise = algorithm.acting(algorithm.init(np.random.default_rng(0), 500)), Noise(color, 1)

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 from support import make_algorithm
 
-from canter.collect import frame_pool
-from canter.collect.replay import Replay
+from canter.algorithms.replay import frames
+from canter.algorithms.replay.buffer import Replay
 from canter.collect.transitions import Transitions
 
 SCREEN = spaces.Box(0, 255, (5, 5), np.uint8)
@@ -55,7 +55,7 @@ def empty(capacity):
     [(13, "repeat", True), (50, "zeros", True), (2, "repeat", False), (9, "unrelated", False)],
 )
 def test_stacks_and_final_frames_survive_wrapping_around(length, padding, keeps_all, monkeypatch):
-    monkeypatch.setattr(frame_pool, "_SMALL_POOL_BYTES", 0)
+    monkeypatch.setattr(frames, "_SMALL_POOL_BYTES", 0)
     data = episodes_of(length, 300, padding)
     replay = filled(empty(200), data)
     assert len(replay.pools[0].frames) == 225

@@ -4,8 +4,8 @@ import pytest
 
 from canter import CanterError
 from canter.config.config import read_settings
-from canter.config.files import read_file, read_option, to_yaml
-from canter.unity.configuration import read_configuration
+from canter.config.yaml_files import read_file, read_option, to_yaml
+from canter.unity.read_config import read_unity_config
 
 
 def from_file(name, typed):
@@ -85,6 +85,6 @@ def test_env_options(read):
 def test_a_unity_config():
     Path("a.yaml").write_text("behaviors:\n  Ball:\n    max_steps: 500.000\n")
     with pytest.raises(CanterError, match=r"behaviors\.Ball\.max_steps: 500\.000 is ambiguous"):
-        read_configuration("a.yaml", {})
+        read_unity_config("a.yaml", {})
     Path("a.yaml").write_text("environment_parameters:\n  mass: 1.500\n")
-    assert read_configuration("a.yaml", {}).parameters["mass"][0].sampler[1] == (1.5,)
+    assert read_unity_config("a.yaml", {}).parameters["mass"][0].sampler[1] == (1.5,)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from canter import CanterError
 from canter.config.config import all_declarations, build_config, read_settings
-from canter.config.files import read_file, to_yaml
+from canter.config.yaml_files import read_file, to_yaml
 
 PLAIN = "algo: ppo\nlearning_rate: 0.0003\nsteps: 1000000\nseed: 10\nout: résumé 1\n"
 

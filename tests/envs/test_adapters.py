@@ -15,7 +15,7 @@ from canter.envs.opening import Recipe
 from canter.envs.source import find
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import take
-from canter.policy.layers import fan_in
+from canter.policy.blocks.dense import fan_in
 
 
 def collect_from(collector, count, frame_stack=1):

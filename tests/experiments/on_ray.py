@@ -9,7 +9,7 @@ from pathlib import Path
 
 import canter
 from canter.experiments import ray_engine
-from canter.training.cluster import LOOPBACK, kept_to_this_machine
+from canter.remote.cluster import LOOPBACK, kept_to_this_machine
 
 NOTES = Path("notes").absolute()
 SMALL = {"algo": "a2c", "hidden": [4], "rollout_steps": 16, "final_episodes": 1, "eval_every": 0}

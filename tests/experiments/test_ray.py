@@ -11,15 +11,15 @@ from support import free_port, read_csv, same_weights
 
 import canter
 from canter import CanterError
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 from canter.envs.source import find
-from canter.experiments import shipping
+from canter.experiments import transfer
 from canter.experiments.jobs import Job, Reporter, work
 from canter.experiments.ray_engine import task_options
+from canter.remote.cluster import connected
+from canter.remote.shipping import PackedSource, pickled, write_files
 from canter.runs.checkpoints import checkpointed_steps, save_checkpoint
 from canter.runs.folder import RunFolder
-from canter.training.cluster import connected
-from canter.training.parcels import PackedSource, pickled, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc/net.")
 
@@ -145,22 +145,22 @@ def test_a_kill_while_a_folder_comes_home_leaves_a_run_that_resumes(monkeypatch,
     for place in ("node", "home"):
         shutil.copytree(trained_run.run_dir, place)
     node, sent, written = RunFolder.open("node"), [], []
-    sender = shipping.Sender(node.path, sent.append)
+    sender = transfer.Sender(node.path, sent.append)
     sender.send_if_saved()
     for steps in (10**9, 10**9 + 1):
         save_checkpoint(node, steps, {})
     sender.send_if_saved()
     sender.send_if_saved()
 
-    def replacing(path, replacing=shipping.replacing):
+    def replacing(path, replacing=transfer.replacing):
         assert RunFolder.open("home").record["result"] is None
         written.append(path.parent.name)
         return replacing(path)
 
-    monkeypatch.setattr(shipping, "replacing", replacing)
+    monkeypatch.setattr(transfer, "replacing", replacing)
     (files,) = sent
     source = PackedSource.of(find("CartPole-v1"))
-    shipping.bring_home(Job("a", "run", source, {}, b"", Path("home").absolute()), files)
+    transfer.bring_home(Job("a", "run", source, {}, b"", Path("home").absolute()), files)
     assert written[-3:] == ["checkpoints", "default", "default"]
     home = RunFolder.open("home")
     assert home.record["result"] and checkpointed_steps(home) == 10**9 + 1

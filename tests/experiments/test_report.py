@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from canter.cli.main import main
-from canter.experiments.charts import curve
-from canter.experiments.comparison import compare
-from canter.experiments.listing import find_runs
-from canter.experiments.statistics import bootstrap_interval, interquartile_mean
+from canter.reports.charts import curve
+from canter.reports.groups import compare
+from canter.reports.listing import find_runs
+from canter.reports.statistics import bootstrap_interval, interquartile_mean
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 

@@ -15,7 +15,7 @@ import canter
 from canter import CanterError
 from canter.cli.main import main
 from canter.envs.importing import import_file
-from canter.experiments import engines, grids, ledger, runner
+from canter.experiments import engines, folder, grids, runner
 from canter.experiments.jobs import Job, Outcome
 from canter.experiments.process_state import ProcessState
 
@@ -90,8 +90,8 @@ def test_a_hangup_ends_no_runner_between_its_runs(under_nohup, monkeypatch):
 def test_an_experiments_folder_stays_when_an_import_changes_directory(monkeypatch, tmp_path):
     Path("data").mkdir()
     monkeypatch.chdir("data")
-    assert ledger.choose_folder("study", tmp_path, None) == tmp_path / "study"
-    assert ledger.choose_folder("study", Path.cwd(), None) == Path("study")
+    assert folder.choose_folder("study", tmp_path, None) == tmp_path / "study"
+    assert folder.choose_folder("study", Path.cwd(), None) == Path("study")
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ import canter
 from canter import CanterError
 from canter.cli.main import main
 from canter.config.config import build_config
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 from canter.experiments import tuning
 from canter.experiments.jobs import Outcome, Report
 from canter.experiments.search import Search
 from canter.experiments.search_space import as_settings, read_space
-from canter.training.display import Display
+from canter.system.console import Console
 
 POOR = "{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0}"
 
@@ -57,7 +57,7 @@ def test_tuning_survives_a_kill_and_beats_poor_settings_on_fresh_seeds(capsys):
 class Crew:
     """Plays trials one at a time. Trial n has `level(n)` as its return throughout."""
 
-    signal_number, display = None, Display(quiet=True)
+    signal_number, display = None, Console(quiet=True)
 
     def __init__(self, level):
         self.level, self.waiting, self.stopped, self.engine = level, [], {}, self
@@ -117,7 +117,7 @@ def test_a_lucky_trial_loses_on_fresh_seeds(monkeypatch):
         ]
 
     monkeypatch.setattr(tuning, "run_all", run_all)
-    tuner = tuning._Tuner("CartPole-v1", {}, Path(), None, Display(quiet=True))
+    tuner = tuning._Tuner("CartPole-v1", {}, Path(), None, Console(quiet=True))
     candidates = {f"trial{number}": {"epochs": number} for number in (1, 2, 3)}
     found = tuner.check(None, tuning.find_source("CartPole-v1", {}), candidates, 2)
     assert (found.mean_return, found.start_return, found.settings["epochs"]) == (5.5, 1, 2)

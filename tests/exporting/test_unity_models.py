@@ -8,11 +8,11 @@ import pytest
 from unity_support import DATA, needs_data
 
 import canter
-from canter.envs.unity.roster import ActionSpec
+from canter.envs.unity.agents import ActionSpec
+from canter.exporting.api import checked_model
 from canter.policy.architecture import Architecture
-from canter.policy.layers import fan_in, layers
+from canter.policy.blocks.dense import fan_in, layers
 from canter.policy.spaces import Group, Leaf
-from canter.training.export import checked_model
 
 # Those in Unity's own models, and Tanh, which Sentis lists and TD3 and SAC cannot do without.
 OPERATORS = """

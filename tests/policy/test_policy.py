@@ -4,9 +4,9 @@ from gymnasium import spaces
 from support import UNIT, random_policy
 
 from canter import CanterError
-from canter.envs.spaces import describe
+from canter.envs.gymnasium_spaces import describe
 from canter.policy.actions import ActionWriter
-from canter.policy.layers import ACTIVATIONS
+from canter.policy.blocks.dense import ACTIVATIONS
 from canter.policy.observations import MEAN, SCALE, ObservationReader
 
 VECTOR = spaces.Box(-5.0, 5.0, (3,))

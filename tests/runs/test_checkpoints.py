@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from canter import CanterError
-from canter.runs.archive import read_archive, write_archive
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.logs import as_text
+from canter.runs.tensor_files import read_tensors, write_tensors
 
 SNAPSHOT = {
     "a/b": {"x": np.arange(6, dtype=np.float32).reshape(2, 3).T, "none": None},
@@ -21,8 +21,8 @@ SNAPSHOT = {
 
 
 def test_an_archive_reads_back_the_same():
-    write_archive(Path("file"), SNAPSHOT)
-    np.testing.assert_equal(read_archive(Path("file")), SNAPSHOT)
+    write_tensors(Path("file"), SNAPSHOT)
+    np.testing.assert_equal(read_tensors(Path("file")), SNAPSHOT)
 
 
 def test_writing_keeps_no_hold_on_the_arrays():
@@ -31,7 +31,7 @@ def test_writing_keeps_no_hold_on_the_arrays():
     array = weakref.ref(snapshot["state"]["replay"])
     gc.disable()
     try:
-        write_archive(Path("file"), snapshot)
+        write_tensors(Path("file"), snapshot)
         del snapshot
         assert array() is None
     finally:
@@ -43,13 +43,13 @@ def test_writing_keeps_no_hold_on_the_arrays():
 def test_any_damage_is_noticed_or_harmless(place, removed, inserted):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "file")
-        write_archive(path, SNAPSHOT)
+        write_tensors(path, SNAPSHOT)
         content = bytearray(path.read_bytes())
         start = int(place * len(content))
         content[start : start + removed] = inserted[:removed] if place < 0.9 else inserted
         path.write_bytes(content)
         try:
-            read = read_archive(path)
+            read = read_tensors(path)
         except CanterError as error:
             assert "is damaged" in str(error)
         else:

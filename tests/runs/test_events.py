@@ -7,7 +7,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import text
 
-from canter.runs.events import opening_record, summary_record
+from canter.runs.tensorboard import opening_record, summary_record
 
 
 def read(record):

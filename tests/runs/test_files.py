@@ -10,26 +10,26 @@ import safetensors.numpy
 
 import canter
 from canter import CanterError
-from canter.runs import claiming
-from canter.runs.archive import write_archive
+from canter.runs import locking
 from canter.runs.checkpoints import save_checkpoint
-from canter.runs.files import write_atomically
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
-from canter.training.standing import Standing
-from canter.unity.configuration import read_configuration
+from canter.runs.tensor_files import write_tensors
+from canter.system.files import write_atomically
+from canter.training.scores import Scores
+from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results, claimed
 
 posix = pytest.mark.skipif(os.name == "nt", reason="Windows has other links and permissions.")
 
 
 def write_everything(path):
-    with claiming.locked(Path(path)):
+    with locking.locked(Path(path)):
         folder = RunFolder.open(path)
         folder.write_config({"seed": 1})
         with closing(RunLog(folder, ["kl"], dict.fromkeys(["metrics", "episodes", "events"], 9))):
             save_checkpoint(folder, 64, {})
-        Standing().save_policies(folder, "default", canter.load("spare"))
+        Scores().save_policies(folder, "default", canter.load("spare"))
 
 
 def test_nothing_of_a_killed_write_stays(old, monkeypatch):
@@ -41,7 +41,7 @@ def test_nothing_of_a_killed_write_stays(old, monkeypatch):
     Path("old/policies/default/.tmpAb3xYz").touch()  # As format 1 left them.
     monkeypatch.setattr(safetensors.numpy, "save_file", save_until_killed)
     save_checkpoint(old, 99, {})
-    with claiming.locked(Path("killed")):
+    with locking.locked(Path("killed")):
         after = sorted(path.relative_to("killed") for path in Path("killed").rglob("*"))
     assert after == [Path(".lock"), *before]
 
@@ -77,7 +77,7 @@ def test_no_folder_is_written_through_a_link(old, name):
             write_everything("old")
     else:
         write_everything("old")
-    claiming.discard(old.path)
+    locking.discard(old.path)
     assert {file: file.stat().st_mtime_ns for file in Path("outside").rglob("*")} == before
 
 
@@ -91,9 +91,9 @@ def test_a_run_may_itself_be_a_link(old):
 
 @posix
 def test_a_unity_behaviour_may_not(old):
-    with claimed(read_configuration(None, {})):
+    with claimed(read_unity_config(None, {})):
         Path("results/ppo/Ball").symlink_to(old.path)
-    resuming = claimed(read_configuration(None, {"resume": True}))
+    resuming = claimed(read_unity_config(None, {"resume": True}))
     with pytest.raises(CanterError, match="Ball is a link"), resuming:
         pass
 
@@ -101,7 +101,7 @@ def test_a_unity_behaviour_may_not(old):
 @posix
 def test_an_archive_has_the_mode_of_any_other_file():
     Path("run").mkdir(mode=0o700)
-    write_archive(Path("run/archive"), {})
+    write_tensors(Path("run/archive"), {})
     Path("run/other").touch()
     assert Path("run/archive").stat().st_mode == Path("run/other").stat().st_mode
 
@@ -134,7 +134,7 @@ def test_an_old_checkpoint_that_is_held_stays_until_later(old, monkeypatch):
 def test_names_that_differ_only_in_case_get_a_folder_each(old):
     names, results = ["Red", "red", "RED"], Results(Path("results"))
     for name in names:
-        Standing().save_policies(old, name, canter.load("old"))
+        Scores().save_policies(old, name, canter.load("old"))
         results.folder_path(name).mkdir(parents=True)
     for paths in (
         [old.policy_file(name, "best") for name in names],

@@ -9,9 +9,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import canter
 from canter import CanterError
-from canter.runs.files import file_name
 from canter.runs.folder import RunFolder
 from canter.runs.plots import plot_runs
+from canter.system.files import file_name
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from canter.runs.checkpoints import read_checkpoint
-from canter.runs.events import whole_records
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog, read_rows
 from canter.runs.plots import plot_runs, without_failing
+from canter.runs.tensorboard import whole_records
 
 LAST_STEPS = {"episodes": 3, "metrics": 3}
 EVENTS = Path("run/tensorboard/events.out.tfevents.canter")

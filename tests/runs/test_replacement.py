@@ -10,11 +10,11 @@ import pytest
 
 import canter
 from canter import CanterError
-from canter.runs import claiming
+from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
 from canter.runs.folder import RunFolder
-from canter.training.standing import Standing
-from canter.unity.configuration import read_configuration
+from canter.training.scores import Scores
+from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results, claimed
 
 pytestmark = pytest.mark.filterwarnings("ignore:The run that was to replace")
@@ -49,19 +49,19 @@ def write_new(path, policy):
     save_checkpoint(folder, 1, {"is_new": True})
     if policy is None:
         raise CanterError("The disk is full.")
-    Standing().save_policies(folder, "default", policy)
+    Scores().save_policies(folder, "default", policy)
 
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_kill_at_any_moment_leaves_the_old_run_or_the_new(old, fails, monkeypatch):
     before, policy = files_in("old"), None if fails else canter.load("old")
-    with moments(old.path, monkeypatch) as copies, suppress(CanterError), claiming.locked(old.path):
-        claiming.set_aside(old.path)
+    with moments(old.path, monkeypatch) as copies, suppress(CanterError), locking.locked(old.path):
+        locking.set_aside(old.path)
         write_new(old.path, policy)
     outcomes = []
     for copy in [*copies, old.path]:
         canter.load(copy)
-        with claiming.locked(copy):
+        with locking.locked(copy):
             is_new = "is_new" in read_checkpoint(RunFolder.open(copy), print)
         assert [path.name for path in copy.rglob(".*")] in ([], [".lock"])
         assert is_new or files_in(copy) == before
@@ -71,11 +71,11 @@ def test_a_kill_at_any_moment_leaves_the_old_run_or_the_new(old, fails, monkeypa
 
 def test_so_does_one_in_unity_results(old, monkeypatch):
     path, flags = Path("results/ppo"), {"force": True}
-    with claimed(read_configuration(None, flags)):
+    with claimed(read_unity_config(None, flags)):
         shutil.copytree("old", path / "Ball")
     before = files_in(path)
     failing = pytest.raises(CanterError, match="disk is full")
-    with moments(path, monkeypatch) as copies, failing, claimed(read_configuration(None, flags)):
+    with moments(path, monkeypatch) as copies, failing, claimed(read_unity_config(None, flags)):
         write_new(path / "Other", None)
     for number, copy in enumerate([*copies, path]):
         canter.load(copy / "Ball") if number % 2 else Results.existing(copy, "--resume")
@@ -93,8 +93,8 @@ def test_force_again_keeps_the_first_run_and_says_that_it_is_back(old):
     killed_early(old.path)
     Path("old/notes.txt").write_text("Mine.")
     said = pytest.warns(UserWarning, match="the old one is back")
-    with said, pytest.raises(CanterError) as failure, claiming.locked(old.path):
-        claiming.set_aside(old.path)
+    with said, pytest.raises(CanterError) as failure, locking.locked(old.path):
+        locking.set_aside(old.path)
         write_new(old.path, None)
     assert "the old one is back" in failure.value.__notes__[0]
     assert files_in("old") == before | {"notes.txt": b"Mine."}
@@ -109,8 +109,8 @@ def test_a_run_that_format_1_had_half_set_aside_is_put_together(old):
 
 
 def test_a_reader_leaves_a_replacement_alone_while_it_goes_on(old):
-    with claiming.locked(old.path):
-        claiming.set_aside(old.path)
+    with locking.locked(old.path):
+        locking.set_aside(old.path)
         RunFolder.create(old.path, {}, policies={"new": []})
         assert RunFolder.open("old").policy_names == ["new"]
 

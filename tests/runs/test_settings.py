@@ -10,7 +10,7 @@ import canter
 from canter import CanterError
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
-from canter.unity.configuration import read_configuration
+from canter.unity.read_config import read_unity_config
 from canter.unity.results import claimed
 
 OPTIONS = {"size": 125, "walls": [1, 22], "name": "é long " * 20}
@@ -95,11 +95,11 @@ def test_a_record_that_lacks_a_key_is_not_resumed(old):
 
 
 def test_a_cut_unity_configuration_is_restored_before_it_is_used():
-    with claimed(read_configuration(None, {})):
+    with claimed(read_unity_config(None, {})):
         file = Path("results/ppo/configuration.yaml")
     whole = file.read_bytes()
     file.write_bytes(whole[: whole.index(b"  hyperparameters")])
-    resuming = claimed(read_configuration(str(file), {"resume": True}))
+    resuming = claimed(read_unity_config(str(file), {"resume": True}))
     with pytest.raises(CanterError, match="had been cut short"), resuming:
         pass
     assert file.read_bytes() == whole

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from canter.config.config import all_declarations, read_settings
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION
 from canter.runs.upgrade import BEFORE_IT_EXISTED

@@ -7,11 +7,11 @@ from support import UNIT, Counter, random_policy
 import canter
 from canter import CanterError
 from canter.config.config import build_config
+from canter.config.seeds import Purpose
 from canter.envs.opening import adapt_for_evaluation
 from canter.envs.source import find
-from canter.training.evaluator import Evaluator
-from canter.training.planning import most_episodes_at_once
-from canter.training.seeds import Purpose
+from canter.evaluation.evaluator import Evaluator
+from canter.training.plan import most_episodes_at_once
 
 POLICY = random_policy(Counter.observation_space, UNIT)
 

@@ -31,7 +31,7 @@ KILLED = "exited with status 9" if sys.platform == "win32" else "was killed by s
 FAULTY = """
 import os, pathlib, time
 import gymnasium, numpy as np
-from canter.training.seeds import Purpose
+from canter.config.seeds import Purpose
 
 class Faulty(gymnasium.Env):
     observation_space = gymnasium.spaces.Dict({"arm": gymnasium.spaces.Box(-1, 1, (1,))})

@@ -14,7 +14,7 @@ from support import UNIT, Counter, Crowd, OneStep, read_csv
 import canter
 from canter import CanterError
 from canter.cli.main import main
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -7,7 +7,7 @@ from support import UNIT, OneStep
 
 import canter
 from canter.runs.folder import RunFolder
-from canter.training import runtime
+from canter.training import jax_setup
 
 SMALL = {"preset": False, "num_envs": 4, "rollout_steps": 16, "hidden": [16], "quiet": True}
 REPLAY = {"warmup_steps": 64, "batch_size": 32}
@@ -15,7 +15,7 @@ REPLAY = {"warmup_steps": 64, "batch_size": 32}
 
 @pytest.fixture(autouse=True)
 def needs_gpu(no_plots):
-    if not runtime.has_gpu():
+    if not jax_setup.has_gpu():
         pytest.skip("JAX finds no GPU.")
 
 

@@ -12,7 +12,7 @@ from support import UNIT, Counter, OneStep, random_policy, same_weights, wait_un
 import canter
 from canter.collect.transitions import Acting
 from canter.collect.workers import WorkerPool
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 from canter.envs.opening import Recipe
 from canter.envs.source import find
 

@@ -2,7 +2,7 @@ import pytest
 
 from canter import CanterError
 from canter.config.config import build_config
-from canter.training.planning import reconcile
+from canter.training.plan import reconcile
 from canter.training.presets import find_preset, starting_settings
 
 

@@ -15,8 +15,8 @@ from support import Counter, read_csv, same_weights, weights_of
 import canter
 from canter import CanterError
 from canter.cli.main import main
-from canter.config.files import read_file
-from canter.runs import claiming
+from canter.config.yaml_files import read_file
+from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 
@@ -180,7 +180,7 @@ def test_a_policy_that_is_held_open_stops_only_the_final_score(monkeypatch, caps
         source.replace(target)
 
     with monkeypatch.context() as patched, pytest.raises(CanterError, match="Close any") as failure:
-        patched.setattr("canter.runs.files.move", replace)
+        patched.setattr("canter.system.files.move", replace)
         canter.train(Counter, steps=96, eval_every=32, out="run", **TINY)
     assert capsys.readouterr().err.count("out of date for now") == 1
     assert "Step 96 is saved" in failure.value.__notes__[0]
@@ -252,7 +252,7 @@ def test_force_replaces_only_a_run():
 
 def test_two_writers_cannot_share_a_run():
     canter.train(Counter, steps=32, out="run", **TINY)
-    with claiming.locked(Path("run")):
+    with locking.locked(Path("run")):
         other = subprocess.run(
             [sys.executable, "-m", "canter", "resume", "run"], capture_output=True
         )

@@ -13,11 +13,11 @@ from support import UNIT
 
 import canter
 from canter import CanterError
-from canter.collect import processes
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
-from canter.envs.spaces import describe
-from canter.training import compile_cache, runtime
+from canter.envs.gymnasium_spaces import describe
+from canter.remote import local
+from canter.training import compile_cache, jax_setup
 from canter.training.building import build_algorithms
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -26,14 +26,14 @@ GPU = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 10**8
 
 @pytest.fixture
 def not_started(monkeypatch):
-    monkeypatch.setattr(runtime, "_threads_in_use", None)
-    monkeypatch.setattr(runtime.xla_bridge, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr(jax_setup, "_threads_in_use", None)
+    monkeypatch.setattr(jax_setup.xla_bridge, "backends_are_initialized", lambda: False)
 
 
 @pytest.fixture
 def only_cuda(monkeypatch):
-    monkeypatch.setattr(runtime, "_devices", lambda platform: [GPU] if platform == "gpu" else [])
-    monkeypatch.setattr(runtime, "_allowed_platforms", lambda: "cuda")
+    monkeypatch.setattr(jax_setup, "_devices", lambda platform: [GPU] if platform == "gpu" else [])
+    monkeypatch.setattr(jax_setup, "_allowed_platforms", lambda: "cuda")
 
 
 def device_chosen(**settings):
@@ -51,9 +51,9 @@ def test_preallocation_is_off_unless_asked_for_and_no_variable_stays(own, monkey
     seen, before = [], dict(os.environ)
     monkeypatch.setattr(jax, "devices", lambda: seen.append(os.environ.get(PREALLOCATE)))
     monkeypatch.setattr("subprocess.Popen", lambda *_, env, **__: seen.append(env.get(PREALLOCATE)))
-    runtime.start(1)
-    processes.launch("worker", 1)
-    processes.launch("runner", 1, starts_jax=True)
+    jax_setup.start(1)
+    local.launch("worker", 1)
+    local.launch("runner", 1, starts_jax=True)
     assert seen == [own or "false", own or "false", own] and dict(os.environ) == before
 
 
@@ -63,7 +63,7 @@ def test_a_platform_that_cannot_start_is_explained(monkeypatch, not_started, onl
 
     monkeypatch.setattr(jax, "devices", find_nothing)
     with pytest.raises(CanterError, match=r"cannot start with JAX_PLATFORMS=cuda. Unset"):
-        runtime.start(1)
+        jax_setup.start(1)
 
 
 def test_where_jax_is_kept_to_the_gpu_auto_takes_it_and_cpu_is_explained(only_cuda):
@@ -82,23 +82,23 @@ def test_replay_must_fit_on_the_gpu(only_cuda):
     ("system", "advice"), [("linux", "'cuda' extra"), ("win32", "WSL2"), ("darwin", "on Linux")]
 )
 def test_the_cuda_extra_is_advised_only_where_it_installs(system, advice, monkeypatch):
-    monkeypatch.setattr(runtime, "_devices", lambda platform: [])
-    monkeypatch.setattr(runtime, "_allowed_platforms", lambda: None)
+    monkeypatch.setattr(jax_setup, "_devices", lambda platform: [])
+    monkeypatch.setattr(jax_setup, "_allowed_platforms", lambda: None)
     with monkeypatch.context() as patch, pytest.raises(CanterError, match=advice) as error:
         patch.setattr(sys, "platform", system)
-        runtime.find_device("gpu")
+        jax_setup.find_device("gpu")
     assert ("'cuda'" in str(error.value)) == (system == "linux")
 
 
 @pytest.mark.parametrize(("chosen", "default"), [("cpu", "gpu"), ("gpu", "cpu")])
 def test_compiler_options_follow_the_chosen_device_on_any_thread(chosen, default, monkeypatch):
-    monkeypatch.setattr(runtime, "_threads_in_use", 2)
+    monkeypatch.setattr(jax_setup, "_threads_in_use", 2)
     monkeypatch.setattr(jax, "default_backend", lambda: default)
     monkeypatch.setattr(jax, "jit", lambda _, compiler_options=None: lambda: compiler_options)
-    function, lowered = runtime.jit(print), SimpleNamespace(compile=lambda options=None: options)
+    function, lowered = jax_setup.jit(print), SimpleNamespace(compile=lambda options=None: options)
     with (
         jax.default_device(chosen),
-        runtime.meanwhile(runtime.compile_update, lowered, False) as compiling,
+        jax_setup.meanwhile(jax_setup.compile_update, lowered, False) as compiling,
     ):
         assert bool(function()) == bool(compiling.result()) == (chosen == "cpu")
 
@@ -131,13 +131,13 @@ def test_the_cache_keeps_its_latest_entries_and_is_read_only_when_it_has_grown(
     cache_settings, not_started, monkeypatch, tmp_path
 ):
     def entries_after_a_start():
-        runtime.start(1)
+        jax_setup.start(1)
         for thread in threading.enumerate():
             if "compile cache" in thread.name:
                 thread.join()
         return sorted(path.name for path in folder.glob("[!.]*"))
 
-    monkeypatch.setattr(runtime, "_own_cache", None)
+    monkeypatch.setattr(jax_setup, "_own_cache", None)
     monkeypatch.setattr(compile_cache, "_MOST_BYTES", 250_000)
     (folder := tmp_path / "caches/canter").mkdir(parents=True)
     for name, read_at, written_at in (("a-cache", 9, 1), ("b-cache", 2, 2), ("c-cache", 3, 3)):

@@ -8,7 +8,7 @@ from support import Counter, OneStep, read_csv, run_python, same_weights, weight
 
 import canter
 from canter import CanterError
-from canter.config.files import read_file
+from canter.config.yaml_files import read_file
 from canter.runs.folder import RunFolder
 from canter.training.presets import all_presets
 

@@ -8,11 +8,11 @@ from canter import CanterError
 from canter.cli.main import main
 from canter.cli.parser import parse
 from canter.config.config import read_settings
-from canter.config.files import to_yaml
-from canter.unity.configuration import read_configuration
-from canter.unity.conventions import config_for
+from canter.config.yaml_files import to_yaml
 from canter.unity.curriculum import Curriculum
+from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results
+from canter.unity.translate import config_for
 
 REFUSED = {
     "poca/DungeonEscape": ["poca"],
@@ -33,7 +33,7 @@ REFUSED = {
 
 def read(text, **flags):
     Path("a.yaml").write_text(text)
-    return read_configuration("a.yaml", flags)
+    return read_unity_config("a.yaml", flags)
 
 
 @needs_data
@@ -47,7 +47,7 @@ def test_the_official_configs_pass_or_are_refused_by_key(capsys):
         named = err.partition("cannot train")[2].partition(". It has")[0]
         assert all(key in named for key in keys) if keys else "Canter can train" in out
         if not keys:
-            first = read_configuration(str(file), {})
+            first = read_unity_config(str(file), {})
             assert read(to_yaml(first.to_data())).to_data() == first.to_data()
             assert all(config_for(trainer).run.steps for trainer in first.behaviors.values())
 
@@ -71,16 +71,16 @@ def test_values_carry_over_with_the_stock_conventions():
             self_play: null
             network_settings: {memory: null, num_layers: 3}
     """)
-    values = config_for(configuration.trainer_for("2048")).values()
+    values = config_for(configuration.behavior("2048")).values()
     expected = {"steps": 500_000, "learning_rate": 3e-4, "entropy_weight": 0.01, "gamma": 0.9}
     expected |= {"entropy_schedule": "constant", "clip_schedule": "linear", "final_clip_range": 0.1}
     expected |= {"rollout_steps": 4096, "hidden": (128,) * 3, "reward_scale": 2, "time_horizon": 64}
     expected |= dict.fromkeys(["clip_separately", "clip_value", "average_entropy"], True)
     expected |= {"action_scale": 1 / 3, "initial_std": 1, "max_gradient_norm": None}
     assert {name: values[name] for name in expected} == expected
-    assert configuration.trainer_for("other").hyperparameters.buffer_size == 10_240
+    assert configuration.behavior("other").hyperparameters.buffer_size == 10_240
     sac = read("behaviors: {A: {trainer_type: sac, hyperparameters: {steps_per_update: 20}}}")
-    assert config_for(sac.trainer_for("A")).algorithm.updates_per_step == 0.05
+    assert config_for(sac.behavior("A")).algorithm.updates_per_step == 0.05
 
 
 def test_flags_beat_the_file_and_may_be_shortened():
@@ -146,7 +146,7 @@ def test_mistakes_are_named(text, flags, message):
 def test_what_mlagents_learn_takes_is_taken(keys, expected, note):
     configuration = read(f"behaviors: {{A: {{{keys}}}}}")
     assert [note in each for each in configuration.notes] == ([True] if note else [])
-    saved = config_for(configuration.trainer_for("A")).to_save(print)
+    saved = config_for(configuration.behavior("A")).to_save(print)
     values = read_settings(saved)  # As when the run is opened again.
     assert all(values[name] == pytest.approx(value) for name, value in expected.items())
     assert read(to_yaml(configuration.to_data())).to_data() == configuration.to_data()
@@ -173,7 +173,7 @@ def test_parameters_may_be_booleans_and_measure_an_unlisted_behaviour():
 def test_the_schedules_of_default_settings_do_not_follow_a_behaviours_own():
     own = "behaviors: {A: {hyperparameters: {learning_rate_schedule: constant}}}"
     for defaults, expected in (("", "constant"), ("default_settings: {max_steps: 9}", "linear")):
-        hyperparameters = read(f"{own}\n{defaults}").trainer_for("A").hyperparameters
+        hyperparameters = read(f"{own}\n{defaults}").behavior("A").hyperparameters
         assert hyperparameters.beta_schedule == hyperparameters.epsilon_schedule == expected
 
 

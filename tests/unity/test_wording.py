@@ -10,19 +10,19 @@ import pytest
 from canter import CanterError, Policy
 from canter.config.config import all_declarations
 from canter.envs.contract import Behavior
-from canter.envs.unity.roster import ActionSpec
+from canter.envs.unity.agents import ActionSpec
 from canter.policy.spaces import Group, Leaf
 from canter.runs.folder import RunFolder
 from canter.runs.policies import save_policy
-from canter.training import runtime
+from canter.training import jax_setup
 from canter.training.building import create_algorithms
-from canter.training.earlier_runs import check_unchanged
-from canter.training.memory import check_memory
 from canter.training.outlier_warnings import OutlierWarnings
+from canter.training.ram import check_memory
+from canter.training.restore import check_unchanged
 from canter.training.states import filled_from
-from canter.unity.configuration import read_configuration
-from canter.unity.conventions import config_for
-from canter.unity.wording import RewordingDisplay, reworded, rewording_errors
+from canter.unity.read_config import read_unity_config
+from canter.unity.translate import config_for
+from canter.unity.wording import RewordingConsole, reworded, rewording_errors
 
 SHARED_KEYS = {"batch_size", "buffer_size", "learning_rate"}
 CANTERS_OWN = {name for name in all_declarations() if "_" in name} - SHARED_KEYS
@@ -36,7 +36,7 @@ def behaviors(side=20):
 
 def configured(keys, **changes):
     Path("a.yaml").write_text(f"default_settings: {{{keys}}}")
-    return config_for(read_configuration("a.yaml", {}).default, **changes)
+    return config_for(read_unity_config("a.yaml", {}).default, **changes)
 
 
 def algorithms(keys="", side=20, **changes):
@@ -93,7 +93,7 @@ def test_faults_during_a_run():
         raise OutlierWarnings(algorithms()["A"], print).diverged()
 
     def use_a_gpu():
-        with runtime.using("gpu"):
+        with jax_setup.using("gpu"):
             pytest.skip("There is a GPU.")
 
     assert_advises(r"hyperparameters\.learning_rate.*network_settings\.normalize", diverge)
@@ -103,7 +103,7 @@ def test_faults_during_a_run():
 
 def test_warnings_are_reworded_and_paths_are_not(capsys):
     outlier = SimpleNamespace(is_found=True, index=0, value=1e10)
-    warnings = OutlierWarnings(algorithms()["A"], RewordingDisplay().warn)
+    warnings = OutlierWarnings(algorithms()["A"], RewordingConsole().warn)
     warnings.report((outlier, {0: outlier}), lambda row: ("An agent", 1))
     of_reward, of_observation = capsys.readouterr().err.splitlines()
     assert of_reward.endswith("or lower reward_signals.extrinsic.strength.")

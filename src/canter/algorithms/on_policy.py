@@ -12,8 +12,8 @@ import numpy as np
 from canter.algorithms.algorithm import Algorithm, Metrics, Task, architecture_for, new_key
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
-    Network,
     Optimizer,
+    Trainable,
     clip_gradients,
     map_in_pieces,
     mean_in_pieces,
@@ -24,8 +24,8 @@ from canter.algorithms.returns import at_horizon, generalized_advantages, next_v
 from canter.collect.transitions import Acting, Transitions
 from canter.config.settings import OnPolicySettings
 from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.dense import dense, init_dense, orthogonal
 from canter.policy.distributions import Distribution
-from canter.policy.layers import dense, init_dense, orthogonal
 from canter.policy.observations import Inputs
 from canter.policy.spaces import Leaves
 
@@ -35,8 +35,8 @@ LARGEST_WEIGHT = 2.0  # Of a sample from an older policy. One rare action must n
 
 
 class State(NamedTuple):
-    actor: Network
-    critic: Network  # Only its last layer, where the trunk is shared.
+    actor: Trainable
+    critic: Trainable  # Only its last layer, where the trunk is shared.
     normalizer: Normalizer
     key: Array
     kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
@@ -195,7 +195,12 @@ class OnPolicy(Algorithm[Settings]):
         return jnp.mean((value - batch.value_target) ** 2)
 
     def gradients(
-        self, actor: Network, critic: Network, batch: Batch, objective: Objective, progress: Array
+        self,
+        actor: Trainable,
+        critic: Trainable,
+        batch: Batch,
+        objective: Objective,
+        progress: Array,
     ) -> tuple[tuple[Parameters, Parameters], Metrics]:
         both = actor.parameters.unpack(), critic.parameters.unpack()
 
@@ -208,11 +213,11 @@ class OnPolicy(Algorithm[Settings]):
 
     def descend(
         self,
-        actor: Network,
-        critic: Network,
+        actor: Trainable,
+        critic: Trainable,
         gradients: tuple[Parameters, Parameters],
         progress: Array,
-    ) -> tuple[Network, Network]:
+    ) -> tuple[Trainable, Trainable]:
         for_actor, for_critic = clip_gradients(self.settings.max_gradient_norm, *gradients)
         actor_rate, critic_rate = self.learning_rates(progress)
         step = self.optimizer.step

@@ -45,7 +45,7 @@ class Packed:
         return Packed(self.vector + share * (other.vector - self.vector), self.layout)
 
 
-class Network(NamedTuple):
+class Trainable(NamedTuple):
     parameters: Packed
     optimizer_state: Any
 
@@ -61,16 +61,18 @@ class Optimizer:
             return optax.scale_by_adam(eps=self.adam_epsilon)
         return optax.scale_by_rms(0.99, eps=1e-5, eps_in_sqrt=False, bias_correction=True)
 
-    def init(self, parameters: Parameters) -> Network:
+    def init(self, parameters: Parameters) -> Trainable:
         packed = Packed.of(parameters)
         # Both rules start from zeros. Calling `init` itself would compile each array of them.
         shapes = jax.eval_shape(self._rule.init, packed.vector)
-        return Network(packed, jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes))
+        return Trainable(
+            packed, jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes)
+        )
 
-    def step(self, network: Network, gradient: Array, learning_rate: Array) -> Network:
+    def step(self, network: Trainable, gradient: Array, learning_rate: Array) -> Trainable:
         direction, state = self._rule.update(gradient, network.optimizer_state)
         vector = network.parameters.vector - learning_rate * direction
-        return Network(Packed(vector, network.parameters.layout), state)
+        return Trainable(Packed(vector, network.parameters.layout), state)
 
 
 def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:

@@ -55,7 +55,7 @@ class Outlier(NamedTuple):
         return cls(is_outlier.reshape(-1)[index], index, values.reshape(-1)[index])
 
 
-class Range(NamedTuple):
+class Interval(NamedTuple):
     """Of the ordinary values of F numbers. Each array is [F]."""
 
     low: Array
@@ -64,12 +64,12 @@ class Range(NamedTuple):
     latest: Outlier
 
     @classmethod
-    def empty(cls, size: int) -> "Range":
+    def empty(cls, size: int) -> "Interval":
         """Its low is above its high until it has seen values."""
         low, high = np.ones(size, np.float32), np.zeros(size, np.float32)
         return cls(low, high, np.zeros(size, np.int32), Outlier.none())
 
-    def including(self, values: Array, is_ordinary: Array) -> "Range":
+    def including(self, values: Array, is_ordinary: Array) -> "Interval":
         """Both are [N, F]."""
         xp = namespace(values)
         kept = xp.where(is_ordinary, values, self.low)
@@ -78,7 +78,7 @@ class Range(NamedTuple):
             high=xp.maximum(self.high, kept.max(axis=0)),
         )
 
-    def counting(self, is_far: Array, limit: int) -> tuple["Range", Array]:
+    def counting(self, is_far: Array, limit: int) -> tuple["Interval", Array]:
         """Also returns which of the numbers have now had more than `limit` outliers."""
         count = self.outliers + is_far.sum(axis=0, dtype=np.int32)
         left = namespace(is_far).where(count > limit, 0, count)
@@ -86,18 +86,18 @@ class Range(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    rewards: Range
-    observations: dict[int, Range]  # By the index of each leaf that can hold large numbers.
+    rewards: Interval
+    observations: dict[int, Interval]  # By the index of each leaf that can hold large numbers.
 
     @classmethod
     def empty(cls, reader: ObservationReader) -> "Ranges":
         sizes = dict(reader.number_parts)
         observations = {
-            index: Range.empty(sizes.get(index, 2))  # An image has its least and its most.
+            index: Interval.empty(sizes.get(index, 2))  # An image has its least and its most.
             for index, leaf in enumerate(reader.leaves)
             if leaf.kind == "box" and leaf.size and np.dtype(leaf.dtype).itemsize > 1
         }
-        return cls(Range.empty(1)._replace(low=np.zeros(1, np.float32)), observations)
+        return cls(Interval.empty(1)._replace(low=np.zeros(1, np.float32)), observations)
 
     @property
     def latest(self) -> tuple[Outlier, dict[int, Outlier]]:
@@ -160,7 +160,9 @@ class Ranges(NamedTuple):
         return own.low.min(), own.high.max()
 
 
-def _screen_rewards(own: Range, reward: Array, settings: AlgorithmSettings) -> tuple[Range, Array]:
+def _screen_rewards(
+    own: Interval, reward: Array, settings: AlgorithmSettings
+) -> tuple[Interval, Array]:
     """Large rewards that keep coming are what the task is about, unless they would leave nothing
     of the others."""
     xp, values = namespace(reward), reward.reshape(-1, 1)
@@ -186,8 +188,8 @@ def _screen_rewards(own: Range, reward: Array, settings: AlgorithmSettings) -> t
 
 
 def _screen_observations(
-    own: Range, values: Array, is_normalized: bool, limit: int
-) -> tuple[Range, Array]:
+    own: Interval, values: Array, is_normalized: bool, limit: int
+) -> tuple[Interval, Array]:
     """`values` is [2 × N, F]: the next observations, and then the others, which mostly repeat them.
     Also returns how far from its range each number must be to be wild.
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Metrics
+from canter.algorithms.minibatches import permutations
 from canter.algorithms.on_policy import Batch, Objective, OnPolicy, State
 from canter.algorithms.optimization import scheduled, select
-from canter.algorithms.shuffling import permutations
 from canter.collect.transitions import Transitions
 from canter.config.settings import PPOSettings
 from canter.policy.arrays import Array, join

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Metrics, Task, architecture_for
-from canter.algorithms.off_policy import Batch, OffPolicy, check_bounded
-from canter.algorithms.optimization import Network, Packed
+from canter.algorithms.optimization import Packed, Trainable
+from canter.algorithms.replay.update import Batch, OffPolicy, check_bounded
 from canter.config.settings import SACSettings
 from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.dense import fan_in
 from canter.policy.distributions import Distribution
-from canter.policy.layers import fan_in
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Inputs
 
@@ -28,10 +28,10 @@ LOG_TEMPERATURE_LIMITS = (-20.0, 10.0)
 
 
 class Networks(NamedTuple):
-    actor: Network
-    critics: Network
+    actor: Trainable
+    critics: Trainable
     target_critics: Packed
-    log_temperature: Network  # log α, for the continuous part and for the discrete part.
+    log_temperature: Trainable  # log α, for the continuous part and for the discrete part.
 
 
 class Decision(NamedTuple):
@@ -159,7 +159,7 @@ class SAC(OffPolicy[SACSettings]):
         limited = Packed(jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS), moved.layout)
 
         target_critics = networks.target_critics.towards(critics.parameters, self.settings.tau)
-        return Networks(actor, critics, target_critics, Network(limited, optimizer_state))
+        return Networks(actor, critics, target_critics, Trainable(limited, optimizer_state))
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)

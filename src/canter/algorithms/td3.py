@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Metrics, Task, architecture_for
-from canter.algorithms.off_policy import Batch, OffPolicy, check_bounded
-from canter.algorithms.optimization import Network, Packed
+from canter.algorithms.optimization import Packed, Trainable
+from canter.algorithms.replay.update import Batch, OffPolicy, check_bounded
 from canter.config.settings import TD3Settings
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, namespace
-from canter.policy.layers import fan_in
+from canter.policy.blocks.dense import fan_in
 from canter.policy.observations import Inputs
 
 
 class Networks(NamedTuple):
-    actor: Network
-    critics: Network
+    actor: Trainable
+    critics: Trainable
     target_actor: Packed
     target_critics: Packed
 
@@ -85,7 +85,7 @@ class TD3(OffPolicy[TD3Settings]):
         )
         critics = self.descend(networks.critics, gradient, critic_rate)
 
-        def delayed(actor: Network, target_actor: Packed, target_critics: Packed) -> tuple:
+        def delayed(actor: Trainable, target_actor: Packed, target_critics: Packed) -> tuple:
             gradient = jax.grad(self.actor_loss)(
                 actor.parameters.unpack(), critics.parameters.unpack(), batch
             )

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from canter.config.config import merge, read_settings
-from canter.config.files import read_option
 from canter.config.values import read_as
+from canter.config.yaml_files import read_option
 from canter.errors import CanterError
-from canter.shell import command_line
+from canter.system.shell import command_line
 
 _STARTED = time.perf_counter()
 
@@ -24,7 +24,7 @@ class Answer(NamedTuple):
 
 
 def train(**flags: Any) -> Answer:
-    from canter.training.train import train
+    from canter.training.api import train
 
     return _finished(train(**_with_options_read(flags)))
 
@@ -36,9 +36,9 @@ def resume(**flags: Any) -> Answer:
 
 
 def export(run: str, out: str | None, which: Any, name: str | None) -> Answer:
-    from canter.runs.files import file_name
+    from canter.exporting.api import export
     from canter.runs.folder import load
-    from canter.training.export import export
+    from canter.system.files import file_name
 
     path = Path(out) if out else Path(run) / f"{file_name(name or 'policy')}.onnx"
     export(load(run, which, name=name), path)
@@ -59,8 +59,8 @@ def sweep(grid: list[str] | None, **flags: Any) -> Answer:
         runs, failure = sweep(grid=read_grid_flags(grid or ()), **_with_options_read(flags)), None
     except SweepError as error:
         runs, failure = error.runs, error
-    from canter.experiments.comparison import as_table, compare
-    from canter.experiments.listing import runs_of_sweep
+    from canter.reports.groups import as_table, compare
+    from canter.reports.listing import runs_of_sweep
 
     paths = [*(run.run_dir for run in runs), *(failure.failures if failure else ())]
     names, folder = {path.name for path in paths}, paths[0].parent
@@ -87,9 +87,9 @@ def tune(**flags: Any) -> Answer:
 
 
 def report(folders: list[str], out: str | None) -> Answer:
-    from canter.experiments.comparison import as_data, as_table, compare
-    from canter.experiments.listing import find_runs
-    from canter.experiments.report import write_report
+    from canter.reports.groups import as_data, as_table, compare
+    from canter.reports.html import write_report
+    from canter.reports.listing import find_runs
 
     groups = compare(find_runs(folders))
     path = Path(out or Path(folders[0] if len(folders) == 1 else "", "report.html")).expanduser()
@@ -108,12 +108,12 @@ def _finished(run: Any, seconds: float | None = None) -> Answer:
 
 
 def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: Any) -> Answer:
-    from canter.runs import claiming
+    from canter.evaluation.api import evaluate
+    from canter.runs import locking
     from canter.runs.folder import RunFolder, load
-    from canter.training.evaluation import evaluate
 
     folders = RunFolder.open_all(run)
-    if folders[0].record.get("unity") and claiming.is_run(folders[0].path.parent):
+    if folders[0].record.get("unity") and locking.is_run(folders[0].path.parent):
         folders = RunFolder.open_all(run := str(folders[0].path.parent))  # The game needs them all.
     policies = {name: load(run, which, name=name) for f in folders for name in f.policy_names}
     flags = _with_options_read(flags)

@@ -9,8 +9,9 @@ from canter.cli.flags import add_flag, add_setting_flags
 from canter.config.config import all_declarations
 from canter.config.declaration import declarations
 from canter.config.settings import RESUME_SETTINGS
-from canter.config.unity import CheckpointSettings, EngineSettings, EnvSettings
+from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
+from canter.unity.schema import CheckpointSettings
 
 _ENV_HELP = all_declarations()["env"].help
 

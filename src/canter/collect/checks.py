@@ -1,7 +1,6 @@
 """Catches numbers from an environment that would ruin the weights, before they reach them."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from canter.errors import CanterError
 from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
+from canter.system.console import Warn
 
-Warn = Callable[[str], None]
 _LARGEST, _LARGEST_EXACT = 3e38, 2**24  # Of float32's numbers, and of its whole numbers.
 
 

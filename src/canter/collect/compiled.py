@@ -35,7 +35,7 @@ class Learner(Protocol):
     def is_finite(self, state: Any, metrics: dict[str, Array]) -> Array: ...
 
 
-class Collection(NamedTuple):
+class CollectorState(NamedTuple):
     """The collector's whole state."""
 
     copies: Copies
@@ -51,7 +51,7 @@ class Horizon(NamedTuple):
     rollouts: Array
     episodes: Array
 
-    def progress(self, collection: Collection) -> Array:
+    def progress(self, collection: CollectorState) -> Array:
         return jnp.maximum(collection.rollouts / self.rollouts, collection.episodes / self.episodes)
 
 
@@ -81,15 +81,15 @@ def _faults(env: CompiledBatch, rollout: Transitions) -> Array:
     return jnp.stack(codes, axis=-1)
 
 
-def start(env: CompiledBatch, noise: Noise, num_envs: int, key: Array) -> Collection:
+def start(env: CompiledBatch, noise: Noise, num_envs: int, key: Array) -> CollectorState:
     keys = jax.random.split(key, num_envs + 2)
     noise_state = jax.random.normal(keys[0], (num_envs, *noise.state_shape))
-    return Collection(env.start(keys[2:]), noise_state, keys[1], jnp.int32(0), jnp.int32(0))
+    return CollectorState(env.start(keys[2:]), noise_state, keys[1], jnp.int32(0), jnp.int32(0))
 
 
 def collect(
-    env: CompiledBatch, noise: Noise, learner: Learner, acting: Acting, collection: Collection
-) -> tuple[Collection, Transitions]:
+    env: CompiledBatch, noise: Noise, learner: Learner, acting: Acting, collection: CollectorState
+) -> tuple[CollectorState, Transitions]:
     """One rollout. All that is random is drawn first, in a few large operations."""
     architecture = learner.architecture
     steps, count = learner.settings.rollout_steps, learner.settings.num_envs
@@ -113,7 +113,7 @@ def collect(
         step, (collection.copies, collection.noise), (innovations, step_keys, restarts)
     )
     episodes = collection.episodes + jnp.sum(rollout.ended)
-    return Collection(copies, noise_state, keys[0], collection.rollouts + 1, episodes), rollout
+    return CollectorState(copies, noise_state, keys[0], collection.rollouts + 1, episodes), rollout
 
 
 def train(
@@ -122,17 +122,17 @@ def train(
     most_rollouts: int,
     learner: Learner,
     state: Any,
-    collection: Collection,
+    collection: CollectorState,
     horizon: Horizon,
     rollouts: Array,
-) -> tuple[Any, Collection, Report]:
+) -> tuple[Any, CollectorState, Report]:
     """Collect and update `rollouts` times, or until the horizon.
 
     The count is an ordinary argument, so every call runs the same machine code, and where Python
     chooses to look in has no effect on the result.
     """
 
-    def iterate(state: Any, collection: Collection) -> Any:
+    def iterate(state: Any, collection: CollectorState) -> Any:
         collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
         steps, outliers = (rollout.reward, rollout.ended, _faults(env, rollout)), None
         if not env.is_twin:  # A twin's values are bounded, and screening takes time to compile.

@@ -19,7 +19,7 @@ from canter.envs.isolation import Isolation
 from canter.policy.actors import Actor, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
-from canter.policy.checks import overflowed
+from canter.policy.batching import overflowed
 from canter.policy.distributions import Distribution
 from canter.policy.noise import Noise, NormalRows
 from canter.policy.spaces import Leaves

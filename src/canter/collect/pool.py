@@ -9,7 +9,7 @@ import numpy as np
 
 from canter.collect.transitions import Acting, Experience
 from canter.envs.contract import Behavior
-from canter.envs.spaces import check_same_actions
+from canter.envs.gymnasium_spaces import check_same_actions
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
 

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from canter.collect.processes import send, take_channels
 from canter.errors import explain
-from canter.interrupts import STOP_SIGNALS
+from canter.remote.local import send, take_channels
+from canter.system.signals import STOP_SIGNALS
 
 SECONDS_BETWEEN_HEARTBEATS = 0.1
 
@@ -60,11 +60,11 @@ class _Server:
         from canter.collect.host import HostCollector
 
         environment = pickle.loads(packed_recipe).open(seeds)
-        self._collector = HostCollector(environment, seeds, rng, self._beat, first_copy)
+        self._collector = HostCollector(environment, seeds, rng, self._heartbeat, first_copy)
         gc.freeze()  # The collector of cycles need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         """Tell the parent that steps are still being taken, however long a rollout lasts."""
         if self._is_closing:
             raise _CalledOff

@@ -13,10 +13,10 @@ import cloudpickle
 import numpy as np
 
 from canter.collect.pool import Order, Pool
-from canter.collect.processes import cause_of_death, forward_replies, launch, send
 from canter.collect.worker import SECONDS_BETWEEN_HEARTBEATS
 from canter.envs.opening import Recipe
 from canter.errors import CanterError
+from canter.remote.local import cause_of_death, forward_replies, launch, send
 
 _SECONDS_TO_CLOSE = 3.0
 

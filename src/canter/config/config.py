@@ -1,14 +1,15 @@
 """A run's settings, merged from their sources in order of precedence."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from canter.config.declaration import Declaration, declarations
-from canter.config.files import can_write
 from canter.config.settings import ALGORITHM_SETTINGS, AlgorithmSettings, RunSettings
 from canter.config.values import read_value
+from canter.config.yaml_files import can_write
 from canter.errors import CanterError, suggest
+from canter.system.console import Warn
 
 # A cluster is among them: a run from someone else must not choose where code is sent.
 _NEVER_SAVED = ("out", "force", "quiet", "ray")
@@ -37,7 +38,7 @@ class Config:
         """Every setting by name."""
         return {**vars(self.run), **vars(self.algorithm)}
 
-    def to_save(self, warn: Callable[[str], None]) -> dict[str, Any]:
+    def to_save(self, warn: Warn) -> dict[str, Any]:
         """The content of config.yaml: the settings that make the run what it is."""
         left_out = {*_NEVER_SAVED, *self.without_effect()}
         values = {name: value for name, value in self.values().items() if name not in left_out}

@@ -6,9 +6,9 @@ from typing import Any
 
 import gymnasium
 
+from canter.envs.gymnasium_spaces import MASK_METHOD, mask_method
 from canter.envs.isolation import change_directory, current_directory
 from canter.envs.kinds import kind_of
-from canter.envs.masks import MASK_METHOD, mask_method
 
 
 def in_directory(env: Any, directory: str | None) -> Any:

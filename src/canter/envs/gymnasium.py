@@ -10,8 +10,14 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
-from canter.envs.masks import gives_masks, mask_method, read_mask, refuse_late_mask
-from canter.envs.spaces import check_same_actions, describe
+from canter.envs.gymnasium_spaces import (
+    check_same_actions,
+    describe,
+    gives_masks,
+    mask_method,
+    read_mask,
+    refuse_late_mask,
+)
 from canter.policy.arrays import concatenate, take
 from canter.policy.batching import stack
 from canter.policy.masks import MASK_KEY

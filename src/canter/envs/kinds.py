@@ -7,10 +7,10 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.gymnasium_spaces import is_from_old_gym
 from canter.envs.results import PORTING_ADVICE
-from canter.envs.spaces import is_from_old_gym
-from canter.envs.unity.description import UnityEnv
+from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
 
 Kind = Literal["gymnasium", "vector", "pettingzoo", "jax", "unity"]

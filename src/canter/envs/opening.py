@@ -12,8 +12,8 @@ from canter.envs.pettingzoo import PettingZooEnvironment
 from canter.envs.results import close_all
 from canter.envs.source import Source
 from canter.envs.stacking import FrameStacked
-from canter.envs.unity.description import UnityEnv, require_unity_extra
-from canter.envs.unity.samplers import Sampler
+from canter.envs.unity.api import UnityEnv, require_unity_extra
+from canter.envs.unity.side_channels import Sampler
 from canter.envs.vector import VectorEnvironment
 
 _MOST_COPIES_FOR_EVALUATION = 10
@@ -35,13 +35,13 @@ def adapt_for_evaluation(source: Source, first: Any, episodes: int) -> Environme
     return adapt(source, [first, *(source.make() for _ in range(1, count))])
 
 
-def open_game(game: UnityEnv, copies: int, voice: Any) -> Environment:
-    """`voice` has `say` and `warn`."""
+def open_game(game: UnityEnv, copies: int, console: Any) -> Environment:
+    """`console` has `say` and `warn`."""
     require_unity_extra()
     from canter.envs.unity.environment import UnityEnvironment
 
     parameters = {name: Sampler("constant", (value,)) for name, value in game._parameters.items()}
-    return UnityEnvironment(replace(game._env, num_envs=copies), game._engine, parameters, voice)
+    return UnityEnvironment(replace(game._env, num_envs=copies), game._engine, parameters, console)
 
 
 @dataclass(frozen=True)

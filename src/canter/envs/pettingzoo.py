@@ -12,8 +12,13 @@ import numpy as np
 
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
-from canter.envs.masks import gives_masks, read_mask, refuse_late_mask
-from canter.envs.spaces import check_same_actions, describe
+from canter.envs.gymnasium_spaces import (
+    check_same_actions,
+    describe,
+    gives_masks,
+    read_mask,
+    refuse_late_mask,
+)
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate
 from canter.policy.batching import stack

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
-from canter.interrupts import Stalled
+from canter.system.signals import Stalled
 
 _PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (

@@ -13,14 +13,14 @@ import gymnasium
 from gymnasium.wrappers import TimeLimit
 
 from canter.envs import atari
-from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.directories import in_directory
 from canter.envs.gymnasium import limit_episodes
 from canter.envs.importing import directory_of, import_file, import_module, reference_to
 from canter.envs.isolation import Isolation, change_directory, current_directory
 from canter.envs.kinds import is_environment, kind_of
 from canter.envs.results import PORTING_ADVICE
-from canter.envs.unity.description import UnityEnv
+from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError, missing_extra, suggest
 
 UNITY_REFERENCE = "canter:UnityEnv"

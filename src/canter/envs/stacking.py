@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from canter.envs.contract import Behavior, Environment, Step
-from canter.policy.frames import FrameStacks
+from canter.policy.memory import FrameStacks
 from canter.policy.spaces import Leaves, leaves_of
 
 

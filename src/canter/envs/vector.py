@@ -13,8 +13,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
 from canter.envs.gymnasium import frames_stacked_by
-from canter.envs.masks import MASK_METHOD, gives_masks, mask_method, refuse_late_mask
-from canter.envs.spaces import describe
+from canter.envs.gymnasium_spaces import (
+    MASK_METHOD,
+    describe,
+    gives_masks,
+    mask_method,
+    refuse_late_mask,
+)
 from canter.errors import CanterError
 from canter.policy.arrays import Tree, take
 from canter.policy.batching import read_batch, stack

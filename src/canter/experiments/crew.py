@@ -12,10 +12,9 @@ from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments.engines import Engine, open_engine
 from canter.experiments.jobs import Job, Outcome, Report
-from canter.interrupts import STOP_SIGNALS
-from canter.training.display import Display
-from canter.training.guard import Interrupted, handling
-from canter.training.parcels import pickled
+from canter.remote.shipping import pickled
+from canter.system.console import Console
+from canter.system.signals import STOP_SIGNALS, Interrupted, handling
 
 
 class _Status(NamedTuple):
@@ -27,8 +26,8 @@ class _Status(NamedTuple):
 
 
 class Crew:
-    def __init__(self, engine: Engine, display: Display, encoder: Any) -> None:
-        self.engine, self.display, self._encoder = engine, display, pickled(encoder)
+    def __init__(self, engine: Engine, console: Console, encoder: Any) -> None:
+        self.engine, self.console, self._encoder = engine, console, pickled(encoder)
         self.signal_number: int | None = None
         self.active: dict[str, Report | None] = {}  # Submitted jobs, each with its latest report.
         self._warned: set[str] = set()
@@ -36,7 +35,7 @@ class Crew:
 
     def count(self, unit: str, total: int, done: int = 0) -> None:
         """Start the progress line anew. With a total of 0 there is none."""
-        self.display.close()
+        self.console.close()
         self._unit, self._total, self._done, self._steps = unit, total, done, 0
         self._started = time.perf_counter(), done
 
@@ -63,13 +62,13 @@ class Crew:
             for name, event in self.engine.events():
                 if isinstance(event, str):
                     if event not in self._warned:  # Most come from every seed.
-                        self.display.warn(f"{name}: {event}")
+                        self.console.warn(f"{name}: {event}")
                     self._warned.add(event)
                 elif name in self.active:
                     self._note(name, event)
                     yield name, event
             if self._total and not self.signal_number:
-                self.display.show(self._status(), final=not self.active)
+                self.console.show(self._status(), final=not self.active)
         if self.signal_number:
             raise Interrupted("Stopped.", self.signal_number)
 
@@ -100,14 +99,14 @@ class Crew:
 
 
 @contextmanager
-def open_crew(ray: str | None, display: Display, encoder: Any, source: Source) -> Iterator[Crew]:
+def open_crew(ray: str | None, console: Console, encoder: Any, source: Source) -> Iterator[Crew]:
     """A signal to stop, or an error here, lets each run save. A second Ctrl-C does not wait."""
     if source.is_ready_made:
         raise CanterError(
             "Each run needs an environment of its own. Pass a function that makes it."
         )
-    with open_engine(ray) as engine, closing(display):
-        crew = Crew(engine, display, encoder)
+    with open_engine(ray) as engine, closing(console):
+        crew = Crew(engine, console, encoder)
 
         def on_signal(number: int, frame: Any) -> None:
             if crew.signal_number and number == signal.SIGINT:

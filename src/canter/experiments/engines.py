@@ -9,13 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from canter.collect.processes import cause_of_death, forward_replies, launch, send
 from canter.envs.source import Source
 from canter.experiments.jobs import Event, Job, Outcome
-from canter.training.cores import available_cores
-from canter.training.parcels import PackedSource
+from canter.remote.local import cause_of_death, forward_replies, launch, send
+from canter.remote.shipping import PackedSource
+from canter.system.machine import available_cores
 
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 
 
 class Engine(Protocol):
@@ -45,7 +45,7 @@ def open_engine(ray: str | None) -> Iterator[Engine]:
             yield engine
         return
     from canter.experiments.ray_engine import RayEngine
-    from canter.training.cluster import connected
+    from canter.remote.cluster import connected
 
     with connected(ray, available_cores()) as module, closing(RayEngine(module)) as cluster:
         yield cluster
@@ -95,7 +95,7 @@ class LocalEngine:
         events, self._unstarted = self._unstarted, []
         self._start_what_fits()
         with suppress(queue.Empty):
-            runner, kind, event = self._replies.get(timeout=0 if events else SECONDS_BETWEEN_LOOKS)
+            runner, kind, event = self._replies.get(timeout=0 if events else POLL_SECONDS)
             if kind == "died" and runner in self._runners:
                 self._dismiss(runner)
                 cause = cause_of_death(runner.process)

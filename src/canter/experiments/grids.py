@@ -7,9 +7,9 @@ from typing import Any
 
 from canter.config.ambiguity import comma_in_list
 from canter.config.config import algorithms_with, merge, read_settings
-from canter.config.files import read_option
+from canter.config.yaml_files import read_option
 from canter.errors import CanterError
-from canter.runs.files import file_name
+from canter.system.files import file_name
 
 _MOST_RUNS = 10_000
 _NOT_IN_A_GRID = {

@@ -18,12 +18,12 @@ from canter.envs.source import Source
 from canter.errors import explain
 from canter.experiments import totals
 from canter.experiments.process_state import ProcessState
-from canter.runs import claiming
+from canter.remote.shipping import PackedSource
+from canter.runs import locking
 from canter.runs.folder import RunFolder
-from canter.training.display import Display
-from canter.training.parcels import PackedSource
+from canter.system.console import Console
+from canter.training.api import resolve, run_session
 from canter.training.resume import carry_on
-from canter.training.train import resolve, run_session
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 CHECKS = 10  # The parts of a run. A report comes at the end of each, however fast it is.
@@ -76,8 +76,8 @@ class Outcome(NamedTuple):
 Event = tuple[str, Report | str | Outcome]
 
 
-class Reporter(Display):
-    """Stands in for a run's display. It stops the run as SIGTERM does, with a checkpoint."""
+class Reporter(Console):
+    """Stands in for a run's console. It stops the run as SIGTERM does, with a checkpoint."""
 
     def __init__(
         self, tell: Callable[[Report | str], bool], on_pause: Callable[[], None] = lambda: None
@@ -121,14 +121,14 @@ def work(job: Job, reporter: Reporter) -> Outcome:
 
 
 def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
-    from canter.training import runtime
+    from canter.training import jax_setup
 
-    runtime.start(job.threads)
+    jax_setup.start(job.threads)
     source = job.source.open()
     encoder = pickle.loads(job.encoder)
     _import_entry_point(source)
     state.note()
-    if job.out is not None and claiming.is_run(job.out) and not job.settings.get("force"):
+    if job.out is not None and locking.is_run(job.out) and not job.settings.get("force"):
         free = ("threads", "workers", "checkpoint_every", "env_timeout", "device")
         changes = {name: job.settings[name] for name in free if name in job.settings}
         changes |= totals.new_total(RunFolder.open(job.out), job.settings.get("steps"))

@@ -9,15 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from canter.collect.processes import thread_limits
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments.engines import SECONDS_BETWEEN_LOOKS
+from canter.experiments.engines import POLL_SECONDS
 from canter.experiments.jobs import Event, Job, Outcome, Reporter, work
-from canter.experiments.shipping import Sender, bring_home
-from canter.runs import claiming
-from canter.runs.folder import RunFolder
-from canter.training.parcels import (
+from canter.experiments.transfer import Sender, bring_home
+from canter.remote.local import thread_limits
+from canter.remote.shipping import (
     Code,
     Files,
     PackedSource,
@@ -25,6 +23,8 @@ from canter.training.parcels import (
     remove_installed_code,
     write_files,
 )
+from canter.runs import locking
+from canter.runs.folder import RunFolder
 
 _MOST_RETRIES = 5  # Ray cannot tell a lost node from an environment that crashes its process.
 
@@ -136,7 +136,7 @@ class RayEngine:
 
     def submit(self, job: Job, losses: int = 0) -> None:
         folders = {}
-        if job.out and claiming.is_run(job.out) and not job.settings.get("force"):
+        if job.out and locking.is_run(job.out) and not job.settings.get("force"):
             folders["run"] = read_files(job.out)
         if earlier := job.settings.get("init_from"):
             folders["init_from"] = read_files(RunFolder.open(earlier).path)
@@ -161,7 +161,7 @@ class RayEngine:
     def events(self) -> list[Event]:
         tasks = {attempt.task: number for number, attempt in self._attempts.items()}
         # Before the hub is asked, so that it has all that these had to say.
-        ended, _ = self._ray.wait(list(tasks), timeout=SECONDS_BETWEEN_LOOKS)
+        ended, _ = self._ray.wait(list(tasks), timeout=POLL_SECONDS)
         told, folders = self._ray.get(self._hub.take.remote())
         events: list[Event] = []
         for number, files in folders.items():

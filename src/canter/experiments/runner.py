@@ -9,8 +9,8 @@ import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from canter.collect.processes import send, take_channels
-from canter.interrupts import STOP_SIGNALS
+from canter.remote.local import send, take_channels
+from canter.system.signals import STOP_SIGNALS
 
 _SECONDS_TO_SAVE = 30.0
 

@@ -77,7 +77,7 @@ class Search:
                 self._conclude(name, event)
                 fill()
         if self._failures:
-            crew.display.warn(f"{len(self._failures)} of the trials failed.")
+            crew.console.warn(f"{len(self._failures)} of the trials failed.")
 
     def ranking(self) -> list[FrozenTrial]:
         """Where many reach the highest possible score, those that learned sooner come first."""
@@ -106,9 +106,9 @@ class Search:
             score, best = outcome.value["mean_return"], self.ranking()[:1]
             self.study.tell(trial, score)
             if not best or score > (best[0].value or 0):
-                self._crew.display.say(f"Trial {trial.number} is the best so far: {score:,.2f}")
+                self._crew.console.say(f"Trial {trial.number} is the best so far: {score:,.2f}")
         elif outcome.status == "failed":
-            self._crew.display.warn(
+            self._crew.console.warn(
                 f"Trial {trial.number} failed: {outcome.value.splitlines()[-1]}"
             )
             self._failures.append(outcome.value)

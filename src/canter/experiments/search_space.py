@@ -14,8 +14,8 @@ from optuna.distributions import (
 )
 
 from canter.config.config import algorithms_with, merge
-from canter.config.files import read_file
 from canter.config.values import read_as
+from canter.config.yaml_files import read_file
 from canter.errors import CanterError
 from canter.experiments.grids import settings_at
 

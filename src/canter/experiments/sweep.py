@@ -1,19 +1,19 @@
 """`canter.sweep`: the same training for several algorithms, seeds and settings."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments import grids, ledger, shipping, totals
+from canter.experiments import folder, grids, totals, transfer
 from canter.experiments.crew import Crew, open_crew
 from canter.experiments.jobs import Outcome
-from canter.runs import claiming
+from canter.runs import locking
 from canter.runs.folder import RunFolder
-from canter.training.display import Display
-from canter.training.train import Run, find_source, gather_settings, resolve, run_in
+from canter.system.console import Console, Warn
+from canter.training.api import Run, find_source, gather_settings, resolve, run_in
 
 _DEFAULT_SEEDS = "0-4"
 # Each one's environment and settings, by the name of its folder.
@@ -65,33 +65,33 @@ def sweep(
     began_in = Path.cwd()
     common = gather_settings(env, config, settings)
     out, ray = common.pop("out", None), common.pop("ray", None)
-    display = Display(common.pop("quiet", False))
+    console = Console(common.pop("quiet", False))
     algorithms = grids.read_algorithms(common.get("algo", "ppo") if algo is None else algo)
     if both := sorted({key.replace("-", "_") for key in map(str, grid or ())} & settings.keys()):
         raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")
     if seeds is None and "seed" in common.keys() - settings.keys():
-        display.say(f"The seeds are {_DEFAULT_SEEDS}, not the config's own. --seeds sets others.")
+        console.say(f"The seeds are {_DEFAULT_SEEDS}, not the config's own. --seeds sets others.")
     seeds = settings.get("seed", _DEFAULT_SEEDS) if seeds is None else seeds
     asked, notes = grids.expand(common, algorithms, grids.read_seeds(seeds), grid or {})
     runs = {name: (find_source(env, own), own) for name, own in asked.items()}
     for source, own in runs.values():
         resolve(source, own, encoder is not None)  # A mistake shows now, and not once for each run.
     for note in notes:
-        display.say(note)
+        console.say(note)
 
     source = next(iter(runs.values()))[0]
-    path = ledger.choose_folder(out, began_in, source, "sweep")
-    with open_crew(ray, display, encoder, source) as crew:
+    path = folder.choose_folder(out, began_in, source, "sweep")
+    with open_crew(ray, console, encoder, source) as crew:
         return run_all(crew, path, runs, encoder)
 
 
 def run_all(crew: Crew, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
-    with ledger.claimed(path, "sweep") as record:
-        shipping.remove_arrivals(path)
-        waiting = _enter(record, path, runs, encoder, crew.display.warn)
+    with folder.claimed(path, "sweep") as record:
+        transfer.remove_arrivals(path)
+        waiting = _enter(record, path, runs, encoder, crew.console.warn)
         seconds = dict.fromkeys(runs, 0.0)
         finished = len(runs) - len(waiting)
-        crew.display.say(
+        crew.console.say(
             f"Writing {len(runs)} run{'s' * (len(runs) > 1)} to {path}"
             + f"; {finished} are done" * bool(finished)
         )
@@ -107,7 +107,7 @@ def run_all(crew: Crew, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
                 elif event.status == "failed":
                     failures[name] = event.value
                     record.record_failures({name: event.value})
-                    crew.display.warn(f"{name} failed: {record.failures[name]}")
+                    crew.console.warn(f"{name} failed: {record.failures[name]}")
     done = [
         run_in(RunFolder.open(path / name), seconds[name], encoder)
         for name in runs
@@ -119,16 +119,16 @@ def run_all(crew: Crew, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
 
 
 def _enter(
-    record: ledger.Ledger, path: Path, runs: _Runs, encoder: Any, warn: Callable[[str], None]
+    record: folder.ExperimentRecord, path: Path, runs: _Runs, encoder: Any, warn: Warn
 ) -> _Runs:
     """Check the runs against what is there, and record them. Returns those with work to do."""
-    asked = {name: ledger.request(*run, encoder) for name, run in runs.items()}
+    asked = {name: folder.request(*run, encoder) for name, run in runs.items()}
     replacing, waiting = [], {}
     for name, (source, settings) in runs.items():
         must_replace = settings.get("force") or record.is_replacing(name, asked[name])
         if must_replace:
-            claiming.check_free(path / name, True, [*source.files, settings.get("init_from")])
-        if not claiming.is_run(path / name):
+            locking.check_free(path / name, True, [*source.files, settings.get("init_from")])
+        if not locking.is_run(path / name):
             waiting[name] = source, settings | {"force": False}
         elif must_replace:
             replacing.append(name)

@@ -1,12 +1,13 @@
 """A sweep that is given more steps: which of its runs go on, and what cannot be asked for."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from canter.errors import CanterError
 from canter.runs.checkpoints import checkpointed_steps, read_checkpoint
 from canter.runs.folder import RunFolder
+from canter.system.console import Warn
 
 
 def falls_short(folder: RunFolder, steps: int | None) -> bool:
@@ -36,7 +37,7 @@ def allow_more(
     folder: RunFolder,
     earlier: Mapping[str, Any],
     asked: Mapping[str, Any],
-    warn: Callable[[str], None],
+    warn: Warn,
 ) -> dict[str, Any]:
     """Returns the earlier request with the new total, where the run can be carried on to that."""
     if not (steps := asked.get("steps")):

@@ -12,18 +12,18 @@ from typing import Any
 
 from canter.config.config import Config, merge, read_settings
 from canter.config.declaration import POSITIVE
-from canter.config.files import to_yaml
 from canter.config.values import read_as
+from canter.config.yaml_files import to_yaml
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
-from canter.experiments import ledger
+from canter.experiments import folder
 from canter.experiments.crew import Crew, open_crew
 from canter.experiments.sweep import SweepError, run_all
-from canter.runs.files import write_atomically
-from canter.training.display import Display
-from canter.training.planning import reconcile
+from canter.system.console import Console
+from canter.system.files import write_atomically
+from canter.training.api import find_source, gather_settings, resolve
+from canter.training.plan import reconcile
 from canter.training.presets import starting_settings
-from canter.training.train import find_source, gather_settings, resolve
 
 # Trial n trains on the run's seed + n, and the checks on seeds from this far beyond it.
 _FIRST_CHECK_SEED = 1_000_000
@@ -70,26 +70,26 @@ def tune(
     began_in = Path.cwd()
     start = gather_settings(env, config, settings)
     out, ray, force = start.pop("out", None), start.pop("ray", None), start.pop("force", False)
-    display, source = Display(start.pop("quiet", False)), find_source(env, start)
+    console, source = Console(start.pop("quiet", False)), find_source(env, start)
     resolved = resolve(source, start, encoder is not None)
     algo = resolved.run.algo
-    path = ledger.choose_folder(out, began_in, source, algo, "tuning")
+    path = folder.choose_folder(out, began_in, source, algo, "tuning")
     if isinstance(space, str | os.PathLike) and Path.cwd() != began_in:
         space = began_in / Path(space).expanduser()
-    tuner = _Tuner(env, start, path, encoder, display)
+    tuner = _Tuner(env, start, path, encoder, console)
     tuner.choose_space(space, resolved, fixed=read_settings(settings))
-    with open_crew(ray, display, encoder, source) as crew, _optuna_quiet():
+    with open_crew(ray, console, encoder, source) as crew, _optuna_quiet():
         plan = tuner.plan(crew, source)
-        with ledger.claimed(path, "tune") as record:
+        with folder.claimed(path, "tune") as record:
             searched = {name: repr(values) for name, values in tuner.space.items()}
-            asked = ledger.request(source, start | {"space": searched}, encoder)
+            asked = folder.request(source, start | {"space": searched}, encoder)
             if force:
                 (path / "study.db").unlink(missing_ok=True)
                 (path / "best.yaml").unlink(missing_ok=True)
                 shutil.rmtree(path / "checks", ignore_errors=True)
             else:
                 # Not even steps may change, since trials of two lengths cannot be ranked.
-                record.check("a study", record.earlier("a study", asked), asked, display.warn)
+                record.check("a study", record.earlier("a study", asked), asked, console.warn)
             record.record({"a study": asked})
             candidates = tuner.search(crew, plan, counts["trials"], counts["finalists"])
             return tuner.check(crew, source, candidates, counts["check_seeds"])
@@ -97,10 +97,10 @@ def tune(
 
 class _Tuner:
     def __init__(
-        self, env: Any, start: dict[str, Any], path: Path, encoder: Any, display: Display
+        self, env: Any, start: dict[str, Any], path: Path, encoder: Any, console: Console
     ) -> None:
         self._env, self._start, self._path = env, start, path
-        self._encoder, self._display = encoder, display
+        self._encoder, self._console = encoder, console
         self._seed: int = start.get("seed", 0)
 
     def choose_space(self, given: Any, config: Config, fixed: Mapping[str, Any]) -> None:
@@ -139,7 +139,7 @@ class _Tuner:
             own |= {name: own.get(name) or default for name, default in alone.items()}
             return find_source(self._env, own), own
 
-        self._display.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
+        self._console.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
         with closing(Search(self._path / "study.db", self.space, self._seed, crew)) as search:
             search.run(trials, max(1, crew.engine.cores // cores), prepare, plan.suits_gpu)
             if not (best := search.ranking()[:finalists]):
@@ -157,7 +157,7 @@ class _Tuner:
             for name, own in candidates.items()
             for seed in seeds
         }
-        self._display.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
+        self._console.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
         failure = None
         try:
             finished = run_all(crew, self._path / "checks", runs, self._encoder)
@@ -168,7 +168,7 @@ class _Tuner:
             own = [scores[key] for seed in seeds if (key := f"{name},seed={seed}") in scores]
             if len(own) == len(seeds):  # Settings that fail on any seed are out.
                 means[name] = fmean(own)
-                self._display.say(f"  {name}: {means[name]:,.2f}")
+                self._console.say(f"  {name}: {means[name]:,.2f}")
         if not means:
             raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
         # Of equals, the first wins: the starting settings, and then the best trial.
@@ -210,7 +210,7 @@ class _Tuner:
             *settings,
             *["env_option"] * bool(source.options),
         }
-        saved = config.to_save(self._display.warn)
+        saved = config.to_save(self._console.warn)
         best = {name: saved[name] for name in saved if name in wanted - {"seed"}} | {
             "preset": False
         }

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from canter.exporting import barracuda
+from canter.exporting.blocks import NetworkWriter
 from canter.exporting.graph import floats
-from canter.exporting.network import Network
 from canter.policy.architecture import LOG_STD_LIMITS, Architecture
 from canter.policy.arrays import Parameters
 
@@ -27,7 +27,7 @@ def translate(
     )
 
 
-class _Translation(Network):
+class _Translation(NetworkWriter):
     def model(self, deterministic: bool) -> onnx.ModelProto:
         graph, actions, leaves = self.graph, self.architecture.actions, []
         scrambled = barracuda.scrambled_inputs(self.architecture)

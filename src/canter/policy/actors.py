@@ -8,8 +8,8 @@ import numpy as np
 
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
+from canter.policy.blocks.dense import ACTIVATIONS
 from canter.policy.distributions import Distribution, gumbel_max
-from canter.policy.layers import ACTIVATIONS
 from canter.policy.masks import check_something_allowed
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 from canter.policy.spaces import Leaves

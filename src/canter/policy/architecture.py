@@ -10,15 +10,15 @@ import numpy as np
 
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
+from canter.policy.blocks.dense import Initializer, dense, init_dense, init_layers, layers
 from canter.policy.distributions import Distribution
-from canter.policy.layers import Initializer, dense, init_dense, init_layers, layers
 from canter.policy.masks import MASKED_LOGIT, holds_mask, mask_size
 from canter.policy.noise import to_uniform
 from canter.policy.observations import Inputs, ObservationReader
 from canter.policy.spaces import Leaves, Space, field_name, space_from_data, space_to_data, walk
 
 if TYPE_CHECKING:
-    from canter.policy.custom_encoder import CustomEncoder
+    from canter.policy.blocks.custom import CustomEncoder
 
 LOG_STD_LIMITS = (-10.0, 2.0)
 
@@ -139,7 +139,7 @@ class Architecture:
     def with_encoder(self, encoder: Any) -> "Architecture":
         if encoder is None:
             return self
-        from canter.policy.custom_encoder import CustomEncoder
+        from canter.policy.blocks.custom import CustomEncoder
 
         return replace(self, encoder=CustomEncoder(encoder, self.observations.stacked_space))
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
-from canter.policy.spaces import Leaf, Leaves, Space, field_name, split, walk
+from canter.policy.spaces import Leaf, Leaves, Space, field_name, leaves_of, split, walk
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -116,4 +116,25 @@ def _unfit(path: tuple, leaf: Leaf, problem: str) -> CanterError:
     return CanterError(
         f"An {field_name(path)} does not fit the space {leaf}: it {problem}. Make the space and "
         "the observations agree."
+    )
+
+
+def check_observation(space: Space, observation: Leaves) -> None:
+    for leaf, values in zip(leaves_of(space), observation, strict=False):
+        if leaf.kind == "choice":
+            low, high = leaf.bounds
+            flat = values.reshape(-1, leaf.size)
+            if ((flat < low) | (flat > high)).any():
+                raise CanterError(f"The observation {values.squeeze()} is not in {leaf}.")
+        elif not np.isfinite(values).all():
+            raise CanterError("The observation holds NaN or infinity. Check what produced it.")
+
+
+def overflowed(space: Space, observation: Leaves) -> CanterError:
+    """For an action that came out as NaN, though the observation was finite."""
+    sizes = [np.abs(values).max(initial=0) for values in observation[: len(leaves_of(space))]]
+    path, _ = list(walk(space))[int(np.argmax(sizes))]
+    return CanterError(
+        f"The policy's network overflowed on an {field_name(path)} of size {max(sizes):g}, so it "
+        "has no action for it. Limit that in the environment, or train with normalize_observations."
     )

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
-from canter.policy.entities import EntitySet
-from canter.policy.frames import stacked
+from canter.policy.blocks.entities import EntitySet
+from canter.policy.blocks.images import Image
 from canter.policy.image_detection import SMALLEST_SIDE, channels_come_last, looks_like_image
-from canter.policy.images import Image
 from canter.policy.masks import MASK_KEY
+from canter.policy.memory import stacked
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
 
 NUMBERS = "observation"  # The name of their statistics. Each image has its own.

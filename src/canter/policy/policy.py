@@ -10,10 +10,9 @@ from canter.errors import CanterError
 from canter.policy.actors import Actor, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.batching import read_batch, stack
-from canter.policy.checks import check_observation, overflowed
-from canter.policy.frames import FrameStacks
+from canter.policy.batching import check_observation, overflowed, read_batch, stack
 from canter.policy.masks import flatten_mask
+from canter.policy.memory import FrameStacks
 from canter.policy.spaces import (
     Group,
     Leaves,

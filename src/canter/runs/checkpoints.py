@@ -1,14 +1,14 @@
 """A run's checkpoints: all that it needs to carry on, in one file for each."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from canter.errors import CanterError
-from canter.runs.archive import DamagedError, Snapshot, read_archive, write_archive
 from canter.runs.folder import RunFolder
 from canter.runs.record import SPARE
+from canter.runs.tensor_files import DamagedError, Snapshot, read_tensors, write_tensors
+from canter.system.console import Warn
 
 KEPT = 2
 
@@ -16,7 +16,7 @@ KEPT = 2
 def save_checkpoint(folder: RunFolder, steps: int, snapshot: Snapshot) -> None:
     path = folder.checkpoint_folder / f"step-{steps:012}.safetensors"
     folder.check_links()
-    write_archive(path, snapshot | {SPARE: folder.record})
+    write_tensors(path, snapshot | {SPARE: folder.record})
     # Any with a higher number was damaged, and has been fallen back from.
     kept = [other for other in _newest_first(folder) if other.name <= path.name][:KEPT]
     for other in set(_newest_first(folder)) - set(kept):
@@ -24,12 +24,12 @@ def save_checkpoint(folder: RunFolder, steps: int, snapshot: Snapshot) -> None:
             other.unlink()
 
 
-def read_checkpoint(folder: RunFolder, warn: Callable[[str], None]) -> Snapshot | None:
+def read_checkpoint(folder: RunFolder, warn: Warn) -> Snapshot | None:
     """The newest that is whole, or None if the run has yet to write one."""
     problems: list[str] = []
     for path in _newest_first(folder):
         try:
-            snapshot = read_archive(path)
+            snapshot = read_tensors(path)
         except DamagedError as error:
             problems.append(str(error))
         else:

@@ -2,19 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
-from canter.config.files import to_yaml
 from canter.config.values import read_as
+from canter.config.yaml_files import to_yaml
 from canter.errors import CanterError, suggest
 from canter.policy.policy import Policy
-from canter.runs.files import file_name, own_name, write_atomically
-from canter.runs.links import check_inside
 from canter.runs.policies import read_policy
 from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
 from canter.runs.settings import read_saved
+from canter.system.console import Warn
+from canter.system.files import file_name, own_name, write_atomically
+from canter.system.links import check_inside
 
 Which = Literal["best", "last"]
 
@@ -84,9 +85,7 @@ class RunFolder:
                 "copy, or start a new run from this one's policy with --init-from."
             )
 
-    def read_config(
-        self, warn: Callable[[str], None] | None = None, follow_env: bool = True
-    ) -> dict[str, Any]:
+    def read_config(self, warn: Warn | None = None, follow_env: bool = True) -> dict[str, Any]:
         """The run's settings. An environment file that has moved along with the run is followed.
 
         `warn` is for a caller that will act on them, and hears of that and of any edits.

@@ -11,10 +11,10 @@ from typing import IO, Any
 
 from canter.errors import CanterError
 from canter.runs import repair
-from canter.runs.events import opening_record, summary_record, whole_records
-from canter.runs.files import patiently, write_atomically, writing
 from canter.runs.folder import RunFolder
-from canter.runs.links import is_shared, leads_out
+from canter.runs.tensorboard import opening_record, summary_record, whole_records
+from canter.system.files import patiently, write_atomically, writing
+from canter.system.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
 _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes", "eval": "eval"}

@@ -1,7 +1,7 @@
 """Learning curves."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from canter.errors import CanterError
-from canter.runs.files import write_atomically
 from canter.runs.folder import RunFolder, environment_name
 from canter.runs.logs import read_rows
+from canter.system.console import Warn
+from canter.system.files import write_atomically
 
 Axis = Literal["steps", "seconds"]
 _MOST_POINTS = 60
@@ -58,7 +59,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
 
 
 @contextmanager
-def without_failing(warn: Callable[[str], None]) -> Iterator[None]:
+def without_failing(warn: Warn) -> Iterator[None]:
     """Around the drawing of a run's own curve, which is not worth losing its result for."""
     try:
         yield

@@ -6,18 +6,18 @@ from typing import Any
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
-from canter.runs.archive import DamagedError, read_archive, write_archive
+from canter.runs.tensor_files import DamagedError, read_tensors, write_tensors
 
 
 def save_policy(path: Path, policy: Policy) -> None:
-    write_archive(
+    write_tensors(
         path, {"architecture": policy._architecture.to_data(), "weights": policy._weights}
     )
 
 
 def read_policy(path: Path, encoder: Any = None) -> Policy:
     try:
-        saved = read_archive(path)
+        saved = read_tensors(path)
         architecture, weights = Architecture.from_data(saved["architecture"]), saved["weights"]
     except (DamagedError, KeyError, TypeError) as error:
         problem = error if isinstance(error, DamagedError) else f"{path} holds no policy."

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
-from canter.runs.archive import DamagedError, read_archive
-from canter.runs.files import write_atomically
 from canter.runs.replacement import recover
+from canter.runs.tensor_files import DamagedError, read_tensors
+from canter.system.files import write_atomically
 
 FORMAT = "canter-run"
 RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
@@ -57,7 +57,7 @@ def _spare(path: Path) -> Any:
     """Checkpoints of format 1 have none."""
     for file in sorted(path.glob("checkpoints/step-*.safetensors"), reverse=True):
         with suppress(DamagedError, KeyError):
-            record = read_archive(file)[SPARE]
+            record = read_tensors(file)[SPARE]
             warnings.warn(
                 f"{path / 'run.json'} is damaged, so its copy in {file.name} is used. That has no "
                 "final score, which resuming gives again.",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from canter.runs.files import move
+from canter.system.files import move
 
 Row = list[str]
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from canter.errors import CanterError
-from canter.runs.files import is_leftover, move, remove, remove_leftovers, writing
-from canter.runs.links import is_link
-from canter.runs.lock import LOCK, BusyError, holding_lock
+from canter.runs.lock_file import LOCK, BusyError, holding_lock
+from canter.system.files import is_leftover, move, remove, remove_leftovers, writing
+from canter.system.links import is_link
 
 _MOVING = ".moving"  # Part of the old run, on its way out or back. The rest of it is outside.
 REPLACED = ".replaced"  # All of the old run. The new one is outside.

@@ -4,20 +4,21 @@ run.json has a copy of the text that Canter last wrote, except in runs of format
 has changed in config.yaml holds, and what is missing from it is restored or refused.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from canter.config.config import read_settings, saved_names
-from canter.config.files import read_content, read_yaml
+from canter.config.yaml_files import read_content, read_yaml
 from canter.errors import CanterError
 from canter.runs.upgrade import upgraded
+from canter.system.console import Warn
 
 _MOST_NAMES = 8  # In a message.
 
 
 def read_saved(
-    file: Path, copy: str | None, by_agent: bool, warn: Callable[[str], None]
+    file: Path, copy: str | None, by_agent: bool, warn: Warn
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the settings, and the former values of those that have been edited."""
     if copy is None:
@@ -82,7 +83,7 @@ def _ends_line(content: bytes) -> bool:
 
 
 def _options_restored(
-    settings: dict[str, Any], written: dict[str, Any], file: Path, warn: Callable[[str], None]
+    settings: dict[str, Any], written: dict[str, Any], file: Path, warn: Warn
 ) -> dict[str, Any]:
     """Unless the environment has been edited too, in which case they may not suit it."""
     if "env_option" not in settings or (written | settings).get("env") != written.get("env"):

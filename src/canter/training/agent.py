@@ -16,30 +16,29 @@ from canter.collect.episodes import EpisodeTracker
 from canter.collect.host import Stream
 from canter.config.config import build_config, read_settings
 from canter.config.declaration import declarations
+from canter.config.seeds import Purpose
 from canter.config.settings import ALGORITHM_SETTINGS, RunSettings
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests
-from canter.envs.spaces import describe
+from canter.envs.gymnasium_spaces import describe
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
-from canter.policy.batching import stack
-from canter.policy.checks import check_observation
-from canter.policy.frames import FrameStacks
+from canter.policy.batching import check_observation, stack
 from canter.policy.masks import flatten_mask, mask_size
+from canter.policy.memory import FrameStacks
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves, Space, unstack
-from canter.runs import claiming
-from canter.runs.archive import Snapshot
+from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
-from canter.runs.files import RefusedError
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.policies import check_encoder_given
-from canter.training import planning, runtime
+from canter.runs.tensor_files import Snapshot
+from canter.system.files import RefusedError
+from canter.training import jax_setup, plan
 from canter.training.building import build_algorithms
-from canter.training.host_learner import HostLearner
-from canter.training.seeds import Purpose
-from canter.training.standing import Standing
+from canter.training.learner import HostLearner
+from canter.training.scores import Scores
 
 _RUN_SETTINGS = ("algo", "seed", "steps", "device", "threads")
 _FOR_CANTERS_OWN_LOOP = {*declarations(RunSettings), "overlap"} - {*_RUN_SETTINGS}
@@ -156,9 +155,9 @@ class Agent:
             self._hand_over()
         path, config = Path(run_dir).expanduser(), self._config.values()
         self._must_replace(path, force)  # Before the lock, which leaves a file in the folder.
-        with claiming.locked(path):
+        with locking.locked(path):
             if self._must_replace(path, force):
-                claiming.set_aside(path)
+                locking.set_aside(path)
             self._own_saves.add(mark := os.urandom(8).hex())
             left_out = {*_FOR_CANTERS_OWN_LOOP, *self._config.without_effect()}
             folder = RunFolder.create(
@@ -178,7 +177,7 @@ class Agent:
 
     def _must_replace(self, path: Path, force: bool) -> bool:
         """False where the folder is as this agent left it. Raises if it may not be replaced."""
-        mark = RunFolder.open(path).record.get("agent") if claiming.is_run(path) else None
+        mark = RunFolder.open(path).record.get("agent") if locking.is_run(path) else None
         if mark in self._own_saves:
             return False
         if mark and not force:
@@ -186,7 +185,7 @@ class Agent:
                 f"{path} already holds a run, which another Agent saved last. Load that one, "
                 "choose another folder, or replace it with force=True."
             )
-        claiming.check_free(path, force)
+        locking.check_free(path, force)
         return True
 
     def _build(
@@ -202,7 +201,7 @@ class Agent:
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
         self._config, algorithms = build_algorithms(
-            planning.reconcile(planning.plan_images(config, {DEFAULT_BEHAVIOR: behavior}), _warn),
+            plan.reconcile(plan.plan_images(config, {DEFAULT_BEHAVIOR: behavior}), _warn),
             {DEFAULT_BEHAVIOR: behavior},
             encoder,
             math.inf,
@@ -210,7 +209,7 @@ class Agent:
         )
         seed, saved = config.run.seed, saved or {}
         own = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
-        with runtime.using(self._config.run.device):
+        with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
             self._learner = HostLearner(
                 algorithms[DEFAULT_BEHAVIOR], rng, _warn, lambda _: "Your loop", saved=own
@@ -222,7 +221,7 @@ class Agent:
             architecture, config.algorithm.noise_color, rng, lambda _: "The agent"
         )
         self._frames = FrameStacks(architecture.frame_stack, len(architecture.observations.leaves))
-        self._tracker, self._standing = EpisodeTracker(), Standing(saved.get("standing"))
+        self._tracker, self._standing = EpisodeTracker(), Scores(saved.get("standing"))
         self._episodes = [saved.get("episodes", np.zeros((0, 5)))]  # As the columns of their log.
         self._origin = time.perf_counter() - saved.get("seconds", 0.0)
         self._has_seen_mask: bool = saved.get("has_seen_mask", False)

@@ -12,9 +12,10 @@ from canter.algorithms.td3 import TD3
 from canter.config.config import Config
 from canter.config.settings import OffPolicySettings
 from canter.envs.contract import Behavior
-from canter.training import planning, runtime
-from canter.training.cores import available_cores
-from canter.training.memory import check_gpu_memory, check_memory
+from canter.system.console import Warn
+from canter.system.machine import available_cores
+from canter.training import jax_setup, plan
+from canter.training.ram import check_gpu_memory, check_memory
 
 ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "td3": TD3, "sac": SAC}
 
@@ -24,27 +25,27 @@ def build_algorithms(
     behaviors: Mapping[str, Behavior],
     encoder: Any,
     most_steps: float,
-    warn: planning.Warn,
+    warn: Warn,
 ) -> tuple[Config, dict[str, Algorithm]]:
     """Returns the config with threads and device decided, and an algorithm for each behaviour."""
     # First without the user's encoder, since to trace that would start JAX too early.
     algorithms = create_algorithms(config, behaviors, None, most_steps)
     architectures = [algorithm.architecture for algorithm in algorithms.values()]
-    planning.warn_of_unused(config, architectures, warn)
+    plan.warn_of_unused(config, architectures, warn)
     check_memory(algorithms.values())
 
-    wanted = planning.threads_for(config, architectures, available_cores())
-    threads = runtime.start(wanted)
+    wanted = plan.threads_for(config, architectures, available_cores())
+    threads = jax_setup.start(wanted)
     if threads != wanted and config.run.threads:
         warn(
             f"threads is {wanted}, but JAX has already started in this process with {threads}. "
             "Train in a new process to change that."
         )
-    device = planning.device_for(config, architectures, runtime.has_gpu())
-    if config.run.device == "auto" and runtime.has_gpu() and not runtime.has_cpu():
+    device = plan.device_for(config, architectures, jax_setup.has_gpu())
+    if config.run.device == "auto" and jax_setup.has_gpu() and not jax_setup.has_cpu():
         device = "gpu"
     if device == "gpu":
-        check_gpu_memory(algorithms.values(), runtime.find_device(device))
+        check_gpu_memory(algorithms.values(), jax_setup.find_device(device))
     config = config.replace(threads=threads, device=device)
     if encoder is not None:
         algorithms = create_algorithms(config, behaviors, encoder, most_steps)

@@ -7,8 +7,9 @@ from typing import Any
 from canter.collect.host import Collector, HostCollector
 from canter.collect.workers import CannotStartError, WorkerPool
 from canter.config.config import Config
+from canter.config.seeds import Purpose
 from canter.config.settings import OnPolicySettings
-from canter.envs.compiled import twins
+from canter.envs.compiled import registry
 from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import Behavior, Environment
@@ -16,17 +17,15 @@ from canter.envs.gymnasium import time_limit_of
 from canter.envs.opening import Recipe
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.training.display import Display
-from canter.training.guard import Guard
-from canter.training.planning import Warn
-from canter.training.seeds import Purpose
+from canter.system.console import Console, Warn
+from canter.system.guard import Guard
 
 # With fewer steps in a rollout, talking to workers costs more than they save.
 _SMALLEST_ROLLOUT_FOR_WORKERS = 128
 
 
 def find_compiled(
-    config: Config, source: Source, copy: Any, display: Display
+    config: Config, source: Source, copy: Any, console: Console
 ) -> CompiledBatch | None:
     """The environment in JAX, if there is one and the settings allow it. `copy` is the real one."""
     run, frame_stack = config.run, config.algorithm.frame_stack
@@ -39,19 +38,19 @@ def find_compiled(
         return None
     if isinstance(getattr(copy, "unwrapped", None), JaxAsGymnasium):
         return CompiledBatch(copy.unwrapped.jax_environment, time_limit_of(copy), frame_stack)
-    if not twins.has_twin(source):
+    if not registry.has_twin(source):
         if run.env_backend == "compiled":
             raise CanterError(
-                f"{source.name} has no JAX twin; only {', '.join(map(str, twins.TWINS))} do. "
+                f"{source.name} has no JAX twin; only {', '.join(map(str, registry.TWINS))} do. "
                 "Use --env-backend auto."
             )
         return None
-    if not (lacking := ", ".join(twins.options_without_twin(source))):
-        return twins.make_twin(source, frame_stack)
+    if not (lacking := ", ".join(registry.options_without_twin(source))):
+        return registry.make_twin(source, frame_stack)
     reason = f"The JAX twin of {source.name} cannot take the option {lacking}"
     if run.env_backend == "compiled":
         raise CanterError(f"{reason}. Leave that out, or use --env-backend gymnasium.")
-    display.say(f"{reason}, so this run uses Gymnasium's environment.")
+    console.say(f"{reason}, so this run uses Gymnasium's environment.")
     return None
 
 
@@ -140,7 +139,7 @@ def open_collector(
     source: Source,
     steps_done: int,
     guard: Guard,
-    display: Display,
+    console: Console,
     running: Environment | None = None,
 ) -> tuple[Config, Collector]:
     """A resumed run gets new seeds, which follow from `steps_done`. `running` is used if given."""
@@ -152,22 +151,22 @@ def open_collector(
     ]
     for_pool = recipe, seeds, rngs, run.env_timeout, config.algorithm.overlap
     if run.ray:
-        from canter.training.ray_pool import RayPool
+        from canter.collect.ray_pool import RayPool
 
         with guard.environment(timed=False):
-            return config, RayPool(run.ray, *for_pool, display.warn)
+            return config, RayPool(run.ray, *for_pool, console.warn)
     if run.workers:
         try:
             with guard.environment(timed=False):
                 return config, WorkerPool(*for_pool)
         except CannotStartError as error:
             reason = str(error).strip().splitlines()[-1]
-            display.warn(f"The environment runs in this process, without workers. {reason}")
+            console.warn(f"The environment runs in this process, without workers. {reason}")
     config = config.replace(workers=0, overlap=False)
     with guard.environment():
         environment = recipe.stacking(running) if running else recipe.open(seeds)
         try:
-            return config, HostCollector(environment, seeds, rngs[0], guard.beat)
+            return config, HostCollector(environment, seeds, rngs[0], guard.heartbeat)
         except BaseException:
             if running is None:
                 with suppress(Exception):

@@ -12,22 +12,23 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, new_key
 from canter.collect import compiled
-from canter.collect.checks import BoundsWatch, Fault, Warn, find_fault
+from canter.collect.checks import BoundsWatch, Fault, find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.config.config import Config
+from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import DEFAULT_BEHAVIOR
+from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT, Evaluation
 from canter.policy.arrays import Parameters
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
 from canter.policy.spaces import field_name, walk
-from canter.runs.archive import Snapshot
-from canter.training import runtime
-from canter.training.evaluator import FALLBACK_TIME_LIMIT, Evaluation
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn
+from canter.training import jax_setup
 from canter.training.outlier_warnings import OutlierWarnings
-from canter.training.seeds import Purpose
 from canter.training.states import (
-    HeadStart,
+    WarmStart,
     filled_from,
     first_state,
     named_arrays,
@@ -38,9 +39,9 @@ from canter.training.trainer import Stopwatch
 
 _STEPS_PER_CALL, _GRADIENT_STEPS_PER_CALL = 2**15, 512
 
-_start = runtime.jit(compiled.start, static_argnums=(0, 1, 2))
-_train = runtime.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
-_play = runtime.jit(compiled.play, static_argnums=(0, 1, 2))
+_start = jax_setup.jit(compiled.start, static_argnums=(0, 1, 2))
+_train = jax_setup.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
+_play = jax_setup.jit(compiled.play, static_argnums=(0, 1, 2))
 
 
 class CompiledTrainer:
@@ -50,7 +51,7 @@ class CompiledTrainer:
         env: CompiledBatch,
         algorithm: Algorithm,
         warn: Warn,
-        head_start: HeadStart | None,
+        warm_start: WarmStart | None,
         saved: Snapshot | None,
     ) -> None:
         run, settings = config.run, algorithm.settings
@@ -70,7 +71,7 @@ class CompiledTrainer:
         starting = env, noise, settings.num_envs, new_key(Purpose.TRAINING.rng(run.seed))
         self._collection = _start.eval_shape(*starting)
         rng = Purpose.WEIGHTS.rng(run.seed, 0)
-        state = first_state(algorithm, rng, settings.num_envs, head_start)
+        state = first_state(algorithm, rng, settings.num_envs, warm_start)
         own = saved["learners"][DEFAULT_BEHAVIOR] if saved else {}
         if saved:
             state = algorithm.resumed(filled_from(own["state"], state), state, same_episodes=True)
@@ -80,7 +81,7 @@ class CompiledTrainer:
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
         has_images = bool(self._architecture.observations.images)
-        with runtime.meanwhile(runtime.compile_update, lowered, has_images) as compiling:
+        with jax_setup.meanwhile(jax_setup.compile_update, lowered, has_images) as compiling:
             if not saved:
                 self._collection = _start(*starting)
             if run.eval_every:

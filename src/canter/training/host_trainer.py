@@ -4,18 +4,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from canter.algorithms.algorithm import Algorithm
-from canter.collect.checks import BoundsWatch, Warn
+from canter.collect.checks import BoundsWatch
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.collect.host import Collector
 from canter.collect.transitions import Experience
 from canter.config.config import Config
+from canter.config.seeds import Purpose
 from canter.envs.contract import Behavior
 from canter.policy.policy import Policy
-from canter.runs.archive import Snapshot
-from canter.training.guard import Guard
-from canter.training.host_learner import HostLearner
-from canter.training.seeds import Purpose
-from canter.training.states import HeadStart
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn
+from canter.system.guard import Guard
+from canter.training.learner import HostLearner
+from canter.training.states import WarmStart
 from canter.training.trainer import Stopwatch
 
 
@@ -30,12 +31,12 @@ class Learners:
         self._absent = dict(saved["learners"]) if saved else {}  # Saved, and not yet added again.
 
     def add_learner(
-        self, name: str, algorithm: Algorithm, behavior: Behavior, head_start: HeadStart | None
+        self, name: str, algorithm: Algorithm, behavior: Behavior, warm_start: WarmStart | None
     ) -> None:
         rng = Purpose.WEIGHTS.rng(self._seed, len(self.names))
         name_of = partial(behavior.agent_name, name, algorithm.settings.num_envs, 0)
         saved = self._absent.get(name)
-        self.learners[name] = HostLearner(algorithm, rng, self._warn, name_of, head_start, saved)
+        self.learners[name] = HostLearner(algorithm, rng, self._warn, name_of, warm_start, saved)
         self._trackers[name] = EpisodeTracker()
         self._absent.pop(name, None)
         self.names.append(name)
@@ -73,15 +74,15 @@ class HostTrainer(Learners):
         guard: Guard,
         warn: Warn,
         saved: Snapshot | None,
-        admit: Callable[[str, Behavior], tuple[Algorithm, HeadStart | None]],
+        admit: Callable[[str, Behavior], tuple[Algorithm, WarmStart | None]],
     ) -> None:
         """`admit` is asked about each behaviour that appears and has not been added."""
         super().__init__(config.run.seed, saved, warn)
         self._config, self._collector, self._guard = config, collector, guard
         self._bounds, self._admit = BoundsWatch(warn), admit
 
-    def add(self, name: str, algorithm: Algorithm, head_start: HeadStart | None) -> None:
-        self.add_learner(name, algorithm, self._collector.behaviors[name], head_start)
+    def add(self, name: str, algorithm: Algorithm, warm_start: WarmStart | None) -> None:
+        self.add_learner(name, algorithm, self._collector.behaviors[name], warm_start)
         self._collector.start({name: algorithm.architecture}, algorithm.settings.noise_color)
 
     def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:

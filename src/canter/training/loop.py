@@ -13,17 +13,17 @@ import numpy as np
 from canter.algorithms.ppo import KL_COEFFICIENT_LIMITS
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
+from canter.evaluation.evaluator import Evaluation
 from canter.policy.policy import Policy
-from canter.runs.archive import Snapshot
 from canter.runs.checkpoints import save_checkpoint
-from canter.runs.files import RefusedError
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
-from canter.training.display import Display, Status
-from canter.training.evaluator import Evaluation
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Console, Status
+from canter.system.files import RefusedError
+from canter.system.guard import Guard
 from canter.training.garbage import old_objects_frozen
-from canter.training.guard import Guard
-from canter.training.standing import RECENT_EPISODES, Standing, score_of
+from canter.training.scores import RECENT_EPISODES, Scores, score_of
 from canter.training.trainer import Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
@@ -54,19 +54,19 @@ class Loop:
         evaluate: Evaluate | None,
         callback: Callback | None,
         folder: RunFolder,
-        display: Display,
+        console: Console,
         guard: Guard,
         saved: Snapshot | None,
     ) -> None:
         """Without `evaluate`, the best policy is the one that did best in training."""
         self.settings, self.trainer, self.folder = settings, trainer, folder
         self._evaluate, self._callback = evaluate, callback
-        self._display, self._guard = display, guard
+        self._console, self._guard = console, guard
         saved = saved or {}
         self.position = Position(**saved.get("position", {}))
         # A game's behaviour may be slow to appear again after a resume. Its standing waits here.
-        self._absent = {name: Standing(own) for name, own in saved.get("standings", {}).items()}
-        self.standings: dict[str, Standing] = {}
+        self._absent = {name: Scores(own) for name, own in saved.get("standings", {}).items()}
+        self.standings: dict[str, Scores] = {}
         self._greet_new_policies()
         trainer.stopwatch.seconds.update(saved.get("seconds", {}))
         self._log_lengths = saved.get("log_lengths")
@@ -104,10 +104,10 @@ class Loop:
         last_steps = {"episodes": self.position.steps, "metrics": self.position.looked_at}
         self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
         for problem in self.log.problems:
-            self._display.warn(problem)
+            self._console.warn(problem)
         self._origin = time.perf_counter() - self.position.seconds
         self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
-        with closing(self.log), closing(self._display), old_objects_frozen():
+        with closing(self.log), closing(self._console), old_objects_frozen():
             try:
                 if self.position.looked_at < self.position.steps:
                     self._look()
@@ -129,11 +129,11 @@ class Loop:
             is_due = time.perf_counter() >= self._checkpoint_due
         if is_due and not self.has_ended:
             self.checkpoint()
-        self._display.show(self._status(), final=self.has_ended)
+        self._console.show(self._status(), final=self.has_ended)
 
     def _greet_new_policies(self) -> None:
         for name in self.trainer.names[len(self.standings) :]:
-            self.standings[name] = self._absent.pop(name, Standing())
+            self.standings[name] = self._absent.pop(name, Scores())
 
     def _advance(self) -> None:
         settings, position = self.settings, self.position
@@ -187,7 +187,7 @@ class Loop:
     def _warn_once(self, subject: str, text: str) -> None:
         if subject not in self._warned_of:
             self._warned_of.add(subject)
-            self._display.warn(text)
+            self._console.warn(text)
 
     def _can_afford_evaluation(self) -> bool:
         """Judged by steps and not by seconds, so that a run can be repeated."""

@@ -8,6 +8,7 @@ from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.outliers import Outlier, patience
 from canter.errors import CanterError
 from canter.policy.spaces import field_name, walk
+from canter.system.console import Warn
 
 # From a transition's row in a flattened rollout to who made it, and which of its steps that was.
 Locate = Callable[[int], tuple[str, int]]
@@ -16,7 +17,7 @@ Locate = Callable[[int], tuple[str, int]]
 class OutlierWarnings:
     """Warns once for the rewards, and once for each leaf of the observations."""
 
-    def __init__(self, algorithm: Algorithm, warn: Callable[[str], None]) -> None:
+    def __init__(self, algorithm: Algorithm, warn: Warn) -> None:
         self._settings, self._reader = algorithm.settings, algorithm.architecture.observations
         self._warn = warn
         self._warned: set[int | None] = set()

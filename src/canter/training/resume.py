@@ -9,16 +9,16 @@ from typing import Any
 from canter.config.config import build_config, read_settings
 from canter.config.settings import RESUME_SETTINGS
 from canter.envs.source import Source, find
-from canter.envs.unity.description import UnityEnv
+from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
-from canter.runs import claiming
-from canter.runs.archive import Snapshot
+from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.policies import check_encoder_given
-from canter.shell import command_line
-from canter.training.display import Display
-from canter.training.train import Run, check_callback, run_in, run_session, with_source
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Console
+from canter.system.shell import command_line
+from canter.training.api import Run, check_callback, run_in, run_session, with_source
 
 _RESULT_KEYS = {
     "steps",
@@ -52,8 +52,8 @@ def resume(
     started = time.perf_counter()
     check_callback(callback)
     changes = _resumable_changes(settings | ({} if steps is None else {"steps": steps}))
-    display = Display(changes.get("quiet", False))
-    folder = carry_on(run_dir, changes, env, display, encoder, callback)
+    console = Console(changes.get("quiet", False))
+    folder = carry_on(run_dir, changes, env, console, encoder, callback)
     return run_in(folder, time.perf_counter() - started, encoder)
 
 
@@ -61,7 +61,7 @@ def carry_on(
     run_dir: str | os.PathLike[str],
     changes: dict[str, Any],
     env: Any,
-    display: Display,
+    console: Console,
     encoder: Any,
     callback: Callable[[dict[str, Any]], Any] | None = None,
 ) -> RunFolder:
@@ -70,32 +70,32 @@ def carry_on(
     if first.record.get("unity"):
         command = command_line("unity", first.path.parent / "configuration.yaml", "--resume")
         raise CanterError(f"That run is a Unity one. Use: {command}")
-    with claiming.locked(path):
+    with locking.locked(path):
         folder = RunFolder.open(path)  # Again, now that nothing else can change it.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
         folder.check_record("encoder", "most_steps")
-        earlier = folder.read_config(display.warn, follow_env=env is None)
+        earlier = folder.read_config(console.warn, follow_env=env is None)
         total: Any = changes.get("steps") or earlier.get("steps")
         result = folder.record.get("result")
         if result and _RESULT_KEYS - result.keys():
-            display.warn(
+            console.warn(
                 f"The result in {path / 'run.json'} is not whole, and is worked out again."
             )
             result = None
         if result and total in (earlier.get("steps"), result["steps"]):
-            display.say(f"{path} has already finished. To train for longer, give a higher --steps.")
+            console.say(f"{path} has already finished. To train for longer, give a higher --steps.")
             return folder
 
         check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
-        saved = read_checkpoint(folder, display.warn)
+        saved = read_checkpoint(folder, console.warn)
         if saved is None and result:
             raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
         if total != earlier.get("steps"):
-            changes |= _extend(saved, earlier, total, display)
+            changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
-        run_session(config, source, display, encoder, callback, folder, saved)
+        run_session(config, source, console, encoder, callback, folder, saved)
     return folder
 
 
@@ -110,7 +110,7 @@ def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _extend(
-    saved: Snapshot | None, earlier: Mapping[str, Any], total: int, display: Display
+    saved: Snapshot | None, earlier: Mapping[str, Any], total: int, console: Console
 ) -> dict[str, Any]:
     """Give the run a new total. Returns the settings that change with it."""
     position = saved["position"] if saved else {"steps": 0}
@@ -119,12 +119,12 @@ def _extend(
             f"steps is the total for the whole run, which has already taken {position['steps']:,}. "
             "Give a higher number."
         )
-    display.say(f"The total is now {total:,} steps. Schedules are recomputed for it.")
+    console.say(f"The total is now {total:,} steps. Schedules are recomputed for it.")
     if earlier.get("episodes"):
-        display.say("The limit on episodes is lifted.")
+        console.say("The limit on episodes is lifted.")
     changes: dict[str, Any] = {"episodes": None}
     if position.get("stopped_by") == "target":  # It would stop again at the next evaluation.
-        display.say("The target return was reached, and is lifted.")
+        console.say("The target return was reached, and is lifted.")
         changes["target_return"] = None
     position["stopped_by"] = None
     return changes

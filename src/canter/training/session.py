@@ -10,6 +10,7 @@ from typing import Any
 from canter.algorithms.algorithm import Algorithm
 from canter.collect.host import Collector
 from canter.config.config import Config
+from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import CompiledBatch, check_functions
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment
 from canter.envs.isolation import Isolation
@@ -18,25 +19,24 @@ from canter.envs.opening import adapt_for_evaluation, open_game
 from canter.envs.source import Source
 from canter.envs.user_modules import generators_kept
 from canter.errors import CanterError
+from canter.evaluation.evaluator import Evaluation, Evaluator
 from canter.policy.policy import Policy
-from canter.runs import claiming
-from canter.runs.archive import Snapshot
+from canter.runs import locking
 from canter.runs.folder import RunFolder, load
 from canter.runs.plots import plot_runs, without_failing
-from canter.shell import command_line
-from canter.training import collecting, planning, runtime
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Console
+from canter.system.guard import Guard
+from canter.system.machine import available_cores, release_freed_memory
+from canter.system.shell import command_line
+from canter.training import collecting, jax_setup, plan
 from canter.training.announcing import opening_lines
 from canter.training.building import build_algorithms, create_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
-from canter.training.cores import available_cores
-from canter.training.display import Display
-from canter.training.earlier_runs import check_same_policies, check_unchanged, head_starts
-from canter.training.evaluator import Evaluation, Evaluator
-from canter.training.guard import Guard
 from canter.training.host_trainer import HostTrainer
 from canter.training.loop import Callback, Evaluate, Loop
-from canter.training.seeds import Purpose
-from canter.training.states import HeadStart
+from canter.training.restore import check_same_policies, check_unchanged, warm_starts
+from canter.training.states import WarmStart
 from canter.training.trainer import Trainer
 
 
@@ -44,7 +44,7 @@ from canter.training.trainer import Trainer
 class Session:
     config: Config
     source: Source
-    display: Display
+    console: Console
     encoder: Any = None
     callback: Callback | None = None
     # To resume: the folder, which the caller has locked, and its checkpoint if it has one.
@@ -57,20 +57,20 @@ class Session:
         with self._guard.active(), ExitStack() as self._open:
             trainer, evaluate = self._build()
             self._guard.take_signals_back()
-            runtime.release_freed_memory()
+            release_freed_memory()
             # The folder comes last, so that a run which cannot start leaves nothing behind.
             self._folder = folder = self.resumed or self._create_folder()
             if self.resumed:
                 policies = self._members | folder.record["policies"]
                 folder.update_record(result=None, most_steps=self._most_steps, policies=policies)
-                folder.write_config(self.config.to_save(self.display.warn))
+                folder.write_config(self.config.to_save(self.console.warn))
             loop = Loop(
                 self.config.run,
                 trainer,
                 evaluate,
                 self.callback,
                 folder,
-                self.display,
+                self.console,
                 self._guard,
                 self.saved,
             )
@@ -91,19 +91,19 @@ class Session:
             config, _, _ = self._look_at_environment()
         algorithms = create_algorithms(config, self._behaviors, None, 1)
         architectures = [algorithm.architecture for algorithm in algorithms.values()]
-        threads = planning.threads_for(config, architectures, available_cores())
-        device = planning.device_for(config, architectures, has_gpu=True)
+        threads = plan.threads_for(config, architectures, available_cores())
+        device = plan.device_for(config, architectures, has_gpu=True)
         return config.replace(threads=threads, device=device), [
-            *planning.unused_settings(architectures)
+            *plan.unused_settings(architectures)
         ]
 
     def _look_at_environment(self) -> tuple[Config, Environment, CompiledBatch | None]:
-        source, display = self.source, self.display
+        source, console = self.source, self.console
         self._game: Environment | None = None  # It serves both training and the final score.
         with self._guard.environment():
             copy = source.make()
             environment = self._open_first(copy)
-            compiled = collecting.find_compiled(self.config, source, copy, display)
+            compiled = collecting.find_compiled(self.config, source, copy, console)
             # A JAX environment would start JAX at its first reset, before the threads are chosen.
             behaviors = {DEFAULT_BEHAVIOR: compiled.behavior} if compiled else None
             if behaviors is None:
@@ -115,27 +115,27 @@ class Session:
     def _build(self) -> tuple[Trainer, Evaluate | None]:
         config, environment, compiled = self._look_at_environment()
         self.config, algorithms = build_algorithms(
-            planning.plan_intervals(config, environment.time_limit),
+            plan.plan_intervals(config, environment.time_limit),
             self._behaviors,
             self.encoder,
             self._most_steps or math.inf,
-            self.display.warn,
+            self.console.warn,
         )
-        self._open.enter_context(runtime.using(self.config.run.device))
+        self._open.enter_context(jax_setup.using(self.config.run.device))
         if compiled:
             self._evaluator = self._make_evaluator(environment)
         architectures = {name: each.architecture for name, each in algorithms.items()}
         self._readings = {name: each.readings() for name, each in architectures.items()}
         resumed_from = self._steps_done if self.resumed else None
         for line in opening_lines(self.config, self.source, architectures, resumed_from):
-            self.display.say(line)
+            self.console.say(line)
         return self._make_trainer(environment, compiled, algorithms)
 
     def _open_first(self, copy: Any) -> Environment:
         if kind_of(copy) == "unity":
             self.config, self._guard.timeout = collecting.plan_for_game(self.config), None
-            self._game = open_game(copy, self.config.algorithm.num_envs, self.display)
-        episodes = planning.most_episodes_at_once(self.config)
+            self._game = open_game(copy, self.config.algorithm.num_envs, self.console)
+        episodes = plan.most_episodes_at_once(self.config)
         environment = self._game or adapt_for_evaluation(self.source, copy, episodes)
         self._close_first = self._close_later(environment)
         return environment
@@ -146,7 +146,9 @@ class Session:
             seeds = Purpose.TRAINING.env_seeds(
                 self.config.run.seed, self._game.copies, self._steps_done
             )
-        return Evaluator(environment, self.display.warn, self._guard.beat, seeds, self.source.name)
+        return Evaluator(
+            environment, self.console.warn, self._guard.heartbeat, seeds, self.source.name
+        )
 
     def _close_later(self, resource: Any) -> Callable[[], None]:
         """Returns a function that closes it early."""
@@ -155,7 +157,7 @@ class Session:
             # An environment that has failed may fail to close, which must not hide the first error.
             with (
                 suppress(Exception) if error else nullcontext(),
-                self._guard.closing(self.display.warn),
+                self._guard.closing(self.console.warn),
                 Isolation().active(),
             ):
                 resource.close()
@@ -165,7 +167,7 @@ class Session:
         return own.close
 
     def _plan(self, copy: Any, is_compiled: bool) -> Config:
-        config = planning.plan_images(self.config, self._behaviors)
+        config = plan.plan_images(self.config, self._behaviors)
         self._is_vector = is_vector = kind_of(copy) == "vector"
         obstacle = "an environment that is already made" if self.source.is_ready_made else None
         obstacle = "a vector environment" if is_vector else obstacle
@@ -178,10 +180,10 @@ class Session:
             config = collecting.plan_copies(config, copy.num_envs if is_vector else 1)
         else:
             config = collecting.plan_copies(config, None)
-        config = collecting.plan_for_agents(config, self._behaviors, self.display.warn)
-        collecting.warn_of_wrappers(copy, self.display.warn)
+        config = collecting.plan_for_agents(config, self._behaviors, self.console.warn)
+        collecting.warn_of_wrappers(copy, self.console.warn)
         config = collecting.plan_workers(
-            config, self.source, obstacle, available_cores(), self.display.warn
+            config, self.source, obstacle, available_cores(), self.console.warn
         )
         if self.source.is_ready_made or self._game:
             if config.run.eval_every:
@@ -191,7 +193,7 @@ class Session:
                     "makes the environment."
                 )
             config = config.replace(eval_every=0)
-        return planning.reconcile(config, (lambda _: None) if self.resumed else self.display.warn)
+        return plan.reconcile(config, (lambda _: None) if self.resumed else self.console.warn)
 
     @property
     def _members(self) -> dict[str, list[str]]:
@@ -214,7 +216,7 @@ class Session:
         compiled: CompiledBatch | None,
         algorithms: Mapping[str, Algorithm],
     ) -> tuple[Trainer, Evaluate | None]:
-        run, warn = self.config.run, self.display.warn
+        run, warn = self.config.run, self.console.warn
         if self.resumed and not self._game:  # A game may show its behaviours one by one.
             check_same_policies(self.resumed, algorithms, self.source.name)
         saved, starts = self.saved["trainer"] if self.saved else None, self._starts_for(algorithms)
@@ -250,14 +252,14 @@ class Session:
             self.source,
             self._steps_done,
             self._guard,
-            self.display,
+            self.console,
             first if is_shared else None,
         )
         if not is_shared:
             self._close_collector = self._close_later(collector)
         return collector
 
-    def _starts_for(self, algorithms: Mapping[str, Algorithm]) -> dict[str, HeadStart]:
+    def _starts_for(self, algorithms: Mapping[str, Algorithm]) -> dict[str, WarmStart]:
         """Check these against the run that is resumed, or find their weights in `init_from`."""
         init_from, env_name = self.config.run.init_from, self.source.name
         if self.resumed:
@@ -266,15 +268,15 @@ class Session:
         new = {name: algorithm for name, algorithm in algorithms.items() if name not in learned}
         if not (init_from and new):
             return {}
-        return head_starts(init_from, new, self._behaviors, env_name, self.encoder)
+        return warm_starts(init_from, new, self._behaviors, env_name, self.encoder)
 
-    def _admit(self, name: str, behavior: Behavior) -> tuple[Algorithm, HeadStart | None]:
+    def _admit(self, name: str, behavior: Behavior) -> tuple[Algorithm, WarmStart | None]:
         """For a behaviour that appears in mid-run."""
-        self.display.say(f"The behaviour {name} has appeared, and gets a policy of its own.")
+        self.console.say(f"The behaviour {name} has appeared, and gets a policy of its own.")
         self._behaviors[name] = behavior
         most_steps = self._folder.record["most_steps"] or math.inf
         _, algorithms = build_algorithms(
-            self.config, {name: behavior}, self.encoder, most_steps, self.display.warn
+            self.config, {name: behavior}, self.encoder, most_steps, self.console.warn
         )
         start = self._starts_for(algorithms).get(name)
         self._folder.update_record(policies=self._folder.record["policies"] | {name: []})
@@ -293,15 +295,15 @@ class Session:
         path = (
             Path(run.out).expanduser()
             if run.out
-            else claiming.new_folder(self.source.name, run.algo)
+            else locking.new_folder(self.source.name, run.algo)
         )
-        self._open.enter_context(claiming.locked(path))
-        claiming.check_free(path, run.force, [*self.source.files, run.init_from])
-        claiming.set_aside(path)
-        self.display.say(f"Writing to {path}")
+        self._open.enter_context(locking.locked(path))
+        locking.check_free(path, run.force, [*self.source.files, run.init_from])
+        locking.set_aside(path)
+        self.console.say(f"Writing to {path}")
         return RunFolder.create(
             path,
-            self.config.to_save(self.display.warn),
+            self.config.to_save(self.console.warn),
             policies=self._members,
             encoder=self.encoder is not None,
             most_steps=self._most_steps,
@@ -313,15 +315,15 @@ class Session:
         run, names = self.config.run, folder.policy_names
         if run.target_return is not None:
             outcome = "Reached" if loop.position.stopped_by == "target" else "Did not reach"
-            self.display.say(f"{outcome} the target return of {run.target_return:g}.")
+            self.console.say(f"{outcome} the target return of {run.target_return:g}.")
         for name in loop.trainer.names:
             metrics = loop.trainer.metrics(name)
             if metrics.get("updates") == 0 or math.isnan(metrics["learning_rate"]):
-                self.display.warn(
+                self.console.warn(
                     f"Nothing was learned{f' for {name}' * (len(names) > 1)}: the run ended within "
                     "the warm-up or the first rollout. Train for longer, or shorten those."
                 )
-        with without_failing(self.display.warn):
+        with without_failing(self.console.warn):
             plot_runs([folder], folder.curve_file)
         policies = {name: load(folder.path, name=name, encoder=self.encoder) for name in names}
         score = self._play(policies, run.final_episodes, Purpose.FINAL_SCORE)
@@ -331,7 +333,7 @@ class Session:
 
     def _after_failure(self, error: BaseException, loop: Loop, folder: RunFolder) -> None:
         if not loop.position.steps and not self.resumed:
-            claiming.discard(folder.path)
+            locking.discard(folder.path)
             return
         with without_failing(lambda _: None):  # The error in hand matters more.
             plot_runs([folder], folder.curve_file)

@@ -17,7 +17,7 @@ _OF_ANY_LENGTH = (
 _ADDED_SINCE_FORMAT_1 = ("normalizer.ranges.",)
 
 
-class HeadStart(NamedTuple):
+class WarmStart(NamedTuple):
     """What a new run takes from an earlier one."""
 
     weights: Parameters
@@ -69,12 +69,12 @@ def _upgraded(saved: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
 
 
 def first_state(
-    algorithm: Algorithm, rng: np.random.Generator, columns: int, head_start: HeadStart | None
+    algorithm: Algorithm, rng: np.random.Generator, columns: int, warm_start: WarmStart | None
 ) -> Any:
     state = algorithm.init(rng, columns)
-    if head_start is None:
+    if warm_start is None:
         return state
-    earlier_state = _upgraded(head_start.earlier_state)
+    earlier_state = _upgraded(warm_start.earlier_state)
 
     def carry_over(path: Any, fresh: Any) -> Any:
         earlier = earlier_state.get(_name(path))
@@ -85,4 +85,4 @@ def first_state(
             else fresh
         )
 
-    return algorithm.with_policy(jax.tree.map_with_path(carry_over, state), head_start.weights)
+    return algorithm.with_policy(jax.tree.map_with_path(carry_over, state), warm_start.weights)

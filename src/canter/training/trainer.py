@@ -8,7 +8,7 @@ from typing import Protocol
 
 from canter.collect.episodes import Episodes
 from canter.policy.policy import Policy
-from canter.runs.archive import Snapshot
+from canter.runs.tensor_files import Snapshot
 
 
 class Stopwatch:

@@ -12,25 +12,24 @@ from canter.algorithms.algorithm import Algorithm
 from canter.collect.episodes import Episodes
 from canter.collect.transitions import Acting, Experience
 from canter.config.config import Config
-from canter.config.files import to_yaml
+from canter.config.yaml_files import to_yaml
 from canter.envs.contract import Behavior
 from canter.envs.source import UNITY_REFERENCE
 from canter.errors import CanterError
+from canter.exporting.api import checked_model
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.plots import plot_runs, without_failing
-from canter.training import runtime
+from canter.system.console import Console
+from canter.system.guard import Guard
+from canter.training import jax_setup
 from canter.training.building import build_algorithms
-from canter.training.display import Display
-from canter.training.earlier_runs import check_unchanged, head_starts
-from canter.training.export import checked_model
-from canter.training.guard import Guard
 from canter.training.host_trainer import Learners
 from canter.training.loop import Loop, next_multiple
-from canter.training.states import HeadStart
+from canter.training.restore import check_unchanged, warm_starts
+from canter.training.states import WarmStart
 from canter.unity import losses
-from canter.unity.configuration import Configuration
-from canter.unity.conventions import config_for
+from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
 from canter.unity.summaries import (
     CUMULATIVE_REWARD,
@@ -38,6 +37,7 @@ from canter.unity.summaries import (
     describe_rewards,
     write_hyperparameters,
 )
+from canter.unity.translate import config_for
 
 
 class _HandedTrainer(Learners):
@@ -54,15 +54,15 @@ class _HandedTrainer(Learners):
         return losses.untagged(super().metrics(name))
 
 
-class _WarningsOnly(Display):
+class _WarningsOnly(Console):
     """Reports take the place of the loop's bar, of which each behaviour would have its own."""
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, console: Console) -> None:
         super().__init__(quiet=True)
-        self._display = display
+        self._console = console
 
     def warn(self, text: str) -> None:
-        self._display.warn(text)
+        self._console.warn(text)
 
 
 class BehaviorRun:
@@ -70,21 +70,21 @@ class BehaviorRun:
         self,
         name: str,
         behavior: Behavior,
-        configuration: Configuration,
+        configuration: UnityConfig,
         results: Results,
-        display: Display,
+        console: Console,
         guard: Guard,
     ) -> None:
-        self.name, self._results, self._display = name, results, display
-        self._own = configuration.trainer_for(name)
+        self.name, self._results, self._console = name, results, console
+        self._own = configuration.behavior(name)
         self.summary, self.mean_reward = Summary(), math.nan  # The latter is the last report's.
         folder = results.folder(name)
-        saved = read_checkpoint(folder, display.warn) if folder else None
+        saved = read_checkpoint(folder, console.warn) if folder else None
         # Replay keeps the room that it had, even if max_steps has been lowered.
         most_steps = max(self._own.settings.max_steps, folder.record["most_steps"] if folder else 0)
         with configuration.device.starting_jax():
             config, algorithms = build_algorithms(
-                self._config(configuration), {name: behavior}, None, most_steps, display.warn
+                self._config(configuration), {name: behavior}, None, most_steps, console.warn
             )
         self._settings, self.architecture = config.algorithm, algorithms[name].architecture
         if folder:
@@ -92,20 +92,20 @@ class BehaviorRun:
         start = None if saved else self._head_start(configuration, algorithms[name], behavior)
         self._device = config.run.device
         self._trainer = _HandedTrainer(
-            config.run.seed, saved["trainer"] if saved else None, display.warn
+            config.run.seed, saved["trainer"] if saved else None, console.warn
         )
-        with runtime.using(self._device):
+        with jax_setup.using(self._device):
             self._trainer.add_learner(name, losses.with_tags(algorithms[name]), behavior, start)
         self._learner = self._trainer.learners[name]
         self._model()  # An export that fails must fail now, and not after hours.
         folder = RunFolder.create(
             results.folder_path(name),
-            config.to_save(display.warn),
+            config.to_save(console.warn),
             policies={name: []},
             unity=True,
             most_steps=most_steps,
         )
-        quiet = _WarningsOnly(display)
+        quiet = _WarningsOnly(console)
         self._loop = Loop(config.run, self._trainer, None, None, folder, quiet, guard, saved)
         self._reported_at = self.steps
 
@@ -140,14 +140,14 @@ class BehaviorRun:
         finally:
             if self._loop.checkpointed_at == self.steps:
                 self._export(numbered=True)
-                with without_failing(self._display.warn):
+                with without_failing(self._console.warn):
                     plot_runs([self._loop.folder], self._loop.folder.curve_file)
 
     def learn(self, experience: Experience, collect_seconds: float) -> None:
         before, waiting = self.steps, self._learner.waiting
         self._trainer.handed = {self.name: experience}
         self._trainer.stopwatch.seconds["collect"] += collect_seconds
-        with runtime.using(self._device):
+        with jax_setup.using(self._device):
             self._loop.turn()
         ended = self._trainer.ended[self.name]
         self.summary.add("Policy/Extrinsic Reward", ended.returns * self._own.reward.strength)
@@ -174,7 +174,7 @@ class BehaviorRun:
                 try:
                     self._export(numbered=is_due)
                 except CanterError as error:  # Such as a file that the Editor holds open.
-                    self._display.warn(f"{error} Training goes on.")
+                    self._console.warn(f"{error} Training goes on.")
 
     def save_for_this_game(self) -> None:
         """For a run with nothing left to train, whose game may have another package by now."""
@@ -194,7 +194,7 @@ class BehaviorRun:
             "model": str(self._results.model_file(self.name)),
         }
 
-    def _config(self, configuration: Configuration) -> Config:
+    def _config(self, configuration: UnityConfig) -> Config:
         env = configuration.env
         # Enough for `canter eval` to start the game again.
         game = {
@@ -216,21 +216,21 @@ class BehaviorRun:
         )
 
     def _head_start(
-        self, configuration: Configuration, algorithm: Algorithm, behavior: Behavior
-    ) -> HeadStart | None:
+        self, configuration: UnityConfig, algorithm: Algorithm, behavior: Behavior
+    ) -> WarmStart | None:
         location: Any = self._own.settings.init_path
         if location is None and configuration.earlier_path:
             location = Results(configuration.earlier_path).folder_path(self.name)
             if not location.exists():
-                self._display.warn(
+                self._console.warn(
                     f"{configuration.earlier_path} has no {self.name}, so it starts anew."
                 )
                 return None
         if location is None:
             return None
-        self._display.say(f"{self.name} starts from the policy in {location}.")
+        self._console.say(f"{self.name} starts from the policy in {location}.")
         algorithms, behaviors = {self.name: algorithm}, {self.name: behavior}
-        return head_starts(str(location), algorithms, behaviors, "the game", None, "last")[
+        return warm_starts(str(location), algorithms, behaviors, "the game", None, "last")[
             self.name
         ]
 
@@ -245,7 +245,7 @@ class BehaviorRun:
             self.mean_reward = float(np.mean(rewards))
         score = describe_rewards(rewards)
         seconds, rate = self._loop.position.seconds, self._loop.steps_per_second
-        self._display.say(f"{self.name}: step {step:,}, {seconds:,.1f} s, {rate:,.0f}/s, {score}")
+        self._console.say(f"{self.name}: step {step:,}, {seconds:,.1f} s, {rate:,.0f}/s, {score}")
         self.summary = Summary()
 
     def _model(self) -> bytes:

@@ -3,17 +3,17 @@
 import time
 from typing import Any
 
-from canter.envs.unity.description import require_unity_extra
-from canter.envs.unity.player import find_executable
+from canter.envs.unity.api import require_unity_extra
+from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder
-from canter.shell import command_line
-from canter.training.display import Display
-from canter.training.guard import Guard
-from canter.unity import conventions
-from canter.unity.configuration import Configuration, read_configuration
+from canter.system.console import Console
+from canter.system.guard import Guard
+from canter.system.shell import command_line
+from canter.unity import translate
+from canter.unity.read_config import UnityConfig, read_unity_config
 from canter.unity.results import claimed
-from canter.unity.wording import RewordingDisplay, rewording_errors
+from canter.unity.wording import RewordingConsole, rewording_errors
 
 Answer = tuple[dict[str, Any], str]  # As data, and in words.
 
@@ -28,10 +28,10 @@ def run(
     obsolete: list[str] | None = None,
     **flags: Any,
 ) -> Answer:
-    display = RewordingDisplay(quiet)
-    configuration = read_configuration(config, flags, deterministic)
+    console = RewordingConsole(quiet)
+    configuration = read_unity_config(config, flags, deterministic)
     for note in (*(f"{flag} has no effect." for flag in obsolete or ()), *configuration.notes):
-        display.warn(note)
+        console.warn(note)
     if not (configuration.checkpoints.resume or configuration.checkpoints.inference):
         _check_init_paths(configuration)
     if check:
@@ -44,15 +44,15 @@ def run(
         if configuration.checkpoints.inference:
             from canter.unity.inference import play
 
-            return {"run_dir": str(play(configuration, display, guard))}, "Inference has ended."
-        return _train(configuration, display, guard)
+            return {"run_dir": str(play(configuration, console, guard))}, "Inference has ended."
+        return _train(configuration, console, guard)
 
 
-def _describe(configuration: Configuration) -> Answer:
+def _describe(configuration: UnityConfig) -> Answer:
     trainers = dict(configuration.behaviors)
     if configuration.default:
         trainers["Any other behaviour" if trainers else "Each behaviour"] = configuration.default
-    lines = [conventions.describe(name, trainer, None) for name, trainer in trainers.items()]
+    lines = [translate.describe(name, trainer, None) for name, trainer in trainers.items()]
     for name, lessons in configuration.parameters.items():
         lines.append(
             f"The parameter {name}: {', then '.join(str(each.sampler) for each in lessons)}."
@@ -60,13 +60,13 @@ def _describe(configuration: Configuration) -> Answer:
     return configuration.to_data(), "\n".join([*lines, "Canter can train this config."])
 
 
-def _train(configuration: Configuration, display: Display, guard: Guard) -> Answer:
-    from canter.unity.session import Session
+def _train(configuration: UnityConfig, console: Console, guard: Guard) -> Answer:
+    from canter.unity.training import Session
 
     started, path = time.perf_counter(), configuration.run_path
     with claimed(configuration) as results:
-        display.say(f"Writing to {path}, with the seed {configuration.env.seed}.")
-        session = Session(configuration, results, display, guard)
+        console.say(f"Writing to {path}, with the seed {configuration.env.seed}.")
+        session = Session(configuration, results, console, guard)
         try:
             session.run()
         except BaseException as error:
@@ -84,7 +84,7 @@ def _train(configuration: Configuration, display: Display, guard: Guard) -> Answ
     return {"run_dir": str(path), "seconds": seconds, "behaviors": behaviors}, "\n".join(lines)
 
 
-def _check_init_paths(configuration: Configuration) -> None:
+def _check_init_paths(configuration: UnityConfig) -> None:
     for trainer in configuration.trainers:
         if (location := trainer.settings.init_path) and location.endswith(".pt"):
             raise CanterError(

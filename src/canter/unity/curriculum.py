@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from canter.config.unity import CompletionCriteria
-from canter.envs.unity.samplers import Sampler
-from canter.unity.parameters import Lesson
+from canter.envs.unity.side_channels import Sampler
+from canter.unity.read_parameters import Lesson
+from canter.unity.schema import CompletionCriteria
 
 
 class Curriculum:

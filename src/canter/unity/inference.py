@@ -6,28 +6,28 @@ from pathlib import Path
 
 import numpy as np
 
+from canter.config.seeds import Purpose
+from canter.envs.contract import check_spaces
+from canter.envs.unity.connection import GameLostError
 from canter.envs.unity.environment import UnityEnvironment
-from canter.envs.unity.game import GameLostError
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs.folder import load
-from canter.training.display import Display
-from canter.training.fitting import check_spaces
-from canter.training.guard import Guard
-from canter.training.seeds import Purpose
-from canter.unity.configuration import Configuration
+from canter.system.console import Console
+from canter.system.guard import Guard
 from canter.unity.curriculum import Curriculum
+from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results, is_own
 from canter.unity.summaries import describe_rewards
 
 
-def play(configuration: Configuration, display: Display, guard: Guard) -> Path:
+def play(configuration: UnityConfig, console: Console, guard: Guard) -> Path:
     """Returns the run's folder, if the Editor leaves Play mode."""
     env, earlier = configuration.env, configuration.earlier_path
     path = earlier if earlier and not is_own(configuration.run_path) else configuration.run_path
     results = Results.existing(path, "--inference")
     samplers = Curriculum(configuration.parameters, results.read_lessons()).samplers()
-    environment = UnityEnvironment(env, configuration.engine, samplers, display)
+    environment = UnityEnvironment(env, configuration.engine, samplers, console)
     policies: dict[str, Policy] = {}
     steps: dict[str, int] = defaultdict(int)
     rewards: dict[str, list[float]] = defaultdict(list)
@@ -35,7 +35,7 @@ def play(configuration: Configuration, display: Display, guard: Guard) -> Path:
     rng = Purpose.USER_EVALUATION.rng(env.seed)
 
     def act(name: str, observation: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-        trainer = configuration.trainer_for(name)
+        trainer = configuration.behavior(name)
         if name not in policies:
             if results.folder(name) is None:
                 raise CanterError(
@@ -43,10 +43,10 @@ def play(configuration: Configuration, display: Display, guard: Guard) -> Path:
                 )
             policies[name] = load(results.folder_path(name), "last")
             check_spaces(policies[name]._architecture, environment.behaviors[name], "the game")
-            display.say(f"Playing {name} from {path}. Ctrl-C stops.")
+            console.say(f"Playing {name} from {path}. Ctrl-C stops.")
         steps[name] += len(observation[0])
         if steps[name] % trainer.settings.summary_freq < len(observation[0]):
-            display.say(f"{name}: step {steps[name]:,}, {describe_rewards(rewards.pop(name, []))}")
+            console.say(f"{name}: step {steps[name]:,}, {describe_rewards(rewards.pop(name, []))}")
         # As in the exported model, TD3 plays without its exploration noise.
         is_deterministic = trainer.network.deterministic or trainer.settings.trainer_type == "td3"
         return policies[name]._decide(observation, is_deterministic, rng)
@@ -58,5 +58,5 @@ def play(configuration: Configuration, display: Display, guard: Guard) -> Path:
                 asking = {name: step.requests for name, step in latest.items() if step.requests}
                 latest = environment.step({n: act(n, own.observation) for n, own in asking.items()})
     except GameLostError as error:
-        display.say(str(error))
+        console.say(str(error))
     return path

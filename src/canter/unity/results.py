@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from canter.config.files import to_yaml
+from canter.config.yaml_files import to_yaml
 from canter.errors import CanterError
-from canter.runs import claiming
-from canter.runs.files import RefusedError, file_name, own_name, write_atomically, writing
+from canter.runs import locking
 from canter.runs.folder import RunFolder
-from canter.runs.links import check_inside, is_shared
 from canter.runs.record import FORMAT_VERSION, RESULTS_FORMAT, read_record, write_record
 from canter.runs.replacement import recover
-from canter.unity.configuration import Configuration
+from canter.system.files import RefusedError, file_name, own_name, write_atomically, writing
+from canter.system.links import check_inside, is_shared
+from canter.unity.read_config import UnityConfig
 
 _LOGS = "run_logs"
 
@@ -94,7 +94,7 @@ class Results:
             warnings.warn(f"{error} A resume would start from the lessons in it.", stacklevel=1)
 
 
-def check_claim(configuration: Configuration) -> None:
+def check_claim(configuration: UnityConfig) -> None:
     """Raise unless the run may be written where it is asked to be."""
     path, own = configuration.run_path, configuration.checkpoints
     recover(path)
@@ -103,7 +103,7 @@ def check_claim(configuration: Configuration) -> None:
     if own.resume:
         Results.existing(path, "--resume")
     elif not (is_own(path) or _is_from_mlagents_learn(path)):
-        if claiming.is_run(path) or not claiming.is_empty(path):
+        if locking.is_run(path) or not locking.is_empty(path):
             raise CanterError(
                 f"{path} already exists and holds no Unity run, so not even --force writes over "
                 "it. Choose another --run-id."
@@ -116,19 +116,19 @@ def check_claim(configuration: Configuration) -> None:
     else:
         needed: list[Any] = [trainer.settings.init_path for trainer in configuration.trainers]
         needed += [earlier, configuration.env.env_path, *path.glob("[!.]*/**/configuration.yaml")]
-        claiming.check_not_needed(path, needed)
+        locking.check_not_needed(path, needed)
 
 
 @contextmanager
-def claimed(configuration: Configuration) -> Iterator[Results]:
+def claimed(configuration: UnityConfig) -> Iterator[Results]:
     """A command that fails before it has saved anything is undone, and what it replaced is back."""
     path, is_new = configuration.run_path, not configuration.checkpoints.resume
     check_claim(configuration)
-    with claiming.locked(path):
+    with locking.locked(path):
         check_claim(configuration)  # Again, now that nothing else can change it.
         results, file = Results(path), path / "configuration.yaml"
         if is_new:
-            claiming.set_aside(path)
+            locking.set_aside(path)
         else:
             _check_resumable(results, file)
         earlier, checkpoints = file.is_file() and file.read_bytes(), _checkpoints(path)
@@ -143,7 +143,7 @@ def claimed(configuration: Configuration) -> Iterator[Results]:
             if _checkpoints(path) == checkpoints:
                 if is_new:
                     _rescue_logs(results.logs, error)
-                    claiming.discard(path)
+                    locking.discard(path)
                 elif earlier:
                     with suppress(CanterError):  # It must not hide the first error.
                         _write_configuration(file, earlier)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from canter.errors import CanterError
-from canter.training.display import Display
+from canter.system.console import Console
 
 
 def _changed_network(match: re.Match[str]) -> str:
@@ -65,7 +65,7 @@ def reworded(text: str) -> str:
     return text
 
 
-class RewordingDisplay(Display):
+class RewordingConsole(Console):
     def warn(self, text: str) -> None:
         super().warn(reworded(text))
 

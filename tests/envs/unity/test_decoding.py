@@ -17,9 +17,9 @@ from unity_support import DATA, needs_data
 
 from canter import CanterError
 from canter.envs.unity import messages, side_channels
-from canter.envs.unity.roster import ActionSpec, Roster, Team
-from canter.envs.unity.samplers import Sampler
+from canter.envs.unity.agents import ActionSpec, AgentTable, Team
 from canter.envs.unity.sensors import Sensor
+from canter.envs.unity.side_channels import Sampler
 
 floats = st.floats(-1e6, 1e6, width=32)
 
@@ -136,21 +136,21 @@ def request(agents):
 
 def new_roster():
     first = messages.CLASSES["Observation"](shape=[2])
-    return Roster("A", ActionSpec(0, (3,)), [Sensor.describe(first, "3.0.0", "auto")], print)
+    return AgentTable("A", ActionSpec(0, (3,)), [Sensor.describe(first, "3.0.0", "auto")], print)
 
 
-def read(roster, data):
+def read(table, data):
     teams = messages.parse(data).output.step.teams
-    return roster.read([Team(0, team.key, team.value.agents) for team in teams])
+    return table.read([Team(0, team.key, team.value.agents) for team in teams])
 
 
 @given(
     st.lists(st.lists(entries, unique_by=lambda e: (e["id"], e["done"]), min_size=1), max_size=6)
 )
 def test_any_requests_pair_each_action_with_its_own_outcome(requests):
-    roster, number_of = new_roster(), {}
+    table, number_of = new_roster(), {}
     for agents in requests:
-        outcomes, asking, _ = read(roster, request(agents))
+        outcomes, asking, _ = read(table, request(agents))
         expected = []
         for agent in sorted(agents, key=lambda agent: not agent["done"]):
             if agent["id"] in number_of:
@@ -284,8 +284,8 @@ def test_unitys_own_recordings(file, count, ends, cuts, total, shapes, spec, mas
     assert sum(agent.reward for agent in agents) == pytest.approx(total, abs=2e-3)
     assert sum(any(agent.action_mask) for agent in agents) == masked
 
-    roster = Roster(file, ActionSpec(*spec), sensors, print)
-    steps = [roster.read([Team(0, file, [agent])]).outcomes for agent in agents]
+    table = AgentTable(file, ActionSpec(*spec), sensors, print)
+    steps = [table.read([Team(0, file, [agent])]).outcomes for agent in agents]
     outcomes = [step for step in steps if step]
     assert sum(step.terminated[0] + 0 + step.truncated[0] for step in outcomes) == ends
     assert sum(step.truncated[0] for step in outcomes) == cuts

@@ -15,13 +15,13 @@ from unity_support import BUILDS, Listener, is_running, reported
 
 from canter import CanterError
 from canter.collect.episodes import EpisodeTracker
-from canter.config.unity import EngineSettings, EnvSettings
-from canter.envs.unity import game as game_module
+from canter.envs.unity import connection as game_module
 from canter.envs.unity.environment import UnityEnvironment
 from canter.envs.unity.messages import Message
-from canter.envs.unity.player import Player, find_executable
-from canter.envs.unity.samplers import Sampler
+from canter.envs.unity.process import GameProcess, find_executable
 from canter.envs.unity.server import Server
+from canter.envs.unity.settings import EngineSettings, EnvSettings
+from canter.envs.unity.side_channels import Sampler
 from canter.policy.arrays import concatenate
 
 SHORT_WAIT = 15 if sys.platform == "win32" else 3  # A game must still have time to start.
@@ -31,9 +31,9 @@ SHORT_WAIT = 15 if sys.platform == "win32" else 3  # A game must still have time
 def opened(game, words="", engine=None, parameters=None, **settings):
     """Whatever happens inside, no player is left."""
     path, words = game and str(BUILDS / game), ["--report", "report.jsonl", *words.split()]
-    env, voice = EnvSettings(path, words, **settings), Listener()
-    environment = UnityEnvironment(env, engine or EngineSettings(), parameters or {}, voice)
-    environment.voice = voice
+    env, console = EnvSettings(path, words, **settings), Listener()
+    environment = UnityEnvironment(env, engine or EngineSettings(), parameters or {}, console)
+    environment.console = console
     try:
         with closing(environment):
             yield environment
@@ -94,7 +94,7 @@ def test_an_oracle_gets_the_best_returns_through_every_trap(package):
         cuts = sum(each["interrupted"] for each in theirs)
         assert 0 < cuts - 2 <= outcomes.truncated.sum() <= cuts < len(theirs) / 2
     assert {(1, "Traps/Sum", 1, "sum"), (0, "Traps/MostRecent", 7, "latest")} <= statistics
-    assert len(environment.voice.warned) == 1 and "side channel" in environment.voice.warned[0]
+    assert len(environment.console.warned) == 1 and "side channel" in environment.console.warned[0]
     assert sorted(each["seed"] for each in reported("handshake")) == [5, 6]
     assert [each["status"] for each in reported("quit")] == [0, 0]
 
@@ -156,7 +156,7 @@ def test_a_lost_build_is_restarted_and_its_broken_episodes_are_dropped(fault):
     with opened("Traps", f"--fault {fault} --fault-once once") as environment:
         played, _ = play(environment, 60)
     assert set(episodes_in(played["Echo"]).lengths) == {5}
-    assert "being restarted" in environment.voice.warned[0]
+    assert "being restarted" in environment.console.warned[0]
     assert len({each["seed"] for each in reported("handshake")}) == 2
 
 
@@ -198,7 +198,7 @@ def test_the_editor_may_pause_crash_and_be_played_again(monkeypatch):
     ):
         play(environment, 10**6)
     user.join()
-    said = " ".join(environment.voice.said)
+    said = " ".join(environment.console.said)
     assert "Press Play" in said and "seems paused" in said and said.count("started again") == 2
 
 
@@ -214,7 +214,7 @@ def test_a_game_that_comes_back_with_another_package_is_refused():
 def test_blank_cameras_get_a_warning(no_graphics):
     with opened("GridWorld", engine=EngineSettings(no_graphics=no_graphics)) as environment:
         play(environment, 30)
-    assert ["are blank" in text for text in environment.voice.warned] == [True] * no_graphics
+    assert ["are blank" in text for text in environment.console.warned] == [True] * no_graphics
 
 
 def test_a_busy_port_is_named():
@@ -236,7 +236,7 @@ def test_what_a_game_has_started_ends_with_it():
         "pathlib.Path(f'{child.pid}.pid').touch()\nchild.wait()\n"
     )
     Path("game").chmod(0o755)
-    player = Player(find_executable("game"), 0, False, Path("log"), [])
+    player = GameProcess(find_executable("game"), 0, False, Path("log"), [])
     try:
         wait_until(lambda: any(Path().glob("*.pid")))
         child = int(next(Path().glob("*.pid")).stem)

@@ -11,7 +11,8 @@ import pytest
 
 from canter.envs.unity import server as module
 from canter.envs.unity.messages import CLOSING
-from canter.training.guard import Guard, Interrupted
+from canter.system.guard import Guard
+from canter.system.signals import Interrupted
 
 
 def call_until_goodbye(port, start):

@@ -6,8 +6,8 @@ import gymnasium
 import jax
 import numpy as np
 
+from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.compiled.batch import check_functions
-from canter.envs.compiled.protocol import JaxEnvironment
 
 
 class JaxAsGymnasium(gymnasium.Env):

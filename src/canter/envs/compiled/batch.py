@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.contract import Behavior
-from canter.envs.spaces import describe
+from canter.envs.gymnasium_spaces import describe
 from canter.errors import CanterError
 from canter.policy.arrays import Array
-from canter.policy.frames import filled, pushed
+from canter.policy.memory import filled, pushed
 from canter.policy.spaces import Leaves, assemble, leaves_of, split
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.compiled.base import JaxEnvironment
 from canter.policy.arrays import Array
 
 LEFT_WALL, RIGHT_WALL = -1.2, 0.6

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from canter.envs.compiled.protocol import JaxEnvironment
+from canter.envs.compiled.base import JaxEnvironment
 from canter.policy.arrays import Array
 
 SPIN_LIMIT, TORQUE_LIMIT = 8.0, 2.0

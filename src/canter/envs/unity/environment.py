@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from canter.config.unity import EngineSettings, EnvSettings
 from canter.envs.contract import Behavior, Step
 from canter.envs.unity import messages, side_channels
-from canter.envs.unity.game import Game, GameLostError, Voice
+from canter.envs.unity.agents import ActionSpec, AgentTable, Team
+from canter.envs.unity.connection import Game, GameLostError
 from canter.envs.unity.messages import MalformedError
-from canter.envs.unity.roster import ActionSpec, Roster, Team
-from canter.envs.unity.samplers import Sampler
 from canter.envs.unity.sensors import Sensor
-from canter.envs.unity.side_channels import Statistic
+from canter.envs.unity.settings import EngineSettings, EnvSettings
+from canter.envs.unity.side_channels import Sampler, Statistic
 from canter.errors import CanterError
 from canter.policy.spaces import Leaves
+from canter.system.console import Console
 
 _BLANK_STEPS_TO_WARN = 10
 
@@ -33,21 +33,21 @@ class UnityEnvironment:
         env: EnvSettings,
         engine: EngineSettings,
         parameters: Mapping[str, Sampler],
-        voice: Voice,
+        console: Console,
         logs: Path | None = None,
     ) -> None:
         """The games start at the first reset. Without `logs`, their logs go when they close."""
         if env.env_path is None and env.num_envs > 1:
             raise CanterError("The Editor runs one game. For more copies, give a build with --env.")
-        self.copies, self._env, self._engine, self._voice = env.num_envs, env, engine, voice
+        self.copies, self._env, self._engine, self._console = env.num_envs, env, engine, console
         self.behaviors: dict[str, Behavior] = {}
-        self.rosters: dict[str, Roster] = {}
+        self.agent_tables: dict[str, AgentTable] = {}
         self.on_statistic: Callable[[int, Statistic], None] = lambda game, statistic: None
         self.on_returns: Callable[[str, list[float]], None] = lambda behavior, own_returns: None
         self._parameters = side_channels.parameter_frames(parameters)
         self._scratch = None if logs else tempfile.TemporaryDirectory(prefix="canter-unity-")
         folder = Path(self._scratch.name) if self._scratch else logs or Path()
-        self._games = [Game(index, env, engine, folder, voice) for index in range(self.copies)]
+        self._games = [Game(index, env, engine, folder, console) for index in range(self.copies)]
         self._seeds: Sequence[int] = ()
         self._specs: dict[str, ActionSpec] = {}  # By key.
         self._restarts: list[list[float]] = [[] for _ in self._games]  # Their times.
@@ -75,7 +75,7 @@ class UnityEnvironment:
             return self.reset(self._seeds)
         replies = [messages.reply(messages.STEP, unsent) for _ in self._games]
         for name, leaves in actions.items():
-            for index, key, rows in self.rosters[name].write(leaves):
+            for index, key, rows in self.agent_tables[name].write(leaves):
                 replies[index].input.step.teams.add(key=key, value={"agents": rows})
         for game, reply in zip(self._games, replies, strict=True):
             game.send(reply)
@@ -97,8 +97,8 @@ class UnityEnvironment:
 
     def _start_over(self, game: Game) -> None:
         """A reset sends no terminal entries, and ids stay as they were."""
-        for roster in self.rosters.values():
-            roster.drop(game.index)
+        for table in self.agent_tables.values():
+            table.drop(game.index)
         frames = b"" if game.has_stepped else side_channels.engine_frames(self._engine)
         game.send(messages.reply(messages.RESET, frames + self._parameters))
 
@@ -113,16 +113,16 @@ class UnityEnvironment:
                     name = team.key.partition("?")[0]  # Teams share one policy.
                     if team.key not in self._specs:
                         raise MalformedError(f"{team.key!r} has agents but never gave its actions")
-                    if name not in self.rosters:
+                    if name not in self.agent_tables:
                         self._enrol(name, self._specs[team.key], entries[0], game)
                     teams[name].append(Team(game.index, team.key, entries))
             self._read_side_channels(game, output.step.side_channel)
         steps = {}
         for name in sorted(teams):  # The order of a map on the wire is not fixed.
-            roster = self.rosters[name]
-            steps[name] = roster.read(sorted(teams[name], key=lambda team: team[:2]))
-            if roster.own_returns:
-                self.on_returns(name, roster.own_returns)
+            table = self.agent_tables[name]
+            steps[name] = table.read(sorted(teams[name], key=lambda team: team[:2]))
+            if table.own_returns:
+                self.on_returns(name, table.own_returns)
         if self._blank_steps:
             self._watch_cameras(steps)
         return steps
@@ -141,7 +141,7 @@ class UnityEnvironment:
                     return message.output
                 if not game.is_editor:
                     raise MalformedError("it began a second handshake")
-                self._voice.say("The Editor has been started again. Training goes on.")
+                self._console.say("The Editor has been started again. Training goes on.")
                 first, game.has_stepped = message, False
                 self._restarts[game.index].append(time.monotonic())
             # Another seed, or a game might play its way into the same crash.
@@ -159,7 +159,7 @@ class UnityEnvironment:
             period = env.restarts_rate_limit_period_s
             limit = f"--restarts-rate-limit-n is {env.restarts_rate_limit_n} in {period:g} s"
         else:
-            self._voice.warn(f"{error}\nIt is being restarted, and training goes on.")
+            self._console.warn(f"{error}\nIt is being restarted, and training goes on.")
             times.append(now)
             game.close()
             game.launch()
@@ -177,9 +177,9 @@ class UnityEnvironment:
     def _enrol(self, name: str, spec: ActionSpec, entry: Any, game: Game) -> None:
         order = self._env.float_image_order
         sensors = [Sensor.describe(own, game.package_version, order) for own in entry.observations]
-        self.rosters[name] = Roster(name, spec, sensors, self._warn_once)
+        self.agent_tables[name] = AgentTable(name, spec, sensors, self._warn_once)
         package = game.package_version or None
-        self.behaviors[name] = self.rosters[name].behavior._replace(unity_package=package)
+        self.behaviors[name] = self.agent_tables[name].behavior._replace(unity_package=package)
         for index, sensor in enumerate(sensors):
             if sensor.leaf.sensor == "image" and not self._games[-1].has_graphics:
                 self._blank_steps[name, index] = 0
@@ -204,7 +204,7 @@ class UnityEnvironment:
                 del self._blank_steps[name, index]
             elif self._blank_steps[name, index] == _BLANK_STEPS_TO_WARN:
                 del self._blank_steps[name, index]
-                self._voice.warn(
+                self._console.warn(
                     f"The images of {name!r} (observation {index}) are blank: Unity renders "
                     "nothing under --no-graphics. Leave that out, and on a server use xvfb-run."
                 )
@@ -212,4 +212,4 @@ class UnityEnvironment:
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self._voice.warn(text)
+            self._console.warn(text)

@@ -16,7 +16,7 @@ from grpc._cython import cygrpc
 
 from canter.envs.unity.messages import CLOSING
 from canter.errors import CanterError
-from canter.interrupts import uninterrupted
+from canter.system.signals import uninterrupted
 
 _METHOD = b"/communicator_objects.UnityToExternalProto/Exchange"
 _OPTIONS = (

@@ -5,12 +5,11 @@ A frame is a 16-byte id, an int32 length and that many bytes. Everything is litt
 
 import struct
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
-from canter.config.unity import EngineSettings
 from canter.envs.unity.messages import MalformedError
-from canter.envs.unity.samplers import Sampler
+from canter.envs.unity.settings import EngineSettings
 from canter.errors import CanterError
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
@@ -20,6 +19,18 @@ STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 _HEADER = struct.Struct("<16si")
 _RANDOM_SAMPLERS = ("uniform", "gaussian", "multirangeuniform")  # In the order of their codes.
 _AGGREGATIONS = ("mean", "latest", "sum", "histogram")  # Likewise.
+
+
+class Sampler(NamedTuple):
+    """An environment parameter. The game draws from it each time that it reads the value."""
+
+    kind: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    numbers: tuple[float, ...]  # The value; min and max; mean and deviation; each min and max.
+    seed: int = -1
+
+    def __str__(self) -> str:
+        numbers = ", ".join(f"{number:g}" for number in self.numbers)
+        return numbers if self.kind == "constant" else f"{self.kind}({numbers})"
 
 
 class Statistic(NamedTuple):

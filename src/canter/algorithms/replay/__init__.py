@@ -1,0 +1,1 @@
+"""What algorithms that learn from a replay buffer share. Private."""

@@ -1,0 +1,165 @@
+"""The replay buffer: a ring of whole rollouts that lives in the learner's state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.replay.frames import FramePool
+from canter.collect.transitions import Transitions
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array
+from canter.policy.spaces import Leaves
+
+
+class Replayed(NamedTuple):
+    """B stretches of up to n steps, each within one episode."""
+
+    observation: Leaves  # Of the first step, and so is the sample.
+    sample: Array
+    reward: Array  # Σ γᵏ r_k over the stretch.
+    next_observation: Leaves  # Of the last step.
+    discount: Array  # γ to the stretch's length, or 0 after termination. A time limit is no end.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Replay:
+    # [capacity, ...]; the capacity is a multiple of a rollout's size. An image is held as the
+    # numbers of its frames in a pool, and a row that was cut is held as truncated.
+    transitions: Transitions
+    pools: dict[int, FramePool]  # By the index of the image's leaf.
+    position: Array  # Where the next rollout goes.
+    size: Array  # How many rows before that can be drawn.
+    # Of a rollout. A transition's successor is this many rows on, unless it is terminated or
+    # truncated. One that was truncated only by its rollout's end may have a `link` to it.
+    columns: int = field(metadata={"static": True})
+
+    @classmethod
+    def empty(
+        cls,
+        architecture: Architecture,
+        capacity: int,
+        rollout_size: int,
+        columns: int,
+        environment_frames: int,
+        zeros: Callable[..., Array],
+    ) -> "Replay":
+        """`zeros` takes a shape and a dtype. It need not allocate, to find what size this is."""
+        reader, pools = architecture.observations, {}
+        depth = reader.frame_stack if reader.frame_stack > 1 else environment_frames
+        for image in reader.images:
+            leaf = reader.leaves[image.index]
+            own_depth = depth if leaf.shape[0] == depth else 1
+            pools[image.index] = FramePool.empty(
+                leaf, own_depth, capacity, rollout_size, columns, zeros
+            )
+
+        def observations() -> Leaves:
+            blank = list(architecture.blank_observation(1))
+            for index, pool in pools.items():
+                blank[index] = pool.latest
+            return tuple(zeros((capacity, *leaf.shape[1:]), leaf.dtype) for leaf in blank)
+
+        transitions = Transitions(
+            observation=observations(),
+            sample=zeros((capacity, architecture.actions.sample_size), np.float32),
+            distribution=None,
+            reward=zeros((capacity,), np.float32),
+            next_observation=observations(),
+            terminated=zeros((capacity,), bool),
+            truncated=zeros((capacity,), bool),
+            link=zeros((capacity,), np.int32),
+        )
+        return cls(transitions, pools, np.int32(0), np.int32(0), columns)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.transitions.reward)
+
+    def add(self, rollout: Transitions) -> "Replay":
+        def write(stored: Array, new: Array) -> Array:
+            rows = new.reshape(rollout.reward.size, *stored.shape[1:])
+            return jax.lax.dynamic_update_slice_in_dim(stored, rows, self.position, axis=0)
+
+        now, after, pools = list(rollout.observation), list(rollout.next_observation), {}
+        for index, pool in self.pools.items():
+            pools[index], now[index], after[index] = pool.add(now[index], after[index])
+        count, back = rollout.reward.size, rollout.link
+        rollout = rollout._replace(
+            observation=tuple(now),
+            next_observation=tuple(after),
+            distribution=None,
+            truncated=rollout.interrupted,
+            link=jnp.zeros(count, jnp.int32),
+            cut=None,
+            agent=None,
+        )
+        transitions = jax.tree.map(write, self.transitions, rollout)
+        if back is not None:
+            back, offset = back.reshape(-1), jnp.arange(count)
+            is_kept = (back > 0) & (back - offset <= self.capacity - count)
+            rows = jnp.where(
+                is_kept, (self.position + offset - back) % self.capacity, self.capacity
+            )
+            transitions = transitions._replace(
+                link=transitions.link.at[rows].set(back, mode="drop")
+            )
+        position = (self.position + rollout.reward.size) % self.capacity
+        size = jnp.minimum(self.size + rollout.reward.size, self.capacity)
+        for index, pool in pools.items():
+            # Very short episodes fill the pool first. The oldest transitions then go early.
+            age = (position - 1 - jnp.arange(self.capacity)) % self.capacity
+            size = jnp.min(age, where=pool.has_lost(transitions.observation[index]), initial=size)
+        return Replay(transitions, pools, position, size, self.columns)
+
+    def sample(self, key: Array, count: int, n_step: int, gamma: float) -> Replayed:
+        """Draw first steps uniformly, with replacement."""
+        stored, links = self.transitions, jnp.asarray(self.transitions.link)
+        # The remainder favours some rows by size / 2³² at most, and costs half of `randint`.
+        offset = jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)
+        first = last = (self.position - self.size + offset.astype(jnp.int32)) % self.capacity
+        reward, discount = stored.reward[first], jnp.full(count, gamma)
+        for _ in range(n_step - 1):
+            has_newer = (self.position - 1 - last) % self.capacity >= self.columns
+            is_cut = stored.terminated[last] | stored.truncated[last]
+            distance = jnp.where(has_newer & ~is_cut, self.columns, links[last])
+            goes_on, last = distance > 0, (last + distance) % self.capacity
+            reward += jnp.where(goes_on, discount * stored.reward[last], 0.0)
+            discount *= jnp.where(goes_on, gamma, 1.0)
+        return Replayed(
+            self._observations(stored.observation, first),
+            stored.sample[first],
+            reward,
+            self._observations(stored.next_observation, last),
+            jnp.where(stored.terminated[last], 0.0, discount),
+        )
+
+    def cut_off(self) -> "Replay":
+        """For a restart with new episodes: the newest rows lead to no others. Takes NumPy."""
+        truncated = self.transitions.truncated.copy()
+        truncated[np.arange(-self.columns, 0) + self.position] = True
+        return replace(self, transitions=self.transitions._replace(truncated=truncated))
+
+    def moved_into(self, empty: "Replay") -> "Replay":
+        """For a run whose total has grown, and its buffer's room with it. Takes NumPy."""
+        if empty.capacity == self.capacity:
+            return self
+        if empty.capacity < self.capacity:
+            raise CanterError("A resumed run's buffer_size cannot shrink. Put it back as it was.")
+        oldest_first = (self.position + np.arange(self.capacity)) % self.capacity
+        pairs = zip(*map(jax.tree.leaves, (empty.transitions, self.transitions)), strict=True)
+        for room, stored in pairs:
+            room[: self.capacity] = stored[oldest_first]
+        pools = {index: pool.moved_into(empty.pools[index]) for index, pool in self.pools.items()}
+        return replace(empty, pools=pools, position=np.int32(self.capacity), size=self.size)
+
+    def _observations(self, stored: Leaves, rows: Array) -> Leaves:
+        return tuple(
+            self.pools[index].images(leaf[rows]) if index in self.pools else leaf[rows]
+            for index, leaf in enumerate(stored)
+        )

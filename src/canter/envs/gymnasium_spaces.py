@@ -1,0 +1,89 @@
+"""Reads Gymnasium's spaces, and the action masks that come beside observations."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.envs.results import PORTING_ADVICE
+from canter.errors import CanterError
+from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
+from canter.policy.spaces import Group, Leaf, Space
+
+MASK_METHOD = "action_masks"
+
+
+def describe(space: Any, role: str) -> Space:
+    """`role` is "observation" or "action", for the error."""
+    if isinstance(space, spaces.Dict) and space.spaces:
+        keys = tuple(sorted(space.spaces, key=str))
+        return Group("dict", keys, tuple(describe(space[key], role) for key in keys))
+    if isinstance(space, spaces.Tuple) and space.spaces:
+        parts = tuple(describe(part, role) for part in space.spaces)
+        return Group("tuple", tuple(range(len(parts))), parts)
+    if isinstance(space, spaces.Box) and space.low.size:
+        return _leaf("box", space, space.low, space.high)
+    if isinstance(space, spaces.Discrete):
+        return _leaf("choice", space, space.start, space.start + (space.n - 1))
+    if isinstance(space, spaces.MultiDiscrete):
+        return _leaf("choice", space, space.start, space.start + (space.nvec - 1))
+    if isinstance(space, spaces.MultiBinary):
+        # As an observation a bit is already a feature. As an action it is a choice of two.
+        return _leaf("choice" if role == "action" else "box", space, 0, 1)
+    if is_from_old_gym(space):
+        raise CanterError(f"The {role} space {space!r} is the old Gym's. {PORTING_ADVICE}")
+    raise CanterError(
+        f"Canter cannot use the {role} space {space!r}. It takes Gymnasium's Box, Discrete, "
+        "MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. "
+        "Wrap the environment to convert it."
+    )
+
+
+def is_from_old_gym(thing: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)
+
+
+def check_same_actions(first: Space, other: Space) -> None:
+    if first != other:
+        raise CanterError(
+            f"One copy of the environment has the actions {first}, and another has {other}. They "
+            "share a policy, so give them all the same space."
+        )
+
+
+def _leaf(kind: Literal["box", "choice"], space: Any, low: Any, high: Any) -> Leaf:
+    return Leaf(kind, tuple(map(int, space.shape)), space.dtype.name, _short(low), _short(high))
+
+
+def _short(bound: Any) -> tuple[float, ...]:
+    values = np.ravel(bound).astype(np.float64)
+    return tuple((values[:1] if (values == values[0]).all() else values).tolist())
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """The outermost `action_masks` method, looking through any wrappers."""
+    while env is not None:
+        if callable(method := getattr(env, MASK_METHOD, None)):
+            return method
+        env = vars(env).get("env")
+    return None
+
+
+def gives_masks(action_space: Space, info: Mapping[str, Any], method: Any = None) -> bool:
+    """Decided once, from the first reset."""
+    return mask_size(action_space) > 0 and (MASK_KEY in info or method is not None)
+
+
+def read_mask(action_space: Space, info: Mapping[str, Any], method: Any = None) -> np.ndarray:
+    """A step that gives no mask, as the last of an episode often does, allows everything."""
+    mask = info.get(MASK_KEY)
+    return flatten_mask(action_space, method() if mask is None and method else mask)
+
+
+def refuse_late_mask(action_space: Space) -> None:
+    if mask_size(action_space):
+        raise CanterError(
+            f'The environment gave info["{MASK_KEY}"] from step, but not from its first reset. '
+            "Give a mask from reset too."
+        )

@@ -1,0 +1,1 @@
+"""Plays fixed policies, to score them or to watch them. Private."""

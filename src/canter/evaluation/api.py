@@ -1,0 +1,81 @@
+"""`canter.evaluate`. It imports no JAX."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from canter.config.config import read_settings
+from canter.config.seeds import Purpose
+from canter.config.settings import EPISODE_COUNT
+from canter.config.values import read_as
+from canter.envs.contract import Environment, lacking_policies
+from canter.envs.isolation import Isolation
+from canter.envs.kinds import kind_of
+from canter.envs.opening import adapt, open_game
+from canter.envs.source import find
+from canter.errors import CanterError
+from canter.evaluation.evaluator import Evaluation, Evaluator
+from canter.evaluation.video import make_watched
+from canter.policy.policy import Policy
+from canter.system.console import Console
+
+
+def evaluate(
+    policy: Policy | Mapping[str, Policy],
+    env: Any,
+    *,
+    episodes: int = 20,
+    deterministic: bool = True,
+    seed: int = 0,
+    env_option: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    render: bool = False,
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Play whole episodes in the real environment, never in a JAX twin.
+
+    Args:
+        policy: From `canter.load`, or a run's `policy`. Where agents have different spaces, a
+            mapping from names to policies, such as a run's `policies`.
+        env: As for `canter.train`, and so are `env_option` and `max_episode_steps`.
+        episodes: How many to play. In a Unity game, that many agents' episodes for each behaviour.
+        deterministic: Take the most likely action. False samples, with white noise.
+        seed: The same seed gives the same episodes, which no training run has seen.
+        render: Show the episodes in a window.
+        video: Record the episodes to this .mp4, .webm or .gif file.
+    """
+    given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
+    if not given or not all(isinstance(each, Policy) for each in given):
+        raise CanterError(f"evaluate takes a policy, such as canter.load(run_dir), not {policy!r}.")
+    episodes = read_as("episodes", int, episodes, EPISODE_COUNT)
+    deterministic = read_as("deterministic", bool, deterministic)
+    settings = read_settings(
+        {"seed": seed, "env_option": env_option, "max_episode_steps": max_episode_steps}
+    )
+    source = find(env, settings["env_option"], settings["max_episode_steps"])
+    copy = make_watched(source, read_as("render", bool, render), video)
+    is_game = kind_of(copy) == "unity"
+    environment = open_game(copy, 1, Console()) if is_game else adapt(source, [copy])
+    with Isolation().active(), closing(environment):
+        purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
+        evaluator = Evaluator(
+            environment,
+            lambda text: warnings.warn(text, stacklevel=5),
+            seeds=purpose.env_seeds(seed, 1),
+            env_name=source.name,
+        )
+        policies = _assign(policy, environment, source.name)
+        return evaluator.play(policies, episodes, purpose, seed, deterministic)
+
+
+def _assign(
+    given: Policy | Mapping[str, Policy], environment: Environment, env_name: str
+) -> Mapping[str, Policy]:
+    behaviors = environment.behaviors
+    policies = given if isinstance(given, Mapping) else {next(iter(behaviors)): given}
+    # A game may not have shown all its behaviours yet.
+    if policies.keys() != behaviors.keys() and not environment.runs_freely:
+        raise lacking_policies(env_name, behaviors)
+    return policies

@@ -1,0 +1,1 @@
+"""The parts that a network is built from. Private."""

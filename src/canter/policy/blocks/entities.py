@@ -1,0 +1,50 @@
+"""The encoder for a set of entities: rows in no particular order, padded with rows of zeros."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.blocks.dense import Initializer, dense, init_dense, relu
+from canter.policy.distributions import log_softmax
+from canter.policy.masks import MASKED_LOGIT
+
+PADDING_BELOW = 0.01  # A row's sum of squares. The figure is ML-Agents' own.
+
+
+@dataclass(frozen=True)
+class EntitySet:
+    """Embeds each row, lets it attend to the others (Vaswani et al. 2017), and takes the mean."""
+
+    name: str
+    index: int  # Among the observation's leaves.
+    shape: tuple[int, ...]  # [most entities, numbers in each]
+    feature_size: int = 64
+
+    @property
+    def multiplications(self) -> int:
+        rows, numbers = self.shape
+        return rows * self.feature_size * (numbers + 3 * self.feature_size + 2 * rows)
+
+    def init(self, rng: np.random.Generator, name: str, initializer: Initializer) -> Parameters:
+        size = self.feature_size
+        parameters = init_dense(rng, f"{name}.embedding", self.shape[1], size, initializer)
+        for part in ("query", "key", "value"):
+            parameters |= init_dense(rng, f"{name}.{part}", size, size, initializer)
+        return parameters
+
+    def encode(self, parameters: Parameters, name: str, values: Array) -> Array:
+        """[B, *shape] to [B, feature_size]. An empty set gives zeros."""
+        xp, (rows, numbers), size = namespace(values), self.shape, self.feature_size
+        is_present = (values * values).sum(axis=-1) >= PADDING_BELOW
+        embedded = relu(dense(parameters, f"{name}.embedding", values.reshape(-1, numbers)))
+        query, key, value = (
+            dense(parameters, f"{name}.{part}", embedded).reshape(-1, rows, size)
+            for part in ("query", "key", "value")
+        )
+        scores = query @ key.transpose(0, 2, 1) / math.sqrt(size)
+        attention = xp.exp(log_softmax(xp.where(is_present[:, None], scores, MASKED_LOGIT)))
+        mixed = embedded.reshape(-1, rows, size) + relu(attention @ value)
+        weights = is_present.astype(np.float32)[..., None]
+        return (mixed * weights).sum(axis=1) / xp.maximum(weights.sum(axis=1), 1.0)

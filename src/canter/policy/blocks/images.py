@@ -1,0 +1,154 @@
+"""The convolutional encoder that reads an image."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from operator import getitem
+from typing import NamedTuple
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.arrays import Array, Parameters, join, namespace
+from canter.policy.blocks.dense import Initializer, dense, init_dense, relu, standardize_rows
+
+
+class Convolution(NamedTuple):
+    filters: int
+    kernel: int  # A multiple of the stride.
+    stride: int
+
+    def output_side(self, side: int) -> int:
+        """The input is padded to a whole number of strides, so that every pixel is seen."""
+        return math.ceil(side / self.stride) - self.kernel // self.stride + 1
+
+
+# ML-Agents' encoders, each with the smallest side that it can read.
+NAMED_ENCODERS = {
+    "simple": (20, (Convolution(16, 8, 4), Convolution(32, 4, 2))),
+    "nature_cnn": (36, (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1))),
+    "match3": (5, (Convolution(35, 3, 1), Convolution(144, 3, 1))),
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    """One image in the observation. Any axes before the picture's own count as more channels."""
+
+    name: str
+    index: int  # Among the observation's leaves.
+    shape: tuple[int, ...]
+    channels_last: bool
+    encoder: str = "auto"
+    hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape) // math.prod(self.sides)
+
+    @property
+    def colors(self) -> int:
+        """The channels that come after the pixels in memory."""
+        return self.shape[-1] if self.channels_last else 1
+
+    def arrange(self, values: Array) -> Array:
+        """[B, *shape] to [B, height, width, channels], with the oldest frame's channels first."""
+        planes = values.reshape(-1, self.channels // self.colors, *self.sides, self.colors)
+        return planes.transpose(0, 2, 3, 1, 4).reshape(-1, *self.sides, self.channels)
+
+    @cached_property
+    def convolutions(self) -> tuple[Convolution, ...]:
+        side = min(self.sides)
+        if self.encoder != "auto":
+            smallest, layers = NAMED_ENCODERS[self.encoder]
+            if side < smallest:
+                raise CanterError(
+                    f"The {self.encoder} encoder needs images of at least {smallest} pixels a "
+                    f"side, and one has {side}. Choose another: match3 reads the smallest."
+                )
+            return layers
+        if side < 16:
+            return (Convolution(32, 3, 1),) * (1 if side < 7 else 2)
+        if side < 36:
+            return Convolution(16, 4, 2), Convolution(32, 4, 2)
+        # The Nature network (Mnih et al. 2015), with one more halving for each doubling in size.
+        halvings = 1 + max(0, math.floor(math.log2(side / 64)))
+        return Convolution(32, 8, 4), *[Convolution(64, 4, 2)] * halvings, Convolution(64, 3, 1)
+
+    @property
+    def feature_size(self) -> int:
+        side = min(self.sides)
+        if self.encoder != "auto" and self.hidden_width:
+            return self.hidden_width
+        return 128 if side < 16 else 256 if side < 36 else 512
+
+    @property
+    def standardizes_features(self) -> bool:
+        """ML-Agents' configs take many small, unclipped steps on pictures that are mostly alike.
+        Such steps move all features together, and the policy stops exploring before it can see."""
+        return self.encoder != "auto" and self.feature_size > 2  # Two would keep only their order.
+
+    def layer_shapes(self) -> list[tuple[int, int, int]]:
+        """The height, width and channels that enter each convolution, and then the dense layer."""
+        height, width = self.sides
+        shapes = [(height, width, self.channels)]
+        for layer in self.convolutions:
+            height, width = layer.output_side(height), layer.output_side(width)
+            shapes.append((height, width, layer.filters))
+        return shapes
+
+    def init(self, rng: np.random.Generator, name: str, initializer: Initializer) -> Parameters:
+        shapes = self.layer_shapes()
+        parameters: Parameters = {}
+        for index, layer in enumerate(self.convolutions):
+            inputs = layer.kernel**2 * shapes[index][2]
+            parameters |= init_dense(rng, f"{name}.{index}", inputs, layer.filters, initializer)
+        inputs = math.prod(shapes[-1])
+        return parameters | init_dense(rng, f"{name}.dense", inputs, self.feature_size, initializer)
+
+    def encode(self, parameters: Parameters, name: str, values: Array) -> Array:
+        """[B, height, width, channels] to [B, feature_size]."""
+        for index, layer in enumerate(self.convolutions):
+            weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
+            values = relu(convolve(values, weight, layer) + bias)
+        features = dense(parameters, f"{name}.dense", values.reshape(len(values), -1))
+        return relu(standardize_rows(features) if self.standardizes_features else features)
+
+
+def convolve(values: Array, weight: Array, layer: Convolution) -> Array:
+    """A convolution as one matrix product, from [B, height, width, channels] to the same form.
+
+    On a CPU, `lax.conv` inside a compiled loop is some twenty times slower, and this runs on NumPy
+    too. A window is a square of blocks, and a block is a square of one stride. The rows of `weight`
+    are ordered by (block row, block column, row in block, column in block, channel).
+    """
+    blocks, span = _in_blocks(values, layer.stride), layer.kernel // layer.stride
+    count, down, across, depth = blocks.shape
+    shape = (count, down - span + 1, across - span + 1, layer.filters)
+    shifts = [
+        np.s_[:, row : row + shape[1], column : column + shape[2]]
+        for row in range(span)
+        for column in range(span)
+    ]
+    # Memory is what costs, so shift whichever is smaller: the product's inputs, or its outputs.
+    if depth * shape[1] * shape[2] <= layer.filters * down * across:
+        windows = join([blocks[shift] for shift in shifts])
+        return windows.reshape(-1, len(weight)).dot(weight).reshape(shape)
+    side_by_side = weight.reshape(len(shifts), depth, -1).transpose(1, 0, 2).reshape(depth, -1)
+    shares = blocks.reshape(-1, depth).dot(side_by_side).reshape(count, down, across, -1)
+    first, *others = map(getitem, namespace(shares).split(shares, len(shifts), axis=3), shifts)
+    return sum(others, first)
+
+
+def _in_blocks(values: Array, side: int) -> Array:
+    count, height, width, channels = values.shape
+    if height % side or width % side:
+        margins = ((0, 0), (0, -height % side), (0, -width % side), (0, 0))
+        values = namespace(values).pad(values, margins)
+    down, across = math.ceil(height / side), math.ceil(width / side)
+    blocks = values.reshape(count, down, side, across, side * channels).transpose(0, 1, 3, 2, 4)
+    return blocks.reshape(count, down, across, side * side * channels)

@@ -1,0 +1,179 @@
+"""report.html: one file that loads nothing and runs nothing. All text reaches it through `_tag`."""
+
+import base64
+import html
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from canter.errors import CanterError
+from canter.experiments.grids import spell
+from canter.reports import charts
+from canter.reports.groups import HEADINGS, Group, Member, by_environment, differing, number
+from canter.runs.logs import read_rows
+from canter.system.files import write_atomically
+
+_FEW_SEEDS = 5
+_LAST_VALUES = {
+    "kl": "KL",
+    "clip_fraction": "Clip fraction",
+    "entropy": "Entropy",
+    "explained_variance": "Explained variance",
+    "q_value": "Q",
+    "real_value": "Real return",
+}
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d2328; background: white;
+       max-width: 68rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.5rem } h2 { font-size: 1.25rem; margin-top: 2rem }
+h3 { font-size: 1rem; margin: 1.8rem 0 .4rem } p { color: #555e66; margin: .4rem 0 }
+img { width: 100% } div { overflow-x: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #e2e6ea }
+th:first-child, td:first-child { text-align: left } th { font-weight: 600 }
+td + td { white-space: nowrap } summary { cursor: pointer; padding: .35rem 0 }
+span { console: inline-block; width: 1.4rem; margin-right: .5rem; vertical-align: middle }
+</style>
+"""
+
+
+class _Markup(str):
+    """Text that is HTML already."""
+
+
+def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise CanterError(f"A report is saved as .html, and {path} does not end in that.")
+    parts = [_tag("title", f"Canter: {title}"), _tag("h1", title)]
+    for env, own in by_environment(groups).items():
+        parts += [
+            _tag("h2", env),
+            *_scores(own),
+            *_absent(own),
+            *_curves(own),
+            *_settings(own),
+            *_diagnostics(own),
+        ]
+    write_atomically(path, (_HEAD + "\n".join(parts) + "\n</html>\n").encode(errors="replace"))
+
+
+def _scores(groups: Sequence[Group]) -> list[_Markup]:
+    rows = [[_key(index, group), *group.cells()[1:]] for index, group in enumerate(groups)]
+    method = (
+        "A run's score is the mean return of its best policy on fresh episodes (in Unity or an "
+        "Agent, of its last 100 in training). Each dot is a run, the mark is their interquartile "
+        "mean (IQM), and the bar is its 95% bootstrap interval."
+    )
+    if min(len(group.scores) for group in groups) < _FEW_SEEDS:
+        method += f" With fewer than {_FEW_SEEDS} runs, an interval is much too narrow."
+    chart = _image(charts.final_scores(groups), "The final scores of the table above")
+    return [_table(HEADINGS, rows), chart, _tag("p", method)]
+
+
+def _absent(groups: Sequence[Group]) -> list[_Markup]:
+    runs = {run.path: run for group in groups for run in group.absent}
+    lines = [
+        _tag("p", f"{path} has not started." if run.failure is None else f"{path}: {run.failure}")
+        for path, run in runs.items()
+    ]
+    return [_tag("h3", "Runs that are missing"), *lines] if lines else []
+
+
+def _curves(groups: Sequence[Group]) -> list[_Markup]:
+    return [
+        _tag("h3", "Learning curves"),
+        _image(charts.learning_curves(groups), "Return against steps and against seconds"),
+        _tag(
+            "p",
+            "Training episodes, exploration included: the IQM of the runs, with its 95% interval. "
+            "Seconds leave out start-up, and depend on what else the machine was doing.",
+        ),
+    ]
+
+
+def _settings(groups: Sequence[Group]) -> list[_Markup]:
+    """Leaves out a setting that differs only in that some algorithms lack it."""
+    rows = [
+        [
+            name,
+            *(spell(group.settings[name]) if name in group.settings else "-" for group in groups),
+        ]
+        for name in differing(groups)
+        if differing([group for group in groups if name in group.settings]).count(name)
+    ]
+    keys = [_key(index) for index in range(len(groups))]
+    return [_tag("h3", "Settings that differ"), _table(["Setting", *keys], rows)] if rows else []
+
+
+def _diagnostics(groups: Sequence[Group]) -> list[_Markup]:
+    parts = [
+        _tag("h3", "Diagnostics"),
+        _tag(
+            "p",
+            "A line for each run, and in the tables its last values. A compiled environment runs "
+            "inside the update, so its time counts as learning.",
+        ),
+    ]
+    for index, group in enumerate(groups):
+        if not group.members:
+            continue
+        values = {
+            heading: own
+            for column, heading in _LAST_VALUES.items()
+            if not all(map(math.isnan, own := [_last(each, column) for each in group.members]))
+        }
+        rows = [
+            [
+                str(member.folder.given_path),
+                number(member.score),
+                *(number(column[row]) for column in values.values()),
+                *(_share(member, activity) for activity in ("collect", "learn")),
+            ]
+            for row, member in enumerate(group.members)
+        ]
+        chart = charts.diagnostics(group, index)
+        inside = [_image(chart, "Diagnostics against steps")] if chart else []
+        inside.append(_table(["Run", "Score", *values, "In the environment", "Learning"], rows))
+        summary = _tag("summary", _key(index, group))
+        parts.append(_tag("details", summary, *inside, **({} if index else {"open": ""})))
+    return parts
+
+
+def _last(member: Member, column: str) -> float:
+    path = member.folder.metrics_file
+    rows = list(read_rows(path, member.policy, column)) if path.exists() else []
+    return rows[-1][0] if rows else math.nan
+
+
+def _share(member: Member, activity: str) -> str:
+    share = _last(member, f"{activity}_seconds") / (_last(member, "seconds") or math.nan)
+    return "-" if math.isnan(share) else f"{share:.0%}"
+
+
+def _key(index: int, group: Group | None = None) -> _Markup:
+    color, line = charts.style(index)
+    swatch = _tag("span", style=f"border-top: 3px {line} {color}")
+    return _Markup(swatch + html.escape(f"{index + 1}. {group.label}" if group else f"{index + 1}"))
+
+
+def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> _Markup:
+    head = _tag("tr", *(_tag("th", heading) for heading in headings))
+    body = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
+    return _tag("div", _tag("table", head, *body))
+
+
+def _image(svg: bytes, description: str) -> _Markup:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    return _Markup(f'<img alt="{html.escape(description)}" src="{source}">')
+
+
+def _tag(name: str, *content: str, **attributes: str) -> _Markup:
+    inside = "".join(part if isinstance(part, _Markup) else html.escape(part) for part in content)
+    pairs = "".join(f' {key}="{html.escape(value)}"' for key, value in attributes.items())
+    return _Markup(f"<{name}{pairs}>{inside}</{name}>")

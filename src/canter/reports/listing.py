@@ -1,0 +1,116 @@
+"""The runs that a table or a report covers, with those of a sweep that have no folder."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from canter.config.config import read_settings
+from canter.errors import CanterError
+from canter.experiments import totals
+from canter.experiments.folder import ExperimentRecord
+from canter.runs.folder import RunFolder
+
+_SWEEP_FILE = "sweep.json"
+# A seed that began later may differ in these: the first follows from the total at the start, and
+# the second from the version of Canter. Where that one matters, image_layout differs too.
+_FOLLOW_FROM_THE_START = ("eval_every", "image_detection")
+
+
+class Listed(NamedTuple):
+    path: Path  # As it was given.
+    config: dict[str, Any]  # The settings to group it by.
+    folder: RunFolder | None  # None where a sweep was asked for it, but nothing is saved.
+    failure: str | None = None  # Why not. None if it has not started.
+
+
+def find_runs(locations: Iterable[str]) -> list[Listed]:
+    found: dict[Path, Listed] = {}
+    for location in locations:
+        if not (top := Path(location).expanduser()).is_dir():
+            raise CanterError(f"There is no folder {top}. Give the --out of a sweep or of a run.")
+        runs: dict[Path, Listed] = {}
+        for folder, inner, files in os.walk(top):
+            is_run = "run.json" in files
+            inner[:] = [] if is_run else sorted(name for name in inner if name[0] != ".")
+            if is_run and Path(folder) not in runs:
+                runs |= {own.given_path: _listed(own) for own in RunFolder.open_all(folder)}
+            elif _SWEEP_FILE in files:
+                runs |= {run.path: run for run in runs_of_sweep(Path(folder))}
+        if not runs:
+            raise CanterError(f"{top} holds no runs. Give the --out of a sweep or of a run.")
+        found |= {path.resolve(): run for path, run in runs.items()}
+    return list(found.values())
+
+
+def runs_of_sweep(path: Path) -> list[Listed]:
+    try:
+        record = ExperimentRecord(path / _SWEEP_FILE, "sweep")
+    except CanterError:
+        warnings.warn(
+            f"{path / _SWEEP_FILE} cannot be read, so runs that have not started are not shown.",
+            stacklevel=1,
+        )
+        return []
+    saved: dict[str, Listed] = {}
+    firsts: dict[Any, Any] = {}
+    failures: dict[str, str] = {}
+    for name, asked in record.entries.items():
+        if not record.is_superseded(name) and (path / name / "run.json").exists():
+            try:
+                folder = RunFolder.open(path / name)
+                saved[name] = Listed(path / name, _as_swept(folder, asked, firsts), folder)
+            except CanterError as error:  # One damaged run must not hide the others.
+                warnings.warn(failures.setdefault(name, str(error)), stacklevel=1)
+    runs = []
+    for name, asked in record.entries.items():
+        if name in saved:
+            runs.append(saved[name])
+        else:
+            others = [(record.entries[other], run.config) for other, run in saved.items()]
+            config = _likely_config(asked, others)
+            failure = failures.get(name) or record.failures.get(name)
+            runs.append(Listed(path / name, config, None, failure))
+    return runs
+
+
+def _listed(folder: RunFolder) -> Listed:
+    return Listed(folder.given_path, folder.read_config(), folder)
+
+
+def _as_swept(
+    folder: RunFolder, asked: Mapping[str, Any], firsts: dict[Any, Any]
+) -> dict[str, Any]:
+    """Keeps the seeds of one point together when the sweep has been carried on."""
+    config, steps = folder.read_config(), asked.get("steps")
+    if steps and steps > (config.get("steps") or 0) and not totals.falls_short(folder, steps):
+        config["steps"] = steps  # It had ended already, as it would have with this total.
+    point = folder.given_path.name.rpartition(",seed=")[0], config.get("steps")
+    for name in _FOLLOW_FROM_THE_START:
+        if name in config and name not in asked:
+            config[name] = firsts.setdefault((point, name), config[name])
+    return config
+
+
+def _likely_config(
+    asked: Mapping[str, Any], others: list[tuple[dict[str, Any], dict[str, Any]]]
+) -> dict[str, Any]:
+    """From the saved run that is most like it, so that it is grouped and named as that one is.
+    `others` has the request and the config of each."""
+
+    def differences(other: Mapping[str, Any]) -> list[str]:
+        names = dict.fromkeys([*asked, *other])
+        return [name for name in names if asked.get(name) != other.get(name)]
+
+    others = [(own, config) for own, config in others if own.get("env") == asked.get("env")]
+    kin = [(own, config) for own, config in others if own.get("algo") == asked.get("algo")]
+    alone: Any = {}, {"algo": "ppo"}
+    nearest, config = min(kin, key=lambda pair: len(differences(pair[0])), default=alone)
+    changed = differences(nearest)
+    config = {name: value for name, value in config.items() if name not in changed}
+    for name in changed:
+        with suppress(CanterError, KeyError):  # A request has more in it than settings.
+            config |= read_settings({name: asked[name]})
+    return config | {"env": others[0][1].get("env") if others else asked.get("env")}

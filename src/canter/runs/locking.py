@@ -1,0 +1,108 @@
+"""Who may write to a run folder: one process at a time, and never over someone's files."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from canter.errors import CanterError
+from canter.runs import replacement
+from canter.runs.lock_file import LOCK, holding_lock
+from canter.runs.record import read_record
+from canter.runs.replacement import contents, delete_at_once, is_back_in, recover, settle
+from canter.system.files import remove_leftovers, writing
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Tidies up after a killed writer. On leaving, a run that was set aside is put back, unless
+    the new one has saved."""
+    place = path.resolve()  # An environment may change directory.
+    with holding_lock(path):
+        if settle(place):
+            warnings.warn(is_back_in(path), stacklevel=1)
+        # The runs inside a sweep's folder have writers of their own.
+        remove_leftovers(place, deeply=is_run(place))
+        try:
+            yield
+        except BaseException as error:
+            try:
+                if settle(place):
+                    error.add_note(is_back_in(path))
+            except CanterError as failure:
+                error.add_note(str(failure))
+            raise
+        if settle(place):
+            warnings.warn(is_back_in(path), stacklevel=1)
+
+
+def is_run(path: Path) -> bool:
+    try:
+        read_record(path)
+    except CanterError:
+        return False
+    return True
+
+
+def is_empty(path: Path) -> bool:
+    recover(path)
+    with writing(path):
+        return not path.exists() or (path.is_dir() and not contents(path))
+
+
+def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()) -> None:
+    """Raise unless a new run may go here. `needed` are paths that `force` must not delete."""
+    if is_empty(path):
+        return
+    if not is_run(path):
+        raise CanterError(
+            f"{path} already exists and is not a Canter run, so not even --force writes over it. "
+            "Choose another folder."
+        )
+    if not force:
+        raise CanterError(
+            f"{path} already holds a run. Carry on with `canter resume`, replace it with --force, "
+            "or choose another --out."
+        )
+    inner_runs = [file.parent for file in path.glob("[!.]*/**/run.json")]
+    check_not_needed(path, [*needed, *inner_runs])
+
+
+def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
+    for other in filter(None, (*needed, Path.cwd())):
+        if Path(other).resolve().is_relative_to(path.resolve()):
+            raise CanterError(
+                f"--force would delete {other}, which is still needed. Move it out of {path}, or "
+                "write the run elsewhere."
+            )
+
+
+def set_aside(path: Path) -> None:
+    """Make room for a new run, while the folder is `locked`."""
+    replacement.set_aside(path)
+
+
+def discard(path: Path) -> None:
+    """Undo a new run in which nothing was learned. One that it replaced is back with the lock's
+    release."""
+    with suppress(OSError):
+        for item in contents(path):
+            delete_at_once(item)
+        if [item.name for item in path.iterdir()] == [LOCK]:
+            (path / LOCK).unlink()
+            path.rmdir()
+
+
+def new_folder(*words: str) -> Path:
+    """Make runs/WORDS-1, or the next number that is free."""
+    stem = re.sub(r"[^\w-]+", "_", "-".join(words))[:60]
+    paths = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    with writing(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
+        for path in paths:
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    return path

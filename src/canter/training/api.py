@@ -1,0 +1,135 @@
+"""`canter.train`: from a user's settings to a finished run folder."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from canter.config.config import Config, build_config, merge, read_settings
+from canter.config.yaml_files import read_file
+from canter.envs.source import Source, find
+from canter.errors import CanterError
+from canter.policy.policy import Policy
+from canter.runs import locking
+from canter.runs.folder import RunFolder, load
+from canter.system.console import Console
+from canter.training.garbage import paused_to_import
+from canter.training.presets import starting_settings
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. The score is the best policy's, on fresh episodes of the real environment."""
+
+    run_dir: Path
+    steps: int
+    mean_return: float
+    std_return: float
+    success_rate: float | None
+    seconds: float  # The whole call.
+    steps_per_second: float  # Collecting and learning, without start-up, compiling and evaluation.
+    # Each policy's own mean_return, std_return and success_rate.
+    by_policy: Mapping[str, Mapping[str, Any]] = field(repr=False, hash=False)
+    _folder: RunFolder = field(repr=False, compare=False)
+    _encoder: Any = field(repr=False, compare=False)
+
+    @property
+    def policy(self) -> Policy:
+        """The best policy, as `canter.load(run_dir)` gives it."""
+        return load(self._folder.path, encoder=self._encoder)
+
+    @property
+    def policies(self) -> dict[str, Policy]:
+        """The best of each policy, by name."""
+        folder, encoder = self._folder, self._encoder
+        return {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
+
+
+def train(
+    env: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    encoder: Any = None,
+    **settings: Any,
+) -> Run:
+    """Train a policy, and write a run folder.
+
+    Args:
+        env: A Gymnasium id, "module:Id", "my_env.py:make", "package.module:make", any callable
+            that returns an environment, an environment itself, or a UnityEnv. It may be left to
+            the config file.
+        config: A YAML file of settings. It overrides the preset, and keywords override it.
+        callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
+        encoder: Your own init/apply pair, in place of Canter's way of reading observations.
+        **settings: Those of `canter train --help`, with underscores: algo, steps, seed, out,
+            learning_rate and so on.
+    """
+    started = time.perf_counter()
+    check_callback(callback)
+    chosen = gather_settings(env, config, settings)
+    source = find_source(env, chosen)
+    resolved = resolve(source, chosen, encoder is not None)
+    if resolved.run.out is not None:
+        needed = [*source.files, resolved.run.init_from]
+        locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
+    folder = run_session(resolved, source, Console(resolved.run.quiet), encoder, callback)
+    return run_in(folder, time.perf_counter() - started, encoder)
+
+
+def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
+    env = chosen.get("env") if env is None else env
+    if env is None:
+        raise CanterError("Name an environment to train on, such as: canter train CartPole-v1")
+    return find(env, chosen.get("env_option"), chosen.get("max_episode_steps"))
+
+
+def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
+    """The user's settings over the preset's."""
+    beneath, from_preset = starting_settings(source.id, chosen, has_encoder)
+    resolved = with_source(source, build_config(beneath, chosen, from_preset))
+    if resolved.run.init_from is not None:
+        resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
+    return resolved
+
+
+def with_source(source: Source, config: Config) -> Config:
+    return config.replace(env=source.reference, env_option=dict(source.options))
+
+
+def gather_settings(
+    env: Any, file: str | os.PathLike[str] | None, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    given = read_settings(settings)
+    if file is None:
+        return given
+    from_file = read_settings(read_file(Path(file)), os.fspath(file))
+    # A run's config.yaml holds Canter's own choices, which lapse with what they followed from.
+    other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
+    if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
+        del from_file["env_backend"]
+    if "eval_every" in given:
+        from_file.pop("eval_budget", None)
+        if given["eval_every"] == 0:
+            from_file.pop("eval_episodes", None)
+    return merge(from_file, given)
+
+
+def check_callback(callback: Any) -> None:
+    if callback is not None and not callable(callback):
+        raise CanterError(f"callback must be a function of one dict of metrics, not {callback!r}.")
+
+
+def run_session(config: Config, source: Source, *others: Any) -> RunFolder:
+    # Imported here, so that a mistake in the settings is reported without waiting for JAX.
+    with paused_to_import("canter.training.session"):
+        from canter.training.session import Session
+
+    return Session(config, source, *others).run()
+
+
+def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:
+    result = folder.record["result"]
+    return Run(folder.given_path, seconds=seconds, **result, _folder=folder, _encoder=encoder)

@@ -1,0 +1,158 @@
+"""Starts JAX: its threads, its device and its cache of compiled code."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
+
+from canter.errors import CanterError
+from canter.remote.local import without_preallocation
+from canter.system.machine import available_cores
+from canter.training import compile_cache
+
+# What suits many small operations on a CPU: lighter passes, which compile sooner and run no
+# slower, and the widest vectors.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+_threads_in_use: int | None = None
+_own_cache: Path | None = None
+
+
+class _Jitted:
+    """JAX fixes a function's compiler options when it is wrapped, before the device is known."""
+
+    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+        self._for_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **arguments)
+        self._for_others = jax.jit(function, **arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._chosen()(*arguments)
+
+    def lower(self, *arguments: Any) -> Any:
+        return self._chosen().lower(*arguments)
+
+    def eval_shape(self, *arguments: Any) -> Any:
+        return self._chosen().eval_shape(*arguments)
+
+    def _chosen(self) -> Any:
+        return self._for_cpu if _is_on_cpu() else self._for_others
+
+
+def jit(function: Callable[..., Any], **arguments: Any) -> _Jitted:
+    """`jax.jit`, with the compiler options of the device that is in use at each call."""
+    return _Jitted(function, **arguments)
+
+
+def compile_update(lowered: Any, has_images: bool) -> Any:
+    """XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred
+    rows to that thread. Eigen's share it out. The products of images are shared out either way."""
+    if not _is_on_cpu() or has_images or (_threads_in_use or 1) == 1:
+        return lowered.compile()
+    return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
+
+
+@contextmanager
+def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]:
+    """Calls it on another thread. XLA compiles without Python's lock, and mostly on one core."""
+    device = jax.default_device.value  # Each thread has its own.
+
+    def call() -> Any:
+        with jax.default_device(device):
+            return function(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(call)
+
+
+def start(threads: int) -> int:
+    """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
+    global _threads_in_use, _own_cache
+    if _threads_in_use is None:
+        _own_cache = _own_cache or compile_cache.turn_on()
+        if xla_bridge.backends_are_initialized():
+            given = os.environ.get("PJRT_NPROC", "")
+            _threads_in_use = int(given) if given.isdigit() else available_cores()
+        else:
+            _start_backends({"PJRT_NPROC": str(threads), **without_preallocation()})
+            _threads_in_use = threads
+    if _own_cache:  # For every run, since one process may make thousands.
+        compile_cache.trim_if_grown(_own_cache)
+    return _threads_in_use
+
+
+def _start_backends(variables: Mapping[str, str]) -> None:
+    """JAX reads these variables once. They go again, so that no game or script inherits them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:  # It asserts where it finds no device at all.
+        if platforms := _allowed_platforms():
+            raise CanterError(
+                f"JAX cannot start with JAX_PLATFORMS={platforms}. Unset that variable, or install "
+                f"what it needs. {error}".rstrip()
+            ) from None
+        raise CanterError(f"JAX cannot start. {error}") from None
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def has_cpu() -> bool:
+    """JAX_PLATFORMS can leave it out."""
+    return bool(_devices("cpu"))
+
+
+def has_gpu() -> bool:
+    return bool(_devices("gpu"))
+
+
+def find_device(device: str) -> Any:
+    """JAX's own object for "cpu" or "gpu"."""
+    if found := _devices(device):
+        return found[0]
+    other = "gpu" if device == "cpu" else "cpu"
+    platforms = _allowed_platforms()
+    if platforms and (device == "cpu" or "cuda" not in platforms):
+        way_out = f"JAX_PLATFORMS={platforms} leaves it out. Unset that variable"
+    elif sys.platform == "linux":
+        way_out = "JAX finds none. For an NVIDIA one, install Canter's 'cuda' extra"
+    elif sys.platform == "win32":
+        way_out = "JAX supports none on Windows itself. For an NVIDIA one, run Canter in WSL2"
+    else:
+        way_out = "JAX supports none on this system. Train on Linux with an NVIDIA one"
+    raise CanterError(f"device is {device}, but {way_out}, or use --device {other}.")
+
+
+@contextmanager
+def using(device: str) -> Iterator[None]:
+    """JAX's settings for training. The user's own come back afterwards."""
+    with (
+        jax.default_device(find_device(device)),
+        jax.enable_x64(False),
+        # On a CPU, Philox compiles in half the time of JAX's default and runs in a third.
+        jax.default_prng_impl("philox4x32"),
+    ):
+        yield
+
+
+def _devices(platform: str) -> list[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:
+        return []
+
+
+def _is_on_cpu() -> bool:
+    device = jax.default_device.value or jax.default_backend()  # A device, or a platform's name.
+    return getattr(device, "platform", device) == "cpu"
+
+
+def _allowed_platforms() -> str | None:
+    return jax.config.values["jax_platforms"]

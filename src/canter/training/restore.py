@@ -1,0 +1,88 @@
+"""Checks that an earlier run fits this one, to resume it or to start from its policies."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from canter.algorithms.algorithm import Algorithm
+from canter.config.settings import POLICY_SETTINGS
+from canter.envs.contract import Behavior, check_spaces
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder, Which, load
+from canter.runs.tensor_files import DamagedError, read_tensors
+from canter.training.states import WarmStart
+
+
+def warm_starts(
+    location: str,
+    algorithms: Mapping[str, Algorithm],
+    behaviors: Mapping[str, Behavior],
+    env_name: str,
+    encoder: Any,
+    which: Which = "best",
+) -> dict[str, WarmStart]:
+    folder = RunFolder.open(location)
+    learners: dict[str, Any] = {}
+    with suppress(CanterError):  # The critics are a help, but the policy alone will do.
+        checkpoint = read_checkpoint(folder, lambda _: None)
+        learners = checkpoint["trainer"]["learners"] if checkpoint else {}
+    found = {}
+    for name, algorithm in algorithms.items():
+        earlier_name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
+        policy = load(location, which, name=earlier_name, encoder=encoder)
+        _check_fit(folder, policy._architecture, algorithm.architecture, behaviors[name], env_name)
+        found[name] = WarmStart(policy._weights, learners.get(earlier_name, {}).get("state", {}))
+    return found
+
+
+def check_same_policies(
+    folder: RunFolder, algorithms: Mapping[str, Algorithm], env_name: str
+) -> None:
+    if set(folder.policy_names) != set(algorithms):
+        raise CanterError(
+            f"The run has the policies {', '.join(folder.policy_names)}, but {env_name} needs "
+            f"{', '.join(algorithms)}. Use the environment that it was trained on."
+        )
+
+
+def check_unchanged(
+    folder: RunFolder,
+    algorithms: Mapping[str, Algorithm],
+    behaviors: Mapping[str, Behavior],
+    env_name: str,
+) -> None:
+    for name, algorithm in algorithms.items():
+        # Resuming writes the policy again, so one that is missing or damaged is no obstacle.
+        with suppress(DamagedError):
+            saved = read_tensors(folder.policy_file(name, "last"))["architecture"]
+            earlier = Architecture.from_data(saved)
+            _check_fit(folder, earlier, algorithm.architecture, behaviors[name], env_name)
+
+
+def _check_fit(
+    folder: RunFolder,
+    earlier: Architecture,
+    wanted: Architecture,
+    behavior: Behavior,
+    env_name: str,
+) -> None:
+    check_spaces(earlier, behavior, env_name)
+    if earlier.head != wanted.head:
+        raise CanterError(
+            f"{folder.given_path} holds a policy from {folder.read_config().get('algo')}, whose "
+            "outputs this algorithm and its state_dependent_std cannot use. Use the same ones."
+        )
+    for setting in POLICY_SETTINGS:
+        # What counts is which parts are taken for images, and not by which rule.
+        if setting != "image_detection" and getattr(earlier, setting) != getattr(wanted, setting):
+            raise CanterError(
+                f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "
+                f"which cannot change. Leave out {setting}, or put it back."
+            )
+    if earlier.observations.images != wanted.observations.images:
+        raise CanterError(
+            f"The policy in {folder.given_path} takes other parts of the observation for images "
+            f"than it would in {env_name}. Give the spaces the dtypes and bounds that they had."
+        )

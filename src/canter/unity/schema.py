@@ -1,0 +1,136 @@
+"""The schema of an ML-Agents trainer configuration, with the names and defaults that it has there.
+
+Each class is one section of the YAML. Those that start the game are in envs/unity/settings.py.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Range,
+    setting,
+    up_to,
+)
+from canter.config.settings import Schedule
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    run_id: str = setting("ppo", "The name of the run's folder.")
+    results_dir: str = setting("results", "Where that folder is.")
+    resume: bool = setting(False, "Carry on from the run's checkpoints.")
+    force: bool = setting(False, "Replace the run that has this id.")
+    initialize_from: str | None = setting(None, "Start from the policies of the run with this id.")
+    inference: bool = setting(False, "Play the run's policies until Ctrl-C, and learn nothing.")
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    """A behaviour's own keys, but for its sections."""
+
+    trainer_type: Literal["ppo", "sac", "td3", "a2c"] = setting("ppo", "The algorithm.")
+    max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
+    time_horizon: int = setting(
+        64, "Steps after which advantages bootstrap.", up_to(1_000_000_000, POSITIVE)
+    )
+    summary_freq: int = setting(50_000, "Steps between reports.", POSITIVE)
+    checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
+    keep_checkpoints: int = setting(5, "How many of those are kept; 0 or less for all.")
+    even_checkpoints: bool = setting(False, "Spread those evenly over the run.")
+    init_path: str | None = setting(None, "A behaviour's folder, to start from its policy.")
+    threaded: bool = setting(False, "Keep stepping the game during updates.")
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    normalize: bool = setting(False, "Standardise observations.")
+    hidden_units: int = setting(128, "The width of each hidden layer.", POSITIVE)
+    num_layers: int = setting(2, "Hidden layers.", Range("from 0 to 100", lambda x: 0 <= x <= 100))
+    vis_encode_type: Literal["simple", "nature_cnn", "match3", "resnet", "fully_connected"] = (
+        setting("simple", "The encoder of images.")
+    )
+    goal_conditioning_type: Literal["hyper", "none"] = setting("hyper", "How goals are read.")
+    deterministic: bool = setting(False, "Take the likeliest action in inference and the model.")
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    gamma: float = setting(0.99, "The discount.", FRACTION)
+    strength: float = setting(1.0, "Multiplies rewards.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    buffer_size: int = setting(10_240, "Steps in each update, or in replay.", POSITIVE)
+    learning_rate: float = setting(3e-4, "Adam's step size.", NOT_NEGATIVE)
+    learning_rate_schedule: Schedule = setting("linear", "linear reaches 0 at max_steps.")
+
+
+@dataclass(frozen=True)
+class OnPolicyHyperparameters(Hyperparameters):
+    beta: float = setting(0.005, "Weight of the entropy bonus.", NOT_NEGATIVE)
+    beta_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
+    lambd: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    shared_critic: bool = setting(False, "One body for the actor and the critic.")
+
+
+@dataclass(frozen=True)
+class PPOHyperparameters(OnPolicyHyperparameters):
+    batch_size: int = setting(1024, "Steps in each gradient step.", POSITIVE)
+    epsilon: float = setting(0.2, "The clip range.", NOT_NEGATIVE)
+    epsilon_schedule: Schedule | None = setting(None, "By default, learning_rate_schedule.")
+    num_epoch: int = setting(3, "Passes over the buffer.", up_to(1_000, POSITIVE))
+
+
+@dataclass(frozen=True)
+class A2CHyperparameters(OnPolicyHyperparameters):
+    buffer_size: int = 256
+
+
+@dataclass(frozen=True)
+class OffPolicyHyperparameters(Hyperparameters):
+    buffer_size: int = 50_000
+    learning_rate_schedule: Schedule = "constant"
+
+    batch_size: int = setting(128, "Steps in each gradient step.", POSITIVE)
+    buffer_init_steps: int = setting(0, "Steps before the first update.", NOT_NEGATIVE)
+    tau: float = setting(0.005, "How far target networks move.", FRACTION)
+    steps_per_update: float = setting(1.0, "Steps collected for each gradient step.", POSITIVE)
+    save_replay_buffer: bool = setting(False, "Keep replay for resuming.")
+    reward_signal_steps_per_update: float | None = setting(None, "For learned rewards.")
+
+
+@dataclass(frozen=True)
+class SACHyperparameters(OffPolicyHyperparameters):
+    init_entcoef: float = setting(1.0, "The weight of entropy at first.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class TD3Hyperparameters(OffPolicyHyperparameters):
+    policy_delay: int = setting(
+        2, "Critic updates for each actor update.", up_to(1_000_000_000, POSITIVE)
+    )
+    exploration_noise: float = setting(0.1, "Deviation of the noise on actions.", NOT_NEGATIVE)
+    target_noise: float = setting(0.2, "Deviation of target smoothing.", NOT_NEGATIVE)
+    target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
+
+
+HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "a2c": A2CHyperparameters,
+    "sac": SACHyperparameters,
+    "td3": TD3Hyperparameters,
+}
+
+
+@dataclass(frozen=True)
+class CompletionCriteria:
+    behavior: str = setting("", "Whose measure ends the lesson.")
+    measure: Literal["reward", "progress"] = setting("reward", "Mean return, or steps / max_steps.")
+    threshold: float = setting(0.0, "The lesson ends when the measure is above this.")
+    min_lesson_length: int = setting(0, "The fewest episodes in the lesson.")
+    signal_smoothing: bool = setting(True, "Blend the mean return with the one before.")
+    require_reset: bool = setting(False, "Reset the games when the lesson ends.")
