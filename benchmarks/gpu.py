@@ -13,13 +13,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from canter.algorithms.algorithm import Task
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
 from canter.envs.source import find
-from canter.training.building import ALGORITHMS
-from canter.training.plan import device_for
+from canter.training.plan import plan_hardware
 
 HERE = Path(__file__).resolve().parent
 SCREEN = f"{HERE / 'gpu.py'}:Screen"
@@ -72,8 +70,8 @@ def steps_per_second(env: str, steps: int, settings: dict[str, Any]) -> float:
 def automatic_device(env: str, settings: dict[str, Any]) -> str:
     config, copy = build_config({}, read_settings(settings)), find(env).make()
     spaces = describe(copy.observation_space, "observation"), describe(copy.action_space, "action")
-    algorithm = ALGORITHMS[config.run.algo].create(config.algorithm, Task(Behavior(*spaces, True)))
-    return device_for(config, [algorithm.architecture], has_gpu=True)
+    planned = plan_hardware(config, {"default": Behavior(*spaces, True)}, cores=1)
+    return "gpu" if planned.suits_gpu else "cpu"
 
 
 def main() -> None:

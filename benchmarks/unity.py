@@ -20,12 +20,16 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import onnxruntime
 
 import canter
 from canter.evaluation.api import evaluate
+from canter.policy.actors import Decision
+from canter.policy.player import Player
+from canter.policy.spaces import Leaves
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent / "examples" / "unity"
@@ -160,13 +164,17 @@ def compare_model(run: Path, row: Row) -> str:
     model = onnxruntime.InferenceSession(run / f"{row.game}.onnx")
     names = [port.name for port in model.get_outputs() if port.name.startswith("deterministic")]
 
-    def decide(observation: tuple[np.ndarray, ...], *_: object) -> list[np.ndarray]:
-        values = (leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation)
-        ports = zip(model.get_inputs(), values, strict=True)
-        return model.run(names, {port.name: each.astype(np.float32) for port, each in ports})
+    class ModelPlayer(Player):
+        def act(self, agents: np.ndarray, observation: Leaves, *_: object) -> Decision:
+            values = (leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation)
+            ports = zip(model.get_inputs(), values, strict=True)
+            actions = model.run(names, {port.name: each.astype(np.float32) for port, each in ports})
+            if policy._architecture.actions.continuous_size:  # Canter scales a sample again.
+                actions[0] /= policy._architecture.action_scale
+            return Decision(observation, np.hstack(actions, dtype=np.float32), None)
 
-    policy._decide = decide
-    exported = evaluate(policy, game, episodes=episodes).mean_return
+    with mock.patch("canter.evaluation.play.Player", ModelPlayer):
+        exported = evaluate(policy, game, episodes=episodes).mean_return
     return f"Then the policy scores {own:.3f}, and its model {exported:.3f}."
 
 

@@ -48,7 +48,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Saves a third of a second a run, for tests that never look at curve.png."""
-    monkeypatch.setattr("canter.training.session.plot_runs", lambda *arguments: None)
+    monkeypatch.setattr("canter.runs.plots.plot_runs", lambda *arguments: None)
 
 
 @pytest.fixture(scope="session")

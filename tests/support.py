@@ -13,13 +13,12 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 import canter
-from canter.algorithms.algorithm import Task
+from canter.algorithms.algorithm import create_algorithm
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
 from canter.policy.architecture import Architecture
 from canter.policy.blocks.dense import fan_in
-from canter.training.building import ALGORITHMS
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
 # On Windows, a SIGTERM from outside ends a process at once.
@@ -82,9 +81,7 @@ def behavior_of(observation_space, action_space):
 
 def make_algorithm(algo, observation_space=UNIT, action_space=UNIT, **settings):
     config = build_config({}, read_settings({"algo": algo, **settings}))
-    return ALGORITHMS[algo].create(
-        config.algorithm, Task(behavior_of(observation_space, action_space))
-    )
+    return create_algorithm(config, behavior_of(observation_space, action_space))
 
 
 def random_policy(observation_space, action_space, head="free_std", seed=0, **options):
@@ -92,7 +89,7 @@ def random_policy(observation_space, action_space, head="free_std", seed=0, **op
     options = {"hidden": (8,), "activation": "tanh", "normalize_observations": True} | options
     architecture = Architecture(*behavior[:2], head=head, **options)
     rng = np.random.default_rng(seed)
-    weights = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+    weights = architecture.init(rng, fan_in, fan_in)
     weights["head.weight"] *= 4  # Enough to pass the bounds of actions.
     for name, size in architecture.observations.statistic_sizes.items():
         weights[f"{name}.mean"] = rng.normal(size=size).astype(np.float32)

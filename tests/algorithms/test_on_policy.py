@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,9 +7,9 @@ import pytest
 from gymnasium import spaces
 from support import OneStep, make_algorithm
 
-from canter.algorithms import ppo
+from canter.algorithms import on_policy, ppo
 from canter.algorithms.a2c import policy_gradient_objective
-from canter.algorithms.on_policy import Batch, caught_up
+from canter.algorithms.on_policy import Batch, decoupled
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue, blank_experience
 from canter.envs.gymnasium import GymnasiumEnvironment
@@ -37,11 +39,11 @@ def test_clipped_objective():
 
 
 def test_samples_from_an_older_policy_are_weighed_and_clipped_around_the_latest():
-    objective, metrics = ppo.clipped_objective(0.2, NEW, caught_up(BATCH, NEW))
+    objective, metrics = ppo.clipped_objective(0.2, NEW, decoupled(BATCH, NEW))
     assert objective == pytest.approx((1.5 * 2 - 1.5 * 1 + 0.5 * 4 - 0.5 * 3) / 4, rel=1e-5)
     assert metrics["clip_fraction"] == 0 and metrics["kl"] == pytest.approx(0, abs=1e-6)
     rare = BATCH._replace(log_probability=np.log(np.float32([0.01] * 4)))
-    assert np.array(caught_up(rare, NEW).advantage) == pytest.approx(2 * BATCH.advantage)
+    assert np.array(decoupled(rare, NEW).advantage) == pytest.approx(2 * BATCH.advantage)
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -49,7 +51,7 @@ def test_only_with_overlap_does_an_old_rollout_start_at_a_ratio_of_1(overlap):
     training = Training(learning_rate=0.03, overlap=overlap)
     rollout, algorithm = training.rollout(), training.algorithm
     training.update()
-    _, batch, _ = jax.jit(algorithm.prepare)(training.state, rollout)
+    _, batch, _ = jax.jit(on_policy.prepare)(algorithm, training.state, rollout)
     actor = training.state.actor.parameters.unpack()
     ratio = ppo.probability_ratio(algorithm.architecture.actor(actor, batch.inputs), batch)
     assert (np.abs(ratio - 1).max() < 1e-4) == overlap
@@ -72,8 +74,10 @@ def test_value_clipping_takes_the_worse_error_and_follows_the_schedule():
     schedule = {"clip_range": 0.3, "clip_schedule": "linear", "final_clip_range": 0.1}
     clipping = make_algorithm("ppo", clip_value=True, **schedule)
     expected = (0.8**2 + 2**2 + 2.9**2 + 2.8**2) / 4
-    assert clipping.value_loss(value, batch, 0.5) == pytest.approx(expected)
-    assert make_algorithm("ppo").value_loss(value, batch, 0.5) == pytest.approx((4 + 2.9**2) / 4)
+    assert clipping.losses(None, 0.5)[1](value, batch) == pytest.approx(expected)
+    assert make_algorithm("ppo").losses(None, 0.5)[1](value, batch) == pytest.approx(
+        (4 + 2.9**2) / 4
+    )
 
 
 def test_averaged_entropy_counts_continuous_dimensions_as_one_and_sums_choices():
@@ -95,7 +99,7 @@ def test_a_time_horizon_and_a_reward_scale_shape_the_targets():
     steps = blank._replace(reward=np.ones(7, np.float32), terminated=np.arange(7) == 2)
     rollout = jax.tree.map(lambda array: array[:, None], steps)
     state = algorithm.init(np.random.default_rng(0), 1)  # Observations of 0 have a value of 0.
-    _, batch, _ = jax.jit(algorithm.prepare)(state, rollout)
+    _, batch, _ = jax.jit(on_policy.prepare)(algorithm, state, rollout)
     assert batch.value_target.tolist() == [20, 10, 10, 20, 10, 20, 10]
 
 
@@ -136,7 +140,9 @@ def test_the_loss_weighs_its_three_terms():
     state = algorithm.init(np.random.default_rng(0), 1)
     # With inputs of 0 the first networks give V = 0 and even chances.
     parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-    loss, _ = algorithm.loss(*parameters, BATCH, policy_gradient_objective, 0.25)
+    loss, _ = on_policy.loss(
+        algorithm, policy_gradient_objective, on_policy.squared_error, 0.25, *parameters, BATCH
+    )
     assert loss == pytest.approx(-np.log(0.5) * 0.5 + 0.3 * 5 - 0.15 * np.log(2), rel=1e-5)
 
 
@@ -195,9 +201,11 @@ def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
 
     @jax.jit
     def first_ratio(state, rollout):
-        _, batch, _ = algorithm.prepare(state, rollout)
+        _, batch, _ = on_policy.prepare(algorithm, state, rollout)
         parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-        return ppo.probability_ratio(algorithm.predict(*parameters, batch.inputs)[0], batch), batch
+        return ppo.probability_ratio(
+            on_policy.predict(algorithm, *parameters, batch.inputs)[0], batch
+        ), batch
 
     for _ in range(3):
         ratio, batch = first_ratio(training.state, training.rollout())
@@ -237,7 +245,7 @@ def test_each_network_has_its_own_scheduled_learning_rate():
 def test_the_clip_range_follows_its_schedule():
     algorithm = make_algorithm("ppo", clip_range=0.8, clip_schedule="linear")
     expected = ppo.clipped_objective(0.2, NEW, BATCH)[0]
-    assert algorithm.objective(None, 0.75)(NEW, BATCH)[0] == pytest.approx(expected)
+    assert algorithm.losses(None, 0.75)[0](NEW, BATCH)[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("target", "coefficient"), [(1e-9, 4), (10.0, 0.25)])
@@ -251,3 +259,19 @@ def test_a_rollout_of_one_stays_finite():
     training = Training(rollout_steps=1, batch_size=1)
     metrics = [training.update() for _ in range(3)]
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((training.state, metrics)))
+
+
+def test_extra_metrics_are_over_all_minibatches_of_all_epochs():
+    training = Training(learning_rate=0.03)
+    algorithm, rollout = replace(training.algorithm, extra_metrics=True), training.rollout()
+
+    @jax.jit
+    def both(state):
+        prepared, batch, _ = on_policy.prepare(algorithm, state, rollout)
+        return algorithm.optimize(prepared, batch, 0.0)[1], algorithm.update(state, rollout, 0.0)[1]
+
+    steps, metrics = jax.tree.map(np.asarray, both(training.state))
+    assert steps["policy_loss"].shape == (6,) and np.ptp(np.sign(steps["policy_loss"])) == 2
+    assert metrics["_policy_loss_size"] == pytest.approx(np.abs(steps["policy_loss"]).mean())
+    assert metrics["_value_loss_of_all_epochs"] == pytest.approx(steps["value_loss"].mean())
+    assert metrics["value_loss"] == pytest.approx(steps["value_loss"][-2:].mean())

@@ -44,7 +44,7 @@ def soft_value(noise):
 
 def make_sac(**settings):
     sac = make_algorithm("sac", UNIT, MIXED, hidden=[], initial_temperature=0.1, **settings)
-    networks = sac.init_networks(np.random.default_rng(0))
+    networks = sac.init(np.random.default_rng(0), 1).networks
     actor = networks.actor._replace(parameters=Packed.of(ACTOR))
     return sac, networks._replace(actor=actor, target_critics=Packed.of(CRITICS))
 
@@ -83,11 +83,13 @@ def test_unbounded_actions_are_refused():
 
 def test_layer_norm_standardizes_each_hidden_layer():
     sac = make_algorithm("sac", hidden=[16], layer_norm=True)
-    networks = sac.init_networks(np.random.default_rng(0))
+    networks = sac.init(np.random.default_rng(0), 1).networks
     for network, name, extra in (
         (networks.actor, "trunk", None),
         (networks.critics, "q1", [[0.5]]),
     ):
         parameters = network.parameters.unpack() | {f"{name}.0.shift": 10}
-        values = sac.architecture.trunk(parameters, name, Inputs(np.float32([[300]])), extra)
+        values = sac.architecture.network(name).apply(
+            parameters, Inputs(np.float32([[300]])), extra
+        )
         assert (values.mean(), values.std()) == pytest.approx((10, 1), rel=1e-4)

@@ -6,7 +6,7 @@ from support import make_algorithm
 
 from canter import CanterError
 from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.update import Batch, draw_batches
 from canter.algorithms.td3 import TD3
 from canter.collect.transitions import Transitions
 from canter.policy.observations import Inputs
@@ -34,7 +34,7 @@ BATCH = Batch(
 
 def test_the_target_uses_the_lesser_target_critic_at_the_smoothed_action():
     td3 = make_algorithm("td3", hidden=[])
-    networks = td3.init_networks(np.random.default_rng(0))
+    networks = td3.init(np.random.default_rng(0), 1).networks
     networks = networks._replace(target_actor=Packed.of(ACTOR), target_critics=Packed.of(CRITICS))
     # ã is 0 - 0.5 (clipped noise), then 1 (clipped action). min Q is Q₁ = -1, then Q₂ = 2.
     assert np.array(td3.target(networks, BATCH)) == pytest.approx([1 - 0.9, 2 + 1.8, 3], rel=1e-5)
@@ -60,7 +60,7 @@ def test_the_actor_and_the_targets_wait_for_the_delay():
     td3 = make_algorithm(
         "td3", hidden=[], policy_delay=3, tau=0.25, learning_rate=0.01, critic_learning_rate=0.1
     )
-    before = td3.init_networks(np.random.default_rng(0))
+    before = td3.init(np.random.default_rng(0), 1).networks
     step = jax.jit(td3.gradient_step)
 
     def moves(number):
@@ -90,7 +90,8 @@ def drawn_after(td3, *rollouts):
     state = td3.init(np.random.default_rng(0), rollouts[0].reward.shape[1])
     for rollout in rollouts:
         state = state._replace(replay=state.replay.add(rollout))
-    return jax.jit(td3.draw_batches, static_argnums=2)(state, state.key, 20)[1]
+    size = td3.architecture.actions.continuous_size
+    return jax.jit(draw_batches, static_argnums=(3, 4))(td3, state, state.key, 20, size)[1]
 
 
 def test_smoothing_is_independent_for_each_element_and_scaled_to_the_bounds():
@@ -109,7 +110,7 @@ def test_exploration_noise_is_scaled_to_the_bounds():
     distribution = architecture.predict(
         td3.acting(td3.init(rng, 1)).weights, (np.zeros((4000, 1)),)
     )
-    sample = architecture.sample(distribution, rng.standard_normal((4000, 2)))
+    sample = architecture.output.sample(distribution, rng.standard_normal((4000, 2)))
     assert architecture.actions.write(sample)[0].std(axis=0) == pytest.approx(
         [0.5, 0.025], rel=0.05
     )

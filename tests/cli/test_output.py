@@ -5,13 +5,14 @@ import io
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from canter import CanterError
 from canter.cli.commands import COMMANDS, Answer
 from canter.cli.main import main
-from canter.system.console import Console, Status
+from canter.system.console import Console
 
 # A command that warns and prints, and then ends as its first argument says.
 ENDS = """
@@ -69,7 +70,7 @@ def test_the_status_is_right_when_nobody_reads_the_output(words, status):
 def test_a_display_outlives_its_terminal(frames_before, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    display, status = Console(), Status(0.5, 10, 1.0, 10.0, {"default": 1.0})
+    display, status = Console(), SimpleNamespace(progress=0.5)
     for _ in range(frames_before):
         display.show(status)
     terminal.is_gone = True

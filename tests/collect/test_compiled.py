@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 from support import make_algorithm
 
-from canter.collect import compiled
-from canter.envs.compiled import registry
+from canter.envs import twins
 from canter.envs.source import find
 from canter.policy.noise import Noise
+from canter.training import compiled_loop
 
 
 def two_rollouts(algo, color=0.0):
-    env = registry.make_twin(find("Pendulum-v1", max_episode_steps=3))
+    env = twins.make_twin(find("Pendulum-v1", max_episode_steps=3))
     spaces = env.env.observation_space, env.env.action_space
     algorithm = make_algorithm(algo, *spaces, num_envs=500, rollout_steps=4)
     acting, noise = algorithm.acting(algorithm.init(np.random.default_rng(0), 500)), Noise(color, 1)
-    collect = jax.jit(partial(compiled.collect, env, noise, algorithm, acting))
-    collection = jax.jit(partial(compiled.start, env, noise, 500))(jax.random.PRNGKey(0))
+    collect = jax.jit(partial(compiled_loop.collect, env, noise, algorithm, acting))
+    collection = jax.jit(partial(compiled_loop.start, env, noise, 1, 500))(jax.random.PRNGKey(0))
     collection, first = collect(collection)
     collection, second = collect(collection)
     return collection, jax.tree.map(lambda *parts: np.concatenate(parts), first, second)

@@ -8,6 +8,7 @@ from support import make_algorithm
 
 from canter.algorithms.replay import frames
 from canter.algorithms.replay.buffer import Replay
+from canter.algorithms.replay.update import empty_replay
 from canter.collect.transitions import Transitions
 
 SCREEN = spaces.Box(0, 255, (5, 5), np.uint8)
@@ -76,5 +77,5 @@ def test_a_buffer_can_grow(steps_before):
 def test_100_000_atari_steps_take_under_a_gigabyte():
     screen = spaces.Box(0, 255, (84, 84), np.uint8)
     sac = make_algorithm("sac", screen, spaces.Discrete(6), buffer_size=100_000, frame_stack=4)
-    shapes = jax.tree.leaves(sac.empty_replay(1, jax.ShapeDtypeStruct))
+    shapes = jax.tree.leaves(empty_replay(sac, 1, jax.ShapeDtypeStruct))
     assert 0.7e9 < sum(shape.size * shape.dtype.itemsize for shape in shapes) < 0.85e9

@@ -24,7 +24,7 @@ def collect_from(collector, count, frame_stack=1):
         own = architectures[name] = Architecture(
             *behavior[:2], (), "tanh", False, "free_std", frame_stack
         )
-        weights = own.init_trunk(rng, "trunk", fan_in) | own.init_head(rng, fan_in)
+        weights = own.init(rng, fan_in, fan_in)
         acting[name] = Acting(weights, True)
     collector.start(architectures, 0.0)
     try:
@@ -33,10 +33,10 @@ def collect_from(collector, count, frame_stack=1):
         collector.close()
 
 
-def collect(env, count, copies=1, options=None, limit=None, **recipe):
+def collect(env, count, copies=1, options=None, limit=None, frame_stack=1, **recipe):
     environment = Recipe(find(env, options, limit), **recipe).open(range(copies))
     collector = HostCollector(environment, range(copies), np.random.default_rng(0))
-    return collect_from(collector, count, recipe.get("frame_stack", 1))
+    return collect_from(collector, count, frame_stack)
 
 
 def story(experience, agent):

@@ -90,7 +90,7 @@ def test_a_cast_that_changes_nothing_is_made():
 )
 def test_coarse_rounding_to_float32_gets_a_warning(dtype, values, is_lost):
     space, warned = spaces.Box(0, 2**40, (), dtype), []
-    BoundsWatch(warned.append).look_at(describe(space, "observation"), (stacked(space, *values),))
+    BoundsWatch(warned.append).check(describe(space, "observation"), (stacked(space, *values),))
     assert ["float32" in text for text in warned] == [True] * is_lost
 
 

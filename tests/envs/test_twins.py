@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from canter.envs.compiled import registry
+from canter.envs import twins
 from canter.envs.source import find
 
-CASES = [(id, {}) for id in registry.TWINS] + [
+CASES = [(id, {}) for id in twins.TWINS] + [
     ("CartPole-v1", {"sutton_barto_reward": True}),
     ("Pendulum-v1", {"g": 3.7}),
     ("MountainCar-v0", {"goal_velocity": 0.02}),
@@ -28,7 +28,7 @@ def energetic_action(env, observation, rng):
 
 @pytest.mark.parametrize(("id", "options"), CASES)
 def test_step_for_step(id, options):
-    real, twin = gymnasium.make(id, **options), registry.make_twin(find(id, options)).env
+    real, twin = gymnasium.make(id, **options), twins.make_twin(find(id, options)).env
     assert twin.observation_space == real.observation_space
     assert twin.action_space == real.action_space
     rng, rows = np.random.default_rng(0), []
@@ -50,9 +50,9 @@ def test_step_for_step(id, options):
     assert ends.any() == (id != "Pendulum-v1")
 
 
-@pytest.mark.parametrize("id", registry.TWINS)
+@pytest.mark.parametrize("id", twins.TWINS)
 def test_its_own_state_carries_a_trajectory(id):
-    real, twin = gymnasium.make(id), registry.make_twin(find(id)).env
+    real, twin = gymnasium.make(id), twins.make_twin(find(id)).env
     real.reset(seed=1)
     real.action_space.seed(1)
     state, step = np.float32(real.unwrapped.state), jax.jit(twin.step)
@@ -62,26 +62,24 @@ def test_its_own_state_carries_a_trajectory(id):
         np.testing.assert_allclose(own, real.step(action)[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("id", registry.TWINS)
+@pytest.mark.parametrize("id", twins.TWINS)
 def test_start_states(id):
-    real, twin = gymnasium.make(id), registry.make_twin(find(id))
+    real, twin = gymnasium.make(id), twins.make_twin(find(id))
     expected = np.array([real.reset(seed=seed)[0] for seed in range(3000)])
-    (own,) = jax.jit(twin.start)(jax.random.split(jax.random.key(0), 3000)).observation
+    _, (own,) = jax.jit(twin.start)(jax.random.split(jax.random.key(0), 3000))
     for column, reference in zip(np.array(own).T, expected.T, strict=True):
         assert stats.ks_2samp(column, reference).statistic < 0.05
         assert np.ptp(column) == pytest.approx(np.ptp(reference), rel=0.02)
     assert twin.time_limit == real.spec.max_episode_steps
 
 
-def test_truncation_reports_the_last_observation_and_then_restarts():
-    twin = registry.make_twin(find("Pendulum-v1", max_episode_steps=3))
+def test_the_time_limit_truncates_and_does_not_terminate():
+    twin = twins.make_twin(find("Pendulum-v1", max_episode_steps=3))
     keys = jax.random.split(jax.random.key(0), 2)
-    restarts = copies = jax.jit(twin.start)(keys)
+    copies, _ = jax.jit(twin.start)(keys)
     step, results = jax.jit(twin.step), []
-    for _ in range(6):
-        copies, result = step(copies, (np.ones((2, 1), np.float32),), keys, restarts)
+    for _ in range(3):
+        copies, result = step(copies, (np.ones((2, 1), np.float32),), keys)
         results.append(result)
-    assert [bool(each.truncated[0]) for each in results] == [False, False, True] * 2
+    assert [bool(each.truncated[0]) for each in results] == [False, False, True]
     assert not any(each.terminated.any() for each in results)
-    assert (copies.observation[0] == restarts.observation[0]).all()
-    assert (results[-1].next_observation[0] != restarts.observation[0]).all()

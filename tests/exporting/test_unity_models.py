@@ -11,7 +11,8 @@ import canter
 from canter.envs.unity.agents import ActionSpec
 from canter.exporting.api import checked_model
 from canter.policy.architecture import Architecture
-from canter.policy.blocks.dense import fan_in, layers
+from canter.policy.blocks.dense import GoalDense, fan_in
+from canter.policy.observations import Inputs
 from canter.policy.spaces import Group, Leaf
 
 # Those in Unity's own models, and Tanh, which Sentis lists and TD3 and SAC cannot do without.
@@ -37,7 +38,7 @@ def make_policy(shapes, spec, head="free_std", **options):
         space, ActionSpec(*spec).space, (8,), "swish", True, head, **options
     )
     rng = np.random.default_rng(0)
-    weights = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
+    weights = architecture.init(rng, fan_in, fan_in)
     for name, size in architecture.observations.statistic_sizes.items():
         weights[f"{name}.mean"] = rng.normal(size=size).astype(np.float32)
         weights[f"{name}.scale"] = np.full(size, 0.01 if "image" in name else 1, np.float32)
@@ -200,7 +201,8 @@ def test_a_goal_changes_the_weights_of_the_last_hidden_layer():
     parameters = {"t.0.weight": np.float32([[1], [1]]), "t.0.bias": np.float32([0])}
     parameters["t.0.by_goal"] = np.float32([[10], [0], [0], [100]])
     inputs, goals = np.float32([[2, 3], [2, 3]]), np.float32([[1, 0], [0, 0.5]])
-    assert layers(parameters, "t", 1, "relu", False, inputs, goals).tolist() == [[25], [155]]
+    layer = GoalDense("t.0", 2, 1, goal_columns=(slice(0, 2),))
+    assert layer.apply(parameters, inputs, Inputs(goals)).tolist() == [[25], [155]]
     weights = make_policy([(3,), (2,)], (1, ()))._weights
     assert weights["trunk.0.by_goal"].shape == (2 * 5, 8)
 
@@ -210,9 +212,9 @@ def test_flat_pixels_go_from_0_to_1_and_float_images_are_not_clipped():
     assert small.read({}, (np.full((1, 1, 2, 2), 51, np.uint8),)).vector == pytest.approx(0.2)
     grid = Leaf("box", (1, 5, 5), "float32", (-np.inf,), (np.inf,), "image")
     counts = replace(small, observation_space=grid, image_encoder="match3")
-    weights = counts.init_trunk(np.random.default_rng(0), "trunk", fan_in)
+    weights = counts.trunk.init(np.random.default_rng(0), fan_in)
     seen = (np.float32([20, 30])[:, None, None, None] * np.ones((1, 5, 5), np.float32),)
-    first, second = counts.trunk(weights, "trunk", counts.read(weights, seen))
+    first, second = counts.trunk.apply(weights, counts.read(weights, seen))
     assert np.abs(first - second).max() > 1e-3
 
 

@@ -3,7 +3,10 @@ import pytest
 from gymnasium import spaces
 from support import random_policy
 
+import canter
+from canter.errors import CanterError
 from canter.policy.actors import Actor, actor_for
+from canter.policy.blocks.dense import Activation
 from canter.policy.noise import NormalRows
 
 NUMBERS = spaces.Box(-np.inf, np.inf, (2, 3))
@@ -26,13 +29,13 @@ def test_the_quick_actors_give_what_the_architecture_does(head, action_space, op
     if "log_std" in weights:
         weights["log_std"] = rng.normal(size=weights["log_std"].shape).astype(np.float32)
     observation = (100 * rng.standard_normal((3, 2, 3), np.float32),)  # Some are clipped.
-    noise = rng.standard_normal((3, architecture.noise_size), np.float32)
+    noise = rng.standard_normal((3, architecture.output.noise_size), np.float32)
     actor = actor_for(architecture, weights, rows=3)
     assert type(actor) is not Actor
 
     own, expected = actor.predict(observation), architecture.predict(weights, observation)
     np.testing.assert_equal(tuple(own), tuple(expected))
-    np.testing.assert_equal(actor.sample(own, noise), architecture.sample(expected, noise))
+    np.testing.assert_equal(actor.sample(own, noise), architecture.output.sample(expected, noise))
 
 
 def test_a_quick_actor_heeds_a_mask():
@@ -44,3 +47,19 @@ def test_rows_of_noise_are_the_generators_own_with_none_repeated_or_left_out():
     rows, counts = NormalRows(np.random.default_rng(0), 500), [1, 7, 3, 20, 1, 8]
     expected = np.random.default_rng(0).standard_normal((sum(counts), 500), np.float32)
     np.testing.assert_equal(np.concatenate([rows.take(count) for count in counts]), expected)
+
+
+class Doubling(Activation):
+    def apply(self, parameters, values, inputs):
+        return 2 * super().apply(parameters, values, inputs)
+
+
+def test_a_new_block_is_neither_skipped_in_acting_nor_exported(monkeypatch):
+    actions, seen = spaces.Box(-np.inf, np.inf, (2,)), np.ones((2, 3))
+    plain = random_policy(NUMBERS, actions)
+    before, bias = plain.act(seen), plain._weights["head.bias"]
+    monkeypatch.setattr("canter.policy.architecture.Activation", Doubling)
+    policy = random_policy(NUMBERS, actions)
+    assert policy.act(seen) - bias == pytest.approx(2 * (before - bias), rel=1e-5)
+    with pytest.raises(CanterError, match="Doubling block"):
+        canter.export(policy, "a.onnx")

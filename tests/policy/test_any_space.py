@@ -98,7 +98,7 @@ def test_every_form_of_a_policy_acts_the_same(observation_space, action_space, o
     from_onnx = run_model(canter.export(policy, "policy.onnx").read_bytes(), leaves)
     assert agrees(architecture, weights, leaves, from_onnx)
     assert all(map(action_space.contains, unstack(architecture.action_space, from_onnx)))
-    sample = jax.jit(lambda *given: architecture.mode(architecture.predict(*given)))(
+    sample = jax.jit(lambda *given: architecture.output.mode(architecture.predict(*given)))(
         weights, leaves
     )
     assert agrees(architecture, weights, leaves, architecture.actions.write(np.array(sample)))

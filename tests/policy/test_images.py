@@ -7,7 +7,7 @@ from support import UNIT, OneStep, random_policy
 import canter
 from canter import CanterError
 from canter.policy.blocks.images import Convolution, convolve
-from canter.policy.image_detection import channels_come_last
+from canter.policy.images import channels_come_last
 from canter.runs.folder import RunFolder
 
 

@@ -8,7 +8,7 @@ import pytest
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog, read_rows
-from canter.runs.plots import plot_runs, without_failing
+from canter.runs.plots import draw_curve
 from canter.runs.tensorboard import whole_records
 
 LAST_STEPS = {"episodes": 3, "metrics": 3}
@@ -89,6 +89,5 @@ def test_rows_that_cannot_be_read_are_left_out_with_a_warning(old):
 def test_a_curve_that_cannot_be_drawn_is_a_warning(old):
     old.episodes_file.unlink()
     said = []
-    with without_failing(said.append):
-        plot_runs([old], old.curve_file)
+    draw_curve(old, said.append)
     assert "curve was not drawn" in said[0] and "episodes.csv" in said[0]

@@ -5,9 +5,9 @@ from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION
-from canter.runs.upgrade import BEFORE_IT_EXISTED
+from canter.runs.upgrade import upgraded_settings
 
-# Never add to these: a new setting belongs in BEFORE_IT_EXISTED.
+# Never add to these: a new setting needs `formerly` in its declaration.
 FIRST_SETTINGS = """
 env algo out force init_from preset seed steps episodes target_return env_option max_episode_steps
 env_backend workers ray env_timeout eval_every eval_episodes eval_budget final_episodes log_every
@@ -24,8 +24,9 @@ target_noise_clip initial_temperature continuous_entropy_target discrete_entropy
 
 
 def test_every_later_setting_has_a_value_for_the_runs_before_it():
-    assert all_declarations().keys() - FIRST_SETTINGS.split() == BEFORE_IT_EXISTED.keys()
-    assert read_settings(BEFORE_IT_EXISTED) == BEFORE_IT_EXISTED
+    former = upgraded_settings({}, list(all_declarations()))
+    assert all_declarations().keys() - FIRST_SETTINGS.split() == former.keys()
+    assert read_settings(former) == former
 
 
 def test_an_old_run_keeps_its_behaviour_at_each_moment_of_its_upgrade(old):

@@ -8,7 +8,7 @@ import canter
 from canter import CanterError
 from canter.config.config import build_config
 from canter.config.seeds import Purpose
-from canter.envs.opening import adapt_for_evaluation
+from canter.envs.opening import Recipe, copies_for_evaluation
 from canter.envs.source import find
 from canter.evaluation.evaluator import Evaluator
 from canter.training.plan import most_episodes_at_once
@@ -49,9 +49,9 @@ def test_seeds_and_sampling():
 def test_episodes_side_by_side_are_those_played_one_by_one(frame_stack):
     env = gymnasium.make("CartPole-v1")
     policy = random_policy(env.observation_space, env.action_space, frame_stack=frame_stack)
-    copies = adapt_for_evaluation(find("CartPole-v1"), env, 23)
+    copies = Recipe(find("CartPole-v1")).open([0] * copies_for_evaluation(find("CartPole-v1"), 23))
     assert copies.copies == 10
-    together = Evaluator(copies, print).play({"default": policy}, 23, Purpose.USER_EVALUATION, 0)
+    together = Evaluator(copies, print).score({"default": policy}, 23, Purpose.USER_EVALUATION, 0)
     alone = canter.evaluate(policy, "CartPole-v1", episodes=23)
     assert len(set(alone.lengths)) > 2
     assert (together.returns, together.lengths) == (alone.returns, alone.lengths)
@@ -65,7 +65,7 @@ def test_a_short_final_score_leaves_room_for_periodic_evaluation(settings, expec
 
 
 def test_a_users_environment_is_not_copied_for_evaluation():
-    assert adapt_for_evaluation(find(Counter), Counter(), 10).copies == 1
+    assert copies_for_evaluation(find(Counter), 10) == 1
 
 
 def test_an_endless_episode_is_cut_off_with_a_warning():

@@ -2,13 +2,12 @@ import pytest
 
 from canter import CanterError
 from canter.config.config import build_config
-from canter.training.plan import reconcile
 from canter.training.presets import find_preset, starting_settings
 
 
 def settings_for(env_id, warn=pytest.fail, **chosen):
     beneath, _ = starting_settings(env_id, chosen, has_encoder=False)
-    return reconcile(build_config(beneath, chosen), warn).algorithm
+    return build_config(beneath, chosen).reconciled(warn).algorithm
 
 
 def test_a_presets_critic_follows_the_users_learning_rate():

@@ -20,6 +20,7 @@ from canter.cli.main import main
 from canter.envs.unity.environment import UnityEnvironment
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
+from canter.runs.plots import plot_runs
 
 BASIC = """
 behaviors:
@@ -53,9 +54,7 @@ behaviors:
 """
 
 
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch, no_plots):
-    monkeypatch.setattr("canter.unity.behavior_run.plot_runs", lambda *arguments: None)
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def command(config, game, words=""):
@@ -80,7 +79,7 @@ def packages(folder):
     return {canter.load(folder, which)._architecture.unity_package for which in ("best", "last")}
 
 
-def test_behaviours_learn_side_by_side_through_the_traps(capsys):
+def test_behaviours_learn_side_by_side_through_the_traps(capsys, monkeypatch):
     assert main(command(TRAPS, "Traps", "--json")) == 0
     result = json.loads(capsys.readouterr().out)["behaviors"]
     assert [result[name]["steps"] // 100 for name in sorted(result)] == [1, 20, 20, 15]
@@ -96,10 +95,13 @@ def test_behaviours_learn_side_by_side_through_the_traps(capsys):
     assert (squad["Traps/Mean"], squad["Traps/MostRecent"]) == (2, 7) and squad["Traps/Sum"] > 2
     assert 0.1 < squad["Policy/Epsilon"] < 0.2 and squad["Losses/Policy Loss"] > 0.05
     assert 0 < squad["Policy/Entropy"] < 5 and squad["Is Training"] == 1
-    assert not any("/" in name for name in read_csv(Path("results/ppo/Squad/metrics.csv"))[0])
+    assert not any(
+        "/" in name or name[0] == "_" for name in read_csv(Path("results/ppo/Squad/metrics.csv"))[0]
+    )
     assert {"Traps/Histogram_hist", "Environment/Cumulative Reward_hist"} <= squad.keys()
 
     assert canter.load("results/ppo", name="Late").act(([0, 1, 0, 0], [0.2]), mask=[1] * 4) == [2]
+    monkeypatch.setattr("canter.runs.plots.plot_runs", plot_runs)
     assert main(["plot", "results/ppo"]) == 0 and Path("results/ppo/curve.png").exists()
     assert main(["eval", "results/ppo", "--episodes", "40"]) == 0
     assert "Late: 5.00" in capsys.readouterr().out

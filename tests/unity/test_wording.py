@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from canter import CanterError, Policy
+from canter.algorithms.algorithm import create_algorithm
 from canter.config.config import all_declarations
 from canter.envs.contract import Behavior
 from canter.envs.unity.agents import ActionSpec
@@ -15,9 +16,8 @@ from canter.policy.spaces import Group, Leaf
 from canter.runs.folder import RunFolder
 from canter.runs.policies import save_policy
 from canter.training import jax_setup
-from canter.training.building import create_algorithms
 from canter.training.outlier_warnings import OutlierWarnings
-from canter.training.ram import check_memory
+from canter.training.ram import check_ram
 from canter.training.restore import check_unchanged
 from canter.training.states import filled_from
 from canter.unity.read_config import read_unity_config
@@ -40,7 +40,7 @@ def configured(keys, **changes):
 
 
 def algorithms(keys="", side=20, **changes):
-    return create_algorithms(configured(keys, **changes), behaviors(side), None, np.inf)
+    return {"A": create_algorithm(configured(keys, **changes), behaviors(side)["A"])}
 
 
 def assert_advises(advice, function, *arguments):
@@ -60,7 +60,7 @@ def assert_advises(advice, function, *arguments):
     ],
 )
 def test_a_config_that_cannot_be_trained(keys, advice):
-    assert_advises(advice, lambda: check_memory(algorithms(keys).values()))
+    assert_advises(advice, lambda: check_ram(algorithms(keys).values()))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,9 @@ def test_a_network_that_has_changed(earlier, advice):
     save_policy(
         folder.policy_file("A", "last"), Policy(algorithms(**earlier)["A"].architecture, {})
     )
-    assert_advises(advice, check_unchanged, folder, algorithms(), behaviors(), "the game")
+    assert_advises(
+        advice, check_unchanged, folder, "A", algorithms()["A"], behaviors()["A"], "the game"
+    )
 
 
 def test_faults_during_a_run():

@@ -1,9 +1,15 @@
 """Advantage actor-critic (Mnih et al. 2016), synchronous and with GAE."""
 
-from canter.algorithms.algorithm import Metrics
-from canter.algorithms.on_policy import Batch, OnPolicy, State
-from canter.collect.transitions import Transitions
-from canter.config.settings import A2CSettings
+from functools import partial
+from typing import final
+
+import numpy as np
+
+from canter.algorithms import on_policy
+from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.on_policy import Batch, State
+from canter.collect.transitions import Acting, Transitions
+from canter.config.algorithms import A2CSettings
 from canter.policy.arrays import Array
 from canter.policy.distributions import Distribution
 
@@ -13,17 +19,26 @@ def policy_gradient_objective(distribution: Distribution, batch: Batch) -> tuple
     return (distribution.log_probability(batch.sample) * batch.advantage).mean(), {}
 
 
-class A2C(OnPolicy[A2CSettings]):
-    @property
-    def gradient_steps(self) -> float:
-        return 1
+@final
+class A2C(Algorithm[A2CSettings]):
+    warm_start_paths = on_policy.WARM_START_PATHS
+    head = staticmethod(on_policy.head)
+
+    def init(self, rng: np.random.Generator, columns: int) -> State:
+        return on_policy.init(self, rng, columns)
+
+    def acting(self, state: State) -> Acting:
+        return on_policy.acting(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """One gradient step on the whole rollout."""
-        state, batch, metrics = self.prepare(state, rollout)
-        gradients, losses = self.gradients(
-            state.actor, state.critic, batch, policy_gradient_objective, progress
-        )
-        actor, critic = self.descend(state.actor, state.critic, gradients, progress)
-        metrics |= losses | self.schedules(progress)
+        state, batch, metrics = on_policy.prepare(self, state, rollout)
+        networks = state.actor, state.critic
+        terms = policy_gradient_objective, on_policy.squared_error
+        loss = partial(on_policy.loss, self, *terms, progress)
+        gradients, losses = on_policy.gradients(self, loss, networks, batch)
+        actor, critic = on_policy.descend(self.settings, networks, gradients, progress)
+        metrics |= losses | on_policy.schedules(self.settings, progress)
+        if self.extra_metrics:
+            metrics["_policy_loss_size"] = abs(losses["policy_loss"])
         return state._replace(actor=actor, critic=critic), metrics

@@ -1,9 +1,18 @@
-"""Random orders for minibatches."""
+"""Draws the rows of each minibatch."""
 
 import jax
 import jax.numpy as jnp
 
 from canter.policy.arrays import Array
+
+
+def draw_rows(key: Array, epochs: int, size: int, batch_size: int) -> tuple[Array, Array | None]:
+    """The next key, and the rows of each gradient step as [steps, batch_size]."""
+    if batch_size == size:
+        return key, None  # Every step takes all rows, so a shuffle would only cost time.
+    key, shuffle_key = jax.random.split(key)
+    order = permutations(shuffle_key, epochs, size)
+    return key, order[:, : size - size % batch_size].reshape(-1, batch_size)
 
 
 def permutations(key: Array, count: int, size: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from canter.algorithms.outliers import Ranges
 from canter.algorithms.returns import no_returns, running_returns
 from canter.collect.transitions import Transitions
-from canter.config.settings import AlgorithmSettings
+from canter.config.algorithms import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters
 from canter.policy.observations import ObservationReader
 
@@ -103,6 +103,9 @@ class Normalizer(NamedTuple):
             for name in self.observations
         }
         return self._replace(observations=observations)
+
+    def with_new_episodes(self, fresh: "Normalizer") -> "Normalizer":
+        return self._replace(running_return=np.zeros_like(fresh.running_return))
 
     def reward_scale(self) -> Array:
         """What to divide rewards by: the root mean square of the running return.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from canter.config.settings import Schedule
+from canter.config.algorithms import AlgorithmSettings, Schedule
 from canter.policy.arrays import Array, Parameters, namespace
 
 
@@ -48,6 +48,9 @@ class Packed:
 class Trainable(NamedTuple):
     parameters: Packed
     optimizer_state: Any
+
+    def with_parameters(self, parameters: Parameters) -> "Trainable":
+        return self._replace(parameters=self.parameters.like(parameters))
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,13 @@ def scheduled(value: float, schedule: Schedule, progress: Array, final: float = 
     if schedule == "constant":
         return jnp.asarray(value)
     return final + (value - final) * jnp.maximum(1 - progress, 0.0)
+
+
+def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array, Array]:
+    """The actor's and the critic's."""
+    actor, critic = settings.learning_rate, settings.critic_learning_rate
+    decay = scheduled(1.0, settings.learning_rate_schedule, progress)
+    return actor * decay, (actor if critic is None else critic) * decay
 
 
 def select(condition: Array, chosen: Any, otherwise: Any) -> Any:

@@ -1,18 +1,20 @@
 """Proximal policy optimisation (Schulman et al. 2017), with both of its objectives."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Metrics
-from canter.algorithms.minibatches import permutations
-from canter.algorithms.on_policy import Batch, Objective, OnPolicy, State
+from canter.algorithms import on_policy
+from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.minibatches import draw_rows
+from canter.algorithms.on_policy import Batch, Objective, State, ValueLoss
 from canter.algorithms.optimization import scheduled, select
-from canter.collect.transitions import Transitions
-from canter.config.settings import PPOSettings
+from canter.collect.transitions import Acting, Transitions
+from canter.config.algorithms import PPOSettings
 from canter.policy.arrays import Array, join
 from canter.policy.distributions import Distribution
 
@@ -57,99 +59,99 @@ def adapt_kl_coefficient(coefficient: Array, kl: Array, target: float) -> Array:
     return jnp.clip(coefficient * factor, *KL_COEFFICIENT_LIMITS)
 
 
-class PPO(OnPolicy[PPOSettings]):
-    @property
-    def minibatches(self) -> int:
-        """In each epoch. A remainder is left out, and is a different one each time."""
-        return self.settings.rollout_size // self.settings.batch_size
+def clipped_value_loss(clip_range: Array, value: Array, batch: Batch) -> Array:
+    """The worse of the squared errors of V and of V kept within ε of V_old."""
+    clipped = batch.value + jnp.clip(value - batch.value, -clip_range, clip_range)
+    return jnp.maximum(*((each - batch.value_target) ** 2 for each in (value, clipped))).mean()
 
-    @property
-    def critic_epochs(self) -> int:
-        return self.settings.critic_epochs or self.settings.epochs
 
-    @property
-    def gradient_steps(self) -> float:
-        return max(self.settings.epochs, self.critic_epochs) * self.minibatches
+@final
+class PPO(Algorithm[PPOSettings]):
+    warm_start_paths = on_policy.WARM_START_PATHS
+    head = staticmethod(on_policy.head)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        state = super().init(rng, columns)
+        state = on_policy.init(self, rng, columns)
         if self.settings.objective == "penalty":
             return state._replace(kl_coefficient=np.float32(self.settings.kl_coefficient))
         return state
 
-    def objective(self, state: State, progress: Array) -> Objective:
-        settings = self.settings
-        if settings.objective == "penalty":
-            return partial(penalized_objective, state.kl_coefficient)
-        return partial(
-            clipped_objective, self.clip_range(progress), separately=settings.clip_separately
-        )
-
-    def clip_range(self, progress: Array) -> Array:
-        own = self.settings
-        return scheduled(own.clip_range, own.clip_schedule, progress, own.final_clip_range)
-
-    def value_loss(self, value: Array, batch: Batch, progress: Array) -> Array:
-        """With clip_value, the worse of the errors of V and of V kept within ε of V_old."""
-        if not (self.settings.clip_value and self.settings.objective == "clip"):
-            return super().value_loss(value, batch, progress)
-        limit = self.clip_range(progress)
-        clipped = batch.value + jnp.clip(value - batch.value, -limit, limit)
-        return jnp.maximum(*((each - batch.value_target) ** 2 for each in (value, clipped))).mean()
+    def acting(self, state: State) -> Acting:
+        return on_policy.acting(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Algorithm 1: several epochs of minibatch steps on one rollout."""
-        state, batch, metrics = self.prepare(state, rollout)
-        state, losses = self.optimize(state, batch, progress)
-        metrics |= losses | self.schedules(progress)
-        if self.settings.objective == "penalty":
-            actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-            distribution, _ = self.predict(actor, critic, batch.inputs)
-            kl = batch.distribution.kl_divergence(distribution).mean()
-            coefficient = adapt_kl_coefficient(state.kl_coefficient, kl, self.settings.kl_target)
-            state = state._replace(kl_coefficient=coefficient)
-            metrics |= {"kl": kl, "kl_coefficient": coefficient}
-        else:
-            metrics["clip_range"] = self.clip_range(progress)
-        return state, metrics
+        settings = self.settings
+        state, batch, metrics = on_policy.prepare(self, state, rollout)
+        state, steps = self.optimize(state, batch, progress)
+        last_epoch = {name: each[-settings.minibatches :].mean() for name, each in steps.items()}
+        metrics |= last_epoch | on_policy.schedules(settings, progress)
+        if self.extra_metrics:  # With their signs, the policy losses of minibatches nearly cancel.
+            metrics["_policy_loss_size"] = jnp.abs(steps["policy_loss"]).mean()
+            metrics["_value_loss_of_all_epochs"] = steps["value_loss"].mean()
+        if settings.objective == "clip":
+            return state, metrics | {"clip_range": self.clip_range(progress)}
+
+        actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
+        distribution, _ = on_policy.predict(self, actor, critic, batch.inputs)
+        kl = batch.distribution.kl_divergence(distribution).mean()
+        coefficient = adapt_kl_coefficient(state.kl_coefficient, kl, settings.kl_target)
+        metrics |= {"kl": kl, "kl_coefficient": coefficient}
+        return state._replace(kl_coefficient=coefficient), metrics
 
     def optimize(self, state: State, batch: Batch, progress: Array) -> tuple[State, Metrics]:
-        settings, objective = self.settings, self.objective(state, progress)
-        epochs = max(settings.epochs, self.critic_epochs)
-        always_both = settings.stop_kl is None and settings.epochs == self.critic_epochs
+        """Also returns the metrics of every gradient step."""
+        settings = self.settings
+        loss = partial(on_policy.loss, self, *self.losses(state, progress), progress)
+        critic_epochs = settings.critic_epochs or settings.epochs
+        always_both = settings.stop_kl is None and settings.epochs == critic_epochs
 
         def step(carry: Any, drawn: tuple[Array, Array | None]) -> tuple[Any, Metrics]:
-            (actor, critic, stopped), (epoch, rows) = carry, drawn
+            (networks, stopped), (epoch, rows) = carry, drawn
             minibatch = batch if rows is None else jax.tree.map(lambda array: array[rows], batch)
-            gradients, metrics = self.gradients(actor, critic, minibatch, objective, progress)
+            gradients, metrics = on_policy.gradients(self, loss, networks, minibatch)
             if always_both:
-                return (*self.descend(actor, critic, gradients, progress), stopped), metrics
+                return (
+                    on_policy.descend(settings, networks, gradients, progress),
+                    stopped,
+                ), metrics
 
             if settings.stop_kl is not None:
                 stopped |= metrics["kl"] > settings.stop_kl
             # A network that has had its epochs stands still, and has no say in gradient clipping.
-            moving = (epoch < settings.epochs) & ~stopped, epoch < self.critic_epochs
+            moving = (epoch < settings.epochs) & ~stopped, epoch < critic_epochs
             masked = map(select, moving, gradients, jax.tree.map(jnp.zeros_like, gradients))
-            moved = self.descend(actor, critic, tuple(masked), progress)
-            return (*map(select, moving, moved, (actor, critic)), stopped), metrics
+            moved = on_policy.descend(settings, networks, tuple(masked), progress)
+            return (tuple(map(select, moving, moved, networks)), stopped), metrics
 
-        key, rows = self.draw_minibatches(state.key, epochs)
-        (actor, critic, _), metrics = jax.lax.scan(
+        epochs = settings.most_epochs
+        key, rows = draw_rows(state.key, epochs, settings.rollout_size, settings.batch_size)
+        ((actor, critic), _), metrics = jax.lax.scan(
             step,
-            (state.actor, state.critic, jnp.zeros((), bool)),
-            (np.arange(epochs).repeat(self.minibatches), rows),
+            ((state.actor, state.critic), jnp.zeros((), bool)),
+            (np.arange(epochs).repeat(settings.minibatches), rows),
         )
-        return state._replace(actor=actor, critic=critic, key=key), self.summarize(metrics)
+        return state._replace(actor=actor, critic=critic, key=key), metrics
 
-    def summarize(self, steps: Metrics) -> Metrics:
-        """From the metrics of every gradient step to their means over the last epoch."""
-        return {name: values[-self.minibatches :].mean() for name, values in steps.items()}
+    def losses(self, state: State, progress: Array) -> tuple[Objective, ValueLoss]:
+        settings = self.settings
+        if settings.objective == "penalty":
+            return partial(penalized_objective, state.kl_coefficient), on_policy.squared_error
+        clip_range = self.clip_range(progress)
+        objective = partial(clipped_objective, clip_range, separately=settings.clip_separately)
+        if settings.clip_value:
+            return objective, partial(clipped_value_loss, clip_range)
+        return objective, on_policy.squared_error
 
-    def draw_minibatches(self, key: Array, epochs: int) -> tuple[Array, Array | None]:
-        """The next key, and the rows of each step as [steps, batch_size]."""
-        size, batch_size = self.settings.rollout_size, self.settings.batch_size
-        if batch_size == size:
-            return key, None  # Every step takes all rows, so a shuffle would only cost time.
-        key, shuffle_key = jax.random.split(key)
-        order = permutations(shuffle_key, epochs, size)
-        return key, order[:, : self.minibatches * batch_size].reshape(-1, batch_size)
+    def clip_range(self, progress: Array) -> Array:
+        first, last = self.settings.clip_range, self.settings.final_clip_range
+        return scheduled(first, self.settings.clip_schedule, progress, last)
+
+    def concern(self, metrics: Mapping[str, float]) -> str | None:
+        if metrics.get("kl_coefficient", 0.0) >= (cap := KL_COEFFICIENT_LIMITS[1]):
+            return (
+                f"kl_coefficient has stayed at its cap of {cap:,.0f}: updates pass kl_target "
+                "however hard they are penalised, and the penalty drowns out the reward. Raise "
+                "kl_target, or lower learning_rate."
+            )
+        return None

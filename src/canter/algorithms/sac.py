@@ -7,19 +7,24 @@ have their own temperature.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Metrics, Task, architecture_for
-from canter.algorithms.optimization import Packed, Trainable
-from canter.algorithms.replay.update import Batch, OffPolicy, check_bounded
-from canter.config.settings import SACSettings
+from canter.algorithms import twin_critics
+from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.optimization import Optimizer, Packed, Trainable, learning_rates
+from canter.algorithms.replay import update as replay
+from canter.algorithms.replay.update import Batch, State
+from canter.algorithms.twin_critics import q_values
+from canter.collect.transitions import Acting, Transitions
+from canter.config.algorithms import SACSettings
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in
 from canter.policy.distributions import Distribution
+from canter.policy.heads import HeadKind
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Inputs
 
@@ -33,8 +38,11 @@ class Networks(NamedTuple):
     target_critics: Packed
     log_temperature: Trainable  # log α, for the continuous part and for the discrete part.
 
+    def with_policy(self, weights: Parameters) -> "Networks":
+        return self._replace(actor=self.actor.with_parameters(weights))
 
-class Decision(NamedTuple):
+
+class SoftAction(NamedTuple):
     """What the policy does in a batch of states."""
 
     continuous: Array | None  # [B, C], sampled by reparameterisation.
@@ -52,28 +60,38 @@ def squashed_sample(distribution: Distribution, noise: Array) -> tuple[Array, Ar
     return jnp.tanh(raw), gaussian.log_probability(raw) - log_slope.sum(axis=-1)
 
 
-class SAC(OffPolicy[SACSettings]):
-    @classmethod
-    def create(cls, settings: SACSettings, task: Task) -> Self:
-        architecture = architecture_for(settings, task, "squashed")
-        check_bounded("sac", architecture)
-        return cls(settings, architecture, task.behavior.frames, task.behavior.dense)
+@final
+class SAC(Algorithm[SACSettings]):
+    warm_start_paths = (*twin_critics.WARM_START_PATHS, "networks.log_temperature.parameters")
+    reads_next_mask = True
 
-    @property
-    def noise_size(self) -> int:
-        return 2 * self.architecture.actions.continuous_size  # For a' and for a.
+    @staticmethod
+    def head(settings: SACSettings) -> HeadKind:
+        return "squashed"
 
-    def init_networks(self, rng: np.random.Generator) -> Networks:
-        architecture, init = self.architecture, self.optimizer.init
-        actor = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
-        critics = self.init_critics(rng, outputs=sum(architecture.actions.branches) or 1)
+    def check_spaces(self) -> None:
+        twin_critics.check_bounded("sac", self.architecture)
+
+    def init(self, rng: np.random.Generator, columns: int) -> State:
+        architecture, init = self.architecture, Optimizer(self.settings.optimizer).init
+        actor = architecture.init(rng, fan_in, fan_in)
+        critics = twin_critics.init(architecture, rng, sum(architecture.actions.branches) or 1)
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
-        return Networks(init(actor), init(critics), Packed.of(critics), init({"value": log_alpha}))
+        networks = Networks(
+            init(actor), init(critics), Packed.of(critics), init({"value": log_alpha})
+        )
+        return replay.init(self, networks, rng, columns)
 
-    def policy_parameters(self, networks: Networks) -> Parameters:
-        return networks.actor.parameters.unpack()
+    def acting(self, state: State) -> Acting:
+        return replay.acting(state, state.networks.actor.parameters.unpack())
 
-    def decide(self, actor: Parameters, inputs: Inputs, noise: Array) -> Decision:
+    def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
+        noise_size = 2 * self.architecture.actions.continuous_size  # For a' and for a.
+        return replay.update(
+            self, self.gradient_step, self.measure, noise_size, state, rollout, progress
+        )
+
+    def soft_action(self, actor: Parameters, inputs: Inputs, noise: Array) -> SoftAction:
         distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
         continuous, log_probability = None, zeros
         if distribution.mean is not None:
@@ -86,7 +104,7 @@ class SAC(OffPolicy[SACSettings]):
             zeros + self.settings.continuous_entropy_target * noise.shape[1],
             self.settings.discrete_entropy_target * most_entropy,
         )
-        return Decision(
+        return SoftAction(
             continuous,
             jnp.concat(probabilities or [zeros[:, None] + 1], axis=-1),
             jnp.stack([-log_probability, zeros + choices.entropy()], axis=-1),
@@ -94,12 +112,12 @@ class SAC(OffPolicy[SACSettings]):
         )
 
     def soft_value(
-        self, critics: Parameters, inputs: Inputs, decision: Decision, temperature: Array
+        self, critics: Parameters, inputs: Inputs, soft: SoftAction, temperature: Array
     ) -> Array:
         """Equation 3: V(s) = E[Q(s, a) - α log π(a | s)], from the lesser of the twins."""
-        twins = self.q_values(critics, inputs, decision.continuous)
-        first, second = ((q * decision.probabilities).sum(axis=-1) for q in twins)
-        return jnp.minimum(first, second) + (temperature * decision.entropy).sum(axis=-1)
+        twins = q_values(self.architecture, critics, inputs, soft.continuous)
+        first, second = ((q * soft.probabilities).sum(axis=-1) for q in twins)
+        return jnp.minimum(first, second) + (temperature * soft.entropy).sum(axis=-1)
 
     def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
         """Q₁ and Q₂ of the replayed actions."""
@@ -112,16 +130,18 @@ class SAC(OffPolicy[SACSettings]):
             for column, count in enumerate(branches, size)
         ]
         weights = jnp.concat(chosen, axis=-1) if chosen else 1.0
-        twins = self.q_values(critics, batch.inputs, batch.action[:, :size] if size else None)
+        twins = q_values(
+            self.architecture, critics, batch.inputs, batch.action[:, :size] if size else None
+        )
         return [(q * weights).sum(axis=-1) for q in twins]
 
     def target(self, networks: Networks, batch: Batch) -> Array:
         """Equation 6: y = r + γ V'(s')."""
         noise, _ = jnp.split(batch.noise, 2, axis=1)
-        decision = self.decide(networks.actor.parameters.unpack(), batch.next_inputs, noise)
+        soft = self.soft_action(networks.actor.parameters.unpack(), batch.next_inputs, noise)
         critics, alpha = networks.target_critics.unpack(), temperature_of(networks)
         return batch.reward + batch.discount * self.soft_value(
-            critics, batch.next_inputs, decision, alpha
+            critics, batch.next_inputs, soft, alpha
         )
 
     def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
@@ -130,32 +150,34 @@ class SAC(OffPolicy[SACSettings]):
 
     def actor_loss(
         self, actor: Parameters, critics: Parameters, batch: Batch, temperature: Array
-    ) -> tuple[Array, Decision]:
+    ) -> tuple[Array, SoftAction]:
         """Equation 9: E[α log π(a | s) - Q(s, a)]."""
-        decision = self.decide(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
-        return -self.soft_value(critics, batch.inputs, decision, temperature).mean(), decision
+        soft = self.soft_action(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
+        return -self.soft_value(critics, batch.inputs, soft, temperature).mean(), soft
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
     ) -> Networks:
         """The inside of Algorithm 1's loop."""
-        actor_rate, critic_rate = self.learning_rates(progress)
+        actor_rate, critic_rate = learning_rates(self.settings, progress)
         gradient = jax.grad(self.critic_loss)(
             networks.critics.parameters.unpack(), batch, self.target(networks, batch)
         )
-        critics = self.descend(networks.critics, gradient, critic_rate)
+        critics = replay.descend(self.settings, networks.critics, gradient, critic_rate)
 
-        gradient, decision = jax.grad(self.actor_loss, has_aux=True)(
+        gradient, soft = jax.grad(self.actor_loss, has_aux=True)(
             networks.actor.parameters.unpack(),
             critics.parameters.unpack(),
             batch,
             temperature_of(networks),
         )
-        actor = self.descend(networks.actor, gradient, actor_rate)
+        actor = replay.descend(self.settings, networks.actor, gradient, actor_rate)
 
         # Equation 18, with log α for α: the gradient is the entropy in excess of its target.
-        excess = (decision.entropy - decision.target_entropy).mean(axis=0)
-        moved, optimizer_state = self.optimizer.step(networks.log_temperature, excess, actor_rate)
+        excess = (soft.entropy - soft.target_entropy).mean(axis=0)
+        moved, optimizer_state = Optimizer(self.settings.optimizer).step(
+            networks.log_temperature, excess, actor_rate
+        )
         limited = Packed(jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS), moved.layout)
 
         target_critics = networks.target_critics.towards(critics.parameters, self.settings.tau)
@@ -163,12 +185,12 @@ class SAC(OffPolicy[SACSettings]):
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)
-        loss, decision = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
+        loss, soft = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
         actions = self.architecture.actions
         return {
-            **self.measure_critics(self.taken_values(critics, batch), self.target(networks, batch)),
+            **twin_critics.measure(self.taken_values(critics, batch), self.target(networks, batch)),
             "policy_loss": loss,
-            "entropy": decision.entropy.sum(axis=-1).mean(),
+            "entropy": soft.entropy.sum(axis=-1).mean(),
             **({"temperature": alpha[0]} if actions.continuous_size else {}),
             **({"discrete_temperature": alpha[1]} if actions.branches else {}),
         }

@@ -3,19 +3,24 @@
 Actions are in units where each dimension's own bounds are at ±1, and so is all noise.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Metrics, Task, architecture_for
-from canter.algorithms.optimization import Packed, Trainable
-from canter.algorithms.replay.update import Batch, OffPolicy, check_bounded
-from canter.config.settings import TD3Settings
+from canter.algorithms import twin_critics
+from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.optimization import Optimizer, Packed, Trainable, learning_rates
+from canter.algorithms.replay import update as replay
+from canter.algorithms.replay.update import Batch, State
+from canter.algorithms.twin_critics import q_values
+from canter.collect.transitions import Acting, Transitions
+from canter.config.algorithms import TD3Settings
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.dense import fan_in
+from canter.policy.heads import HeadKind
 from canter.policy.observations import Inputs
 
 
@@ -25,30 +30,47 @@ class Networks(NamedTuple):
     target_actor: Packed
     target_critics: Packed
 
+    def with_policy(self, weights: Parameters) -> "Networks":
+        actor = self.actor.with_parameters(weights)
+        return self._replace(actor=actor, target_actor=self.target_actor.like(weights))
 
-class TD3(OffPolicy[TD3Settings]):
-    @classmethod
-    def create(cls, settings: TD3Settings, task: Task) -> Self:
-        architecture = architecture_for(settings, task, "bounded")
-        if architecture.actions.branches:
+
+@final
+class TD3(Algorithm[TD3Settings]):
+    warm_start_paths = twin_critics.WARM_START_PATHS
+
+    @staticmethod
+    def head(settings: TD3Settings) -> HeadKind:
+        return "bounded"
+
+    def check_spaces(self) -> None:
+        if self.architecture.actions.branches:
             raise CanterError(
-                f"td3 needs continuous actions, and these are {architecture.action_space}. "
+                f"td3 needs continuous actions, and these are {self.architecture.action_space}. "
                 "Use sac, ppo or a2c."
             )
-        check_bounded("td3", architecture)
-        return cls(settings, architecture, task.behavior.frames, task.behavior.dense)
+        twin_critics.check_bounded("td3", self.architecture)
 
-    def init_networks(self, rng: np.random.Generator) -> Networks:
-        architecture = self.architecture
-        actor = architecture.init_trunk(rng, "trunk", fan_in) | architecture.init_head(rng, fan_in)
-        critics, init = self.init_critics(rng), self.optimizer.init
-        return Networks(init(actor), init(critics), Packed.of(actor), Packed.of(critics))
+    def init(self, rng: np.random.Generator, columns: int) -> State:
+        actor = self.architecture.init(rng, fan_in, fan_in)
+        critics, init = (
+            twin_critics.init(self.architecture, rng),
+            Optimizer(self.settings.optimizer).init,
+        )
+        networks = Networks(init(actor), init(critics), Packed.of(actor), Packed.of(critics))
+        return replay.init(self, networks, rng, columns)
 
-    def policy_parameters(self, networks: Networks) -> Parameters:
-        actor = networks.actor.parameters
+    def acting(self, state: State) -> Acting:
+        actor = state.networks.actor.parameters
         xp = namespace(actor.vector)
         noise = xp.asarray(self.settings.exploration_noise + 1e-30, dtype=np.float32)
-        return actor.unpack() | {"log_std": xp.log(noise.reshape(1))}
+        return replay.acting(state, actor.unpack() | {"log_std": xp.log(noise.reshape(1))})
+
+    def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
+        noise_size = self.architecture.actions.continuous_size
+        return replay.update(
+            self, self.gradient_step, self.measure, noise_size, state, rollout, progress
+        )
 
     def policy(self, actor: Parameters, inputs: Inputs) -> Array:
         """π(s), without exploration."""
@@ -63,33 +85,37 @@ class TD3(OffPolicy[TD3Settings]):
         """Equation 15: y = r + γ min(Q'₁(s', ã), Q'₂(s', ã))."""
         action = self.policy(networks.target_actor.unpack(), batch.next_inputs)
         action = self.smooth(action, batch.noise)
-        first, second = self.q_values(networks.target_critics.unpack(), batch.next_inputs, action)
+        first, second = q_values(
+            self.architecture, networks.target_critics.unpack(), batch.next_inputs, action
+        )
         return batch.reward + batch.discount * jnp.minimum(first, second)[:, 0]
 
     def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
-        twins = self.q_values(critics, batch.inputs, batch.action)
+        twins = q_values(self.architecture, critics, batch.inputs, batch.action)
         return sum(jnp.mean((q[:, 0] - target) ** 2) for q in twins)
 
     def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
         """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
-        return -self.q_values(critics, batch.inputs, self.policy(actor, batch.inputs))[0].mean()
+        return -q_values(
+            self.architecture, critics, batch.inputs, self.policy(actor, batch.inputs)
+        )[0].mean()
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
     ) -> Networks:
         """The inside of Algorithm 1's loop."""
         settings = self.settings
-        actor_rate, critic_rate = self.learning_rates(progress)
+        actor_rate, critic_rate = learning_rates(self.settings, progress)
         gradient = jax.grad(self.critic_loss)(
             networks.critics.parameters.unpack(), batch, self.target(networks, batch)
         )
-        critics = self.descend(networks.critics, gradient, critic_rate)
+        critics = replay.descend(self.settings, networks.critics, gradient, critic_rate)
 
         def delayed(actor: Trainable, target_actor: Packed, target_critics: Packed) -> tuple:
             gradient = jax.grad(self.actor_loss)(
                 actor.parameters.unpack(), critics.parameters.unpack(), batch
             )
-            actor = self.descend(actor, gradient, actor_rate)
+            actor = replay.descend(self.settings, actor, gradient, actor_rate)
             return (
                 actor,
                 target_actor.towards(actor.parameters, settings.tau),
@@ -108,5 +134,5 @@ class TD3(OffPolicy[TD3Settings]):
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics = networks.critics.parameters.unpack()
-        twins = [q[:, 0] for q in self.q_values(critics, batch.inputs, batch.action)]
-        return self.measure_critics(twins, self.target(networks, batch))
+        twins = [q[:, 0] for q in q_values(self.architecture, critics, batch.inputs, batch.action)]
+        return twin_critics.measure(twins, self.target(networks, batch))

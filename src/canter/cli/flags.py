@@ -9,12 +9,10 @@ import typing
 from collections.abc import Collection
 from typing import Any, Literal
 
+from canter.config.algorithms import ALGORITHMS
 from canter.config.config import algorithms_with, all_declarations
 from canter.config.declaration import Declaration, declarations
-from canter.config.settings import ALGORITHM_SETTINGS
 from canter.config.values import without_none
-
-_NOT_PATHS = {"run_id": "ID", "initialize_from": "ID", "ray": "ADDRESS"}
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()) -> None:
@@ -46,8 +44,7 @@ def add_flag(
     elif origin is dict:
         form = {"action": "append", "metavar": "KEY=VALUE"}
     else:
-        form = {"metavar": {int: "N", float: "X", str: "PATH"}[kind]}
-        form["metavar"] = _NOT_PATHS.get(declaration.name, form["metavar"])
+        form = {"metavar": declaration.metavar or {int: "N", float: "X", str: "PATH"}[kind]}
     parser.add_argument(
         flag or "--" + declaration.name.replace("_", "-"),
         dest=declaration.name,
@@ -60,7 +57,7 @@ def add_flag(
 def group_title(algorithms: list[str]) -> str:
     if not algorithms:
         return "the run"
-    return "all algorithms" if len(algorithms) == len(ALGORITHM_SETTINGS) else ", ".join(algorithms)
+    return "all algorithms" if len(algorithms) == len(ALGORITHMS) else ", ".join(algorithms)
 
 
 def default_of(declaration: Declaration) -> str:
@@ -69,7 +66,7 @@ def default_of(declaration: Declaration) -> str:
     users: dict[str, list[str]] = {_spell(declaration.default): []}
     is_ours = all_declarations().get(declaration.name) is declaration  # And not one of Unity's.
     for algo in algorithms_with(declaration.name) if is_ours else ():
-        default = declarations(ALGORITHM_SETTINGS[algo])[declaration.name].default
+        default = declarations(ALGORITHMS[algo])[declaration.name].default
         users.setdefault(_spell(default), []).append(algo)
     usual, *others = users
     exceptions = (f"; {other} for {' and '.join(users[other])}" for other in others)

@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns its result or its failure into output."""
 
+import gc
 import io
 import json
 import os
@@ -15,11 +16,16 @@ from canter.cli.commands import COMMANDS, Answer
 from canter.cli.parser import parse
 from canter.errors import CanterError, users_traceback
 
+# Python's default would walk all that JAX has imported so far, many times over, as it starts.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
 
 def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows takes only the system's code page. stderr escapes the rest already.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if words is None:  # The process is the command's own, and so is its garbage collector.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         return _run(sys.argv[1:] if words is None else words)
     finally:

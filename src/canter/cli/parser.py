@@ -2,13 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
-from canter.config.config import all_declarations
-from canter.config.declaration import declarations
-from canter.config.settings import RESUME_SETTINGS
+from canter.config.config import all_declarations, tagged
+from canter.config.declaration import Tag, declarations
 from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
 from canter.unity.schema import CheckpointSettings
@@ -20,8 +19,6 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, allow_abbrev: bool = False, **arguments: Any) -> None:
         # An abbreviation that works today would break when a later flag shares it.
         super().__init__(allow_abbrev=allow_abbrev, **arguments)
-        # Before Python 3.14, argparse takes -1e3 for a flag.
-        self._negative_number_matcher = re.compile(r"^-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise CanterError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -65,12 +62,13 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
             f"The commands are {', '.join(commands.choices)}."
         )
     own = next((n + 1 for n, word in enumerate(words) if _with_dashes(word) == "--env-args"), None)
-    words = [*map(_with_dashes, words[:own]), *(words[own:] if own else ())]
+    words = [*_with_negatives_joined(map(_with_dashes, words[:own])), *(words[own:] if own else ())]
     arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:
         command = commands.choices[arguments.command]
         word = next((word for word in unknown if word.startswith("-")), unknown[0]).split("=")[0]
-        hint = suggest(word, command._option_string_actions) if word.startswith("-") else ""
+        flags = set(re.findall(r"--\w[\w-]*\w", command.format_help())) - {word}
+        hint = suggest(word, flags) if word.startswith("-") else ""
         raise CanterError(f"{command.prog} does not take {word}.{hint} See its --help.")
     return vars(arguments)
 
@@ -79,6 +77,18 @@ def _with_dashes(word: str) -> str:
     """--learning_rate is --learning-rate."""
     flag, equals, value = word.partition("=")
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _with_negatives_joined(words: Iterable[str]) -> list[str]:
+    """--target-return -1e3 becomes --target-return=-1e3. Before Python 3.14, argparse takes such a
+    number for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.match(r"-\.?\d", word) and re.fullmatch(r"--[\w-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _add_train(commands: Any) -> argparse.ArgumentParser:
@@ -101,8 +111,9 @@ def _add_resume(commands: Any) -> argparse.ArgumentParser:
     add("--env", metavar="ENV", help="The environment, if it has moved or the run names none.")
     add("--json", action="store_true", help="Print the result as one JSON object.")
     kept = parser.add_argument_group("as the run had them, unless given")
-    for name in RESUME_SETTINGS[1:]:
-        add_flag(kept, all_declarations()[name], show_default=False)
+    for name in tagged(Tag.RESUMABLE):
+        if name != "steps":
+            add_flag(kept, all_declarations()[name], show_default=False)
     return parser
 
 

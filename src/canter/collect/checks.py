@@ -64,7 +64,7 @@ class BoundsWatch:
         self._warn: Warn | None = warn
         self._warn_of_rounding: Warn | None = warn
 
-    def look_at(self, space: Space, observation: Leaves) -> None:
+    def check(self, space: Space, observation: Leaves) -> None:
         for (path, leaf), values in zip(walk(space), observation, strict=False):
             fills_its_dtype = leaf.dtype == "uint8" and (leaf.low, leaf.high) == ((0,), (255,))
             if self._warn and not fills_its_dtype and not within_bounds(leaf, values).all():

@@ -4,10 +4,9 @@ It imports no JAX. A step only appends its arrays to lists; actions are paired w
 once for each collection.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -16,92 +15,84 @@ from canter.collect.episodes import count_steps
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
 from canter.envs.isolation import Isolation
-from canter.policy.actors import Actor, actor_for
+from canter.errors import CanterError
+from canter.policy.actors import Decision
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
-from canter.policy.batching import overflowed
-from canter.policy.distributions import Distribution
-from canter.policy.noise import Noise, NormalRows
+from canter.policy.player import Player
 from canter.policy.spaces import Leaves
 
 
-class Decisions(NamedTuple):
-    agents: np.ndarray
-    observation: Leaves
-    sample: np.ndarray
-    distribution: Distribution
-
-
 class Stream:
-    """The agents of one behaviour: their noise, and their actions that await an outcome."""
+    """The agents of one behaviour: their actions, and the outcomes that have come of those."""
 
     def __init__(
         self,
         architecture: Architecture,
-        color: float,
+        noise_color: float,
         rng: np.random.Generator,
         name_of: Callable[[int], str],
     ) -> None:
         """`name_of` names an agent in an error."""
-        self.architecture, self.name_of = architecture, name_of
-        self.steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
-        self.noise = Noise(color, architecture.noise_size)
-        self._normals = NormalRows(rng, math.prod(self.noise.state_shape))
-        self.noise_state = np.empty((0, *self.noise.state_shape), np.float32)
+        self._architecture, self._name_of = architecture, name_of
+        self._player = Player(architecture, {}, rng, noise_color, is_collecting=True)
         self._acting: Acting | None = None
-        self._actors: dict[int, Actor] = {}  # With its weights, by the size of the batch.
-        self.decisions: list[Decisions] = []
+        self._steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
+        self._decisions: list[tuple[np.ndarray, Decision]] = []  # Each with its agents.
         self.outcomes: list[Outcomes] = []
 
     def decide(self, acting: Acting, requests: Requests) -> Leaves:
-        architecture, (agents, observation) = self.architecture, requests
+        agents, observation = requests
         if acting is not self._acting:
-            self._acting, self._actors = acting, {}
-        if (actor := self._actors.get(rows := len(agents))) is None:
-            actor = self._actors[rows] = actor_for(architecture, acting.weights, rows)
-        distribution = actor.predict(observation)
-        noise = self._colored_noise(agents) if self.noise.color else self._normals.take(rows)
-        if acting.warming_up:
-            sample = architecture.uniform_sample(distribution, noise)
-        else:
-            sample = actor.sample(distribution, noise)
-        # NaN in an observation must not reach the environment as an action.
-        if distribution.mean is not None and math.isnan(sum(sample[:, 0].tolist())):
+            self._acting = acting
+            self._player.use(acting.weights, bool(acting.warming_up))
+        try:
+            decision = self._player.act(agents, observation)
+        except CanterError:  # NaN in an observation would be the real cause.
             self._check(self.outcomes, agents, observation)
-            raise overflowed(architecture.observation_space, observation)
-        self.decisions.append(Decisions(agents, observation, sample, distribution))
-        return architecture.actions.write(sample)
+            raise
+        self._decisions.append((agents, decision))
+        return self._architecture.actions.write(decision.sample)
+
+    def observe(self, outcomes: Outcomes) -> None:
+        if self._architecture.frame_stack > 1:
+            frames = self._player.observe(
+                outcomes.agents, outcomes.next_observation, outcomes.ended
+            )
+            outcomes = outcomes._replace(next_observation=frames)
+        self.outcomes.append(outcomes)
 
     def withdraw(self, agents: Sequence[int]) -> None:
         """Forget these agents' actions of the last step."""
-        latest = self.decisions[-1]
-        self.decisions[-1] = take(latest, ~np.isin(latest.agents, agents))
+        latest = self._decisions[-1]
+        self._decisions[-1] = take(latest, ~np.isin(latest[0], agents))
+        self._player.memory.end_episodes(agents)
 
     def drain(self) -> Experience:
         """Hand over the completed transitions. Pending actions stay for the next time."""
-        decisions, outcomes = concatenate(self.decisions), concatenate(self.outcomes)
-        self._check([outcomes], decisions.agents, decisions.observation)
-        self.decisions, self.outcomes = [], []
-        self.steps_taken = count_steps(self.steps_taken, outcomes.agents)
-        if not np.array_equal(decisions.agents, outcomes.agents):
-            rows = _decision_rows(decisions.agents, outcomes.agents)
-            pending = np.setdiff1d(np.arange(len(decisions.agents)), rows)
-            self.decisions = [take(decisions, pending)]
+        (agents, decisions), outcomes = concatenate(self._decisions), concatenate(self.outcomes)
+        self._check([outcomes], agents, decisions.observation)
+        self._decisions, self.outcomes = [], []
+        self._steps_taken = count_steps(self._steps_taken, outcomes.agents)
+        if not np.array_equal(agents, outcomes.agents):
+            rows = _decision_rows(agents, outcomes.agents)
+            pending = np.setdiff1d(np.arange(len(agents)), rows)
+            self._decisions = [take((agents, decisions), pending)]
             decisions = take(decisions, rows)
         transitions = Transitions(
-            decisions.observation,
-            decisions.sample,
-            decisions.distribution,
-            outcomes.reward,
-            outcomes.next_observation,
-            outcomes.terminated,
-            outcomes.truncated,
+            observation=decisions.observation,
+            sample=decisions.sample,
+            distribution=decisions.distribution,
+            reward=outcomes.reward,
+            next_observation=outcomes.next_observation,
+            terminated=outcomes.terminated,
+            truncated=outcomes.truncated,
         )
         return Experience(outcomes.agents, transitions, outcomes.success)
 
     def _check(self, so_far: list[Outcomes], agents: np.ndarray, observation: Leaves) -> None:
         """Raise for the first bad number in the outcomes so far, or else in these observations."""
-        space, done = self.architecture.observation_space, np.zeros(0, int)
+        space, done = self._architecture.observation_space, np.zeros(0, int)
         fault = None
         if so_far:
             outcomes = concatenate(so_far)
@@ -112,19 +103,8 @@ class Stream:
             fault = fault._replace(description=f"{fault.description} from a reset")
         if fault:
             agent = int(agents[fault.row])
-            steps = self.steps_taken[agent : agent + 1].sum() + (done == agent).sum()
-            raise fault.error(self.name_of(agent), int(steps))
-
-    def _colored_noise(self, agents: np.ndarray) -> np.ndarray:
-        if (newcomers := agents.max() + 1 - len(self.noise_state)) > 0:
-            self.noise_state = np.concatenate([self.noise_state, self._normal(newcomers)])
-        self.noise_state[agents], noise = self.noise.advance(
-            self.noise_state[agents], self._normal(len(agents))
-        )
-        return noise
-
-    def _normal(self, count: int) -> np.ndarray:
-        return self._normals.take(count).reshape(count, *self.noise.state_shape)
+            steps = self._steps_taken[agent : agent + 1].sum() + (done == agent).sum()
+            raise fault.error(self._name_of(agent), int(steps))
 
 
 def _decision_rows(deciding: np.ndarray, completing: np.ndarray) -> np.ndarray:
@@ -205,7 +185,7 @@ class HostCollector:
                 if step.withdrawn:
                     streams[name].withdraw(step.withdrawn)
                 if step.outcomes is not None:
-                    streams[name].outcomes.append(step.outcomes)
+                    streams[name].observe(step.outcomes)
                     count -= len(step.outcomes.agents)
                     if name in room:
                         room[name] -= len(step.outcomes.agents)

@@ -69,7 +69,7 @@ class RayPool(Pool):
         """As a WorkerPool, and until an actor is lost it collects the very same."""
         super().__init__(len(seeds), len(rngs), timeout, overlap)
         self._source = PackedSource.of(recipe.source, Code.of(recipe.source))
-        self._options = recipe.use_envpool, recipe.frame_stack
+        self._options = (recipe.use_envpool,)
         self._rngs, self._warn = rngs, warn
         self._actors: list[Any] = []
         self._sent: deque[_Sent] = deque()  # The orders that are open.

@@ -1,19 +1,17 @@
 """A run's settings, merged from their sources in order of precedence."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from canter.config.declaration import Declaration, declarations
-from canter.config.settings import ALGORITHM_SETTINGS, AlgorithmSettings, RunSettings
+from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
+from canter.config.declaration import Declaration, Tag, declarations
+from canter.config.settings import RunSettings
 from canter.config.values import read_value
 from canter.config.yaml_files import can_write
 from canter.errors import CanterError, suggest
 from canter.system.console import Warn
-
-# A cluster is among them: a run from someone else must not choose where code is sent.
-_NEVER_SAVED = ("out", "force", "quiet", "ray")
-_AGENTS_RUN_SETTINGS = ("algo", "seed", "steps", "device", "threads")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +36,16 @@ class Config:
         """Every setting by name."""
         return {**vars(self.run), **vars(self.algorithm)}
 
+    def reconciled(self, warn: Warn) -> "Config":
+        """Refuse settings that contradict each other, and warn of those that others turn off."""
+        for name, condition in self.without_effect().items():
+            if name in self.chosen:
+                warn(f"{name} has no effect here: it applies only where {condition}.")
+        return dataclasses.replace(self, algorithm=self.algorithm.reconciled(self.chosen, warn))
+
     def to_save(self, warn: Warn) -> dict[str, Any]:
         """The content of config.yaml: the settings that make the run what it is."""
-        left_out = {*_NEVER_SAVED, *self.without_effect()}
-        values = {name: value for name, value in self.values().items() if name not in left_out}
+        values = {name: self.values()[name] for name in self.saved_names()}
         options = values["env_option"]
         if unwritable := [name for name, value in options.items() if not can_write(value)]:
             warn(
@@ -51,6 +55,13 @@ class Config:
             values["env"] = None
             values["env_option"] = {key: options[key] for key in options if key not in unwritable}
         return values
+
+    def saved_names(self, by_agent: bool = False) -> list[str]:
+        """The settings that config.yaml has."""
+        left_out = [*tagged(Tag.NOT_SAVED), *self.without_effect()]
+        if by_agent:
+            left_out += not_for_agents()
+        return [name for name in self.values() if name not in left_out]
 
     def without_effect(self) -> dict[str, str]:
         """The settings that others have turned off, each with what would turn it on."""
@@ -64,29 +75,38 @@ class Config:
 
 def saved_names(values: Mapping[str, Any], by_agent: bool) -> list[str]:
     """The settings that config.yaml has, for a run with these values."""
-    kinds: Any = RunSettings, ALGORITHM_SETTINGS[values.get("algo", "ppo")]
+    kinds: Any = RunSettings, ALGORITHMS[algorithm_in(values)]
     config = Config(
         *(
             kind(**{key: values[key] for key in declarations(kind) if key in values})
             for kind in kinds
         )
     )
-    left_out = {*_NEVER_SAVED, *config.without_effect()}
-    if by_agent:
-        left_out |= {*declarations(RunSettings), "overlap"} - {*_AGENTS_RUN_SETTINGS}
-    return [name for name in config.values() if name not in left_out]
+    return config.saved_names(by_agent)
 
 
+@functools.cache
 def all_declarations() -> dict[str, Declaration]:
     """The settings of the run and of every algorithm."""
     known = dict(declarations(RunSettings))
-    for settings in ALGORITHM_SETTINGS.values():
+    for settings in ALGORITHMS.values():
         known = known | declarations(settings) | known
     return known
 
 
+def tagged(tags: Tag) -> list[str]:
+    """The names of the settings that have all these tags."""
+    return [name for name, own in all_declarations().items() if tags in own.tags]
+
+
+def not_for_agents() -> list[str]:
+    """The settings that only Canter's own loop has a use for."""
+    run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
+    return run + [name for name, own in all_declarations().items() if own.needs == "workers"]
+
+
 def algorithms_with(name: str) -> list[str]:
-    return [algo for algo, settings in ALGORITHM_SETTINGS.items() if name in declarations(settings)]
+    return [algo for algo, settings in ALGORITHMS.items() if name in declarations(settings)]
 
 
 def read_settings(
@@ -134,7 +154,7 @@ def build_config(
     run = RunSettings(
         **{key: values.pop(key) for key in declarations(RunSettings) if key in values}
     )
-    settings = ALGORITHM_SETTINGS[run.algo]
+    settings = ALGORITHMS[run.algo]
     if foreign := [name for name in values if name not in declarations(settings)]:
         owners = ", ".join(
             f"{name} (for {' and '.join(algorithms_with(name))})" for name in foreign

@@ -1,10 +1,11 @@
 """How a setting is declared: once, as a dataclass field that carries its help and its limits."""
 
 import dataclasses
+import enum
 import functools
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,23 @@ class Condition:
     holds: Callable[[Any], bool]
 
 
+class Tag(enum.Flag):
+    """What a setting means to the rest of Canter. Code asks for the settings that have a tag."""
+
+    NONE = 0
+    SHAPES_POLICY = enum.auto()  # `Architecture` has a field of this name. It can never change.
+    INHERITED = enum.auto()  # A run with init_from takes the earlier run's value.
+    RESUMABLE = enum.auto()  # A resumed run may change it.
+    INCIDENTAL = enum.auto()  # It changes a result no more than another seed would.
+    NOT_SAVED = enum.auto()  # It belongs to one command, and stays out of config.yaml.
+    DEFINES_SCORE = enum.auto()  # Scores can be compared only where it is the same.
+    FOR_AGENT = enum.auto()  # Among the run's settings, one that `canter.Agent` takes too.
+
+
+# What some settings need in order to have any effect.
+Need = Literal["continuous actions", "discrete actions", "images", "workers"]
+
+
 @dataclasses.dataclass(frozen=True)
 class Declaration:
     """All that is known of one setting."""
@@ -51,17 +69,27 @@ class Declaration:
     annotation: Any
     default: Any
     help: str
-    within: Range | None
-    only: Condition | None
+    within: Range | None = None
+    only: Condition | None = None
+    tags: Tag = Tag.NONE
+    needs: Need | None = None
+    # For a setting that is newer than some saved runs: the value that those runs had in effect.
+    # Give it even where it is the default, since a default may change.
+    formerly: Any = ...
+    metavar: str | None = None  # What `--help` calls its value, where that is text but no path.
 
 
 def setting(
-    default: Any, help: str, within: Range | None = None, only: Condition | None = None
+    default: Any,
+    help: str,
+    within: Range | None = None,
+    only: Condition | None = None,
+    **details: Any,
 ) -> Any:
-    """Declare a dataclass field as a setting."""
+    """Declare a dataclass field as a setting. `details` are the other fields of a Declaration."""
     if within and within.most:
         help += f" At most {within.most:,}."
-    metadata = {"help": help, "within": within, "only": only}
+    metadata = {"help": help, "within": within, "only": only, **details}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

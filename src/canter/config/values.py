@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from decimal import Decimal, DecimalException
 from typing import Any, Literal
 
+from canter.config.algorithms import MOST_LAYERS
 from canter.config.ambiguity import comma_in_list, point_in_count, point_in_number
 from canter.config.declaration import Declaration, Range
-from canter.config.settings import MOST_LAYERS
 from canter.errors import CanterError, suggest
 
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}

@@ -5,14 +5,17 @@ agents need an action. Agents may act at different times, join and leave. A beha
 agents with the same spaces, and is played by one policy.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from canter.config.config import Config
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.spaces import Leaves, Space, walk
+from canter.system.console import Console
 
 DEFAULT_BEHAVIOR = "default"
 
@@ -35,9 +38,9 @@ class Behavior(NamedTuple):
         """As the subject of a message."""
         if not self.numbered_by_copy:
             return f"An agent of the policy {policy!r}"
-        member, copy = divmod(number, copies)
-        named = "".join(f", for its agent {name!r}," for name in self.members[member : member + 1])
-        return f"Environment {first_copy + copy}{named}"
+        member, own_copy = divmod(number, copies)
+        named = f", for its agent {self.members[member]!r}," if member < len(self.members) else ""
+        return f"Environment {first_copy + own_copy}{named}"
 
 
 class Requests(NamedTuple):
@@ -60,6 +63,10 @@ class Outcomes(NamedTuple):
     terminated: np.ndarray  # [K] A real end: nothing follows.
     truncated: np.ndarray  # [K] Cut short: the future still has value. Termination wins.
     success: np.ndarray  # [K] 1 or 0 where an episode ended and said so; otherwise NaN.
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
 
 
 class Step(NamedTuple):
@@ -94,6 +101,38 @@ class Environment(Protocol):
         """Take one action for each request of the last step, in the order of the requests."""
 
     def close(self) -> None: ...
+
+
+class Traits(NamedTuple):
+    """What an environment allows. Code above `envs` reads these, and never asks for its kind."""
+
+    copies: int | None = None  # Where it has a fixed number of them.
+    usual_copies: int | None = None  # Where each is so costly that the default would be too many.
+    is_only_one: bool = False  # No other can be opened for evaluation.
+    is_slow: bool = False  # Known to be worth workers.
+    is_compiled: bool = False
+    keeps_own_time: bool = False  # It notices by itself when a step hangs.
+    no_workers: str | None = None  # What rules them out, such as "a vector environment".
+    no_drawing: str | None = None  # Why it cannot be shown or recorded, as a whole message.
+    check_settings: Callable[[Config], None] = lambda config: None  # Raises for what it cannot do.
+    warnings: tuple[str, ...] = ()
+
+
+class OpenOptions(NamedTuple):
+    is_owned: bool  # False for an environment that the user has made, and closes.
+    max_episode_steps: int | None
+    console: Console
+
+
+class Adapter(NamedTuple):
+    """How Canter takes one kind of environment. The table of them is in adapters.py."""
+
+    accepts: Callable[[Any], bool]
+    open: Callable[[list[Any], OpenOptions], Environment]  # From the copies that were made.
+    traits: Callable[[Any], Traits] = lambda env: Traits()
+    # Applies max_episode_steps to a copy, or leaves that to `open`. Without it, that is refused.
+    limit_episodes: Callable[[Any, int], Any] | None = None
+    wrap: Callable[[Any], Any] = copy.copy  # A stand-in for a copy, whose methods may be replaced.
 
 
 def check_spaces(architecture: Architecture, behavior: Behavior, env_name: str) -> None:

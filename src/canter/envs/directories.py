@@ -4,23 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
-
+from canter.envs.adapters import adapter_for
 from canter.envs.gymnasium_spaces import MASK_METHOD, mask_method
 from canter.envs.isolation import change_directory, current_directory
-from canter.envs.kinds import kind_of
 
 
 def in_directory(env: Any, directory: str | None) -> Any:
     """A wrapper. The environment itself is left as it is, since it may copy or pickle itself."""
-    kind = kind_of(env)
-    wrapper: Any
-    if kind == "pettingzoo":
-        from pettingzoo.utils import BaseParallelWrapper
-
-        wrapper = BaseParallelWrapper(env)
-    else:
-        wrapper = (gymnasium.vector.VectorWrapper if kind == "vector" else gymnasium.Wrapper)(env)
+    wrapper = adapter_for(env).wrap(env)
 
     def call_there(method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         nonlocal directory
@@ -32,7 +23,7 @@ def in_directory(env: Any, directory: str | None) -> Any:
             directory = current_directory()
             change_directory(outer)
 
-    methods = {name: getattr(env, name) for name in ("reset", "step", "render", "close")}
+    methods = {name: getattr(env, name, None) for name in ("reset", "step", "render", "close")}
     for name, method in (methods | {MASK_METHOD: mask_method(env)}).items():
         if method is not None:
             setattr(wrapper, name, partial(call_there, method))

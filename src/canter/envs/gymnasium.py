@@ -9,7 +9,15 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
+from canter.envs.contract import (
+    DEFAULT_BEHAVIOR,
+    Adapter,
+    Behavior,
+    Outcomes,
+    Requests,
+    Step,
+    Traits,
+)
 from canter.envs.gymnasium_spaces import (
     check_same_actions,
     describe,
@@ -161,3 +169,24 @@ def _wrappers(env: Any, kind: type) -> list[Any]:
         found += [env] if isinstance(env, kind) else []
         env = env.env
     return found
+
+
+def warnings_about_wrappers(env: Any) -> tuple[str, ...]:
+    found = []
+    while env is not None:
+        if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
+            found.append(
+                f"The statistics of the {name} wrapper are not saved, and evaluation gets others. "
+                "Remove it: Canter normalises by itself."
+            )
+        env = vars(env).get("env")
+    return tuple(found)
+
+
+GYMNASIUM = Adapter(
+    accepts=lambda env: isinstance(env, gymnasium.Env),
+    open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned),
+    traits=lambda env: Traits(warnings=warnings_about_wrappers(env)),
+    limit_episodes=limit_episodes,
+    wrap=gymnasium.Wrapper,
+)

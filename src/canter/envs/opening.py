@@ -1,47 +1,47 @@
-"""Picks the adapter for whatever a source makes."""
+"""Opens whatever a source makes, through its adapter."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from canter.envs.contract import Environment
-from canter.envs.gymnasium import GymnasiumEnvironment
-from canter.envs.kinds import kind_of
-from canter.envs.pettingzoo import PettingZooEnvironment
+from canter.envs.adapters import adapter_for
+from canter.envs.contract import Environment, OpenOptions, Traits
 from canter.envs.results import close_all
 from canter.envs.source import Source
-from canter.envs.stacking import FrameStacked
-from canter.envs.unity.api import UnityEnv, require_unity_extra
-from canter.envs.unity.side_channels import Sampler
-from canter.envs.vector import VectorEnvironment
+from canter.system.console import Console
 
 _MOST_COPIES_FOR_EVALUATION = 10
 
 
-def adapt(source: Source, envs: list[Any]) -> Environment:
-    kind, owned = kind_of(envs[0]), not source.is_ready_made
-    if kind == "vector":
-        (env,) = envs
-        return VectorEnvironment(env, owned)
-    if kind == "pettingzoo":
-        return PettingZooEnvironment(envs, source.max_episode_steps, owned)
-    return GymnasiumEnvironment(envs, owned)
+def traits_of(source: Source, env: Any) -> Traits:
+    """`env` is a copy that the source has made."""
+    traits = adapter_for(env).traits(env)._replace(is_slow=source.is_known_to_be_slow)
+    if not source.is_ready_made:
+        return traits
+    no_workers = traits.no_workers or "an environment that is already made"
+    return traits._replace(copies=traits.copies or 1, is_only_one=True, no_workers=no_workers)
 
 
-def adapt_for_evaluation(source: Source, first: Any, episodes: int) -> Environment:
+def copies_for_evaluation(source: Source, episodes: int) -> int:
     """Episodes that are played side by side share each call to the policy."""
-    count = min(episodes, _MOST_COPIES_FOR_EVALUATION) if source.is_cheap_to_copy else 1
-    return adapt(source, [first, *(source.make() for _ in range(1, count))])
+    return min(episodes, _MOST_COPIES_FOR_EVALUATION) if source.is_cheap_to_copy else 1
 
 
-def open_game(game: UnityEnv, copies: int, console: Any) -> Environment:
-    """`console` has `say` and `warn`."""
-    require_unity_extra()
-    from canter.envs.unity.environment import UnityEnvironment
-
-    parameters = {name: Sampler("constant", (value,)) for name, value in game._parameters.items()}
-    return UnityEnvironment(replace(game._env, num_envs=copies), game._engine, parameters, console)
+def open_copies(
+    source: Source, first: Any, other_seeds: Sequence[int] = (), console: Console | None = None
+) -> Environment:
+    """`first` and a further copy for each seed, unless `first` has a fixed number of its own."""
+    envs, adapter = [first], adapter_for(first)
+    options = OpenOptions(not source.is_ready_made, source.max_episode_steps, console or Console())
+    try:
+        for seed in () if traits_of(source, first).copies else other_seeds:
+            envs.append(source.make(seed))
+        return adapter.open(envs, options)
+    except BaseException:
+        with suppress(Exception):  # It must not hide the error that led here.
+            close_all(envs if options.is_owned else ())
+        raise
 
 
 @dataclass(frozen=True)
@@ -50,29 +50,11 @@ class Recipe:
 
     source: Source
     use_envpool: bool = False
-    frame_stack: int = 1
 
     def open(self, seeds: Sequence[int]) -> Environment:
         """A copy for each seed."""
-        environment: Environment
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment
 
-            environment = EnvPoolEnvironment(self.source, len(seeds))
-        else:
-            with ExitStack() as on_failure:
-                envs = [self.source.make(seeds[0])]
-                on_failure.callback(_close_quietly, envs)
-                for seed in () if kind_of(envs[0]) == "vector" else seeds[1:]:
-                    envs.append(self.source.make(seed))
-                environment = adapt(self.source, envs)
-                on_failure.pop_all()
-        return self.stacking(environment)
-
-    def stacking(self, environment: Environment) -> Environment:
-        return FrameStacked(environment, self.frame_stack) if self.frame_stack > 1 else environment
-
-
-def _close_quietly(envs: list[Any]) -> None:
-    with suppress(Exception):  # It must not hide the error that led here.
-        close_all(envs)
+            return EnvPoolEnvironment(self.source, len(seeds))
+        return open_copies(self.source, self.source.make(seeds[0]), seeds[1:])

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.envs import results
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
+from canter.envs.contract import DEFAULT_BEHAVIOR, Adapter, Behavior, Outcomes, Requests, Step
 from canter.envs.gymnasium_spaces import (
     check_same_actions,
     describe,
@@ -19,6 +20,7 @@ from canter.envs.gymnasium_spaces import (
     read_mask,
     refuse_late_mask,
 )
+from canter.envs.importing import import_module
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate
 from canter.policy.batching import stack
@@ -50,9 +52,7 @@ class PettingZooEnvironment:
         self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
         self.behaviors: Mapping[str, Behavior] = {}
-        self._places: dict[
-            Any, tuple[str, int]
-        ] = {}  # Each known agent's behaviour, and its index.
+        self._places: dict[Any, tuple[str, int]] = {}  # Each known agent's behaviour and index.
         self._members: list[_Member] = []
         self._elapsed = [0] * len(envs)
         self._outcomes: dict[str, list[Outcomes]] = defaultdict(list)  # Of the step in progress.
@@ -255,3 +255,16 @@ def _name_groups(groups: list[list[Any]]) -> list[str]:
         min(own) if len(own) == 1 and min(own) and stems.count(own) == 1 else str(names[0])
         for own, names in zip(stems, groups, strict=True)
     ]
+
+
+def _is_parallel(env: Any) -> bool:
+    zoo = sys.modules.get("pettingzoo")  # It is optional, and whoever has made one has imported it.
+    return zoo is not None and isinstance(env, zoo.ParallelEnv)
+
+
+PETTINGZOO = Adapter(
+    accepts=_is_parallel,
+    open=lambda envs, own: PettingZooEnvironment(envs, own.max_episode_steps, own.is_owned),
+    limit_episodes=lambda env, steps: env,
+    wrap=lambda env: import_module("pettingzoo.utils").BaseParallelWrapper(env),
+)

@@ -13,12 +13,11 @@ import gymnasium
 from gymnasium.wrappers import TimeLimit
 
 from canter.envs import atari
+from canter.envs.adapters import adapter_for, check_has_spaces, is_environment
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.directories import in_directory
-from canter.envs.gymnasium import limit_episodes
 from canter.envs.importing import directory_of, import_file, import_module, reference_to
 from canter.envs.isolation import Isolation, change_directory, current_directory
-from canter.envs.kinds import is_environment, kind_of
 from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError, missing_extra, suggest
@@ -54,7 +53,7 @@ class Source:
             return Path(self.options.get("path") or "the Unity Editor").stem
         if self.id or (self.files and getattr(self.target, "__name__", "")[:1].islower()):
             return self.id or self.files[0].stem  # Most factories are just called `make`.
-        inner = self.target.unwrapped if self.is_ready_made else self.target
+        inner = _unwrapped(self.target) if self.is_ready_made else self.target
         return getattr(inner, "__name__", type(inner).__name__).strip("<>")
 
     @property
@@ -79,7 +78,7 @@ class Source:
     @property
     def package(self) -> str:
         """The one that its code is in."""
-        inner = self.target.unwrapped if self.is_ready_made else self.target
+        inner = _unwrapped(self.target) if self.is_ready_made else self.target
         if self.id:
             inner = gymnasium.spec(self.id).entry_point
         place = inner if isinstance(inner, str) else getattr(inner, "__module__", "")
@@ -97,7 +96,7 @@ class Source:
         return _find_again, (target, dict(self.options), self.max_episode_steps)
 
     def make(self, seed: int = 0, /, **more_options: Any) -> Any:
-        """A Gymnasium environment, a vector environment, a PettingZoo one or a UnityEnv.
+        """One copy, of a kind that an adapter accepts.
 
         `seed` is for whatever it draws from the global generators as it is made.
         """
@@ -112,8 +111,8 @@ class Source:
                 if self._made and not isinstance(error, CanterError):
                     error.add_note(_ONLY_ONCE)
                 raise
-            if not isinstance(env, UnityEnv):
-                self._made[id(env.unwrapped)] = env.unwrapped
+            if is_environment(env):
+                self._made[id(_unwrapped(env))] = _unwrapped(env)
                 if (directory := current_directory()) != outer:
                     env = in_directory(env, directory)
         return env
@@ -123,29 +122,24 @@ class Source:
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
         env = self.target(**options)
-        kind = kind_of(env, self.name)
-        if kind == "unity":
-            if self.max_episode_steps:
-                raise CanterError(
-                    "max_episode_steps cannot reach inside a Unity game. Set the agents' Max Step."
-                )
-            return env
-        if kind == "jax":
+        if isinstance(env, JaxEnvironment):
             from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 
+            check_has_spaces(env)
             limit, env = self.max_episode_steps or env.max_episode_steps, JaxAsGymnasium(env)
             return TimeLimit(env, limit) if limit else env
-        if id(env.unwrapped) in self._made:
+        adapter = adapter_for(env, self.name)
+        if id(_unwrapped(env)) in self._made:
             raise CanterError(
                 f"{self.name} returned the same environment twice, but training and evaluation "
                 "need their own. Make a new one at each call: `lambda: MyEnv()`, not "
                 "`lambda: env`. If there can be only one, pass the environment itself."
             )
-        if self.max_episode_steps and kind == "vector":
+        if not self.max_episode_steps:
+            return env
+        if adapter.limit_episodes is None:
             raise _closed_to("max_episode_steps")
-        if self.max_episode_steps and kind == "gymnasium":
-            return limit_episodes(env, self.max_episode_steps)
-        return env
+        return adapter.limit_episodes(env, self.max_episode_steps)
 
     def accepts(self, option: str) -> bool:
         if isinstance(self.target, str) or self.is_ready_made:
@@ -214,11 +208,15 @@ def find(
     elif callable(env) and not is_environment(env):
         target, reference = env, reference_to(env)
     else:
-        kind_of(env)
+        adapter_for(env)
         if options or max_episode_steps:
             raise _closed_to("env_option" if options else "max_episode_steps")
         target, reference = env, None
     return Source(target, reference, dict(options or {}), max_episode_steps, directory)
+
+
+def _unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
 
 
 def _factory_of(env: JaxEnvironment) -> Callable[[], JaxEnvironment]:

@@ -11,8 +11,16 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter.envs import results
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Step
-from canter.envs.gymnasium import frames_stacked_by
+from canter.envs.contract import (
+    DEFAULT_BEHAVIOR,
+    Adapter,
+    Behavior,
+    Outcomes,
+    Requests,
+    Step,
+    Traits,
+)
+from canter.envs.gymnasium import frames_stacked_by, warnings_about_wrappers
 from canter.envs.gymnasium_spaces import (
     MASK_METHOD,
     describe,
@@ -231,3 +239,15 @@ class _CopyLast(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         return copy.deepcopy(result) if result[2] or result[3] else result
+
+
+VECTOR = Adapter(
+    accepts=lambda env: isinstance(env, VectorEnv),
+    open=lambda envs, options: VectorEnvironment(envs[0], options.is_owned),
+    traits=lambda env: Traits(
+        copies=env.num_envs,
+        no_workers="a vector environment",
+        warnings=warnings_about_wrappers(env),
+    ),
+    wrap=gymnasium.vector.VectorWrapper,
+)

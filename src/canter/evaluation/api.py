@@ -12,14 +12,12 @@ from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
 from canter.envs.contract import Environment, lacking_policies
 from canter.envs.isolation import Isolation
-from canter.envs.kinds import kind_of
-from canter.envs.opening import adapt, open_game
+from canter.envs.opening import open_copies
 from canter.envs.source import find
 from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluation, Evaluator
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
-from canter.system.console import Console
 
 
 def evaluate(
@@ -55,19 +53,17 @@ def evaluate(
         {"seed": seed, "env_option": env_option, "max_episode_steps": max_episode_steps}
     )
     source = find(env, settings["env_option"], settings["max_episode_steps"])
-    copy = make_watched(source, read_as("render", bool, render), video)
-    is_game = kind_of(copy) == "unity"
-    environment = open_game(copy, 1, Console()) if is_game else adapt(source, [copy])
+    environment = open_copies(source, make_watched(source, read_as("render", bool, render), video))
     with Isolation().active(), closing(environment):
         purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
         evaluator = Evaluator(
             environment,
-            lambda text: warnings.warn(text, stacklevel=5),
+            lambda text: warnings.warn(text, stacklevel=6),
             seeds=purpose.env_seeds(seed, 1),
             env_name=source.name,
         )
         policies = _assign(policy, environment, source.name)
-        return evaluator.play(policies, episodes, purpose, seed, deterministic)
+        return evaluator.score(policies, episodes, purpose, seed, deterministic)
 
 
 def _assign(

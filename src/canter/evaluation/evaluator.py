@@ -2,27 +2,27 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from canter.collect.checks import find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
 from canter.config.seeds import Purpose
-from canter.envs.contract import Environment, Outcomes, Requests, check_spaces, lacking_policies
+from canter.envs.contract import (
+    Environment,
+    Outcomes,
+    Step,
+    lacking_policies,
+)
 from canter.envs.isolation import Isolation
-from canter.envs.stacking import FrameStacked
-from canter.errors import CanterError
+from canter.evaluation.play import during_evaluation, play
 from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
-from canter.policy.spaces import Leaves
-from canter.system.console import Warn
+from canter.system.console import Warn, WarnOnce
 
 # Where an environment has no time limit, a policy that is stuck must not hang its evaluation.
 FALLBACK_TIME_LIMIT = 10_000
-
-Decide = Callable[[str, Requests], Leaves]
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class Evaluator:
     ) -> None:
         """`seeds` are for the first reset, which only a game that runs freely remembers."""
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
-        self._warn: Warn | None = warn
+        self._warn = WarnOnce(warn)
         self._isolation = Isolation()
         with self._isolation.active(seeds[0]):
             environment.reset(seeds, once=True)  # Only now does it know its behaviours.
-        self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
+        self.behaviors = environment.behaviors
 
-    def play(
+    def score(
         self,
         policies: Mapping[str, Policy],
         episodes: int,
@@ -92,58 +92,38 @@ class Evaluator:
         seed: int,
         deterministic: bool = True,
     ) -> Evaluation:
-        checked: set[str] = set()
-
-        def check_policies() -> None:
-            for name in self.behaviors.keys() - checked:
-                if name not in policies:
-                    raise lacking_policies(self._env_name, self.behaviors)
-                check_spaces(policies[name]._architecture, self.behaviors[name], self._env_name)
-                checked.add(name)
-
-        check_policies()
-        frames = {name: policy._architecture.frame_stack for name, policy in policies.items()}
         environment = self._environment
-        if max(frames.values()) > 1:
-            environment = FrameStacked(environment, frames)
         rng, seeds = purpose.rng(seed, 1), purpose.env_seeds(seed, episodes)
 
-        def decide(name: str, requests: Requests) -> Leaves:
-            if name not in checked:
-                check_policies()
-            if fault := find_fault(self.behaviors[name].observation_space, requests.observation):
-                raise _during_evaluation(fault.description)
-            return policies[name]._decide(requests.observation, deterministic, rng)
+        def policy_for(name: str) -> tuple[Policy, bool]:
+            if name not in policies:
+                raise lacking_policies(self._env_name, self.behaviors)
+            return policies[name], deterministic
 
         if environment.runs_freely:
-            return Evaluation._of(self._play_freely(policies.keys(), seeds, decide), episodes)
+            steps = play(environment, seeds, policy_for, rng, self._env_name)
+            return Evaluation._of(self._first_episodes(steps, policies.keys(), episodes), episodes)
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
             with self._isolation.active(some_seeds[0]):
-                latest = self._play_once(environment, some_seeds, decide)
-            for name, own in latest.items():
-                played[name].append(own)
+                steps = play(environment, some_seeds, policy_for, rng, self._env_name)
+                for name, own in self._all_episodes(steps).items():
+                    played[name].append(own)
         return Evaluation._of({name: concatenate(own) for name, own in played.items()}, episodes)
 
-    def _play_once(
-        self, environment: Environment, seeds: list[int], decide: Decide
-    ) -> dict[str, Episodes]:
-        latest = environment.reset(seeds, once=True)
+    def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> dict[str, Episodes]:
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
         # A vector environment may state a shorter limit than it really has.
-        limit = max(self.time_limit or 0, FALLBACK_TIME_LIMIT)
-        for _ in range(limit):
-            requests = {name: step.requests for name, step in latest.items() if step.requests}
-            if not requests:
-                break
-            latest = environment.step({name: decide(name, own) for name, own in requests.items()})
+        limit = max(self._environment.time_limit or 0, FALLBACK_TIME_LIMIT)
+        for count, latest in enumerate(steps):
             self._on_step()
             for name, step in latest.items():
                 if step.outcomes is not None:
                     outcomes[name].append(step.outcomes._replace(next_observation=()))
-        if any(step.requests for step in latest.values()):
-            self._warn_of_cut(limit, "max_episode_steps")
+            if count == limit and any(step.requests for step in latest.values()):
+                self._warn_of_cut(limit, "max_episode_steps")
+                break
         # By agent, so that the order is that of the seeds, however many copies there are.
         joined = {name: concatenate(parts) for name, parts in outcomes.items()}
         return {
@@ -151,59 +131,55 @@ class Evaluator:
             for name, own in joined.items()
         }
 
-    def _play_freely(
-        self, names: Set[str], seeds: list[int], decide: Decide
+    def _first_episodes(
+        self, steps: Iterable[Mapping[str, Step]], names: Set[str], count: int
     ) -> dict[str, Episodes]:
-        """Of each behaviour, score the episodes that start first: as many as there are seeds.
+        """In a game that runs freely: of each behaviour, the `count` episodes that start first.
 
         Play ends when none of those is still going, one behaviour has had its number, and each of
         `names` has had a turn.
         """
-        latest = self._environment.reset(seeds, once=True)
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
         going: dict[str, set[int]] = defaultdict(set)
         started: dict[str, int] = defaultdict(int)
-        steps_since_an_end = 0
-        while any(going.values()) or len(seeds) not in started.values() or names - started.keys():
-            if (steps_since_an_end := steps_since_an_end + 1) > FALLBACK_TIME_LIMIT:
-                if self._warn and (absent := ", ".join(sorted(names - started.keys()))):
-                    self._warn(f"{absent} did not appear during evaluation, and has no score.")
-                if any(going.values()):
-                    self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
-                break
-            requests = {name: step.requests for name, step in latest.items() if step.requests}
-            for name, own in requests.items():
-                newcomers = [agent for agent in own.agents.tolist() if agent not in going[name]]
-                going[name].update(counted := newcomers[: len(seeds) - started[name]])
-                started[name] += len(counted)
-            latest = self._environment.step({n: decide(n, own) for n, own in requests.items()})
+        last_end = 0
+        for number, latest in enumerate(steps):
             for name, (done, *_) in latest.items():
                 if done is not None and (rows := np.isin(done.agents, [*going[name]])).any():
                     outcomes[name].append(kept := take(done._replace(next_observation=()), rows))
-                    ended = kept.agents[kept.terminated | kept.truncated].tolist()
-                    going[name].difference_update(ended)
-                    steps_since_an_end *= not ended
+                    if ended := kept.agents[kept.ended].tolist():
+                        going[name].difference_update(ended)
+                        last_end = number
+            absent = sorted(names - started.keys())
+            if not any(going.values()) and count in started.values() and not absent:
+                break
+            if number - last_end >= FALLBACK_TIME_LIMIT:
+                if absent:
+                    self._warn(
+                        f"{', '.join(absent)} did not appear during evaluation, and has no score."
+                    )
+                if any(going.values()):
+                    self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
+                break
+            for name, (_, requests, _) in latest.items():
+                if requests is not None:
+                    newcomers = [
+                        agent for agent in requests.agents.tolist() if agent not in going[name]
+                    ]
+                    going[name].update(counted := newcomers[: count - started[name]])
+                    started[name] += len(counted)
         return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
 
     def _warn_of_cut(self, limit: int, way_out: str) -> None:
-        if self._warn:
-            self._warn(
-                f"An evaluation episode was cut off at {limit:,} steps, since the environment "
-                f"has no known time limit. Set one with {way_out}."
-            )
-        self._warn = None
+        self._warn(
+            f"An evaluation episode was cut off at {limit:,} steps, since the environment has no "
+            f"known time limit. Set one with {way_out}."
+        )
 
 
 def _episodes_in(outcomes: Outcomes) -> Episodes:
     if not np.isfinite(outcomes.reward).all():
-        raise _during_evaluation("NaN or infinity in its reward")
-    ended = outcomes.terminated | outcomes.truncated
+        raise during_evaluation("NaN or infinity in its reward")
+    ended = outcomes.ended
     ended[last_rows(outcomes.agents)] = True  # One that was cut off counts as far as it got.
     return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.success)
-
-
-def _during_evaluation(description: str) -> CanterError:
-    return CanterError(
-        f"The environment returned {description} during evaluation. Fix the environment, or end "
-        "its episode before that can happen."
-    )

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.kinds import kind_of
+from canter.envs.adapters import adapter_for
+from canter.envs.opening import traits_of
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 
@@ -35,15 +36,15 @@ def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | N
 
 def _make_drawing(source: Source, mode: str) -> Any:
     env = source.make(render_mode=mode) if source.accepts("render_mode") else source.make()
-    if kind_of(env) == "unity":
-        raise CanterError(
-            "A Unity game draws its own window. To watch it, set its time_scale to 1."
-        )
+    if reason := traits_of(source, env).no_drawing:
+        raise CanterError(reason)
     if source.is_ready_made:
         raise CanterError(
             "An environment that is already made cannot be watched. Pass a function that makes it."
         )
-    if mode not in (getattr(each, "render_mode", None) for each in (env, env.unwrapped)):
+    if mode not in (
+        getattr(each, "render_mode", None) for each in (env, getattr(env, "unwrapped", env))
+    ):
         raise CanterError(
             f"{source.name} cannot be drawn this way. It must take a render_mode argument, keep "
             f"it as the environment's render_mode, and support {mode!r}."
@@ -58,11 +59,14 @@ def _record(env: Any, video: "_Video") -> Any:
     """Add a frame after each reset and step, to an environment of any kind."""
     reset, step, close = env.reset, env.step, env.close
     rate = env.metadata.get("render_fps") or 30
+    has_copies = (
+        adapter_for(env).traits(env).copies is not None
+    )  # It draws each, and the first is kept.
     first_frame: list[np.ndarray] = []
 
     def draw() -> np.ndarray:
         frame = env.render()
-        return np.array(frame[0] if kind_of(env) == "vector" else frame, order="C")
+        return np.array(frame[0] if has_copies else frame, order="C")
 
     def recorded_reset(*arguments: Any, **keywords: Any) -> Any:
         result = reset(*arguments, **keywords)

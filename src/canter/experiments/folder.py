@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from canter.config.config import tagged
+from canter.config.declaration import Tag
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.runs import locking
@@ -21,9 +23,6 @@ from canter.runs.record import FORMAT_VERSION
 from canter.system.console import Warn
 from canter.system.files import write_atomically
 
-# These change a result no more than another seed would.
-_FREE = {"out", "force", "quiet", "ray", "checkpoint_every", "env_timeout"}
-_FREE |= {"threads", "workers", "device"}
 _FILE = "env_file_sha256"
 _SUPERSEDED = "superseded"  # A file in a run that --force is to replace. It goes with that run.
 
@@ -46,7 +45,7 @@ def _default_folder(source: Source, *words: str) -> Path:
 
 def request(source: Source, settings: Mapping[str, Any], encoder: Any) -> dict[str, Any]:
     """As it reads back from JSON."""
-    asked = {name: value for name, value in settings.items() if name not in _FREE}
+    asked = {name: value for name, value in settings.items() if name not in tagged(Tag.INCIDENTAL)}
     asked |= {"env": _identity(source), "env_option": dict(source.options)}
     if source.files:
         asked[_FILE] = hashlib.sha256(source.files[0].read_bytes()).hexdigest()

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from canter.config.ambiguity import comma_in_list
-from canter.config.config import algorithms_with, merge, read_settings
+from canter.config.config import algorithms_with, merge, read_settings, tagged
+from canter.config.declaration import Tag
 from canter.config.yaml_files import read_option
 from canter.errors import CanterError
 from canter.system.files import file_name
@@ -15,7 +16,7 @@ _MOST_RUNS = 10_000
 _NOT_IN_A_GRID = {
     "algo": "Give several with --algo.",
     "seed": "Give several with --seeds.",
-    **dict.fromkeys(("env", "out", "force", "quiet", "ray"), "It holds for the whole sweep."),
+    **dict.fromkeys(("env", *tagged(Tag.NOT_SAVED)), "It holds for the whole sweep."),
     "env_option": "Name the option: env_option.NAME=1,2.",
 }
 

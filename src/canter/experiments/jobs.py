@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import gymnasium
 
-from canter.config.config import Config
+from canter.config.config import Config, tagged
+from canter.config.declaration import Tag
 from canter.envs.source import Source
 from canter.errors import explain
 from canter.experiments import totals
@@ -22,7 +23,7 @@ from canter.remote.shipping import PackedSource
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
-from canter.training.api import resolve, run_session
+from canter.training.api import resolve, start_run
 from canter.training.resume import carry_on
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -129,14 +130,14 @@ def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
     _import_entry_point(source)
     state.note()
     if job.out is not None and locking.is_run(job.out) and not job.settings.get("force"):
-        free = ("threads", "workers", "checkpoint_every", "env_timeout", "device")
+        free = set(tagged(Tag.RESUMABLE | Tag.INCIDENTAL)) - set(tagged(Tag.NOT_SAVED))
         changes = {name: job.settings[name] for name in free if name in job.settings}
         changes |= totals.new_total(RunFolder.open(job.out), job.settings.get("steps"))
         return carry_on(job.out, changes, source, reporter, encoder).record["result"]
     config = resolve(source, {**job.settings, "out": job.out and str(job.out)}, encoder is not None)
     if job.kind == "plan":
         return _plan(config, source, encoder)
-    return run_session(config, source, reporter, encoder).record["result"]
+    return start_run(config, source, reporter, encoder).record["result"]
 
 
 def _import_entry_point(source: Source) -> None:
@@ -147,10 +148,11 @@ def _import_entry_point(source: Source) -> None:
 
 
 def _plan(config: Config, source: Source, encoder: Any) -> Plan:
-    from canter.training.session import Session
+    from canter.training.run import Setup, plan_run
 
-    config, unused = Session(config, source, Reporter(lambda _: False), encoder).plan()
-    suits_gpu = config.run.device == "gpu"
+    config, suits_gpu, unused, _ = plan_run(
+        Setup(config, source, Reporter(lambda _: False), encoder)
+    )
     run, own = config.run, config.algorithm
     return Plan(
         run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused, suits_gpu

@@ -13,7 +13,8 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from canter.config.config import algorithms_with, merge
+from canter.config.config import algorithms_with, merge, tagged
+from canter.config.declaration import Tag
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.errors import CanterError
@@ -21,13 +22,13 @@ from canter.experiments.grids import settings_at
 
 Space = dict[str, BaseDistribution]
 _FORMS = "a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
-# Trials could not be compared.
-_FIXED = ("steps", "episodes", "target_return", "final_episodes", "max_episode_steps")
 
 
 def read_space(given: Mapping[str, Any] | str | os.PathLike[str] | None, algo: str) -> Space:
     if given is None:
-        given = read_file(Path(__file__).with_name("search_spaces.yaml"))[algo]
+        given = read_file(Path(__file__).with_name("search_spaces.yaml")).get(algo)
+    if given is None:
+        raise CanterError(f"{algo} has no built-in search space. Give one with --space.")
     place = "The search space" if isinstance(given, Mapping) else os.fspath(given)
     entries = given if isinstance(given, Mapping) else read_file(place)
     if not entries:
@@ -50,7 +51,7 @@ def as_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_entry(key: str, entry: Any, algo: str) -> tuple[str, BaseDistribution]:
     key = key if "." in key else key.replace("-", "_")
-    if key in _FIXED:
+    if key in tagged(Tag.DEFINES_SCORE):
         raise CanterError(f"{key} must be the same for all trials. Give it as a flag.")
     if algo not in (algorithms_with(key) or [algo]):
         raise CanterError(f"{algo} has no use for {key}. Leave that out, or change algo.")

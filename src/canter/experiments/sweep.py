@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from canter.config.algorithms import algorithm_in
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import folder, grids, totals, transfer
@@ -66,7 +67,7 @@ def sweep(
     common = gather_settings(env, config, settings)
     out, ray = common.pop("out", None), common.pop("ray", None)
     console = Console(common.pop("quiet", False))
-    algorithms = grids.read_algorithms(common.get("algo", "ppo") if algo is None else algo)
+    algorithms = grids.read_algorithms(algorithm_in(common) if algo is None else algo)
     if both := sorted({key.replace("-", "_") for key in map(str, grid or ())} & settings.keys()):
         raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")
     if seeds is None and "seed" in common.keys() - settings.keys():

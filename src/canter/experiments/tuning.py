@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import Config, merge, read_settings
 from canter.config.declaration import POSITIVE
 from canter.config.values import read_as
@@ -22,7 +23,6 @@ from canter.experiments.sweep import SweepError, run_all
 from canter.system.console import Console
 from canter.system.files import write_atomically
 from canter.training.api import find_source, gather_settings, resolve
-from canter.training.plan import reconcile
 from canter.training.presets import starting_settings
 
 # Trial n trains on the run's seed + n, and the checks on seeds from this far beyond it.
@@ -180,7 +180,7 @@ class _Tuner:
         from canter.experiments.search_space import as_settings
 
         settings = merge(self._start, as_settings(parameters))
-        if settings.get("algo", "ppo") == "ppo" and "batch_size" in settings:
+        if "batch_size" in settings and not ALGORITHMS[algorithm_in(settings)].learns_from_replay:
             rollout_size = settings.get("num_envs", plan.num_envs) * settings.get(
                 "rollout_steps", plan.rollout_steps
             )
@@ -200,7 +200,7 @@ class _Tuner:
     def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
         """With the preset's values written out, so that it means the same in any later version."""
         config = resolve(find_source(self._env, settings), settings, bool(self._encoder))
-        config = reconcile(config, lambda _: None)  # As the trial did, which gave any warnings.
+        config = config.reconciled(lambda _: None)  # As the trial did, which gave any warnings.
         beneath, _ = starting_settings(source.id, settings, bool(self._encoder))
         wanted = {
             "env",

@@ -1,16 +1,26 @@
-"""Walks a policy's architecture, and writes its layers into an ONNX graph."""
+"""Walks a policy's blocks, and writes each into an ONNX graph."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from canter.errors import CanterError
 from canter.exporting.graph import Graph, floats
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.blocks.dense import LAYER_NORM_EPSILON
-from canter.policy.blocks.entities import PADDING_BELOW, EntitySet
-from canter.policy.blocks.images import Convolution, Image
+from canter.policy.blocks.base import Block
+from canter.policy.blocks.dense import (
+    LAYER_NORM_EPSILON,
+    Activation,
+    Dense,
+    GoalDense,
+    LayerNorm,
+    Vector,
+)
+from canter.policy.blocks.entities import PADDING_BELOW, EntityEncoder
+from canter.policy.blocks.images import Convolution, ImageEncoder
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 
@@ -24,10 +34,12 @@ class NetworkWriter:
 
     def outputs(self, leaves: Sequence[str]) -> str:
         """From an observation's leaves to the output layer."""
-        parts = self._vector(leaves)
-        parts += [self._image(image, leaves[image.index]) for image in self.reader.images]
-        parts += [self._entities(each, leaves[each.index]) for each in self.reader.entity_sets]
-        return self._dense("head", self._hidden(self.graph.join(parts)))
+        trunk, self._leaves = self.architecture.trunk, leaves
+        parts = [part for encoder in trunk.encoders for part in _writer(encoder)(self, encoder)]
+        self._encoded = values = self.graph.join(parts)
+        for layer in trunk.layers:
+            values = _writer(layer)(self, layer, values)
+        return self._product("head", values)
 
     def masked(self, logits: str, allowed: str) -> str:
         """`allowed` holds 1 and 0."""
@@ -35,8 +47,8 @@ class NetworkWriter:
         penalty = apply("Mul", apply("Sub", floats(1), allowed), floats(float(MASKED_LOGIT)))
         return apply("Add", apply("Mul", logits, allowed), penalty)
 
-    def _vector(self, leaves: Sequence[str]) -> list[str]:
-        graph, reader, parts = self.graph, self.reader, []
+    def _vector(self, block: Vector) -> list[str]:
+        graph, reader, leaves, parts = self.graph, self.reader, self._leaves, []
         if reader.number_count:
             flat = [graph.reshape(leaves[index], size) for index, size in reader.number_parts]
             for place in reader.camera_bytes:
@@ -56,9 +68,10 @@ class NetworkWriter:
         scaled = self.graph.apply("Mul", self.graph.apply("Sub", values, mean), scale)
         return self.graph.clip(scaled, *NORMALIZED_LIMITS) if self.reader.normalize else scaled
 
-    def _image(self, image: Image, values: str) -> str:
+    def _image(self, block: ImageEncoder) -> list[str]:
         """ONNX has its channels first."""
-        graph, name, shapes = self.graph, f"trunk.{image.name}", image.layer_shapes()
+        graph, name, image, shapes = self.graph, block.name, block.image, block.layer_shapes()
+        values = self._leaves[image.index]
         if image.colors > 1:
             planes = image.channels // image.colors
             values = graph.reshape(values, planes, *image.sides, image.colors)
@@ -67,7 +80,7 @@ class NetworkWriter:
             values = graph.reshape(values, image.channels, *image.sides)
         mean, scale = self.reader.image_statistics(self.weights, image)
         values = self._standardize(values, mean[None, :, None, None], scale[None, :, None, None])
-        for index, layer in enumerate(image.convolutions):
+        for index, layer in enumerate(block.convolutions):
             height, width, _ = shapes[index]
             values = graph.apply(
                 "Conv",
@@ -83,21 +96,22 @@ class NetworkWriter:
         values = graph.apply(
             "Gemm",
             graph.reshape(values, math.prod(shapes[-1])),
-            weight.reshape(-1, image.feature_size),
+            weight.reshape(-1, block.size),
             self.weights[f"{name}.dense.bias"],
         )
-        values = self._standardize_rows(values) if image.standardizes_features else values
-        return graph.apply("Relu", values)
+        values = self._standardize_rows(values) if block.standardizes_features else values
+        return [graph.apply("Relu", values)]
 
-    def _entities(self, entities: EntitySet, values: str) -> str:
-        graph, apply, name = self.graph, self.graph.apply, f"trunk.{entities.name}"
-        (rows, numbers), size = entities.shape, entities.feature_size
+    def _entities(self, block: EntityEncoder) -> list[str]:
+        graph, apply, name = self.graph, self.graph.apply, block.name
+        (rows, numbers), size = block.shape, block.size
+        values = self._leaves[self.reader.entity_sets[block.number]]
         squares = graph.total(apply("Mul", values, values), axis=2)
         padding = graph.cast(apply("Less", squares, floats(PADDING_BELOW)), np.float32)
         present = apply("Sub", floats(1), padding)  # [B, rows, 1]
-        embedded = apply("Relu", self._dense(f"{name}.embedding", graph.reshape(values, numbers)))
+        embedded = apply("Relu", self._product(f"{name}.embedding", graph.reshape(values, numbers)))
         query, key, value = (
-            graph.reshape(self._dense(f"{name}.{part}", embedded), rows, size)
+            graph.reshape(self._product(f"{name}.{part}", embedded), rows, size)
             for part in ("query", "key", "value")
         )
         scores = apply("MatMul", query, apply("Transpose", key, perm=[0, 2, 1]))
@@ -106,38 +120,33 @@ class NetworkWriter:
         heard = apply("Relu", apply("MatMul", apply("Softmax", scores, axis=2), value))
         mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), heard), present)
         count = graph.clip(graph.total(present, axis=1), np.float32(1), np.float32(rows))
-        return graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)
+        return [graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)]
 
-    def _dense(self, name: str, values: str) -> str:
+    def _product(self, name: str, values: str) -> str:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         return self.graph.apply("Gemm", values, weight, bias)
 
-    def _hidden(self, values: str) -> str:
-        apply, architecture = self.graph.apply, self.architecture
-        goals = [self.graph.columns(values, columns) for columns in architecture.goal_columns]
-        for index in range(len(architecture.hidden)):
-            inputs, values = values, self._dense(f"trunk.{index}", values)
-            if goals and index == len(architecture.hidden) - 1:
-                shift = self._by_goal(f"trunk.{index}", self.graph.join(goals), inputs)
-                values = apply("Add", values, shift)
-            if architecture.layer_norm:
-                gain, shift = (self.weights[f"trunk.{index}.{part}"] for part in ("gain", "shift"))
-                values = apply("Add", apply("Mul", self._standardize_rows(values), gain), shift)
-            if architecture.activation == "swish":
-                values = apply("Mul", values, apply("Sigmoid", values))
-            else:
-                values = apply(architecture.activation.title(), values)
-        return values
+    def _dense(self, block: Dense, values: str) -> str:
+        return self._product(block.name, values)
 
-    def _by_goal(self, name: str, goal: str, inputs: str) -> str:
-        graph, weight = self.graph, self.weights[f"{name}.by_goal"]
-        width = len(self.weights[f"{name}.weight"])
-        rows, columns = (
-            graph.reshape(goal, len(weight) // width, 1),
-            graph.reshape(inputs, 1, width),
-        )
+    def _goal_dense(self, block: GoalDense, values: str) -> str:
+        graph, weight = self.graph, self.weights[f"{block.name}.by_goal"]
+        goal = graph.join([graph.columns(self._encoded, each) for each in block.goal_columns])
+        plain = self._product(block.name, values)
+        rows = graph.reshape(goal, len(weight) // block.input_size, 1)
+        columns = graph.reshape(values, 1, block.input_size)
         products = graph.reshape(graph.apply("Mul", rows, columns), len(weight))
-        return graph.apply("MatMul", products, weight)
+        return graph.apply("Add", plain, graph.apply("MatMul", products, weight))
+
+    def _layer_norm(self, block: LayerNorm, values: str) -> str:
+        apply = self.graph.apply
+        gain, shift = (self.weights[f"{block.name}.{part}"] for part in ("gain", "shift"))
+        return apply("Add", apply("Mul", self._standardize_rows(values), gain), shift)
+
+    def _activation(self, block: Activation, values: str) -> str:
+        if block.function == "swish":
+            return self.graph.apply("Mul", values, self.graph.apply("Sigmoid", values))
+        return self.graph.apply(block.function.title(), values)
 
     def _standardize_rows(self, values: str) -> str:
         apply = self.graph.apply
@@ -145,6 +154,27 @@ class NetworkWriter:
         variance = apply("ReduceMean", apply("Mul", centered, centered), axes=[1])
         deviation = apply("Sqrt", apply("Add", variance, floats(LAYER_NORM_EPSILON)))
         return apply("Div", centered, deviation)
+
+
+# An encoder's writer returns its features in parts. A layer's takes and returns one tensor.
+_WRITERS: dict[type[Block], Callable[..., Any]] = {
+    Vector: NetworkWriter._vector,
+    ImageEncoder: NetworkWriter._image,
+    EntityEncoder: NetworkWriter._entities,
+    Dense: NetworkWriter._dense,
+    GoalDense: NetworkWriter._goal_dense,
+    LayerNorm: NetworkWriter._layer_norm,
+    Activation: NetworkWriter._activation,
+}
+
+
+def _writer(block: Block) -> Callable[..., Any]:
+    if type(block) not in _WRITERS:
+        raise CanterError(
+            f"This policy has a {type(block).__name__} block, which Canter cannot write as ONNX. "
+            "Train without it, or play the policy with canter.load."
+        )
+    return _WRITERS[type(block)]
 
 
 def _kernel(weight: np.ndarray, layer: Convolution) -> np.ndarray:

@@ -15,14 +15,14 @@ OPSET = 17
 
 
 def translate(architecture: Architecture, weights: Parameters) -> onnx.ModelProto:
-    return _Translation(architecture, weights, OPSET).model()
+    return _ModelWriter(architecture, weights, OPSET).model()
 
 
 def _port_name(role: str, path: tuple) -> str:
     return ".".join([role, *map(str, path)])
 
 
-class _Translation(NetworkWriter):
+class _ModelWriter(NetworkWriter):
     def model(self) -> onnx.ModelProto:
         leaves = [
             self.graph.input(_port_name("observation", path), leaf.shape)
@@ -49,11 +49,10 @@ class _Translation(NetworkWriter):
 
     def sample(self, outputs: str, mask: str | None) -> str:
         graph, architecture, parts = self.graph, self.architecture, []
-        mean_columns, std_columns, *branches = architecture.output_columns
+        mean_columns, std_columns, *branches = architecture.output.columns
         if architecture.actions.continuous_size:
             mean = graph.columns(outputs, mean_columns)
-            is_squashed = architecture.head in ("bounded", "squashed")
-            parts.append(graph.apply("Tanh", mean) if is_squashed else mean)
+            parts.append(graph.apply("Tanh", mean) if architecture.output.uses_tanh else mean)
         for columns in branches:
             logits = graph.columns(outputs, columns)
             if mask is not None:

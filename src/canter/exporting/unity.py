@@ -12,8 +12,9 @@ import onnx
 from canter.exporting import barracuda
 from canter.exporting.blocks import NetworkWriter
 from canter.exporting.graph import floats
-from canter.policy.architecture import LOG_STD_LIMITS, Architecture
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
+from canter.policy.heads import LOG_STD_LIMITS
 
 OPSET, MODEL_VERSION = 9, 3
 
@@ -22,12 +23,12 @@ def translate(
     architecture: Architecture, weights: Parameters, deterministic: bool = False
 ) -> onnx.ModelProto:
     """With `deterministic`, and always for TD3, the sampled outputs are the deterministic ones."""
-    return _Translation(architecture, weights, OPSET).model(
-        deterministic or architecture.head == "bounded"
+    return _ModelWriter(architecture, weights, OPSET).model(
+        deterministic or architecture.output.is_deterministic
     )
 
 
-class _Translation(NetworkWriter):
+class _ModelWriter(NetworkWriter):
     def model(self, deterministic: bool) -> onnx.ModelProto:
         graph, actions, leaves = self.graph, self.architecture.actions, []
         scrambled = barracuda.scrambled_inputs(self.architecture)
@@ -57,19 +58,19 @@ class _Translation(NetworkWriter):
         graph, apply, architecture = self.graph, self.graph.apply, self.architecture
 
         def action(sample: str) -> str:
-            if architecture.head in ("bounded", "squashed"):
+            if architecture.output.uses_tanh:
                 scaled = apply("Tanh", sample)  # A runtime's approximation of it may pass 1.
             else:
                 scaled = apply("Mul", sample, floats(architecture.action_scale))
             return graph.clip(scaled, -1.0, 1.0)
 
-        mean_columns, std_columns = architecture.output_columns[:2]
+        mean_columns, std_columns = architecture.output.columns[:2]
         mean = graph.columns(outputs, mean_columns)
         best = action(mean)
         if deterministic:
             return graph.clip(best, -2.0, 2.0), best  # The same values, as another tensor.
         std: str | np.ndarray
-        if architecture.learns_std_by_state:
+        if architecture.output.learns_std_by_state:
             std = apply("Exp", graph.clip(graph.columns(outputs, std_columns), *LOG_STD_LIMITS))
         else:
             std = np.exp(self.weights["log_std"])
@@ -78,7 +79,7 @@ class _Translation(NetworkWriter):
 
     def _discrete(self, outputs: str, deterministic: bool) -> tuple[str, str]:
         graph, apply = self.graph, self.graph.apply
-        branches = self.architecture.output_columns[2:]
+        branches = self.architecture.output.columns[2:]
         first, last = branches[0].start, branches[-1].stop
         allowed = graph.input("action_masks", [last - first])
         masked = self.masked(graph.columns(outputs, slice(first, last)), allowed)

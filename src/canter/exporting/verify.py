@@ -57,7 +57,7 @@ def agrees(
 ) -> bool:
     """Whether each action is the policy's own, up to rounding. Near-ties may go either way."""
     distribution = architecture.predict(weights, observation)
-    sample = architecture.mode(distribution)
+    sample = architecture.output.mode(distribution)
     slack = np.zeros_like(sample)
     size = architecture.actions.continuous_size
     slack[:, :size] = 2 * TOLERANCE * np.maximum(1, np.abs(sample[:, :size]))  # The range is ±1.
@@ -66,7 +66,7 @@ def agrees(
         if logits.shape[1] > 1:
             gap = ranked[:, -1] - ranked[:, -2]
             is_near_tie = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(ranked[:, -1])))
-            slack[:, column] = is_near_tie * logits.shape[1]
+            slack[:, column] = np.where(is_near_tie, logits.shape[1], 0)
     with np.errstate(invalid="ignore"):
         low = architecture.actions.write(np.maximum(sample - slack, _floor(sample, size)))
         high = architecture.actions.write(np.minimum(sample + slack, _ceiling(architecture)))
@@ -103,8 +103,9 @@ def varied_observations(
             )
             leaves[index] = usual.reshape(leaves[index].shape).astype(np.float32)
         start += size
-    for entities in reader.entity_sets:
-        leaves[entities.index] *= rng.random((count, entities.shape[0], 1)) < 0.6  # Some padding.
+    for index in reader.entity_sets:
+        is_padding = rng.random(leaves[index].shape[:2]) >= 0.6
+        leaves[index][is_padding] = 0
     for index, _ in reader.mask_parts:
         leaves[index] = (rng.random(leaves[index].shape) < 0.7).astype(leaves[index].dtype)
     if architecture.separate_mask:

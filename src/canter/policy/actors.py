@@ -1,38 +1,61 @@
-"""A policy with its weights, made ready to act on NumPy many times over.
+"""The act step: from observations and noise to samples.
 
-Between two steps a simulator pushes Python out of the CPU's caches, and each call then costs about
-a microsecond. So the commonest policies get a form with almost no calls but NumPy's.
+`Actor` runs any policy, on NumPy or inside compiled JAX code. Between two steps a simulator pushes
+Python out of the CPU's caches, and each call then costs about a microsecond. So the commonest
+policies also have a quick form, which makes almost no calls but NumPy's, and gives the same bits.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Parameters
-from canter.policy.blocks.dense import ACTIVATIONS
+from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
 from canter.policy.distributions import Distribution, gumbel_max
 from canter.policy.masks import check_something_allowed
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 from canter.policy.spaces import Leaves
 
+_ON_NUMPY: dict[str, Any] = ACTIVATIONS | {"tanh": np.tanh}
+
+
+class Decision(NamedTuple):
+    observation: Leaves  # As the policy saw it, with its frames stacked.
+    sample: Array
+    distribution: Distribution
+
 
 class Actor:
-    """For any architecture."""
-
     def __init__(self, architecture: Architecture, weights: Parameters) -> None:
-        self._architecture, self._weights = architecture, weights
+        self._architecture, self._head, self._weights = architecture, architecture.output, weights
+
+    def act(self, observation: Leaves, noise: Array | None, warming_up: Array = False) -> Decision:
+        """Without noise, the sample is the likeliest one. In the warm-up, it is uniform."""
+        distribution = self.predict(observation)
+        if noise is None:
+            sample = self._head.mode(distribution)
+        elif warming_up is False:
+            sample = self.sample(distribution, noise)
+        else:  # Compiled code cannot know beforehand, so it draws both.
+            usual = self.sample(distribution, noise)
+            uniform = self._head.uniform_sample(distribution, noise)
+            sample = namespace(noise).where(warming_up, uniform, usual)
+        return Decision(observation, sample, distribution)
 
     def predict(self, observation: Leaves) -> Distribution:
         architecture = self._architecture
         inputs = architecture.read(self._weights, observation)
-        check_something_allowed(architecture.actions.branches, inputs.mask)
+        if isinstance(inputs.mask, np.ndarray):
+            check_something_allowed(architecture.actions.branches, inputs.mask)
         return architecture.actor(self._weights, inputs)
 
-    def sample(self, distribution: Distribution, noise: np.ndarray) -> np.ndarray:
-        return self._architecture.sample(distribution, noise)
+    def sample(self, distribution: Distribution, noise: Array) -> Array:
+        return self._head.sample(distribution, noise)
 
 
-class _PlainActor(Actor):
-    """For one array of numbers, read by plain dense layers."""
+class _QuickActor(Actor):
+    """For one array of numbers, read by dense layers with an activation after each."""
 
     def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
         def for_each_row(vector: np.ndarray) -> np.ndarray:
@@ -43,10 +66,23 @@ class _PlainActor(Actor):
         self._shape = rows, architecture.observations.number_count
         self._statistics = (own[MEAN], own[SCALE]) if architecture.normalize_observations else None
         self._limits = [np.full(self._shape, limit) for limit in NORMALIZED_LIMITS]
-        names = (f"trunk.{index}" for index in range(len(architecture.hidden)))
-        self._layers = [(own[f"{name}.weight"], own[f"{name}.bias"]) for name in names]
-        activation = architecture.activation
-        self._activate = np.tanh if activation == "tanh" else ACTIVATIONS[activation]
+        layers: Any = architecture.trunk.layers
+        self._layers = [
+            (own[f"{dense.name}.weight"], own[f"{dense.name}.bias"], _ON_NUMPY[then.function])
+            for dense, then in zip(layers[::2], layers[1::2], strict=True)
+        ]
+        self._weight, self._bias = own["head.weight"], own["head.bias"]
+
+    @staticmethod
+    def can_run(architecture: Architecture) -> bool:
+        """Only the blocks that it names. Any other, even a subclass, takes the general path."""
+        reader, trunk = architecture.observations, architecture.trunk
+        kinds = [type(block) for block in (*trunk.encoders, *trunk.layers)]
+        return (
+            kinds == [Vector] + [Dense, Activation] * (len(trunk.layers) // 2)
+            and [leaf.stored_dtype for leaf in reader.leaves] == [np.float32]
+            and not reader.mask_parts
+        )
 
     def predict(self, observation: Leaves) -> Distribution:
         if len(observation) > 1:  # A mask has come with it.
@@ -55,58 +91,49 @@ class _PlainActor(Actor):
         if self._statistics:
             (mean, scale), (low, high) = self._statistics, self._limits
             values = np.minimum(np.maximum((values - mean) * scale, low), high)
-        for weight, bias in self._layers:
-            values = self._activate(values.dot(weight) + bias)
-        return self._head(values)
+        for weight, bias, activate in self._layers:
+            values = activate(values.dot(weight) + bias)
+        return self._distribution(values)
 
-    def _head(self, features: np.ndarray) -> Distribution:
-        return self._architecture.distribution(self._weights, features, None)
+    def _distribution(self, features: np.ndarray) -> Distribution:
+        return self._head.distribution(self._weights, features, None)
 
 
-class _PlainGaussianActor(_PlainActor):
+class _QuickGaussianActor(_QuickActor):
     """For continuous actions alone, whose deviation is a parameter."""
 
     def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
         super().__init__(architecture, weights, rows)
-        self._weight, self._bias = self._weights["head.weight"], self._weights["head.bias"]
         self._log_std = self._weights["log_std"]
         self._std = np.exp(self._log_std)
 
-    def sample(self, distribution: Distribution, noise: np.ndarray) -> np.ndarray:
+    def sample(self, distribution: Distribution, noise: Array) -> Array:
         return distribution.mean + self._std * noise
 
-    def _head(self, features: np.ndarray) -> Distribution:
+    def _distribution(self, features: np.ndarray) -> Distribution:
         return Distribution(features.dot(self._weight) + self._bias, self._log_std, ())
 
 
-class _PlainChoiceActor(_PlainActor):
+class _QuickChoiceActor(_QuickActor):
     """For one discrete choice alone."""
 
-    def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
-        super().__init__(architecture, weights, rows)
-        self._weight, self._bias = self._weights["head.weight"], self._weights["head.bias"]
-
-    def sample(self, distribution: Distribution, noise: np.ndarray) -> np.ndarray:
+    def sample(self, distribution: Distribution, noise: Array) -> Array:
         return gumbel_max(distribution.logits[0], noise)
 
-    def _head(self, features: np.ndarray) -> Distribution:
+    def _distribution(self, features: np.ndarray) -> Distribution:
         return Distribution(None, None, (features.dot(self._weight) + self._bias,))
 
 
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
-    """The quickest that can play batches of exactly `rows` observations."""
-    reader, actions = architecture.observations, architecture.actions
-    is_plain = len(reader.leaves) == len(reader.number_parts) == 1 and not (
-        reader.leaves[0].stored_dtype != "float32"
-        or reader.mask_parts
-        or architecture.encoder
-        or architecture.layer_norm
-        or architecture.goal_columns
-    )
-    if not is_plain:
+    """The quickest that can play NumPy batches of exactly `rows` observations."""
+    actions = architecture.actions
+    if not _QuickActor.can_run(architecture):
         return Actor(architecture, weights)
     if architecture.head == "free_std" and not actions.branches:
-        return _PlainGaussianActor(architecture, weights, rows)
-    if len(actions.branches) == 1 and not actions.continuous_size:
-        return _PlainChoiceActor(architecture, weights, rows)
-    return _PlainActor(architecture, weights, rows)
+        return _QuickGaussianActor(architecture, weights, rows)
+    if (
+        architecture.head in ("free_std", "squashed")
+        and actions.sample_size == len(actions.branches) == 1
+    ):
+        return _QuickChoiceActor(architecture, weights, rows)
+    return _QuickActor(architecture, weights, rows)

@@ -64,10 +64,10 @@ def _as_flags(numbers: np.ndarray) -> np.ndarray:
     return numbers != 0
 
 
-def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray | None) -> None:
+def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray) -> None:
     start = 0
-    for count in branches if mask is not None else ():
-        if mask is not None and not mask[:, start : start + count].any(axis=1).all():
+    for count in branches:
+        if not mask[:, start : start + count].any(axis=1).all():
             raise CanterError(
                 "An action mask allows no action at all. Leave at least one value of each choice "
                 "allowed (1 is allowed, 0 is not), or end the episode."

@@ -1,14 +1,17 @@
-"""Frame stacking. Each leaf gains a first axis of frames, with the newest last.
+"""What each agent carries from one step to the next: its recent frames, and its noise.
 
-At the start of an episode the stack is filled with its first frame.
+With frame stacking, each leaf of an observation gains a first axis of frames, with the newest last.
+At the start of an episode the stack is filled with its first frame. Noise goes on across episodes.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from canter.policy.arrays import Array, namespace
+from canter.policy.noise import Noise, NormalRows
 from canter.policy.spaces import Group, Leaves, Space
 
 
@@ -21,37 +24,64 @@ def stacked(space: Space, count: int) -> Space:
     return replace(space, shape=(count, *space.shape), low=low, high=high)
 
 
-def filled(frame: Array, count: int) -> Array:
-    """[B, ...] to [B, count, ...]."""
-    return namespace(frame).repeat(frame[:, None], count, axis=1)
+class Memory(NamedTuple):
+    """Of agents that all act at every step, as in compiled code. Every array is [agents, ...]."""
+
+    frames: Leaves  # What each will act on next.
+    noise: Array
 
 
-def pushed(stack: Array, frame: Array) -> Array:
-    return namespace(stack).concat([stack[:, 1:], frame[:, None]], axis=1)
+def first_frames(count: int, observation: Leaves) -> Leaves:
+    """Each leaf from [B, ...] to [B, count, ...]. A single frame gets no axis."""
+    if count == 1:
+        return observation
+    return tuple(namespace(leaf).repeat(leaf[:, None], count, axis=1) for leaf in observation)
 
 
-class FrameStacks:
-    """The recent frames of each agent that is in the middle of an episode."""
+def next_frames(count: int, frames: Leaves, observation: Leaves) -> Leaves:
+    if count == 1:
+        return observation
+    pairs = zip(frames, observation, strict=True)
+    return tuple(namespace(old).concat([old[:, 1:], new[:, None]], axis=1) for old, new in pairs)
 
-    def __init__(self, count: int, leaf_count: int) -> None:
-        self._count, self._leaf_count = count, leaf_count
-        self._earlier: dict[Hashable, list[np.ndarray]] = {}  # All but the frame to come.
 
-    def peek(self, agents: Sequence[Hashable], observation: Leaves) -> Leaves:
+class MemoryTable:
+    """Of agents that come and go, and act at times of their own."""
+
+    def __init__(
+        self, frame_count: int, leaf_count: int, noise: Noise, normals: NormalRows
+    ) -> None:
+        self._frame_count, self._leaf_count = frame_count, leaf_count
+        self._noise, self.normals = noise, normals
+        self._frames: dict[Hashable, list[np.ndarray]] = {}  # All but the frame to come.
+        self._noise_state = np.empty((0, *noise.state_shape), np.float32)
+
+    def frames_with(self, agents: Iterable[Hashable], observation: Leaves) -> Leaves:
         """Each agent's stack, with this frame as its newest. A mask leaf passes through."""
-        if self._count == 1:
-            return observation
-        stacks = [filled(leaf, self._count) for leaf in observation[: self._leaf_count]]
+        stacks = first_frames(self._frame_count, observation[: self._leaf_count])
         for row, agent in enumerate(agents):
-            for stack, earlier in zip(stacks, self._earlier.get(agent, ()), strict=False):
+            for stack, earlier in zip(stacks, self._frames.get(agent, ()), strict=False):
                 stack[row, :-1] = earlier
         return (*stacks, *observation[self._leaf_count :])
 
-    def keep(self, agents: Sequence[Hashable], stacks: Leaves) -> None:
+    def keep_frames(self, agents: Iterable[Hashable], stacks: Leaves) -> None:
         """Note that the agents have acted on these stacks."""
-        for row, agent in enumerate(agents if self._count > 1 else ()):
-            self._earlier[agent] = [stack[row, 1:] for stack in stacks[: self._leaf_count]]
+        for row, agent in enumerate(agents):
+            self._frames[agent] = [stack[row, 1:] for stack in stacks[: self._leaf_count]]
 
-    def forget(self, agents: Sequence[Hashable] | None = None) -> None:
-        for agent in list(self._earlier) if agents is None else agents:
-            self._earlier.pop(agent, None)
+    def end_episodes(self, agents: Iterable[Hashable] | None = None) -> None:
+        """Of these agents, or of all."""
+        for agent in list(self._frames) if agents is None else agents:
+            self._frames.pop(agent, None)
+
+    def next_colored_noise(self, agents: np.ndarray) -> np.ndarray:
+        """[agents, size]. Here agents must be small whole numbers."""
+        if (newcomers := agents.max() + 1 - len(self._noise_state)) > 0:
+            self._noise_state = np.concatenate([self._noise_state, self._normal(newcomers)])
+        self._noise_state[agents], noise = self._noise.advance(
+            self._noise_state[agents], self._normal(len(agents))
+        )
+        return noise
+
+    def _normal(self, count: int) -> np.ndarray:
+        return self.normals.take(count).reshape(count, *self._noise.state_shape)

@@ -52,16 +52,20 @@ class Noise:
 
 
 class NormalRows:
-    """Rows of standard normal numbers. A call to the generator costs as much as hundreds of its
-    numbers, so they are drawn in blocks."""
+    """Rows of standard normal numbers."""
 
-    def __init__(self, rng: np.random.Generator, width: int) -> None:
-        self._rng, self._block, self._used = rng, np.empty((0, width), np.float32), 0
+    def __init__(self, rng: np.random.Generator, width: int, in_blocks: bool = True) -> None:
+        """A call to the generator costs as much as hundreds of its numbers, so drawing `in_blocks`
+        is quicker. Several threads cannot share that."""
+        self.rng, self._in_blocks = rng, in_blocks
+        self._block, self._used = np.empty((0, width), np.float32), 0
 
     def take(self, count: int) -> np.ndarray:
+        if not self._in_blocks:
+            return self.rng.standard_normal((count, self._block.shape[1]), np.float32)
         if self._used + count > len(self._block):
             left, width = self._block[self._used :], self._block.shape[1]
-            fresh = self._rng.standard_normal((count + 4096 // width, width), np.float32)
+            fresh = self.rng.standard_normal((count + 4096 // width, width), np.float32)
             self._block, self._used = np.concatenate([left, fresh]), 0
         self._used += count
         return self._block[self._used - count : self._used]

@@ -7,14 +7,13 @@ leaf after the space's own. So whatever stores an observation stores its mask.
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
-from canter.policy.blocks.entities import EntitySet
-from canter.policy.blocks.images import Image
-from canter.policy.image_detection import SMALLEST_SIDE, channels_come_last, looks_like_image
+from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last, looks_like_image
 from canter.policy.masks import MASK_KEY
 from canter.policy.memory import stacked
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
@@ -27,7 +26,9 @@ _IMAGES_FOR_STATISTICS = 64  # From each rollout.
 
 # Standardising a huge observation gives infinity, which those limits put right. `np.errstate` would
 # say so too, but costs time at every step.
-warnings.filterwarnings("ignore", "overflow", RuntimeWarning, r"canter\.policy\.(observ|actors)")
+warnings.filterwarnings(
+    "ignore", "overflow", RuntimeWarning, r"canter\.policy\.(observ|actors|player)"
+)
 
 
 class Pixels(NamedTuple):
@@ -65,8 +66,6 @@ class ObservationReader:
     frame_stack: int = 1
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
-    image_encoder: str = "auto"
-    hidden_width: int = 0
     image_detection: str = "auto"
 
     @cached_property
@@ -91,23 +90,18 @@ class ObservationReader:
                 last = self._channels_come_last(leaf)
                 if last is not None:
                     name, shape = f"image{len(images)}", self.leaves[index].shape
-                    images.append(
-                        Image(name, index, shape, last, self.image_encoder, self.hidden_width)
-                    )
+                    images.append(Image(name, index, shape, last))
         return tuple(images)
 
     @cached_property
-    def entity_sets(self) -> tuple[EntitySet, ...]:
-        found = [index for index, leaf in enumerate(self.leaves) if leaf.sensor == "entities"]
-        return tuple(
-            EntitySet(f"entities{number}", index, self.leaves[index].shape)
-            for number, index in enumerate(found)
-        )
+    def entity_sets(self) -> list[int]:
+        """The leaves that are sets of entities."""
+        return [index for index, leaf in enumerate(self.leaves) if leaf.sensor == "entities"]
 
     @cached_property
     def number_parts(self) -> list[tuple[int, int]]:
         """The index and the size of each leaf of plain numbers."""
-        encoded = {part.index for parts in (self.images, self.entity_sets) for part in parts}
+        encoded = {*(image.index for image in self.images), *self.entity_sets}
         boxes = ((index, leaf) for index, leaf in enumerate(self.leaves) if leaf.kind == "box")
         return [(index, leaf.size) for index, leaf in boxes if leaf.size and index not in encoded]
 
@@ -143,6 +137,16 @@ class ObservationReader:
     @cached_property
     def number_count(self) -> int:
         return sum(size for _, size in self.number_parts)
+
+    @cached_property
+    def goal_columns(self) -> tuple[slice, ...]:
+        """Where a Unity game's goal signals are in the vector."""
+        ends = accumulate(size for _, size in self.number_parts)
+        return tuple(
+            slice(end - size, end)
+            for (index, size), end in zip(self.number_parts, ends, strict=True)
+            if self.leaves[index].sensor == "goal"
+        )
 
     @property
     def vector_size(self) -> int:
@@ -198,7 +202,7 @@ class ObservationReader:
             spread = namespace(choices).take(choices, columns, axis=1)
             parts.append((spread == values).astype(np.float32))
         images = tuple([self._pixels(weights, image, observation) for image in self.images])
-        entities = tuple([observation[each.index] for each in self.entity_sets])
+        entities = tuple([observation[index] for index in self.entity_sets])
         return Inputs(join(parts) if parts else None, images, self.mask(observation), (), entities)
 
     def read_leaves(self, weights: Parameters, observation: Leaves) -> Inputs:

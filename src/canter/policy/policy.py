@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
-from canter.policy.actors import Actor, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.batching import check_observation, overflowed, read_batch, stack
+from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.masks import flatten_mask
-from canter.policy.memory import FrameStacks
+from canter.policy.player import Player
 from canter.policy.spaces import (
     Group,
     Leaves,
@@ -32,9 +31,7 @@ class Policy:
     def __init__(self, architecture: Architecture, weights: Parameters) -> None:
         self._architecture = architecture
         self._weights = weights
-        self._actor: tuple[int, Actor] | None = None  # For the size of the latest batch.
-        self._rng = np.random.default_rng()
-        self._frames = FrameStacks(architecture.frame_stack, len(architecture.observations.leaves))
+        self._player = Player(architecture, weights, np.random.default_rng())
 
     def act(
         self,
@@ -76,9 +73,9 @@ class Policy:
 
     def reset(self, *, agent_id: Hashable | None = None, seed: int | None = None) -> None:
         """Start an episode, for all agents or for one. A seed makes sampled actions repeatable."""
-        self._frames.forget(None if agent_id is None else [agent_id])
+        self._player.memory.end_episodes(None if agent_id is None else [agent_id])
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self._player.memory.normals.rng = np.random.default_rng(seed)
 
     def __repr__(self) -> str:
         architecture = self._architecture
@@ -116,25 +113,5 @@ class Policy:
                 "action that is not allowed.",
                 stacklevel=3,
             )
-        if is_stacked:
-            return self._decide(observation, deterministic, self._rng)
-        stacks = self._frames.peek(agents, observation)
-        actions = self._decide(stacks, deterministic, self._rng)
-        self._frames.keep(agents, stacks)
-        return actions
-
-    def _decide(self, observation: Leaves, deterministic: bool, rng: np.random.Generator) -> Leaves:
-        architecture = self._architecture
-        distribution = self._actor_for(len(observation[0])).predict(observation)
-        if distribution.mean is not None and np.isnan(distribution.mean).any():
-            raise overflowed(architecture.observation_space, observation)
-        if deterministic:
-            return architecture.actions.write(architecture.mode(distribution))
-        noise = rng.standard_normal((len(observation[0]), architecture.noise_size), np.float32)
-        return architecture.actions.write(architecture.sample(distribution, noise))
-
-    def _actor_for(self, rows: int) -> Actor:
-        latest = self._actor  # Read once, since several threads may share a policy.
-        if latest is None or latest[0] != rows:
-            latest = self._actor = rows, actor_for(self._architecture, self._weights, rows)
-        return latest[1]
+        decision = self._player.act(agents, observation, deterministic, is_stacked)
+        return self._architecture.actions.write(decision.sample)

@@ -62,7 +62,7 @@ class Leaf:
 
 
 def _spell(bound: tuple[float, ...]) -> str:
-    numbers = ", ".join(f"{value:g}" for value in bound[:8]) + ", ..." * (len(bound) > 8)
+    numbers = ", ".join(f"{value:g}" for value in bound[:8]) + (", ..." if bound[8:] else "")
     return f"[{numbers}]" if len(bound) > 1 else numbers
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.config.algorithms import algorithm_in
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.experiments.grids import spell
 from canter.reports.listing import Listed
@@ -105,7 +106,7 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
             else:
                 group.absent.append(run)
     for group in groups.values():
-        algo = group.settings.get("algo", "ppo")
+        algo = algorithm_in(group.settings)
         kin = [g for g in groups.values() if (g.env, g.settings.get("algo")) == (group.env, algo)]
         names = differing(kin)
         if len({repr([g.settings.get(n) for n in names if n != "eval_every"]) for g in kin}) == len(

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from canter.config.algorithms import DEFAULT_ALGORITHM
 from canter.config.config import read_settings
 from canter.errors import CanterError
 from canter.experiments import totals
@@ -106,7 +107,7 @@ def _likely_config(
 
     others = [(own, config) for own, config in others if own.get("env") == asked.get("env")]
     kin = [(own, config) for own, config in others if own.get("algo") == asked.get("algo")]
-    alone: Any = {}, {"algo": "ppo"}
+    alone: Any = {}, {"algo": DEFAULT_ALGORITHM}
     nearest, config = min(kin, key=lambda pair: len(differences(pair[0])), default=alone)
     changed = differences(nearest)
     config = {name: value for name, value in config.items() if name not in changed}

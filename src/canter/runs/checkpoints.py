@@ -8,6 +8,7 @@ from canter.errors import CanterError
 from canter.runs.folder import RunFolder
 from canter.runs.record import SPARE
 from canter.runs.tensor_files import DamagedError, Snapshot, read_tensors, write_tensors
+from canter.runs.upgrade import upgraded_checkpoint
 from canter.system.console import Warn
 
 KEPT = 2
@@ -36,7 +37,7 @@ def read_checkpoint(folder: RunFolder, warn: Warn) -> Snapshot | None:
             if problems:
                 warn(f"{' '.join(problems)} Falling back to {path.name}.")
             snapshot.pop(SPARE, None)
-            return snapshot
+            return upgraded_checkpoint(snapshot)
     if problems:
         raise CanterError(
             f"{' '.join(problems)} No whole checkpoint is left. Restore one from a copy, or start "

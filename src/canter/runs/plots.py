@@ -1,8 +1,7 @@
 """Learning curves."""
 
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,11 +57,10 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
     write_atomically(out, picture.getvalue())
 
 
-@contextmanager
-def without_failing(warn: Warn) -> Iterator[None]:
-    """Around the drawing of a run's own curve, which is not worth losing its result for."""
+def draw_curve(folder: RunFolder, warn: Warn) -> None:
+    """A run's own curve.png, which is not worth losing its result for."""
     try:
-        yield
+        plot_runs([folder], folder.curve_file)
     except Exception as error:
         cause = str(error) if isinstance(error, CanterError) else f"{error!r}."
         warn(f"The learning curve was not drawn. {cause} `canter plot` tries again.")

@@ -28,7 +28,7 @@ def read_policy(path: Path, encoder: Any = None) -> Policy:
     check_encoder_given(path, saved["architecture"]["encoder"], encoder)
     architecture = architecture.with_encoder(encoder)
     if architecture.encoder:
-        architecture.encoder.check(weights, "trunk.encoder")
+        architecture.encoder.check(weights)
     return Policy(architecture, weights)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from canter.config.config import read_settings, saved_names
 from canter.config.yaml_files import read_content, read_yaml
 from canter.errors import CanterError
-from canter.runs.upgrade import upgraded
+from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Warn
 
 _MOST_NAMES = 8  # In a message.
@@ -37,7 +37,7 @@ def read_saved(
         warn(f"{file} lacks {_some(missing)}. The run's own values are restored from run.json.")
     settings = written | settings
     former = {name: written.get(name) for name in edited}
-    return upgraded(settings, saved_names(settings, by_agent)), former
+    return upgraded_settings(settings, saved_names(settings, by_agent)), former
 
 
 def _read(content: bytes, file: Path) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:
     content = read_content(file)
     settings = _read(content, file)
     names = saved_names(settings, by_agent)
-    settings = upgraded(settings, names)
+    settings = upgraded_settings(settings, names)
     if missing := [name for name in names if name not in settings]:
         raise CanterError(
             f"{file} lacks {_some(missing)}, so it has been cut or edited. Restore it from a copy, "

@@ -1,18 +1,49 @@
-"""The settings that came later than some runs, each with the value that those runs had in effect.
-
-A new setting needs an entry here even where that is its default, since a default may change.
-"""
+"""Brings what an earlier Canter saved up to date: its settings, and its checkpoints."""
 
 from collections.abc import Mapping
 from typing import Any
 
-BEFORE_IT_EXISTED: dict[str, Any] = {
-    "overlap": False,
-    "image_detection": "shape",
-}
+import numpy as np
+
+from canter.config.config import all_declarations
+from canter.runs.tensor_files import Snapshot
+
+# The names that parts of a checkpoint had in format 1. An array's name may be a prefix.
+_FORMER_KEYS = {"standings": "scores", "standing": "scores", "looked_at": "reported_at"}
+_FORMER_STATE = {"owed": "update_remainder"}
+_FORMER_COLLECTION = {"copies.observation": "memory.frames", "noise": "memory.noise"}
+# Arrays of a learner's state that format 1 lacks. They start as they do in a new run.
+ADDED_TO_STATE = ("normalizer.ranges.",)
 
 
-def upgraded(settings: Mapping[str, Any], in_effect: list[str]) -> dict[str, Any]:
-    """`in_effect` names the settings that such a run would save today."""
-    lacking = [name for name in in_effect if name in BEFORE_IT_EXISTED and name not in settings]
-    return {**settings, **{name: BEFORE_IT_EXISTED[name] for name in lacking}}
+def upgraded_settings(settings: Mapping[str, Any], in_effect: list[str]) -> dict[str, Any]:
+    """Adds those that are newer than the run. `in_effect` names those that it would save today."""
+    lacking = (all_declarations()[name] for name in in_effect if name not in settings)
+    return {**settings, **{own.name: own.formerly for own in lacking if own.formerly is not ...}}
+
+
+def upgraded_checkpoint(saved: Snapshot) -> Snapshot:
+    """One that is up to date comes back as it is."""
+    saved = _renamed(saved, _FORMER_KEYS)
+    if "position" in saved:
+        saved["position"] = _renamed(saved["position"], _FORMER_KEYS)
+    trainer = saved.get("trainer", {})
+    if "collection" in trainer:
+        trainer["collection"] = _renamed(trainer["collection"], _FORMER_COLLECTION)
+    for learner in trainer.get("learners", {}).values():
+        state = learner["state"] = _renamed(learner["state"], _FORMER_STATE)
+        # Format 1 has the mean and the variance of returns, in place of their root mean square.
+        if (variance := state.get("normalizer.returns.variance")) is not None:
+            value = np.hypot(np.sqrt(variance), state["normalizer.returns.mean"])
+            state["normalizer.returns.value"] = np.asarray(value)
+    return saved
+
+
+def _renamed(saved: Snapshot, names: Mapping[str, str]) -> Snapshot:
+    def new_name(key: str) -> str:
+        for former, present in names.items():
+            if key == former or key.startswith(f"{former}."):
+                return present + key.removeprefix(former)
+        return key
+
+    return {new_name(key): value for key, value in saved.items()}

@@ -3,10 +3,9 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 Warn = Callable[[str], None]
 
@@ -14,30 +13,25 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LINES = 5.0
 
 
+class WarnOnce:
+    """Passes on only the first warning about each subject. By default that is its own text."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self.subjects: set[Hashable] = set()
+
+    def __call__(self, text: str, subject: Hashable = None) -> None:
+        subject = text if subject is None else subject
+        if subject not in self.subjects:
+            self.subjects.add(subject)
+            self._warn(text)
+
+
 class Progress(Protocol):
     """As text, it is the rest of the line."""
 
     @property
     def progress(self) -> float: ...
-
-
-class Status(NamedTuple):
-    progress: float  # From 0 to 1.
-    steps: int
-    steps_per_second: float
-    seconds_left: float
-    mean_returns: dict[str, float]  # Of each policy's last 100 episodes; NaN before the first.
-
-    def __str__(self) -> str:
-        named = len(self.mean_returns) > 1
-        score = ", ".join(
-            ("-" if math.isnan(value) else f"{value:,.2f}") + f" ({name})" * named
-            for name, value in self.mean_returns.items()
-        )
-        return (
-            f"{self.steps:,} steps, {self.steps_per_second:,.0f}/s, "
-            f"{timedelta(seconds=math.ceil(self.seconds_left))} left, mean return {score}"
-        )
 
 
 class Console:

@@ -25,7 +25,7 @@ _STALL_SIGNAL = getattr(signal, "SIGURG", signal.SIGINT)
 class Guard:
     def __init__(self, timeout: float | None) -> None:
         self.signal_number: int | None = None
-        self._left_environment: BaseException | None = None
+        self._harmless_error: BaseException | None = None
         self.timeout = timeout  # It may be lifted while the guard is active.
         self._in_environment = self._timed = self._is_closing = self._has_sent_stall = False
         self._quiet_polls = 0
@@ -41,16 +41,16 @@ class Guard:
         self.heartbeat()
         try:
             self._in_environment, self._timed = True, timed
-            self.raise_if_signalled()
+            self.stop_if_signalled()
             yield
         except Stalled as place:
-            self._left_environment = CanterError(
+            self._harmless_error = CanterError(
                 f"The environment stalled: no step finished in {self.timeout:g} s. It was at "
                 f"{place}. Fix it, or raise --env-timeout if it is just slow."
             )
-            raise self._left_environment from None
+            raise self._harmless_error from None
         except BaseException as error:
-            self._left_environment = error
+            self._harmless_error = error
             raise
         finally:
             self._in_environment = self._timed = False
@@ -78,16 +78,18 @@ class Guard:
         try:
             yield
         except Exception as error:
-            self._left_environment = error
+            self._harmless_error = error
             raise
 
     def left_state_whole(self, error: BaseException) -> bool:
         """Whether this error came from a place where the run can still be saved."""
-        return error is self._left_environment
+        return error is self._harmless_error
 
-    def raise_if_signalled(self) -> None:
+    def stop_if_signalled(self) -> None:
+        """Call it only where the run can be saved."""
         if self.signal_number is not None:
-            raise Interrupted("Stopped.", self.signal_number)
+            self._harmless_error = Interrupted("Stopped.", self.signal_number)
+            raise self._harmless_error
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -114,10 +116,10 @@ class Guard:
         is_second_ctrl_c = self.signal_number is not None and number == signal.SIGINT
         self.signal_number = number
         if self._in_environment:
-            self._in_environment, self._left_environment = False, Interrupted("Stopped.", number)
-            uninterrupted.raise_when_over(self._left_environment)
+            self._in_environment, self._harmless_error = False, Interrupted("Stopped.", number)
+            uninterrupted.raise_when_over(self._harmless_error)
         elif is_second_ctrl_c:
-            self.raise_if_signalled()
+            raise Interrupted("Stopped.", number)
 
     def _on_stall(self, frame: Any) -> None:
         if self._has_stalled():
@@ -131,7 +133,7 @@ class Guard:
         return self._timed and self._quiet_polls * _POLL_SECONDS > (self.timeout or math.inf)
 
     def _watch(self, done: threading.Event) -> None:
-        # Looks are counted, not seconds, so a laptop's sleep or a Ctrl-Z is not taken for a stall.
+        # Polls are counted, not seconds, so a laptop's sleep or a Ctrl-Z is not taken for a stall.
         while not done.wait(_POLL_SECONDS):
             self._quiet_polls += 1
             if self._has_stalled():

@@ -12,20 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from canter.collect.episodes import EpisodeTracker
 from canter.collect.host import Stream
-from canter.config.config import build_config, read_settings
-from canter.config.declaration import declarations
+from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.config import build_config, not_for_agents, read_settings
 from canter.config.seeds import Purpose
-from canter.config.settings import ALGORITHM_SETTINGS, RunSettings
 from canter.envs import results
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Traits
 from canter.envs.gymnasium_spaces import describe
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.batching import check_observation, stack
 from canter.policy.masks import flatten_mask, mask_size
-from canter.policy.memory import FrameStacks
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves, Space, unstack
 from canter.runs import locking
@@ -35,13 +32,12 @@ from canter.runs.logs import RunLog
 from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
 from canter.system.files import RefusedError
-from canter.training import jax_setup, plan
-from canter.training.building import build_algorithms
-from canter.training.learner import HostLearner
+from canter.system.machine import available_cores
+from canter.training import jax_setup
+from canter.training.build import build_algorithms
+from canter.training.learner import Learner
+from canter.training.plan import plan
 from canter.training.scores import Scores
-
-_RUN_SETTINGS = ("algo", "seed", "steps", "device", "threads")
-_FOR_CANTERS_OWN_LOOP = {*declarations(RunSettings), "overlap"} - {*_RUN_SETTINGS}
 
 
 class Agent:
@@ -101,9 +97,7 @@ class Agent:
         number = self._numbers.get(agent_id)
         if number is None:
             number = min(set(range(len(self._numbers) + 1)) - set(self._numbers.values()))
-        stacks = self._frames.peek([number], leaves)
-        action = self._stream.decide(self._learner.acting, Requests(np.array([number]), stacks))
-        self._frames.keep([number], stacks)
+        action = self._stream.decide(self._learner.acting, Requests(np.array([number]), leaves))
         self._numbers[agent_id], self._awaiting[agent_id] = number, mask is not None
         return unstack(self._architecture.action_space, action)[0]
 
@@ -129,21 +123,18 @@ class Agent:
             raise CanterError(f"The reward is {reward}, and must be finite. Nothing was recorded.")
         leaves, number = self._read(next_observation, next_mask), self._numbers[agent_id]
         lacks_mask = self._awaiting.pop(agent_id) and next_mask is None and not ends[0][0]
-        if lacks_mask and self._config.run.algo == "sac":
-            _warn("sac needs next_mask in observe. Without it, it counts on forbidden actions.")
+        if lacks_mask and self._learner.algorithm.reads_next_mask:
+            algo = self._config.run.algo
+            _warn(f"{algo} needs next_mask in observe. Without it, it counts on forbidden actions.")
 
-        reached = self._frames.peek([number], leaves)
-        outcomes = Outcomes(np.array([number]), rewards, reached, *ends, np.array([np.nan]))
-        self._stream.outcomes.append(outcomes)
+        self._stream.observe(
+            Outcomes(np.array([number]), rewards, leaves, *ends, np.array([np.nan]))
+        )
         self._next_masks[agent_id] = next_mask if next_mask is None else leaves[-1][0]
         if ends[0][0] or ends[1][0]:
-            self._frames.forget([number])
             del self._numbers[agent_id], self._next_masks[agent_id]
         self._steps += 1
-        if (
-            len(self._stream.outcomes) + self._learner.waiting
-            >= self._config.algorithm.rollout_size
-        ):
+        if len(self._stream.outcomes) >= self._learner.steps_until_update:
             self._hand_over()
 
     def save(self, run_dir: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -159,17 +150,16 @@ class Agent:
             if self._must_replace(path, force):
                 locking.set_aside(path)
             self._own_saves.add(mark := os.urandom(8).hex())
-            left_out = {*_FOR_CANTERS_OWN_LOOP, *self._config.without_effect()}
             folder = RunFolder.create(
                 path,
-                {name: value for name, value in config.items() if name not in left_out}
+                {name: config[name] for name in self._config.saved_names(by_agent=True)}
                 | {"steps": self._horizon},
                 policies={DEFAULT_BEHAVIOR: []},
                 agent=mark,
                 observations={DEFAULT_BEHAVIOR: self._architecture.readings()},
             )
             save_checkpoint(folder, self._steps, self._snapshot())
-            self._standing.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
+            self._scores.save_policies(folder, DEFAULT_BEHAVIOR, self.policy)
             try:
                 self._write_logs(folder)
             except RefusedError as error:
@@ -200,28 +190,23 @@ class Agent:
         config = build_config(_defaults(chosen, self._horizon, encoder), chosen)
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
-        self._config, algorithms = build_algorithms(
-            plan.reconcile(plan.plan_images(config, {DEFAULT_BEHAVIOR: behavior}), _warn),
-            {DEFAULT_BEHAVIOR: behavior},
-            encoder,
-            math.inf,
-            _warn,
-        )
+        behaviors = {DEFAULT_BEHAVIOR: behavior}
+        planned = plan(config, Traits(), behaviors, None, available_cores())
+        self._config, algorithms = build_algorithms(planned, behaviors, encoder, math.inf, _warn)
         seed, saved = config.run.seed, saved or {}
         own = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
         with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
-            self._learner = HostLearner(
-                algorithms[DEFAULT_BEHAVIOR], rng, _warn, lambda _: "Your loop", saved=own
+            self._learner = Learner(
+                algorithms[DEFAULT_BEHAVIOR], rng, own, _warn, lambda _: "Your loop"
             )
-        self._architecture = architecture = self._learner.architecture
+        self._architecture = architecture = self._learner.algorithm.architecture
         self._steps: int = saved.get("steps", 0)
         rng = Purpose.EXPLORATION.rng(seed, self._steps)
         self._stream = Stream(
             architecture, config.algorithm.noise_color, rng, lambda _: "The agent"
         )
-        self._frames = FrameStacks(architecture.frame_stack, len(architecture.observations.leaves))
-        self._tracker, self._standing = EpisodeTracker(), Scores(saved.get("standing"))
+        self._scores = Scores(saved.get("scores"))
         self._episodes = [saved.get("episodes", np.zeros((0, 5)))]  # As the columns of their log.
         self._origin = time.perf_counter() - saved.get("seconds", 0.0)
         self._has_seen_mask: bool = saved.get("has_seen_mask", False)
@@ -240,24 +225,22 @@ class Agent:
 
     def _hand_over(self) -> None:
         experience = self._stream.drain()
-        before, transitions = self._steps - len(experience.agents), experience.transitions
-        ended = self._tracker.add(experience.agents, transitions.reward, transitions.ended)
-        if len(ended.rows):
-            seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
-            self._episodes.append(np.stack([before + ended.rows + 1, seconds, *ended[1:]], axis=1))
-            self._standing.add(ended)
+        before = self._steps - len(experience.agents)
         progress = (before - self._learner.waiting) / (self._horizon or math.inf)
         if progress >= 1 and self._config.algorithm.learning_rate_schedule == "linear":
             _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
-        self._learner.learn(experience, progress)
+        ended = self._learner.learn(experience, progress).episodes
         if len(ended.rows):
-            self._standing.offer_by_training(self._learner.policy())
+            seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
+            self._episodes.append(np.stack([before + ended.rows + 1, seconds, *ended[1:]], axis=1))
+            self._scores.add(ended)
+            self._scores.offer_by_training(self._learner.policy())
 
     def _snapshot(self) -> Snapshot:
         return {
             "trainer": {"learners": {DEFAULT_BEHAVIOR: self._learner.snapshot()}},
             "architecture": self._architecture.to_data(),
-            "standing": self._standing.snapshot(),
+            "scores": self._scores.snapshot(),
             "episodes": np.concatenate(self._episodes),
             "steps": self._steps,
             "seconds": time.perf_counter() - self._origin,
@@ -266,19 +249,19 @@ class Agent:
 
     def _write_logs(self, folder: RunFolder) -> None:
         seconds = round(time.perf_counter() - self._origin, 3)
-        row = {"seconds": seconds, **self._standing.summary(), **self._learner.metrics()}
+        row = {"seconds": seconds, **self._scores.summary(), **self._learner.metrics()}
         with closing(RunLog(folder, row)) as log:
             log.write_episodes(DEFAULT_BEHAVIOR, *np.concatenate(self._episodes).T.tolist())
             log.write_metrics(self._steps, DEFAULT_BEHAVIOR, row)
 
 
 def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:
-    if foreign := chosen.keys() & _FOR_CANTERS_OWN_LOOP:
+    if foreign := [name for name in chosen if name in not_for_agents()]:
         raise CanterError(f"An Agent has no use for {', '.join(foreign)}: your loop does that.")
     schedules = [name for name, value in chosen.items() if value == "linear"]
     if schedules and horizon is None:
         raise CanterError(f"A linear {schedules[0]} needs a horizon. Give the Agent steps=.")
-    usual = ALGORITHM_SETTINGS[chosen.get("algo", "ppo")]()
+    usual = ALGORITHMS[algorithm_in(chosen)]()
     return {
         **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": usual.rollout_size}),
         **({} if horizon else {"learning_rate_schedule": "constant"}),

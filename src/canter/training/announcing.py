@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 
+from canter.algorithms.algorithm import Algorithm
 from canter.config.config import Config
 from canter.envs.source import Source
-from canter.policy.architecture import Architecture
 
 
 def opening_lines(
     config: Config,
     source: Source,
-    architectures: Mapping[str, Architecture],
+    algorithms: Mapping[str, Algorithm],
     resumed_from: int | None,
 ) -> Iterator[str]:
-    run = config.run
+    run, architectures = config.run, {name: own.architecture for name, own in algorithms.items()}
     limits = [f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])]
     task = f"{run.algo.upper()} on {source.name} for {' or '.join(limits)}"
     if resumed_from is None:

@@ -15,7 +15,6 @@ from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, load
 from canter.system.console import Console
-from canter.training.garbage import paused_to_import
 from canter.training.presets import starting_settings
 
 
@@ -75,7 +74,7 @@ def train(
     if resolved.run.out is not None:
         needed = [*source.files, resolved.run.init_from]
         locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
-    folder = run_session(resolved, source, Console(resolved.run.quiet), encoder, callback)
+    folder = start_run(resolved, source, Console(resolved.run.quiet), encoder, callback)
     return run_in(folder, time.perf_counter() - started, encoder)
 
 
@@ -122,12 +121,11 @@ def check_callback(callback: Any) -> None:
         raise CanterError(f"callback must be a function of one dict of metrics, not {callback!r}.")
 
 
-def run_session(config: Config, source: Source, *others: Any) -> RunFolder:
+def start_run(config: Config, source: Source, *others: Any) -> RunFolder:
     # Imported here, so that a mistake in the settings is reported without waiting for JAX.
-    with paused_to_import("canter.training.session"):
-        from canter.training.session import Session
+    from canter.training.run import Setup, train_run
 
-    return Session(config, source, *others).run()
+    return train_run(Setup(config, source, *others))
 
 
 def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, new_key
-from canter.collect import compiled
 from canter.collect.checks import BoundsWatch, Fault, find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.config.config import Config
@@ -19,29 +18,28 @@ from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT, Evaluation
-from canter.policy.arrays import Parameters
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
 from canter.policy.spaces import field_name, walk
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
-from canter.training import jax_setup
+from canter.training import compiled_loop, jax_setup
 from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     WarmStart,
     filled_from,
-    first_state,
     named_arrays,
     on_device,
+    starting_state,
     to_numpy,
 )
-from canter.training.trainer import Stopwatch
+from canter.training.trainer import Budget, Learned
 
 _STEPS_PER_CALL, _GRADIENT_STEPS_PER_CALL = 2**15, 512
 
-_start = jax_setup.jit(compiled.start, static_argnums=(0, 1, 2))
-_train = jax_setup.jit(compiled.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
-_play = jax_setup.jit(compiled.play, static_argnums=(0, 1, 2))
+_start = jax.jit(compiled_loop.start, static_argnums=(0, 1, 2, 3))
+_train = jax.jit(compiled_loop.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
+_play = jax.jit(compiled_loop.play, static_argnums=(0, 1, 2))
 
 
 class CompiledTrainer:
@@ -51,47 +49,57 @@ class CompiledTrainer:
         env: CompiledBatch,
         algorithm: Algorithm,
         warn: Warn,
-        warm_start: WarmStart | None,
+        start: Snapshot | WarmStart | None,
         saved: Snapshot | None,
     ) -> None:
+        """`start` is as for a Learner. `saved` is this trainer's whole `snapshot`."""
         run, settings = config.run, algorithm.settings
-        self.stopwatch, self.names = Stopwatch(), [DEFAULT_BEHAVIOR]
-        self._architecture, self._run = algorithm.architecture, run
+        self.behaviors, self.algorithms = (
+            {DEFAULT_BEHAVIOR: env.behavior},
+            {DEFAULT_BEHAVIOR: algorithm},
+        )
+        self._architecture = algorithm.architecture
         self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
         time_limit = env.time_limit or FALLBACK_TIME_LIMIT
-        self._evaluation_env = dataclasses.replace(env, time_limit=time_limit)
+        evaluation_env = dataclasses.replace(env, time_limit=time_limit)
         self._size, self._tracker = settings.rollout_size, EpisodeTracker()
         most_rollouts = max(1, _STEPS_PER_CALL // self._size)
-        affordable = int(_GRADIENT_STEPS_PER_CALL / algorithm.gradient_steps)
+        affordable = int(_GRADIENT_STEPS_PER_CALL / settings.gradient_steps)
         self._rollouts_per_call = max(1, min(most_rollouts, affordable))
         rollouts = math.ceil(run.steps / self._size) if run.steps else math.inf
-        self._horizon = compiled.Horizon(np.float32(rollouts), np.float32(run.episodes or math.inf))
+        self._horizon = compiled_loop.Horizon(
+            np.float32(rollouts), np.float32(run.episodes or math.inf)
+        )
 
-        noise = Noise(settings.noise_color, self._architecture.noise_size)
-        starting = env, noise, settings.num_envs, new_key(Purpose.TRAINING.rng(run.seed))
-        self._collection = _start.eval_shape(*starting)
-        rng = Purpose.WEIGHTS.rng(run.seed, 0)
-        state = first_state(algorithm, rng, settings.num_envs, warm_start)
-        own = saved["learners"][DEFAULT_BEHAVIOR] if saved else {}
+        noise = Noise(settings.noise_color, self._architecture.output.noise_size)
+        key = new_key(Purpose.TRAINING.rng(run.seed))
+        starting = _start.trace(env, noise, settings.frame_stack, settings.num_envs, key)
+        self._collection = starting.out_info
         if saved:
-            state = algorithm.resumed(filled_from(own["state"], state), state, same_episodes=True)
             self._collection = jax.device_put(filled_from(saved["collection"], self._collection))
             self._tracker.unfinished = saved["unfinished_episodes"]
+        rng = Purpose.WEIGHTS.rng(run.seed, 0)
+        state = starting_state(algorithm, rng, settings.num_envs, start, same_episodes=True)
         self._weights = algorithm.acting(state).weights
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
+        self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
-        has_images = bool(self._architecture.observations.images)
-        with jax_setup.meanwhile(jax_setup.compile_update, lowered, has_images) as compiling:
+        is_dense = not self._architecture.observations.images
+        with jax_setup.meanwhile(jax_setup.compile_lowered, lowered, is_dense) as compiling:
             if not saved:
-                self._collection = _start(*starting)
+                self._collection = jax_setup.compile_lowered(starting.lower())(key)
             if run.eval_every:
-                _play.lower(*self._for_playing(to_numpy(self._weights))).compile()
+                fixed = evaluation_env, self._architecture, run.eval_episodes
+                playing = _play.lower(*fixed, to_numpy(self._weights), self._evaluation_key)
+                self._play = jax_setup.compile_lowered(playing)
         self._train = compiling.result()
-        self._metrics = own.get("metrics") or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
+        metrics = start["metrics"] if isinstance(start, dict) else None
+        self._metrics = metrics or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
 
-    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
-        rollouts = min(math.ceil(steps / self._size), self._rollouts_per_call)
-        with self.stopwatch.timing("learn"):
+    def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
+        (budget,) = budgets
+        rollouts = min(math.ceil(budget.steps / self._size), self._rollouts_per_call)
+        with budget.stopwatch.timing("learn"):
             self._state, self._collection, report = self._train(*self._arguments(rollouts))
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
@@ -103,7 +111,7 @@ class CompiledTrainer:
         self._metrics, self._weights = report.metrics, report.weights
         agents = np.tile(np.arange(reward.shape[-1], dtype=np.int32), reward[..., 0].size)
         episodes = self._tracker.add(agents, reward.reshape(-1), ended.reshape(-1))
-        return reward.size, {DEFAULT_BEHAVIOR: episodes}
+        return {DEFAULT_BEHAVIOR: Learned(reward.size, episodes, int(report.rollouts))}
 
     def policy(self, name: str) -> Policy:
         return Policy(self._architecture, self._weights)
@@ -111,7 +119,7 @@ class CompiledTrainer:
     def metrics(self, name: str) -> dict[str, float]:
         return {key: float(value) for key, value in self._metrics.items()}
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, names: Collection[str]) -> Snapshot:
         own = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
         return {
             "learners": {DEFAULT_BEHAVIOR: own},
@@ -121,14 +129,10 @@ class CompiledTrainer:
 
     def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
         """Play the same episodes each time, on the compiled environment."""
-        arguments = self._for_playing(policies[DEFAULT_BEHAVIOR]._weights)
-        returns, lengths = to_numpy(_play(*arguments))
+        weights = policies[DEFAULT_BEHAVIOR]._weights
+        returns, lengths = to_numpy(self._play(weights, self._evaluation_key))
         played = Episodes(np.arange(len(returns)), returns, lengths, np.full(len(returns), np.nan))
         return Evaluation._of({DEFAULT_BEHAVIOR: played}, len(returns))
-
-    def _for_playing(self, weights: Parameters) -> tuple[Any, ...]:
-        key = new_key(Purpose.PERIODIC_EVALUATION.rng(self._run.seed))
-        return self._evaluation_env, self._architecture, self._run.eval_episodes, weights, key
 
     def _arguments(self, rollouts: int) -> tuple[Any, ...]:
         return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)
@@ -138,10 +142,10 @@ class CompiledTrainer:
         space = self._architecture.observation_space
         faults = [find_fault(space, (), reward.reshape(-1))]
         for (path, leaf), codes in zip(walk(space), np.moveaxis(leaf_faults, -1, 0), strict=True):
-            if (worst := codes.max()) == compiled.UNUSABLE:
+            if (worst := codes.max()) == compiled_loop.UNUSABLE:
                 what = "NaN or infinity" if leaf.kind == "box" else f"a value outside {leaf}"
                 faults.append(Fault(int(codes.argmax()), f"{what} in its {field_name(path)}"))
-            elif worst == compiled.OUT_OF_BOUNDS:
+            elif worst == compiled_loop.OUT_OF_BOUNDS:
                 self._bounds.report(path, leaf)
         if fault := min(filter(None, faults), default=None):
             raise fault.error(*self._locate(reward.shape, 0, fault.row))

@@ -1,105 +1,85 @@
 """Trains on environments that are stepped in Python, here or in workers."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+
+import numpy as np
 
 from canter.algorithms.algorithm import Algorithm
 from canter.collect.checks import BoundsWatch
-from canter.collect.episodes import Episodes, EpisodeTracker
-from canter.collect.host import Collector
+from canter.collect.host import Collector, HostCollector
 from canter.collect.transitions import Experience
-from canter.config.config import Config
-from canter.config.seeds import Purpose
-from canter.envs.contract import Behavior
 from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
 from canter.system.guard import Guard
-from canter.training.learner import HostLearner
+from canter.training.learner import Learner
 from canter.training.states import WarmStart
-from canter.training.trainer import Stopwatch
+from canter.training.trainer import Budget, Learned
 
 
-class Learners:
-    """All of a trainer but its collecting: a learner for each policy."""
-
-    def __init__(self, seed: int, saved: Snapshot | None, warn: Warn) -> None:
-        self.stopwatch, self._seed, self._warn = Stopwatch(), seed, warn
-        self.names: list[str] = []
-        self.learners: dict[str, HostLearner] = {}
-        self._trackers: dict[str, EpisodeTracker] = {}
-        self._absent = dict(saved["learners"]) if saved else {}  # Saved, and not yet added again.
-
-    def add_learner(
-        self, name: str, algorithm: Algorithm, behavior: Behavior, warm_start: WarmStart | None
-    ) -> None:
-        rng = Purpose.WEIGHTS.rng(self._seed, len(self.names))
-        name_of = partial(behavior.agent_name, name, algorithm.settings.num_envs, 0)
-        saved = self._absent.get(name)
-        self.learners[name] = HostLearner(algorithm, rng, self._warn, name_of, warm_start, saved)
-        self._trackers[name] = EpisodeTracker()
-        self._absent.pop(name, None)
-        self.names.append(name)
-
-    def learn(
-        self, collected: Mapping[str, Experience], progress: float
-    ) -> tuple[int, Mapping[str, Episodes]]:
-        """Returns the steps and the episodes that ended."""
-        episodes = {}
-        for name, experience in collected.items():
-            transitions = experience.transitions
-            episodes[name] = self._trackers[name].add(
-                experience.agents, transitions.reward, transitions.ended, experience.success
-            )
-            with self.stopwatch.timing("learn"):
-                self.learners[name].learn(experience, progress)
-        return sum(len(experience.agents) for experience in collected.values()), episodes
-
-    def policy(self, name: str) -> Policy:
-        return self.learners[name].policy()
-
-    def metrics(self, name: str) -> dict[str, float]:
-        return self.learners[name].metrics()
-
-    def snapshot(self) -> Snapshot:
-        present = {name: learner.snapshot() for name, learner in self.learners.items()}
-        return {"learners": self._absent | present}
-
-
-class HostTrainer(Learners):
+class HostTrainer:
     def __init__(
-        self,
-        config: Config,
-        collector: Collector,
-        guard: Guard,
-        warn: Warn,
-        saved: Snapshot | None,
-        admit: Callable[[str, Behavior], tuple[Algorithm, WarmStart | None]],
+        self, collector: Collector, steps: int, guard: Guard, warn: Warn, is_exact: bool = False
     ) -> None:
-        """`admit` is asked about each behaviour that appears and has not been added."""
-        super().__init__(config.run.seed, saved, warn)
-        self._config, self._collector, self._guard = config, collector, guard
-        self._bounds, self._admit = BoundsWatch(warn), admit
+        """Each advance collects about `steps`. With `is_exact` it stops sooner, as soon as any
+        policy has filled its rollout or spent its budget. Workers cannot do that."""
+        self._collector, self._steps, self._is_exact = collector, steps, is_exact
+        self._guard, self._warn, self._bounds = guard, warn, BoundsWatch(warn)
+        self.behaviors = collector.behaviors
+        self.algorithms: dict[str, Algorithm] = {}
+        self._learners: dict[str, Learner] = {}
 
-    def add(self, name: str, algorithm: Algorithm, warm_start: WarmStart | None) -> None:
-        self.add_learner(name, algorithm, self._collector.behaviors[name], warm_start)
+    def add(
+        self,
+        name: str,
+        algorithm: Algorithm,
+        rng: np.random.Generator,
+        start: Snapshot | WarmStart | None,
+    ) -> None:
+        """A policy for one of its behaviours. `rng` draws the first weights."""
+        name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
+        self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of)
+        self.algorithms[name] = algorithm
         self._collector.start({name: algorithm.architecture}, algorithm.settings.noise_color)
 
-    def advance(self, steps: int, progress: float) -> tuple[int, Mapping[str, Episodes]]:
-        for name, behavior in self._collector.behaviors.items():
-            if name not in self.learners:
-                with self._guard.harmless():
-                    admitted = self._admit(name, behavior)
-                self.add(name, *admitted)
-        acting = {name: learner.acting for name, learner in self.learners.items()}
-        in_this_process = not self._config.run.workers
-        with self.stopwatch.timing("collect"), self._guard.environment(timed=in_this_process):
-            collected = self._collector.collect(acting, self._config.algorithm.rollout_size)
+    def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
+        started = time.perf_counter()
+        # Workers keep their own time.
+        with self._guard.environment(timed=isinstance(self._collector, HostCollector)):
+            collected = self._collect(budgets)
+        seconds = time.perf_counter() - started
         for name, agents in self._collector.broken.items():
-            self.learners[name].break_episodes()
-            self._trackers[name].unfinished[agents] = 0
+            self._learners[name].break_episodes(agents)
         for name, (_, transitions, _) in collected.items():
-            space = self.learners[name].architecture.observation_space
             for observation in (transitions.observation, transitions.next_observation):
-                self._bounds.look_at(space, observation)
-        return self.learn(collected, progress)
+                self._bounds.check(self.behaviors[name].observation_space, observation)
+        learned = {}
+        for names, _, progress, stopwatch in budgets:
+            stopwatch.seconds["collect"] += seconds
+            with stopwatch.timing("learn"):
+                for name in [name for name in collected if name in names]:
+                    learned[name] = self._learners[name].learn(collected[name], progress)
+        return learned
+
+    def policy(self, name: str) -> Policy:
+        return self._learners[name].policy()
+
+    def metrics(self, name: str) -> dict[str, float]:
+        return self._learners[name].metrics()
+
+    def snapshot(self, names: Collection[str]) -> Snapshot:
+        return {"learners": {name: self._learners[name].snapshot() for name in names}}
+
+    def _collect(self, budgets: Sequence[Budget]) -> dict[str, Experience]:
+        acting = {name: learner.acting for name, learner in self._learners.items()}
+        if not self._is_exact:
+            return self._collector.collect(acting, self._steps)
+        assert isinstance(self._collector, HostCollector)
+        limits = {
+            name: max(1, min(budget.steps, self._learners[name].steps_until_update))
+            for budget in budgets
+            for name in budget.names
+        }
+        return self._collector.collect(acting, self._steps, limits)

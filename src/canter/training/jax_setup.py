@@ -1,4 +1,8 @@
-"""Starts JAX: its threads, its device and its cache of compiled code."""
+"""Starts JAX: its threads, its device and its cache of compiled code.
+
+All that Canter uses of JAX's private names and of XLA's options is here. Training goes on without
+any of them that a later version lacks, if more slowly.
+"""
 
 import os
 import sys
@@ -9,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import xla_bridge  # Nothing public tells whether JAX has started.
 
 from canter.errors import CanterError
 from canter.remote.local import without_preallocation
@@ -19,41 +22,29 @@ from canter.training import compile_cache
 # What suits many small operations on a CPU: lighter passes, which compile sooner and run no
 # slower, and the widest vectors.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred rows to
+# that thread. Without them it takes Eigen's, which share it out.
+_EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
 
 
-class _Jitted:
-    """JAX fixes a function's compiler options when it is wrapped, before the device is known."""
+def compile_lowered(lowered: Any, is_dense_update: bool = False) -> Any:
+    """Compile with the options that suit the device in use.
 
-    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
-        self._for_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **arguments)
-        self._for_others = jax.jit(function, **arguments)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._chosen()(*arguments)
-
-    def lower(self, *arguments: Any) -> Any:
-        return self._chosen().lower(*arguments)
-
-    def eval_shape(self, *arguments: Any) -> Any:
-        return self._chosen().eval_shape(*arguments)
-
-    def _chosen(self) -> Any:
-        return self._for_cpu if _is_on_cpu() else self._for_others
-
-
-def jit(function: Callable[..., Any], **arguments: Any) -> _Jitted:
-    """`jax.jit`, with the compiler options of the device that is in use at each call."""
-    return _Jitted(function, **arguments)
-
-
-def compile_update(lowered: Any, has_images: bool) -> Any:
-    """XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred
-    rows to that thread. Eigen's share it out. The products of images are shared out either way."""
-    if not _is_on_cpu() or has_images or (_threads_in_use or 1) == 1:
+    `is_dense_update` is for learning without images, whose products are shared out either way.
+    """
+    if not _is_on_cpu():
         return lowered.compile()
-    return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
+    options: dict[str, Any] = _CPU_OPTIONS
+    if is_dense_update and (_threads_in_use or 1) > 1:
+        options = options | _EIGEN_PRODUCTS
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        if not any(name in str(error) for name in options):
+            raise
+        return lowered.compile()
 
 
 @contextmanager
@@ -74,7 +65,7 @@ def start(threads: int) -> int:
     global _threads_in_use, _own_cache
     if _threads_in_use is None:
         _own_cache = _own_cache or compile_cache.turn_on()
-        if xla_bridge.backends_are_initialized():
+        if _has_started():
             given = os.environ.get("PJRT_NPROC", "")
             _threads_in_use = int(given) if given.isdigit() else available_cores()
         else:
@@ -83,6 +74,15 @@ def start(threads: int) -> int:
     if _own_cache:  # For every run, since one process may make thousands.
         compile_cache.trim_if_grown(_own_cache)
     return _threads_in_use
+
+
+def _has_started() -> bool:
+    """Nothing public tells. Without an answer, the threads that are recorded may be wrong."""
+    try:
+        from jax._src.xla_bridge import backends_are_initialized
+    except ImportError:
+        return False
+    return backends_are_initialized()
 
 
 def _start_backends(variables: Mapping[str, str]) -> None:

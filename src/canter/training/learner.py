@@ -1,4 +1,4 @@
-"""One policy's algorithm, fed with experience from outside JAX."""
+"""One policy's algorithm, with its state, fed with experience from outside JAX."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.algorithm import Algorithm, Metrics, all_finite
 from canter.algorithms.outliers import with_ranges
-from canter.collect.episodes import count_steps, last_rows
+from canter.collect.episodes import EpisodeTracker, count_steps, last_rows
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.policy.arrays import Array
@@ -22,86 +22,94 @@ from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     WarmStart,
     filled_from,
-    first_state,
     named_arrays,
     on_device,
+    starting_state,
     to_numpy,
 )
+from canter.training.trainer import Learned
 
 
-def _update_and_act(
+@partial(jax.jit, donate_argnums=1)
+def _update(
     algorithm: Algorithm, state: Any, rollout: Transitions, progress: Array
 ) -> tuple[Any, Metrics, Acting, Array]:
     state, metrics = algorithm.update(state, rollout, progress)
-    return state, metrics, algorithm.acting(state), algorithm.is_finite(state, metrics)
+    return state, metrics, algorithm.acting(state), all_finite(state, metrics)
 
 
-_update = jax_setup.jit(_update_and_act, donate_argnums=1)
-
-
-class HostLearner:
+class Learner:
     def __init__(
         self,
         algorithm: Algorithm,
         rng: np.random.Generator,
+        start: Snapshot | WarmStart | None,
         warn: Warn,
         name_of: Callable[[int], str],
-        warm_start: WarmStart | None = None,
-        saved: Snapshot | None = None,
     ) -> None:
-        """`name_of` names an agent in a warning."""
-        settings, self.architecture = algorithm.settings, algorithm.architecture
+        """`start` is its own `snapshot`, or another run's policy. `name_of` names an agent."""
+        self.algorithm, settings, architecture = (
+            algorithm,
+            algorithm.settings,
+            algorithm.architecture,
+        )
         self._outliers, self._name_of = OutlierWarnings(algorithm, warn), name_of
         self._steps_learned = np.zeros(0, np.int64)  # From each agent.
-        dense = algorithm.dense
-        shape = rollout_shape(settings.rollout_steps, settings.num_envs, dense)
-        self._queue = RolloutQueue(shape, dense)
-        blank = blank_experience(self.architecture, settings.rollout_size)
+        shape = rollout_shape(settings.rollout_steps, settings.num_envs, algorithm.dense)
+        self._queue, self._tracker = RolloutQueue(shape, algorithm.dense), EpisodeTracker()
+        blank = blank_experience(architecture, settings.rollout_size)
         (example,) = self._queue.emptied().add(blank)
 
-        state = first_state(algorithm, rng, shape[1], warm_start)
-        if saved is not None:
-            state = algorithm.resumed(
-                filled_from(saved["state"], state), state, same_episodes=False
-            )
-            if saved["overflow"]:
-                self._queue.hold(_cut_off(filled_from(saved["overflow"], blank)))
+        state = starting_state(algorithm, rng, shape[1], start, same_episodes=False)
+        saved = start if isinstance(start, dict) else {}
+        if saved.get("overflow"):
+            self._queue.hold(_cut_off(filled_from(saved["overflow"], blank)))
         self.acting = algorithm.acting(state)
-        self._settings, self._ranges = settings, jax.tree.map(np.array, state.normalizer.ranges)
-        self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
-        lowered = _update.lower(self._algorithm, self._state, example, np.float32(0))
-        self._update = jax_setup.compile_update(
-            lowered, bool(self.architecture.observations.images)
-        )
-        self._metrics = saved["metrics"] if saved else dict.fromkeys(lowered.out_info[1], math.nan)
+        self._ranges = jax.tree.map(np.array, state.normalizer.ranges)  # Screening is in NumPy.
+        self._on_device, self._state = on_device(algorithm), jax.device_put(state)
+        lowered = _update.lower(self._on_device, self._state, example, np.float32(0))
+        self._update = jax_setup.compile_lowered(lowered, not architecture.observations.images)
+        self._metrics = saved.get("metrics") or dict.fromkeys(lowered.out_info[1], math.nan)
 
     @property
     def waiting(self) -> int:
         """Transitions that do not fill a rollout yet."""
         return self._queue.waiting
 
-    def learn(self, experience: Experience, progress: float) -> None:
+    @property
+    def steps_until_update(self) -> int:
+        return self.algorithm.settings.rollout_size - self._queue.waiting
+
+    def learn(self, experience: Experience, progress: float) -> Learned:
+        """Takes any number of transitions, and updates once for each rollout that they complete."""
+        agents, transitions, success = experience
+        episodes, updates = (
+            self._tracker.add(agents, transitions.reward, transitions.ended, success),
+            0,
+        )
         for rollout in self._queue.add(experience):
             screened = self._screen(rollout)
             self._state, metrics, acting, is_finite = self._update(
-                self._algorithm, self._state, screened, np.float32(progress)
+                self._on_device, self._state, screened, np.float32(progress)
             )
             if not is_finite:
                 raise self._outliers.diverged()
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
-            self._metrics = metrics
+            self._metrics, updates = metrics, updates + 1
             self.acting = Acting(to_numpy(acting.weights), bool(acting.warming_up))
+        return Learned(len(agents), episodes, updates, transitions.distribution)
 
-    def break_episodes(self) -> None:
-        """Nothing that it has seen so far leads on to what comes next."""
+    def break_episodes(self, agents: np.ndarray) -> None:
+        """These agents have been lost. Nothing that was seen so far leads on to what comes next."""
+        self._tracker.unfinished[agents] = 0
         state = to_numpy(self._state)
-        self._state = jax.device_put(self._algorithm.resumed(state, state, same_episodes=False))
+        self._state = jax.device_put(state.resumed(state, same_episodes=False))
         overflow, self._queue = self._queue.overflow, self._queue.emptied()
         if overflow is not None:
             self._queue.hold(_cut_off(overflow))
 
     def policy(self) -> Policy:
-        return Policy(self.architecture, self.acting.weights)
+        return Policy(self.algorithm.architecture, self.acting.weights)
 
     def metrics(self) -> dict[str, float]:
         """Those of the latest update."""
@@ -115,12 +123,12 @@ class HostLearner:
         }
 
     def _screen(self, rollout: Transitions) -> Transitions:
-        reader = self.architecture.observations
+        reader, settings = self.algorithm.architecture.observations, self.algorithm.settings
         # The first is always screened, so that a resumed run is warned of huge values again.
         if self._steps_learned.size and self._ranges.hold(reader, rollout):
             return rollout
         with np.errstate(over="ignore", under="ignore"):
-            self._ranges, screened = self._ranges.screen(reader, self._settings, rollout)
+            self._ranges, screened = self._ranges.screen(reader, settings, rollout)
         self._outliers.report(self._ranges.latest, partial(self._locate, rollout))
         # A copy, since the update may write into the state that it is given.
         self._state = with_ranges(self._state, jax.tree.map(np.array, self._ranges))

@@ -8,7 +8,7 @@ from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.outliers import Outlier, patience
 from canter.errors import CanterError
 from canter.policy.spaces import field_name, walk
-from canter.system.console import Warn
+from canter.system.console import Warn, WarnOnce
 
 # From a transition's row in a flattened rollout to who made it, and which of its steps that was.
 Locate = Callable[[int], tuple[str, int]]
@@ -19,8 +19,7 @@ class OutlierWarnings:
 
     def __init__(self, algorithm: Algorithm, warn: Warn) -> None:
         self._settings, self._reader = algorithm.settings, algorithm.architecture.observations
-        self._warn = warn
-        self._warned: set[int | None] = set()
+        self._warn_once = WarnOnce(warn)
         self._cause: str | None = None  # The first finding, to blame if training diverges.
 
     def report(self, outliers: tuple[Outlier, Mapping[int, Outlier]], locate: Locate) -> None:
@@ -51,7 +50,7 @@ class OutlierWarnings:
             advice = "That is very large to learn from. Check the environment, or turn on "
             advice += "normalize_rewards."
             self._cause = self._cause or f"{finding} {advice}"
-        self._warn_once(None, f"{finding} {advice}")
+        self._warn_once(f"{finding} {advice}", "reward")
 
     def _report_observation(self, leaf_index: int, outlier: Outlier, locate: Locate) -> None:
         reader = self._reader
@@ -76,9 +75,4 @@ class OutlierWarnings:
             advice = "That is very large to learn from. Check the environment, or turn on "
             advice += "normalize_observations."
             self._cause = self._cause or f"{finding} {advice}"
-        self._warn_once(leaf_index, f"{finding} {advice}")
-
-    def _warn_once(self, leaf_index: int | None, text: str) -> None:
-        if leaf_index not in self._warned:
-            self._warned.add(leaf_index)
-            self._warn(text)
+        self._warn_once(f"{finding} {advice}", leaf_index)

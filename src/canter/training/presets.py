@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from canter.config.config import read_settings
-from canter.config.declaration import declarations
-from canter.config.settings import ALGORITHM_SETTINGS, POLICY_SETTINGS
+from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.config import read_settings, tagged
+from canter.config.declaration import Tag, declarations
 from canter.envs import atari
 from canter.runs.folder import RunFolder
 
@@ -23,7 +23,7 @@ def all_presets() -> dict[str, dict[str, dict[str, Any]]]:
 def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
     if name is None or not chosen.get("preset", True):
         return {}
-    return read_settings(all_presets().get(name, {}).get(chosen.get("algo", "ppo"), {}))
+    return read_settings(all_presets().get(name, {}).get(algorithm_in(chosen), {}))
 
 
 def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
@@ -46,7 +46,6 @@ def starting_settings(
         settings["normalize_observations"] = False  # An encoder expects observations as they are.
     if chosen.get("init_from") is not None:
         earlier = RunFolder.open(chosen["init_from"]).read_config()
-        known = declarations(ALGORITHM_SETTINGS[chosen.get("algo", "ppo")])
-        shaping = (*POLICY_SETTINGS, "state_dependent_std", "shared_trunk")
-        settings |= {name: earlier[name] for name in shaping if name in earlier and name in known}
+        known = declarations(ALGORITHMS[algorithm_in(chosen)]).keys() & earlier.keys()
+        settings |= {name: earlier[name] for name in tagged(Tag.INHERITED) if name in known}
     return settings, bool(preset)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from canter.algorithms.algorithm import Algorithm
-from canter.algorithms.replay.update import OffPolicy
+from canter.algorithms.replay.update import empty_replay
 from canter.collect.rollouts import blank_experience
 from canter.errors import CanterError
 from canter.system.machine import installed_bytes
@@ -15,12 +15,12 @@ _COPIES_OF_A_ROLLOUT = 3  # As collected, as laid out, and as the update reads i
 _COPIES_OF_A_WEIGHT = 10  # Actor and critics, with their gradients and optimisers.
 
 
-def check_memory(algorithms: Iterable[Algorithm]) -> None:
+def check_ram(algorithms: Iterable[Algorithm]) -> None:
     """On any device, since the state is made on the host and passes through it to be saved."""
     _check(algorithms, installed_bytes(), "this machine has {} GB")
 
 
-def check_gpu_memory(algorithms: Iterable[Algorithm], device: Any) -> None:
+def check_gpu_ram(algorithms: Iterable[Algorithm], device: Any) -> None:
     # Some of JAX's allocators keep no figures.
     if limit := (device.memory_stats() or {}).get("bytes_limit"):
         _check(algorithms, limit, "JAX may use {} GB of the GPU", ", or use --device cpu")
@@ -41,16 +41,16 @@ def _check(algorithms: Iterable[Algorithm], available: float, room: str, other: 
 def _needs(algorithm: Algorithm) -> dict[tuple[str, str], int]:
     settings, architecture = algorithm.settings, algorithm.architecture
     row = sum(array.nbytes for array in jax.tree.leaves(blank_experience(architecture, 1)))
-    batch_size = getattr(settings, "batch_size", settings.rollout_size)
+    weights = sum(block.weight_count for block in architecture.trunk.blocks)
     replay = 0
-    if isinstance(algorithm, OffPolicy):
-        shapes = jax.tree.leaves(algorithm.empty_replay(settings.num_envs, jax.ShapeDtypeStruct))
+    if settings.learns_from_replay:
+        shapes = jax.tree.leaves(empty_replay(algorithm, settings.num_envs, jax.ShapeDtypeStruct))
         replay = sum(shape.size * shape.dtype.itemsize for shape in shapes)
     return {
         ("The replay buffer", "buffer_size"): replay,
         ("A rollout", "num_envs or rollout_steps"): (
             _COPIES_OF_A_ROLLOUT * row * settings.rollout_size
         ),
-        ("A batch", "batch_size"): batch_size * (row + 8 * sum(settings.hidden)),
-        ("The networks", "hidden"): 4 * _COPIES_OF_A_WEIGHT * architecture.dense_weights,
+        ("A batch", "batch_size"): settings.batch_rows * (row + 8 * sum(settings.hidden)),
+        ("The networks", "hidden"): 4 * _COPIES_OF_A_WEIGHT * weights,
     }

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from canter.algorithms.algorithm import Algorithm
-from canter.config.settings import POLICY_SETTINGS
+from canter.config.config import tagged
+from canter.config.declaration import Tag
 from canter.envs.contract import Behavior, check_spaces
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
@@ -15,26 +16,25 @@ from canter.runs.tensor_files import DamagedError, read_tensors
 from canter.training.states import WarmStart
 
 
-def warm_starts(
+def read_warm_start(
     location: str,
-    algorithms: Mapping[str, Algorithm],
-    behaviors: Mapping[str, Behavior],
+    name: str,
+    algorithm: Algorithm,
+    behavior: Behavior,
     env_name: str,
-    encoder: Any,
+    encoder: Any = None,
     which: Which = "best",
-) -> dict[str, WarmStart]:
+) -> WarmStart:
+    """What the policy called `name` takes from the run in `location`."""
     folder = RunFolder.open(location)
+    name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
+    policy = load(location, which, name=name, encoder=encoder)
+    _check_fit(folder, policy._architecture, algorithm.architecture, behavior, env_name)
     learners: dict[str, Any] = {}
     with suppress(CanterError):  # The critics are a help, but the policy alone will do.
         checkpoint = read_checkpoint(folder, lambda _: None)
         learners = checkpoint["trainer"]["learners"] if checkpoint else {}
-    found = {}
-    for name, algorithm in algorithms.items():
-        earlier_name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
-        policy = load(location, which, name=earlier_name, encoder=encoder)
-        _check_fit(folder, policy._architecture, algorithm.architecture, behaviors[name], env_name)
-        found[name] = WarmStart(policy._weights, learners.get(earlier_name, {}).get("state", {}))
-    return found
+    return WarmStart(policy._weights, learners.get(name, {}).get("state", {}))
 
 
 def check_same_policies(
@@ -48,17 +48,14 @@ def check_same_policies(
 
 
 def check_unchanged(
-    folder: RunFolder,
-    algorithms: Mapping[str, Algorithm],
-    behaviors: Mapping[str, Behavior],
-    env_name: str,
+    folder: RunFolder, name: str, algorithm: Algorithm, behavior: Behavior, env_name: str
 ) -> None:
-    for name, algorithm in algorithms.items():
-        # Resuming writes the policy again, so one that is missing or damaged is no obstacle.
-        with suppress(DamagedError):
-            saved = read_tensors(folder.policy_file(name, "last"))["architecture"]
-            earlier = Architecture.from_data(saved)
-            _check_fit(folder, earlier, algorithm.architecture, behaviors[name], env_name)
+    # Resuming writes the policy again, so one that is missing or damaged is no obstacle.
+    with suppress(DamagedError):
+        saved = read_tensors(folder.policy_file(name, "last"))["architecture"]
+        _check_fit(
+            folder, Architecture.from_data(saved), algorithm.architecture, behavior, env_name
+        )
 
 
 def _check_fit(
@@ -74,7 +71,7 @@ def _check_fit(
             f"{folder.given_path} holds a policy from {folder.read_config().get('algo')}, whose "
             "outputs this algorithm and its state_dependent_std cannot use. Use the same ones."
         )
-    for setting in POLICY_SETTINGS:
+    for setting in tagged(Tag.SHAPES_POLICY):
         # What counts is which parts are taken for images, and not by which rule.
         if setting != "image_detection" and getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(

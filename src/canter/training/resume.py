@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from canter.config.config import build_config, read_settings
-from canter.config.settings import RESUME_SETTINGS
+from canter.config.config import build_config, read_settings, tagged
+from canter.config.declaration import Tag
 from canter.envs.source import Source, find
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
@@ -18,7 +18,7 @@ from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Console
 from canter.system.shell import command_line
-from canter.training.api import Run, check_callback, run_in, run_session, with_source
+from canter.training.api import Run, check_callback, run_in, start_run, with_source
 
 _RESULT_KEYS = {
     "steps",
@@ -95,15 +95,16 @@ def carry_on(
             changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
-        run_session(config, source, console, encoder, callback, folder, saved)
+        start_run(config, source, console, encoder, callback, folder, saved)
     return folder
 
 
 def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
     changes = read_settings(settings)
-    if fixed := [name for name in changes if name not in RESUME_SETTINGS]:
+    resumable = tagged(Tag.RESUMABLE)
+    if fixed := [name for name in changes if name not in resumable]:
         raise CanterError(
-            f"A resumed run keeps its {', '.join(fixed)}; only {', '.join(RESUME_SETTINGS)} "
+            f"A resumed run keeps its {', '.join(fixed)}; only {', '.join(resumable)} "
             "can change. For other settings, start a new run from this one with init_from."
         )
     return changes

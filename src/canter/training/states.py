@@ -9,12 +9,13 @@ import numpy as np
 from canter.algorithms.algorithm import Algorithm
 from canter.errors import CanterError
 from canter.policy.arrays import Parameters
+from canter.runs.tensor_files import Snapshot
+from canter.runs.upgrade import ADDED_TO_STATE
 
 _OF_ANY_LENGTH = (
     *("replay.", "normalizer.running_return", "real_value.weight"),
     *("transitions.", "agents", "success"),  # Experience that does not fill a rollout yet.
 )
-_ADDED_SINCE_FORMAT_1 = ("normalizer.ranges.",)
 
 
 class WarmStart(NamedTuple):
@@ -43,11 +44,10 @@ def named_arrays(tree: Any) -> dict[str, np.ndarray]:
 
 def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
     """The inverse of `named_arrays`. Only the length of an array of steps or agents may differ."""
-    saved = _upgraded(saved)
 
     def fill(path: Any, fresh: Any) -> np.ndarray:
         name = _name(path)
-        if name not in saved and name.startswith(_ADDED_SINCE_FORMAT_1):
+        if name not in saved and name.startswith(ADDED_TO_STATE):
             return fresh
         free = 1 if name.startswith(_OF_ANY_LENGTH) else 0
         if name not in saved or saved[name].shape[free:] != np.shape(fresh)[free:]:
@@ -60,29 +60,25 @@ def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
     return jax.tree.map_with_path(fill, template)
 
 
-def _upgraded(saved: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-    """Format 1 has the mean and the variance of returns, in place of their root mean square."""
-    if (variance := saved.get("normalizer.returns.variance")) is None:
-        return saved
-    value = np.hypot(np.sqrt(variance), saved["normalizer.returns.mean"])
-    return {**saved, "normalizer.returns.value": np.asarray(value)}
-
-
-def first_state(
-    algorithm: Algorithm, rng: np.random.Generator, columns: int, warm_start: WarmStart | None
+def starting_state(
+    algorithm: Algorithm,
+    rng: np.random.Generator,
+    columns: int,
+    start: Snapshot | WarmStart | None,
+    same_episodes: bool,
 ) -> Any:
-    state = algorithm.init(rng, columns)
-    if warm_start is None:
-        return state
-    earlier_state = _upgraded(warm_start.earlier_state)
+    """As NumPy arrays. `start` is the learner's part of a checkpoint, or another run's policy."""
+    fresh = algorithm.init(rng, columns)
+    if start is None:
+        return fresh
+    if not isinstance(start, WarmStart):
+        return filled_from(start["state"], fresh).resumed(fresh, same_episodes)
 
-    def carry_over(path: Any, fresh: Any) -> Any:
-        earlier = earlier_state.get(_name(path))
-        wanted = _name(path).startswith(algorithm.worth_keeping)
+    def carry_over(path: Any, new: Any) -> Any:
+        earlier = start.earlier_state.get(_name(path))
+        is_wanted = _name(path).startswith(algorithm.warm_start_paths)
         return (
-            earlier
-            if wanted and earlier is not None and earlier.shape == np.shape(fresh)
-            else fresh
+            earlier if is_wanted and earlier is not None and earlier.shape == np.shape(new) else new
         )
 
-    return algorithm.with_policy(jax.tree.map_with_path(carry_over, state), warm_start.weights)
+    return jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)

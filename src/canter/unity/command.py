@@ -42,9 +42,9 @@ def run(
     guard = Guard(timeout=None)  # A game keeps its own time, and the Editor may pause for long.
     with guard.active():
         if configuration.checkpoints.inference:
-            from canter.unity.inference import play
+            from canter.unity.inference import infer
 
-            return {"run_dir": str(play(configuration, console, guard))}, "Inference has ended."
+            return {"run_dir": str(infer(configuration, console, guard))}, "Inference has ended."
         return _train(configuration, console, guard)
 
 
@@ -61,21 +61,21 @@ def _describe(configuration: UnityConfig) -> Answer:
 
 
 def _train(configuration: UnityConfig, console: Console, guard: Guard) -> Answer:
-    from canter.unity.training import Session
+    from canter.unity.training import GameTraining
 
     started, path = time.perf_counter(), configuration.run_path
     with claimed(configuration) as results:
         console.say(f"Writing to {path}, with the seed {configuration.env.seed}.")
-        session = Session(configuration, results, console, guard)
+        training = GameTraining(configuration, results, console, guard)
         try:
-            session.run()
+            training.run()
         except BaseException as error:
-            models = map(results.model_file, session.runs)
+            models = map(results.model_file, training.recorders)
             if saved := ", ".join(str(model) for model in models if model.exists()):
                 command = command_line("unity", path.absolute() / "configuration.yaml", "--resume")
                 error.add_note(f"Saved: {saved}. To carry on: {command}")
             raise
-    behaviors = {name: run.result() for name, run in session.runs.items()}
+    behaviors = {name: training.result(name) for name in training.recorders}
     seconds = round(time.perf_counter() - started, 3)
     lines = [
         f"{name}: {own['steps']:,} steps. The model is {own['model']}"

@@ -6,6 +6,7 @@ Each class is one section of the YAML. Those that start the game are in envs/uni
 from dataclasses import dataclass
 from typing import Literal
 
+from canter.config.algorithms import Schedule
 from canter.config.declaration import (
     FRACTION,
     NOT_NEGATIVE,
@@ -14,16 +15,17 @@ from canter.config.declaration import (
     setting,
     up_to,
 )
-from canter.config.settings import Schedule
 
 
 @dataclass(frozen=True)
 class CheckpointSettings:
-    run_id: str = setting("ppo", "The name of the run's folder.")
+    run_id: str = setting("ppo", "The name of the run's folder.", metavar="ID")
     results_dir: str = setting("results", "Where that folder is.")
     resume: bool = setting(False, "Carry on from the run's checkpoints.")
     force: bool = setting(False, "Replace the run that has this id.")
-    initialize_from: str | None = setting(None, "Start from the policies of the run with this id.")
+    initialize_from: str | None = setting(
+        None, "Start from the policies of the run with this id.", metavar="ID"
+    )
     inference: bool = setting(False, "Play the run's policies until Ctrl-C, and learn nothing.")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from textwrap import indent
 from typing import Any
 
@@ -13,6 +13,31 @@ from canter.runs.logs import RunLog
 CUMULATIVE_REWARD = "Environment/Cumulative Reward"
 _AGGREGATE: dict[str, Any] = {"sum": np.sum, "latest": lambda values: values[-1]}
 _HISTOGRAM_BINS = 30
+# Of an update's metrics. Where two have one tag, the later is worked out as mlagents-learn does.
+_TAGS = {
+    "learning_rate": "Policy/Learning Rate",
+    "value": "Policy/Extrinsic Value Estimate",
+    "q_value": "Policy/Extrinsic Value",
+    "clip_range": "Policy/Epsilon",
+    "entropy_weight": "Policy/Beta",
+    "temperature": "Policy/Continuous Entropy Coeff",
+    "discrete_temperature": "Policy/Discrete Entropy Coeff",
+    "policy_loss": "Losses/Policy Loss",
+    "_policy_loss_size": "Losses/Policy Loss",
+    "value_loss": "Losses/Value Loss",
+    "_value_loss_of_all_epochs": "Losses/Value Loss",
+    "q1_loss": "Losses/Q1 Loss",
+    "q2_loss": "Losses/Q2 Loss",
+}
+
+
+def by_tag(metrics: Mapping[str, float]) -> dict[str, float]:
+    own = dict(metrics)
+    for name in own.keys() & {"q1_loss", "q2_loss"}:
+        own[name] /= 2
+    if own.get("updates") == 0:  # Replay is still filling.
+        own = {"q_value": own["q_value"]}
+    return {tag: own[name] for name, tag in _TAGS.items() if name in own}
 
 
 class Summary:

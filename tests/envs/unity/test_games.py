@@ -249,8 +249,9 @@ def test_what_a_game_has_started_ends_with_it():
 def test_no_game_outlives_a_killed_trainer():
     arguments = ["--fault", "hang", "--fault-after", "0", "--report", "report.jsonl"]
     script = (
-        "import canter, sys; from canter.envs.opening import open_game;"
-        "open_game(canter.UnityEnv(sys.argv[1], env_args=sys.argv[2:]), 1, None).reset([0])"
+        "import canter, sys; from canter.envs.opening import Recipe;"
+        "from canter.envs.source import find;"
+        "Recipe(find(canter.UnityEnv(sys.argv[1], env_args=sys.argv[2:]))).open([0]).reset([0])"
     )
     with subprocess.Popen([sys.executable, "-c", script, BUILDS / "Basic", *arguments]) as trainer:
         try:

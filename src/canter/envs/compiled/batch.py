@@ -1,4 +1,4 @@
-"""Runs many copies of a JAX environment, with time limits and resets."""
+"""Runs many copies of a JAX environment, with time limits."""
 
 import warnings
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
 from canter.errors import CanterError
 from canter.policy.arrays import Array
-from canter.policy.memory import filled, pushed
 from canter.policy.spaces import Leaves, assemble, leaves_of, split
 
 
@@ -22,13 +21,12 @@ class Copies(NamedTuple):
     """Where each copy stands. Every array is [N, ...]."""
 
     state: Any
-    observation: Leaves
     elapsed: Array  # Steps into the episode.
 
 
 class Result(NamedTuple):
     reward: Array
-    next_observation: Leaves  # Before any reset.
+    next_observation: Leaves
     terminated: Array
     truncated: Array
 
@@ -37,7 +35,6 @@ class Result(NamedTuple):
 class CompiledBatch:
     env: JaxEnvironment
     time_limit: int | None
-    frame_stack: int = 1
 
     def __hash__(self) -> int:
         # It is a static argument of compiled code, and a user's environment may have no hash.
@@ -47,7 +44,7 @@ class CompiledBatch:
         """Equal ones share compiled code. Only Canter's own twins are known never to change."""
         if not isinstance(other, CompiledBatch):
             return False
-        if (self.time_limit, self.frame_stack) != (other.time_limit, other.frame_stack):
+        if self.time_limit != other.time_limit:
             return False
         return self is other or (self.is_twin and self.env == other.env)
 
@@ -63,34 +60,21 @@ class CompiledBatch:
             dense=True,
         )
 
-    def start(self, keys: Array) -> Copies:
-        """A new episode for each key."""
+    def start(self, keys: Array) -> tuple[Copies, Leaves]:
+        """A new episode for each key, with its first observation."""
         state, observation = jax.vmap(self.env.reset)(keys)
-        leaves = self._leaves(observation)
-        if self.frame_stack > 1:
-            leaves = tuple(filled(leaf, self.frame_stack) for leaf in leaves)
-        return Copies(state, leaves, jnp.zeros(len(keys), jnp.int32))
+        return Copies(state, jnp.zeros(len(keys), jnp.int32)), self._leaves(observation)
 
-    def step(
-        self, copies: Copies, action: Leaves, keys: Array, restarts: Copies
-    ) -> tuple[Copies, Result]:
-        """Step every copy. One whose episode ends goes on from its row of `restarts`."""
+    def step(self, copies: Copies, action: Leaves, keys: Array) -> tuple[Copies, Result]:
+        """Step every copy. One whose episode ends is the caller's to replace."""
         state, observation, reward, terminated = jax.vmap(self.env.step)(
             copies.state, assemble(self.behavior.action_space, iter(action)), keys
         )
-        leaves = self._leaves(observation)
-        if self.frame_stack > 1:
-            leaves = tuple(map(pushed, copies.observation, leaves))
-        reached = Copies(state, leaves, copies.elapsed + 1)
-        terminated = terminated.astype(bool)
+        leaves, reached = self._leaves(observation), Copies(state, copies.elapsed + 1)
         truncated = reached.elapsed >= min(self.time_limit or 2**31, 2**31 - 1)
-        ended = terminated | truncated
-
-        def choose(restart: Array, going_on: Array) -> Array:
-            return jnp.where(ended.reshape(-1, *[1] * (restart.ndim - 1)), restart, going_on)
-
-        result = Result(reward.astype(jnp.float32), reached.observation, terminated, truncated)
-        return jax.tree.map(choose, restarts, reached), result
+        return reached, Result(
+            reward.astype(jnp.float32), leaves, terminated.astype(bool), truncated
+        )
 
     def _leaves(self, observation: Any) -> Leaves:
         space = self.behavior.observation_space

@@ -153,7 +153,8 @@ class Game:
         message = messages.parse(request)
         if message.header.status == messages.CLOSE:
             self._server.answer(messages.CLOSING)
-            time.sleep(0.2 * (self._process is not None))  # For the last lines of its log.
+            if self._process is not None:
+                time.sleep(0.2)  # For the last lines of its log.
             raise self._ended("left Play mode" if self.is_editor else "quit")
         return message
 

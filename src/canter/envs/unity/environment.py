@@ -19,7 +19,7 @@ from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.envs.unity.side_channels import Sampler, Statistic
 from canter.errors import CanterError
 from canter.policy.spaces import Leaves
-from canter.system.console import Console
+from canter.system.console import Console, WarnOnce
 
 _BLANK_STEPS_TO_WARN = 10
 
@@ -53,7 +53,7 @@ class UnityEnvironment:
         self._restarts: list[list[float]] = [[] for _ in self._games]  # Their times.
         self._may_restart, self._must_reset, self._unsent = True, False, b""
         self._blank_steps: dict[tuple[str, int], int] = {}  # Of cameras that have shown nothing.
-        self._warned: set[str] = set()
+        self._warn_once = WarnOnce(console.warn)
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """With `once` a lost game is an error, since its episodes would be missing from a score."""
@@ -208,8 +208,3 @@ class UnityEnvironment:
                     f"The images of {name!r} (observation {index}) are blank: Unity renders "
                     "nothing under --no-graphics. Leave that out, and on a server use xvfb-run."
                 )
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._console.warn(text)

@@ -56,7 +56,8 @@ def parameter_frames(samplers: Mapping[str, Sampler]) -> bytes:
         if not name.isascii():
             raise CanterError(f"Unity reads only ASCII in a parameter's name. Rename {name!r}.")
         codes = [0] if kind == "constant" else [1, seed, _RANDOM_SAMPLERS.index(kind)]
-        codes += [len(numbers)] * (kind == "multirangeuniform")
+        if kind == "multirangeuniform":
+            codes.append(len(numbers))
         layout = f"<i{len(name)}s{len(codes)}i{len(numbers)}f"
         payload = struct.pack(layout, len(name), name.encode(), *codes, *numbers)
         frames.append(_frame(PARAMETERS, payload))

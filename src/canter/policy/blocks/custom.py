@@ -1,5 +1,6 @@
 """A user's own encoder, as an init/apply pair in JAX. Only policies that have one import this."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,15 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.base import Encoder, Initializer
+from canter.policy.observations import Inputs
 from canter.policy.spaces import Leaves, Space, assemble, leaves_of
 
 
-class CustomEncoder:
+class CustomEncoder(Encoder):
     """Its parameters are the leaves of its own tree, by position: "trunk.encoder.0" and so on."""
+
+    name = "trunk.encoder"
 
     def __init__(self, encoder: Any, space: Space) -> None:
         init, apply = _functions(encoder)
@@ -29,7 +34,7 @@ class CustomEncoder:
                 "The encoder's apply must turn a batch of observations into [batch, features]. "
                 f"For a batch of 2 it returned {getattr(features, 'shape', features)}."
             )
-        self.size: int = features.shape[1]
+        self.size = features.shape[1]
 
         def encode(parameters: list[Array], leaves: Leaves) -> Array:
             observations = assemble(space, iter(leaves))
@@ -37,11 +42,18 @@ class CustomEncoder:
 
         self._encode = jax.jit(encode)
 
-    def init(self, rng: np.random.Generator, name: str) -> Parameters:
-        arrays = jax.tree.leaves(self._init(rng.integers(2**32, size=2, dtype=np.uint32)))
-        return {f"{name}.{index}": np.asarray(array) for index, array in enumerate(arrays)}
+    def named(self, name: str) -> "CustomEncoder":
+        """The same functions, for another network's parameters."""
+        other = copy.copy(self)
+        other.name = name
+        return other
 
-    def check(self, parameters: Parameters, name: str) -> None:
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        arrays = jax.tree.leaves(self._init(rng.integers(2**32, size=2, dtype=np.uint32)))
+        return {f"{self.name}.{index}": np.asarray(array) for index, array in enumerate(arrays)}
+
+    def check(self, parameters: Parameters) -> None:
+        name = self.name
         saved = {key: array.size for key, array in parameters.items() if key.startswith(f"{name}.")}
         if saved != {f"{name}.{index}": shape.size for index, shape in enumerate(self._shapes)}:
             raise CanterError(
@@ -49,13 +61,13 @@ class CustomEncoder:
                 "that the run was trained with."
             )
 
-    def encode(self, parameters: Parameters, name: str, leaves: Leaves) -> Array:
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
         own = [
-            parameters[f"{name}.{index}"].reshape(shape.shape)
+            parameters[f"{self.name}.{index}"].reshape(shape.shape)
             for index, shape in enumerate(self._shapes)
         ]
-        features = self._encode(own, leaves)
-        return np.asarray(features) if isinstance(leaves[0], np.ndarray) else features
+        features = self._encode(own, inputs.leaves)
+        return np.asarray(features) if isinstance(inputs.leaves[0], np.ndarray) else features
 
 
 def _functions(encoder: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -1,11 +1,14 @@
-"""Dense layers. Parameters are one flat dict with dotted names, such as "trunk.0.weight"."""
+"""The blocks of a plain dense network, and the ways to draw their first weights."""
 
+import math
 from collections.abc import Callable
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 
-from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.arrays import Array, Parameters, join, namespace
+from canter.policy.blocks.base import Encoder, Initializer, Layer
+from canter.policy.observations import Inputs
 
 LAYER_NORM_EPSILON = 1e-5
 
@@ -26,10 +29,6 @@ def _swish(values: Array) -> Array:
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu, "swish": _swish}
 
-# Gives a layer's weight [inputs, outputs] and bias [outputs]. They draw on NumPy, because each
-# eager JAX operation would be compiled first.
-Initializer = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
-
 
 def orthogonal(gain: float, biased: bool = False) -> Initializer:
     """Orthogonal weights (Saxe et al. 2014), as is usual for PPO.
@@ -41,9 +40,8 @@ def orthogonal(gain: float, biased: bool = False) -> Initializer:
     def draw(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         q *= np.sign(np.diag(r))
-        return gain * (q if inputs >= outputs else q.T), biased * fan_in_uniform(
-            rng, inputs, outputs
-        )
+        bias = fan_in_uniform(rng, inputs, outputs)
+        return gain * (q if inputs >= outputs else q.T), bias if biased else np.zeros(outputs)
 
     return draw
 
@@ -72,47 +70,85 @@ def dense(parameters: Parameters, name: str, inputs: Array) -> Array:
     return inputs.dot(parameters[f"{name}.weight"]) + parameters[f"{name}.bias"]
 
 
-def init_layers(
-    rng: np.random.Generator,
-    name: str,
-    widths: tuple[int, ...],
-    initializer: Initializer,
-    layer_norm: bool,
-) -> Parameters:
-    """Hidden layers. `widths` starts with that of the input."""
-    parameters: Parameters = {}
-    for index, (inputs, outputs) in enumerate(pairwise(widths)):
-        parameters |= init_dense(rng, f"{name}.{index}", inputs, outputs, initializer)
-        if layer_norm:
-            parameters[f"{name}.{index}.gain"] = np.ones(outputs, np.float32)
-            parameters[f"{name}.{index}.shift"] = np.zeros(outputs, np.float32)
-    return parameters
-
-
-def layers(
-    parameters: Parameters,
-    name: str,
-    depth: int,
-    activation: str,
-    layer_norm: bool,
-    values: Array,
-    goal: Array | None = None,
-) -> Array:
-    """With a goal g, the last layer's weights are W + Σ gᵢ Wᵢ: a linear hypernetwork."""
-    for index in range(depth):
-        inputs, values = values, dense(parameters, f"{name}.{index}", values)
-        if goal is not None and index == depth - 1:
-            products = (goal[:, :, None] * inputs[:, None]).reshape(len(goal), -1)
-            values = values + products.dot(parameters[f"{name}.{index}.by_goal"])
-        if layer_norm:
-            gain, shift = parameters[f"{name}.{index}.gain"], parameters[f"{name}.{index}.shift"]
-            values = standardize_rows(values) * gain + shift
-        values = ACTIVATIONS[activation](values)
-    return values
-
-
 def standardize_rows(values: Array) -> Array:
     """Layer normalisation (Ba et al. 2016), before its gain and shift."""
     centered = values - values.mean(axis=-1, keepdims=True)
     variance = (centered * centered).mean(axis=-1, keepdims=True)
     return centered / namespace(values).sqrt(variance + LAYER_NORM_EPSILON)
+
+
+@dataclass(frozen=True)
+class Vector(Encoder):
+    """The plain numbers and one-hot choices of an observation, as they have been read."""
+
+    size: int
+
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        return inputs.vector
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    name: str
+    input_size: int
+    size: int
+    # Ranges of inputs that would be drowned out by the many others. At first, each range has as
+    # much effect as all inputs would have together.
+    emphasized: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def weight_count(self) -> int:
+        return self.input_size * self.size
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        parameters = init_dense(rng, self.name, self.input_size, self.size, initializer)
+        for start, stop in self.emphasized:
+            rows = parameters[f"{self.name}.weight"][start:stop]
+            rows *= math.sqrt(self.input_size / max(len(rows), 1))
+        return parameters
+
+    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+        return dense(parameters, self.name, values)
+
+
+@dataclass(frozen=True)
+class GoalDense(Dense):
+    """With a goal g, the weights are W + Σ gᵢ Wᵢ: a linear hypernetwork."""
+
+    goal_columns: tuple[slice, ...] = ()  # Where g is in the observation's vector.
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        parameters = super().init(rng, initializer)
+        goal_size = sum(columns.stop - columns.start for columns in self.goal_columns)
+        weights = [initializer(rng, self.input_size, self.size)[0] for _ in range(goal_size)]
+        return parameters | {f"{self.name}.by_goal": np.vstack(weights, dtype=np.float32)}
+
+    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+        vector: Array = inputs.vector
+        goal = join([vector[:, columns] for columns in self.goal_columns])
+        products = (goal[:, :, None] * values[:, None]).reshape(len(goal), -1)
+        shift = products.dot(parameters[f"{self.name}.by_goal"])
+        return dense(parameters, self.name, values) + shift
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    name: str
+    size: int
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        gain, shift = np.ones(self.size, np.float32), np.zeros(self.size, np.float32)
+        return {f"{self.name}.gain": gain, f"{self.name}.shift": shift}
+
+    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+        gain, shift = parameters[f"{self.name}.gain"], parameters[f"{self.name}.shift"]
+        return standardize_rows(values) * gain + shift
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    function: str  # A key of ACTIVATIONS.
+    size: int
+
+    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+        return ACTIVATIONS[self.function](values)

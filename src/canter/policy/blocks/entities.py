@@ -6,37 +6,40 @@ from dataclasses import dataclass
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, namespace
-from canter.policy.blocks.dense import Initializer, dense, init_dense, relu
+from canter.policy.blocks.base import Encoder, Initializer
+from canter.policy.blocks.dense import dense, init_dense, relu
 from canter.policy.distributions import log_softmax
 from canter.policy.masks import MASKED_LOGIT
+from canter.policy.observations import Inputs
 
 PADDING_BELOW = 0.01  # A row's sum of squares. The figure is ML-Agents' own.
 
 
 @dataclass(frozen=True)
-class EntitySet:
+class EntityEncoder(Encoder):
     """Embeds each row, lets it attend to the others (Vaswani et al. 2017), and takes the mean."""
 
     name: str
-    index: int  # Among the observation's leaves.
+    number: int  # Among the observation's sets of entities.
     shape: tuple[int, ...]  # [most entities, numbers in each]
-    feature_size: int = 64
+    size: int = 64
 
     @property
     def multiplications(self) -> int:
         rows, numbers = self.shape
-        return rows * self.feature_size * (numbers + 3 * self.feature_size + 2 * rows)
+        return rows * self.size * (numbers + 3 * self.size + 2 * rows)
 
-    def init(self, rng: np.random.Generator, name: str, initializer: Initializer) -> Parameters:
-        size = self.feature_size
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        name, size = self.name, self.size
         parameters = init_dense(rng, f"{name}.embedding", self.shape[1], size, initializer)
         for part in ("query", "key", "value"):
             parameters |= init_dense(rng, f"{name}.{part}", size, size, initializer)
         return parameters
 
-    def encode(self, parameters: Parameters, name: str, values: Array) -> Array:
-        """[B, *shape] to [B, feature_size]. An empty set gives zeros."""
-        xp, (rows, numbers), size = namespace(values), self.shape, self.feature_size
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        """An empty set gives zeros."""
+        name, values = self.name, inputs.entities[self.number]
+        xp, (rows, numbers), size = namespace(values), self.shape, self.size
         is_present = (values * values).sum(axis=-1) >= PADDING_BELOW
         embedded = relu(dense(parameters, f"{name}.embedding", values.reshape(-1, numbers)))
         query, key, value = (

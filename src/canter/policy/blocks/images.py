@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from operator import getitem
 from typing import NamedTuple
 
@@ -10,7 +11,10 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, join, namespace
-from canter.policy.blocks.dense import Initializer, dense, init_dense, relu, standardize_rows
+from canter.policy.blocks.base import Encoder, Initializer
+from canter.policy.blocks.dense import dense, init_dense, relu, standardize_rows
+from canter.policy.images import Image
+from canter.policy.observations import Inputs
 
 
 class Convolution(NamedTuple):
@@ -32,37 +36,17 @@ NAMED_ENCODERS = {
 
 
 @dataclass(frozen=True)
-class Image:
-    """One image in the observation. Any axes before the picture's own count as more channels."""
-
+class ImageEncoder(Encoder):
     name: str
-    index: int  # Among the observation's leaves.
-    shape: tuple[int, ...]
-    channels_last: bool
+    image: Image
+    number: int  # Among the observation's images.
+    is_normalized: bool
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
 
-    @property
-    def sides(self) -> tuple[int, ...]:
-        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-
-    @property
-    def channels(self) -> int:
-        return math.prod(self.shape) // math.prod(self.sides)
-
-    @property
-    def colors(self) -> int:
-        """The channels that come after the pixels in memory."""
-        return self.shape[-1] if self.channels_last else 1
-
-    def arrange(self, values: Array) -> Array:
-        """[B, *shape] to [B, height, width, channels], with the oldest frame's channels first."""
-        planes = values.reshape(-1, self.channels // self.colors, *self.sides, self.colors)
-        return planes.transpose(0, 2, 3, 1, 4).reshape(-1, *self.sides, self.channels)
-
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
-        side = min(self.sides)
+        side = min(self.image.sides)
         if self.encoder != "auto":
             smallest, layers = NAMED_ENCODERS[self.encoder]
             if side < smallest:
@@ -80,8 +64,8 @@ class Image:
         return Convolution(32, 8, 4), *[Convolution(64, 4, 2)] * halvings, Convolution(64, 3, 1)
 
     @property
-    def feature_size(self) -> int:
-        side = min(self.sides)
+    def size(self) -> int:  # type: ignore[override]
+        side = min(self.image.sides)
         if self.encoder != "auto" and self.hidden_width:
             return self.hidden_width
         return 128 if side < 16 else 256 if side < 36 else 512
@@ -90,28 +74,41 @@ class Image:
     def standardizes_features(self) -> bool:
         """ML-Agents' configs take many small, unclipped steps on pictures that are mostly alike.
         Such steps move all features together, and the policy stops exploring before it can see."""
-        return self.encoder != "auto" and self.feature_size > 2  # Two would keep only their order.
+        return self.encoder != "auto" and self.size > 2  # Two would keep only their order.
 
     def layer_shapes(self) -> list[tuple[int, int, int]]:
         """The height, width and channels that enter each convolution, and then the dense layer."""
-        height, width = self.sides
-        shapes = [(height, width, self.channels)]
+        height, width = self.image.sides
+        shapes = [(height, width, self.image.channels)]
         for layer in self.convolutions:
             height, width = layer.output_side(height), layer.output_side(width)
             shapes.append((height, width, layer.filters))
         return shapes
 
-    def init(self, rng: np.random.Generator, name: str, initializer: Initializer) -> Parameters:
-        shapes = self.layer_shapes()
+    @property
+    def weight_count(self) -> int:
+        return math.prod(self.layer_shapes()[-1]) * self.size  # The convolutions have few.
+
+    @property
+    def multiplications(self) -> int:
+        shapes = pairwise(self.layer_shapes())
+        return self.weight_count + sum(
+            layer.kernel**2 * before[2] * math.prod(after)
+            for layer, (before, after) in zip(self.convolutions, shapes, strict=True)
+        )
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        name, shapes = self.name, self.layer_shapes()
         parameters: Parameters = {}
         for index, layer in enumerate(self.convolutions):
             inputs = layer.kernel**2 * shapes[index][2]
             parameters |= init_dense(rng, f"{name}.{index}", inputs, layer.filters, initializer)
         inputs = math.prod(shapes[-1])
-        return parameters | init_dense(rng, f"{name}.dense", inputs, self.feature_size, initializer)
+        return parameters | init_dense(rng, f"{name}.dense", inputs, self.size, initializer)
 
-    def encode(self, parameters: Parameters, name: str, values: Array) -> Array:
-        """[B, height, width, channels] to [B, feature_size]."""
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        name = self.name
+        values = inputs.images[self.number].standardized(limited=self.is_normalized)
         for index, layer in enumerate(self.convolutions):
             weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
             values = relu(convolve(values, weight, layer) + bias)

@@ -18,7 +18,8 @@ from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
 from canter.remote import local
 from canter.training import compile_cache, jax_setup
-from canter.training.building import build_algorithms
+from canter.training.build import build_algorithms
+from canter.training.plan import plan_hardware
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 GPU = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 10**8})
@@ -27,7 +28,7 @@ GPU = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 10**8
 @pytest.fixture
 def not_started(monkeypatch):
     monkeypatch.setattr(jax_setup, "_threads_in_use", None)
-    monkeypatch.setattr(jax_setup.xla_bridge, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr(jax_setup, "_has_started", lambda: False)
 
 
 @pytest.fixture
@@ -40,7 +41,9 @@ def device_chosen(**settings):
     space = describe(UNIT, "action")
     behaviors = {"default": Behavior(space, space, True, False)}
     config = build_config({}, read_settings({"steps": 1, **settings}))
-    return build_algorithms(config, behaviors, None, np.inf, print)[0].run.device
+    return build_algorithms(plan_hardware(config, behaviors, 1), behaviors, None, np.inf, print)[
+        0
+    ].run.device
 
 
 @pytest.mark.parametrize("own", [None, "true"])
@@ -94,13 +97,25 @@ def test_the_cuda_extra_is_advised_only_where_it_installs(system, advice, monkey
 def test_compiler_options_follow_the_chosen_device_on_any_thread(chosen, default, monkeypatch):
     monkeypatch.setattr(jax_setup, "_threads_in_use", 2)
     monkeypatch.setattr(jax, "default_backend", lambda: default)
-    monkeypatch.setattr(jax, "jit", lambda _, compiler_options=None: lambda: compiler_options)
-    function, lowered = jax_setup.jit(print), SimpleNamespace(compile=lambda options=None: options)
+    lowered = SimpleNamespace(compile=lambda options=None: options)
     with (
         jax.default_device(chosen),
-        jax_setup.meanwhile(jax_setup.compile_update, lowered, False) as compiling,
+        jax_setup.meanwhile(jax_setup.compile_lowered, lowered, True) as compiling,
     ):
-        assert bool(function()) == bool(compiling.result()) == (chosen == "cpu")
+        assert bool(compiling.result()) == (chosen == "cpu")
+
+
+def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    monkeypatch.setitem(jax_setup._CPU_OPTIONS, "xla_cpu_gone_since", 1)
+    lowered = jax.jit(lambda x: x + 1).lower(np.float32(0))
+    with jax_setup.using("cpu"):
+        assert jax_setup.compile_lowered(lowered)(np.float32(2)) == 3
+
+
+def test_a_private_name_that_jax_has_dropped_stops_nothing(monkeypatch):
+    assert jax_setup._has_started()
+    monkeypatch.delattr("jax._src.xla_bridge.backends_are_initialized")
+    assert not jax_setup._has_started()
 
 
 @pytest.fixture

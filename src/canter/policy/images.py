@@ -4,14 +4,44 @@ A saved policy is read by these rules again, so a new rule needs a new value of 
 """
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from canter.errors import CanterError
+from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf
 
 SMALLEST_SIDE = 5
+
+
+@dataclass(frozen=True)
+class Image:
+    """One image in the observation. Any axes before the picture's own count as more channels."""
+
+    name: str
+    index: int  # Among the observation's leaves.
+    shape: tuple[int, ...]
+    channels_last: bool
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape) // math.prod(self.sides)
+
+    @property
+    def colors(self) -> int:
+        """The channels that come after the pixels in memory."""
+        return self.shape[-1] if self.channels_last else 1
+
+    def arrange(self, values: Array) -> Array:
+        """[B, *shape] to [B, height, width, channels], with the oldest frame's channels first."""
+        planes = values.reshape(-1, self.channels // self.colors, *self.sides, self.colors)
+        return planes.transpose(0, 2, 3, 1, 4).reshape(-1, *self.sides, self.channels)
 
 
 def looks_like_image(leaf: Leaf) -> bool:

@@ -1,45 +1,29 @@
-"""The compiled collector: acting, stepping and learning inside one JAX loop."""
+"""The code that a CompiledTrainer compiles: acting, stepping and learning inside one JAX loop."""
 
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from canter.algorithms.algorithm import Algorithm, all_finite
+from canter.algorithms.outliers import with_ranges
 from canter.collect.checks import within_bounds
 from canter.collect.transitions import Acting, Transitions
-from canter.config.settings import AlgorithmSettings
 from canter.envs.compiled.batch import CompiledBatch, Copies
+from canter.policy.actors import Actor, Decision
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
+from canter.policy.memory import Memory, first_frames, next_frames
 from canter.policy.noise import Noise
-from canter.policy.spaces import leaves_of
-
-
-class Learner(Protocol):
-    """An algorithm, as far as a collector knows it."""
-
-    @property
-    def architecture(self) -> Architecture: ...
-
-    @property
-    def settings(self) -> AlgorithmSettings: ...
-
-    def acting(self, state: Any) -> Acting: ...
-
-    def screen(self, state: Any, rollout: Transitions) -> tuple[Any, Transitions]: ...
-
-    def update(
-        self, state: Any, rollout: Transitions, progress: Array
-    ) -> tuple[Any, dict[str, Array]]: ...
-
-    def is_finite(self, state: Any, metrics: dict[str, Array]) -> Array: ...
+from canter.policy.spaces import Leaves, leaves_of
 
 
 class CollectorState(NamedTuple):
     """The collector's whole state."""
 
     copies: Copies
-    noise: Array
+    memory: Memory
     key: Array
     rollouts: Array  # How many have been collected.
     episodes: Array  # How many have ended.
@@ -81,46 +65,69 @@ def _faults(env: CompiledBatch, rollout: Transitions) -> Array:
     return jnp.stack(codes, axis=-1)
 
 
-def start(env: CompiledBatch, noise: Noise, num_envs: int, key: Array) -> CollectorState:
+def _new_episodes(env: CompiledBatch, frame_stack: int, keys: Array) -> tuple[Copies, Leaves]:
+    copies, observation = env.start(keys)
+    return copies, first_frames(frame_stack, observation)
+
+
+def _take_step(
+    env: CompiledBatch, architecture: Architecture, copies: Copies, decision: Decision, keys: Array
+) -> tuple[Copies, Transitions]:
+    copies, result = env.step(copies, architecture.actions.write(decision.sample), keys)
+    frames = next_frames(architecture.frame_stack, decision.observation, result.next_observation)
+    return copies, Transitions(*decision, *result._replace(next_observation=frames))
+
+
+def start(
+    env: CompiledBatch, noise: Noise, frame_stack: int, num_envs: int, key: Array
+) -> CollectorState:
     keys = jax.random.split(key, num_envs + 2)
-    noise_state = jax.random.normal(keys[0], (num_envs, *noise.state_shape))
-    return CollectorState(env.start(keys[2:]), noise_state, keys[1], jnp.int32(0), jnp.int32(0))
+    copies, frames = _new_episodes(env, frame_stack, keys[2:])
+    memory = Memory(frames, jax.random.normal(keys[0], (num_envs, *noise.state_shape)))
+    return CollectorState(copies, memory, keys[1], jnp.int32(0), jnp.int32(0))
 
 
 def collect(
-    env: CompiledBatch, noise: Noise, learner: Learner, acting: Acting, collection: CollectorState
+    env: CompiledBatch,
+    noise: Noise,
+    algorithm: Algorithm,
+    acting: Acting,
+    collection: CollectorState,
 ) -> tuple[CollectorState, Transitions]:
     """One rollout. All that is random is drawn first, in a few large operations."""
-    architecture = learner.architecture
-    steps, count = learner.settings.rollout_steps, learner.settings.num_envs
+    architecture = algorithm.architecture
+    steps, count = algorithm.settings.rollout_steps, algorithm.settings.num_envs
     keys = jax.random.split(collection.key, 2 + 2 * steps * count)
     reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
-    restarts = jax.vmap(env.start)(reset_keys)
+    restarts = jax.vmap(partial(_new_episodes, env, architecture.frame_stack))(reset_keys)
     innovations = jax.random.normal(keys[1], (steps, count, *noise.state_shape))
+    actor = Actor(architecture, acting.weights)
 
-    def step(carry: tuple[Copies, Array], drawn: Any) -> tuple[tuple[Copies, Array], Transitions]:
-        (copies, noise_state), (innovation, step_keys, restarts) = carry, drawn
-        noise_state, normal = noise.advance(noise_state, innovation)
-        distribution = architecture.predict(acting.weights, copies.observation)
-        sample = architecture.sample(distribution, normal)
-        if acting.warming_up is not False:
-            uniform = architecture.uniform_sample(distribution, normal)
-            sample = jnp.where(acting.warming_up, uniform, sample)
-        moved, result = env.step(copies, architecture.actions.write(sample), step_keys, restarts)
-        return (moved, noise_state), Transitions(copies.observation, sample, distribution, *result)
+    def step(carry: tuple[Copies, Memory], drawn: Any) -> tuple[tuple[Copies, Memory], Transitions]:
+        (copies, memory), (innovation, step_keys, restarts) = carry, drawn
+        noise_state, normal = noise.advance(memory.noise, innovation)
+        decision = actor.act(memory.frames, normal, acting.warming_up)
+        copies, transitions = _take_step(env, architecture, copies, decision, step_keys)
+        ended = transitions.ended
 
-    (copies, noise_state), rollout = jax.lax.scan(
-        step, (collection.copies, collection.noise), (innovations, step_keys, restarts)
+        def choose(restart: Array, going_on: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (restart.ndim - 1)), restart, going_on)
+
+        copies, frames = jax.tree.map(choose, restarts, (copies, transitions.next_observation))
+        return (copies, Memory(frames, noise_state)), transitions
+
+    (copies, memory), rollout = jax.lax.scan(
+        step, (collection.copies, collection.memory), (innovations, step_keys, restarts)
     )
     episodes = collection.episodes + jnp.sum(rollout.ended)
-    return CollectorState(copies, noise_state, keys[0], collection.rollouts + 1, episodes), rollout
+    return CollectorState(copies, memory, keys[0], collection.rollouts + 1, episodes), rollout
 
 
 def train(
     env: CompiledBatch,
     noise: Noise,
     most_rollouts: int,
-    learner: Learner,
+    algorithm: Algorithm,
     state: Any,
     collection: CollectorState,
     horizon: Horizon,
@@ -129,16 +136,17 @@ def train(
     """Collect and update `rollouts` times, or until the horizon.
 
     The count is an ordinary argument, so every call runs the same machine code, and where Python
-    chooses to look in has no effect on the result.
+    chooses to pause has no effect on the result.
     """
 
     def iterate(state: Any, collection: CollectorState) -> Any:
-        collected, rollout = collect(env, noise, learner, learner.acting(state), collection)
+        collected, rollout = collect(env, noise, algorithm, algorithm.acting(state), collection)
         steps, outliers = (rollout.reward, rollout.ended, _faults(env, rollout)), None
         if not env.is_twin:  # A twin's values are bounded, and screening takes time to compile.
-            state, rollout = learner.screen(state, rollout)
-            outliers = state.normalizer.ranges.latest
-        state, metrics = learner.update(state, rollout, horizon.progress(collection))
+            reader = algorithm.architecture.observations
+            ranges, rollout = state.normalizer.ranges.screen(reader, algorithm.settings, rollout)
+            state, outliers = with_ranges(state, ranges), ranges.latest
+        state, metrics = algorithm.update(state, rollout, horizon.progress(collection))
         return state, collected, (steps, outliers), metrics
 
     # Traced once, though it is needed twice: first for the shapes of what it returns.
@@ -162,7 +170,7 @@ def train(
     done, state, collection, (steps, outliers), metrics = jax.lax.while_loop(
         unfinished, advance, (jnp.int32(0), state, collection, steps, metrics)
     )
-    weights, is_finite = learner.acting(state).weights, learner.is_finite(state, metrics)
+    weights, is_finite = algorithm.acting(state).weights, all_finite(state, metrics)
     return state, collection, Report(done, steps, metrics, weights, is_finite, outliers)
 
 
@@ -176,15 +184,15 @@ def play(
     """The return and the length of one deterministic episode in each of `episodes` copies."""
 
     def step(carry: Any) -> Any:
-        copies, key, playing, returns, lengths = carry
+        copies, frames, key, playing, returns, lengths = carry
         keys = jax.random.split(key, episodes + 1)
-        sample = architecture.mode(architecture.predict(weights, copies.observation))
-        copies, result = env.step(copies, architecture.actions.write(sample), keys[1:], copies)
+        copies, result = _take_step(env, architecture, copies, actor.act(frames, None), keys[1:])
         returns += jnp.where(playing, result.reward, 0.0)
-        still_playing = playing & ~(result.terminated | result.truncated)
-        return copies, keys[0], still_playing, returns, lengths + playing
+        lengths += playing
+        return copies, result.next_observation, keys[0], playing & ~result.ended, returns, lengths
 
-    keys = jax.random.split(key, episodes + 1)
+    actor, keys = Actor(architecture, weights), jax.random.split(key, episodes + 1)
+    copies, frames = _new_episodes(env, architecture.frame_stack, keys[1:])
     zeros = jnp.zeros(episodes)
-    carry = env.start(keys[1:]), keys[0], jnp.ones(episodes, bool), zeros, zeros
-    return jax.lax.while_loop(lambda carry: carry[2].any(), step, carry)[3:]
+    carry = copies, frames, keys[0], jnp.ones(episodes, bool), zeros, zeros
+    return jax.lax.while_loop(lambda carry: carry[3].any(), step, carry)[4:]

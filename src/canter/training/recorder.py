@@ -1,16 +1,15 @@
-"""The training loop: advance, then look (evaluate, log, decide whether to stop), then save."""
+"""Keeps one run folder: its budget of steps, logs, evaluation, best policies and checkpoints."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from canter.algorithms.ppo import KL_COEFFICIENT_LIMITS
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
 from canter.evaluation.evaluator import Evaluation
@@ -19,12 +18,11 @@ from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.tensor_files import Snapshot
-from canter.system.console import Console, Status
+from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
-from canter.training.garbage import old_objects_frozen
 from canter.training.scores import RECENT_EPISODES, Scores, score_of
-from canter.training.trainer import Trainer
+from canter.training.trainer import Budget, Hook, Learned, Stopwatch, Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
 Callback = Callable[[dict[str, Any]], Any]
@@ -32,7 +30,7 @@ Callback = Callable[[dict[str, Any]], Any]
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
 _ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
-_ROWS_AT_KL_CAP = 10  # Of metrics.csv, one after another, before a warning.
+_ROWS_OF_CONCERN = 10  # Of metrics.csv, one after another, before an algorithm's warning.
 
 
 @dataclass
@@ -40,49 +38,56 @@ class Position:
     """Where a run stands."""
 
     steps: int = 0
-    looked_at: int = 0  # The steps at the last look. Behind `steps` if that was interrupted.
+    reported_at: int = 0  # Behind `steps` only if an evaluation or the callback was interrupted.
     evaluation_steps: int = 0
     seconds: float = 0.0
     stopped_by: str | None = None  # "target" or "callback", where it ended early.
 
 
-class Loop:
+class Recorder:
     def __init__(
         self,
         settings: RunSettings,
         trainer: Trainer,
-        evaluate: Evaluate | None,
-        callback: Callback | None,
         folder: RunFolder,
-        console: Console,
-        guard: Guard,
         saved: Snapshot | None,
+        guard: Guard,
+        warn: Warn,
+        evaluate: Evaluate | None = None,
+        callback: Callback | None = None,
     ) -> None:
         """Without `evaluate`, the best policy is the one that did best in training."""
         self.settings, self.trainer, self.folder = settings, trainer, folder
         self._evaluate, self._callback = evaluate, callback
-        self._console, self._guard = console, guard
+        self._guard, self._warn_once = guard, WarnOnce(warn)
+        self.hooks: list[Hook] = []
+        # Training pauses at every multiple of each of these. A hook may add one.
+        self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
+        self.scores: dict[str, Scores] = {}  # Of each of its policies.
         saved = saved or {}
-        self.position = Position(**saved.get("position", {}))
-        # A game's behaviour may be slow to appear again after a resume. Its standing waits here.
-        self._absent = {name: Scores(own) for name, own in saved.get("standings", {}).items()}
-        self.standings: dict[str, Scores] = {}
-        self._greet_new_policies()
-        trainer.stopwatch.seconds.update(saved.get("seconds", {}))
-        self._log_lengths = saved.get("log_lengths")
+        self.position, self.stopwatch = Position(**saved.get("position", {})), Stopwatch()
+        self.stopwatch.seconds.update(saved.get("seconds", {}))
         self.checkpointed_at = self.position.steps if saved else None
-        self._rows_at_kl_cap: Counter[str] = Counter()
-        self._warned_of: set[str] = set()
+        self._log_lengths = saved.get("log_lengths")
+        # A game's behaviour may be slow to appear again after a resume. Its state waits here.
+        self._absent_scores = {name: Scores(own) for name, own in saved.get("scores", {}).items()}
+        self._absent_learners = dict(saved["trainer"]["learners"]) if saved else {}
+        self._rows_of_concern: Counter[str] = Counter()
+
+    def add_policy(self, name: str) -> None:
+        """One that the trainer has."""
+        self.scores[name] = self._absent_scores.pop(name, Scores())
+        self._absent_learners.pop(name, None)
 
     @property
     def progress(self) -> float:
         steps, episodes = self.settings.steps or math.inf, self.settings.episodes or math.inf
-        ended = sum(standing.episodes for standing in (self._absent | self.standings).values())
+        ended = sum(own.episodes for own in (self._absent_scores | self.scores).values())
         return min(max(self.position.steps / steps, ended / episodes), 1.0)
 
     @property
     def steps_per_second(self) -> float:
-        spent = self.trainer.stopwatch.seconds
+        spent = self.stopwatch.seconds
         training = self.position.seconds - spent["evaluate"] - spent["checkpoint"]
         return self.position.steps / max(training, 1e-9)
 
@@ -90,27 +95,22 @@ class Loop:
     def has_ended(self) -> bool:
         return self.progress >= 1 or self.position.stopped_by is not None
 
-    def run(self) -> None:
-        with self.running():
-            while not self.has_ended and self._guard.signal_number is None:
-                self.turn()
-        if not self.has_ended:
-            self._guard.raise_if_signalled()
-
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around the turns. Leaving saves a checkpoint, unless an error has torn the state."""
-        columns = {key: None for name in self.standings for key in self._row(name, None)}
-        last_steps = {"episodes": self.position.steps, "metrics": self.position.looked_at}
+        """Around training. Leaving saves a checkpoint, unless an error has torn the state."""
+        columns = {key: None for name in self.scores for key in self._row(name, None)}
+        last_steps = {"episodes": self.position.steps, "metrics": self.position.reported_at}
         self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
         for problem in self.log.problems:
-            self._console.warn(problem)
+            self._warn_once(problem)
         self._origin = time.perf_counter() - self.position.seconds
         self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
-        with closing(self.log), closing(self._console), old_objects_frozen():
+        with closing(self.log), ExitStack() as hooks:
+            for hook in self.hooks:
+                hooks.enter_context(hook.running())
             try:
-                if self.position.looked_at < self.position.steps:
-                    self._look()
+                if self.position.reported_at < self.position.steps:
+                    self._report()
                 yield
             except BaseException as error:
                 if self._guard.left_state_whole(error) and self.position.steps:
@@ -119,44 +119,41 @@ class Loop:
             if self.position.steps:
                 self.checkpoint(is_last=self.has_ended)
 
-    def turn(self) -> None:
-        before = self.position.steps
-        self._advance()
-        self._look()
+    def budget(self) -> Budget:
+        steps = self.position.steps
+        pauses = [next_multiple(steps, interval) for interval in self.intervals]
+        due = int(min(*pauses, self.settings.steps or math.inf))
+        return Budget(self.scores, due - steps, self.progress, self.stopwatch)
+
+    def record(self, learned: Mapping[str, Learned]) -> None:
+        """Log what its own policies did. Then evaluate, save and call the hooks, as is due."""
+        if not (learned := {name: own for name, own in learned.items() if name in self.scores}):
+            return
+        steps, seconds = self.position.steps, self.position.seconds
+        self.position.steps += sum(own.steps for own in learned.values())
+        self._tick()
+        for name, own in learned.items():
+            if len(own.episodes.rows):
+                self.scores[name].add(own.episodes)
+                self._log_episodes(name, own.episodes, steps, seconds)
+                if self._evaluate is None:
+                    self.scores[name].offer_by_training(self.trainer.policy(name))
+        self._report()
         if every := self.settings.checkpoint_every:
-            is_due = self.position.steps >= next_multiple(before, every)
+            is_due = self.position.steps >= next_multiple(steps, every)
         else:
             is_due = time.perf_counter() >= self._checkpoint_due
         if is_due and not self.has_ended:
             self.checkpoint()
-        self._console.show(self._status(), final=self.has_ended)
+        for hook in self.hooks:
+            hook.after_advance(learned)
 
-    def _greet_new_policies(self) -> None:
-        for name in self.trainer.names[len(self.standings) :]:
-            self.standings[name] = self._absent.pop(name, Scores())
-
-    def _advance(self) -> None:
-        settings, position = self.settings, self.position
-        intervals = settings.log_every, settings.eval_every, settings.checkpoint_every
-        pauses = [next_multiple(position.steps, interval) for interval in intervals]
-        room = int(min(*pauses, settings.steps or math.inf)) - position.steps
-        before = position.steps, position.seconds
-        taken, episodes = self.trainer.advance(room, self.progress)
-        position.steps += taken
-        self._greet_new_policies()
-        self._tick()
-        for name, ended in episodes.items():
-            if len(ended.rows):
-                self.standings[name].add(ended)
-                self._log_episodes(name, ended, *before)
-                if self._evaluate is None:
-                    self.standings[name].offer_by_training(self.trainer.policy(name))
-
-    def _look(self) -> None:
+    def _report(self) -> None:
+        """Evaluate and write a row of metrics, if either is due. This is where a run may stop."""
         settings, position = self.settings, self.position
 
         def has_passed(interval: int | None) -> bool:
-            return position.steps >= next_multiple(position.looked_at, interval)
+            return position.steps >= next_multiple(position.reported_at, interval)
 
         finished, evaluation = self.progress >= 1, None
         if finished or (has_passed(settings.eval_every) and self._can_afford_evaluation()):
@@ -167,56 +164,46 @@ class Loop:
             if self._callback_says_stop(evaluation) and not self.has_ended:
                 evaluation = evaluation or self._evaluate_and_keep_best()
                 position.stopped_by = "callback"
-            for name in self.standings:
+            for name in self.scores:
                 row = self._row(name, evaluation)
                 self.log.write_metrics(position.steps, name, row)
-                self._watch_kl_coefficient(name, row.get("kl_coefficient", 0.0))
-        position.looked_at = position.steps
+                self._watch(name, row)
+        position.reported_at = position.steps
 
-    def _watch_kl_coefficient(self, name: str, coefficient: float) -> None:
-        cap, rows = KL_COEFFICIENT_LIMITS[1], self._rows_at_kl_cap
-        rows[name] = rows[name] + 1 if coefficient >= cap else 0
-        if rows[name] >= _ROWS_AT_KL_CAP:
-            self._warn_once(
-                "kl",
-                f"kl_coefficient has stayed at its cap of {cap:,.0f} for {rows[name]} rows of "
-                "metrics.csv: updates pass kl_target however hard they are penalised, and the "
-                "penalty drowns out the reward. Raise kl_target, or lower learning_rate.",
-            )
-
-    def _warn_once(self, subject: str, text: str) -> None:
-        if subject not in self._warned_of:
-            self._warned_of.add(subject)
-            self._console.warn(text)
+    def _watch(self, name: str, row: Mapping[str, float]) -> None:
+        concern = self.trainer.algorithms[name].concern(row)
+        self._rows_of_concern[name] = self._rows_of_concern[name] + 1 if concern else 0
+        if concern and self._rows_of_concern[name] >= _ROWS_OF_CONCERN:
+            self._warn_once(concern)
 
     def _can_afford_evaluation(self) -> bool:
         """Judged by steps and not by seconds, so that a run can be repeated."""
         settings, position = self.settings, self.position
         if settings.eval_budget is None:
             return True
-        lengths = [each.mean_length for each in self.standings.values() if each.episodes]
+        lengths = [each.mean_length for each in self.scores.values() if each.episodes]
         expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
         return position.evaluation_steps + expected <= settings.eval_budget * position.steps
 
     def _evaluate_and_keep_best(self) -> Evaluation | None:
         if self._evaluate is None or not self.settings.eval_every:
             return None
-        policies = {name: self.trainer.policy(name) for name in self.standings}
-        with self.trainer.stopwatch.timing("evaluate"):
+        policies = {name: self.trainer.policy(name) for name in self.scores}
+        with self.stopwatch.timing("evaluate"):
             evaluation = self._evaluate(policies)
             score, outlier = score_of(evaluation.returns)
             if outlier is not None:
                 self._warn_once(
-                    "outlier",
                     f"An episode of the evaluation at step {self.position.steps:,} has a return of "
                     f"{outlier:g}, far beyond the others. It counts as an ordinary one in the "
                     "choice of the best policy. Check the environment.",
+                    "outlier",
                 )
             # Policies that play together have learned each other's ways, so they win as a team.
-            for name, standing in self.standings.items():
-                standing.offer(policies[name], score)
+            for name, own in self.scores.items():
+                own.offer(policies[name], score)
             if self.checkpointed_at is not None:
-                self._save_policies()
+                self.save_policies()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
             self.checkpoint()
         self.position.evaluation_steps += sum(evaluation.lengths)
@@ -230,8 +217,7 @@ class Loop:
         if self.settings.eval_every:
             return evaluation is not None and score_of(evaluation.returns)[0] >= target
         return all(
-            standing.episodes >= RECENT_EPISODES and standing.score >= target
-            for standing in self.standings.values()
+            own.episodes >= RECENT_EPISODES and own.score >= target for own in self.scores.values()
         )
 
     def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
@@ -239,29 +225,30 @@ class Loop:
             return False
         rows = [
             {"step": self.position.steps, "policy": name, **self._row(name, evaluation)}
-            for name in self.standings
+            for name in self.scores
         ]
         with self._guard.environment(timed=False):  # The user's code may fail, and nothing is lost.
             return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
 
-    def _save_policies(self, is_needed: bool = False) -> None:
-        for name, standing in self.standings.items():
+    def save_policies(self, is_needed: bool = False) -> None:
+        for name, own in self.scores.items():
             try:
-                standing.save_policies(self.folder, name, self.trainer.policy(name))
+                own.save_policies(self.folder, name, self.trainer.policy(name))
             except RefusedError as error:  # Checkpoints hold them too, and the next save may do.
                 if is_needed:
                     raise
-                self._warn_once("policies", f"{error} That policy is out of date for now.")
+                self._warn_once(f"{error} That policy is out of date for now.", "policies")
 
     def checkpoint(self, is_last: bool = False) -> None:
         started = time.perf_counter()
-        with self.trainer.stopwatch.timing("checkpoint"):
-            standings = self._absent | self.standings
+        with self.stopwatch.timing("checkpoint"):
+            scores = self._absent_scores | self.scores
+            trainer = self.trainer.snapshot(self.scores)
             snapshot = {
-                "trainer": self.trainer.snapshot(),
+                "trainer": trainer | {"learners": self._absent_learners | trainer["learners"]},
                 "position": asdict(self.position),
-                "standings": {name: each.snapshot() for name, each in standings.items()},
-                "seconds": dict(self.trainer.stopwatch.seconds),
+                "scores": {name: each.snapshot() for name, each in scores.items()},
+                "seconds": dict(self.stopwatch.seconds),
                 "log_lengths": self.log.sync(),
             }
             save_checkpoint(self.folder, self.position.steps, snapshot)
@@ -269,7 +256,7 @@ class Loop:
             is_first = self.checkpointed_at is None
             if not is_first:
                 self.checkpointed_at = self.position.steps
-            self._save_policies(is_needed=is_first or is_last)
+            self.save_policies(is_needed=is_first or is_last)
             self.checkpointed_at = self.position.steps
         self._tick()
         pause = (time.perf_counter() - started) / _MOST_TIME_ON_CHECKPOINTS
@@ -285,20 +272,14 @@ class Loop:
         self.log.write_episodes(name, *(column.tolist() for column in (ends, times, *ended[1:])))
 
     def _row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
-        spent = self.trainer.stopwatch.seconds
+        spent, metrics = self.stopwatch.seconds, self.trainer.metrics(name)
         return {
             "seconds": round(self.position.seconds, 3),
-            **self.standings[name].summary(evaluation and evaluation.by_policy.get(name)),
-            **dict(sorted(self.trainer.metrics(name).items())),
+            **self.scores[name].summary(evaluation and evaluation.by_policy.get(name)),
+            **{key: value for key, value in sorted(metrics.items()) if key[0] != "_"},
             "steps_per_second": round(self.steps_per_second),
             **{f"{activity}_seconds": round(spent[activity], 3) for activity in _ACTIVITIES},
         }
-
-    def _status(self) -> Status:
-        progress = 1.0 if self.has_ended else self.progress
-        seconds_left = self.position.seconds * (1 - progress) / progress if progress else 0.0
-        returns = {name: standing.mean_return for name, standing in self.standings.items()}
-        return Status(progress, self.position.steps, self.steps_per_second, seconds_left, returns)
 
 
 def next_multiple(steps: int, interval: int | None) -> float:

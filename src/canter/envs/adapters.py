@@ -1,45 +1,48 @@
-"""Tells the kinds of environment apart, and says what to do with one that Canter cannot take."""
+"""The one table of environment adapters, and advice for an environment that none of them takes."""
 
 import reprlib
 import sys
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.contract import Adapter
+from canter.envs.gymnasium import GYMNASIUM
 from canter.envs.gymnasium_spaces import is_from_old_gym
+from canter.envs.pettingzoo import PETTINGZOO
 from canter.envs.results import PORTING_ADVICE
+from canter.envs.unity.adapter import UNITY
 from canter.envs.unity.api import UnityEnv
+from canter.envs.vector import VECTOR
 from canter.errors import CanterError
 
-Kind = Literal["gymnasium", "vector", "pettingzoo", "jax", "unity"]
+ADAPTERS = (GYMNASIUM, VECTOR, PETTINGZOO, UNITY)
 
 
 def is_environment(thing: Any) -> bool:
-    """Whether it is one that has been made, and has a state."""
-    zoo = sys.modules.get("pettingzoo")
-    return isinstance(thing, (gymnasium.Env, VectorEnv, *([zoo.ParallelEnv] if zoo else [])))
+    """Whether it is one that has been made, and has a state. A UnityEnv only describes a game."""
+    return not isinstance(thing, UnityEnv) and any(own.accepts(thing) for own in ADAPTERS)
 
 
-def kind_of(env: Any, maker: str | None = None) -> Kind:
+def check_has_spaces(env: Any) -> None:
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    for name in (f"{prefix}observation_space", f"{prefix}action_space"):
+        if not hasattr(env, name):
+            raise CanterError(f"{type(env).__name__} has no {name}. Set it in __init__.")
+
+
+def adapter_for(env: Any, maker: str | None = None) -> Adapter:
     """`maker` names the factory that returned it."""
+    if isinstance(env, gymnasium.Env | VectorEnv):
+        check_has_spaces(env)
+    for adapter in ADAPTERS:
+        if adapter.accepts(env):
+            return adapter
     zoo = sys.modules.get("pettingzoo")
     found = f"{maker} returned" if maker else "The environment is"
-    if isinstance(env, UnityEnv):
-        return "unity"
-    if zoo and isinstance(env, zoo.ParallelEnv):
-        return "pettingzoo"
     if zoo and isinstance(env, zoo.AECEnv):
         raise CanterError(f"{found} a turn-based (AEC) PettingZoo environment. {_for_turns(env)}")
-    if isinstance(env, gymnasium.Env | JaxEnvironment | VectorEnv):
-        prefix = "single_" if isinstance(env, VectorEnv) else ""
-        for name in (f"{prefix}observation_space", f"{prefix}action_space"):
-            if not hasattr(env, name):
-                raise CanterError(f"{type(env).__name__} has no {name}. Set it in __init__.")
-        if isinstance(env, VectorEnv):
-            return "vector"
-        return "gymnasium" if isinstance(env, gymnasium.Env) else "jax"
     if is_from_old_gym(env):
         raise CanterError(f"{found} {type(env).__name__}, from the old Gym. {PORTING_ADVICE}")
     if hasattr(env, "step") and hasattr(env, "reset"):

@@ -1,0 +1,55 @@
+"""What TD3 and SAC share: two critics, whose lesser estimate counters overestimation."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.algorithm import Metrics
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.base import Network
+from canter.policy.blocks.dense import dense, fan_in, init_dense
+from canter.policy.observations import Inputs
+
+_TWINS = ("q1", "q2")
+WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
+
+
+def check_bounded(algo: str, architecture: Architecture) -> None:
+    if not architecture.actions.bounded:
+        raise CanterError(
+            f"{algo} needs finite bounds on every action, and these are "
+            f"{architecture.action_space}. Give the Box real bounds, or use ppo or a2c."
+        )
+
+
+def init(architecture: Architecture, rng: np.random.Generator, outputs: int = 1) -> Parameters:
+    critics: Parameters = {}
+    for name, network in _networks(architecture).items():
+        critics |= network.init(rng, fan_in)
+        critics |= init_dense(rng, f"{name}.value", network.size, outputs, fan_in)
+    return critics
+
+
+def q_values(
+    architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
+) -> list[Array]:
+    """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
+    return [
+        dense(critics, f"{name}.value", network.apply(critics, inputs, action))
+        for name, network in _networks(architecture).items()
+    ]
+
+
+def measure(twins: list[Array], target: Array) -> Metrics:
+    """`twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
+    errors = (jnp.mean((q - target) ** 2) for q in twins)
+    return {"q_value": twins[0].mean()} | {
+        f"{name}_loss": error for name, error in zip(_TWINS, errors, strict=True)
+    }
+
+
+def _networks(architecture: Architecture) -> dict[str, Network]:
+    return {
+        name: architecture.network(name, architecture.actions.continuous_size) for name in _TWINS
+    }

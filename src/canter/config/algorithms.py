@@ -1,0 +1,378 @@
+"""The settings of each algorithm, the rules among them, and the one table of algorithms.
+
+These are apart from the algorithms themselves so that reading settings needs no JAX.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_FRACTION,
+    Condition,
+    Range,
+    Tag,
+    setting,
+    up_to,
+)
+from canter.errors import CanterError
+from canter.system.console import Warn
+
+Schedule = Literal["constant", "linear"]
+
+MOST_LAYERS = 100
+_EPOCHS = up_to(1_000, POSITIVE)
+_PERIOD = up_to(1_000_000_000, POSITIVE)  # Compiled code counts in 32 bits.
+_OF_THE_POLICY = Tag.SHAPES_POLICY | Tag.INHERITED
+
+_CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
+_PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "penalty")
+_ENTROPY_FALLS = Condition(
+    "entropy_schedule is linear", lambda own: own.entropy_schedule == "linear"
+)
+_CLIP_FALLS = Condition(
+    "objective is clip and clip_schedule is linear",
+    lambda ppo: ppo.objective == "clip" and ppo.clip_schedule == "linear",
+)
+
+
+@dataclass(frozen=True)
+class AlgorithmSettings:
+    """What all algorithms share."""
+
+    learns_from_replay: ClassVar[bool] = False
+
+    num_envs: int = setting(8, "Copies of the environment that run side by side.", POSITIVE)
+    rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)
+    overlap: bool = setting(
+        False,
+        "Have workers collect during each update, with the policy from before it.",
+        tags=Tag.RESUMABLE,
+        needs="workers",
+        formerly=False,
+    )
+    gamma: float = setting(0.99, "The discount.", FRACTION)
+    learning_rate: float = setting(1e-3, "The step size of the optimiser.", POSITIVE)
+    critic_learning_rate: float | None = setting(
+        None, "The critic's step size. By default, learning_rate.", POSITIVE
+    )
+    learning_rate_schedule: Schedule = setting(
+        "linear", "linear takes both step sizes to 0 over the run."
+    )
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
+    max_gradient_norm: float | None = setting(
+        0.5, "Scale gradients down to this global norm; none for off.", POSITIVE
+    )
+    hidden: tuple[int, ...] = setting(
+        (64, 64),
+        f"Widths of the hidden layers, of which there may be {MOST_LAYERS}.",
+        POSITIVE,
+        tags=_OF_THE_POLICY,
+    )
+    activation: Literal["tanh", "relu", "swish"] = setting(
+        "tanh", "The hidden layers' activation.", tags=_OF_THE_POLICY
+    )
+    normalize_observations: bool = setting(
+        True, "Standardise observations by their running mean and deviation.", tags=_OF_THE_POLICY
+    )
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running size of the discounted return."
+    )
+    clip_rewards: bool = setting(
+        False, "Limit rewards to ±1 for learning. Reports keep the true ones. On for Atari."
+    )
+    reward_scale: float = setting(
+        1.0,
+        "Multiply rewards by this for learning. Reports keep the true ones.",
+        NOT_NEGATIVE,
+        Condition("normalize_rewards is off", lambda own: not own.normalize_rewards),
+    )
+    frame_stack: int = setting(
+        1,
+        "Show the policy this many of the latest observations. 4 for Atari.",
+        up_to(1_000, POSITIVE),
+        tags=_OF_THE_POLICY,
+    )
+    image_detection: Literal["auto", "shape"] = setting(
+        "auto",
+        "How to tell an image from a table of numbers. auto goes by dtype, bounds and size. "
+        "shape takes every array with two sides of 5 or more for an image.",
+        tags=_OF_THE_POLICY,
+        formerly="shape",
+    )
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
+        "auto",
+        "How to read observations of several axes. flat treats none of them as an image.",
+        tags=_OF_THE_POLICY,
+    )
+    image_encoder: Literal["auto", "simple", "nature_cnn", "match3"] = setting(
+        "auto",
+        "Convolutions that suit the image's size, or those of an ML-Agents encoder.",
+        tags=_OF_THE_POLICY,
+        needs="images",
+    )
+    goal_conditioning: bool = setting(
+        True,
+        "Let a Unity game's goal signals shift the weights of the last hidden layer.",
+        tags=_OF_THE_POLICY,
+    )
+    noise_color: float = setting(
+        0.0,
+        "Exploration noise has a 1/f^color spectrum: 0 is white, 1 pink, 2 red.",
+        Range("from 0 to 2", lambda value: 0 <= value <= 2),
+    )
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def batch_rows(self) -> int:
+        """The transitions in each gradient step."""
+        return getattr(self, "batch_size", self.rollout_size)
+
+    @property
+    def gradient_steps(self) -> float:
+        """How many each update takes."""
+        return 1
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        """Refuse settings that contradict each other. A default gives way to a `chosen` one."""
+        return self
+
+    def for_at_most(self, steps: float) -> Self:
+        """The same learning for a run of at most this many steps, perhaps in less memory."""
+        return self
+
+    @property
+    def _rollout_in_words(self) -> str:
+        return f"{self.rollout_size:,} steps (num_envs × rollout_steps)"
+
+
+@dataclass(frozen=True)
+class OnPolicySettings(AlgorithmSettings):
+    """What PPO and A2C share."""
+
+    gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    time_horizon: int | None = setting(
+        None, "Bootstrap advantages after at most this many steps of an episode.", _PERIOD
+    )
+    entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
+    entropy_schedule: Schedule = setting("constant", "linear goes to final_entropy_weight.")
+    final_entropy_weight: float = setting(
+        0.0, "entropy_weight at the end of the run.", NOT_NEGATIVE, _ENTROPY_FALLS
+    )
+    average_entropy: bool = setting(
+        False,
+        "Take the mean of the continuous dimensions' entropies, in place of their sum.",
+        needs="continuous actions",
+    )
+    value_weight: float = setting(0.5, "Weight of the value loss.", NOT_NEGATIVE)
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
+    shared_trunk: bool = setting(
+        False, "Give the actor and the critic the same hidden layers.", tags=Tag.INHERITED
+    )
+    initial_std: float = setting(
+        0.6,
+        "Standard deviation of continuous samples at first.",
+        POSITIVE,
+        needs="continuous actions",
+    )
+    action_scale: float = setting(
+        1.0,
+        "Multiply continuous samples by this. After that, the bounds are at ±1.",
+        POSITIVE,
+        tags=_OF_THE_POLICY,
+        needs="continuous actions",
+    )
+    state_dependent_std: bool = setting(
+        False,
+        "Have the network give the standard deviation, in place of a free parameter.",
+        tags=Tag.INHERITED,
+        needs="continuous actions",
+    )
+
+
+@dataclass(frozen=True)
+class PPOSettings(OnPolicySettings):
+    """Proximal policy optimisation."""
+
+    batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
+    epochs: int = setting(10, "Passes over each rollout.", _EPOCHS)
+    critic_epochs: int | None = setting(
+        None, "The critic's passes over each rollout. By default, epochs.", _EPOCHS
+    )
+    objective: Literal["clip", "penalty"] = setting(
+        "clip", "The clipped ratio, or the adaptive KL penalty."
+    )
+    clip_range: float = setting(0.2, "ε of the clipped objective.", POSITIVE, _CLIPPING)
+    clip_schedule: Schedule = setting(
+        "constant", "linear goes to final_clip_range.", None, _CLIPPING
+    )
+    final_clip_range: float = setting(0.0, "ε at the end of the run.", NOT_NEGATIVE, _CLIP_FALLS)
+    clip_separately: bool = setting(
+        False, "Clip a ratio for each dimension or choice, not their product.", None, _CLIPPING
+    )
+    clip_value: bool = setting(
+        False, "Keep the value within ε of its estimate before the update.", None, _CLIPPING
+    )
+    kl_target: float = setting(
+        0.01, "The KL divergence that the penalty aims at for each update.", POSITIVE, _PENALIZING
+    )
+    kl_coefficient: float = setting(
+        1.0,
+        "β of the KL penalty at first.",
+        Range("from 0.0001 to 10000", lambda value: 1e-4 <= value <= 1e4),
+        _PENALIZING,
+    )
+    stop_kl: float | None = setting(
+        None, "End the actor's update early once its KL divergence passes this.", POSITIVE
+    )
+
+    @property
+    def minibatches(self) -> int:
+        """In each epoch. A remainder is left out, and is a different one each time."""
+        return self.rollout_size // self.batch_size
+
+    @property
+    def most_epochs(self) -> int:
+        """Of the actor's and the critic's."""
+        return max(self.epochs, self.critic_epochs or 0)
+
+    @property
+    def gradient_steps(self) -> float:
+        return self.most_epochs * self.minibatches
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        size, batch_size = self.rollout_size, self.batch_size
+        if "batch_size" not in chosen:
+            # The nearest that leaves out less than one row for each minibatch.
+            batch_size = size // max(1, round(size / batch_size))
+        elif batch_size > size:
+            raise CanterError(
+                f"batch_size is {batch_size:,}, but a rollout has only {self._rollout_in_words}. "
+                "Lower batch_size, or raise one of those."
+            )
+        elif remainder := size % batch_size:
+            warn(
+                f"batch_size {batch_size} does not divide a rollout of {self._rollout_in_words}, "
+                f"so each epoch leaves out {remainder} of them at random."
+            )
+        if self.shared_trunk and self.critic_epochs not in (None, self.epochs):
+            raise CanterError(
+                "critic_epochs cannot differ from epochs with shared_trunk, where training the "
+                "critic moves the actor. Leave out one of the two."
+            )
+        return replace(self, batch_size=batch_size)
+
+
+@dataclass(frozen=True)
+class A2CSettings(OnPolicySettings):
+    """Advantage actor-critic."""
+
+    rollout_steps: int = 8
+    learning_rate: float = 2e-3
+    normalize_advantages: bool = False
+    optimizer: Literal["adam", "rmsprop"] = "rmsprop"
+
+
+@dataclass(frozen=True)
+class OffPolicySettings(AlgorithmSettings):
+    """What the algorithms with a replay buffer share."""
+
+    learns_from_replay = True
+
+    num_envs: int = 1
+    rollout_steps: int = 50
+    learning_rate_schedule: Schedule = "constant"
+    max_gradient_norm: float | None = None
+    hidden: tuple[int, ...] = (128, 128)
+    activation: Literal["tanh", "relu", "swish"] = "relu"
+
+    batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
+    buffer_size: int = setting(1_000_000, "Transitions that the replay buffer holds.", POSITIVE)
+    warmup_steps: int = setting(
+        1_000, "Steps of uniformly random actions before learning starts.", NOT_NEGATIVE
+    )
+    updates_per_step: float = setting(
+        1.0, "Gradient steps for each collected step, whatever num_envs is.", up_to(1_000, POSITIVE)
+    )
+    n_step: int = setting(
+        1,
+        "Sum this many rewards in a target before bootstrapping.",
+        Range("from 1 to 50", lambda value: 1 <= value <= 50),
+    )
+    layer_norm: bool = setting(
+        False, "Normalise each hidden layer of the actor and the critics.", tags=_OF_THE_POLICY
+    )
+    tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
+
+    @property
+    def gradient_steps(self) -> float:
+        return self.rollout_size * self.updates_per_step
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.buffer_size < self.rollout_size:
+            raise CanterError(
+                f"buffer_size is {self.buffer_size:,}, which cannot hold one rollout of "
+                f"{self._rollout_in_words}. Raise buffer_size, or lower one of those."
+            )
+        return self
+
+    def for_at_most(self, steps: float) -> Self:
+        return replace(self, buffer_size=int(min(self.buffer_size, steps)))
+
+
+@dataclass(frozen=True)
+class TD3Settings(OffPolicySettings):
+    """Twin delayed deep deterministic policy gradient."""
+
+    policy_delay: int = setting(2, "Critic updates for each actor and target update.", _PERIOD)
+    exploration_noise: float = setting(
+        0.1, "Standard deviation of the noise on actions; the bounds are at ±1.", NOT_NEGATIVE
+    )
+    target_noise: float = setting(
+        0.2, "Standard deviation of target smoothing; the bounds are at ±1.", NOT_NEGATIVE
+    )
+    target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class SACSettings(OffPolicySettings):
+    """Soft actor-critic."""
+
+    initial_temperature: float = setting(0.02, "α, the weight of entropy, at first.", POSITIVE)
+    continuous_entropy_target: float = setting(
+        -1.0,
+        "The entropy that α aims at, for each continuous dimension.",
+        needs="continuous actions",
+    )
+    discrete_entropy_target: float = setting(
+        0.3,
+        "The entropy that α aims at for choices, as a share of the most possible.",
+        FRACTION,
+        needs="discrete actions",
+    )
+
+
+# The algorithm called "ppo" is the class PPO in algorithms/ppo.py, and so on.
+ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
+    "ppo": PPOSettings,
+    "a2c": A2CSettings,
+    "td3": TD3Settings,
+    "sac": SACSettings,
+}
+DEFAULT_ALGORITHM = "ppo"
+
+if TYPE_CHECKING:
+    AlgorithmName = str
+else:
+    AlgorithmName = Literal[tuple(ALGORITHMS)]
+
+
+def algorithm_in(values: Mapping[str, Any]) -> str:
+    """The name of the algorithm that these settings ask for."""
+    return values.get("algo", DEFAULT_ALGORITHM)

@@ -1,0 +1,77 @@
+"""Finds the form of an environment that is written in JAX: the user's own, or Canter's twin."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import gymnasium
+
+from canter.config.config import Config
+from canter.envs.compiled.acrobot import Acrobot
+from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.compiled.cartpole import CartPole
+from canter.envs.compiled.mountain_car import MountainCar, MountainCarContinuous
+from canter.envs.compiled.pendulum import Pendulum
+from canter.envs.gymnasium import time_limit_of
+from canter.envs.source import Source
+from canter.errors import CanterError
+from canter.system.console import Console
+
+TWINS: dict[str | None, Any] = {
+    "Acrobot-v1": Acrobot,
+    "CartPole-v1": CartPole,
+    "MountainCar-v0": MountainCar,
+    "MountainCarContinuous-v0": MountainCarContinuous,
+    "Pendulum-v1": Pendulum,
+}
+
+
+def find_compiled(
+    config: Config, source: Source, env: Any, console: Console
+) -> CompiledBatch | None:
+    """The environment in JAX, if there is one and the settings allow it. `env` is the real one."""
+    run = config.run
+    if run.env_backend == "compiled" and run.workers:
+        raise CanterError("A compiled environment needs no workers. Leave out one of the two.")
+    wants_workers = run.workers or (config.algorithm.overlap and run.workers is None)
+    if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
+        return None
+    if isinstance(getattr(env, "unwrapped", None), JaxAsGymnasium):
+        return CompiledBatch(env.unwrapped.jax_environment, time_limit_of(env))
+    if not has_twin(source):
+        if run.env_backend == "compiled":
+            raise CanterError(
+                f"{source.name} has no JAX twin; only {', '.join(map(str, TWINS))} do. "
+                "Use --env-backend auto."
+            )
+        return None
+    if not (lacking := ", ".join(options_without_twin(source))):
+        return make_twin(source)
+    reason = f"The JAX twin of {source.name} cannot take the option {lacking}"
+    if run.env_backend == "compiled":
+        raise CanterError(f"{reason}. Leave that out, or use --env-backend gymnasium.")
+    console.say(f"{reason}, so this run uses Gymnasium's environment.")
+    return None
+
+
+def has_twin(source: Source) -> bool:
+    """False too for an id that someone has registered again, for another environment."""
+    if source.id not in TWINS:
+        return False
+    spec = gymnasium.spec(str(source.id))
+    return str(spec.entry_point).startswith("gymnasium.envs.classic_control") and not spec.kwargs
+
+
+def options_without_twin(source: Source) -> list[str]:
+    known = {field.name for field in dataclasses.fields(TWINS[source.id])}
+    return [
+        name
+        for name, value in source.options.items()
+        if name not in known or not isinstance(value, numbers.Real)
+    ]
+
+
+def make_twin(source: Source) -> CompiledBatch:
+    time_limit = source.max_episode_steps or gymnasium.spec(str(source.id)).max_episode_steps
+    return CompiledBatch(TWINS[source.id](**source.options), time_limit)

@@ -1,0 +1,59 @@
+"""The one loop that plays fixed policies. It imports no JAX."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from canter.collect.checks import find_fault
+from canter.envs.contract import Environment, Step, check_spaces
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.player import Player
+from canter.policy.policy import Policy
+
+
+def play(
+    environment: Environment,
+    seeds: Sequence[int],
+    policy_for: Callable[[str], tuple[Policy, bool]],
+    rng: np.random.Generator,
+    env_name: str,
+    once: bool = True,
+) -> Iterator[Mapping[str, Step]]:
+    """Yields what the reset returns, and then what each step does, until no agent is left.
+
+    `policy_for` gives a behaviour's policy, and whether that takes its likeliest actions. It is
+    asked as each behaviour appears. `seeds` and `once` are as for the environment's `reset`.
+    """
+    players: dict[str, tuple[Player, Architecture, bool]] = {}
+    steps = environment.reset(seeds, once)
+    while True:
+        for name in list(environment.behaviors)[len(players) :]:
+            policy, deterministic = policy_for(name)
+            check_spaces(
+                architecture := policy._architecture, environment.behaviors[name], env_name
+            )
+            players[name] = Player(architecture, policy._weights, rng), architecture, deterministic
+        yield steps
+        actions = {}
+        for name, (outcomes, requests, withdrawn) in steps.items():
+            player, architecture, deterministic = players[name]
+            player.memory.end_episodes(withdrawn)
+            if outcomes is not None:
+                player.memory.end_episodes(outcomes.agents[outcomes.ended])
+            if requests is not None:
+                space = environment.behaviors[name].observation_space
+                if fault := find_fault(space, requests.observation):
+                    raise during_evaluation(fault.description)
+                decision = player.act(*requests, deterministic)
+                actions[name] = architecture.actions.write(decision.sample)
+        if not (actions or environment.runs_freely):
+            return
+        steps = environment.step(actions)
+
+
+def during_evaluation(description: str) -> CanterError:
+    return CanterError(
+        f"The environment returned {description} during evaluation. Fix the environment, or end "
+        "its episode before that can happen."
+    )

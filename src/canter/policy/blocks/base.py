@@ -1,0 +1,79 @@
+"""A network as a list of blocks, which learning, acting and export all walk.
+
+Blocks hold no weights. Those are one flat dict with dotted names, such as "trunk.0.weight", and a
+block's `name` is the prefix of its own. The same code runs on NumPy arrays and on JAX's.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from canter.policy.arrays import Array, Parameters, join
+from canter.policy.observations import Inputs
+
+# Gives a layer's weight [inputs, outputs] and bias [outputs]. They draw on NumPy, because each
+# eager JAX operation would be compiled first.
+Initializer = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
+
+
+class Block:
+    size: int  # Of its output.
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        return {}
+
+    @property
+    def weight_count(self) -> int:
+        """Roughly. With `multiplications`, it tells what memory and how many threads to plan on."""
+        return 0
+
+    @property
+    def multiplications(self) -> int:
+        """Roughly, for one observation."""
+        return self.weight_count
+
+
+class Encoder(Block, ABC):
+    """Turns one part of an observation into features."""
+
+    @abstractmethod
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        """[B, size]"""
+
+
+class Layer(Block, ABC):
+    """Turns features into other features."""
+
+    @abstractmethod
+    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+        """[B, size], from the `values` of the block before. Few layers need the `inputs` too."""
+
+
+@dataclass(frozen=True)
+class Network:
+    """Encoders side by side, whose features are joined and pass through the layers in turn."""
+
+    encoders: tuple[Encoder, ...]
+    layers: tuple[Layer, ...]
+    size: int  # Of its output.
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """In the order in which they draw their first weights. It fixes what a seed gives."""
+        return *self.layers, *self.encoders
+
+    def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
+        parameters: Parameters = {}
+        for block in self.blocks:
+            parameters |= block.init(rng, initializer)
+        return parameters
+
+    def apply(self, parameters: Parameters, inputs: Inputs, extra: Array | None = None) -> Array:
+        """`extra` is joined to the encoders' features. A critic reads the action that way."""
+        parts = [encoder.encode(parameters, inputs) for encoder in self.encoders]
+        values = join(parts if extra is None else [*parts, extra])
+        for layer in self.layers:
+            values = layer.apply(parameters, values, inputs)
+        return values

@@ -1,0 +1,77 @@
+"""Plays a policy for any number of agents, on NumPy. All acting outside compiled code is here."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from canter.policy.actors import Actor, Decision, actor_for
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Parameters
+from canter.policy.batching import overflowed
+from canter.policy.memory import MemoryTable
+from canter.policy.noise import Noise, NormalRows
+from canter.policy.spaces import Leaves
+
+_MOST_CACHED_ROWS = 10_000
+
+
+class Player:
+    def __init__(
+        self,
+        architecture: Architecture,
+        weights: Parameters,
+        rng: np.random.Generator,
+        noise_color: float = 0.0,
+        is_collecting: bool = False,
+    ) -> None:
+        """One that `is_collecting` draws its noise ahead, and belongs to one thread."""
+        self._architecture, reader = architecture, architecture.observations
+        noise = Noise(noise_color, architecture.output.noise_size)
+        normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
+        self.memory = MemoryTable(reader.frame_stack, len(reader.leaves), noise, normals)
+        self._stacks_frames, self._is_colored = reader.frame_stack > 1, noise_color > 0
+        self.use(weights)
+
+    def use(self, weights: Parameters, warming_up: bool = False) -> None:
+        """In the warm-up, actions are uniformly random."""
+        self._weights, self._warming_up = weights, warming_up
+        self._actors: dict[int, Actor] = {}  # By the size of the batch.
+
+    def act(
+        self,
+        agents: Any,
+        observation: Leaves,
+        deterministic: bool = False,
+        is_stacked: bool = False,
+    ) -> Decision:
+        """`agents` has a key for each row. Frames that are already stacked are not kept."""
+        memory, rows = self.memory, len(agents)
+        if must_stack := self._stacks_frames and not is_stacked:
+            observation = memory.frames_with(agents, observation)
+        if deterministic:
+            noise = None
+        elif self._is_colored:
+            noise = memory.next_colored_noise(agents)
+        else:
+            noise = memory.normals.take(rows)
+        actor = self._actors.get(rows) or self._new_actor(rows)
+        decision = actor.act(observation, noise, self._warming_up)
+        if math.isnan(np.vdot(decision.sample, decision.sample)):  # The quickest way to find one.
+            raise overflowed(self._architecture.observation_space, observation)
+        if must_stack:
+            memory.keep_frames(agents, observation)
+        return decision
+
+    def observe(self, agents: np.ndarray, next_observation: Leaves, ended: np.ndarray) -> Leaves:
+        """Note what came of the agents' actions. Returns the observation with its frames."""
+        if self._stacks_frames:
+            next_observation = self.memory.frames_with(agents, next_observation)
+            self.memory.end_episodes(agents[ended])
+        return next_observation
+
+    def _new_actor(self, rows: int) -> Actor:
+        if sum(self._actors) > _MOST_CACHED_ROWS:
+            self._actors = {}
+        actor = self._actors[rows] = actor_for(self._architecture, self._weights, rows)
+        return actor

@@ -1,0 +1,45 @@
+"""From a plan to algorithms that are ready to learn. Every way to train starts here."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from canter.algorithms.algorithm import Algorithm, create_algorithm
+from canter.config.config import Config
+from canter.envs.contract import Behavior
+from canter.system.console import Warn
+from canter.training import jax_setup
+from canter.training.plan import Plan
+from canter.training.ram import check_gpu_ram, check_ram
+
+
+def build_algorithms(
+    planned: Plan, behaviors: Mapping[str, Behavior], encoder: Any, most_steps: float, warn: Warn
+) -> tuple[Config, dict[str, Algorithm]]:
+    """Starts JAX. Returns an algorithm for each behaviour, and the config with the threads and
+    the device that JAX really has."""
+    for warning in planned.warnings:
+        warn(warning)
+    config = planned.config
+    sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
+    # First without the user's encoder, since to trace that would start JAX too early.
+    algorithms = {name: create_algorithm(sized, each) for name, each in behaviors.items()}
+    check_ram(algorithms.values())
+
+    threads = jax_setup.start(config.run.threads or 1)
+    if threads != config.run.threads and "threads" in config.chosen:
+        warn(
+            f"threads is {config.run.threads}, but JAX has already started in this process with "
+            f"{threads}. Train in a new process to change that."
+        )
+    device = config.run.device
+    if device == "auto":
+        takes_gpu = jax_setup.has_gpu() and (planned.suits_gpu or not jax_setup.has_cpu())
+        device = "gpu" if takes_gpu else "cpu"
+    if device == "gpu":
+        check_gpu_ram(algorithms.values(), jax_setup.find_device(device))
+    if encoder is not None:
+        algorithms = {
+            name: create_algorithm(sized, own, encoder) for name, own in behaviors.items()
+        }
+    return config.replace(threads=threads, device=device), algorithms

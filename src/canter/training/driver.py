@@ -1,0 +1,45 @@
+"""The one training loop: admit new policies, advance, record, and call the hooks."""
+
+from collections.abc import Callable, Sequence, Set
+from contextlib import ExitStack
+
+from canter.system.guard import Guard
+from canter.training.recorder import Recorder
+from canter.training.trainer import Hook, Trainer
+
+
+def drive(
+    trainer: Trainer,
+    recorder_for: Callable[[str], Recorder | None],
+    guard: Guard,
+    hooks: Sequence[Hook] = (),
+    awaited: Set[str] = frozenset(),
+) -> None:
+    """Train until every recorder has ended, and every `awaited` behaviour has appeared.
+
+    `recorder_for` is called once for each behaviour, as that appears. It gives the trainer a policy
+    for it, and returns the recorder of that policy, or None if it is only to play. Policies may
+    share a recorder. `hooks` are for all of them together, and each recorder has its own as well.
+    """
+    admitted: set[str] = set()
+    running: dict[Recorder, ExitStack] = {}  # Closing one saves that run.
+    with ExitStack() as closing:
+        while True:
+            if newcomers := [name for name in trainer.behaviors if name not in admitted]:
+                with guard.harmless():
+                    recorders = [recorder_for(name) for name in newcomers]
+                admitted.update(newcomers)
+                for recorder in recorders:
+                    if recorder is not None and recorder not in running:
+                        running[recorder] = closing.enter_context(ExitStack())
+                        running[recorder].enter_context(recorder.running())
+            for recorder in [each for each in running if each.has_ended]:
+                running.pop(recorder).close()
+            if not running and awaited <= admitted:
+                return
+            guard.stop_if_signalled()
+            learned = trainer.advance([recorder.budget() for recorder in running])
+            for recorder in running:
+                recorder.record(learned)
+            for hook in hooks:
+                hook.after_advance(learned)

@@ -1,0 +1,50 @@
+"""The progress line of a run."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from datetime import timedelta
+
+from canter.system.console import Console
+from canter.training.recorder import Recorder
+from canter.training.trainer import Hook, Learned
+
+
+class ProgressLine(Hook):
+    """The console asks for its text only when it has a line to show."""
+
+    def __init__(self, recorder: Recorder, console: Console) -> None:
+        self._recorder, self._console = recorder, console
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with closing(self._console):
+            yield
+
+    def after_advance(self, learned: Mapping[str, Learned]) -> None:
+        self._console.show(self, final=self._recorder.has_ended)
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self._recorder.has_ended else self._recorder.progress
+
+    @property
+    def steps(self) -> int:
+        return self._recorder.position.steps
+
+    @property
+    def mean_returns(self) -> dict[str, float]:
+        """Of each policy's last 100 episodes, and NaN before the first."""
+        return {name: scores.mean_return for name, scores in self._recorder.scores.items()}
+
+    def __str__(self) -> str:
+        recorder, progress, returns = self._recorder, self.progress, self.mean_returns
+        seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
+        texts = {
+            name: "-" if math.isnan(each) else f"{each:,.2f}" for name, each in returns.items()
+        }
+        named = (f"{text} ({name})" if len(texts) > 1 else text for name, text in texts.items())
+        return (
+            f"{self.steps:,} steps, {recorder.steps_per_second:,.0f}/s, "
+            f"{timedelta(seconds=math.ceil(seconds_left))} left, mean return {', '.join(named)}"
+        )

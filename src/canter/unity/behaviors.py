@@ -1,0 +1,94 @@
+"""Sets up one behaviour's training: an ordinary Canter run, in a folder among the results."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from canter.config.seeds import Purpose
+from canter.envs.source import UNITY_REFERENCE
+from canter.exporting.api import checked_model
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder
+from canter.system.console import Console, Warn
+from canter.system.guard import Guard
+from canter.system.machine import available_cores
+from canter.training import jax_setup
+from canter.training.build import build_algorithms
+from canter.training.host_trainer import HostTrainer
+from canter.training.plan import plan_hardware
+from canter.training.recorder import Recorder
+from canter.training.restore import check_unchanged, read_warm_start
+from canter.unity.read_config import UnityConfig
+from canter.unity.results import Results
+from canter.unity.translate import config_for
+
+
+def add_behavior(
+    name: str,
+    trainer: HostTrainer,
+    unity: UnityConfig,
+    results: Results,
+    guard: Guard,
+    console: Console,
+) -> Recorder:
+    """Gives the trainer the behaviour's policy, as it was saved if it was."""
+    own, behavior, folder = unity.behavior(name), trainer.behaviors[name], results.folder(name)
+    saved = read_checkpoint(folder, console.warn) if folder else None
+    # Replay keeps the room that it had, even if max_steps has been lowered.
+    most_steps = max(own.settings.max_steps, folder.record["most_steps"] if folder else 0)
+    behaviors = {name: behavior}
+    planned = plan_hardware(config_for(own, **_run_settings(unity)), behaviors, available_cores())
+    with unity.device.starting_jax():
+        config, algorithms = build_algorithms(planned, behaviors, None, most_steps, console.warn)
+    algorithm = dataclasses.replace(algorithms[name], extra_metrics=True)
+    if folder:
+        check_unchanged(folder, name, algorithm, behavior, "the game")
+    start = saved["trainer"]["learners"][name] if saved else None
+    if not saved and (location := _earlier_run(name, unity, console.warn)):
+        console.say(f"{name} starts from the policy in {location}.")
+        start = read_warm_start(location, name, algorithm, behavior, "the game", which="last")
+    with jax_setup.using(config.run.device):
+        trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
+    # An export that fails must fail now, and not after hours.
+    checked_model(trainer.policy(name), own.network.deterministic)
+    folder = RunFolder.create(
+        results.folder_path(name),
+        config.to_save(console.warn),
+        policies={name: []},
+        unity=True,
+        most_steps=most_steps,
+    )
+    recorder = Recorder(config.run, trainer, folder, saved, guard, console.warn)
+    recorder.add_policy(name)
+    return recorder
+
+
+def _run_settings(unity: UnityConfig) -> dict[str, Any]:
+    """They have enough for `canter eval` to start the game again."""
+    env = unity.env
+    game = {
+        "path": env.env_path and str(Path(env.env_path).expanduser().absolute()),
+        "base_port": None if env.env_path else env.editor_port,
+        "time_scale": unity.engine.time_scale,
+        "no_graphics": bool(env.env_path) and unity.engine.no_graphics,
+        "timeout_wait": env.timeout_wait,
+        "env_args": (env.env_path and env.env_args) or [],
+        "num_areas": env.num_areas,
+        "float_image_order": env.float_image_order,
+    }
+    return {
+        "env": UNITY_REFERENCE,
+        "env_option": game,
+        "seed": env.seed,
+        "device": unity.device.kind,
+    }
+
+
+def _earlier_run(name: str, unity: UnityConfig, warn: Warn) -> str | None:
+    """The folder whose policy the behaviour starts from, if there is one."""
+    if (location := unity.behavior(name).settings.init_path) or not unity.earlier_path:
+        return location
+    if (path := Results(unity.earlier_path).folder_path(name)).exists():
+        return str(path)
+    warn(f"{unity.earlier_path} has no {name}, so it starts anew.")
+    return None
