@@ -9,8 +9,8 @@ from support import Counter, Crowd
 
 from canter import CanterError
 from canter.collect.host import HostCollector
+from canter.collect.pool import WorkerPool
 from canter.collect.transitions import Acting
-from canter.collect.workers import WorkerPool
 from canter.envs.opening import Recipe
 from canter.envs.source import find
 from canter.policy.architecture import Architecture

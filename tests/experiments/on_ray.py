@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import canter
-from canter.experiments import ray_engine
+from canter.experiments import transfer
 from canter.remote.cluster import LOOPBACK, kept_to_this_machine
 
 NOTES = Path("notes").absolute()
@@ -54,7 +54,7 @@ def two_nodes():
             lose_soon(cluster, "second")
             options["length"] = 7  # So that no episode ends with a rollout.
             settings |= {"algo": "td3", "n_step": 2, "warmup_steps": 32, "batch_size": 4}
-            settings["overlap"] = True  # So that two orders are open when the node is lost.
+            settings["overlap"] = True  # So that two calls are open when the node is lost.
             canter.train(ENV, num_envs=2, workers=2, steps=384, out="collected", **settings)
         finally:
             cluster.shutdown()
@@ -63,14 +63,14 @@ def two_nodes():
 
 def watch_arrivals():
     """Each run's first episode, time and all, whenever its folder comes home."""
-    arrivals, bring_home = {}, ray_engine.bring_home
+    arrivals, bring_home = {}, transfer.bring_home
 
     def watched(job, files):
         bring_home(job, files)
         first = (job.out / "episodes.csv").read_text().splitlines()[1]
         arrivals.setdefault(job.name, []).append(first)
 
-    ray_engine.bring_home = watched
+    transfer.bring_home = watched
     return arrivals
 
 

@@ -11,7 +11,7 @@ import pytest
 from canter.cli.main import main
 from canter.config.config import build_config
 from canter.experiments import totals
-from canter.experiments.jobs import Outcome, Plan
+from canter.experiments.jobs import JobPlan, JobResult
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
 
@@ -27,7 +27,7 @@ def save(path, settings, steps=None):
     return RunFolder.create(path, config, policies={"default": []}, result=result)
 
 
-class Crew:
+class Scheduler:
     """Runs with a gamma of 0.5 fail before they save."""
 
     def __init__(self):
@@ -43,14 +43,14 @@ class Crew:
         while self.waiting:
             name, kind, settings, out = self.waiting.pop(0)
             if kind == "plan":
-                yield name, Outcome("finished", Plan(1, 0, 1, 1, [], False))
+                yield name, JobResult("finished", JobPlan(1, 0, 1, 1, [], False))
             elif settings.get("gamma") == 0.5:
-                yield name, Outcome("failed", "Traceback\nValueError: a broken joint")
+                yield name, JobResult("failed", "Traceback\nValueError: a broken joint")
             else:
                 self.trained.append((name, settings["force"]))
                 (out / "superseded").unlink(missing_ok=True)
                 save(out, settings, None if "steps" in settings else 70)
-                yield name, Outcome("finished", None)
+                yield name, JobResult("finished", None)
 
 
 @pytest.fixture
@@ -58,17 +58,19 @@ def sweep(monkeypatch, capsys):
     """Returns the runs that were trained, and all that was printed."""
 
     def run(words, status=0):
-        crew = Crew()
+        scheduler = Scheduler()
 
         @contextmanager
-        def open_crew(ray, display, *_):
-            crew.display = display
-            yield crew
+        def open_scheduler(ray, console, *_):
+            scheduler.console = console
+            yield scheduler
 
-        monkeypatch.setattr(import_module("canter.experiments.sweep"), "open_crew", open_crew)
+        monkeypatch.setattr(
+            import_module("canter.experiments.sweep"), "open_scheduler", open_scheduler
+        )
         seeds = "" if "--seeds" in words else "--seeds 0"
         assert main(f"sweep CartPole-v1 --out study {seeds} {words}".split()) == status
-        return crew.trained, "".join(capsys.readouterr())
+        return scheduler.trained, "".join(capsys.readouterr())
 
     return run
 

@@ -15,7 +15,7 @@ from canter.config.yaml_files import read_file
 from canter.envs.source import find
 from canter.experiments import transfer
 from canter.experiments.jobs import Job, Reporter, work
-from canter.experiments.ray_engine import task_options
+from canter.experiments.ray_jobs import task_options
 from canter.remote.cluster import connected
 from canter.remote.shipping import PackedSource, pickled, write_files
 from canter.runs.checkpoints import checkpointed_steps, save_checkpoint
@@ -110,6 +110,14 @@ def test_a_missing_or_wrong_token_is_explained(said, variables, message, monkeyp
     for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_MODE"):
         monkeypatch.setenv(name, variables.get(name, ""))
     with pytest.raises(CanterError, match=message), connected("auto", 1):
+        pass
+
+
+@pytest.mark.parametrize("name", ["ray_constants.ENABLE_RAY_CLUSTER", "node.Node.start_api_server"])
+def test_a_ray_that_cannot_be_kept_to_this_machine_is_not_started(name, monkeypatch):
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started."))
+    monkeypatch.delattr(f"ray._private.{name}")
+    with pytest.raises(CanterError, match="this version of Ray"), connected("local", 1):
         pass
 
 

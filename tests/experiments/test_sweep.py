@@ -1,5 +1,4 @@
 import json
-import os
 import runpy
 import signal
 import subprocess
@@ -15,9 +14,10 @@ import canter
 from canter import CanterError
 from canter.cli.main import main
 from canter.envs.importing import import_file
-from canter.experiments import engines, folder, grids, runner
-from canter.experiments.jobs import Job, Outcome
+from canter.experiments import folder, grids
 from canter.experiments.process_state import ProcessState
+from canter.remote import child
+from canter.system.machine import available_cores
 
 SMALL = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16 --final-episodes 2"
 
@@ -37,7 +37,7 @@ def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
     assert alone.keys() == second.keys() and alone["mean_return"] == second["mean_return"]
     assert same_weights("alone", second["run_dir"]) and not same_weights("alone", first["run_dir"])
     processes = [path.name.split("-")[1] for path in Path("notes").iterdir()]
-    assert len(set(processes)) < 6 or engines.available_cores() > 3  # Six runs have been there.
+    assert len(set(processes)) < 6 or available_cores() > 3  # Six runs have been there.
 
     Path("mended").touch()
     begun = Path(first["run_dir"], "episodes.csv").read_text()
@@ -80,9 +80,9 @@ def test_a_hangup_ends_no_runner_between_its_runs(under_nohup, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(signal, "signal", handlers.__setitem__)
         patch.setattr(signal, "getsignal", handlers.get)
-        patch.setattr(runner, "take_channels", sys.exit)
+        patch.setattr(child, "take_pipes", sys.exit)
         with pytest.raises(SystemExit):
-            runner.main()
+            child.main()
     on_hangup = handlers[signal.SIGHUP]
     assert on_hangup == signal.SIG_IGN if under_nohup else callable(on_hangup)
 
@@ -127,38 +127,6 @@ def test_a_lambda_can_be_swept_and_replaced_by_force():
     assert canter.sweep(lambda: match(length=2), gamma=0.5, threads=1, **settings)[0].seconds == 0
     with pytest.raises(CanterError, match="env was"):
         canter.sweep(lambda: match(length=3), gamma=0.5, **settings)
-
-
-def test_jobs_start_only_where_there_are_cores_for_them(monkeypatch):
-    class Process:
-        stdin = stdout = open(os.devnull, "wb")  # noqa: PTH123, SIM115
-        poll = int
-
-    launched = []
-    monkeypatch.setattr(
-        engines, "launch", lambda _, threads, **__: launched.append(threads) or Process
-    )
-    monkeypatch.setattr(engines, "forward_replies", lambda *_: None)
-    engine = engines.LocalEngine(cores=4)
-    for name, threads, workers in (("a", 1, 2), ("b", 1, 0), ("c", 2, 0), ("d", 8, 0)):
-        engine.submit(Job(name, "run", None, {"threads": threads, "workers": workers}, b""))
-    for expected in (["a", "b"], ["b", "c"], ["c"], ["d"]):
-        engine.events()
-        busy = sorted(
-            (each for each in engine._runners if each.job), key=lambda each: each.job.name
-        )
-        assert [each.job.name for each in busy] == expected
-        busy[0].job = None
-    assert launched == [1, 1, 2, 8]
-
-    for name in "ef":
-        engine.submit(Job(name, "run", None, {"threads": 8, "workers": 0}, b""))
-    engine.events()
-    (busy,) = (each for each in engine._runners if each.job)
-    engine._replies.put((busy, "event", Outcome("finished", None, changed_process=True)))
-    monkeypatch.setattr(engines._Runner, "dismiss", lambda _: None)
-    engine.events(), engine.events()
-    assert launched[4:] == [8] and busy not in engine._runners
 
 
 def test_a_grid_gives_each_algorithm_what_it_has():

@@ -13,7 +13,7 @@ from canter.cli.main import main
 from canter.config.config import build_config
 from canter.config.yaml_files import read_file
 from canter.experiments import tuning
-from canter.experiments.jobs import Outcome, Report
+from canter.experiments.jobs import JobProgress, JobResult
 from canter.experiments.search import Search
 from canter.experiments.search_space import as_settings, read_space
 from canter.system.console import Console
@@ -54,13 +54,13 @@ def test_tuning_survives_a_kill_and_beats_poor_settings_on_fresh_seeds(capsys):
     assert "other settings" in capsys.readouterr().err
 
 
-class Crew:
+class Scheduler:
     """Plays trials one at a time. Trial n has `level(n)` as its return throughout."""
 
-    signal_number, display = None, Console(quiet=True)
+    signal_number, console = None, Console(quiet=True)
 
     def __init__(self, level):
-        self.level, self.waiting, self.stopped, self.engine = level, [], {}, self
+        self.level, self.waiting, self.stopped = level, [], {}
 
     def count(self, *arguments):
         pass
@@ -78,24 +78,24 @@ class Crew:
             for tenth in range(1, 11):
                 self.progress = tenth / 10
                 if name not in self.stopped and level is not None:
-                    yield name, Report(self.progress, 0, level)
-            ended = Outcome(
+                    yield name, JobProgress(self.progress, 0, level)
+            ended = JobResult(
                 "stopped" if name in self.stopped else "finished", {"mean_return": level}
             )
-            yield name, Outcome("failed", "Training diverged") if level is None else ended
+            yield name, JobResult("failed", "Training diverged") if level is None else ended
 
 
 def search(level, total):
-    crew = Crew(level)
-    found = Search(Path("odd %3F?.db"), read_space(None, "ppo"), 0, crew)
+    scheduler = Scheduler(level)
+    found = Search(Path("odd %3F?.db"), read_space(None, "ppo"), 0, scheduler)
     found.run(total, 1, lambda trial: (None, {}))
     assert Path("odd %3F?.db").exists()
-    return found, crew
+    return found, scheduler
 
 
 def test_trials_that_fall_behind_are_stopped_and_one_that_fails_is_passed_over():
-    found, crew = search([5, 6, 7, 8, 9, 1, 10, None].__getitem__, 8)
-    assert crew.stopped == {"trial 5": 0.3}
+    found, scheduler = search([5, 6, 7, 8, 9, 1, 10, None].__getitem__, 8)
+    assert scheduler.stopped == {"trial 5": 0.3}
     assert [trial.number for trial in found.ranking()] == [6, 4, 3, 2, 1, 0]
     assert found.study.trials[7].value == float("-inf")
 
@@ -108,7 +108,7 @@ def test_a_search_in_which_nothing_works_gives_up():
 def test_a_lucky_trial_loses_on_fresh_seeds(monkeypatch):
     scores = {"start": [1, 1], "trial1": [9, 0], "trial2": [5, 6], "trial3": [99]}
 
-    def run_all(crew, path, runs, encoder):
+    def run_all(scheduler, path, runs, encoder):
         assert min(settings["seed"] for _, settings in runs.values()) >= 1_000_000
         return [
             canter.Run(Path(name), 0, own.pop(), *[None] * 7)

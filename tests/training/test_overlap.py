@@ -1,17 +1,19 @@
 """Workers that collect while the learner learns."""
 
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from support import UNIT, Counter, OneStep, random_policy, same_weights, wait_until
 
 import canter
+from canter.collect.pool import WorkerPool
 from canter.collect.transitions import Acting
-from canter.collect.workers import WorkerPool
 from canter.config.yaml_files import read_file
 from canter.envs.opening import Recipe
 from canter.envs.source import find
@@ -46,6 +48,22 @@ def test_weights_lag_by_exactly_one_rollout_and_no_step_is_lost(overlap, means):
     assert [set(each.distribution.mean[:, 0]) for each in collected] == [{each} for each in means]
     seen = np.concatenate([each.observation[0][:, 0] for each in collected])
     assert seen.tolist() == np.arange(6).repeat(2).tolist()
+
+
+def test_a_worker_imports_no_jax():
+    class Checking(gymnasium.Env):  # Not a Counter, whose module imports JAX.
+        observation_space, action_space = Counter.observation_space, UNIT
+
+        def reset(self, **arguments):
+            return self.observation_space.sample(), {}
+
+        def step(self, action):
+            assert "jax" not in sys.modules
+            return self.observation_space.sample(), 0.0, False, False, {}
+
+    pool, collect = started_pool(lambda: Checking(), overlap=False)
+    with pool:
+        assert len(collect(0).agents) == 4
 
 
 def test_workers_go_on_unasked_and_a_rollout_in_progress_is_called_off():

@@ -52,8 +52,8 @@ def test_preallocation_is_off_unless_asked_for_and_no_variable_stays(own, monkey
     monkeypatch.setattr(jax, "devices", lambda: seen.append(os.environ.get(PREALLOCATE)))
     monkeypatch.setattr("subprocess.Popen", lambda *_, env, **__: seen.append(env.get(PREALLOCATE)))
     jax_setup.start(1)
-    local.launch("worker", 1)
-    local.launch("runner", 1, starts_jax=True)
+    local.launch(1)
+    local.launch(1, trains=True)
     assert seen == [own or "false", own or "false", own] and dict(os.environ) == before
 
 

@@ -91,7 +91,8 @@ def expand(
             raise CanterError(
                 f"{name} is for {' and '.join(own)}, which this sweep does not run. Leave it out."
             )
-        notes += [f"{name} applies only to {' and '.join(users)}."] * (len(users) < len(algorithms))
+        if len(users) < len(algorithms):
+            notes.append(f"{name} applies only to {' and '.join(users)}.")
 
     runs: dict[str, dict[str, Any]] = {}
     for algo in algorithms:

@@ -1,4 +1,4 @@
-"""One run as a piece of work for another process, and what that process says while it works."""
+"""One run as a piece of work for another process, and the events that it sends back."""
 
 import math
 import pickle
@@ -18,6 +18,7 @@ from canter.envs.source import Source
 from canter.errors import explain
 from canter.experiments import totals
 from canter.experiments.process_state import ProcessState
+from canter.remote.protocol import Parent
 from canter.remote.shipping import PackedSource
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -26,7 +27,7 @@ from canter.training.api import resolve, run_session
 from canter.training.resume import carry_on
 
 _SECONDS_BETWEEN_REPORTS = 0.25
-CHECKS = 10  # The parts of a run. A report comes at the end of each, however fast it is.
+CHECKS = 10  # The parts of a run. Progress is sent at the end of each, however fast it is.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Job:
         return 1 if self.kind == "plan" else max(self.threads, self.settings["workers"])
 
 
-class Plan(NamedTuple):
+class JobPlan(NamedTuple):
     threads: int
     workers: int
     num_envs: int
@@ -59,52 +60,59 @@ class Plan(NamedTuple):
     suits_gpu: bool  # Whether it would take one, if there were one.
 
 
-class Report(NamedTuple):
+class JobProgress(NamedTuple):
     progress: float
     steps: int
     mean_return: float  # Of recent training episodes.
 
 
-class Outcome(NamedTuple):
-    status: Literal["finished", "stopped", "failed"]
-    value: Any  # A Plan, a run's result, or the words of an error.
+class JobResult(NamedTuple):
+    # declined: an earlier job changed this Ray process, so the job must be started in another.
+    status: Literal["finished", "stopped", "failed", "declined"]
+    value: Any = None  # A JobPlan, a run's result, or the text of an error.
     seconds: float = 0.0
     changed_process: bool = False  # If so, the next job needs a new one.
-
-
-# A job's name, with a Report, the words of a warning, or at last its Outcome.
-Event = tuple[str, Report | str | Outcome]
 
 
 class Reporter(Console):
     """Stands in for a run's console. It stops the run as SIGTERM does, with a checkpoint."""
 
     def __init__(
-        self, tell: Callable[[Report | str], bool], on_pause: Callable[[], None] = lambda: None
+        self, send: Callable[[JobProgress | str], bool], on_pause: Callable[[], None] = lambda: None
     ) -> None:
-        """`tell` returns whether the run should stop. `on_pause` is called between updates and
-        after the last, which is where checkpoints are written."""
+        """`send` takes progress or a warning, and returns whether the run should stop. `on_pause`
+        is called between updates and after the last, which is where checkpoints are written."""
         super().__init__(quiet=True)
-        self._tell, self._on_pause = tell, on_pause
-        self._told_at, self._checks = -math.inf, 0
+        self._send, self._on_pause = send, on_pause
+        self._sent_at, self._checks = -math.inf, 0
 
     def close(self) -> None:
         self._on_pause()
 
     def warn(self, text: str) -> None:
-        self._tell(text)
+        self._send(text)
 
     def show(self, status: Any, final: bool = False) -> None:
         self._on_pause()
         now, checks = time.monotonic(), int(status.progress * CHECKS)
-        if checks > self._checks or now - self._told_at > _SECONDS_BETWEEN_REPORTS:
-            self._told_at, self._checks = now, checks
+        if checks > self._checks or now - self._sent_at > _SECONDS_BETWEEN_REPORTS:
+            self._sent_at, self._checks = now, checks
             returns = status.mean_returns.values()
-            if self._tell(Report(status.progress, status.steps, sum(returns) / len(returns))):
+            if self._send(JobProgress(status.progress, status.steps, sum(returns) / len(returns))):
                 signal.raise_signal(signal.SIGTERM)
 
 
-def work(job: Job, reporter: Reporter) -> Outcome:
+class JobRunner:
+    """The object that a job's process hosts on this machine."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._send = parent.send
+
+    def run(self, job: Job) -> JobResult:
+        return work(job, Reporter(self._send))
+
+
+def work(job: Job, reporter: Reporter) -> JobResult:
     started, state = time.perf_counter(), ProcessState()
     try:
         if job.kind == "trial":
@@ -112,12 +120,12 @@ def work(job: Job, reporter: Reporter) -> Outcome:
                 value = _work(replace(job, out=Path(scratch, "run")), reporter, state)
         else:
             value = _work(job, reporter, state)
-        outcome = Outcome("finished", value, time.perf_counter() - started)
+        result = JobResult("finished", value, time.perf_counter() - started)
     except KeyboardInterrupt:
-        outcome = Outcome("stopped", None)
+        result = JobResult("stopped")
     except (Exception, SystemExit) as error:
-        outcome = Outcome("failed", explain(error))
-    return outcome._replace(changed_process=state.has_changed())
+        result = JobResult("failed", explain(error))
+    return result._replace(changed_process=state.has_changed())
 
 
 def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
@@ -146,12 +154,12 @@ def _import_entry_point(source: Source) -> None:
             gymnasium.envs.registration.load_env_creator(entry_point)
 
 
-def _plan(config: Config, source: Source, encoder: Any) -> Plan:
+def _plan(config: Config, source: Source, encoder: Any) -> JobPlan:
     from canter.training.session import Session
 
     config, unused = Session(config, source, Reporter(lambda _: False), encoder).plan()
     suits_gpu = config.run.device == "gpu"
     run, own = config.run, config.algorithm
-    return Plan(
+    return JobPlan(
         run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused, suits_gpu
     )

@@ -1,4 +1,4 @@
-"""Tells whether a job has changed what the next one in its process would find.
+"""Detects whether a job has changed what the next one in its process would find.
 
 Such a process is ended, and not repaired: a variable that a package set when it was imported
 cannot be told from one that an episode set, and importing a module twice is not always safe.

@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments.crew import Crew
-from canter.experiments.jobs import CHECKS, Outcome, Report
+from canter.experiments.jobs import CHECKS, JobProgress, JobResult
+from canter.experiments.scheduler import Scheduler
 from canter.experiments.search_space import Space
 
 _TRIALS_BEFORE_PRUNING = _FAILURES_TO_GIVE_UP = 5
@@ -23,9 +23,9 @@ _COUNTED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
 class Search:
-    def __init__(self, database: Path, space: Space, seed: int, crew: Crew) -> None:
+    def __init__(self, database: Path, space: Space, seed: int, scheduler: Scheduler) -> None:
         """The caller holds the folder's lock, so no trial in the study is really running."""
-        self._space, self._crew = space, crew
+        self._space, self._scheduler = space, scheduler
         # In a URL, "?" and "%" in the path would mean something else.
         self.storage = optuna.storages.RDBStorage(
             "sqlite://", engine_kwargs={"creator": partial(sqlite3.connect, database.absolute())}
@@ -59,25 +59,25 @@ class Search:
         """Until `total` trials have been completed or pruned, earlier ones included."""
         # Where all have failed so far, the environment may have been mended since.
         done = len(self.study.get_trials(False, _COUNTED)) if self.ranking() else 0
-        crew, left = self._crew, total - done
-        crew.count("trials", total, total - max(left, 0))
+        scheduler, left = self._scheduler, total - done
+        scheduler.count("trials", total, total - max(left, 0))
 
         def fill() -> None:
             nonlocal left
-            while left > 0 and len(self._running) < at_once and not crew.signal_number:
+            while left > 0 and len(self._running) < at_once and not scheduler.signal_number:
                 trial, left = self.study.ask(self._space), left - 1
                 self._running[name := f"trial {trial.number}"] = trial
-                crew.submit(name, "trial", *prepare(trial), suits_gpu=suits_gpu)
+                scheduler.submit(name, "trial", *prepare(trial), suits_gpu=suits_gpu)
 
         fill()
-        for name, event in crew.events():
-            if isinstance(event, Report):
+        for name, event in scheduler.events():
+            if isinstance(event, JobProgress):
                 self._judge(name, event)
             else:
                 self._conclude(name, event)
                 fill()
         if self._failures:
-            crew.console.warn(f"{len(self._failures)} of the trials failed.")
+            scheduler.console.warn(f"{len(self._failures)} of the trials failed.")
 
     def ranking(self) -> list[FrozenTrial]:
         """Where many reach the highest possible score, those that learned sooner come first."""
@@ -91,27 +91,29 @@ class Search:
         self.storage.remove_session()
         self.storage.engine.dispose()
 
-    def _judge(self, name: str, report: Report) -> None:
-        check, last = int(report.progress * CHECKS), self._reported.get(name, 0)
-        if check > last and not math.isnan(report.mean_return) and name not in self._pruned:
+    def _judge(self, name: str, latest: JobProgress) -> None:
+        check, last = int(latest.progress * CHECKS), self._reported.get(name, 0)
+        if check > last and not math.isnan(latest.mean_return) and name not in self._pruned:
             self._reported[name], trial = check, self._running[name]
-            trial.report(report.mean_return, check)
+            trial.report(latest.mean_return, check)
             if check < CHECKS and trial.should_prune():
                 self._pruned.add(name)
-                self._crew.engine.stop(name)
+                self._scheduler.stop(name)
 
-    def _conclude(self, name: str, outcome: Outcome) -> None:
+    def _conclude(self, name: str, result: JobResult) -> None:
         trial = self._running.pop(name)
-        if outcome.status == "finished":
-            score, best = outcome.value["mean_return"], self.ranking()[:1]
+        if result.status == "finished":
+            score, best = result.value["mean_return"], self.ranking()[:1]
             self.study.tell(trial, score)
             if not best or score > (best[0].value or 0):
-                self._crew.console.say(f"Trial {trial.number} is the best so far: {score:,.2f}")
-        elif outcome.status == "failed":
-            self._crew.console.warn(
-                f"Trial {trial.number} failed: {outcome.value.splitlines()[-1]}"
+                self._scheduler.console.say(
+                    f"Trial {trial.number} is the best so far: {score:,.2f}"
+                )
+        elif result.status == "failed":
+            self._scheduler.console.warn(
+                f"Trial {trial.number} failed: {result.value.splitlines()[-1]}"
             )
-            self._failures.append(outcome.value)
+            self._failures.append(result.value)
             self.study.tell(trial, -math.inf)  # From a trial marked as failed it learns nothing.
             if not self.ranking() and len(self._failures) >= _FAILURES_TO_GIVE_UP:
                 raise self.nothing_finished()

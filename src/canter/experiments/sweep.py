@@ -8,8 +8,8 @@ from typing import Any
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import folder, grids, totals, transfer
-from canter.experiments.crew import Crew, open_crew
-from canter.experiments.jobs import Outcome
+from canter.experiments.jobs import JobResult
+from canter.experiments.scheduler import Scheduler, open_scheduler
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.system.console import Console, Warn
@@ -29,7 +29,8 @@ class SweepError(CanterError):
             by_cause.setdefault(cause, []).append(path)
         lines = [f"{len(failures)} of {len(runs) + len(failures)} runs failed."]
         for cause, (first, *others) in by_cause.items():
-            lines.append(f"{first}{f' and {len(others)} more' * bool(others)}: {cause}")
+            more = f" and {len(others)} more" if others else ""
+            lines.append(f"{first}{more}: {cause}")
         super().__init__("\n".join(lines))
         self.runs, self.failures = runs, dict(failures)
 
@@ -81,33 +82,32 @@ def sweep(
 
     source = next(iter(runs.values()))[0]
     path = folder.choose_folder(out, began_in, source, "sweep")
-    with open_crew(ray, console, encoder, source) as crew:
-        return run_all(crew, path, runs, encoder)
+    with open_scheduler(ray, console, encoder, source) as scheduler:
+        return run_all(scheduler, path, runs, encoder)
 
 
-def run_all(crew: Crew, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
+def run_all(scheduler: Scheduler, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
     with folder.claimed(path, "sweep") as record:
         transfer.remove_arrivals(path)
-        waiting = _enter(record, path, runs, encoder, crew.console.warn)
+        waiting = _enter(record, path, runs, encoder, scheduler.console.warn)
         seconds = dict.fromkeys(runs, 0.0)
         finished = len(runs) - len(waiting)
-        crew.console.say(
-            f"Writing {len(runs)} run{'s' * (len(runs) > 1)} to {path}"
-            + f"; {finished} are done" * bool(finished)
-        )
+        noun = "runs" if len(runs) > 1 else "run"
+        already = f"; {finished} are done" if finished else ""
+        scheduler.console.say(f"Writing {len(runs)} {noun} to {path}{already}")
 
-        if failures := _submit_planned(crew, path, waiting):
+        if failures := _submit_planned(scheduler, path, waiting):
             record.record_failures(failures)
-        crew.count("runs", len(runs), finished + len(failures))
-        for name, event in crew.events():
-            if isinstance(event, Outcome):
+        scheduler.count("runs", len(runs), finished + len(failures))
+        for name, event in scheduler.events():
+            if isinstance(event, JobResult):
                 seconds[name] = event.seconds
                 if event.status == "stopped":
-                    failures[name] = "Its process was told to stop. It is saved."
+                    failures[name] = "Its process was asked to stop. It is saved."
                 elif event.status == "failed":
                     failures[name] = event.value
                     record.record_failures({name: event.value})
-                    crew.console.warn(f"{name} failed: {record.failures[name]}")
+                    scheduler.console.warn(f"{name} failed: {record.failures[name]}")
     done = [
         run_in(RunFolder.open(path / name), seconds[name], encoder)
         for name in runs
@@ -134,35 +134,35 @@ def _enter(
             replacing.append(name)
             waiting[name] = source, settings | {"force": True}
         else:
-            folder, earlier = RunFolder.open(path / name), record.earlier(name, asked[name])
-            earlier = totals.allow_more(folder, earlier, asked[name], warn)
+            run, earlier = RunFolder.open(path / name), record.earlier(name, asked[name])
+            earlier = totals.allow_more(run, earlier, asked[name], warn)
             record.check(name, earlier, asked[name], warn)
-            if not folder.record.get("result") or totals.falls_short(folder, settings.get("steps")):
+            if not run.record.get("result") or totals.falls_short(run, settings.get("steps")):
                 waiting[name] = source, settings | {"force": False}
     record.record(asked, replacing)
     return waiting
 
 
-def _submit_planned(crew: Crew, path: Path, runs: _Runs) -> dict[str, str]:
+def _submit_planned(scheduler: Scheduler, path: Path, runs: _Runs) -> dict[str, str]:
     """Submit each run with the threads and workers that `train` would choose, which the result
     depends on. Returns those that cannot start, with the cause."""
     alike: dict[str, list[str]] = {}
     for name, (_, settings) in runs.items():
         alike.setdefault(repr(settings | {"seed": 0, "force": False}), []).append(name)
     groups = {f"the plan of {names[0]}": names for names in alike.values()}
-    crew.count("plans", 0)
+    scheduler.count("plans", 0)
     for job, (first, *_) in groups.items():
-        crew.submit(job, "plan", *runs[first])
-    outcomes: dict[str, Any] = dict(crew.events())
+        scheduler.submit(job, "plan", *runs[first])
+    results: dict[str, Any] = dict(scheduler.events())
 
     failures = {}
     for job, names in groups.items():
-        status, plan = outcomes[job].status, outcomes[job].value
+        status, plan = results[job].status, results[job].value
         for name in names:
             source, settings = runs[name]
             if status != "finished":
-                failures[name] = plan or "Its process was told to stop."
+                failures[name] = plan or "Its process was asked to stop."
             else:
                 own = settings | {"threads": plan.threads, "workers": plan.workers}
-                crew.submit(name, "run", source, own, (path / name).absolute(), plan.suits_gpu)
+                scheduler.submit(name, "run", source, own, (path / name).absolute(), plan.suits_gpu)
     return failures

@@ -1,24 +1,64 @@
-"""A run's folder on its way from a node to the machine where the command runs."""
+"""Sends a run's folder to a node that shares no disk, and brings its checkpoints home."""
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from canter.experiments.jobs import Job
-from canter.remote.shipping import Files, read_files, write_files
+from canter.experiments.jobs import Job, JobResult, Reporter, work
+from canter.remote.protocol import Parent
+from canter.remote.shipping import Files, read_files, remove_installed_code, write_files
 from canter.runs import locking
-from canter.runs.checkpoints import KEPT
+from canter.runs.checkpoints import FILE_PATTERN, KEPT
 from canter.runs.folder import RunFolder
 from canter.system.files import replacing, writing
 
-_CHECKPOINTS = "checkpoints/step-*.safetensors"
+_CHECKPOINTS = f"checkpoints/{FILE_PATTERN}"
 _ARRIVING = ".arriving"
 
 
-class Sender:
-    """On the node. It is called between updates, when nothing is being written."""
+def folders_to_send(job: Job) -> dict[str, Files]:
+    """The run so far, and the run that it starts from, if there are such."""
+    folders = {}
+    if job.out and locking.is_run(job.out) and not job.settings.get("force"):
+        folders["run"] = read_files(job.out)
+    if earlier := job.settings.get("init_from"):
+        folders["init_from"] = read_files(RunFolder.open(earlier).path)
+    return folders
 
-    def __init__(self, path: Path, send: Callable[[Files], None]) -> None:
+
+class NodeRunner:
+    """The object that a job's process hosts on a node. Each checkpoint goes home as an event."""
+
+    # A Ray task cannot end its own process without Ray reporting a crash, so it declines jobs.
+    _has_process_changed = False
+
+    def __init__(self, parent: Parent) -> None:
+        self._send = parent.send
+
+    def run(self, job: Job, folders: dict[str, Files]) -> JobResult:
+        if NodeRunner._has_process_changed:
+            return JobResult("declined", changed_process=True)
+        with TemporaryDirectory(prefix="canter-run-", ignore_cleanup_errors=True) as scratch:
+            for name, files in folders.items():
+                write_files(Path(scratch, name), files)
+            out, settings = Path(scratch, "run"), dict(job.settings)
+            if "init_from" in folders:
+                settings["init_from"] = str(Path(scratch, "init_from"))
+            sender = Sender(out, self._send)
+            job = replace(job, out=job.out and out, settings=settings)
+            result = work(job, Reporter(self._send, sender.send_if_saved))
+            remove_installed_code()
+            sender.send()
+        NodeRunner._has_process_changed = result.changed_process
+        return result
+
+
+class Sender:
+    """Sends a run's folder home. It is called between updates, when nothing is being written."""
+
+    def __init__(self, path: Path, send: Callable[[Files], object]) -> None:
         self._path, self._send = path, send
         self._sent = self._newest()
 

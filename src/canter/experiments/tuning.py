@@ -17,7 +17,7 @@ from canter.config.yaml_files import to_yaml
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 from canter.experiments import folder
-from canter.experiments.crew import Crew, open_crew
+from canter.experiments.scheduler import Scheduler, open_scheduler
 from canter.experiments.sweep import SweepError, run_all
 from canter.system.console import Console
 from canter.system.files import write_atomically
@@ -78,8 +78,8 @@ def tune(
         space = began_in / Path(space).expanduser()
     tuner = _Tuner(env, start, path, encoder, console)
     tuner.choose_space(space, resolved, fixed=read_settings(settings))
-    with open_crew(ray, console, encoder, source) as crew, _optuna_quiet():
-        plan = tuner.plan(crew, source)
+    with open_scheduler(ray, console, encoder, source) as scheduler, _optuna_quiet():
+        plan = tuner.plan(scheduler, source)
         with folder.claimed(path, "tune") as record:
             searched = {name: repr(values) for name, values in tuner.space.items()}
             asked = folder.request(source, start | {"space": searched}, encoder)
@@ -91,8 +91,8 @@ def tune(
                 # Not even steps may change, since trials of two lengths cannot be ranked.
                 record.check("a study", record.earlier("a study", asked), asked, console.warn)
             record.record({"a study": asked})
-            candidates = tuner.search(crew, plan, counts["trials"], counts["finalists"])
-            return tuner.check(crew, source, candidates, counts["check_seeds"])
+            candidates = tuner.search(scheduler, plan, counts["trials"], counts["finalists"])
+            return tuner.check(scheduler, source, candidates, counts["check_seeds"])
 
 
 class _Tuner:
@@ -114,19 +114,19 @@ class _Tuner:
         if self._is_built_in:
             self._leave_out(config.without_effect())
 
-    def plan(self, crew: Crew, source: Source) -> Any:
+    def plan(self, scheduler: Scheduler, source: Source) -> Any:
         """Opens the environment once, so that a mistake does not cost many trials."""
-        crew.submit("the plan", "plan", source, self._start)
-        outcome: Any = dict(crew.events())["the plan"]
-        if outcome.status != "finished":
-            raise CanterError(outcome.value or "The process that plans was told to stop.")
+        scheduler.submit("the plan", "plan", source, self._start)
+        result: Any = dict(scheduler.events())["the plan"]
+        if result.status != "finished":
+            raise CanterError(result.value or "The process that plans was asked to stop.")
         self._leave_out(
-            dict.fromkeys(outcome.value.unused_settings, "has no effect on these spaces")
+            dict.fromkeys(result.value.unused_settings, "has no effect on these spaces")
         )
-        return outcome.value
+        return result.value
 
     def search(
-        self, crew: Crew, plan: Any, trials: int, finalists: int
+        self, scheduler: Scheduler, plan: Any, trials: int, finalists: int
     ) -> dict[str, dict[str, Any]]:
         from canter.experiments.search import Search
 
@@ -140,14 +140,18 @@ class _Tuner:
             return find_source(self._env, own), own
 
         self._console.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
-        with closing(Search(self._path / "study.db", self.space, self._seed, crew)) as search:
-            search.run(trials, max(1, crew.engine.cores // cores), prepare, plan.suits_gpu)
+        with closing(Search(self._path / "study.db", self.space, self._seed, scheduler)) as search:
+            search.run(trials, max(1, scheduler.cores // cores), prepare, plan.suits_gpu)
             if not (best := search.ranking()[:finalists]):
                 raise search.nothing_finished()
         return {f"trial{each.number}": self._settings_for(each.params, plan) for each in best}
 
     def check(
-        self, crew: Crew, source: Source, candidates: dict[str, dict[str, Any]], seed_count: int
+        self,
+        scheduler: Scheduler,
+        source: Source,
+        candidates: dict[str, dict[str, Any]],
+        seed_count: int,
     ) -> Tuning:
         """A trial's own score is partly luck, and the best trials are the luckiest."""
         candidates = {_START: self._start} | candidates
@@ -160,7 +164,7 @@ class _Tuner:
         self._console.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
         failure = None
         try:
-            finished = run_all(crew, self._path / "checks", runs, self._encoder)
+            finished = run_all(scheduler, self._path / "checks", runs, self._encoder)
         except SweepError as error:
             finished, failure = error.runs, error
         scores, means = {run.run_dir.name: run.mean_return for run in finished}, {}

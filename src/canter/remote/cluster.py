@@ -8,7 +8,7 @@ import socket
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -26,18 +26,31 @@ def kept_to_this_machine() -> Iterator[None]:
     # Ray reads the second as "this machine only", on every system.
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with mock.patch.dict(os.environ, quiet):
-        from ray._private import node, ray_constants
-
+        ray_constants, node_class = _private_parts()
         # With the dashboard and usage statistics off, Ray still starts the dashboard's process,
         # which asks the metadata services of three clouds. No setting stops that.
         with (
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            mock.patch.object(node.Node, "start_api_server"),
+            mock.patch.object(node_class, "start_api_server"),
             warnings.catch_warnings(),
         ):
             # JAX warns of any fork, but Ray's children at once become other programs.
             warnings.filterwarnings("ignore", "os.fork")
             yield
+
+
+def _private_parts() -> tuple[Any, Any]:
+    """Canter's only use of Ray's private modules. Without them, Ray is not started."""
+    with suppress(ImportError):
+        from ray._private import ray_constants
+        from ray._private.node import Node
+
+        if hasattr(ray_constants, "ENABLE_RAY_CLUSTER") and hasattr(Node, "start_api_server"):
+            return ray_constants, Node
+    raise CanterError(
+        "Canter cannot keep this version of Ray from contacting other machines. Install the "
+        'version that it supports. In a checkout of Canter, run: pip install ".[ray]"'
+    )
 
 
 @contextmanager
@@ -67,14 +80,14 @@ def connected(address: str, local_cpus: int) -> Iterator[Any]:
 def _start(ray: Any, cpus: int) -> None:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "include_dashboard": False}
     try:
-        with kept_to_this_machine(), _deaf_to_hangups():
+        with kept_to_this_machine(), _blocking_hangups():
             ray.init("local", num_cpus=cpus, _node_ip_address=LOOPBACK, **options)
     except (OSError, RuntimeError) as error:  # Such as a token that cannot be read or written.
         raise CanterError(f"Cannot start Ray on this machine: {error}") from None
 
 
 @contextmanager
-def _deaf_to_hangups() -> Iterator[None]:
+def _blocking_hangups() -> Iterator[None]:
     """For the processes that start meanwhile. A terminal that closes signals them all, and they
     must outlive it for the runs to be saved. Ray does the same for Ctrl-C."""
     if sys.platform == "win32":

@@ -11,6 +11,7 @@ from canter.runs.tensor_files import DamagedError, Snapshot, read_tensors, write
 from canter.system.console import Warn
 
 KEPT = 2
+FILE_PATTERN = "step-*.safetensors"
 
 
 def save_checkpoint(folder: RunFolder, steps: int, snapshot: Snapshot) -> None:
@@ -57,5 +58,5 @@ def checkpointed_steps(folder: RunFolder) -> int:
 
 
 def _newest_first(folder: RunFolder) -> list[Path]:
-    paths = folder.checkpoint_folder.glob("step-*.safetensors")
+    paths = folder.checkpoint_folder.glob(FILE_PATTERN)
     return sorted((path for path in paths if re.fullmatch(r"step-\d+", path.stem)), reverse=True)

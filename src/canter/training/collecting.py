@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from canter.collect.host import Collector, HostCollector
-from canter.collect.workers import CannotStartError, WorkerPool
+from canter.collect.pool import CannotStartError, WorkerPool
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.config.settings import OnPolicySettings
@@ -150,15 +150,10 @@ def open_collector(
         Purpose.EXPLORATION.rng(run.seed, steps_done, index) for index in range(run.workers or 1)
     ]
     for_pool = recipe, seeds, rngs, run.env_timeout, config.algorithm.overlap
-    if run.ray:
-        from canter.collect.ray_pool import RayPool
-
-        with guard.environment(timed=False):
-            return config, RayPool(run.ray, *for_pool, console.warn)
-    if run.workers:
+    if run.workers or run.ray:
         try:
             with guard.environment(timed=False):
-                return config, WorkerPool(*for_pool)
+                return config, WorkerPool(*for_pool, run.ray, console.warn)
         except CannotStartError as error:
             reason = str(error).strip().splitlines()[-1]
             console.warn(f"The environment runs in this process, without workers. {reason}")
