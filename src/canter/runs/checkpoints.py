@@ -12,6 +12,7 @@ from canter.runs.upgrade import upgraded_checkpoint
 from canter.system.console import Warn
 
 KEPT = 2
+FILE_PATTERN = "step-*.safetensors"
 
 
 def save_checkpoint(folder: RunFolder, steps: int, snapshot: Snapshot) -> None:
@@ -58,5 +59,5 @@ def checkpointed_steps(folder: RunFolder) -> int:
 
 
 def _newest_first(folder: RunFolder) -> list[Path]:
-    paths = folder.checkpoint_folder.glob("step-*.safetensors")
+    paths = folder.checkpoint_folder.glob(FILE_PATTERN)
     return sorted((path for path in paths if re.fullmatch(r"step-\d+", path.stem)), reverse=True)

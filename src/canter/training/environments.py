@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.collect.host import Collector, HostCollector
-from canter.collect.workers import CannotStartError, WorkerPool
+from canter.collect.pool import CannotStartError, WorkerPool
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.contract import DEFAULT_BEHAVIOR, Environment
@@ -106,15 +106,10 @@ class Environments:
         self, config: Config, recipe: Recipe, seeds: list[int], rngs: list[np.random.Generator]
     ) -> Collector | None:
         run = config.run
-        for_pool = recipe, seeds, rngs, run.env_timeout, config.algorithm.overlap
-        if run.ray:
-            from canter.collect.ray_pool import RayPool
-
-            with self._guard.environment(timed=False):
-                return RayPool(run.ray, *for_pool, self._console.warn)
+        options = run.env_timeout, config.algorithm.overlap, run.ray, self._console.warn
         try:
             with self._guard.environment(timed=False):
-                return WorkerPool(*for_pool)
+                return WorkerPool(recipe, seeds, rngs, *options)
         except CannotStartError as error:
             reason = str(error).strip().splitlines()[-1]
             self._console.warn(f"The environment runs in this process, without workers. {reason}")
