@@ -2,12 +2,11 @@
 
 import gc
 import math
-import pickle
 import traceback
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
 from canter.remote.local import LocalRemote
 from canter.remote.protocol import POLL_SECONDS, Parent, Remote, Reply, close_all
-from canter.remote.shipping import Code, PackedSource, pickled, remove_installed_code
+from canter.remote.shipping import Code, PackedSource, remove_installed_code
 from canter.system.console import Warn
 
 _SECONDS_TO_START = 60.0
@@ -42,10 +41,9 @@ class RemoteCollector:
         self._collector: Any = None
 
     def open(
-        self, recipe: bytes, source: PackedSource, seeds: list[int], rng: Any, first_copy: int
+        self, source: PackedSource, use_envpool: bool, seeds: list[int], rng: Any, first_copy: int
     ) -> tuple[dict[str, Behavior], int | None]:
-        opened = source.open()  # First, since it installs the user's code.
-        environment = replace(pickle.loads(recipe), source=opened).open(seeds)
+        environment = Recipe(source.open(), use_envpool).open(seeds)
         self._collector = HostCollector(environment, seeds, rng, self._heartbeat, first_copy)
         gc.freeze()  # The garbage collector need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit
@@ -123,7 +121,7 @@ class WorkerPool:
         self.broken: Mapping[str, np.ndarray] = {}
         try:
             source = PackedSource.of(recipe.source, Code.of(recipe.source) if ray else None)
-            self._packed = pickled(replace(recipe, source=None)), source  # type: ignore[arg-type]
+            self._packed = source, recipe.use_envpool
             self._open(seeds, rngs)
         except BaseException as error:
             self.close()

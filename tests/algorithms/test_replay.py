@@ -48,7 +48,7 @@ def drawn_numbers(replay, data):
 
 def empty(capacity):
     settings = {"num_envs": 2, "rollout_steps": 4, "buffer_size": capacity, "frame_stack": 3}
-    return make_algorithm("td3", SCREEN, **settings).empty_replay(2)
+    return empty_replay(make_algorithm("td3", SCREEN, **settings), 2)
 
 
 @pytest.mark.parametrize(
