@@ -21,13 +21,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def users_traceback(error: BaseException) -> str:
     """The traceback without Canter's own frames."""
     report = traceback.TracebackException.from_exception(error)
-    own = (str(Path(__file__).parent) + os.sep, "<frozen ")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    internal = (str(Path(__file__).parent) + os.sep, "<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(internal)]
     return "".join(report.format())
 
 
 def explain(error: BaseException) -> str:
-    """For an error that must cross to another process as text."""
+    """Return a CanterError's message or another error's traceback, to send between processes."""
     return str(error) if isinstance(error, CanterError) else users_traceback(error).rstrip()
 
 
@@ -40,7 +40,7 @@ def missing_extra(purpose: str, extra: str) -> CanterError:
 
 
 def describe_exit(status: int) -> str:
-    """Of a child process."""
-    if status >= 0xC0000000:  # Windows' codes for a crash, which are known in hexadecimal.
+    """Say how a child process ended: -9 gives "was killed by signal 9"."""
+    if status >= 0xC0000000:  # Windows' crash codes, which are documented in hexadecimal.
         return f"crashed with the code 0x{status:X}"
     return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

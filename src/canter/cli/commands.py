@@ -20,7 +20,7 @@ _STARTED = time.perf_counter()
 class Answer(NamedTuple):
     data: Any
     text: str
-    failure: CanterError | None = None  # Of a part, where the rest has an answer.
+    failure: CanterError | None = None  # Set if part of the command failed, such as one run.
 
 
 def train(**flags: Any) -> Answer:
@@ -77,13 +77,11 @@ def tune(**flags: Any) -> Answer:
 
     found = tune(**_with_options_read(flags))
     start = found.start_return
-    text = (
-        f"On fresh seeds the best settings score {found.mean_return:,.2f}, and the starting ones "
-    )
-    text += "fail." if start is None else f"{start:,.2f}."
+    before = "fail" if start is None else f"{start:,.2f}"
+    text = f"On fresh seeds the best settings score {found.mean_return:,.2f}, and the starting ones"
     hint = command_line("train", "--config", found.config)
     data = vars(found) | {"config": str(found.config)}
-    return Answer(data, f"{text}\nTo train with them: {hint}")
+    return Answer(data, f"{text} {before}.\nTo train with them: {hint}")
 
 
 def report(folders: list[str], out: str | None) -> Answer:
@@ -115,7 +113,8 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     folders = RunFolder.open_all(run)
     if folders[0].record.get("unity") and locking.is_run(folders[0].path.parent):
         folders = RunFolder.open_all(run := str(folders[0].path.parent))  # The game needs them all.
-    policies = {name: load(run, which, name=name) for f in folders for name in f.policy_names}
+    names = [name for folder in folders for name in folder.policy_names]
+    policies = {name: load(run, which, name=name) for name in names}
     flags = _with_options_read(flags)
     if env is None:
         config = folders[0].read_config(warnings.warn)
@@ -128,9 +127,8 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
             "Give it with --env, such as --env my_env.py:make."
         )
     evaluation = evaluate(policies, env, deterministic=not stochastic, **flags)
-    score = _score(
-        evaluation, f"over {evaluation.episodes} episode{'s' * (evaluation.episodes != 1)}."
-    )
+    noun = "episode" if evaluation.episodes == 1 else "episodes"
+    score = _score(evaluation, f"over {evaluation.episodes} {noun}.")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
     return Answer({**score.data, "episodes": evaluation.episodes}, text)
 
@@ -153,12 +151,12 @@ def _with_options_read(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _score(result: Any, context: str) -> Answer:
-    """Of a Run or an Evaluation."""
+    """Describe the score of a Run or an Evaluation, with a line for each of several policies."""
     overall = _figures(result)
     lines = [f"Mean return {_in_words(overall)} {context}"]
     if len(result.by_policy) == 1:
         return Answer(overall, lines[0])
-    by_policy = {name: _figures(each) for name, each in result.by_policy.items()}
+    by_policy = {name: _figures(score) for name, score in result.by_policy.items()}
     lines += [f"  {name}: {_in_words(figures)}" for name, figures in by_policy.items()]
     return Answer(overall | {"by_policy": by_policy}, "\n".join(lines))
 

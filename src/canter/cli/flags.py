@@ -63,13 +63,13 @@ def group_title(algorithms: list[str]) -> str:
 def default_of(declaration: Declaration) -> str:
     if declaration.default in (None, {}):
         return ""
-    users: dict[str, list[str]] = {_spell(declaration.default): []}
-    is_ours = all_declarations().get(declaration.name) is declaration  # And not one of Unity's.
+    algos_by_default: dict[str, list[str]] = {_spell(declaration.default): []}
+    is_ours = all_declarations().get(declaration.name) is declaration  # Not a Unity namesake.
     for algo in algorithms_with(declaration.name) if is_ours else ():
         default = declarations(ALGORITHMS[algo])[declaration.name].default
-        users.setdefault(_spell(default), []).append(algo)
-    usual, *others = users
-    exceptions = (f"; {other} for {' and '.join(users[other])}" for other in others)
+        algos_by_default.setdefault(_spell(default), []).append(algo)
+    usual, *others = algos_by_default
+    exceptions = (f"; {other} for {' and '.join(algos_by_default[other])}" for other in others)
     return usual + "".join(exceptions)
 
 

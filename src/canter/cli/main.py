@@ -24,7 +24,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows takes only the system's code page. stderr escapes the rest already.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if words is None:  # The process is the command's own, and so is its garbage collector.
+    if words is None:  # Run as a program, so the garbage collector is ours to tune.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         return _run(sys.argv[1:] if words is None else words)
@@ -39,22 +39,22 @@ def _run(words: Sequence[str]) -> int:
         command, as_json, _ = flags.pop("command"), flags.pop("json", False), flags.pop("debug")
         with _stdout_to_stderr() if as_json else nullcontext(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            answer = _carry_out(command, flags)
+            answer = _call(command, flags)
         _print_result(json.dumps(answer.data) if as_json else answer.text)
     except KeyboardInterrupt as interruption:
-        _tell(" ".join(["Stopped.", *getattr(interruption, "__notes__", ())]))
+        _print_to_stderr(" ".join(["Stopped.", *getattr(interruption, "__notes__", ())]))
         return 128 + getattr(interruption, "signal_number", signal.SIGINT)
     except Exception as error:
         if "--debug" in words:
             raise
-        _tell(_explain(error))
+        _print_to_stderr(_explain(error))
         return 1
     if answer.failure:
-        _tell(_explain(answer.failure))
+        _print_to_stderr(_explain(answer.failure))
     return int(answer.failure is not None)
 
 
-def _carry_out(command: str, flags: dict[str, Any]) -> Answer:
+def _call(command: str, flags: dict[str, Any]) -> Answer:
     try:
         return COMMANDS[command](**flags)
     except SystemExit as error:  # Its status may be 0, which would pass for success.
@@ -75,15 +75,14 @@ def _print_result(text: str) -> None:
         ) from None
 
 
-def _tell(text: str) -> None:
-    with suppress(
-        OSError
-    ):  # The terminal may have closed, and the exit status must still be right.
+def _print_to_stderr(text: str) -> None:
+    # The terminal may have closed, and the exit status must still be right.
+    with suppress(OSError):
         print(text, file=sys.stderr)
 
 
 def _flush_or_discard(stream: TextIO | None) -> None:
-    """Output that is stuck would fail again as Python exits, and turn the status into 120."""
+    """Discard output that cannot be flushed, or Python would retry at exit and return 120."""
     if stream is None:
         return
     try:
@@ -100,7 +99,7 @@ def _explain(error: Exception) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _tell(f"Warning: {message}")
+    _print_to_stderr(f"Warning: {message}")
 
 
 @contextmanager

@@ -42,18 +42,17 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (
-        _add_train,
-        _add_resume,
-        _add_eval,
-        _add_plot,
-        _add_export,
-        _add_unity,
-        _add_sweep,
-        _add_tune,
-        _add_report,
-    ):
-        add(commands).add_argument(
+    _add_train(commands)
+    _add_resume(commands)
+    _add_eval(commands)
+    _add_plot(commands)
+    _add_export(commands)
+    _add_unity(commands)
+    _add_sweep(commands)
+    _add_tune(commands)
+    _add_report(commands)
+    for command in commands.choices.values():
+        command.add_argument(
             "--debug", action="store_true", help="Show Canter's own traceback for an error."
         )
     if words and not words[0].startswith("-") and words[0] not in commands.choices:
@@ -61,8 +60,9 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
             f"There is no command called {words[0]}.{suggest(words[0], commands.choices)} "
             f"The commands are {', '.join(commands.choices)}."
         )
-    own = next((n + 1 for n, word in enumerate(words) if _with_dashes(word) == "--env-args"), None)
-    words = [*_with_negatives_joined(map(_with_dashes, words[:own])), *(words[own:] if own else ())]
+    # Everything after --env-args belongs to the game, and stays as it was typed.
+    end = next((n + 1 for n, word in enumerate(words) if _with_dashes(word) == "--env-args"), None)
+    words = [*_with_negatives_joined(map(_with_dashes, words[:end])), *(words[end:] if end else ())]
     arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:
         command = commands.choices[arguments.command]
@@ -74,7 +74,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _with_dashes(word: str) -> str:
-    """--learning_rate is --learning-rate."""
+    """Turn --learning_rate into --learning-rate."""
     flag, equals, value = word.partition("=")
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
 
@@ -91,7 +91,7 @@ def _with_negatives_joined(words: Iterable[str]) -> list[str]:
     return joined
 
 
-def _add_train(commands: Any) -> argparse.ArgumentParser:
+def _add_train(commands: Any) -> None:
     parser = commands.add_parser(
         "train",
         help="Train a policy, and write a run folder.",
@@ -99,10 +99,10 @@ def _add_train(commands: Any) -> argparse.ArgumentParser:
         description="Train a policy. Flags override --config, which overrides the environment's "
         "preset, which overrides the defaults shown here. Counts may be written as 500k or 1e6.",
     )
-    return _with_training_flags(parser, "one JSON object")
+    _add_training_flags(parser, "one JSON object")
 
 
-def _add_resume(commands: Any) -> argparse.ArgumentParser:
+def _add_resume(commands: Any) -> None:
     summary = "Carry on a run from its last checkpoint."
     parser = commands.add_parser("resume", help=summary, description=summary)
     add = parser.add_argument
@@ -114,21 +114,18 @@ def _add_resume(commands: Any) -> argparse.ArgumentParser:
     for name in tagged(Tag.RESUMABLE):
         if name != "steps":
             add_flag(kept, all_declarations()[name], show_default=False)
-    return parser
 
 
-def _add_export(commands: Any) -> argparse.ArgumentParser:
+def _add_export(commands: Any) -> None:
     summary = "Write a run's policy as one ONNX file, from raw observations to actions."
-    parser = commands.add_parser("export", help=summary, description=summary)
-    add = parser.add_argument
+    add = commands.add_parser("export", help=summary, description=summary).add_argument
     add("run", metavar="RUN", help="A run folder.")
     add("--out", metavar="FILE", help="Where to write it. (default: RUN/policy.onnx)")
     add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
     add("--name", help="Which policy, in a run that has several.")
-    return parser
 
 
-def _add_eval(commands: Any) -> argparse.ArgumentParser:
+def _add_eval(commands: Any) -> None:
     summary = "Score a run's policy in the real environment."
     parser = commands.add_parser("eval", help=summary, description=summary)
     add = parser.add_argument
@@ -143,13 +140,11 @@ def _add_eval(commands: Any) -> argparse.ArgumentParser:
     for name in ("env_option", "max_episode_steps"):
         add_flag(parser, all_declarations()[name])
     add("--json", action="store_true", help="Print the result as one JSON object.")
-    return parser
 
 
-def _add_plot(commands: Any) -> argparse.ArgumentParser:
+def _add_plot(commands: Any) -> None:
     summary = "Draw the learning curve of a run, or of several on one chart."
-    parser = commands.add_parser("plot", help=summary, description=summary)
-    add = parser.add_argument
+    add = commands.add_parser("plot", help=summary, description=summary).add_argument
     add("runs", nargs="+", metavar="RUN", help="Run folders.")
     add(
         "--out",
@@ -157,17 +152,16 @@ def _add_plot(commands: Any) -> argparse.ArgumentParser:
         help="A .png, .svg or .pdf file. (default: RUN/curve.png, or curves.png for several)",
     )
     add("--x", default="steps", metavar="steps|seconds", help="The x axis. (default: steps)")
-    return parser
 
 
-def _add_unity(commands: Any) -> argparse.ArgumentParser:
+def _add_unity(commands: Any) -> None:
     parser = commands.add_parser(
         "unity",
         help="Train a Unity ML-Agents game, in place of mlagents-learn.",
         usage="canter unity [CONFIG] [--env PATH] [--run-id ID] [flags] [--env-args ...]",
         description="Train a Unity ML-Agents game. The config and the flags are those of "
         "mlagents-learn, and flags override the config.",
-        allow_abbrev=True,  # As mlagents-learn does, whose flags are a closed set.
+        allow_abbrev=True,  # As in mlagents-learn, whose flags are fixed.
     )
     add = parser.add_argument
     add("config", nargs="?", metavar="CONFIG", help="The trainer's YAML. Without it, default PPO.")
@@ -192,10 +186,9 @@ def _add_unity(commands: Any) -> argparse.ArgumentParser:
         group = parser.add_argument_group(title)
         for name, declaration in declarations(section).items():
             add_flag(group, declaration, flag="--env" if name == "env_path" else None)
-    return parser
 
 
-def _add_sweep(commands: Any) -> argparse.ArgumentParser:
+def _add_sweep(commands: Any) -> None:
     parser = commands.add_parser(
         "sweep",
         help="Train several algorithms, seeds and settings, side by side.",
@@ -215,10 +208,10 @@ def _add_sweep(commands: Any) -> argparse.ArgumentParser:
         metavar="KEY=A,B",
         help="Values for a setting or for env_option.NAME. Put lists in brackets: [64,64],[32].",
     )
-    return _with_training_flags(parser, "a JSON list, with train's object for each run", "algo")
+    _add_training_flags(parser, "a JSON list, with train's object for each run", "algo")
 
 
-def _add_tune(commands: Any) -> argparse.ArgumentParser:
+def _add_tune(commands: Any) -> None:
     parser = commands.add_parser(
         "tune",
         help="Search for good settings, and write best.yaml.",
@@ -228,32 +221,23 @@ def _add_tune(commands: Any) -> argparse.ArgumentParser:
         "--out is the study's folder (runs/ENV-ALGO-tuning), and --force deletes the study in it.",
     )
     add = parser.add_argument
-    add("--trials", default="50", metavar="N", help="How many in all. (default: 50)")
+    add("--trials", default="50", metavar="N", help="The total number of trials. (default: 50)")
     add("--space", metavar="FILE", help="A YAML file, in place of the built-in search space.")
-    add(
-        "--finalists", default="3", metavar="N", help="The best trials to check again. (default: 3)"
-    )
-    add(
-        "--check-seeds", default="3", metavar="N", help="Fresh seeds for each of them. (default: 3)"
-    )
-    return _with_training_flags(parser, "one JSON object")
+    add("--finalists", default="3", metavar="N", help="Best trials to check again. (default: 3)")
+    add("--check-seeds", default="3", metavar="N", help="Fresh seeds per finalist. (default: 3)")
+    _add_training_flags(parser, "one JSON object")
 
 
-def _add_report(commands: Any) -> argparse.ArgumentParser:
+def _add_report(commands: Any) -> None:
     summary = "Compare runs, in a table and in one HTML file."
-    parser = commands.add_parser("report", help=summary, description=summary)
-    add = parser.add_argument
+    add = commands.add_parser("report", help=summary, description=summary).add_argument
     add("folders", nargs="+", metavar="FOLDER", help="Runs, or folders with runs anywhere inside.")
     add("--out", metavar="FILE", help="Where to write it. (default: FOLDER/report.html)")
     add("--json", action="store_true", help="Print the table as a JSON list.")
-    return parser
 
 
-def _with_training_flags(
-    parser: argparse.ArgumentParser, as_json: str, *but: str
-) -> argparse.ArgumentParser:
+def _add_training_flags(parser: argparse.ArgumentParser, as_json: str, *but: str) -> None:
     parser.add_argument("env", nargs="?", metavar="ENV", help=_ENV_HELP)
     parser.add_argument("--config", metavar="FILE", help="A YAML file with train's flags as keys.")
     parser.add_argument("--json", action="store_true", help=f"Print the result as {as_json}.")
     add_setting_flags(parser, but)
-    return parser

@@ -37,7 +37,7 @@ def evaluate(
     Args:
         policy: From `canter.load`, or a run's `policy`. Where agents have different spaces, a
             mapping from names to policies, such as a run's `policies`.
-        env: As for `canter.train`, and so are `env_option` and `max_episode_steps`.
+        env: As for `canter.train`. So are `env_option` and `max_episode_steps`.
         episodes: How many to play. In a Unity game, that many agents' episodes for each behaviour.
         deterministic: Take the most likely action. False samples, with white noise.
         seed: The same seed gives the same episodes, which no training run has seen.
@@ -45,7 +45,7 @@ def evaluate(
         video: Record the episodes to this .mp4, .webm or .gif file.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
-    if not given or not all(isinstance(each, Policy) for each in given):
+    if not given or not all(isinstance(item, Policy) for item in given):
         raise CanterError(f"evaluate takes a policy, such as canter.load(run_dir), not {policy!r}.")
     episodes = read_as("episodes", int, episodes, EPISODE_COUNT)
     deterministic = read_as("deterministic", bool, deterministic)

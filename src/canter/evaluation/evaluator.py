@@ -9,12 +9,7 @@ import numpy as np
 
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
 from canter.config.seeds import Purpose
-from canter.envs.contract import (
-    Environment,
-    Outcomes,
-    Step,
-    lacking_policies,
-)
+from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
 from canter.envs.isolation import Isolation
 from canter.evaluation.play import during_evaluation, play
 from canter.policy.arrays import concatenate, take
@@ -34,7 +29,7 @@ class Evaluation:
 
     mean_return: float
     std_return: float
-    episodes: int  # Of the environment.
+    episodes: int  # Counts episodes of the environment, not of its agents.
     success_rate: float | None  # None unless the last `info` of an episode has "is_success".
     returns: tuple[float, ...] = field(repr=False)
     lengths: tuple[int, ...] = field(repr=False)
@@ -42,23 +37,23 @@ class Evaluation:
 
     @classmethod
     def _of(cls, played: Mapping[str, Episodes], episodes: int) -> "Evaluation":
-        def summary(own: Episodes) -> Evaluation:
-            returns, rate = own.returns.astype(np.float64), success_rate(own.success)
+        def summary(ended: Episodes) -> Evaluation:
+            returns, rate = ended.returns.astype(np.float64), success_rate(ended.success)
             return cls(
                 float(returns.mean()),
                 float(returns.std()),
                 episodes,
                 None if math.isnan(rate) else rate,
                 tuple(returns.tolist()),
-                tuple(map(int, own.lengths)),
+                tuple(map(int, ended.lengths)),
             )
 
-        by_policy = {name: summary(own) for name, own in played.items()}
+        by_policy = {name: summary(ended) for name, ended in played.items()}
         return replace(summary(concatenate(list(played.values()))), by_policy=by_policy)
 
 
 def success_rate(success: np.ndarray) -> float:
-    """NaN if no episode said. Otherwise one that did not say, as at a time limit, is a failure."""
+    """Return NaN if no episode reported is_success. Otherwise one without it is a failure."""
     return math.nan if np.isnan(success).all() else float(np.mean(success == 1))
 
 
@@ -76,12 +71,12 @@ class Evaluator:
         seeds: Sequence[int] = (0,),
         env_name: str = "The environment",
     ) -> None:
-        """`seeds` are for the first reset, which only a game that runs freely remembers."""
+        """`seeds` are for the first reset. Only a Unity game keeps using them afterwards."""
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
         self._warn = WarnOnce(warn)
         self._isolation = Isolation()
         with self._isolation.active(seeds[0]):
-            environment.reset(seeds, once=True)  # Only now does it know its behaviours.
+            environment.reset(seeds, once=True)  # Its behaviours are known only after a reset.
         self.behaviors = environment.behaviors
 
     def score(
@@ -108,9 +103,10 @@ class Evaluator:
             some_seeds = seeds[start : start + environment.copies]
             with self._isolation.active(some_seeds[0]):
                 steps = play(environment, some_seeds, policy_for, rng, self._env_name)
-                for name, own in self._all_episodes(steps).items():
-                    played[name].append(own)
-        return Evaluation._of({name: concatenate(own) for name, own in played.items()}, episodes)
+                for name, ended in self._all_episodes(steps).items():
+                    played[name].append(ended)
+        joined = {name: concatenate(parts) for name, parts in played.items()}
+        return Evaluation._of(joined, episodes)
 
     def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> dict[str, Episodes]:
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
@@ -127,46 +123,46 @@ class Evaluator:
         # By agent, so that the order is that of the seeds, however many copies there are.
         joined = {name: concatenate(parts) for name, parts in outcomes.items()}
         return {
-            name: _episodes_in(take(own, np.argsort(own.agents, kind="stable")))
-            for name, own in joined.items()
+            name: _episodes_in(take(rows, np.argsort(rows.agents, kind="stable")))
+            for name, rows in joined.items()
         }
 
     def _first_episodes(
         self, steps: Iterable[Mapping[str, Step]], names: Set[str], count: int
     ) -> dict[str, Episodes]:
-        """In a game that runs freely: of each behaviour, the `count` episodes that start first.
+        """In a game that never pauses between episodes, score each behaviour's first `count`.
 
-        Play ends when none of those is still going, one behaviour has had its number, and each of
-        `names` has had a turn.
+        Play ends when all counted episodes are over, one behaviour has reached `count`, and every
+        behaviour in `names` has acted.
         """
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
-        going: dict[str, set[int]] = defaultdict(set)
+        playing: dict[str, set[int]] = defaultdict(set)
         started: dict[str, int] = defaultdict(int)
         last_end = 0
         for number, latest in enumerate(steps):
             for name, (done, *_) in latest.items():
-                if done is not None and (rows := np.isin(done.agents, [*going[name]])).any():
+                if done is not None and (rows := np.isin(done.agents, [*playing[name]])).any():
                     outcomes[name].append(kept := take(done._replace(next_observation=()), rows))
                     if ended := kept.agents[kept.ended].tolist():
-                        going[name].difference_update(ended)
+                        playing[name].difference_update(ended)
                         last_end = number
             absent = sorted(names - started.keys())
-            if not any(going.values()) and count in started.values() and not absent:
+            if not any(playing.values()) and count in started.values() and not absent:
                 break
             if number - last_end >= FALLBACK_TIME_LIMIT:
                 if absent:
                     self._warn(
                         f"{', '.join(absent)} did not appear during evaluation, and has no score."
                     )
-                if any(going.values()):
+                if any(playing.values()):
                     self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
                 break
             for name, (_, requests, _) in latest.items():
                 if requests is not None:
                     newcomers = [
-                        agent for agent in requests.agents.tolist() if agent not in going[name]
+                        agent for agent in requests.agents.tolist() if agent not in playing[name]
                     ]
-                    going[name].update(counted := newcomers[: count - started[name]])
+                    playing[name].update(counted := newcomers[: count - started[name]])
                     started[name] += len(counted)
         return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
 
@@ -181,5 +177,5 @@ def _episodes_in(outcomes: Outcomes) -> Episodes:
     if not np.isfinite(outcomes.reward).all():
         raise during_evaluation("NaN or infinity in its reward")
     ended = outcomes.ended
-    ended[last_rows(outcomes.agents)] = True  # One that was cut off counts as far as it got.
+    ended[last_rows(outcomes.agents)] = True  # An episode that was cut off counts as far as it got.
     return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.success)

@@ -1,4 +1,4 @@
-"""The one loop that plays fixed policies. It imports no JAX."""
+"""The loop that plays fixed policies, for evaluation and inference. It imports no JAX."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -20,19 +20,18 @@ def play(
     env_name: str,
     once: bool = True,
 ) -> Iterator[Mapping[str, Step]]:
-    """Yields what the reset returns, and then what each step does, until no agent is left.
+    """Yield the result of the reset and then of each step, until no agent is left.
 
-    `policy_for` gives a behaviour's policy, and whether that takes its likeliest actions. It is
-    asked as each behaviour appears. `seeds` and `once` are as for the environment's `reset`.
+    `policy_for(name)` returns a behaviour's policy and whether it acts deterministically. It is
+    called when the behaviour appears. `seeds` and `once` are passed to the environment's `reset`.
     """
     players: dict[str, tuple[Player, Architecture, bool]] = {}
     steps = environment.reset(seeds, once)
     while True:
         for name in list(environment.behaviors)[len(players) :]:
             policy, deterministic = policy_for(name)
-            check_spaces(
-                architecture := policy._architecture, environment.behaviors[name], env_name
-            )
+            architecture = policy._architecture
+            check_spaces(architecture, environment.behaviors[name], env_name)
             players[name] = Player(architecture, policy._weights, rng), architecture, deterministic
         yield steps
         actions = {}

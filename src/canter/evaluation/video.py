@@ -24,7 +24,7 @@ def make_watched(source: Source, render: bool, video: str | os.PathLike[str] | N
     if video is not None:
         path = Path(video).expanduser()
         if path.suffix.lower() not in _CODECS:
-            raise CanterError(f"A video is saved as .mp4, .webm or .gif, and {path} is none.")
+            raise CanterError(f"A video is saved as .mp4, .webm or .gif. Rename {path} to match.")
         if importlib.util.find_spec("imageio_ffmpeg") is None:
             raise missing_extra("Recording a video", "video")
         return _record(_make_drawing(source, "rgb_array"), _Video(path))
@@ -42,9 +42,8 @@ def _make_drawing(source: Source, mode: str) -> Any:
         raise CanterError(
             "An environment that is already made cannot be watched. Pass a function that makes it."
         )
-    if mode not in (
-        getattr(each, "render_mode", None) for each in (env, getattr(env, "unwrapped", env))
-    ):
+    layers = env, getattr(env, "unwrapped", env)
+    if mode not in (getattr(layer, "render_mode", None) for layer in layers):
         raise CanterError(
             f"{source.name} cannot be drawn this way. It must take a render_mode argument, keep "
             f"it as the environment's render_mode, and support {mode!r}."
@@ -59,9 +58,7 @@ def _record(env: Any, video: "_Video") -> Any:
     """Add a frame after each reset and step, to an environment of any kind."""
     reset, step, close = env.reset, env.step, env.close
     rate = env.metadata.get("render_fps") or 30
-    has_copies = (
-        adapter_for(env).traits(env).copies is not None
-    )  # It draws each, and the first is kept.
+    has_copies = adapter_for(env).traits(env).copies is not None  # Only the first is recorded.
     first_frame: list[np.ndarray] = []
 
     def draw() -> np.ndarray:

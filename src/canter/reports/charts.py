@@ -25,15 +25,15 @@ _DIAGNOSTICS = (
 
 
 def style(index: int) -> tuple[str, str]:
-    """A group's colour, and its kind of line once the colours have run out."""
+    """Return a group's colour and line style. The style changes once the colours run out."""
     colors = _COLORS.split()
     return colors[index % len(colors)], ("solid", "dashed", "dotted")[index // len(colors) % 3]
 
 
 def curve(group: Group, column: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """Points [P] of `column`, and each run's mean training return there, [runs, P].
+    """Return x values [P] in `column`, and each run's mean training return at them, [runs, P].
 
-    A run that finished early keeps its last value. Unfinished ones count only if none has finished.
+    A run that finished early keeps its last value. Unfinished runs count only if none finished.
     """
     finished = [member for member in group.members if member.score is not None]
     runs = [_series(member, column, "return", "episodes") for member in finished or group.members]
@@ -45,9 +45,8 @@ def curve(group: Group, column: str) -> tuple[np.ndarray, np.ndarray] | None:
     points, values = (edges[:-1] + edges[1:]) / 2, []
     for run in runs:
         bins = np.split(run, np.searchsorted(run[:, 0], edges[1:], side="right"))
-        values.append(
-            np.interp(points, *np.array([own.mean(axis=0) for own in bins if len(own)]).T)
-        )
+        means = np.array([rows.mean(axis=0) for rows in bins if len(rows)])
+        values.append(np.interp(points, *means.T))
     return points, np.array(values)
 
 
@@ -88,7 +87,7 @@ def final_scores(groups: Sequence[Group]) -> bytes:
 
 
 def diagnostics(group: Group, index: int) -> bytes | None:
-    """A line for each run, in each panel that its algorithm has figures for."""
+    """Draw a panel for each metric that the algorithm logs, with a line for each run."""
     panels = [
         (title, lines, against)
         for title, column, against in _DIAGNOSTICS
@@ -100,8 +99,9 @@ def diagnostics(group: Group, index: int) -> bytes | None:
     figure.subplots_adjust(left=0.06, right=0.99, bottom=0.13, top=0.87, wspace=0.3)
     for place, (title, lines, against) in enumerate(panels, 1):
         axes = figure.add_subplot(1, max(len(panels), 2), place)
-        for member in group.members if against else ():
-            axes.plot(*_series(member, "step", str(against)).T, color="#999999", linewidth=0.8)
+        if against:
+            for member in group.members:
+                axes.plot(*_series(member, "step", against).T, color="#999999", linewidth=0.8)
         for line in lines:
             axes.plot(*line.T, color=style(index)[0], linewidth=0.8, alpha=0.7)
         axes.set_title(title, fontsize=10, loc="left")
@@ -112,7 +112,7 @@ def diagnostics(group: Group, index: int) -> bytes | None:
 
 
 def _series(member: Member, across: str, column: str, file: str = "metrics") -> np.ndarray:
-    """[rows, 2]"""
+    """Return the columns `across` and `column` of a log as [rows, 2], or no rows without it."""
     path = member.folder.metrics_file if file == "metrics" else member.folder.episodes_file
     rows = list(read_rows(path, member.policy, across, column)) if path.exists() else []
     return np.array(rows).reshape(-1, 2)

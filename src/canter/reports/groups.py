@@ -16,9 +16,9 @@ from canter.reports.statistics import bootstrap_interval, interquartile_mean
 from canter.runs.folder import RunFolder, environment_name
 from canter.runs.logs import read_rows
 
-# These change a run no more than another seed would.
-_BESIDE_THE_POINT = {"seed", "threads", "workers", "device", "preset"}
-_BESIDE_THE_POINT |= {"env_timeout", "log_every", "checkpoint_every"}
+# Runs are grouped regardless of these settings, which matter no more than the seed.
+_IGNORED = {"seed", "threads", "workers", "device", "preset"}
+_IGNORED |= {"env_timeout", "log_every", "checkpoint_every"}
 
 
 class Member(NamedTuple):
@@ -33,14 +33,14 @@ class Member(NamedTuple):
 @dataclass
 class Group:
     env: str
-    settings: dict[str, Any]  # With "policy" where runs have several, and each env option apart.
+    settings: dict[str, Any]  # Includes "policy" and "env_option.NAME" where they apply.
     members: list[Member] = field(default_factory=list)
     label: str = ""
-    absent: list[Listed] = field(default_factory=list)  # Runs of which nothing is saved.
+    absent: list[Listed] = field(default_factory=list)  # A sweep's runs that have saved nothing.
 
     @property
     def scores(self) -> np.ndarray:
-        return np.array([each.score for each in self.members if each.score is not None])
+        return np.array([member.score for member in self.members if member.score is not None])
 
     @property
     def score(self) -> float | None:
@@ -51,7 +51,7 @@ class Group:
         return bootstrap_interval(self.scores).tolist() if len(self.scores) > 1 else None
 
     def cells(self) -> list[str]:
-        """Under HEADINGS."""
+        """Return the group's row of the table, in the order of HEADINGS."""
         counts = Counter({"unfinished": len(self.members) - len(self.scores)})
         counts.update(map(absence, self.absent))
         notes = [f"(+{count} {status})" for status, count in counts.items() if count]
@@ -80,10 +80,10 @@ def number(value: float | None) -> str:
 
 
 def compare(runs: Sequence[Listed]) -> list[Group]:
-    """By environment, and within each, from the best down."""
+    """Group the runs, and sort the groups by environment and then from the best score down."""
     groups: dict[str, Group] = {}
     configs = [run.config for run in runs]
-    # Those without a folder come last, and take their policies from a neighbour that has one.
+    # A run without a folder comes last, and takes its policies' names from a run beside it.
     neighbours = {run.path.parent: run.folder for run in runs if run.folder}
     for run in sorted(runs, key=lambda run: run.folder is None):
         path, config, folder, _ = run
@@ -91,49 +91,50 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
         if not env:  # Only a sweep's runs are known to have had the same callable.
             is_swept = (path.resolve().parent / "sweep.json").exists()
             env = f"The environment of {path.parent if is_swept else path}"
-        elif len({each["env"] for each in configs if environment_name(each) == env}) > 1:
+        elif len({other["env"] for other in configs if environment_name(other) == env}) > 1:
             env = config["env"]
-        ignored = ("env", "env_option", *_BESIDE_THE_POINT)
+        ignored = ("env", "env_option", *_IGNORED)
         settings = {name: value for name, value in config.items() if name not in ignored}
         settings |= {f"env_option.{k}": v for k, v in config.get("env_option", {}).items()}
-        model = folder or neighbours.get(path.parent)
-        settings |= {"encoder": "own"} if model and model.record.get("encoder") else {}
-        for name in model.policy_names if model else [DEFAULT_BEHAVIOR]:
-            own = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
-            group = groups.setdefault(repr((env, sorted(own.items()))), Group(env, own))
+        template = folder or neighbours.get(path.parent)
+        settings |= {"encoder": "own"} if template and template.record.get("encoder") else {}
+        for name in template.policy_names if template else [DEFAULT_BEHAVIOR]:
+            identity = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
+            group = groups.setdefault(repr((env, sorted(identity.items()))), Group(env, identity))
             if folder:
                 group.members.append(Member(folder, name, config.get("seed"), _score(folder, name)))
             else:
                 group.absent.append(run)
     for group in groups.values():
         algo = algorithm_in(group.settings)
-        kin = [g for g in groups.values() if (g.env, g.settings.get("algo")) == (group.env, algo)]
-        names = differing(kin)
-        if len({repr([g.settings.get(n) for n in names if n != "eval_every"]) for g in kin}) == len(
-            kin
-        ):
-            names = [name for name in names if name != "eval_every"]  # It follows from the others.
-        told_by = (f"{name}={spell(group.settings.get(name, 'unset'))}" for name in names)
-        group.label = " ".join([algo, *told_by])
+        peers = [g for g in groups.values() if (g.env, g.settings.get("algo")) == (group.env, algo)]
+        names = differing(peers)
+        # eval_every follows from other settings, so it is shown only if nothing else differs.
+        others = [name for name in names if name != "eval_every"]
+        if len({repr([g.settings.get(name) for name in others]) for g in peers}) == len(peers):
+            names = others
+        pairs = (f"{name}={spell(group.settings.get(name, 'unset'))}" for name in names)
+        group.label = " ".join([algo, *pairs])
         group.members.sort(key=lambda member: member.seed or 0)
     return sorted(groups.values(), key=lambda g: (g.env, math.inf if g.score is None else -g.score))
 
 
 def differing(groups: Sequence[Group]) -> list[str]:
-    """The settings that are not the same in all of these."""
+    """Return the names of the settings that differ between the groups."""
     names = dict.fromkeys(name for group in groups for name in group.settings)
     return [name for name in names if len({repr(group.settings.get(name)) for group in groups}) > 1]
 
 
 def by_environment(groups: Sequence[Group]) -> dict[str, list[Group]]:
-    return {env: [each for each in groups if each.env == env] for env in (g.env for g in groups)}
+    envs = (group.env for group in groups)
+    return {env: [group for group in groups if group.env == env] for env in envs}
 
 
 def as_table(groups: Sequence[Group]) -> str:
     lines = []
-    for env, own in by_environment(groups).items():
-        rows = [[env, *HEADINGS[1:]], *(group.cells() for group in own)]
-        # A name must not be able to steer the terminal.
+    for env, env_groups in by_environment(groups).items():
+        rows = [[env, *HEADINGS[1:]], *(group.cells() for group in env_groups)]
+        # Escape control characters, which a terminal would obey.
         rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines += [
@@ -169,7 +170,7 @@ def _runs_as_data(group: Group) -> list[dict[str, Any]]:
 
 
 def _score(folder: RunFolder, name: str) -> float | None:
-    """A run of `canter unity` or of an Agent has no final evaluation, so its training speaks."""
+    """Return the final score. Unity and Agent runs have none, so use their last training mean."""
     if result := folder.record.get("result"):
         return result["by_policy"].get(name, {}).get("mean_return")
     if not (folder.record.get("unity") or folder.record.get("agent")):

@@ -51,14 +51,14 @@ def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise CanterError(f"A report is saved as .html, and {path} does not end in that.")
     parts = [_tag("title", f"Canter: {title}"), _tag("h1", title)]
-    for env, own in by_environment(groups).items():
+    for env, env_groups in by_environment(groups).items():
         parts += [
             _tag("h2", env),
-            *_scores(own),
-            *_absent(own),
-            *_curves(own),
-            *_settings(own),
-            *_diagnostics(own),
+            *_scores(env_groups),
+            *_absent(env_groups),
+            *_curves(env_groups),
+            *_settings(env_groups),
+            *_diagnostics(env_groups),
         ]
     write_atomically(path, (_HEAD + "\n".join(parts) + "\n</html>\n").encode(errors="replace"))
 
@@ -98,7 +98,7 @@ def _curves(groups: Sequence[Group]) -> list[_Markup]:
 
 
 def _settings(groups: Sequence[Group]) -> list[_Markup]:
-    """Leaves out a setting that differs only in that some algorithms lack it."""
+    """Tabulate the settings that differ, except those that some algorithms merely lack."""
     rows = [
         [
             name,
@@ -124,9 +124,9 @@ def _diagnostics(groups: Sequence[Group]) -> list[_Markup]:
         if not group.members:
             continue
         values = {
-            heading: own
+            heading: last
             for column, heading in _LAST_VALUES.items()
-            if not all(map(math.isnan, own := [_last(each, column) for each in group.members]))
+            if not all(map(math.isnan, last := [_last(member, column) for member in group.members]))
         }
         rows = [
             [

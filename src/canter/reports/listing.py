@@ -15,16 +15,16 @@ from canter.experiments.folder import ExperimentRecord
 from canter.runs.folder import RunFolder
 
 _SWEEP_FILE = "sweep.json"
-# A seed that began later may differ in these: the first follows from the total at the start, and
-# the second from the version of Canter. Where that one matters, image_layout differs too.
-_FOLLOW_FROM_THE_START = ("eval_every", "image_detection")
+# Ignored between the seeds of one grid point. eval_every follows from the total when a seed began,
+# and image_detection from Canter's version. Where the latter matters, image_layout differs too.
+_VARY_WITH_START = ("eval_every", "image_detection")
 
 
 class Listed(NamedTuple):
     path: Path  # As it was given.
     config: dict[str, Any]  # The settings to group it by.
-    folder: RunFolder | None  # None where a sweep was asked for it, but nothing is saved.
-    failure: str | None = None  # Why not. None if it has not started.
+    folder: RunFolder | None  # None for a run of a sweep that has saved nothing.
+    failure: str | None = None  # Why it has no folder. None if it has not started.
 
 
 def find_runs(locations: Iterable[str]) -> list[Listed]:
@@ -37,7 +37,7 @@ def find_runs(locations: Iterable[str]) -> list[Listed]:
             is_run = "run.json" in files
             inner[:] = [] if is_run else sorted(name for name in inner if name[0] != ".")
             if is_run and Path(folder) not in runs:
-                runs |= {own.given_path: _listed(own) for own in RunFolder.open_all(folder)}
+                runs |= {run.given_path: _listed(run) for run in RunFolder.open_all(folder)}
             elif _SWEEP_FILE in files:
                 runs |= {run.path: run for run in runs_of_sweep(Path(folder))}
         if not runs:
@@ -84,12 +84,12 @@ def _listed(folder: RunFolder) -> Listed:
 def _as_swept(
     folder: RunFolder, asked: Mapping[str, Any], firsts: dict[Any, Any]
 ) -> dict[str, Any]:
-    """Keeps the seeds of one point together when the sweep has been carried on."""
+    """Return the config to group by, so that a point's seeds stay together in a resumed sweep."""
     config, steps = folder.read_config(), asked.get("steps")
     if steps and steps > (config.get("steps") or 0) and not totals.falls_short(folder, steps):
-        config["steps"] = steps  # It had ended already, as it would have with this total.
+        config["steps"] = steps  # It stopped early, as it would have with the new total.
     point = folder.given_path.name.rpartition(",seed=")[0], config.get("steps")
-    for name in _FOLLOW_FROM_THE_START:
+    for name in _VARY_WITH_START:
         if name in config and name not in asked:
             config[name] = firsts.setdefault((point, name), config[name])
     return config
@@ -98,17 +98,17 @@ def _as_swept(
 def _likely_config(
     asked: Mapping[str, Any], others: list[tuple[dict[str, Any], dict[str, Any]]]
 ) -> dict[str, Any]:
-    """From the saved run that is most like it, so that it is grouped and named as that one is.
-    `others` has the request and the config of each."""
+    """Guess the config of a run that saved nothing from the most similar saved run, so that it is
+    grouped alike. `others` has each saved run's request and config."""
 
     def differences(other: Mapping[str, Any]) -> list[str]:
         names = dict.fromkeys([*asked, *other])
         return [name for name in names if asked.get(name) != other.get(name)]
 
-    others = [(own, config) for own, config in others if own.get("env") == asked.get("env")]
-    kin = [(own, config) for own, config in others if own.get("algo") == asked.get("algo")]
-    alone: Any = {}, {"algo": DEFAULT_ALGORITHM}
-    nearest, config = min(kin, key=lambda pair: len(differences(pair[0])), default=alone)
+    others = [pair for pair in others if pair[0].get("env") == asked.get("env")]
+    same_algo = [pair for pair in others if pair[0].get("algo") == asked.get("algo")]
+    fallback: Any = {}, {"algo": DEFAULT_ALGORITHM}
+    nearest, config = min(same_algo, key=lambda pair: len(differences(pair[0])), default=fallback)
     changed = differences(nearest)
     config = {name: value for name, value in config.items() if name not in changed}
     for name in changed:

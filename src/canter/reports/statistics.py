@@ -15,7 +15,7 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
 def bootstrap_interval(values: np.ndarray) -> np.ndarray:
     """[2, ...] from [runs, ...]: the 95% percentile interval of the interquartile mean.
 
-    Whole runs are drawn, and from a fixed seed, so a report always says the same.
+    Whole runs are resampled, from a fixed seed so that a report is repeatable.
     """
     draws = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
     return np.percentile(interquartile_mean(values[draws], axis=1), (2.5, 97.5), axis=0)

@@ -1,1 +1,1 @@
-"""The run folder. Private."""
+"""Reads and writes run folders. Private."""

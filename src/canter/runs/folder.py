@@ -1,4 +1,4 @@
-"""The run folder, and where each thing lies in it."""
+"""The paths of a run folder's files, its settings, and `canter.load`."""
 
 import os
 import warnings
@@ -14,7 +14,7 @@ from canter.runs.policies import read_policy
 from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
 from canter.runs.settings import read_saved
 from canter.system.console import Warn
-from canter.system.files import file_name, own_name, write_atomically
+from canter.system.files import case_safe_name, file_name, write_atomically
 from canter.system.links import check_inside
 
 Which = Literal["best", "last"]
@@ -34,18 +34,18 @@ class RunFolder:
 
     @classmethod
     def create(cls, path: Path, config: Mapping[str, Any], **record: Any) -> "RunFolder":
-        """The caller has claimed the folder. `record` has at least the policies' names."""
+        """The caller holds the folder's lock. `record` must include `policies`."""
         folder = cls(path, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
         folder.write_config(config)
         return folder
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], name: str | None = None) -> "RunFolder":
-        """Among the results of `canter unity`, the folder of the only behaviour, or of `name`."""
+        """Open one run. In `canter unity` results with several behaviours, `name` chooses which."""
         folders = cls.open_all(location)
         named = [folder for folder in folders if name in folder.policy_names] or folders
         if len(named) != 1:
-            names = ", ".join(own for folder in folders for own in folder.policy_names)
+            names = ", ".join(policy for folder in folders for policy in folder.policy_names)
             raise CanterError(
                 f"{location} has the behaviours {names}. Give the folder of one, or choose one "
                 "with name= in Python, or --name for export."
@@ -54,7 +54,7 @@ class RunFolder:
 
     @classmethod
     def open_all(cls, location: str | os.PathLike[str]) -> list["RunFolder"]:
-        """The run itself, or among the results of `canter unity`, that of each behaviour."""
+        """Return the run in `location`, or for `canter unity` results, each behaviour's run."""
         record = read_record(location)
         if record["format"] == FORMAT:
             return [cls(location, record)]
@@ -69,16 +69,16 @@ class RunFolder:
 
     def policy_file(self, name: str, which: Which) -> Path:
         parent = self.path / "policies"
-        return parent / own_name(parent, file_name(name)) / f"{which}.safetensors"
+        return parent / case_safe_name(parent, file_name(name)) / f"{which}.safetensors"
 
     def check_links(self) -> None:
-        """Before a write. A link in the place of a file is replaced, and so needs no check."""
+        """Refuse to write through linked folders. A linked file is safe: writing replaces it."""
         names = self.record.get("policies", ())
         check_inside(self.path, [self.checkpoint_folder, self.path / "policies"])
         check_inside(self.path, (self.policy_file(name, "best").parent for name in names))
 
     def check_record(self, *keys: str) -> None:
-        """Before a resume, which must not take what is missing for None."""
+        """Raise if run.json lacks any of `keys`, so that a resume does not read them as None."""
         if missing := [key for key in keys if key not in self.record]:
             raise CanterError(
                 f"{self.given_path / 'run.json'} lacks {', '.join(missing)}. Restore it from a "
@@ -86,9 +86,9 @@ class RunFolder:
             )
 
     def read_config(self, warn: Warn | None = None, follow_env: bool = True) -> dict[str, Any]:
-        """The run's settings. An environment file that has moved along with the run is followed.
+        """Return the run's settings, following an environment file that has moved with the run.
 
-        `warn` is for a caller that will act on them, and hears of that and of any edits.
+        `warn` is told of such a move, and of any edits to config.yaml.
         """
         copy, by_agent = self.record.get("config"), "agent" in self.record
         config, former = read_saved(self.config_file, copy, by_agent, warn or warnings.warn)
@@ -115,13 +115,13 @@ class RunFolder:
         write_record(self.path, self.record)
 
     def choose_policy(self, name: str | None) -> str:
-        """The policy with this name, or the one that plays the agent with this name."""
+        """Return the name of the policy that is called `name`, or that plays the agent `name`."""
         policies = self.record["policies"]
         if name in policies or (name is None and len(policies) == 1):
             return self.policy_names[0] if name is None else name
-        for own, members in policies.items():
+        for policy, members in policies.items():
             if name in members:
-                return own
+                return policy
         problem = "Choose one" if name is None else f"There is no {name!r}; choose one"
         raise CanterError(
             f"{self.given_path} has the policies {', '.join(policies)}. {problem} with name= in "
@@ -129,8 +129,8 @@ class RunFolder:
         )
 
     def _find(self, file: Path, is_edited: bool) -> Path:
-        """A file in the same place relative to the run comes first, since then the whole project
-        has been copied or moved. A run that has gone alone has no such file, and keeps its own."""
+        """Locate the environment's file. Its old path relative to the run is tried first, in case
+        the whole project was copied or moved, and then `file` and the working directory."""
         places = [file, Path(file.name)]
         relative = str(self.record.get("env_file_from_here")).replace("\\", "/")
         if Path(relative).name == PureWindowsPath(file).name and not is_edited:
@@ -140,7 +140,7 @@ class RunFolder:
 
 
 def environment_name(config: Mapping[str, Any]) -> str:
-    """Short, for a title. Empty where the run began from a callable."""
+    """Return a short name for a title, or "" if the run began from a callable."""
     env = str(config.get("env") or "")
     if env == "canter:UnityEnv":
         return Path(str(config.get("env_option", {}).get("path") or "the Unity Editor")).stem

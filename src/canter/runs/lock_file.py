@@ -27,7 +27,7 @@ def holding_lock(path: Path) -> Iterator[None]:
     lock = filelock.FileLock(file)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
-        # Locking may empty the file. A hard link to an empty one stays, as it may be in use.
+        # Locking may empty a linked file. An empty hard link is kept, as it may be a held lock.
         if file.is_symlink() or (is_shared(file) and file.stat().st_size):
             file.unlink()
         try:

@@ -8,34 +8,34 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from canter.errors import CanterError
-from canter.runs import replacement
 from canter.runs.lock_file import LOCK, holding_lock
 from canter.runs.record import read_record
-from canter.runs.replacement import contents, delete_at_once, is_back_in, recover, settle
+from canter.runs.replacement import contents, delete_at_once, put_back_message, recover, settle
+from canter.runs.replacement import set_aside as set_aside
 from canter.system.files import remove_leftovers, writing
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Tidies up after a killed writer. On leaving, a run that was set aside is put back, unless
-    the new one has saved."""
+    """Hold the folder's lock, and tidy up after any killed writer. On leaving, a run that was set
+    aside is put back, unless the new run has saved a policy."""
     place = path.resolve()  # An environment may change directory.
     with holding_lock(path):
         if settle(place):
-            warnings.warn(is_back_in(path), stacklevel=1)
-        # The runs inside a sweep's folder have writers of their own.
+            warnings.warn(put_back_message(path), stacklevel=1)
+        # Only a run is tidied deeply: other processes may be writing the runs inside a sweep.
         remove_leftovers(place, deeply=is_run(place))
         try:
             yield
         except BaseException as error:
             try:
                 if settle(place):
-                    error.add_note(is_back_in(path))
+                    error.add_note(put_back_message(path))
             except CanterError as failure:
                 error.add_note(str(failure))
             raise
         if settle(place):
-            warnings.warn(is_back_in(path), stacklevel=1)
+            warnings.warn(put_back_message(path), stacklevel=1)
 
 
 def is_run(path: Path) -> bool:
@@ -79,14 +79,8 @@ def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
             )
 
 
-def set_aside(path: Path) -> None:
-    """Make room for a new run, while the folder is `locked`."""
-    replacement.set_aside(path)
-
-
 def discard(path: Path) -> None:
-    """Undo a new run in which nothing was learned. One that it replaced is back with the lock's
-    release."""
+    """Delete a new run that learned nothing. Leaving `locked` then restores any replaced run."""
     with suppress(OSError):
         for item in contents(path):
             delete_at_once(item)
@@ -96,7 +90,7 @@ def discard(path: Path) -> None:
 
 
 def new_folder(*words: str) -> Path:
-    """Make runs/WORDS-1, or the next number that is free."""
+    """Create and return runs/WORDS-N with the first free N, such as runs/CartPole-v1-ppo-1."""
     stem = re.sub(r"[^\w-]+", "_", "-".join(words))[:60]
     paths = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
     with writing(Path("runs")):

@@ -23,9 +23,9 @@ _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes"
 class RunLog:
     """Rows reach the disk as they are written, so a run can be plotted while it trains.
 
-    A checkpoint notes each file's length and checksum. Opening them with those `lengths` cuts off
-    what came later, so a resumed run repeats no row. Of a file that has changed since, the rows are
-    kept that can be read, up to its entry in `last_steps`. `problems` says what was done.
+    A checkpoint stores each file's length and checksum. Opening the logs with those `lengths` cuts
+    off later rows, so a resumed run repeats none. A file that was edited since keeps its readable
+    rows, up to its step in `last_steps`. `problems` lists the repairs, as warnings for the user.
     """
 
     def __init__(
@@ -43,11 +43,11 @@ class RunLog:
         events = folder.tensorboard_folder
         with writing(events):
             if leads_out(events, folder.path):
-                self.problems.append(f"{events} was a link, and is now a folder of its own.")
+                self.problems.append(f"{events} was a link, and is now an ordinary folder.")
                 events.unlink()
             elif os.path.lexists(events) and not events.is_dir():
                 self.problems.append(
-                    f"{events} was no folder, and is now {repair.keep_aside(events)}."
+                    f"{events} was not a folder, and has been moved to {repair.keep_aside(events)}."
                 )
             events.mkdir(exist_ok=True)
         paths = {
@@ -65,18 +65,18 @@ class RunLog:
             raise
 
     def write_episodes(self, policy: str, *columns: Iterable[Any]) -> None:
-        """Takes each column but the policy's."""
+        """`columns` are EPISODE_COLUMNS in order, without "policy"."""
         rows = zip(*columns, strict=True)
         self._write_rows("episodes", ((step, as_text(policy), *rest) for step, *rest in rows))
 
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
-        """NaN stands for a value that this row lacks."""
+        """A value that is missing or NaN gives an empty cell."""
         cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
-        self.write_summary(step, {self._tag(policy, name): each for name, each in values.items()})
+        self.write_summary(step, {self._tag(policy, key): value for key, value in values.items()})
 
     def write_summary(self, step: int, scalars: Mapping[str, float], more: bytes = b"") -> None:
-        """For TensorBoard alone, by tag. `more` is one of its Summary messages, encoded."""
+        """Write to TensorBoard only. `scalars` are by tag, and `more` is an encoded Summary."""
         known = {tag: value for tag, value in scalars.items() if not math.isnan(value)}
         self._write("events", summary_record(step, known, more))
         self.flush()
@@ -87,7 +87,7 @@ class RunLog:
                 file.flush()
 
     def sync(self) -> dict[str, int]:
-        """Put all on the disk, and return the files' lengths and checksums."""
+        """Force the logs onto the disk, and return their lengths and checksums."""
         self.flush()
         with writing(self._folder.path):
             for file in self._files.values():
@@ -102,7 +102,7 @@ class RunLog:
 
     def _open(self, name: str, path: Path) -> None:
         if path.exists() and not (path.is_file() or path.is_symlink()):
-            self.problems.append(f"{path} was no file, and is now {repair.keep_aside(path)}.")
+            self.problems.append(f"{path} was not a file, and is now {repair.keep_aside(path)}.")
         has_rows = self._lengths.get(name) and path.is_file()
         content = patiently(path.read_bytes) if has_rows else b""
         kept = self._kept(name, path, content)
@@ -116,7 +116,7 @@ class RunLog:
             self._write(
                 name, repair.encode([self._headers[name]]) if is_table else opening_record()
             )
-        elif name == "metrics":  # A later version may have more to report.
+        elif name == "metrics":  # Keep the file's columns, even if this Canter has more.
             self._headers[name] = kept.partition(b"\n")[0].decode().strip().split(",")
 
     def _kept(self, name: str, path: Path, content: bytes) -> bytes:
@@ -129,18 +129,18 @@ class RunLog:
             if len(kept) < length:
                 self.problems.append(f"{path} is cut short or damaged, so some events are missing.")
             return kept
-        header, rows = repair.sound_rows(content, self._last_steps.get(name, 0))
-        sound = repair.encode([header, *rows]) if header else b""
-        is_own = header[:2] == ["step", "policy"] and (
+        header, rows = repair.readable_rows(content, self._last_steps.get(name, 0))
+        readable = repair.encode([header, *rows]) if header else b""
+        has_our_header = header[:2] == ["step", "policy"] and (
             name == "metrics" or header == self._headers[name]
         )
-        if is_own and sound == saved and len(saved) == length:  # Format 1 noted no checksums.
+        if has_our_header and readable == saved and len(saved) == length:  # Format 1: no checksums.
             return saved
         kept = repair.in_columns(header, rows, self._headers[name])
         if (
-            content.startswith(sound)
-            and b"\n" not in content[len(sound) :]
-            and (is_own or not header)
+            content.startswith(readable)
+            and b"\n" not in content[len(readable) :]
+            and (has_our_header or not header)
         ):
             self.problems.append(f"{path} is shorter than at the checkpoint, so rows are missing.")
         elif path.is_symlink():
@@ -167,7 +167,7 @@ class RunLog:
 
 
 def as_text(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from taking a name for a formula."""
+    """Escape a name such as "=A1" with an apostrophe, or a spreadsheet would run it."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else name
 
 
@@ -178,7 +178,7 @@ def _cell(value: Any) -> Any:
 
 
 def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, ...]]:
-    """One policy's rows that have all of these columns filled in."""
+    """Yield these columns of one policy's rows, skipping rows where any of them is empty."""
     name, unreadable = as_text(policy), 0
     try:
         with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
@@ -191,11 +191,11 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
                 )
             if not set(columns) <= set(header):
                 return
-            own, places = header.index("policy"), [header.index(column) for column in columns]
+            name_at, indices = header.index("policy"), [header.index(column) for column in columns]
             for row in rows:
                 if len(row) != len(header):
                     unreadable += 1
-                elif row[own] == name and all(cells := [row[place] for place in places]):
+                elif row[name_at] == name and all(cells := [row[index] for index in indices]):
                     try:
                         yield tuple(map(float, cells))
                     except ValueError:

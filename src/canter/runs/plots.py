@@ -26,23 +26,24 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
 
     kind = out.suffix.lower().removeprefix(".")
     if kind not in _FORMATS:
-        raise CanterError(f"A plot is saved as .png, .svg or .pdf, and {out} is none of those.")
+        raise CanterError(f"A plot is saved as .png, .svg or .pdf. Give {out} such an ending.")
     figure = Figure(figsize=(7.5, 4.2), dpi=120)
     figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
     axes = figure.add_subplot()
     curves = [(folder, name) for folder in folders for name in folder.policy_names]
-    key = []
+    entries = []
     for index, (folder, name) in enumerate(curves):
         _draw(axes, folder, name, "step" if axis == "steps" else "seconds", f"C{index % 10}")
         if len(curves) > 1:
             parts = [_label(folder, folders)] if len(folders) > 1 else []
             parts += [name] if len(folder.policy_names) > 1 else []
-            key.append((Line2D([], [], color=f"C{index % 10}"), ": ".join(parts)))
+            entries.append((Line2D([], [], color=f"C{index % 10}"), ": ".join(parts)))
     color = "C0" if len(curves) == 1 else "grey"
-    key.append((Line2D([], [], color=color), "training episodes (mean, 10th to 90th percentile)"))
-    key.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), "evaluation"))
-    legend = axes.legend(*zip(*key, strict=True), fontsize=8, edgecolor="none", loc="best")
-    # Names are the user's own text: a pair of dollar signs in one is no formula.
+    label = "training episodes (mean, 10th to 90th percentile)"
+    entries.append((Line2D([], [], color=color), label))
+    entries.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), "evaluation"))
+    legend = axes.legend(*zip(*entries, strict=True), fontsize=8, edgecolor="none", loc="best")
+    # Names come from the user, so a pair of dollar signs must not start a formula.
     for text in legend.get_texts():
         text.set_parse_math(False)
     axes.set_title(_title(folders), loc="left", fontsize=11, parse_math=False)
@@ -58,7 +59,7 @@ def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> 
 
 
 def draw_curve(folder: RunFolder, warn: Warn) -> None:
-    """A run's own curve.png, which is not worth losing its result for."""
+    """Write the run's curve.png. A failure only warns, so that the run keeps its result."""
     try:
         plot_runs([folder], folder.curve_file)
     except Exception as error:
@@ -67,7 +68,7 @@ def draw_curve(folder: RunFolder, warn: Warn) -> None:
 
 
 def _points(path: Path, name: str, *columns: str) -> np.ndarray:
-    """[rows, 2], in order even where a spreadsheet has sorted them otherwise."""
+    """Return the finite points [rows, 2] by x, since a spreadsheet may have reordered them."""
     pair: Any = np.dtype((float, 2))
     points = np.fromiter(read_rows(path, name, *columns), pair)
     points = points[np.isfinite(points).all(axis=1)]
@@ -78,7 +79,7 @@ def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> N
     episodes = _points(folder.episodes_file, name, column, "return")
     if len(episodes):
         edges = np.linspace(0, episodes[-1, 0], min(_MOST_POINTS, len(episodes) // 4 + 2))[1:-1]
-        groups = [g for g in np.split(episodes, np.searchsorted(episodes[:, 0], edges)) if len(g)]
+        groups = list(filter(len, np.split(episodes, np.searchsorted(episodes[:, 0], edges))))
         x, mean = np.array([group.mean(axis=0) for group in groups]).T
         low, high = np.array([np.percentile(group[:, 1], (10, 90)) for group in groups]).T
         axes.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)

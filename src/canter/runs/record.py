@@ -14,8 +14,8 @@ from canter.system.files import write_atomically
 
 FORMAT = "canter-run"
 RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
-FORMAT_VERSION = 2  # Every earlier one is read, and becomes this one when it is next written to.
-SPARE = "record"  # The key of run.json's copy in a checkpoint.
+FORMAT_VERSION = 2  # Earlier versions are read too, and upgraded at their next write.
+SPARE = "record"  # The key under which a checkpoint holds a copy of run.json.
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -39,7 +39,7 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
     except OSError as error:
         raise CanterError(f"Cannot read {path / 'run.json'}: {error.strerror}.") from None
     except (ValueError, RecursionError):
-        record = _spare(path)
+        record = _rebuilt(path)
     if not isinstance(record, dict) or record.get("format") not in (FORMAT, RESULTS_FORMAT):
         raise _damaged(path)
     version = record.get("format_version")
@@ -53,14 +53,14 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
     return record
 
 
-def _spare(path: Path) -> Any:
-    """Checkpoints of format 1 have none."""
+def _rebuilt(path: Path) -> Any:
+    """Rebuild a damaged run.json, or return None. Checkpoints from format 2 on hold a copy."""
     for file in sorted(path.glob("checkpoints/step-*.safetensors"), reverse=True):
         with suppress(DamagedError, KeyError):
             record = read_tensors(file)[SPARE]
             warnings.warn(
-                f"{path / 'run.json'} is damaged, so its copy in {file.name} is used. That has no "
-                "final score, which resuming gives again.",
+                f"{path / 'run.json'} is damaged, so its copy in {file.name} is used. The copy has "
+                "no final score. Resume the run to score it again.",
                 stacklevel=1,
             )
             return record
@@ -82,5 +82,5 @@ def _is_well_formed(record: dict[str, Any]) -> bool:
 
 def _damaged(path: Path) -> CanterError:
     return CanterError(
-        f"{path} is not a Canter run, or its run.json is damaged. Restore that from a copy."
+        f"{path} is not a Canter run, or its run.json is damaged. Restore run.json from a copy."
     )

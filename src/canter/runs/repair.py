@@ -20,7 +20,7 @@ def encode(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def parse(lines: Iterable[str]) -> Iterator[Row]:
-    """Leaves out a last line that has no end. A line that is no CSV gives a row of one cell."""
+    """Yield CSV rows, except an unfinished last line. An invalid line gives the row ["?"]."""
     reader = csv.reader(line for line in lines if line.endswith(("\n", "\r")))
     while True:
         try:
@@ -30,15 +30,15 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
             yield ["?"]
 
 
-def sound_rows(content: bytes, last_step: int) -> tuple[Row, list[Row]]:
-    """The header, and the rows up to that step that can still be read."""
+def readable_rows(content: bytes, last_step: int) -> tuple[Row, list[Row]]:
+    """Return the header, and the readable rows up to `last_step`."""
     rows = parse(io.StringIO(content.decode("utf-8-sig", errors="replace"), newline=""))
     header = next(rows, [])
     if not {"step", "policy"} <= set(header):
         return [], []
     step, policy = header.index("step"), header.index("policy")
 
-    def is_sound(row: Row) -> bool:
+    def is_readable(row: Row) -> bool:
         try:
             for cell in filter(None, row[:policy] + row[policy + 1 :]):
                 float(cell)
@@ -46,7 +46,7 @@ def sound_rows(content: bytes, last_step: int) -> tuple[Row, list[Row]]:
         except (ValueError, IndexError):
             return False
 
-    return header, list(filter(is_sound, rows))
+    return header, list(filter(is_readable, rows))
 
 
 def in_columns(header: Row, rows: list[Row], columns: Sequence[str]) -> bytes:
@@ -55,7 +55,7 @@ def in_columns(header: Row, rows: list[Row], columns: Sequence[str]) -> bytes:
 
 
 def keep_aside(path: Path) -> Path:
-    """A spreadsheet's version of a log may hold someone's work."""
+    """Rename an edited log to NAME-old-N and return that path. It may hold someone's work."""
     names = (f"{path.stem}-old-{number}{path.suffix}" for number in itertools.count(1))
     kept = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
     move(path, kept)

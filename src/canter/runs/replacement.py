@@ -1,7 +1,7 @@
 """How --force replaces a run, so that a kill at any moment leaves the old one or the new.
 
-The old run waits in a hidden folder, whose name says what the files outside that folder are.
-Each change of name is atomic.
+The old run is moved into a hidden folder. That folder's name records how far the move has come,
+and renaming it is atomic.
 """
 
 import os
@@ -15,9 +15,9 @@ from canter.runs.lock_file import LOCK, BusyError, holding_lock
 from canter.system.files import is_leftover, move, remove, remove_leftovers, writing
 from canter.system.links import is_link
 
-_MOVING = ".moving"  # Part of the old run, on its way out or back. The rest of it is outside.
-REPLACED = ".replaced"  # All of the old run. The new one is outside.
-_DELETED = ".deleted"  # What is being deleted.
+_MOVING = ".moving"  # Holds part of the old run, on its way in or out. The rest is outside.
+REPLACED = ".replaced"  # Holds all of the old run. The files outside are the new run's.
+_DELETED = ".deleted"  # Holds what is being deleted.
 
 # What a run writes before it has saved a policy.
 _EARLY_FILES = {"run.json", "config.yaml", "metrics.csv", "episodes.csv", "curve.png"}
@@ -25,12 +25,13 @@ _EARLY_FILES |= {"tensorboard", "checkpoints", "policies", "configuration.yaml",
 
 
 def contents(path: Path) -> list[Path]:
-    own = (LOCK, _MOVING, REPLACED, _DELETED)
-    return [item for item in path.iterdir() if item.name not in own and not is_leftover(item)]
+    """List the folder's files, without the lock, a run that is set aside, or unfinished writes."""
+    hidden = (LOCK, _MOVING, REPLACED, _DELETED)
+    return [item for item in path.iterdir() if item.name not in hidden and not is_leftover(item)]
 
 
 def set_aside(path: Path) -> None:
-    """Make room for a new run. The caller has the lock, whose release settles which one stays."""
+    """Move the old run out of a new run's way. Call it inside `locking.locked`."""
     settle(path)
     with writing(path):
         for name in (_MOVING, REPLACED):
@@ -47,82 +48,82 @@ def settle(path: Path) -> bool:
 
     The caller has the lock.
     """
-    waiting = _waiting(path)
-    if waiting is None or _is_superseded(waiting):
-        if waiting or _is_run(path):
-            with suppress(OSError):  # It only takes up room, until the next attempt.
+    old_run = _find_old_run(path)
+    if old_run is None or _is_superseded(old_run):
+        if old_run or _has_run(path):
+            with suppress(OSError):  # It only wastes space, and the next call tries again.
                 remove(path / _DELETED)
-                if waiting:
-                    delete_at_once(waiting)
+                if old_run:
+                    delete_at_once(old_run)
         return False
     try:
-        _put_back(waiting)
+        _put_back(old_run)
     except OSError as error:
-        raise CanterError(_where_it_is(path, error.strerror)) from None
+        raise CanterError(_stuck_message(path, error.strerror)) from None
     return True
 
 
 def recover(path: Path) -> None:
-    """For one who is about to read the folder: undo a replacement that was killed."""
-    waiting = _waiting(path)
-    if waiting is None or _is_superseded(waiting):
+    """Undo a replacement that was killed before it saved. Call it before reading the folder."""
+    old_run = _find_old_run(path)
+    if old_run is None or _is_superseded(old_run):
         return
     try:
         with holding_lock(path):
             is_back = settle(path)
-    except BusyError:  # It is still going on.
+    except BusyError:  # The replacing run is still alive.
         return
     except CanterError:
-        raise CanterError(_where_it_is(path, "the folder cannot be changed")) from None
+        raise CanterError(_stuck_message(path, "the folder cannot be changed")) from None
     if is_back:
-        warnings.warn(is_back_in(path), stacklevel=1)
+        warnings.warn(put_back_message(path), stacklevel=1)
 
 
-def is_back_in(path: Path) -> str:
+def put_back_message(path: Path) -> str:
     return f"The run that was to replace the one in {path} saved nothing, so the old one is back."
 
 
 def delete_at_once(item: Path) -> None:
-    """So that a kill leaves no half of a folder under its name."""
+    """Rename and then delete, so that a kill leaves no half-deleted folder under its name."""
     deleted = item.with_name(_DELETED)
     remove(deleted)
     move(item, deleted)
     remove(deleted)
 
 
-def _waiting(path: Path) -> Path | None:
-    """The hidden folder with the old run. A link, or someone's own folder, is no such thing."""
+def _find_old_run(path: Path) -> Path | None:
+    """Return the hidden folder that holds the old run. Links and users' folders do not count."""
     for folder in (path / _MOVING, path / REPLACED):
-        with suppress(OSError):  # Whoever reads the folder next says why that cannot be done.
-            if folder.is_dir() and not is_link(folder) and (_is_run(folder) or _is_run(path)):
+        with suppress(OSError):  # The next read of the folder reports the problem.
+            if folder.is_dir() and not is_link(folder) and (_has_run(folder) or _has_run(path)):
                 return folder
     return None
 
 
-def _is_run(path: Path) -> bool:
-    """Canter's or mlagents-learn's, whole or not."""
+def _has_run(path: Path) -> bool:
+    """Whether Canter or mlagents-learn has started a run here, even an incomplete one."""
     return (path / "run.json").exists() or (path / "run_logs").is_dir()
 
 
-def _is_whole(waiting: Path) -> bool:
-    """Format 1 had no .moving. It moved run.json last, straight to .replaced."""
-    return waiting.name == REPLACED and _is_run(waiting)
+def _is_whole(old_run: Path) -> bool:
+    """Whether the whole old run was moved. Format 1 had no .moving, and moved run.json last."""
+    return old_run.name == REPLACED and _has_run(old_run)
 
 
-def _is_superseded(waiting: Path) -> bool:
-    """The best policy is the last file of a save, and comes after a checkpoint."""
+def _is_superseded(old_run: Path) -> bool:
+    """Whether the new run has saved. A save writes the best policy last, after the checkpoint."""
     patterns = ("policies/*/best.safetensors", "[!.]*/policies/*/best.safetensors")
-    return _is_whole(waiting) and any(any(waiting.parent.glob(each)) for each in patterns)
+    return _is_whole(old_run) and any(any(old_run.parent.glob(pattern)) for pattern in patterns)
 
 
-def _put_back(waiting: Path) -> None:
-    path, moving = waiting.parent, waiting.parent / _MOVING
-    if _is_whole(waiting):
-        for item in _of_the_new_run(path, (old.name for old in waiting.iterdir())):
+def _put_back(old_run: Path) -> None:
+    path, moving = old_run.parent, old_run.parent / _MOVING
+    if _is_whole(old_run):
+        for item in _new_run_files(path, (old.name for old in old_run.iterdir())):
             delete_at_once(item)
-    if waiting != moving:
+    if old_run != moving:
         remove(moving)
-        move(waiting, moving)
+        move(old_run, moving)
     for item in list(moving.iterdir()):
         if not os.path.lexists(path / item.name):
             move(item, path / item.name)
@@ -131,19 +132,19 @@ def _put_back(waiting: Path) -> None:
     remove(moving)
 
 
-def _of_the_new_run(path: Path, in_the_way: Iterable[str]) -> list[Path]:
-    """Not what someone has put there since."""
+def _new_run_files(path: Path, in_the_way: Iterable[str]) -> list[Path]:
+    """List the new run's files, leaving out any that the user has put there since."""
     names = {*_EARLY_FILES, *in_the_way}
     items, is_unity = contents(path), (path / "run_logs").is_dir()
     folders = [item for item in items if is_unity and item.is_dir() and item.name not in names]
-    behaviors = [each for each in folders if (each / "run.json").exists() or not contents(each)]
-    # Behaviours go first, since it is by run_logs that they are known.
+    behaviors = [item for item in folders if (item / "run.json").exists() or not contents(item)]
+    # Behaviours are deleted first: without run_logs, a retry would not recognise them.
     return [*behaviors, *(item for item in items if item.name in names)]
 
 
-def _where_it_is(path: Path, reason: str | None) -> str:
+def _stuck_message(path: Path, reason: str | None) -> str:
     return (
         f"The run that was to replace the one in {path} saved nothing, and the old one cannot be "
-        f"put back: {reason}. Its files are in {_waiting(path) or path}. Fix that and try again, "
-        "or copy them elsewhere."
+        f"put back: {reason}. Its files are in {_find_old_run(path) or path}. Fix that and try "
+        "again, or copy them elsewhere."
     )

@@ -1,7 +1,7 @@
-"""Reads a run's settings back, with none of them lost to a config.yaml that has been cut.
+"""Reads a run's settings back, and loses none if config.yaml has been cut short.
 
-run.json has a copy of the text that Canter last wrote, except in runs of format 1. What the user
-has changed in config.yaml holds, and what is missing from it is restored or refused.
+From format 2 on, run.json has a copy of the config.yaml that Canter last wrote. The user's edits
+are kept, and missing settings are restored from the copy. Without a copy they are an error.
 """
 
 from collections.abc import Collection
@@ -29,12 +29,12 @@ def read_saved(
         settings = written if content == copy.encode() else _read(content, file)
         settings = _options_restored(settings, written, file, warn)
         edited = {name: value for name, value in settings.items() if _differs(name, value, written)}
-        read_settings(edited, str(file))  # The limits hold for these.
+        read_settings(edited, str(file))  # Checks the edited values against their limits.
     except CanterError as error:
         error.add_note("Or delete that file, to go back to the settings that the run last had.")
         raise
     if missing := [name for name in written if name not in settings]:
-        warn(f"{file} lacks {_some(missing)}. The run's own values are restored from run.json.")
+        warn(f"{file} lacks {_names(missing)}. The run's own values are restored from run.json.")
     settings = written | settings
     former = {name: written.get(name) for name in edited}
     return upgraded_settings(settings, saved_names(settings, by_agent)), former
@@ -51,10 +51,10 @@ def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:
     settings = upgraded_settings(settings, names)
     if missing := [name for name in names if name not in settings]:
         raise CanterError(
-            f"{file} lacks {_some(missing)}, so it has been cut or edited. Restore it from a copy, "
-            "or add each with the value that the run had. The policies are unharmed."
+            f"{file} lacks {_names(missing)}, so it has been cut or edited. Restore it from a "
+            "copy, or add each setting with the value that the run had. The policies are unharmed."
         )
-    # A number that has lost its last digits is still a number. The zero byte is UTF-16's.
+    # A number that has lost its last digits would still parse. UTF-16 may end in a zero byte.
     if not content.removesuffix(b"\0").endswith((b"\n", b"\r", b"null", b"true", b"false")):
         last = list(read_yaml(content, file))[-1]
         raise CanterError(
@@ -65,7 +65,7 @@ def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:
 
 
 def _before_cut(content: bytes, copy: str) -> bytes:
-    """Without the setting that the file breaks off in, if it does."""
+    """If `content` was cut off in the middle of a setting, return it without that setting."""
     lines, whole = content.splitlines(), copy.encode().splitlines()
     if not lines or lines == whole:
         return content
@@ -85,12 +85,12 @@ def _ends_line(content: bytes) -> bool:
 def _options_restored(
     settings: dict[str, Any], written: dict[str, Any], file: Path, warn: Warn
 ) -> dict[str, Any]:
-    """Unless the environment has been edited too, in which case they may not suit it."""
+    """Restore missing env options, unless `env` was edited too: they may not suit the new one."""
     if "env_option" not in settings or (written | settings).get("env") != written.get("env"):
         return settings
     earlier = written.get("env_option", {})
     if missing := [name for name in earlier if name not in settings["env_option"]]:
-        warn(f"{file} lacks the env option {_some(missing)}, which is restored from run.json.")
+        warn(f"{file} lacks the env option {_names(missing)}, which is restored from run.json.")
     return settings | {"env_option": earlier | settings["env_option"]}
 
 
@@ -98,6 +98,6 @@ def _differs(name: str, value: Any, written: dict[str, Any]) -> bool:
     return repr(value) != repr(written.get(name))  # NaN is not equal to itself.
 
 
-def _some(names: Collection[str]) -> str:
+def _names(names: Collection[str]) -> str:
     shown, rest = ", ".join(list(names)[:_MOST_NAMES]), len(names) - _MOST_NAMES
     return f"{shown} and {rest} more settings" if rest > 0 else shown

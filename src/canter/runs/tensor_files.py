@@ -38,12 +38,12 @@ def write_tensors(path: Path, snapshot: Snapshot) -> None:
     header = {"content": content, "sha256": _checksum(content, arrays)}
     with replacing(path) as partial:
         partial.touch()
-        mode = partial.stat().st_mode  # What any new file gets here.
+        mode = partial.stat().st_mode  # The permissions that the umask gives a new file.
         try:
             safetensors.numpy.save_file(arrays, partial, header)
         except safetensors.SafetensorError as error:
             number = re.search(r"os error (\d+)", str(error))
-            if number and sys.platform == "win32":  # Its numbers are not errno's.
+            if number and sys.platform == "win32":  # Windows' error codes differ from errno.
                 raise ctypes.WinError(int(number[1])) from None
             code = int(number[1]) if number else errno.EIO
             raise OSError(code, os.strerror(code)) from None
@@ -73,8 +73,8 @@ def read_tensors(path: Path) -> Snapshot:
 def _take_arrays(
     branch: Snapshot, keys: tuple[str, ...], found: dict[tuple[str, ...], np.ndarray]
 ) -> Snapshot:
-    """Returns the rest. As a closure this would be a reference cycle that outlives the write,
-    and JAX copies a replay buffer in place of updating it while any view of it lives."""
+    """Move the arrays into `found`, and return the other values. As a closure this would form a
+    reference cycle, and while any view of a replay buffer lives, JAX copies it at each update."""
     rest = {}
     for key, value in branch.items():
         if isinstance(value, np.ndarray):

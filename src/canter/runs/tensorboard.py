@@ -20,13 +20,13 @@ def opening_record() -> bytes:
 
 
 def summary_record(step: int, scalars: Mapping[str, float], more: bytes = b"") -> bytes:
-    """`more` is an encoded Summary. Messages that are joined end to end are read as one."""
+    """`more` is an encoded Summary to add. Protocol Buffers merges concatenated messages."""
     values = b"".join(_delimited(1, _scalar(tag, value)) for tag, value in scalars.items())
     return _record(_key(2, _VARINT) + _varint(step) + _delimited(5, values + more))
 
 
 def whole_records(content: bytes) -> bytes:
-    """Up to the first that is torn or garbled, after which TensorBoard reads no more."""
+    """Return the records before the first damaged one, which is where TensorBoard stops."""
     start = 0
     while len(length := content[start : start + 8]) == 8:
         end = start + 12 + struct.unpack("<Q", length)[0]

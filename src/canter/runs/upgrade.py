@@ -8,7 +8,7 @@ import numpy as np
 from canter.config.config import all_declarations
 from canter.runs.tensor_files import Snapshot
 
-# The names that parts of a checkpoint had in format 1. An array's name may be a prefix.
+# Format 1's names for parts of a checkpoint. They also match as prefixes that end at a dot.
 _FORMER_KEYS = {"standings": "scores", "standing": "scores", "looked_at": "reported_at"}
 _FORMER_STATE = {"owed": "update_remainder"}
 _FORMER_COLLECTION = {"copies.observation": "memory.frames", "noise": "memory.noise"}
@@ -17,13 +17,14 @@ ADDED_TO_STATE = ("normalizer.ranges.",)
 
 
 def upgraded_settings(settings: Mapping[str, Any], in_effect: list[str]) -> dict[str, Any]:
-    """Adds those that are newer than the run. `in_effect` names those that it would save today."""
+    """Add settings that are newer than the run. `in_effect` names all that it would save today."""
     lacking = (all_declarations()[name] for name in in_effect if name not in settings)
-    return {**settings, **{own.name: own.formerly for own in lacking if own.formerly is not ...}}
+    added = {new.name: new.formerly for new in lacking if new.formerly is not ...}
+    return {**settings, **added}
 
 
 def upgraded_checkpoint(saved: Snapshot) -> Snapshot:
-    """One that is up to date comes back as it is."""
+    """Return the checkpoint in the current format. A current checkpoint is unchanged."""
     saved = _renamed(saved, _FORMER_KEYS)
     if "position" in saved:
         saved["position"] = _renamed(saved["position"], _FORMER_KEYS)

@@ -14,21 +14,21 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 class WarnOnce:
-    """Passes on only the first warning about each subject. By default that is its own text."""
+    """Passes on only the first warning about each subject. The default subject is the text."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn = warn
-        self.subjects: set[Hashable] = set()
+        self._subjects: set[Hashable] = set()
 
     def __call__(self, text: str, subject: Hashable = None) -> None:
         subject = text if subject is None else subject
-        if subject not in self.subjects:
-            self.subjects.add(subject)
+        if subject not in self._subjects:
+            self._subjects.add(subject)
             self._warn(text)
 
 
 class Progress(Protocol):
-    """As text, it is the rest of the line."""
+    """What `Console.show` displays: `progress` from 0 to 1, followed by `str()` of the object."""
 
     @property
     def progress(self) -> float: ...
@@ -79,11 +79,11 @@ class Console:
 
     @contextmanager
     def _printing(self) -> Iterator[None]:
-        """A terminal or a pipe that has closed is no reason to lose a run."""
+        """Ignore a closed terminal or pipe, which is no reason to lose a run."""
         try:
             yield
         except OSError:
-            self._live = False  # The bar would hoard every frame that it could not draw.
+            self._live = False  # The bar would buffer every frame that it could not draw.
             self.close()
 
 

@@ -18,7 +18,7 @@ from canter.system.links import is_link
 Result = TypeVar("Result")
 
 PARTIAL = ".partial"
-# The second is safetensors' own, which runs of format 1 may have beside their archives.
+# .tmpXXXXXX is safetensors' temporary file, which runs of format 1 may have left behind.
 _LEFTOVER = re.compile(rf"\..*{re.escape(PARTIAL)}|\.tmp[A-Za-z0-9]{{6}}")
 # Anything but letters, digits, dashes and inner spaces, and the start of a Windows device's name.
 _UNSAFE = re.compile(r"[^\w\- ]|^[ -]| $|^(?=(?:con|prn|aux|nul|com\d|lpt\d)$).", re.IGNORECASE)
@@ -27,12 +27,12 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # In seconds.
 
 
 class RefusedError(CanterError):
-    """The system does not allow the write, which on Windows often passes."""
+    """The system denied a write. On Windows this is often temporary."""
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn a failure to write into a message."""
+    """Turn an OSError into a CanterError that names `path` and the way out."""
     try:
         yield
     except OSError as error:
@@ -49,7 +49,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def patiently(action: Callable[[], Result]) -> Result:
-    """Windows refuses while another program has the file open, as virus scanners briefly do."""
+    """Retry on PermissionError, which Windows raises while a virus scanner has the file open."""
     for pause in _PAUSES:
         with suppress(PermissionError):
             return action()
@@ -62,9 +62,9 @@ def move(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file, or a folder with all in it. Of a link, only the link."""
+    """Delete a file, or a folder and its contents. A link's target is left alone."""
     if path.is_dir() and not is_link(path):
-        with suppress(OSError):  # OneDrive marks folders read-only, and Windows keeps such.
+        with suppress(OSError):  # OneDrive makes folders read-only, which blocks their deletion.
             path.chmod(path.stat().st_mode | stat.S_IWUSR)
         for item in list(path.iterdir()):
             remove(item)
@@ -77,7 +77,7 @@ def remove(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write. It takes the place of `path` once it is whole and on the disk.
 
-    It lies in a folder of its own, so any temporary file that its writer makes goes with that.
+    The file is in a scratch folder, so any temporary files of its writer are deleted too.
     """
     scratch = path.with_name(f".{os.urandom(4).hex()}{PARTIAL}")
     partial = scratch / path.name
@@ -104,7 +104,7 @@ def is_leftover(path: Path) -> bool:
 
 
 def remove_leftovers(folder: Path, deeply: bool) -> None:
-    """Those of writes that were killed. The caller has the folder's lock."""
+    """Delete the temporary files of killed writes. The caller holds the folder's lock."""
     with suppress(OSError):
         for item in list(folder.iterdir()):
             if is_leftover(item):
@@ -115,7 +115,7 @@ def remove_leftovers(folder: Path, deeply: bool) -> None:
 
 
 def file_name(name: str) -> str:
-    """A user's name as one harmless part of a path. Different names stay different."""
+    """Escape a name for use in a path: "a/b" gives "a%2Fb". Different names stay different."""
     safe = _UNSAFE.sub(lambda found: "%" + found[0].encode(errors="replace").hex("%").upper(), name)
     if len(encoded := safe.encode()) > _LONGEST_NAME:
         start = encoded[: _LONGEST_NAME - 17].decode(errors="ignore")
@@ -123,14 +123,14 @@ def file_name(name: str) -> str:
     return safe or "%"
 
 
-def own_name(parent: Path, name: str) -> str:
-    """The name of a folder in `parent`, marked if another has it in other letter case.
+def case_safe_name(parent: Path, name: str) -> str:
+    """Return `name`, with a hash added if `parent` has the same name in another letter case.
 
-    Windows and macOS would take the two for one. A folder that is already there keeps its name.
+    Windows and macOS would treat the two as one folder. An existing folder keeps its name.
     """
     marked = f"{name}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     taken: set[str] = set()
-    with suppress(OSError):  # macOS may list a name with its accents apart.
+    with suppress(OSError):  # macOS may list accents as separate characters.
         taken = {unicodedata.normalize("NFC", item.name) for item in parent.iterdir()}
     if unicodedata.normalize("NFC", marked) in taken:
         return marked

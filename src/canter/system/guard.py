@@ -1,7 +1,7 @@
 """Decides where a run may be interrupted: by a signal such as Ctrl-C, or for a stalled environment.
 
-While an environment is being stepped the learner's state is whole, so the run stops at once and can
-be saved. At any other time a signal waits for the update to finish.
+While an environment is being stepped the learner's state is consistent, so the run stops at once
+and can be saved. At any other time a signal waits for the update to finish.
 """
 
 import math
@@ -18,7 +18,7 @@ from canter.system.signals import STOP_SIGNALS, Interrupted, Stalled, handling, 
 
 _POLL_SECONDS = 0.1
 _SECONDS_TO_CLOSE_AFTER_A_SIGNAL, _SECONDS_TO_CLOSE_AFTER_A_STALL = 15.0, 3.0
-# One that nothing else is likely to use. On Windows only Ctrl-C's can wake a sleeping thread.
+# Little else uses SIGURG. On Windows only SIGINT can wake a sleeping thread.
 _STALL_SIGNAL = getattr(signal, "SIGURG", signal.SIGINT)
 
 
@@ -32,12 +32,12 @@ class Guard:
         self._handled: Collection[signal.Signals] = ()
 
     def heartbeat(self) -> None:
-        """A step has finished."""
+        """Restart the stall timer. Call it after each step."""
         self._quiet_polls = 0
 
     @contextmanager
     def environment(self, timed: bool = True) -> Iterator[None]:
-        """Around work that changes nothing of the learner's. Workers keep their own time."""
+        """Let a signal, or if `timed` a stall, interrupt this block. It must change no learner."""
         self.heartbeat()
         try:
             self._in_environment, self._timed = True, timed
@@ -57,7 +57,7 @@ class Guard:
 
     @contextmanager
     def closing(self, warn: Warn) -> Iterator[None]:
-        """Around an environment's `close`. The run is saved, so one that hangs is left behind."""
+        """Wrap an environment's `close`. The run is saved by now, so a hang only gets a warning."""
         timeout = self.timeout
         if self.signal_number is not None:
             self.timeout = min(timeout or math.inf, _SECONDS_TO_CLOSE_AFTER_A_SIGNAL)
@@ -74,7 +74,7 @@ class Guard:
 
     @contextmanager
     def harmless(self) -> Iterator[None]:
-        """Around Canter's own work that changes no learner. If it fails, the run is still saved."""
+        """Wrap work that changes no learner, so that the run is still saved if it fails."""
         try:
             yield
         except Exception as error:
@@ -86,7 +86,7 @@ class Guard:
         return error is self._harmless_error
 
     def stop_if_signalled(self) -> None:
-        """Call it only where the run can be saved."""
+        """Raise Interrupted if a signal has come. Call it only where the run can be saved."""
         if self.signal_number is not None:
             self._harmless_error = Interrupted("Stopped.", self.signal_number)
             raise self._harmless_error
@@ -104,7 +104,7 @@ class Guard:
                 done.set()
 
     def take_signals_back(self) -> None:
-        """A simulator may install handlers of its own as it starts, which would save nothing."""
+        """Reinstall the handlers. A simulator may have set others, which would save nothing."""
         for number in self._handled:
             signal.signal(number, self._on_signal)
 

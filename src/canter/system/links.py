@@ -1,4 +1,4 @@
-"""Links in a run folder, through which a write could reach someone's other files."""
+"""Detects links in a run folder, through which a write could change files elsewhere."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from canter.errors import CanterError
 
 
 def is_link(path: Path) -> bool:
-    """A symbolic link, or one of Windows' junctions."""
+    """Whether `path` is a symbolic link or a Windows junction."""
     return path.is_symlink() or _real(path) != _real(path.parent) / path.name
 
 
@@ -32,4 +32,4 @@ def check_inside(run: Path, folders: Iterable[Path]) -> None:
 
 
 def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Unlike `resolve`, it takes a link that leads to itself.
+    return Path(os.path.realpath(path))  # Unlike `resolve`, this survives a loop of links.

@@ -18,7 +18,7 @@ def available_cores() -> int:
 def installed_bytes() -> float:
     limits = [float("inf")]
     if sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, and then the total.
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: [0] is its size, [1] the total RAM.
         if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
             limits.append(status[1])
     else:

@@ -12,8 +12,7 @@ _ACTIVE_IN_QUOTES = re.compile(r'%.*%|[$`"“”„]')
 
 
 def command_line(*words: str | Path) -> str:
-    """`canter` and these words, quoted for the shell. It may take several lines, so it goes at the
-    end of a message."""
+    """Return `canter WORDS`, quoted for the shell. It may span lines, so end a message with it."""
     command = ["canter", *map(_as_word, words)]
     return _for_windows(command) if sys.platform == "win32" else shlex.join(command)
 
@@ -24,11 +23,11 @@ def _as_word(word: str | Path) -> str:
 
 
 def _for_windows(words: list[str]) -> str:
-    """It may be pasted into either shell, and some words have no spelling that suits both."""
+    """Quote for both cmd.exe and PowerShell, on a line each if no spelling suits both."""
     for_cmd = " ".join(map(_in_double_quotes, words))
     if not any(map(_ACTIVE_IN_QUOTES.search, words)):
         return for_cmd
-    # A caret makes the next character text. After a percent sign, it spoils the variable's name.
+    # A caret escapes the next character. After a percent sign, it stops %NAME% from expanding.
     for_cmd = re.sub(r'[()^"<>&|]|(?<=%).', r"^\g<0>", for_cmd)
     for_powershell = " ".join(map(_in_single_quotes, words))
     return f"\n  In cmd.exe:    {for_cmd}\n  In PowerShell: {for_powershell}"

@@ -1,4 +1,4 @@
-"""The signals that stop a run, and the short stretches of work that they must not cut in two."""
+"""The signals that stop a run, and a way to defer them during short, critical work."""
 
 import signal
 import threading
@@ -22,8 +22,8 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def handling(handlers: Mapping[signal.Signals, Any]) -> Iterator[Collection[signal.Signals]]:
-    """Yields the signals that got their handlers. Only the main thread can have any, and a signal
-    that the parent process has us ignore stays ignored."""
+    """Install `handlers` for this block, and yield the signals that got one. Only the main thread
+    can install any, and a signal that the parent process set to be ignored stays ignored."""
     is_main = threading.current_thread() is threading.main_thread()
     before = {
         number: signal.signal(number, handler)
@@ -38,12 +38,11 @@ def handling(handlers: Mapping[signal.Signals, Any]) -> Iterator[Collection[sign
 
 
 class Stalled(BaseException):
-    """Raised inside an environment that hangs. It is no Exception, so that the environment's own
-    handlers let it through."""
+    """Raised inside a hung environment. As a BaseException, it gets past `except Exception`."""
 
 
 class _Uninterrupted(threading.local):
-    """A context manager. Swapping the signal handlers would do too, at many times the cost."""
+    """Defers a signal's error to the end of a `with` block. Swapping handlers is far slower."""
 
     _is_inside = False
     _waiting: BaseException | None = None
@@ -58,7 +57,7 @@ class _Uninterrupted(threading.local):
             raise error
 
     def raise_when_over(self, error: BaseException) -> None:
-        """For a signal handler. Outside a stretch, that is at once."""
+        """Raise `error` at the end of the `with` block, or now if outside one."""
         if not self._is_inside:
             raise error
         self._waiting = error

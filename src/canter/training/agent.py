@@ -44,11 +44,11 @@ class Agent:
     """Call `act`, apply the action, and call `observe` with what came of it.
 
     Args:
-        observation_space: A Gymnasium space, and so is `action_space`.
+        observation_space: A Gymnasium space.
+        action_space: A Gymnasium space.
         encoder: Your own init/apply pair, as for `canter.train`.
-        **settings: algo, seed, device, threads and the algorithm's own. An update is due every
-            `rollout_steps` steps. `steps` gives schedules their horizon; without it they are
-            constant.
+        **settings: algo, seed, device, threads and the algorithm's settings. An update is due every
+            `rollout_steps` steps. Schedules end at `steps`, and without it they are constant.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Agent:
         agent = cls.__new__(cls)
         spaces = architecture.observation_space, architecture.action_space
         agent._build(*spaces, folder.read_config(_warn), encoder, saved)
-        agent._own_saves.add(folder.record["agent"])
+        agent._save_ids.add(folder.record["agent"])
         return agent
 
     @property
@@ -83,11 +83,11 @@ class Agent:
 
     @property
     def steps(self) -> int:
-        """How many have been observed."""
+        """The number of steps observed so far."""
         return self._steps
 
     def act(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
-        """An exploring action. For the best one, use `policy.act`."""
+        """Return an action with exploration. For the likeliest action, use `policy.act`."""
         if agent_id in self._awaiting:
             raise CanterError(
                 f"act was called twice in a row for agent {agent_id!r}. Call observe in between, "
@@ -135,27 +135,27 @@ class Agent:
             del self._numbers[agent_id], self._next_masks[agent_id]
         self._steps += 1
         if len(self._stream.outcomes) >= self._learner.steps_until_update:
-            self._hand_over()
+            self._learn()
 
     def save(self, run_dir: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a run folder, or update one that this agent wrote or was loaded from.
 
-        `force` replaces another run's folder.
+        `force` replaces a folder that holds another run.
         """
         if self._stream.outcomes:
-            self._hand_over()
+            self._learn()
         path, config = Path(run_dir).expanduser(), self._config.values()
         self._must_replace(path, force)  # Before the lock, which leaves a file in the folder.
         with locking.locked(path):
             if self._must_replace(path, force):
                 locking.set_aside(path)
-            self._own_saves.add(mark := os.urandom(8).hex())
+            self._save_ids.add(save_id := os.urandom(8).hex())
             folder = RunFolder.create(
                 path,
                 {name: config[name] for name in self._config.saved_names(by_agent=True)}
                 | {"steps": self._horizon},
                 policies={DEFAULT_BEHAVIOR: []},
-                agent=mark,
+                agent=save_id,
                 observations={DEFAULT_BEHAVIOR: self._architecture.readings()},
             )
             save_checkpoint(folder, self._steps, self._snapshot())
@@ -166,11 +166,11 @@ class Agent:
                 _warn(f"{error} The agent is saved, and the next save writes its logs.")
 
     def _must_replace(self, path: Path, force: bool) -> bool:
-        """False where the folder is as this agent left it. Raises if it may not be replaced."""
-        mark = RunFolder.open(path).record.get("agent") if locking.is_run(path) else None
-        if mark in self._own_saves:
+        """Return False if `path` holds this agent's save. Raise if it may not be replaced."""
+        save_id = RunFolder.open(path).record.get("agent") if locking.is_run(path) else None
+        if save_id in self._save_ids:
             return False
-        if mark and not force:
+        if save_id and not force:
             raise CanterError(
                 f"{path} already holds a run, which another Agent saved last. Load that one, "
                 "choose another folder, or replace it with force=True."
@@ -194,11 +194,11 @@ class Agent:
         planned = plan(config, Traits(), behaviors, None, available_cores())
         self._config, algorithms = build_algorithms(planned, behaviors, encoder, math.inf, _warn)
         seed, saved = config.run.seed, saved or {}
-        own = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
+        start = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
         with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
             self._learner = Learner(
-                algorithms[DEFAULT_BEHAVIOR], rng, own, _warn, lambda _: "Your loop"
+                algorithms[DEFAULT_BEHAVIOR], rng, start, _warn, lambda _: "Your loop"
             )
         self._architecture = architecture = self._learner.algorithm.architecture
         self._steps: int = saved.get("steps", 0)
@@ -207,12 +207,13 @@ class Agent:
             architecture, config.algorithm.noise_color, rng, lambda _: "The agent"
         )
         self._scores = Scores(saved.get("scores"))
-        self._episodes = [saved.get("episodes", np.zeros((0, 5)))]  # As the columns of their log.
+        # Each is [episodes, 5]: step, seconds, return, length and success.
+        self._episodes = [saved.get("episodes", np.zeros((0, 5)))]
         self._origin = time.perf_counter() - saved.get("seconds", 0.0)
         self._has_seen_mask: bool = saved.get("has_seen_mask", False)
-        self._own_saves: set[str] = set()  # The marks of those that it wrote or was loaded from.
-        self._numbers: dict[Hashable, int] = {}  # Of the agents that are in an episode.
-        self._awaiting: dict[Hashable, bool] = {}  # Whether the pending action had a mask.
+        self._save_ids: set[str] = set()  # The ids of the saves that it wrote or was loaded from.
+        self._numbers: dict[Hashable, int] = {}  # The index of each agent that is in an episode.
+        self._awaiting: dict[Hashable, bool] = {}  # For each pending action, whether it had a mask.
         self._next_masks: dict[Hashable, Any] = {}
 
     def _read(self, observation: Any, mask: Any) -> Leaves:
@@ -223,7 +224,7 @@ class Agent:
         self._has_seen_mask |= mask is not None
         return (*leaves, flat[None]) if architecture.separate_mask else leaves
 
-    def _hand_over(self) -> None:
+    def _learn(self) -> None:
         experience = self._stream.drain()
         before = self._steps - len(experience.agents)
         progress = (before - self._learner.waiting) / (self._horizon or math.inf)
@@ -261,9 +262,9 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
     schedules = [name for name, value in chosen.items() if value == "linear"]
     if schedules and horizon is None:
         raise CanterError(f"A linear {schedules[0]} needs a horizon. Give the Agent steps=.")
-    usual = ALGORITHMS[algorithm_in(chosen)]()
+    defaults = ALGORITHMS[algorithm_in(chosen)]()
     return {
-        **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": usual.rollout_size}),
+        **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
         **({} if horizon else {"learning_rate_schedule": "constant"}),
         "normalize_observations": encoder is None,
     }

@@ -13,7 +13,8 @@ def opening_lines(
     algorithms: Mapping[str, Algorithm],
     resumed_from: int | None,
 ) -> Iterator[str]:
-    run, architectures = config.run, {name: own.architecture for name, own in algorithms.items()}
+    run = config.run
+    architectures = {name: algorithm.architecture for name, algorithm in algorithms.items()}
     limits = [f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])]
     task = f"{run.algo.upper()} on {source.name} for {' or '.join(limits)}"
     if resumed_from is None:
@@ -32,7 +33,7 @@ def opening_lines(
         owner = f"{name}'s" if len(architectures) > 1 else "The"
         for field, reading in architecture.readings().items():
             yield f"{owner} {field} is read as {reading}."
-    readers = [each.observations for each in architectures.values() if not each.encoder]
+    readers = [net.observations for net in architectures.values() if not net.encoder]
     if any(reader.tables for reader in readers):
         yield "If a table is really an image, give --image-layout channels_first or channels_last."
     if source.id is None and any(reader.images for reader in readers):

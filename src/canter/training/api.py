@@ -29,7 +29,7 @@ class Run:
     success_rate: float | None
     seconds: float  # The whole call.
     steps_per_second: float  # Collecting and learning, without start-up, compiling and evaluation.
-    # Each policy's own mean_return, std_return and success_rate.
+    # The mean_return, std_return and success_rate of each policy, by name.
     by_policy: Mapping[str, Mapping[str, Any]] = field(repr=False, hash=False)
     _folder: RunFolder = field(repr=False, compare=False)
     _encoder: Any = field(repr=False, compare=False)
@@ -41,7 +41,7 @@ class Run:
 
     @property
     def policies(self) -> dict[str, Policy]:
-        """The best of each policy, by name."""
+        """The best version of each policy, by name."""
         folder, encoder = self._folder, self._encoder
         return {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
 
@@ -63,7 +63,7 @@ def train(
         config: A YAML file of settings. It overrides the preset, and keywords override it.
         callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
         encoder: Your own init/apply pair, in place of Canter's way of reading observations.
-        **settings: Those of `canter train --help`, with underscores: algo, steps, seed, out,
+        **settings: The flags of `canter train --help`, with underscores: algo, steps, seed, out,
             learning_rate and so on.
     """
     started = time.perf_counter()
@@ -86,9 +86,9 @@ def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
 
 
 def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
-    """The user's settings over the preset's."""
-    beneath, from_preset = starting_settings(source.id, chosen, has_encoder)
-    resolved = with_source(source, build_config(beneath, chosen, from_preset))
+    """Build the config: the defaults, then the preset, then the user's `chosen` settings."""
+    base, from_preset = starting_settings(source.id, chosen, has_encoder)
+    resolved = with_source(source, build_config(base, chosen, from_preset))
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
     return resolved
@@ -105,7 +105,7 @@ def gather_settings(
     if file is None:
         return given
     from_file = read_settings(read_file(Path(file)), os.fspath(file))
-    # A run's config.yaml holds Canter's own choices, which lapse with what they followed from.
+    # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
     other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
         del from_file["env_backend"]

@@ -16,14 +16,14 @@ from canter.training.ram import check_gpu_ram, check_ram
 def build_algorithms(
     planned: Plan, behaviors: Mapping[str, Behavior], encoder: Any, most_steps: float, warn: Warn
 ) -> tuple[Config, dict[str, Algorithm]]:
-    """Starts JAX. Returns an algorithm for each behaviour, and the config with the threads and
-    the device that JAX really has."""
+    """Start JAX. Return the config, with the threads and the device that are really in use, and
+    an algorithm for each behaviour."""
     for warning in planned.warnings:
         warn(warning)
     config = planned.config
     sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
-    # First without the user's encoder, since to trace that would start JAX too early.
-    algorithms = {name: create_algorithm(sized, each) for name, each in behaviors.items()}
+    # The user's encoder is added later, since tracing it would start JAX too early.
+    algorithms = {name: create_algorithm(sized, behavior) for name, behavior in behaviors.items()}
     check_ram(algorithms.values())
 
     threads = jax_setup.start(config.run.threads or 1)
@@ -40,6 +40,6 @@ def build_algorithms(
         check_gpu_ram(algorithms.values(), jax_setup.find_device(device))
     if encoder is not None:
         algorithms = {
-            name: create_algorithm(sized, own, encoder) for name, own in behaviors.items()
+            name: create_algorithm(sized, behavior, encoder) for name, behavior in behaviors.items()
         }
     return config.replace(threads=threads, device=device), algorithms

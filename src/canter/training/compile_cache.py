@@ -1,4 +1,4 @@
-"""JAX's cache of compiled code: where it lies, and the limit on the size of Canter's own.
+"""Chooses the folder for JAX's cache of compiled code, and limits its size.
 
 JAX has a limit too, but with it every read takes a lock that all processes share, and every write
 reads a file for each entry. JAX 0.10 also fails at entries that were written without that limit.
@@ -13,7 +13,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 500_000_000
-_LEAST_ENTRY_BYTES = 100_000  # Each counts as this much at least, which bounds their number.
+_LEAST_ENTRY_BYTES = 100_000  # The least that an entry counts for, which bounds their number.
 _STAMP = ".trimmed"
 _JAX_DEFAULT_SECONDS = 1.0
 
@@ -23,7 +23,7 @@ with suppress(OSError):
 
 
 def turn_on() -> Path | None:
-    """Returns the folder if it is Canter's to trim. What the user has set stays as it is."""
+    """Enable the cache, keeping the user's settings. Return its folder if Canter must trim it."""
     settings = jax.config.values
     if not settings["jax_enable_compilation_cache"]:
         return None
@@ -34,7 +34,7 @@ def turn_on() -> Path | None:
     if (given := settings["jax_compilation_cache_dir"]) is not None:
         if given and "://" not in given and not Path(given).is_absolute():
             compilation_cache.set_cache_dir(str(_first_folder / given))
-            compilation_cache.reset_cache()  # One that is open already has kept the relative path.
+            compilation_cache.reset_cache()  # An open cache would keep the relative path.
         return None
 
     jax_trims = settings["jax_compilation_cache_max_size"] != -1
@@ -49,7 +49,7 @@ def turn_on() -> Path | None:
 
 
 def trim_if_grown(folder: Path) -> None:
-    """On another thread, so that no run waits for it."""
+    """Trim the cache if it has changed, on another thread so that no run waits."""
     with suppress(OSError):
         if folder.stat().st_mtime_ns <= (folder / _STAMP).stat().st_mtime_ns:
             return
@@ -57,7 +57,7 @@ def trim_if_grown(folder: Path) -> None:
 
 
 def _trim(folder: Path) -> None:
-    """Those that were used longest ago go. Other processes may be doing the same."""
+    """Delete the least recently used entries. Other processes may be doing the same."""
     entries = []
     with suppress(OSError):
         for path in folder.glob("*-cache"):

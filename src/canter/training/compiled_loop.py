@@ -20,7 +20,7 @@ from canter.policy.spaces import Leaves, leaves_of
 
 
 class CollectorState(NamedTuple):
-    """The collector's whole state."""
+    """What carries over from one rollout to the next."""
 
     copies: Copies
     memory: Memory
@@ -30,7 +30,7 @@ class CollectorState(NamedTuple):
 
 
 class Horizon(NamedTuple):
-    """Where the run ends. Either may be infinite."""
+    """The totals at which the run ends. Either may be infinite."""
 
     rollouts: Array
     episodes: Array
@@ -40,7 +40,7 @@ class Horizon(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What Python sees of one call."""
+    """The results of one call of `train`, for the host."""
 
     rollouts: Array  # How many ran. Only that many rows of `steps` are filled.
     # [most_rollouts, T, N, ...]: the reward, whether it ended, and a code for each observed leaf.
@@ -48,7 +48,7 @@ class Report(NamedTuple):
     metrics: dict[str, Array]  # Of the last update.
     weights: Parameters
     is_finite: Array
-    outliers: Any  # Each array is [most_rollouts]. None for a twin.
+    outliers: Any  # Each array is [most_rollouts]. None for a built-in JAX twin.
 
 
 OUT_OF_BOUNDS, UNUSABLE = 1, 2
@@ -94,7 +94,7 @@ def collect(
     acting: Acting,
     collection: CollectorState,
 ) -> tuple[CollectorState, Transitions]:
-    """One rollout. All that is random is drawn first, in a few large operations."""
+    """Collect one rollout. Random numbers are drawn up front, in a few large operations."""
     architecture = algorithm.architecture
     steps, count = algorithm.settings.rollout_steps, algorithm.settings.num_envs
     keys = jax.random.split(collection.key, 2 + 2 * steps * count)
@@ -153,7 +153,7 @@ def train(
     iterate = jax.jit(iterate, inline=True)
     _, _, step_shapes, metric_shapes = iterate.eval_shape(state, collection)
     steps = jax.tree.map(
-        lambda each: jnp.zeros((most_rollouts, *each.shape), each.dtype), step_shapes
+        lambda spec: jnp.zeros((most_rollouts, *spec.shape), spec.dtype), step_shapes
     )
     metrics = {name: jnp.zeros(()) for name in metric_shapes}
 
@@ -181,7 +181,7 @@ def play(
     weights: Parameters,
     key: Array,
 ) -> tuple[Array, Array]:
-    """The return and the length of one deterministic episode in each of `episodes` copies."""
+    """Play one deterministic episode in each of `episodes` copies. Return returns and lengths."""
 
     def step(carry: Any) -> Any:
         copies, frames, key, playing, returns, lengths = carry

@@ -52,12 +52,10 @@ class CompiledTrainer:
         start: Snapshot | WarmStart | None,
         saved: Snapshot | None,
     ) -> None:
-        """`start` is as for a Learner. `saved` is this trainer's whole `snapshot`."""
+        """`start` is as for a Learner. `saved` is the result of `snapshot`, to resume from."""
         run, settings = config.run, algorithm.settings
-        self.behaviors, self.algorithms = (
-            {DEFAULT_BEHAVIOR: env.behavior},
-            {DEFAULT_BEHAVIOR: algorithm},
-        )
+        self.behaviors = {DEFAULT_BEHAVIOR: env.behavior}
+        self.algorithms = {DEFAULT_BEHAVIOR: algorithm}
         self._architecture = algorithm.architecture
         self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
         time_limit = env.time_limit or FALLBACK_TIME_LIMIT
@@ -120,9 +118,9 @@ class CompiledTrainer:
         return {key: float(value) for key, value in self._metrics.items()}
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
-        own = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
+        learner = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
         return {
-            "learners": {DEFAULT_BEHAVIOR: own},
+            "learners": {DEFAULT_BEHAVIOR: learner},
             "collection": named_arrays(self._collection),
             "unfinished_episodes": self._tracker.unfinished,
         }
@@ -151,13 +149,13 @@ class CompiledTrainer:
             raise fault.error(*self._locate(reward.shape, 0, fault.row))
 
     def _report_outliers(self, outliers: Any, shape: tuple[int, ...]) -> None:
-        found = [each.is_found for each in (outliers[0], *outliers[1].values())]
+        found = [outlier.is_found for outlier in (outliers[0], *outliers[1].values())]
         for rollout in np.flatnonzero(np.any(found, axis=0)).tolist():
-            own = jax.tree.map(itemgetter(rollout), outliers)
-            self._outliers.report(own, partial(self._locate, shape, rollout))
+            in_rollout = jax.tree.map(itemgetter(rollout), outliers)
+            self._outliers.report(in_rollout, partial(self._locate, shape, rollout))
 
     def _locate(self, shape: tuple[int, ...], rollout: int, row: int) -> tuple[str, int]:
-        """The copy and the step of a row, counted from one of the last call's rollouts."""
+        """Return the environment and step number of `row` in rollout `rollout` of the last call."""
         rollouts, steps, copies = shape
         earlier = (int(self._collection.rollouts) - rollouts + rollout) * steps
         return f"Environment {row % copies}", earlier + row // copies + 1

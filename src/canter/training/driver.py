@@ -1,4 +1,4 @@
-"""The one training loop: admit new policies, advance, record, and call the hooks."""
+"""The training loop of every command: add new policies, advance, record, and call the hooks."""
 
 from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
@@ -17,12 +17,12 @@ def drive(
 ) -> None:
     """Train until every recorder has ended, and every `awaited` behaviour has appeared.
 
-    `recorder_for` is called once for each behaviour, as that appears. It gives the trainer a policy
-    for it, and returns the recorder of that policy, or None if it is only to play. Policies may
-    share a recorder. `hooks` are for all of them together, and each recorder has its own as well.
+    `recorder_for` is called once for each behaviour, when it appears. It adds a policy to the
+    trainer, and returns its recorder, or None if the policy acts without learning. Policies may
+    share a recorder. `hooks` run after every advance, in addition to each recorder's hooks.
     """
     admitted: set[str] = set()
-    running: dict[Recorder, ExitStack] = {}  # Closing one saves that run.
+    running: dict[Recorder, ExitStack] = {}  # Closing a stack saves its recorder's run.
     with ExitStack() as closing:
         while True:
             if newcomers := [name for name in trainer.behaviors if name not in admitted]:
@@ -33,7 +33,7 @@ def drive(
                     if recorder is not None and recorder not in running:
                         running[recorder] = closing.enter_context(ExitStack())
                         running[recorder].enter_context(recorder.running())
-            for recorder in [each for each in running if each.has_ended]:
+            for recorder in [recorder for recorder in running if recorder.has_ended]:
                 running.pop(recorder).close()
             if not running and awaited <= admitted:
                 return

@@ -23,8 +23,8 @@ class HostTrainer:
     def __init__(
         self, collector: Collector, steps: int, guard: Guard, warn: Warn, is_exact: bool = False
     ) -> None:
-        """Each advance collects about `steps`. With `is_exact` it stops sooner, as soon as any
-        policy has filled its rollout or spent its budget. Workers cannot do that."""
+        """Each advance collects about `steps`. With `is_exact` it stops as soon as any policy has
+        filled its rollout or spent its budget, which needs a collector in this process."""
         self._collector, self._steps, self._is_exact = collector, steps, is_exact
         self._guard, self._warn, self._bounds = guard, warn, BoundsWatch(warn)
         self.behaviors = collector.behaviors
@@ -38,7 +38,7 @@ class HostTrainer:
         rng: np.random.Generator,
         start: Snapshot | WarmStart | None,
     ) -> None:
-        """A policy for one of its behaviours. `rng` draws the first weights."""
+        """Add a policy for the behaviour `name`. `rng` draws the initial weights."""
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
         self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of)
         self.algorithms[name] = algorithm
@@ -46,7 +46,7 @@ class HostTrainer:
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         started = time.perf_counter()
-        # Workers keep their own time.
+        # Workers detect their stalls themselves.
         with self._guard.environment(timed=isinstance(self._collector, HostCollector)):
             collected = self._collect(budgets)
         seconds = time.perf_counter() - started

@@ -1,7 +1,7 @@
 """Starts JAX: its threads, its device and its cache of compiled code.
 
-All that Canter uses of JAX's private names and of XLA's options is here. Training goes on without
-any of them that a later version lacks, if more slowly.
+Every use of JAX's private names and of XLA's options is here. If a later version lacks one,
+training still works, though more slowly.
 """
 
 import os
@@ -19,11 +19,11 @@ from canter.remote.local import without_preallocation
 from canter.system.machine import available_cores
 from canter.training import compile_cache
 
-# What suits many small operations on a CPU: lighter passes, which compile sooner and run no
+# For many small operations on a CPU: lighter optimisation, which compiles sooner and runs no
 # slower, and the widest vectors.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-# XLA's usual matrix products are the fastest on one thread, but keep one of a few hundred rows to
-# that thread. Without them it takes Eigen's, which share it out.
+# XLA's default matrix products are the fastest on one thread, but do not split a few hundred rows
+# between threads. This option selects Eigen's products, which do.
 _EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
@@ -32,7 +32,7 @@ _own_cache: Path | None = None
 def compile_lowered(lowered: Any, is_dense_update: bool = False) -> Any:
     """Compile with the options that suit the device in use.
 
-    `is_dense_update` is for learning without images, whose products are shared out either way.
+    `is_dense_update` marks an update without convolutions, which use all threads anyway.
     """
     if not _is_on_cpu():
         return lowered.compile()
@@ -49,8 +49,8 @@ def compile_lowered(lowered: Any, is_dense_update: bool = False) -> Any:
 
 @contextmanager
 def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]:
-    """Calls it on another thread. XLA compiles without Python's lock, and mostly on one core."""
-    device = jax.default_device.value  # Each thread has its own.
+    """Call `function` on another thread during the block. XLA compiles without the GIL."""
+    device = jax.default_device.value  # JAX's default device is thread-local.
 
     def call() -> Any:
         with jax.default_device(device):
@@ -77,7 +77,7 @@ def start(threads: int) -> int:
 
 
 def _has_started() -> bool:
-    """Nothing public tells. Without an answer, the threads that are recorded may be wrong."""
+    """JAX has no public way to tell. If the private one goes, the thread count may be wrong."""
     try:
         from jax._src.xla_bridge import backends_are_initialized
     except ImportError:
@@ -86,7 +86,7 @@ def _has_started() -> bool:
 
 
 def _start_backends(variables: Mapping[str, str]) -> None:
-    """JAX reads these variables once. They go again, so that no game or script inherits them."""
+    """Start JAX with these environment variables, then remove them so no child inherits them."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
@@ -105,7 +105,7 @@ def _start_backends(variables: Mapping[str, str]) -> None:
 
 
 def has_cpu() -> bool:
-    """JAX_PLATFORMS can leave it out."""
+    """False if JAX_PLATFORMS leaves the CPU out."""
     return bool(_devices("cpu"))
 
 
@@ -114,7 +114,7 @@ def has_gpu() -> bool:
 
 
 def find_device(device: str) -> Any:
-    """JAX's own object for "cpu" or "gpu"."""
+    """Return the jax.Device for "cpu" or "gpu", or raise with the reason that there is none."""
     if found := _devices(device):
         return found[0]
     other = "gpu" if device == "cpu" else "cpu"
@@ -122,17 +122,17 @@ def find_device(device: str) -> Any:
     if platforms and (device == "cpu" or "cuda" not in platforms):
         way_out = f"JAX_PLATFORMS={platforms} leaves it out. Unset that variable"
     elif sys.platform == "linux":
-        way_out = "JAX finds none. For an NVIDIA one, install Canter's 'cuda' extra"
+        way_out = "JAX finds none. For an NVIDIA GPU, install Canter's 'cuda' extra"
     elif sys.platform == "win32":
-        way_out = "JAX supports none on Windows itself. For an NVIDIA one, run Canter in WSL2"
+        way_out = "JAX supports none on Windows itself. For an NVIDIA GPU, run Canter in WSL2"
     else:
-        way_out = "JAX supports none on this system. Train on Linux with an NVIDIA one"
+        way_out = "JAX supports none on this system. Train on Linux with an NVIDIA GPU"
     raise CanterError(f"device is {device}, but {way_out}, or use --device {other}.")
 
 
 @contextmanager
 def using(device: str) -> Iterator[None]:
-    """JAX's settings for training. The user's own come back afterwards."""
+    """Apply JAX's settings for training inside the block, and restore the user's afterwards."""
     with (
         jax.default_device(find_device(device)),
         jax.enable_x64(False),

@@ -47,14 +47,11 @@ class Learner:
         warn: Warn,
         name_of: Callable[[int], str],
     ) -> None:
-        """`start` is its own `snapshot`, or another run's policy. `name_of` names an agent."""
-        self.algorithm, settings, architecture = (
-            algorithm,
-            algorithm.settings,
-            algorithm.architecture,
-        )
+        """`start` is a `snapshot` or another run's policy. `name_of` names an agent in messages."""
+        self.algorithm = algorithm
+        settings, architecture = algorithm.settings, algorithm.architecture
         self._outliers, self._name_of = OutlierWarnings(algorithm, warn), name_of
-        self._steps_learned = np.zeros(0, np.int64)  # From each agent.
+        self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
         shape = rollout_shape(settings.rollout_steps, settings.num_envs, algorithm.dense)
         self._queue, self._tracker = RolloutQueue(shape, algorithm.dense), EpisodeTracker()
         blank = blank_experience(architecture, settings.rollout_size)
@@ -73,7 +70,7 @@ class Learner:
 
     @property
     def waiting(self) -> int:
-        """Transitions that do not fill a rollout yet."""
+        """The number of queued transitions, which do not fill a rollout yet."""
         return self._queue.waiting
 
     @property
@@ -83,10 +80,8 @@ class Learner:
     def learn(self, experience: Experience, progress: float) -> Learned:
         """Takes any number of transitions, and updates once for each rollout that they complete."""
         agents, transitions, success = experience
-        episodes, updates = (
-            self._tracker.add(agents, transitions.reward, transitions.ended, success),
-            0,
-        )
+        episodes = self._tracker.add(agents, transitions.reward, transitions.ended, success)
+        updates = 0
         for rollout in self._queue.add(experience):
             screened = self._screen(rollout)
             self._state, metrics, acting, is_finite = self._update(
@@ -100,7 +95,7 @@ class Learner:
         return Learned(len(agents), episodes, updates, transitions.distribution)
 
     def break_episodes(self, agents: np.ndarray) -> None:
-        """These agents have been lost. Nothing that was seen so far leads on to what comes next."""
+        """Drop the episodes of these lost agents, and link no earlier step to a later one."""
         self._tracker.unfinished[agents] = 0
         state = to_numpy(self._state)
         self._state = jax.device_put(state.resumed(state, same_episodes=False))
@@ -112,7 +107,7 @@ class Learner:
         return Policy(self.algorithm.architecture, self.acting.weights)
 
     def metrics(self) -> dict[str, float]:
-        """Those of the latest update."""
+        """Return the metrics of the latest update."""
         return {name: float(value) for name, value in self._metrics.items()}
 
     def snapshot(self) -> Snapshot:
@@ -124,7 +119,7 @@ class Learner:
 
     def _screen(self, rollout: Transitions) -> Transitions:
         reader, settings = self.algorithm.architecture.observations, self.algorithm.settings
-        # The first is always screened, so that a resumed run is warned of huge values again.
+        # The first rollout is always screened, so that a resumed run warns of huge values again.
         if self._steps_learned.size and self._ranges.hold(reader, rollout):
             return rollout
         with np.errstate(over="ignore", under="ignore"):
@@ -135,7 +130,7 @@ class Learner:
         return screened
 
     def _locate(self, rollout: Transitions, row: int) -> tuple[str, int]:
-        """Who made a transition, and which of its steps since the command started that was."""
+        """Return the agent behind a row, and its step number since the command started."""
         agents = _agents_of(rollout)
         agent = agents[row]
         in_rollout = int((agents[: row + 1] == agent).sum())
@@ -144,14 +139,14 @@ class Learner:
 
 
 def _agents_of(rollout: Transitions) -> np.ndarray:
-    """For each row of the flattened rollout."""
+    """Return the agent of each row of the flattened rollout."""
     if rollout.agent is None:
         return np.arange(rollout.reward.size) % rollout.reward.shape[1]
     return rollout.agent.reshape(-1)
 
 
 def _cut_off(experience: Experience) -> Experience:
-    """Episodes start anew after a restart, so each agent's last transition leads to no other."""
+    """Mark each agent's last transition as truncated, since a restart begins new episodes."""
     truncated = experience.transitions.truncated.copy()
     truncated[last_rows(experience.agents)] = True
     return experience._replace(transitions=experience.transitions._replace(truncated=truncated))

@@ -10,7 +10,7 @@ from canter.errors import CanterError
 from canter.policy.spaces import field_name, walk
 from canter.system.console import Warn, WarnOnce
 
-# From a transition's row in a flattened rollout to who made it, and which of its steps that was.
+# Maps a row of a flattened rollout to the name of its agent and that agent's step number.
 Locate = Callable[[int], tuple[str, int]]
 
 
@@ -23,7 +23,7 @@ class OutlierWarnings:
         self._cause: str | None = None  # The first finding, to blame if training diverges.
 
     def report(self, outliers: tuple[Outlier, Mapping[int, Outlier]], locate: Locate) -> None:
-        """`outliers` are those of one rollout."""
+        """Warn of one rollout's outliers: in its rewards, and in each leaf of its observations."""
         in_rewards, in_leaves = outliers
         if in_rewards.is_found:
             self._report_reward(in_rewards, locate)

@@ -28,8 +28,8 @@ _EVALUATION_EPISODES, _COMPILED_EVALUATION_EPISODES = 10, 50
 
 class Plan(NamedTuple):
     config: Config  # Its device may still be "auto": only JAX can tell whether there is a GPU.
-    suits_gpu: bool  # Whether the run takes one, if there is one.
-    unused_settings: list[str]  # Those that mean nothing for these spaces.
+    suits_gpu: bool  # Whether the run should use a GPU, if there is one.
+    unused_settings: list[str]  # Settings that have no effect with these spaces.
     warnings: list[str]
 
 
@@ -61,11 +61,12 @@ def plan(
 
 
 def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int) -> Plan:
-    """The last part of `plan`, for a config whose other settings are already settled."""
+    """Choose the threads and the device, for a config whose other settings are settled."""
     run, settings = config.run, config.algorithm
-    architectures = [create_algorithm(config, each).architecture for each in behaviors.values()]
+    algorithms = [create_algorithm(config, behavior) for behavior in behaviors.values()]
+    architectures = [algorithm.architecture for algorithm in algorithms]
     work = settings.batch_rows * max(
-        sum(block.multiplications for block in each.trunk.blocks) for each in architectures
+        sum(block.multiplications for block in net.trunk.blocks) for net in architectures
     )
     threads = run.threads or (min(cores, 8) if work > _WORK_FOR_THREADS else 1)
     suits_gpu = work > _WORK_FOR_GPU if run.device == "auto" else run.device == "gpu"
@@ -82,48 +83,49 @@ def with_copies(config: Config, traits: Traits) -> Config:
     """Settle `num_envs`. Where it has to change, a rollout keeps about its size."""
     settings, workers = config.algorithm, config.run.workers or 0
     is_chosen = "num_envs" in config.chosen
-    usual = settings.num_envs if is_chosen else traits.usual_copies or settings.num_envs
-    wanted = traits.copies or (usual if traits.no_workers else max(usual, workers))
+    default = settings.num_envs if is_chosen else traits.usual_copies or settings.num_envs
+    wanted = traits.copies or (default if traits.no_workers else max(default, workers))
     if wanted == settings.num_envs:
         return config
     if is_chosen:
-        rival = f"workers is {workers}"
+        conflict = f"workers is {workers}"
         if traits.copies:
-            rival = f"the {'vector ' if wanted > 1 else ''}environment has {wanted}"
-        raise CanterError(f"num_envs is {settings.num_envs}, but {rival}. Leave out num_envs.")
+            conflict = f"the {'vector ' if wanted > 1 else ''}environment has {wanted}"
+        raise CanterError(f"num_envs is {settings.num_envs}, but {conflict}. Leave out num_envs.")
     if "rollout_steps" not in config.chosen:
         config = config.replace(rollout_steps=max(1, settings.rollout_size // wanted))
     return config.replace(num_envs=wanted)
 
 
 def most_episodes_at_once(config: Config) -> int:
-    """In any evaluation on the real environment, which is opened before there is a plan."""
+    """Return the most episodes in any evaluation on the real environment. Needs no plan."""
     run = config.run
     periodic = 0 if run.eval_every == 0 else run.eval_episodes or _EVALUATION_EPISODES
     return max(run.final_episodes, periodic)
 
 
 def _with_image_layout(config: Config, behaviors: Mapping[str, Behavior]) -> Config:
-    """Where every array that could be an image is taken for a table, config.yaml says so."""
-    own = config.algorithm
+    """Set image_layout to "flat" if every image-shaped array is read as a table."""
+    settings = config.algorithm
     readers = [
         ObservationReader(
-            each.observation_space,
+            behavior.observation_space,
             normalize=False,
-            image_layout=own.image_layout,
-            finds_mask=holds_mask(each.observation_space, each.action_space),
-            image_detection=own.image_detection,
+            image_layout=settings.image_layout,
+            finds_mask=holds_mask(behavior.observation_space, behavior.action_space),
+            image_detection=settings.image_detection,
         )
-        for each in behaviors.values()
+        for behavior in behaviors.values()
     ]
-    if any(each.tables for each in readers) and not any(each.images for each in readers):
+    if any(reader.tables for reader in readers) and not any(reader.images for reader in readers):
         return config.replace(image_layout="flat")
     return config
 
 
 def _with_steps_for_agents(config: Config, behaviors: Mapping[str, Behavior], warn: Warn) -> Config:
-    """A copy's agents share its `rollout_steps`, and advantages look no further than each one's."""
-    settings, agents = config.algorithm, max(len(each.members) for each in behaviors.values())
+    """Scale the default `rollout_steps` by the number of agents, which share it in each copy."""
+    settings = config.algorithm
+    agents = max(len(behavior.members) for behavior in behaviors.values())
     if agents > 1 and "rollout_steps" not in config.chosen:
         return config.replace(rollout_steps=settings.rollout_steps * agents)
     if agents > 1 and not settings.learns_from_replay and settings.rollout_steps < 4 * agents:
@@ -156,7 +158,7 @@ def _with_workers(config: Config, traits: Traits, cores: int, warn: Warn) -> Con
 
 
 def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> Config:
-    """When to log and evaluate."""
+    """Settle how often to log and to evaluate."""
     run, size = config.run, config.algorithm.rollout_size
     if traits.is_only_one and run.eval_every:
         raise CanterError(
@@ -187,11 +189,11 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
 
 
 def _unused_settings(architectures: Sequence[Architecture]) -> dict[str, str]:
-    """Each with what it needs."""
+    """Map each setting that has no effect here to what it needs, such as "images"."""
     is_met = {
-        "continuous actions": any(each.actions.continuous_size for each in architectures),
-        "discrete actions": any(each.actions.branches for each in architectures),
-        "images": any(each.observations.images for each in architectures),
+        "continuous actions": any(net.actions.continuous_size for net in architectures),
+        "discrete actions": any(net.actions.branches for net in architectures),
+        "images": any(net.observations.images for net in architectures),
     }
-    needs = {name: own.needs for name, own in all_declarations().items()}
+    needs = {name: declaration.needs for name, declaration in all_declarations().items()}
     return {name: need for name, need in needs.items() if need and not is_met.get(need, True)}

@@ -1,4 +1,4 @@
-"""The settings that lie between the defaults and the user's own."""
+"""Tuned presets, and the other settings that override the defaults but not the user's."""
 
 import functools
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from canter.runs.folder import RunFolder
 
 @functools.cache
 def all_presets() -> dict[str, dict[str, dict[str, Any]]]:
-    """As they are written. A user's file gets checks, which would add to every run's start."""
+    """Read presets.yaml, without the checks of a user's file, which would slow every start."""
     return yaml.safe_load(Path(__file__).with_name("presets.yaml").read_bytes())
 
 
@@ -27,7 +27,7 @@ def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
-    """It falls with the user's rate, but is never raised beyond a rate that somebody chose."""
+    """Scale the critic's rate with the user's, up to the larger of that and the tuned rate."""
     tuned: float = preset["critic_learning_rate"]
     in_ratio: float = tuned * learning_rate / preset["learning_rate"]
     return min(in_ratio, max(tuned, learning_rate))
@@ -36,10 +36,10 @@ def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
 def starting_settings(
     env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
 ) -> tuple[dict[str, Any], bool]:
-    """Also returns whether a preset is among them."""
-    is_game = atari.is_atari(env_id) and chosen.get("env_option", {}).get("obs_type") != "ram"
-    preset = find_preset("Atari" if is_game else env_id, chosen)
-    settings = (atari.SETTINGS if is_game else {}) | preset
+    """Return the settings that the user's will override, and whether they include a preset."""
+    is_atari = atari.is_atari(env_id) and chosen.get("env_option", {}).get("obs_type") != "ram"
+    preset = find_preset("Atari" if is_atari else env_id, chosen)
+    settings = (atari.SETTINGS if is_atari else {}) | preset
     if "learning_rate" in chosen and {"learning_rate", "critic_learning_rate"} <= preset.keys():
         settings["critic_learning_rate"] = _critic_rate(preset, chosen["learning_rate"])
     if has_encoder:

@@ -1,8 +1,8 @@
 """The progress line of a run."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, closing
 from datetime import timedelta
 
 from canter.system.console import Console
@@ -11,15 +11,13 @@ from canter.training.trainer import Hook, Learned
 
 
 class ProgressLine(Hook):
-    """The console asks for its text only when it has a line to show."""
+    """Shows a recorder's progress. The text is built only when the console is due to show it."""
 
     def __init__(self, recorder: Recorder, console: Console) -> None:
         self._recorder, self._console = recorder, console
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with closing(self._console):
-            yield
+    def running(self) -> AbstractContextManager[object]:
+        return closing(self._console)
 
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
         self._console.show(self, final=self._recorder.has_ended)
@@ -34,14 +32,14 @@ class ProgressLine(Hook):
 
     @property
     def mean_returns(self) -> dict[str, float]:
-        """Of each policy's last 100 episodes, and NaN before the first."""
+        """Each policy's mean over its last 100 episodes, or NaN before its first episode."""
         return {name: scores.mean_return for name, scores in self._recorder.scores.items()}
 
     def __str__(self) -> str:
         recorder, progress, returns = self._recorder, self.progress, self.mean_returns
         seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
         texts = {
-            name: "-" if math.isnan(each) else f"{each:,.2f}" for name, each in returns.items()
+            name: "-" if math.isnan(mean) else f"{mean:,.2f}" for name, mean in returns.items()
         }
         named = (f"{text} ({name})" if len(texts) > 1 else text for name, text in texts.items())
         return (

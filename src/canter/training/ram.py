@@ -28,7 +28,7 @@ def check_gpu_ram(algorithms: Iterable[Algorithm], device: Any) -> None:
 
 def _check(algorithms: Iterable[Algorithm], available: float, room: str, other: str = "") -> None:
     needs = [_needs(algorithm) for algorithm in algorithms]
-    totals = {part: sum(each[part] for each in needs) for part in needs[0]}
+    totals = {part: sum(need[part] for need in needs) for part in needs[0]}
     if sum(totals.values()) > available:
         what, way_out = largest = max(totals, key=totals.__getitem__)
         raise CanterError(

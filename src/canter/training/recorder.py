@@ -1,4 +1,4 @@
-"""Keeps one run folder: its budget of steps, logs, evaluation, best policies and checkpoints."""
+"""Writes one run folder, and decides when to log, evaluate, save and stop."""
 
 import math
 import time
@@ -30,12 +30,12 @@ Callback = Callable[[dict[str, Any]], Any]
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
 _ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
-_ROWS_OF_CONCERN = 10  # Of metrics.csv, one after another, before an algorithm's warning.
+_ROWS_OF_CONCERN = 10  # Consecutive rows of metrics.csv that set off an algorithm's warning.
 
 
 @dataclass
 class Position:
-    """Where a run stands."""
+    """How far a run has come."""
 
     steps: int = 0
     reported_at: int = 0  # Behind `steps` only if an evaluation or the callback was interrupted.
@@ -63,26 +63,26 @@ class Recorder:
         self.hooks: list[Hook] = []
         # Training pauses at every multiple of each of these. A hook may add one.
         self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
-        self.scores: dict[str, Scores] = {}  # Of each of its policies.
+        self.scores: dict[str, Scores] = {}  # By the name of the policy.
         saved = saved or {}
         self.position, self.stopwatch = Position(**saved.get("position", {})), Stopwatch()
         self.stopwatch.seconds.update(saved.get("seconds", {}))
         self.checkpointed_at = self.position.steps if saved else None
         self._log_lengths = saved.get("log_lengths")
         # A game's behaviour may be slow to appear again after a resume. Its state waits here.
-        self._absent_scores = {name: Scores(own) for name, own in saved.get("scores", {}).items()}
+        self._absent_scores = {name: Scores(part) for name, part in saved.get("scores", {}).items()}
         self._absent_learners = dict(saved["trainer"]["learners"]) if saved else {}
         self._rows_of_concern: Counter[str] = Counter()
 
     def add_policy(self, name: str) -> None:
-        """One that the trainer has."""
+        """Start recording a policy, which the trainer must already have."""
         self.scores[name] = self._absent_scores.pop(name, Scores())
         self._absent_learners.pop(name, None)
 
     @property
     def progress(self) -> float:
         steps, episodes = self.settings.steps or math.inf, self.settings.episodes or math.inf
-        ended = sum(own.episodes for own in (self._absent_scores | self.scores).values())
+        ended = sum(scores.episodes for scores in (self._absent_scores | self.scores).values())
         return min(max(self.position.steps / steps, ended / episodes), 1.0)
 
     @property
@@ -97,7 +97,7 @@ class Recorder:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around training. Leaving saves a checkpoint, unless an error has torn the state."""
+        """Wrap training. Leaving saves a checkpoint, unless an error interrupted an update."""
         columns = {key: None for name in self.scores for key in self._row(name, None)}
         last_steps = {"episodes": self.position.steps, "metrics": self.position.reported_at}
         self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
@@ -126,16 +126,17 @@ class Recorder:
         return Budget(self.scores, due - steps, self.progress, self.stopwatch)
 
     def record(self, learned: Mapping[str, Learned]) -> None:
-        """Log what its own policies did. Then evaluate, save and call the hooks, as is due."""
-        if not (learned := {name: own for name, own in learned.items() if name in self.scores}):
+        """Log this run's part of an advance. Then evaluate and save if due, and call the hooks."""
+        learned = {name: result for name, result in learned.items() if name in self.scores}
+        if not learned:
             return
         steps, seconds = self.position.steps, self.position.seconds
-        self.position.steps += sum(own.steps for own in learned.values())
+        self.position.steps += sum(result.steps for result in learned.values())
         self._tick()
-        for name, own in learned.items():
-            if len(own.episodes.rows):
-                self.scores[name].add(own.episodes)
-                self._log_episodes(name, own.episodes, steps, seconds)
+        for name, result in learned.items():
+            if len(result.episodes.rows):
+                self.scores[name].add(result.episodes)
+                self._log_episodes(name, result.episodes, steps, seconds)
                 if self._evaluate is None:
                     self.scores[name].offer_by_training(self.trainer.policy(name))
         self._report()
@@ -167,10 +168,10 @@ class Recorder:
             for name in self.scores:
                 row = self._row(name, evaluation)
                 self.log.write_metrics(position.steps, name, row)
-                self._watch(name, row)
+                self._warn_of_concern(name, row)
         position.reported_at = position.steps
 
-    def _watch(self, name: str, row: Mapping[str, float]) -> None:
+    def _warn_of_concern(self, name: str, row: Mapping[str, float]) -> None:
         concern = self.trainer.algorithms[name].concern(row)
         self._rows_of_concern[name] = self._rows_of_concern[name] + 1 if concern else 0
         if concern and self._rows_of_concern[name] >= _ROWS_OF_CONCERN:
@@ -181,7 +182,7 @@ class Recorder:
         settings, position = self.settings, self.position
         if settings.eval_budget is None:
             return True
-        lengths = [each.mean_length for each in self.scores.values() if each.episodes]
+        lengths = [scores.mean_length for scores in self.scores.values() if scores.episodes]
         expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
         return position.evaluation_steps + expected <= settings.eval_budget * position.steps
 
@@ -200,8 +201,8 @@ class Recorder:
                     "outlier",
                 )
             # Policies that play together have learned each other's ways, so they win as a team.
-            for name, own in self.scores.items():
-                own.offer(policies[name], score)
+            for name, scores in self.scores.items():
+                scores.offer(policies[name], score)
             if self.checkpointed_at is not None:
                 self.save_policies()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
@@ -217,7 +218,8 @@ class Recorder:
         if self.settings.eval_every:
             return evaluation is not None and score_of(evaluation.returns)[0] >= target
         return all(
-            own.episodes >= RECENT_EPISODES and own.score >= target for own in self.scores.values()
+            scores.episodes >= RECENT_EPISODES and scores.score >= target
+            for scores in self.scores.values()
         )
 
     def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
@@ -227,14 +229,14 @@ class Recorder:
             {"step": self.position.steps, "policy": name, **self._row(name, evaluation)}
             for name in self.scores
         ]
-        with self._guard.environment(timed=False):  # The user's code may fail, and nothing is lost.
+        with self._guard.environment(timed=False):  # If the callback fails, the run is still saved.
             return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
 
     def save_policies(self, is_needed: bool = False) -> None:
-        for name, own in self.scores.items():
+        for name, scores in self.scores.items():
             try:
-                own.save_policies(self.folder, name, self.trainer.policy(name))
-            except RefusedError as error:  # Checkpoints hold them too, and the next save may do.
+                scores.save_policies(self.folder, name, self.trainer.policy(name))
+            except RefusedError as error:  # Checkpoints hold the weights too, so this can wait.
                 if is_needed:
                     raise
                 self._warn_once(f"{error} That policy is out of date for now.", "policies")
@@ -242,17 +244,17 @@ class Recorder:
     def checkpoint(self, is_last: bool = False) -> None:
         started = time.perf_counter()
         with self.stopwatch.timing("checkpoint"):
-            scores = self._absent_scores | self.scores
+            all_scores = self._absent_scores | self.scores
             trainer = self.trainer.snapshot(self.scores)
             snapshot = {
                 "trainer": trainer | {"learners": self._absent_learners | trainer["learners"]},
                 "position": asdict(self.position),
-                "scores": {name: each.snapshot() for name, each in scores.items()},
+                "scores": {name: scores.snapshot() for name, scores in all_scores.items()},
                 "seconds": dict(self.stopwatch.seconds),
                 "log_lengths": self.log.sync(),
             }
             save_checkpoint(self.folder, self.position.steps, snapshot)
-            # Until it has policies, a run that replaces another may yet be undone.
+            # The first checkpoint counts only once its policies are saved: --force needs both.
             is_first = self.checkpointed_at is None
             if not is_first:
                 self.checkpointed_at = self.position.steps

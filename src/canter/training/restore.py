@@ -25,13 +25,13 @@ def read_warm_start(
     encoder: Any = None,
     which: Which = "best",
 ) -> WarmStart:
-    """What the policy called `name` takes from the run in `location`."""
+    """Read the weights, and the critics if saved, of the policy `name` in the run `location`."""
     folder = RunFolder.open(location)
     name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
     policy = load(location, which, name=name, encoder=encoder)
     _check_fit(folder, policy._architecture, algorithm.architecture, behavior, env_name)
     learners: dict[str, Any] = {}
-    with suppress(CanterError):  # The critics are a help, but the policy alone will do.
+    with suppress(CanterError):  # The critics are optional: the policy is enough.
         checkpoint = read_checkpoint(folder, lambda _: None)
         learners = checkpoint["trainer"]["learners"] if checkpoint else {}
     return WarmStart(policy._weights, learners.get(name, {}).get("state", {}))
@@ -72,7 +72,7 @@ def _check_fit(
             "outputs this algorithm and its state_dependent_std cannot use. Use the same ones."
         )
     for setting in tagged(Tag.SHAPES_POLICY):
-        # What counts is which parts are taken for images, and not by which rule.
+        # The rule that detects images may change, if it finds the same images (checked below).
         if setting != "image_detection" and getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "

@@ -47,7 +47,7 @@ def resume(
         env: The environment again, for a run that began from a callable.
         callback: As for `train`.
         encoder: Your own encoder again, for a run that had one.
-        **settings: Only those of `canter resume --help`, such as quiet or env_timeout.
+        **settings: Only the flags of `canter resume --help`, such as quiet or env_timeout.
     """
     started = time.perf_counter()
     check_callback(callback)
@@ -71,7 +71,7 @@ def carry_on(
         command = command_line("unity", first.path.parent / "configuration.yaml", "--resume")
         raise CanterError(f"That run is a Unity one. Use: {command}")
     with locking.locked(path):
-        folder = RunFolder.open(path)  # Again, now that nothing else can change it.
+        folder = RunFolder.open(path)  # Read again, now that the lock is held.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
         folder.check_record("encoder", "most_steps")
@@ -79,9 +79,7 @@ def carry_on(
         total: Any = changes.get("steps") or earlier.get("steps")
         result = folder.record.get("result")
         if result and _RESULT_KEYS - result.keys():
-            console.warn(
-                f"The result in {path / 'run.json'} is not whole, and is worked out again."
-            )
+            console.warn(f"The result in {path / 'run.json'} is incomplete. Scoring again.")
             result = None
         if result and total in (earlier.get("steps"), result["steps"]):
             console.say(f"{path} has already finished. To train for longer, give a higher --steps.")
@@ -140,5 +138,5 @@ def _find_again(path: Path, env: Any, earlier: Mapping[str, Any]) -> Source:
             f"{path} began from a Python callable, which cannot be found by name. Pass it again: "
             "canter.resume(run_dir, env=...), or --env my_env.py:make."
         )
-    options = None if isinstance(env, UnityEnv) else earlier.get("env_option")  # It has its own.
+    options = None if isinstance(env, UnityEnv) else earlier.get("env_option")  # It carries them.
     return find(env, options, earlier.get("max_episode_steps"))

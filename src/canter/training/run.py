@@ -40,7 +40,7 @@ from canter.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Setup:
-    """What the user has given."""
+    """The inputs of a run."""
 
     config: Config
     source: Source
@@ -57,14 +57,14 @@ class Setup:
 
     @property
     def most_steps(self) -> int | None:
-        """The largest total that the run has been given, which sets its replay buffer's room."""
+        """The largest total that the run has been given, which sizes its replay buffer."""
         steps = self.config.run.steps
         earlier = self.resumed.record.get("most_steps") if self.resumed else steps
         return max(steps, earlier) if steps and earlier else None
 
 
 def plan_run(setup: Setup) -> Plan:
-    """This opens the environment, but writes nothing and does not start JAX."""
+    """Return the plan without training. It opens the environment, but does not start JAX."""
     guard = Guard(setup.config.run.env_timeout)
     with guard.active(), ExitStack() as closing:
         return _open_and_plan(setup, guard, closing)[1]
@@ -157,7 +157,7 @@ def _build_trainer(
 def _start_for(
     setup: Setup, name: str, algorithm: Algorithm, behavior: Behavior
 ) -> Snapshot | WarmStart | None:
-    """A policy's part of the checkpoint, or else what it takes from the run in `init_from`."""
+    """Return the policy's part of the checkpoint, or its warm start from `init_from`, or None."""
     env_name, init_from = setup.source.name, setup.config.run.init_from
     if setup.resumed:
         check_unchanged(setup.resumed, name, algorithm, behavior, env_name)
@@ -201,9 +201,7 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
         policies=members,
         encoder=setup.encoder is not None,
         most_steps=setup.most_steps,
-        observations={
-            name: own.architecture.readings() for name, own in trainer.algorithms.items()
-        },
+        observations={name: trainer.algorithms[name].architecture.readings() for name in members},
     )
 
 
@@ -219,7 +217,7 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
             owner = f" for {name}" if len(folder.policy_names) > 1 else ""
             console.warn(
                 f"Nothing was learned{owner}: the run ended within the warm-up or the first "
-                "rollout. Train for longer, or shorten those."
+                "rollout. Train for longer, or shorten the warm-up or the rollout."
             )
     draw_curve(folder, console.warn)
     best = {
@@ -227,7 +225,7 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
     }
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
     result = {"steps": recorder.position.steps, "steps_per_second": recorder.steps_per_second}
-    by_policy = {name: _figures(each) for name, each in score.by_policy.items()}
+    by_policy = {name: _figures(evaluation) for name, evaluation in score.by_policy.items()}
     folder.update_record(result=result | _figures(score) | {"by_policy": by_policy})
 
 
@@ -236,7 +234,7 @@ def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> No
     if not recorder.position.steps and not setup.resumed:
         locking.discard(folder.path)
         return
-    draw_curve(folder, lambda _: None)  # The error in hand matters more.
+    draw_curve(folder, lambda _: None)  # The first error matters more.
     if recorder.checkpointed_at is not None:
         command = command_line("resume", folder.given_path)
         if setup.encoder is not None:

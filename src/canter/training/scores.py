@@ -1,4 +1,4 @@
-"""How a policy is doing, and the best that it has been."""
+"""Tracks a policy's recent returns, and keeps its best weights."""
 
 import math
 from collections import deque
@@ -15,21 +15,21 @@ from canter.runs.policies import save_policy
 from canter.runs.tensor_files import Snapshot
 
 RECENT_EPISODES = 100
-_WILD_RETURN = 1e4  # Times the usual size.
+_OUTLIER_FACTOR = 1e4  # A return this many times the usual size is an outlier.
 
 
 def score_of(returns: Sequence[float]) -> tuple[float, float | None]:
-    """The mean, in which an outlier counts as a return of the usual size, and the first outlier.
+    """Return the mean, with outliers clipped to the usual size, and the first outlier or None.
 
-    One wild reward would otherwise settle for good which policy is the best.
+    One huge reward would otherwise decide the best policy for the rest of the run.
     """
     sizes = sorted(map(abs, returns))
     usual = sizes[(len(sizes) - 1) * 3 // 4]
-    wild = [each for each in returns if abs(each) > _WILD_RETURN * usual > 0]
-    if not wild:
+    outliers = [value for value in returns if abs(value) > _OUTLIER_FACTOR * usual > 0]
+    if not outliers:
         return sum(returns) / len(returns), None
-    limited = (math.copysign(usual, each) if each in wild else each for each in returns)
-    return sum(limited) / len(returns), wild[0]
+    limited = (math.copysign(usual, value) if value in outliers else value for value in returns)
+    return sum(limited) / len(returns), outliers[0]
 
 
 class Scores:
@@ -38,7 +38,7 @@ class Scores:
         self.episodes: int = saved.get("episodes", 0)
         self.best_score: float = saved.get("best_score", -math.inf)
         self.best_weights: Parameters = saved.get("best_weights", {})
-        # The return, length and success of each.
+        # [return, length, success] for each recent episode.
         self._recent: deque[list[float]] = deque(saved.get("recent", ()), RECENT_EPISODES)
 
     def snapshot(self) -> Snapshot:
@@ -59,7 +59,7 @@ class Scores:
 
     @property
     def score(self) -> float:
-        """Of the recent training episodes."""
+        """The mean return of the recent training episodes, with outliers clipped."""
         return score_of([row[0] for row in self._recent])[0] if self._recent else math.nan
 
     @property
@@ -67,22 +67,22 @@ class Scores:
         return self._mean(1)
 
     def forget_scores(self) -> None:
-        """For when the task has changed."""
+        """Forget the best policy and the recent episodes, because the task has changed."""
         self.best_score, self.best_weights = -math.inf, {}
         self._recent.clear()
 
     def offer(self, policy: Policy, score: float) -> None:
-        """Of two with the same score the later wins, since it has trained for longer."""
+        """Keep `policy` if it is the best so far. In a tie the later wins: it trained longer."""
         if score >= self.best_score:
             self.best_score, self.best_weights = score, policy._weights
 
     def offer_by_training(self, policy: Policy) -> None:
-        """Where there is no evaluation: by the mean of the last 100 training episodes."""
+        """Offer `policy` with the score of its last 100 training episodes, if it has that many."""
         if len(self._recent) == RECENT_EPISODES:
             self.offer(policy, self.score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
-        """Until a policy has been scored it has no rival, so the last is also the best."""
+        """Write the last and the best policy. Before the first score, they are the same."""
         best = Policy(last._architecture, self.best_weights or last._weights)
         folder.check_links()
         save_policy(folder.policy_file(name, "last"), last)

@@ -22,7 +22,7 @@ class WarmStart(NamedTuple):
     """What a new run takes from an earlier one."""
 
     weights: Parameters
-    earlier_state: Mapping[str, np.ndarray]  # From its checkpoint, if it has one.
+    earlier_state: Mapping[str, np.ndarray]  # From the earlier run's checkpoint, or empty.
 
 
 def to_numpy(tree: Any) -> Any:
@@ -67,7 +67,7 @@ def starting_state(
     start: Snapshot | WarmStart | None,
     same_episodes: bool,
 ) -> Any:
-    """As NumPy arrays. `start` is the learner's part of a checkpoint, or another run's policy."""
+    """Return the state as NumPy arrays: fresh, from a checkpoint, or from a warm start."""
     fresh = algorithm.init(rng, columns)
     if start is None:
         return fresh
@@ -76,9 +76,8 @@ def starting_state(
 
     def carry_over(path: Any, new: Any) -> Any:
         earlier = start.earlier_state.get(_name(path))
-        is_wanted = _name(path).startswith(algorithm.warm_start_paths)
-        return (
-            earlier if is_wanted and earlier is not None and earlier.shape == np.shape(new) else new
-        )
+        if earlier is None or not _name(path).startswith(algorithm.warm_start_paths):
+            return new
+        return earlier if earlier.shape == np.shape(new) else new
 
     return jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)

@@ -28,7 +28,7 @@ class Stopwatch:
 
 
 class Budget(NamedTuple):
-    """What one run folder allows its policies in the next advance."""
+    """How far the policies of one run folder may train in the next advance."""
 
     names: Collection[str]
     steps: int  # Until something is due, such as an evaluation or the end.
@@ -40,39 +40,39 @@ class Learned(NamedTuple):
     """What one policy did in an advance."""
 
     steps: int
-    episodes: Episodes  # Those that ended.
+    episodes: Episodes  # The episodes that ended.
     updates: int
-    distribution: Distribution | None = None  # That of each step, where Python has seen it.
+    distribution: Distribution | None = None  # Of each step's action. None in compiled training.
 
 
 class Trainer(Protocol):
     """Algorithms joined to an environment."""
 
-    algorithms: dict[str, Algorithm]  # Of the policies that it has so far.
+    algorithms: dict[str, Algorithm]  # By the name of each policy added so far.
 
     @property
     def behaviors(self) -> Mapping[str, Behavior]:
-        """Each needs a policy before the next advance. A game may add to them."""
+        """The behaviours seen so far. Each needs a policy before the next advance."""
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         """Train for a moment. A policy that is in no budget acts, and learns nothing."""
 
     def policy(self, name: str) -> Policy:
-        """The latest whose weights were finite."""
+        """Return the latest policy whose weights were finite."""
 
     def metrics(self, name: str) -> dict[str, float]:
-        """Those of the latest update, and NaN before the first."""
+        """Return the metrics of the latest update, or NaNs before the first."""
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
-        """For a checkpoint of these policies. Each one's own part is under "learners"."""
+        """Return the state for a checkpoint. Each policy's part is at ["learners"][name]."""
 
 
 class Hook:
     """Work that follows training and is no part of it, such as a progress bar or a curriculum."""
 
-    def running(self) -> AbstractContextManager[None]:
-        """Around a recorder's work, its last checkpoint included."""
+    def running(self) -> AbstractContextManager[object]:
+        """Return a context that wraps the recorder's work, including its last checkpoint."""
         return nullcontext()
 
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
-        """Once that has been recorded. No learner is in the middle of an update."""
+        """Called after an advance has been recorded, when no learner is in mid-update."""

@@ -31,13 +31,15 @@ def add_behavior(
     guard: Guard,
     console: Console,
 ) -> Recorder:
-    """Gives the trainer the behaviour's policy, as it was saved if it was."""
-    own, behavior, folder = unity.behavior(name), trainer.behaviors[name], results.folder(name)
+    """Add the behaviour's policy to the trainer, resuming any checkpoint. Return its recorder."""
+    behavior, folder = trainer.behaviors[name], results.folder(name)
+    section = unity.behavior(name)
     saved = read_checkpoint(folder, console.warn) if folder else None
-    # Replay keeps the room that it had, even if max_steps has been lowered.
-    most_steps = max(own.settings.max_steps, folder.record["most_steps"] if folder else 0)
+    # The replay buffer keeps its size, even if max_steps has been lowered.
+    most_steps = max(section.settings.max_steps, folder.record["most_steps"] if folder else 0)
     behaviors = {name: behavior}
-    planned = plan_hardware(config_for(own, **_run_settings(unity)), behaviors, available_cores())
+    config = config_for(section, **_run_settings(unity))
+    planned = plan_hardware(config, behaviors, available_cores())
     with unity.device.starting_jax():
         config, algorithms = build_algorithms(planned, behaviors, None, most_steps, console.warn)
     algorithm = dataclasses.replace(algorithms[name], extra_metrics=True)
@@ -50,7 +52,7 @@ def add_behavior(
     with jax_setup.using(config.run.device):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
     # An export that fails must fail now, and not after hours.
-    checked_model(trainer.policy(name), own.network.deterministic)
+    checked_model(trainer.policy(name), section.network.deterministic)
     folder = RunFolder.create(
         results.folder_path(name),
         config.to_save(console.warn),
@@ -64,7 +66,7 @@ def add_behavior(
 
 
 def _run_settings(unity: UnityConfig) -> dict[str, Any]:
-    """They have enough for `canter eval` to start the game again."""
+    """Return the run's settings, which are enough for `canter eval` to start the game again."""
     env = unity.env
     game = {
         "path": env.env_path and str(Path(env.env_path).expanduser().absolute()),

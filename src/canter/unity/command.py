@@ -15,7 +15,7 @@ from canter.unity.read_config import UnityConfig, read_unity_config
 from canter.unity.results import claimed
 from canter.unity.wording import RewordingConsole, rewording_errors
 
-Answer = tuple[dict[str, Any], str]  # As data, and in words.
+Answer = tuple[dict[str, Any], str]  # The result as data for --json, and as text.
 
 
 @rewording_errors()
@@ -39,7 +39,7 @@ def run(
     require_unity_extra()
     if configuration.env.env_path is not None:
         find_executable(configuration.env.env_path)
-    guard = Guard(timeout=None)  # A game keeps its own time, and the Editor may pause for long.
+    guard = Guard(timeout=None)  # A game has timeout_wait, and the Editor may pause for long.
     with guard.active():
         if configuration.checkpoints.inference:
             from canter.unity.inference import infer
@@ -49,14 +49,13 @@ def run(
 
 
 def _describe(configuration: UnityConfig) -> Answer:
-    trainers = dict(configuration.behaviors)
+    behaviors = dict(configuration.behaviors)
     if configuration.default:
-        trainers["Any other behaviour" if trainers else "Each behaviour"] = configuration.default
-    lines = [translate.describe(name, trainer, None) for name, trainer in trainers.items()]
+        behaviors["Any other behaviour" if behaviors else "Each behaviour"] = configuration.default
+    lines = [translate.describe(name, behavior, None) for name, behavior in behaviors.items()]
     for name, lessons in configuration.parameters.items():
-        lines.append(
-            f"The parameter {name}: {', then '.join(str(each.sampler) for each in lessons)}."
-        )
+        samplers = ", then ".join(str(lesson.sampler) for lesson in lessons)
+        lines.append(f"The parameter {name}: {samplers}.")
     return configuration.to_data(), "\n".join([*lines, "Canter can train this config."])
 
 
@@ -78,15 +77,15 @@ def _train(configuration: UnityConfig, console: Console, guard: Guard) -> Answer
     behaviors = {name: training.result(name) for name in training.recorders}
     seconds = round(time.perf_counter() - started, 3)
     lines = [
-        f"{name}: {own['steps']:,} steps. The model is {own['model']}"
-        for name, own in behaviors.items()
+        f"{name}: {result['steps']:,} steps. The model is {result['model']}"
+        for name, result in behaviors.items()
     ]
     return {"run_dir": str(path), "seconds": seconds, "behaviors": behaviors}, "\n".join(lines)
 
 
 def _check_init_paths(configuration: UnityConfig) -> None:
-    for trainer in configuration.trainers:
-        if (location := trainer.settings.init_path) and location.endswith(".pt"):
+    for behavior in configuration.all_behaviors:
+        if (location := behavior.settings.init_path) and location.endswith(".pt"):
             raise CanterError(
                 f"init_path is {location}, but Canter cannot read mlagents-learn's checkpoints. "
                 "Give a behaviour's folder from canter unity, such as results/first/3DBall."

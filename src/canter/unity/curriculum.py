@@ -43,15 +43,14 @@ class Curriculum:
         met = {}
         for name in self._parameters:
             criteria = self.lesson(name).criteria
-            if (
-                criteria
-                and criteria.behavior in progress
-                and self._is_met(name, criteria, progress)
-            ):
+            if criteria is None or criteria.behavior not in progress:
+                continue
+            if self._is_met(name, criteria, progress):
                 met[name] = criteria
                 self.numbers[name] += 1
-        for returns in self._returns.values() if met else ():
-            returns.clear()
+        if met:
+            for returns in self._returns.values():
+                returns.clear()
         return met
 
     def _is_met(

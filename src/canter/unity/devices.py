@@ -1,4 +1,4 @@
-"""Where a config's `torch_settings.device` has Canter learn."""
+"""Maps a config's `torch_settings.device` to the device that Canter learns on."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from canter.errors import CanterError
 
 
 class Device(NamedTuple):
-    kind: str  # As Canter's own setting: auto, cpu or gpu.
-    number: int | None = None  # Among the visible GPUs, where one is asked for.
+    kind: str  # auto, cpu or gpu, as for --device.
+    number: int | None = None  # The N of cuda:N, if given.
 
     @classmethod
     def read(cls, name: Any) -> "Device":

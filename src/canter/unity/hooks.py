@@ -33,18 +33,17 @@ class Summaries(Hook):
         lessons: Mapping[str, int],
         console: Console,
     ) -> None:
-        """`lessons` has each parameter's lesson number, as that changes."""
+        """`lessons` has each parameter's lesson number. The curriculum updates it in place."""
         self._name, self._config, self._recorder = name, config, recorder
         self._lessons, self._console = lessons, console
-        self.summary, self.mean_reward = Summary(), math.nan  # The latter is the last summary's.
+        self.summary = Summary()
+        self.mean_reward = math.nan  # As of the last summary.
         self._written_at = recorder.position.steps
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        recorder = self._recorder
-        write_hyperparameters(
-            recorder.log, recorder.position.steps, to_yaml(self._config.to_data())
-        )
+        step, yaml = self._recorder.position.steps, to_yaml(self._config.to_data())
+        write_hyperparameters(self._recorder.log, step, yaml)
         yield
 
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
@@ -78,7 +77,7 @@ class Summaries(Hook):
 
 
 class Models(Hook):
-    """Every checkpoint gets its ONNX model. Those at checkpoint_interval are numbered and kept."""
+    """Exports an ONNX model at every checkpoint, and a numbered copy at checkpoint_interval."""
 
     def __init__(
         self, name: str, config: BehaviorConfig, recorder: Recorder, results: Results, warn: Warn

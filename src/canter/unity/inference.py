@@ -15,20 +15,20 @@ from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.unity.curriculum import Curriculum
 from canter.unity.read_config import UnityConfig
-from canter.unity.results import Results, is_own
+from canter.unity.results import Results, is_unity_run
 from canter.unity.summaries import describe_rewards
 
 
 def infer(configuration: UnityConfig, console: Console, guard: Guard) -> Path:
-    """Returns the run's folder, if the Editor leaves Play mode."""
-    env, earlier = configuration.env, configuration.earlier_path
-    path = earlier if earlier and not is_own(configuration.run_path) else configuration.run_path
+    """Play until Ctrl-C, or until the Editor leaves Play mode. Return the run's folder."""
+    env, run_path, earlier = configuration.env, configuration.run_path, configuration.earlier_path
+    path = earlier if earlier and not is_unity_run(run_path) else run_path
     results = Results.existing(path, "--inference")
     samplers = Curriculum(configuration.parameters, results.read_lessons()).samplers()
     environment = UnityEnvironment(env, configuration.engine, samplers, console)
     steps: dict[str, int] = defaultdict(int)
     rewards: dict[str, list[float]] = defaultdict(list)
-    environment.on_returns = lambda name, own_returns: rewards[name].extend(own_returns)
+    environment.on_returns = lambda name, returns: rewards[name].extend(returns)
     rng = Purpose.USER_EVALUATION.rng(env.seed)
 
     def policy_for(name: str) -> tuple[Policy, bool]:

@@ -15,8 +15,8 @@ from canter.unity.schema import (
     TrainerSettings,
 )
 
-_LEFT_OUT_SECTIONS = ("self_play", "behavioral_cloning")
-_LEFT_OUT_SIGNALS = ("curiosity", "rnd", "gail")
+_UNSUPPORTED_SECTIONS = ("self_play", "behavioral_cloning")
+_UNSUPPORTED_SIGNALS = ("curiosity", "rnd", "gail")
 _SECTIONS = ("hyperparameters", "network_settings", "reward_signals")
 _SCHEDULES = ("beta_schedule", "epsilon_schedule")
 
@@ -30,10 +30,10 @@ class BehaviorConfig:
 
     @property
     def checkpoint_interval(self) -> int:
-        own = self.settings
-        if own.even_checkpoints:
-            return max(1, own.max_steps // own.keep_checkpoints)
-        return own.checkpoint_interval
+        settings = self.settings
+        if settings.even_checkpoints:
+            return max(1, settings.max_steps // settings.keep_checkpoints)
+        return settings.checkpoint_interval
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self.settings) | {
@@ -46,33 +46,29 @@ class BehaviorConfig:
 def unsupported_keys(given: Mapping[str, Any], path: str) -> Iterator[str]:
     if str(given.get("trainer_type")).lower() == "poca":
         yield f"{path}.trainer_type: poca"
-    yield from (place for place, own in _left_out(given, path).items() if not _is_off(own))
-    if (
-        as_mapping(given.get("network_settings"), f"{path}.network_settings").get("memory")
-        is not None
-    ):
+    for place, section in _unsupported_sections(given, path).items():
+        if not (isinstance(section, Mapping) and section.get("strength") == 0):
+            yield place
+    network = as_mapping(given.get("network_settings"), f"{path}.network_settings")
+    if network.get("memory") is not None:
         yield f"{path}.network_settings.memory"
 
 
-def _left_out(given: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """The sections that ask for what Canter lacks, by their paths."""
+def _unsupported_sections(given: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """Return the sections that Canter does not support, such as self_play, by their paths."""
     signals = as_mapping(given.get("reward_signals"), f"{path}.reward_signals")
-    return {
-        f"{path}.{key}": given[key] for key in _LEFT_OUT_SECTIONS if given.get(key) is not None
-    } | {
-        f"{path}.reward_signals.{key}": signals[key] for key in _LEFT_OUT_SIGNALS if key in signals
-    }
-
-
-def _is_off(section: Any) -> bool:
-    return isinstance(section, Mapping) and section.get("strength") == 0
+    found = {key: given[key] for key in _UNSUPPORTED_SECTIONS if given.get(key) is not None}
+    for key in _UNSUPPORTED_SIGNALS:
+        if key in signals:
+            found[f"reward_signals.{key}"] = signals[key]
+    return {f"{path}.{key}": section for key, section in found.items()}
 
 
 def read_behavior(
     given: Mapping[str, Any], path: str, deterministic: bool, notes: list[str]
 ) -> BehaviorConfig:
-    """`given` has passed `unsupported_keys`."""
-    others = (*_SECTIONS, *_LEFT_OUT_SECTIONS, "framework")
+    """`given` must have no `unsupported_keys`. Warnings for the user are appended to `notes`."""
+    others = (*_SECTIONS, *_UNSUPPORTED_SECTIONS, "framework")
     settings = read_section(TrainerSettings, given, path, notes, others)
     kind, place = HYPERPARAMETERS[settings.trainer_type], f"{path}.hyperparameters"
     hyperparameters = read_section(kind, given.get("hyperparameters"), place, notes)
@@ -84,7 +80,7 @@ def read_behavior(
         ["memory"],
     )
     signals = as_mapping(given.get("reward_signals"), f"{path}.reward_signals")
-    check_keys(signals, ["extrinsic", *_LEFT_OUT_SIGNALS], f"{path}.reward_signals")
+    check_keys(signals, ["extrinsic", *_UNSUPPORTED_SIGNALS], f"{path}.reward_signals")
     # The extrinsic signal has no network, but mlagents-learn writes the section for it anyway.
     place_of_reward = f"{path}.reward_signals.extrinsic"
     reward = read_section(
@@ -93,7 +89,7 @@ def read_behavior(
 
     notes += [
         f"{section} has a strength of 0, so it is left out. Agents learn from the game's rewards."
-        for section in _left_out(given, path)
+        for section in _unsupported_sections(given, path)
     ]
     if reward.strength == 0:
         notes.append(f"{place_of_reward}.strength is 0, so agents learn nothing from rewards.")
@@ -114,14 +110,14 @@ def read_behavior(
 
 
 def inherited(
-    defaults: Mapping[str, Any], default: BehaviorConfig, own: Mapping[str, Any]
+    defaults: Mapping[str, Any], default: BehaviorConfig, overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A behaviour's keys over those of default_settings, which gave `default`.
+    """Merge a behaviour's keys over default_settings: `defaults` as written, `default` as read.
 
     mlagents-learn settles the defaults' schedules first, so they do not follow a behaviour's own
     learning_rate_schedule.
     """
-    merged, settled = deep_merge(defaults, own), default.hyperparameters
+    merged, settled = deep_merge(defaults, overrides), default.hyperparameters
     if (
         isinstance(settled, PPOHyperparameters)
         and str(merged.get("trainer_type", "ppo")).lower() == "ppo"

@@ -38,7 +38,7 @@ class UnityConfig:
     engine: EngineSettings
     checkpoints: CheckpointSettings
     device: Device
-    notes: tuple[str, ...]  # On what was given, but has no effect or not the one that it seems to.
+    notes: tuple[str, ...]  # Warnings about settings that have no effect, or a surprising one.
 
     @property
     def run_path(self) -> Path:
@@ -46,24 +46,24 @@ class UnityConfig:
 
     @property
     def earlier_path(self) -> Path | None:
-        own = self.checkpoints
-        if own.initialize_from is None:
+        settings = self.checkpoints
+        if settings.initialize_from is None:
             return None
-        return Path(own.results_dir, own.initialize_from).expanduser()
+        return Path(settings.results_dir, settings.initialize_from).expanduser()
 
     @property
-    def trainers(self) -> list[BehaviorConfig]:
+    def all_behaviors(self) -> list[BehaviorConfig]:
         return [*self.behaviors.values(), *([self.default] if self.default else [])]
 
     @property
     def measured_behaviors(self) -> set[str]:
-        """Those that a curriculum goes by."""
-        lessons = (lesson for own in self.parameters.values() for lesson in own)
+        """The behaviours whose reward or progress ends a lesson."""
+        lessons = (lesson for curriculum in self.parameters.values() for lesson in curriculum)
         return {lesson.criteria.behavior for lesson in lessons if lesson.criteria}
 
     def behavior(self, name: str) -> BehaviorConfig:
-        if trainer := self.behaviors.get(name, self.default):
-            return trainer
+        if behavior := self.behaviors.get(name, self.default):
+            return behavior
         raise CanterError(
             f"The game has the behaviour {name!r}, and the config has only "
             f"{', '.join(map(repr, self.behaviors))}.{suggest(name, self.behaviors)} Add it under "
@@ -71,12 +71,12 @@ class UnityConfig:
         )
 
     def to_data(self) -> dict[str, Any]:
-        """Usable as a config, from any folder. What to do with the run is left to the flags."""
+        """Return a config that works from any folder, without resume, force and inference."""
         path = self.env.env_path and str(Path(self.env.env_path).expanduser().absolute())
         results = str(Path(self.checkpoints.results_dir).expanduser().absolute())
         return {
             "default_settings": self.default and self.default.to_data(),
-            "behaviors": {name: trainer.to_data() for name, trainer in self.behaviors.items()},
+            "behaviors": {name: behavior.to_data() for name, behavior in self.behaviors.items()},
             "environment_parameters": {
                 name: {"curriculum": [lesson.to_data() for lesson in lessons]}
                 for name, lessons in self.parameters.items()
@@ -107,12 +107,12 @@ def read_unity_config(
 
 
 def _checked(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """So that a mistake in a flag is not blamed on the file."""
+    """Validate the flags first, so that a mistake in one is not blamed on the file."""
     known = declarations(EnvSettings) | declarations(EngineSettings)
     known |= declarations(CheckpointSettings)
     return {
-        name: read_as("--" + name.replace("_", "-"), own.annotation, value, own.within)
-        if (own := known.get(name))
+        name: read_as("--" + name.replace("_", "-"), flag.annotation, value, flag.within)
+        if (flag := known.get(name))
         else value
         for name, value in flags.items()
     }
@@ -121,11 +121,11 @@ def _checked(flags: Mapping[str, Any]) -> dict[str, Any]:
 def _read(given: dict[str, Any], flags: dict[str, Any], deterministic: bool) -> UnityConfig:
     check_keys(given, _KEYS, "")
     notes: list[str] = []
-    default, behaviors = _read_trainers(given, deterministic, notes)
+    default, behaviors = _read_behaviors(given, deterministic, notes)
 
     def section(kind: type, key: str, others: tuple[str, ...] = ()) -> Any:
-        own = {name: value for name, value in flags.items() if name in declarations(kind)}
-        return read_section(kind, as_mapping(given.get(key), key) | own, key, notes, others)
+        overrides = {name: value for name, value in flags.items() if name in declarations(kind)}
+        return read_section(kind, as_mapping(given.get(key), key) | overrides, key, notes, others)
 
     env = section(EnvSettings, "env_settings")
     env = replace(env, seed=random.randrange(10_000)) if env.seed == -1 else env
@@ -160,15 +160,15 @@ def _read(given: dict[str, Any], flags: dict[str, Any], deterministic: bool) -> 
     )
 
 
-def _read_trainers(
+def _read_behaviors(
     given: dict[str, Any], deterministic: bool, notes: list[str]
 ) -> tuple[BehaviorConfig | None, dict[str, BehaviorConfig]]:
     listed = as_mapping(given.get("behaviors"), "behaviors")
-    sections = {f"behaviors.{name}": own for name, own in listed.items()}
+    sections = {f"behaviors.{name}": section for name, section in listed.items()}
     if given.get("default_settings") is not None or not listed:
         sections["default_settings"] = given.get("default_settings")
-    sections = {path: as_mapping(own, path) for path, own in sections.items()}
-    if refused := [key for path, own in sections.items() for key in unsupported_keys(own, path)]:
+    sections = {path: as_mapping(section, path) for path, section in sections.items()}
+    if refused := [key for path in sections for key in unsupported_keys(sections[path], path)]:
         raise CanterError(
             f"Canter cannot train {', '.join(refused)}. It has ppo, sac, td3 and a2c, on the "
             "game's own rewards and without memory. Take that out, or use mlagents-learn."
@@ -180,35 +180,35 @@ def _read_trainers(
     if (defaults := sections.get("default_settings")) is not None:
         default = read_behavior(defaults, "default_settings", deterministic, notes)
     for name in listed:
-        own = sections[path := f"behaviors.{name}"]
-        own = inherited(defaults or {}, default, own) if default else own
-        behaviors[name] = read_behavior(own, path, deterministic, notes)
+        section = sections[path := f"behaviors.{name}"]
+        section = inherited(defaults or {}, default, section) if default else section
+        behaviors[name] = read_behavior(section, path, deterministic, notes)
     return default, behaviors
 
 
 def _prioritized(
-    own: CheckpointSettings, flags: Mapping[str, Any], notes: list[str]
+    settings: CheckpointSettings, flags: Mapping[str, Any], notes: list[str]
 ) -> CheckpointSettings:
-    """Where one setting starts a run and another carries it on, as mlagents-learn has it."""
-    if own.resume and flags.get("initialize_from"):
+    """Resolve conflicts of resume with initialize_from and force, as mlagents-learn does."""
+    if settings.resume and flags.get("initialize_from"):
         if flags.get("resume"):
             notes.append("With --resume, --initialize-from is only for behaviours that are new.")
         else:
             notes.append("checkpoint_settings.resume has no effect with --initialize-from.")
-            own = replace(own, resume=False)
-    if own.force and (own.resume or own.inference):
+            settings = replace(settings, resume=False)
+    if settings.force and (settings.resume or settings.inference):
         if flags.get("force") and (flags.get("resume") or flags.get("inference")):
             raise CanterError(
                 "--force would delete the run that you ask to use. Leave out one of them."
             )
-        notes.append(f"force has no effect with {'resume' if own.resume else 'inference'}.")
-        own = replace(own, force=False)
-    return own
+        notes.append(f"force has no effect with {'resume' if settings.resume else 'inference'}.")
+        settings = replace(settings, force=False)
+    return settings
 
 
 def _reconciled(configuration: UnityConfig) -> UnityConfig:
-    env, engine, own = configuration.env, configuration.engine, configuration.checkpoints
-    for flag, name in (("--run-id", own.run_id), ("--initialize-from", own.initialize_from)):
+    env, engine, run = configuration.env, configuration.engine, configuration.checkpoints
+    for flag, name in (("--run-id", run.run_id), ("--initialize-from", run.initialize_from)):
         if name and (Path(name).anchor or ".." in Path(name).parts or not Path(name).parts):
             raise CanterError(f"{flag} names a folder inside --results-dir, and {name} does not.")
     if env.env_path is None and env.num_envs > 1:

@@ -1,4 +1,4 @@
-"""Reads `environment_parameters`. Each becomes a list of lessons, if only of one."""
+"""Reads `environment_parameters`. Each becomes a list of lessons: just one without a curriculum."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -31,16 +31,16 @@ class Lesson:
         kind, numbers, seed = self.sampler
         pairs = [list(numbers[start : start + 2]) for start in range(0, len(numbers), 2)]
         values = [pairs] if kind == "multirangeuniform" else numbers
-        own = dict(zip(_DEFAULTS[kind], values, strict=True)) | {"seed": seed}
+        parameters = dict(zip(_DEFAULTS[kind], values, strict=True)) | {"seed": seed}
         return {
             "name": self.name,
-            "value": {"sampler_type": kind, "sampler_parameters": own},
+            "value": {"sampler_type": kind, "sampler_parameters": parameters},
             "completion_criteria": self.criteria and asdict(self.criteria),
         }
 
 
 def read_parameters(given: Any, run_seed: int, notes: list[str]) -> dict[str, list[Lesson]]:
-    """Samplers without a seed count on from the run's, as in mlagents-learn."""
+    """Samplers without a seed get run_seed, run_seed + 1 and so on, as in mlagents-learn."""
     seeds = (seed % 2**31 for seed in count(run_seed))
     parameters = {}
     for name, value in as_mapping(given, "environment_parameters").items():
@@ -88,10 +88,10 @@ def _read_sampler(given: Any, path: str, seeds: Iterator[int], notes: list[str])
         return Sampler("constant", (read_coerced(path, float, given, FLOAT32, notes),), next(seeds))
     check_keys(as_mapping(given, path), ["sampler_type", "sampler_parameters"], path)
     kind = read_as(f"{path}.sampler_type", _Kind, given.get("sampler_type"))
-    own = as_mapping(given.get("sampler_parameters"), path := f"{path}.sampler_parameters")
-    check_keys(own, [*_DEFAULTS[kind], "seed"], path)
-    seed = read_coerced(f"{path}.seed", int, own.pop("seed", -1), INT32, notes)
-    values = list((_DEFAULTS[kind] | own).items())
+    parameters = as_mapping(given.get("sampler_parameters"), path := f"{path}.sampler_parameters")
+    check_keys(parameters, [*_DEFAULTS[kind], "seed"], path)
+    seed = read_coerced(f"{path}.seed", int, parameters.pop("seed", -1), INT32, notes)
+    values = list((_DEFAULTS[kind] | parameters).items())
     if kind == "multirangeuniform":
         pairs = values[0][1] if isinstance(values[0][1], list) else []
         if not pairs or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):

@@ -14,7 +14,7 @@ Section = TypeVar("Section")
 
 
 def as_mapping(given: Any, path: str) -> dict[str, Any]:
-    """An empty section is no section. YAML reads a name such as 2048 as a number."""
+    """Return the section with text keys (YAML reads 2048 as a number), or {} if it is empty."""
     if not isinstance(given, Mapping | None):
         raise CanterError(f"{path} must hold lines of 'key: value', indented under it.")
     return {str(key): value for key, value in (given or {}).items()}
@@ -30,12 +30,12 @@ def check_keys(given: Mapping[str, Any], known: Collection[str], path: str) -> N
 def read_section(
     kind: type[Section], given: Any, path: str, notes: list[str], others: Collection[str] = ()
 ) -> Section:
-    """`others` are keys that the caller reads itself."""
+    """Read `given` into the dataclass `kind`. `others` are keys that the caller reads itself."""
     given, known, values = as_mapping(given, path), declarations(kind), {}
     check_keys(given, [*known, *others], path)
     for key, value in given.items():
-        if own := known.get(key):
-            values[key] = read_coerced(f"{path}.{key}", own.annotation, value, own.within, notes)
+        if spec := known.get(key):
+            values[key] = read_coerced(f"{path}.{key}", spec.annotation, value, spec.within, notes)
     return kind(**values)
 
 

@@ -16,7 +16,7 @@ from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION, RESULTS_FORMAT, read_record, write_record
 from canter.runs.replacement import recover
-from canter.system.files import RefusedError, file_name, own_name, write_atomically, writing
+from canter.system.files import RefusedError, case_safe_name, file_name, write_atomically, writing
 from canter.system.links import check_inside, is_shared
 from canter.unity.read_config import UnityConfig
 
@@ -36,7 +36,7 @@ class Results:
                 f"{path} was written by mlagents-learn, whose checkpoints Canter cannot read. "
                 f"Train anew, without {flag}."
             )
-        if not is_own(path):
+        if not is_unity_run(path):
             raise CanterError(
                 f"{flag} needs a run of canter unity, and {path} holds none. Check the run's id "
                 "and --results-dir."
@@ -44,11 +44,11 @@ class Results:
         return cls(path)
 
     def folder_path(self, behavior: str) -> Path:
-        return self.path / own_name(self.path, _stem(behavior))
+        return self.path / case_safe_name(self.path, _stem(behavior))
 
     def folder(self, behavior: str) -> RunFolder | None:
         path = self.folder_path(behavior)
-        # One that has lost its run.json is refused, and not started again over what it has saved.
+        # A folder that has lost its run.json raises below, so that training does not overwrite it.
         if not any((path / name).exists() for name in ("run.json", "checkpoints", "policies")):
             return None
         folder = RunFolder.open(path)
@@ -77,7 +77,7 @@ class Results:
     def read_lessons(self) -> dict[str, int]:
         try:
             status = json.loads(self._status_file.read_bytes())
-            return {name: max(0, int(own["lesson_num"])) for name, own in status.items()}
+            return {name: max(0, int(entry["lesson_num"])) for name, entry in status.items()}
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
@@ -91,41 +91,41 @@ class Results:
         try:
             write_atomically(self._status_file, json.dumps(status, indent=2).encode() + b"\n")
         except RefusedError as error:
-            warnings.warn(f"{error} A resume would start from the lessons in it.", stacklevel=1)
+            warnings.warn(f"{error} A resume would start from earlier lessons.", stacklevel=1)
 
 
-def check_claim(configuration: UnityConfig) -> None:
-    """Raise unless the run may be written where it is asked to be."""
-    path, own = configuration.run_path, configuration.checkpoints
+def _check_run_path(configuration: UnityConfig) -> None:
+    """Raise unless the run's folder suits --resume, --force and --initialize-from."""
+    path, settings = configuration.run_path, configuration.checkpoints
     recover(path)
-    if (earlier := configuration.earlier_path) and not own.resume:
+    if (earlier := configuration.earlier_path) and not settings.resume:
         Results.existing(earlier, "--initialize-from")
-    if own.resume:
+    if settings.resume:
         Results.existing(path, "--resume")
-    elif not (is_own(path) or _is_from_mlagents_learn(path)):
+    elif not (is_unity_run(path) or _is_from_mlagents_learn(path)):
         if locking.is_run(path) or not locking.is_empty(path):
             raise CanterError(
                 f"{path} already exists and holds no Unity run, so not even --force writes over "
                 "it. Choose another --run-id."
             )
-    elif not own.force:
+    elif not settings.force:
         raise CanterError(
             f"{path} already holds a run. Carry on with --resume, replace it with --force, or "
             "choose another --run-id."
         )
     else:
-        needed: list[Any] = [trainer.settings.init_path for trainer in configuration.trainers]
+        needed: list[Any] = [section.settings.init_path for section in configuration.all_behaviors]
         needed += [earlier, configuration.env.env_path, *path.glob("[!.]*/**/configuration.yaml")]
         locking.check_not_needed(path, needed)
 
 
 @contextmanager
 def claimed(configuration: UnityConfig) -> Iterator[Results]:
-    """A command that fails before it has saved anything is undone, and what it replaced is back."""
+    """Lock the run's folder. If the block fails before saving, restore the folder as it was."""
     path, is_new = configuration.run_path, not configuration.checkpoints.resume
-    check_claim(configuration)
+    _check_run_path(configuration)
     with locking.locked(path):
-        check_claim(configuration)  # Again, now that nothing else can change it.
+        _check_run_path(configuration)  # Again, now that the lock is held.
         results, file = Results(path), path / "configuration.yaml"
         if is_new:
             locking.set_aside(path)
@@ -151,7 +151,7 @@ def claimed(configuration: UnityConfig) -> Iterator[Results]:
 
 
 def _write_configuration(file: Path, content: bytes) -> None:
-    """With a copy in run.json, by which a file that has been cut is known."""
+    """Write configuration.yaml, and a copy in run.json that shows if the file is later cut."""
     record = {"format": RESULTS_FORMAT, "format_version": FORMAT_VERSION}
     write_record(file.parent, record | {"config": content.decode(errors="replace")})
     write_atomically(file, content)
@@ -186,7 +186,7 @@ def _stem(behavior: str) -> str:
     return f"%{ord(name[0]):X}{name[1:]}" if name.lower() == _LOGS else name
 
 
-def is_own(path: Path) -> bool:
+def is_unity_run(path: Path) -> bool:
     recover(path)
     return (path / "run.json").is_file() and read_record(path)["format"] == RESULTS_FORMAT
 

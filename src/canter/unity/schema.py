@@ -1,20 +1,13 @@
 """The schema of an ML-Agents trainer configuration, with the names and defaults that it has there.
 
-Each class is one section of the YAML. Those that start the game are in envs/unity/settings.py.
+Each class is one section of the YAML. The game's sections are in envs/unity/settings.py.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 from canter.config.algorithms import Schedule
-from canter.config.declaration import (
-    FRACTION,
-    NOT_NEGATIVE,
-    POSITIVE,
-    Range,
-    setting,
-    up_to,
-)
+from canter.config.declaration import FRACTION, NOT_NEGATIVE, POSITIVE, Range, setting, up_to
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class TrainerSettings:
-    """A behaviour's own keys, but for its sections."""
+    """The keys directly under a behaviour, without its nested sections."""
 
     trainer_type: Literal["ppo", "sac", "td3", "a2c"] = setting("ppo", "The algorithm.")
     max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
@@ -40,8 +33,8 @@ class TrainerSettings:
     )
     summary_freq: int = setting(50_000, "Steps between reports.", POSITIVE)
     checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
-    keep_checkpoints: int = setting(5, "How many of those are kept; 0 or less for all.")
-    even_checkpoints: bool = setting(False, "Spread those evenly over the run.")
+    keep_checkpoints: int = setting(5, "How many numbered models are kept; 0 or less for all.")
+    even_checkpoints: bool = setting(False, "Spread the numbered models evenly over the run.")
     init_path: str | None = setting(None, "A behaviour's folder, to start from its policy.")
     threaded: bool = setting(False, "Keep stepping the game during updates.")
 
@@ -130,7 +123,7 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
 
 @dataclass(frozen=True)
 class CompletionCriteria:
-    behavior: str = setting("", "Whose measure ends the lesson.")
+    behavior: str = setting("", "The behaviour whose measure ends the lesson.")
     measure: Literal["reward", "progress"] = setting("reward", "Mean return, or steps / max_steps.")
     threshold: float = setting(0.0, "The lesson ends when the measure is above this.")
     min_lesson_length: int = setting(0, "The fewest episodes in the lesson.")

@@ -13,7 +13,7 @@ from canter.runs.logs import RunLog
 CUMULATIVE_REWARD = "Environment/Cumulative Reward"
 _AGGREGATE: dict[str, Any] = {"sum": np.sum, "latest": lambda values: values[-1]}
 _HISTOGRAM_BINS = 30
-# Of an update's metrics. Where two have one tag, the later is worked out as mlagents-learn does.
+# The tag of each metric. Where two share a tag the later wins: it follows mlagents-learn's formula.
 _TAGS = {
     "learning_rate": "Policy/Learning Rate",
     "value": "Policy/Extrinsic Value Estimate",
@@ -32,12 +32,12 @@ _TAGS = {
 
 
 def by_tag(metrics: Mapping[str, float]) -> dict[str, float]:
-    own = dict(metrics)
-    for name in own.keys() & {"q1_loss", "q2_loss"}:
-        own[name] /= 2
-    if own.get("updates") == 0:  # Replay is still filling.
-        own = {"q_value": own["q_value"]}
-    return {tag: own[name] for name, tag in _TAGS.items() if name in own}
+    values = dict(metrics)
+    for name in values.keys() & {"q1_loss", "q2_loss"}:
+        values[name] /= 2
+    if values.get("updates") == 0:  # Replay is still filling.
+        values = {"q_value": values["q_value"]}
+    return {tag: values[name] for name, tag in _TAGS.items() if name in values}
 
 
 class Summary:

@@ -32,7 +32,7 @@ _STEPS_BETWEEN_LESSON_CHECKS = 256
 
 
 class GameTraining(Hook):
-    """Each behaviour has a recorder of its own. This hook follows the curriculum for them all."""
+    """Trains every behaviour with a separate recorder. As a hook, it advances the curriculum."""
 
     def __init__(
         self, config: UnityConfig, results: Results, console: Console, guard: Guard
@@ -41,14 +41,14 @@ class GameTraining(Hook):
         self._curriculum = Curriculum(config.parameters, results.read_lessons())
         self.recorders: dict[str, Recorder] = {}
         self._summaries: dict[str, Summaries] = {}
-        self._early_statistics: list[Statistic] = []  # From before the first behaviours' runs.
-        # Those that a resumed run had not finished. It waits for them to appear again.
+        self._early_statistics: list[Statistic] = []  # Sent before any behaviour had a recorder.
+        # The behaviours that a resumed run had not finished. It waits for them to appear again.
         self._awaited = {
             name
             for folder in results.folders()
             for name in folder.policy_names
-            if (own := config.behaviors.get(name, config.default))
-            and checkpointed_steps(folder) < own.settings.max_steps
+            if (section := config.behaviors.get(name, config.default))
+            and checkpointed_steps(folder) < section.settings.max_steps
         }
 
     def run(self) -> None:
@@ -74,8 +74,8 @@ class GameTraining(Hook):
                     is_exact=True,
                 )
                 drive(self._trainer, self._recorder_for, guard, [self], self._awaited)
-        except GameLostError as error:  # Only the Editor is lost for good: its user pressed Stop.
-            if not any(each.position.steps for each in self.recorders.values()):
+        except GameLostError as error:  # Only the Editor raises this: its user pressed Stop.
+            if not any(recorder.position.steps for recorder in self.recorders.values()):
                 raise CanterError(
                     f"{error} That was too soon for anything to be learned."
                 ) from None
@@ -104,7 +104,7 @@ class GameTraining(Hook):
             self._environment.set_parameters(self._curriculum.samplers(), reset)
             self._results.write_lessons(self._curriculum.numbers)
             self._announce_lessons(list(met))
-            for name in self._unfinished:  # An easier lesson is no measure of which policy is best.
+            for name in self._unfinished:  # Returns of an earlier lesson are not comparable.
                 self.recorders[name].scores[name].forget_scores()
 
     @property
@@ -112,23 +112,24 @@ class GameTraining(Hook):
         return [name for name, recorder in self.recorders.items() if not recorder.has_ended]
 
     def _recorder_for(self, name: str) -> Recorder | None:
-        own, console = self._config.behavior(name), self._console
+        section, console = self._config.behavior(name), self._console
         sensors = self._environment.agent_tables[name].sensors
-        console.say(translate.describe(name, own, [str(each.leaf.sensor) for each in sensors]))
+        kinds = [str(sensor.leaf.sensor) for sensor in sensors]
+        console.say(translate.describe(name, section, kinds))
         recorder = add_behavior(
             name, self._trainer, self._config, self._results, self._guard, console
         )
-        self.recorders[name] = recorder
-        self._summaries[name] = Summaries(name, own, recorder, self._curriculum.numbers, console)
-        models = Models(name, own, recorder, self._results, console.warn)
-        recorder.hooks += [self._summaries[name], models]
+        summaries = Summaries(name, section, recorder, self._curriculum.numbers, console)
+        models = Models(name, section, recorder, self._results, console.warn)
+        recorder.hooks += [summaries, models]
+        self.recorders[name], self._summaries[name] = recorder, summaries
         if recorder.position.steps:
             console.say(f"{name} resumes from step {recorder.position.steps:,}.")
         while self._early_statistics and len(self.recorders) == len(self._environment.behaviors):
             self._add_statistic(0, self._early_statistics.pop(0))
         if not recorder.has_ended:
             return recorder
-        recorder.save_policies(is_needed=True)  # The game may have another package by now.
+        recorder.save_policies(is_needed=True)  # The game's ML-Agents package may have changed.
         models.export(numbered=False)
         console.say(f"{name} has reached its max_steps. Raise that to train on.")
         self._say_what_is_awaited()
@@ -138,12 +139,12 @@ class GameTraining(Hook):
         if not self._unfinished and (absent := self._awaited - self._environment.behaviors.keys()):
             self._console.warn(
                 f"Waiting for {', '.join(sorted(absent))} to appear again and finish. If the game "
-                "no longer has that, press Ctrl-C: the rest is saved."
+                "no longer has them, press Ctrl-C: the rest is saved."
             )
 
     def _warn_of_unknown_measures(self) -> None:
         if self._config.default is None:
-            return  # Then they can be told from the config, which has had its note.
+            return  # Reading the config has already warned of them.
         known = {*self._config.behaviors, *self._environment.behaviors}
         for name in sorted(self._config.measured_behaviors - known):
             self._console.warn(
@@ -152,11 +153,11 @@ class GameTraining(Hook):
             )
 
     def _warn_of_stale_models(self) -> None:
-        """A resumed run may end before a behaviour appears, and only then is its model renewed."""
+        """Warn of behaviours that did not appear, whose models were therefore not exported anew."""
         packages = {behavior.unity_package for behavior in self._environment.behaviors.values()}
         for folder in self._results.folders():
             for name in set(folder.policy_names) - self.recorders.keys():
-                with suppress(CanterError):  # A policy that cannot be read is no model's source.
+                with suppress(CanterError):  # An unreadable policy cannot be checked.
                     architecture = load(folder.path, "last")._architecture
                     if tables(architecture) and architecture.unity_package not in packages:
                         self._console.warn(
@@ -170,13 +171,13 @@ class GameTraining(Hook):
                 lesson = self._curriculum.lesson(name)
                 self._console.say(f"{name} is in the lesson {lesson.name}: {lesson.sampler}.")
 
-    def _add_returns(self, behavior: str, own_returns: list[float]) -> None:
-        self._curriculum.add_returns(behavior, own_returns)
+    def _add_returns(self, behavior: str, returns: list[float]) -> None:
+        self._curriculum.add_returns(behavior, returns)
         if behavior in self._unfinished:
-            self._summaries[behavior].summary.add(CUMULATIVE_REWARD, own_returns, "histogram")
+            self._summaries[behavior].summary.add(CUMULATIVE_REWARD, returns, "histogram")
 
     def _add_statistic(self, game: int, statistic: Statistic) -> None:
-        """It names no behaviour, so each gets it. Only the first game has a say in the latest."""
+        """Log a statistic for every behaviour. For "latest", only the first game's values count."""
         tag, value, aggregation = statistic
         if not self.recorders:
             self._early_statistics.append(statistic)

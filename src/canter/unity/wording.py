@@ -11,7 +11,7 @@ from canter.system.console import Console
 def _changed_network(match: re.Match[str]) -> str:
     setting, value = match["setting"], match["value"]
     widths = re.findall(r"\d+", value)
-    own_keys = {
+    unity_keys = {
         "hidden": " and ".join(
             [f"num_layers {len(widths)}", *map("hidden_units {}".format, widths[:1])]
         ),
@@ -22,12 +22,12 @@ def _changed_network(match: re.Match[str]) -> str:
         else "another vis_encode_type",
         "image_encoder": f"vis_encode_type {value.replace('auto', 'resnet or fully_connected')}",
     }
-    if setting in own_keys and (setting != "hidden" or len(set(widths)) <= 1):
-        return f"has {own_keys[setting]}, which cannot change. Put that back in network_settings."
+    if setting in unity_keys and (setting != "hidden" or len(set(widths)) <= 1):
+        return f"has {unity_keys[setting]}, which cannot change. Put that back in network_settings."
     return "has a network that no ML-Agents config can ask for. Start from a run of canter unity."
 
 
-# Whole phrases where a word alone may also be in a path, a behaviour's name or a game's log.
+# Patterns match whole phrases, since one word may also be in a path, a name or a game's log.
 _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"has (?P<setting>\w+) (?P<value>[^.]+|[\d.]+), which cannot change\. Leave out \w+, or put it "
     r"back\.": _changed_network,
