@@ -8,7 +8,7 @@ import numpy as np
 from canter.algorithms import on_policy
 from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.on_policy import Batch, State
-from canter.collect.transitions import Acting, Transitions
+from canter.collect.transitions import Transitions
 from canter.config.algorithms import A2CSettings
 from canter.policy.arrays import Array
 from canter.policy.distributions import Distribution
@@ -23,12 +23,10 @@ def policy_gradient_objective(distribution: Distribution, batch: Batch) -> tuple
 class A2C(Algorithm[A2CSettings]):
     warm_start_paths = on_policy.WARM_START_PATHS
     head = staticmethod(on_policy.head)
+    acting = staticmethod(on_policy.acting)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         return on_policy.init(self, rng, columns)
-
-    def acting(self, state: State) -> Acting:
-        return on_policy.acting(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """One gradient step on the whole rollout."""

@@ -1,6 +1,6 @@
-"""What every algorithm is: settings and an architecture, with pure functions of a state.
+"""The base class of algorithms: settings and an architecture, with pure functions of a state.
 
-Each algorithm is a final class that calls shared functions: those of on_policy.py, or those of
+Each algorithm is a final class that calls the shared functions in on_policy.py or in
 replay/update.py. The table that names the algorithms is in config/algorithms.py.
 """
 
@@ -26,10 +26,10 @@ from canter.policy.arrays import Array, Parameters
 from canter.policy.heads import HeadKind
 
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
-# Those whose names start with an underscore stay out of metrics.csv.
+# Metrics whose names start with an underscore stay out of metrics.csv.
 Metrics = dict[str, Array]
 
-# Agents' numbers are used again, so few runs have more. Any beyond these share a running return.
+# Agent numbers are reused, so few runs need more. Further agents share their running returns.
 _PLACES_FOR_AGENTS = 4096
 
 
@@ -40,23 +40,23 @@ class AlgorithmState(Protocol):
     def normalizer(self) -> Normalizer: ...
 
     def with_policy(self, weights: Parameters) -> Self:
-        """A first state that acts with these weights."""
+        """Return this initial state, with its policy's weights replaced, for a warm start."""
 
     def resumed(self, fresh: Self, same_episodes: bool) -> Self:
-        """A state from a checkpoint, ready to go on. Both are NumPy, and `fresh` is from `init`."""
+        """Adapt this checkpointed state to the run. `fresh` is from `init`. Both hold NumPy."""
 
 
 @dataclass(frozen=True)
 class Algorithm(ABC, Generic[Settings]):
-    """A pytree whose leaves are its float settings, so one compilation serves all their values."""
+    """A pytree whose leaves are its float settings, so changing them needs no recompilation."""
 
     settings: Settings
     architecture: Architecture
     environment_frames: int = 1  # How many frames the environment itself stacks.
-    dense: bool = True  # Whether each agent has a column of its own in a rollout.
-    extra_metrics: bool = False  # Whether to work out those that only Unity's reports show.
+    dense: bool = True  # Whether each agent has its own column in a rollout.
+    extra_metrics: bool = False  # Whether to compute the metrics that only Unity's reports show.
 
-    # The paths in a state that a warm start takes over from the earlier run, beside its policy.
+    # The parts of the state, besides the policy, that a warm start copies from the earlier run.
     warm_start_paths: ClassVar[tuple[str, ...]] = ()
     reads_next_mask: ClassVar[bool] = False  # Whether its targets depend on the next actions.
 
@@ -65,12 +65,12 @@ class Algorithm(ABC, Generic[Settings]):
     def head(settings: Any) -> HeadKind: ...
 
     def check_spaces(self) -> None:
-        """Refuse those that it cannot learn."""
+        """Raise if the algorithm cannot learn with these observation and action spaces."""
         return None
 
     @abstractmethod
     def init(self, rng: np.random.Generator, columns: int) -> AlgorithmState:
-        """The first state, as NumPy arrays, for rollouts of [T, columns]."""
+        """The initial state, as NumPy arrays, for rollouts of shape [T, columns]."""
 
     @abstractmethod
     def acting(self, state: Any) -> Acting: ...
@@ -80,11 +80,11 @@ class Algorithm(ABC, Generic[Settings]):
         """Learn from one rollout. `progress` is the share of the run that came before it."""
 
     def concern(self, metrics: Mapping[str, float]) -> str | None:
-        """What to warn the user of, if the metrics stay like this for a while."""
+        """The warning to give if the metrics stay like this for a while, or None."""
         return None
 
     def places_for_agents(self, columns: int) -> int:
-        """How many running returns a state has room for."""
+        """How many agents the state keeps a running return for."""
         return columns if self.dense else max(_PLACES_FOR_AGENTS, self.settings.num_envs)
 
     def __init_subclass__(cls) -> None:
@@ -93,7 +93,7 @@ class Algorithm(ABC, Generic[Settings]):
 
 
 def create_algorithm(config: Config, behavior: Behavior, encoder: Any = None) -> Algorithm:
-    """`encoder` is the user's own. To trace it starts JAX."""
+    """Build the config's algorithm. Passing a user's `encoder` starts JAX, which traces it."""
     name, settings = config.run.algo, config.algorithm
     kind: type[Algorithm] = getattr(import_module(f"{__package__}.{name}"), name.upper())
     shaping = {
@@ -126,18 +126,18 @@ def new_key(rng: np.random.Generator) -> np.ndarray:
 
 def _flatten(algorithm: Algorithm) -> tuple[list[Any], Any]:
     values = vars(algorithm.settings)
-    # Inside compiled code the floats are tracers, so they are told by what they are not.
+    # Inside compiled code the floats are tracers, so pick out the other settings by their type.
     fixed = {
         name: value
         for name, value in values.items()
         if value is None or isinstance(value, (int, str, tuple))
     }
     floats = tuple(name for name in values if name not in fixed)
-    _, *others = vars(algorithm).values()
-    static = type(algorithm.settings), floats, tuple(fixed.items()), tuple(others)
+    _, *other_fields = vars(algorithm).values()
+    static = type(algorithm.settings), floats, tuple(fixed.items()), tuple(other_fields)
     return [values[name] for name in floats], static
 
 
 def _unflatten(kind: type[Algorithm], static: Any, leaves: Any) -> Algorithm:
-    settings, floats, fixed, others = static
-    return kind(settings(**dict(zip(floats, leaves, strict=True)), **dict(fixed)), *others)
+    settings, floats, fixed, other_fields = static
+    return kind(settings(**dict(zip(floats, leaves, strict=True)), **dict(fixed)), *other_fields)

@@ -7,7 +7,7 @@ from canter.policy.arrays import Array
 
 
 def draw_rows(key: Array, epochs: int, size: int, batch_size: int) -> tuple[Array, Array | None]:
-    """The next key, and the rows of each gradient step as [steps, batch_size]."""
+    """Return the next key, and the row indices of each gradient step as [steps, batch_size]."""
     if batch_size == size:
         return key, None  # Every step takes all rows, so a shuffle would only cost time.
     key, shuffle_key = jax.random.split(key)
@@ -27,7 +27,7 @@ def _by_sorting(draws: Array) -> Array:
 
 
 def _by_swapping(draws: Array) -> Array:
-    """The Fisher-Yates shuffle, "inside out", of all rows as one flat array."""
+    """The "inside-out" Fisher-Yates shuffle, run over all rows as one flat array."""
     size = draws.shape[1]
     position = jnp.arange(size, dtype=jnp.uint32)
     row_start = size * jnp.arange(len(draws), dtype=jnp.uint32)[:, None]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.outliers import Ranges
-from canter.algorithms.returns import no_returns, running_returns
+from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
 from canter.config.algorithms import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters
@@ -26,7 +26,7 @@ class Moments(NamedTuple):
         """Merge a batch [N, ...] (Chan, Golub and LeVeque 1979)."""
         count = self.count + len(batch)
         share = len(batch) / count
-        # Measured from one of its own rows, a constant feature has a variance of exactly 0.
+        # Subtracting the first row gives a constant feature a variance of exactly 0.
         offsets = batch - batch[0]
         shift = batch[0] - self.mean + offsets.mean(axis=0)
         variance = (1 - share) * (self.variance + share * shift**2) + share * offsets.var(axis=0)
@@ -44,7 +44,7 @@ class RootMeanSquare(NamedTuple):
     def add(self, batch: Array) -> "RootMeanSquare":
         count = self.count + batch.size
         share = batch.size / count
-        # In units of the largest, squares neither overflow nor vanish, whatever the task's scale.
+        # Dividing by the largest value keeps the squares from overflowing or underflowing.
         unit = jnp.maximum(jnp.maximum(self.value, jnp.abs(batch).max()), 1e-37)
         square = (1 - share) * (self.value / unit) ** 2 + share * ((batch / unit) ** 2).mean()
         return RootMeanSquare(count, unit * jnp.sqrt(square))
@@ -53,7 +53,7 @@ class RootMeanSquare(NamedTuple):
 class Normalizer(NamedTuple):
     observations: dict[str, Moments]
     returns: RootMeanSquare | None
-    running_return: Array  # Of each agent.
+    running_return: Array  # Each agent's discounted return so far.
     ranges: Ranges
 
     @classmethod
@@ -63,15 +63,15 @@ class Normalizer(NamedTuple):
         return cls(
             {name: Moments.empty(size) for name, size in reader.statistic_sizes.items()},
             RootMeanSquare.empty() if settings.normalize_rewards else None,
-            no_returns(agents),
+            np.zeros(agents, np.float32),
             Ranges.empty(reader),
         )
 
     def add(
         self, reader: ObservationReader, settings: AlgorithmSettings, rollout: Transitions
     ) -> tuple["Normalizer", Transitions]:
-        """Count a screened rollout in. Also returns it to learn from: with its rewards clipped or
-        multiplied as the settings ask, but not yet normalised."""
+        """Add a screened rollout to the statistics. Also returns the rollout, with its rewards
+        clipped or scaled as the settings ask, but not yet normalised."""
         observations, returns, running_return, ranges = self
         if settings.clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
@@ -88,7 +88,7 @@ class Normalizer(NamedTuple):
         return Normalizer(observations, returns, running_return, ranges), rollout
 
     def weights(self) -> Parameters:
-        """The part that travels with a policy."""
+        """The observation means and scales, which are saved among a policy's weights."""
         weights: Parameters = {}
         for name, (_, mean, variance) in self.observations.items():
             # The floor grows with the mean, so that float32's rounding is not taken for a signal.
@@ -97,7 +97,7 @@ class Normalizer(NamedTuple):
         return weights
 
     def with_weights(self, weights: Parameters) -> "Normalizer":
-        """The inverse of `weights`. The statistics count as much as a short run, and then adapt."""
+        """The inverse of `weights`. The statistics get the count of a short run, so they adapt."""
         observations = {
             name: Moments(np.float32(1e5), weights[f"{name}.mean"], weights[f"{name}.scale"] ** -2)
             for name in self.observations

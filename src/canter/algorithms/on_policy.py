@@ -31,15 +31,15 @@ from canter.policy.heads import HeadKind
 from canter.policy.observations import Inputs
 from canter.policy.spaces import Leaves
 
-OnPolicy = Algorithm[Any]  # One whose settings derive from OnPolicySettings.
+OnPolicy = Algorithm[Any]  # An algorithm whose settings derive from OnPolicySettings.
 
 WARM_START_PATHS = ("critic.parameters", "normalizer.returns")
-LARGEST_WEIGHT = 2.0  # Of a sample from an older policy. One rare action must not rule an update.
+LARGEST_WEIGHT = 2.0  # Caps importance weights, so that one rare action cannot dominate an update.
 
 
 class State(NamedTuple):
     actor: Trainable
-    critic: Trainable  # Only its last layer, where the trunk is shared.
+    critic: Trainable  # With a shared trunk, this holds only the value layer.
     normalizer: Normalizer
     key: Array
     kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
@@ -66,15 +66,15 @@ class Batch(NamedTuple):
     value: Array = None  # The critic's estimate before the update.
 
 
-# From the current policy's distribution for a batch to the objective to maximise, and its metrics.
+# Maps the current policy's distribution and a batch to the objective to maximise, and metrics.
 Objective = Callable[[Distribution, Batch], tuple[Array, Metrics]]
 ValueLoss = Callable[[Array, Batch], Array]
 Networks = tuple[Trainable, Trainable]  # The actor and the critic.
 
 
 def decoupled(batch: Batch, latest: Distribution) -> Batch:
-    """For samples from an older policy μ: keep close to the latest one, and weigh each advantage
-    by π_latest(a | s) / μ(a | s). This is the decoupled objective of Hilton et al. 2022."""
+    """For samples from an older policy μ: use the latest policy as π_old, and weigh each advantage
+    by π_latest(a | s) / μ(a | s), the decoupled objective of Hilton et al. 2022."""
     log_probability = latest.log_probability(batch.sample)
     weight = jnp.exp(jnp.minimum(log_probability - batch.log_probability, math.log(LARGEST_WEIGHT)))
     return batch._replace(
@@ -118,7 +118,7 @@ def predict(
 def prepare(
     algorithm: OnPolicy, state: State, rollout: Transitions
 ) -> tuple[State, Batch, Metrics]:
-    """Work out the advantages and value targets, and count the rollout into the statistics."""
+    """Compute the advantages and value targets, and add the rollout to the running statistics."""
     settings, reader = algorithm.settings, algorithm.architecture.observations
     normalizer, rollout = state.normalizer.add(reader, settings, rollout)
     # The update must see observations as the policy did when it acted, or the first ratio
@@ -195,10 +195,10 @@ def loss(
 def gradients(
     algorithm: OnPolicy, loss_of: Callable[..., Any], networks: Networks, batch: Batch
 ) -> tuple[tuple[Parameters, Parameters], Metrics]:
-    """For the actor and the critic. `loss_of` is `loss`, with its first four arguments given."""
+    """The actor's and critic's gradients. `loss_of` is `loss` with four arguments bound."""
     actor, critic = (network.parameters.unpack() for network in networks)
     of_batch = partial(jax.grad(loss_of, (0, 1), has_aux=True), actor, critic)
-    # The layers of a whole batch of large images would not fit in a CPU's cache.
+    # The activations of a whole batch of large images would not fit in a CPU's cache.
     is_large = any(min(image.sides) >= 32 for image in algorithm.architecture.observations.images)
     return mean_in_pieces(of_batch, batch) if is_large else of_batch(batch)
 

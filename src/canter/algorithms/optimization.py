@@ -1,4 +1,4 @@
-"""Gradient steps on one flat vector for each network, which takes a few large operations."""
+"""Gradient steps on each network as one flat vector, so that a step is a few large operations."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from canter.policy.arrays import Array, Parameters, namespace
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Packed:
-    """Named arrays, end to end in the order of their names."""
+    """Named arrays, flattened and concatenated in the order of their names."""
 
     vector: Array
     layout: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
@@ -37,7 +37,7 @@ class Packed:
         return parameters
 
     def like(self, parameters: Parameters) -> "Packed":
-        """The same names, with their arrays from `parameters`."""
+        """Pack the arrays of `parameters` that have the same names as the arrays here."""
         return Packed.of({name: parameters[name] for name, _ in self.layout})
 
     def towards(self, other: "Packed", share: float) -> "Packed":
@@ -66,7 +66,7 @@ class Optimizer:
 
     def init(self, parameters: Parameters) -> Trainable:
         packed = Packed.of(parameters)
-        # Both rules start from zeros. Calling `init` itself would compile each array of them.
+        # Both optimisers start from zeros. Calling Optax's `init` would compile once per array.
         shapes = jax.eval_shape(self._rule.init, packed.vector)
         return Trainable(
             packed, jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes)
@@ -88,7 +88,7 @@ def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
 
 
 def _in_pieces(batch: Any) -> Any:
-    """[N, ...] to [pieces, rows, ...]. A piece suits a CPU's cache, or keeps a GPU busy."""
+    """Reshape [N, ...] to [pieces, rows, ...]. A piece fits a CPU's cache, or keeps a GPU busy."""
     device = jax.config.values["jax_default_device"] or jax.devices()[0]
     size, fewest = len(jax.tree.leaves(batch)[0]), 32 if device.platform == "cpu" else 2048
     rows = next((rows for rows in range(fewest, size) if size % rows == 0), size)
@@ -96,13 +96,13 @@ def _in_pieces(batch: Any) -> Any:
 
 
 def map_in_pieces(function: Callable[[Any], Any], batch: Any) -> Any:
-    """`function(batch)`, for one that treats each row alone, worked out a piece at a time."""
+    """Compute `function(batch)` a piece at a time. `function` must treat rows independently."""
     results = jax.lax.map(function, _in_pieces(batch))
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), results)
 
 
 def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
-    """`mean_over(batch)`, worked out a piece at a time."""
+    """Compute `mean_over(batch)`, a mean over rows, a piece at a time."""
     pieces = _in_pieces(batch)
     share = 1 / len(jax.tree.leaves(pieces)[0])
 
@@ -114,14 +114,14 @@ def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def scheduled(value: float, schedule: Schedule, progress: Array, final: float = 0.0) -> Array:
-    """`progress` runs from 0 at the first update towards 1 at the last."""
+    """A setting's value at `progress`, which goes from 0 at the first update towards 1."""
     if schedule == "constant":
         return jnp.asarray(value)
     return final + (value - final) * jnp.maximum(1 - progress, 0.0)
 
 
 def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array, Array]:
-    """The actor's and the critic's."""
+    """The actor's and the critic's learning rates at this point of the run."""
     actor, critic = settings.learning_rate, settings.critic_learning_rate
     decay = scheduled(1.0, settings.learning_rate_schedule, progress)
     return actor * decay, (actor if critic is None else critic) * decay

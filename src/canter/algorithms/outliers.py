@@ -1,11 +1,11 @@
-"""Keeps a few wild observations or rewards from ruling a run.
+"""Keeps a few wild observations or rewards from dominating a run.
 
-Running statistics never forget, so one reward of -1e10 would shrink every later one to nothing.
-Each number is therefore held against the range of the ordinary values that came before it. A
+Running statistics never forget, so one reward of -1e10 would shrink all later rewards to 0.
+Each number is therefore compared with the range of the ordinary values that came before it. A
 rollout without outliers passes through unchanged.
 
-A rollout is screened where it was collected: in NumPy for a Python environment, which then has
-nothing more to compile, and inside the loop for a compiled one.
+A rollout is screened where it was collected: in NumPy for a Python environment, which saves a
+compilation, and inside the compiled loop for a JAX environment.
 """
 
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ from canter.policy.observations import ObservationReader
 from canter.policy.spaces import Leaves
 
 # Distances from the middle of the ordinary range, in widths of that range.
-_FAR_OBSERVATION = 100.0  # It is left out of the statistics, which changes no data.
-_WILD_OBSERVATION = 1000.0  # It is reported too.
+_FAR_OBSERVATION = 100.0  # Farther values stay out of the statistics, but are not changed.
+_WILD_OBSERVATION = 1000.0  # Farther values are reported too.
 _NARROWEST_OBSERVATIONS = 0.01  # A narrower range may be no more than rounding.
-# Sizes of rewards, as multiples of the largest ordinary one.
+# Sizes of rewards, as multiples of the largest ordinary reward.
 _WILD_REWARD, _LIMITED_REWARD, _MOST_RECURRING_REWARD = 2000.0, 100.0, 1e6
-# A goal is often worth a round number, however small the costs and hints on the way there are. So
-# up to this size, a reward may be five times wilder, or any size if there have only been costs.
-_USUAL_PRIZE = 1000.0
+# A goal often pays a round number, however small the other rewards are. So up to this size, the
+# outlier threshold is five times higher, and there is none if no reward has been positive yet.
+_USUAL_GOAL = 1000.0
 # Sums and squares of anything larger could overflow float32, so it never becomes ordinary.
 _LARGEST_OBSERVATION, _LARGEST_DISTANCE, _LARGEST_REWARD = 1e20, 1e15, 1e32
 _TOO_LARGE_WITHOUT_NORMALIZING = 1e8
@@ -34,15 +34,15 @@ _RECURRENCES = 16
 
 
 def patience(settings: AlgorithmSettings) -> int:
-    """After this many, outliers are taken to be part of the task. Copies may err together."""
+    """How many outliers it takes to accept them as part of the task. Copies may fail together."""
     return _RECURRENCES + settings.num_envs
 
 
 class Outlier(NamedTuple):
-    """The first that a rollout has in its rewards, or in one leaf of its observations."""
+    """The first outlier in a rollout's rewards, or in one leaf of its observations."""
 
     is_found: Array
-    index: Array  # In the flattened rewards, or in the next observations and then the others.
+    index: Array  # Into the flattened rewards, or into [next_observation, observation].
     value: Array
 
     @classmethod
@@ -56,21 +56,21 @@ class Outlier(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """Of the ordinary values of F numbers. Each array is [F]."""
+    """The range of ordinary values for each of F features. Each array is [F]."""
 
     low: Array
     high: Array
-    outliers: Array  # How many there have been since some were last accepted.
+    outliers: Array  # The count since outliers were last accepted as ordinary.
     latest: Outlier
 
     @classmethod
     def empty(cls, size: int) -> "Interval":
-        """Its low is above its high until it has seen values."""
+        """`low` is above `high` until the interval has seen values."""
         low, high = np.ones(size, np.float32), np.zeros(size, np.float32)
         return cls(low, high, np.zeros(size, np.int32), Outlier.none())
 
     def including(self, values: Array, is_ordinary: Array) -> "Interval":
-        """Both are [N, F]."""
+        """Widen the interval to cover the ordinary values. Both arguments are [N, F]."""
         xp = namespace(values)
         kept = xp.where(is_ordinary, values, self.low)
         return self._replace(
@@ -79,7 +79,7 @@ class Interval(NamedTuple):
         )
 
     def counting(self, is_far: Array, limit: int) -> tuple["Interval", Array]:
-        """Also returns which of the numbers have now had more than `limit` outliers."""
+        """Count these outliers. Also returns which features have now had more than `limit`."""
         count = self.outliers + is_far.sum(axis=0, dtype=np.int32)
         left = namespace(is_far).where(count > limit, 0, count)
         return self._replace(outliers=left), count > limit
@@ -93,7 +93,7 @@ class Ranges(NamedTuple):
     def empty(cls, reader: ObservationReader) -> "Ranges":
         sizes = dict(reader.number_parts)
         observations = {
-            index: Interval.empty(sizes.get(index, 2))  # An image has its least and its most.
+            index: Interval.empty(sizes.get(index, 2))  # An image has its min and its max.
             for index, leaf in enumerate(reader.leaves)
             if leaf.kind == "box" and leaf.size and np.dtype(leaf.dtype).itemsize > 1
         }
@@ -101,11 +101,11 @@ class Ranges(NamedTuple):
 
     @property
     def latest(self) -> tuple[Outlier, dict[int, Outlier]]:
-        """Those of the last rollout: in its rewards, and in each leaf."""
-        return self.rewards.latest, {index: own.latest for index, own in self.observations.items()}
+        """The last rollout's outliers: in its rewards, and in each leaf of its observations."""
+        return self.rewards.latest, {key: leaf.latest for key, leaf in self.observations.items()}
 
     def hold(self, reader: ObservationReader, rollout: Transitions) -> bool:
-        """Whether a NumPy rollout lies within them, as most do. `screen` would change nothing."""
+        """Whether a NumPy rollout lies within the ranges, so that `screen` can be skipped."""
         for index in self.observations:
             low, high = self._bounds(reader, index)
             for values in (rollout.observation[index], rollout.next_observation[index]):
@@ -126,7 +126,7 @@ class Ranges(NamedTuple):
         for index, before in self.observations.items():
             leaf, is_numbers = reader.leaves[index], index in dict(reader.number_parts)
             is_normalized = reader.normalize and leaf.sensor != "entities"
-            # An episode's last observation is only among the one, and its first among the other.
+            # An episode's last observation is only in `after`, and its first only in `now`.
             rows = xp.stack([after[index], now[index]]).reshape(-1, leaf.size)
             if not is_numbers:
                 rows = xp.stack([rows.min(axis=1), rows.max(axis=1)], axis=1)
@@ -134,7 +134,7 @@ class Ranges(NamedTuple):
                 before, rows, is_normalized, 2 * patience(settings)
             )
             margin = margin.reshape(leaf.shape) if is_numbers else margin.max()
-            # A normalised number is limited to ten deviations anyway, as it was for acting.
+            # Normalised values are clipped to ten deviations anyway, as they were for acting.
             for leaves in () if is_normalized else (now, after):
                 limited = clip(leaves[index], *ranges._bounds(reader, index))
                 is_wild = xp.abs(leaves[index] - limited) > margin
@@ -144,7 +144,7 @@ class Ranges(NamedTuple):
         )
 
     def nearest_ordinary(self, reader: ObservationReader, observation: Leaves) -> Leaves:
-        """What the statistics count. A range that is empty has screened nothing."""
+        """Clip observations to the ranges, for the statistics. An empty range clips nothing."""
         leaves = list(observation)
         for index in self.observations:
             low, high = self._bounds(reader, index)
@@ -153,48 +153,48 @@ class Ranges(NamedTuple):
         return tuple(leaves)
 
     def _bounds(self, reader: ObservationReader, index: int) -> tuple[Array, Array]:
-        """Those of a leaf, for each of its numbers or for a whole image."""
-        own, shape = self.observations[index], reader.leaves[index].shape
+        """A leaf's range: a low and a high for each element, or one pair for a whole image."""
+        interval, shape = self.observations[index], reader.leaves[index].shape
         if index in dict(reader.number_parts):
-            return own.low.reshape(shape), own.high.reshape(shape)
-        return own.low.min(), own.high.max()
+            return interval.low.reshape(shape), interval.high.reshape(shape)
+        return interval.low.min(), interval.high.max()
 
 
 def _screen_rewards(
-    own: Interval, reward: Array, settings: AlgorithmSettings
+    interval: Interval, reward: Array, settings: AlgorithmSettings
 ) -> tuple[Interval, Array]:
-    """Large rewards that keep coming are what the task is about, unless they would leave nothing
-    of the others."""
+    """Return the new interval, and the rewards with outliers clipped. Large rewards that recur are
+    accepted as part of the task, unless they would drown out all the others."""
     xp, values = namespace(reward), reward.reshape(-1, 1)
-    size, known = xp.abs(values), xp.maximum(own.high, -own.low)
+    size, known = xp.abs(values), xp.maximum(interval.high, -interval.low)
     # At first, rewards are expected to be about 1, or as much smaller as they prove to be.
     guess = xp.minimum(_typical(size, xp.ones_like(known), _LARGEST_REWARD), 1.0)
     typical = _typical(size, xp.where(known > 0, known, guess), _LARGEST_REWARD)
     width = xp.maximum(known, typical)
-    is_paid = (own.high > 0) | ((values > 0) & (values <= _WILD_REWARD * width)).any()
-    prize = xp.where(is_paid, xp.minimum(5 * _WILD_REWARD * width, _USUAL_PRIZE), _USUAL_PRIZE)
-    is_far = size > xp.minimum(xp.maximum(_WILD_REWARD * width, prize), _LARGEST_REWARD)
-    own, is_recurring = own.counting(is_far, patience(settings))
+    any_positive = (interval.high > 0) | ((values > 0) & (values <= _WILD_REWARD * width)).any()
+    goal = xp.where(any_positive, xp.minimum(5 * _WILD_REWARD * width, _USUAL_GOAL), _USUAL_GOAL)
+    is_far = size > xp.minimum(xp.maximum(_WILD_REWARD * width, goal), _LARGEST_REWARD)
+    interval, is_recurring = interval.counting(is_far, patience(settings))
     reach = xp.where(known > 0, _MOST_RECURRING_REWARD * width, _LARGEST_REWARD)
     is_wild = is_far & ~(is_recurring & (size <= xp.minimum(reach, _LARGEST_REWARD)))
-    own = own.including(values, ~is_wild)
+    interval = interval.including(values, ~is_wild)
 
-    largest = xp.maximum(own.high, -own.low)
+    largest = xp.maximum(interval.high, -interval.low)
     limit = xp.where(largest > 0, _LIMITED_REWARD * largest, 1.0)
     limited = xp.where(is_wild, clip(values, -limit, limit), values)
     if not settings.normalize_rewards:
         is_wild |= size > _TOO_LARGE_WITHOUT_NORMALIZING
-    return own._replace(latest=Outlier.among(values, is_wild)), limited.reshape(reward.shape)
+    return interval._replace(latest=Outlier.among(values, is_wild)), limited.reshape(reward.shape)
 
 
 def _screen_observations(
-    own: Interval, values: Array, is_normalized: bool, limit: int
+    interval: Interval, values: Array, is_normalized: bool, limit: int
 ) -> tuple[Interval, Array]:
-    """`values` is [2 × N, F]: the next observations, and then the others, which mostly repeat them.
-    Also returns how far from its range each number must be to be wild.
+    """Return the new interval, and how far outside it each feature must be to count as wild.
+    `values` is [2 × N, F]: the next observations, and then the observations.
 
     A wild value may keep coming, as 1e9 for "nothing in sight" does. It stays out of the range, or
-    the real readings could not be told apart, unless the number has moved there for good.
+    the real readings could not be told apart, unless the feature has moved there for good.
     """
     xp = namespace(values)
     first, middle, last = (
@@ -202,12 +202,12 @@ def _screen_observations(
         for row in (values[0], values[len(values) // 4], values[len(values) // 2 - 1])
     )
     median = clip(middle, xp.minimum(first, last), xp.maximum(first, last))
-    is_empty = own.low > own.high
-    own = own._replace(
-        low=xp.where(is_empty, median, own.low), high=xp.where(is_empty, median, own.high)
+    is_empty = interval.low > interval.high
+    interval = interval._replace(
+        low=xp.where(is_empty, median, interval.low), high=xp.where(is_empty, median, interval.high)
     )
-    center, known = (own.low + own.high) / 2, own.high - own.low
-    # Of a number that has never changed, nothing is known but its size and its neighbours' ranges.
+    center, known = (interval.low + interval.high) / 2, interval.high - interval.low
+    # A feature that has never changed has no range. Guess from its size and the others' ranges.
     guess = xp.maximum(xp.abs(center), xp.maximum(known.max(), 1.0))
     distance = xp.abs(values - center)
     typical = _typical(distance, xp.where(known > 0, known, guess), _LARGEST_DISTANCE)
@@ -216,20 +216,21 @@ def _screen_observations(
     margin = xp.minimum(margin, _LARGEST_DISTANCE)
 
     is_far = distance > xp.minimum(_FAR_OBSERVATION * width, _LARGEST_DISTANCE)
-    own, is_recurring = own.counting(is_far, limit)
+    interval, is_recurring = interval.counting(is_far, limit)
     has_moved = is_far.all(axis=0)
     reach = xp.where(has_moved, _LARGEST_DISTANCE, xp.maximum(margin, _WILD_OBSERVATION))
     is_far &= ~(is_recurring & (distance <= reach))
     is_wild = is_far & (distance > margin)
     if not is_normalized:
         is_wild |= xp.abs(values) > _TOO_LARGE_WITHOUT_NORMALIZING
-    return own.including(values, ~is_far)._replace(latest=Outlier.among(values, is_wild)), margin
+    interval = interval.including(values, ~is_far)
+    return interval._replace(latest=Outlier.among(values, is_wild)), margin
 
 
 def _typical(sizes: Array, expected: Array, largest: float) -> Array:
-    """[F] from [N, F]: the geometric mean of the sizes above 0, which a few huge ones hardly move.
+    """[F] from [N, F]: the geometric mean of the positive sizes, which outliers hardly move.
 
-    `expected` counts as eight more of them. A median would need a sort, which is slow in XLA.
+    `expected` counts as eight more samples. A median would need a sort, which is slow in XLA.
     """
     xp = namespace(sizes)
     counts = (sizes > 0) & (sizes <= largest)
@@ -238,5 +239,5 @@ def _typical(sizes: Array, expected: Array, largest: float) -> Array:
 
 
 def with_ranges(state: Any, ranges: Ranges) -> Any:
-    """An algorithm's state, whose normaliser keeps them."""
+    """Return an algorithm's state, with these ranges in its normaliser."""
     return state._replace(normalizer=state.normalizer._replace(ranges=ranges))

@@ -13,7 +13,7 @@ from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.minibatches import draw_rows
 from canter.algorithms.on_policy import Batch, Objective, State, ValueLoss
 from canter.algorithms.optimization import scheduled, select
-from canter.collect.transitions import Acting, Transitions
+from canter.collect.transitions import Transitions
 from canter.config.algorithms import PPOSettings
 from canter.policy.arrays import Array, join
 from canter.policy.distributions import Distribution
@@ -22,11 +22,10 @@ KL_COEFFICIENT_LIMITS = (1e-4, 1e4)
 
 
 def probability_ratio(distribution: Distribution, batch: Batch, separately: bool = False) -> Array:
-    """r = π(a | s) / π_old(a | s): [B], or `separately` for each part of a, [parts, B]."""
+    """r = π(a | s) / π_old(a | s), as [B]. `separately` gives [action dimensions, B]."""
     if separately:
-        new, old = (
-            each.log_probabilities(batch.sample) for each in (distribution, batch.distribution)
-        )
+        new = distribution.log_probabilities(batch.sample)
+        old = batch.distribution.log_probabilities(batch.sample)
         log_ratio = (join(new) - join(old)).T
     else:
         log_ratio = distribution.log_probability(batch.sample) - batch.log_probability
@@ -62,13 +61,16 @@ def adapt_kl_coefficient(coefficient: Array, kl: Array, target: float) -> Array:
 def clipped_value_loss(clip_range: Array, value: Array, batch: Batch) -> Array:
     """The worse of the squared errors of V and of V kept within ε of V_old."""
     clipped = batch.value + jnp.clip(value - batch.value, -clip_range, clip_range)
-    return jnp.maximum(*((each - batch.value_target) ** 2 for each in (value, clipped))).mean()
+    return jnp.maximum(
+        (value - batch.value_target) ** 2, (clipped - batch.value_target) ** 2
+    ).mean()
 
 
 @final
 class PPO(Algorithm[PPOSettings]):
     warm_start_paths = on_policy.WARM_START_PATHS
     head = staticmethod(on_policy.head)
+    acting = staticmethod(on_policy.acting)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         state = on_policy.init(self, rng, columns)
@@ -76,15 +78,12 @@ class PPO(Algorithm[PPOSettings]):
             return state._replace(kl_coefficient=np.float32(self.settings.kl_coefficient))
         return state
 
-    def acting(self, state: State) -> Acting:
-        return on_policy.acting(state)
-
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Algorithm 1: several epochs of minibatch steps on one rollout."""
         settings = self.settings
         state, batch, metrics = on_policy.prepare(self, state, rollout)
         state, steps = self.optimize(state, batch, progress)
-        last_epoch = {name: each[-settings.minibatches :].mean() for name, each in steps.items()}
+        last_epoch = {name: steps[name][-settings.minibatches :].mean() for name in steps}
         metrics |= last_epoch | on_policy.schedules(settings, progress)
         if self.extra_metrics:  # With their signs, the policy losses of minibatches nearly cancel.
             metrics["_policy_loss_size"] = jnp.abs(steps["policy_loss"]).mean()
@@ -100,7 +99,7 @@ class PPO(Algorithm[PPOSettings]):
         return state._replace(kl_coefficient=coefficient), metrics
 
     def optimize(self, state: State, batch: Batch, progress: Array) -> tuple[State, Metrics]:
-        """Also returns the metrics of every gradient step."""
+        """Run all the epochs. Returns the new state, and the metrics of every gradient step."""
         settings = self.settings
         loss = partial(on_policy.loss, self, *self.losses(state, progress), progress)
         critic_epochs = settings.critic_epochs or settings.epochs
@@ -111,14 +110,12 @@ class PPO(Algorithm[PPOSettings]):
             minibatch = batch if rows is None else jax.tree.map(lambda array: array[rows], batch)
             gradients, metrics = on_policy.gradients(self, loss, networks, minibatch)
             if always_both:
-                return (
-                    on_policy.descend(settings, networks, gradients, progress),
-                    stopped,
-                ), metrics
+                moved = on_policy.descend(settings, networks, gradients, progress)
+                return (moved, stopped), metrics
 
             if settings.stop_kl is not None:
                 stopped |= metrics["kl"] > settings.stop_kl
-            # A network that has had its epochs stands still, and has no say in gradient clipping.
+            # A network that has finished its epochs is frozen, and left out of gradient clipping.
             moving = (epoch < settings.epochs) & ~stopped, epoch < critic_epochs
             masked = map(select, moving, gradients, jax.tree.map(jnp.zeros_like, gradients))
             moved = on_policy.descend(settings, networks, tuple(masked), progress)

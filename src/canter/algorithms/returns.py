@@ -28,7 +28,7 @@ def generalized_advantages(
         A_t = δ_t + γ λ A_{t+1}
 
     Termination drops both terms that look ahead. Truncation and the end of the rollout drop only
-    A_{t+1}: `next_value` is that of the true next observation, so it still counts.
+    A_{t+1}: `next_value` is the value of the true next observation, so it still counts.
     """
     delta = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
     decay = jnp.where(terminated | truncated, 0.0, gamma * gae_lambda)
@@ -47,40 +47,35 @@ def at_horizon(ended: Array, horizon: int) -> Array:
     return (steps - last_end) % horizon == 0
 
 
-def no_returns(agents: int) -> np.ndarray:
-    """What `running_returns` carries, before any step."""
-    return np.zeros(agents, np.float32)
-
-
 def running_returns(
     so_far: Array, reward: Array, ended: Array, gamma: float, agent: Array | None = None
 ) -> tuple[Array, Array]:
-    """R_t = γ R_{t-1} + r_t, started anew with each episode. Returns what to carry on, and R.
+    """R_t = γ R_{t-1} + r_t, restarted with each episode. Returns the next `so_far`, and R.
 
-    `so_far` has a place for each column. Where agents share one column, it has a place for each
-    `agent`, so that their returns carry on into later rollouts just as a column's does.
+    `so_far` holds each column's return. Where agents share one column, it holds each `agent`'s
+    return, so that these too carry over into later rollouts.
     """
 
     def step(before: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         now = gamma * before + row[0]
         return jnp.where(row[1], 0.0, now), now
 
-    def step_of_one(carried: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def step_of_agent(carried: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         place = row[2][0] % len(carried)
         after, now = step(jax.lax.dynamic_slice_in_dim(carried, place, 1), row[:2])
         return jax.lax.dynamic_update_slice_in_dim(carried, after, place, 0), now
 
     if agent is None:
         return jax.lax.scan(step, so_far, (reward, ended))
-    return jax.lax.scan(step_of_one, so_far, (reward, ended, agent))
+    return jax.lax.scan(step_of_agent, so_far, (reward, ended, agent))
 
 
 class RealValue(NamedTuple):
-    """The mean discounted return that has really followed recent states, to hold Q against.
+    """The mean discounted return that actually followed recent states, to compare Q with.
 
     Summed over an episode's states, those returns are Σ w_t r_t, where w_t = 1 + γ + ... + γᵗ. The
     states count as Σ (1 - γ) w_t, and on termination as γ w_t more, which makes their true number.
-    What lies beyond a time limit is so taken to pay as the steps before it did.
+    This assumes that steps beyond a time limit would pay as the steps before it did.
     """
 
     weight: Array  # w of each agent's last step.
@@ -89,10 +84,10 @@ class RealValue(NamedTuple):
 
     @classmethod
     def empty(cls, agents: int) -> "RealValue":
-        return cls(no_returns(agents), np.float32(0), np.float32(0))
+        return cls(np.zeros(agents, np.float32), np.float32(0), np.float32(0))
 
     def add(self, rollout: Transitions, gamma: float, memory: int = 5000) -> "RealValue":
-        """Steps fade out over about `memory` more."""
+        """Add a rollout. Older steps fade out over about `memory` steps."""
         kept, ones = math.exp(-rollout.reward.size / memory), jnp.ones_like(rollout.reward)
         last, weight = running_returns(self.weight, ones, rollout.ended, gamma, rollout.agent)
         states = weight * jnp.where(rollout.terminated, 1.0, 1 - gamma)

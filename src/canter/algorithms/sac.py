@@ -47,7 +47,7 @@ class SoftAction(NamedTuple):
 
     continuous: Array | None  # [B, C], sampled by reparameterisation.
     probabilities: Array  # [B, outputs of a critic]
-    entropy: Array  # [B, 2], for the two parts. The continuous one is -log π of the sample.
+    entropy: Array  # [B, 2]: continuous, then discrete. The first is -log π of the sample.
     target_entropy: Array  # [B, 2]
 
 
@@ -121,13 +121,10 @@ class SAC(Algorithm[SACSettings]):
 
     def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
         """Q₁ and Q₂ of the replayed actions."""
-        size, branches = (
-            self.architecture.actions.continuous_size,
-            self.architecture.actions.branches,
-        )
+        size = self.architecture.actions.continuous_size
         chosen = [
             batch.action[:, column, None] == np.arange(count, dtype=np.float32)
-            for column, count in enumerate(branches, size)
+            for column, count in enumerate(self.architecture.actions.branches, size)
         ]
         weights = jnp.concat(chosen, axis=-1) if chosen else 1.0
         twins = q_values(
@@ -145,7 +142,7 @@ class SAC(Algorithm[SACSettings]):
         )
 
     def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
-        """Equation 5."""
+        """Equation 5: ½ E[(Q(s, a) - y)²], summed over the twins."""
         return sum(0.5 * jnp.mean((q - target) ** 2) for q in self.taken_values(critics, batch))
 
     def actor_loss(

@@ -1,6 +1,6 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018).
 
-Actions are in units where each dimension's own bounds are at ±1, and so is all noise.
+Actions are in units where each dimension's bounds are at ±1, and so is all noise.
 """
 
 from typing import NamedTuple, final
@@ -53,10 +53,8 @@ class TD3(Algorithm[TD3Settings]):
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         actor = self.architecture.init(rng, fan_in, fan_in)
-        critics, init = (
-            twin_critics.init(self.architecture, rng),
-            Optimizer(self.settings.optimizer).init,
-        )
+        critics = twin_critics.init(self.architecture, rng)
+        init = Optimizer(self.settings.optimizer).init
         networks = Networks(init(actor), init(critics), Packed.of(actor), Packed.of(critics))
         return replay.init(self, networks, rng, columns)
 
@@ -96,9 +94,8 @@ class TD3(Algorithm[TD3Settings]):
 
     def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
         """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
-        return -q_values(
-            self.architecture, critics, batch.inputs, self.policy(actor, batch.inputs)
-        )[0].mean()
+        action = self.policy(actor, batch.inputs)
+        return -q_values(self.architecture, critics, batch.inputs, action)[0].mean()
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array

@@ -42,7 +42,7 @@ def q_values(
 
 
 def measure(twins: list[Array], target: Array) -> Metrics:
-    """`twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
+    """The critics' metrics. `twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
     errors = (jnp.mean((q - target) ** 2) for q in twins)
     return {"q_value": twins[0].mean()} | {
         f"{name}_loss": error for name, error in zip(_TWINS, errors, strict=True)

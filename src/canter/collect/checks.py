@@ -10,7 +10,7 @@ from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
 from canter.system.console import Warn
 
-_LARGEST, _LARGEST_EXACT = 3e38, 2**24  # Of float32's numbers, and of its whole numbers.
+_LARGEST, _LARGEST_EXACT = 3e38, 2**24  # The largest value and exact integer in float32.
 
 
 class Fault(NamedTuple):
@@ -18,7 +18,7 @@ class Fault(NamedTuple):
     description: str
 
     def error(self, who: str, step: int) -> CanterError:
-        """`step` counts that agent's own steps; 0 is its first reset."""
+        """`who` names the agent. `step` counts that agent's steps, and 0 is its first reset."""
         return CanterError(
             f"{who} returned {self.description} at its step {step}. Nothing was learned from it. "
             "Fix the environment, or end its episode before that can happen."
@@ -27,38 +27,37 @@ class Fault(NamedTuple):
 
 def find_fault(space: Space, observation: Leaves, reward: np.ndarray | None = None) -> Fault | None:
     """The earliest row that holds NaN, infinity or a choice outside its space."""
-    faults = [] if reward is None else [_first("reward", reward, np.abs(reward) < _LARGEST)]
+    faults = [] if reward is None else [_first_fault("reward", reward, np.abs(reward) < _LARGEST)]
     for (path, leaf), values in zip(walk(space), observation, strict=False):
         if leaf.kind == "choice":
             field = f"{field_name(path)}, which is {leaf},"
-            faults.append(_first(field, values, within_bounds(leaf, values)))
+            faults.append(_first_fault(field, values, within_bounds(leaf, values)))
         elif values.dtype.kind == "f":
-            faults.append(_first(field_name(path), values, np.isfinite(values)))
+            faults.append(_first_fault(field_name(path), values, np.isfinite(values)))
     return min(filter(None, faults), default=None)
 
 
 def within_bounds(leaf: Leaf, values: Array) -> Array:
-    """For each element."""
+    """Whether each element lies within the leaf's bounds."""
     low, high = _limits(leaf)
     return (values >= low) & (values <= high)
 
 
 @functools.lru_cache(maxsize=256)
 def _limits(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers get some slack, since bounds are often rounded."""
+    """The leaf's low and high. A Box gets some slack, since its bounds are often rounded."""
     low, high = (np.clip(side, -_LARGEST, _LARGEST).reshape(leaf.shape) for side in leaf.bounds)
-    if leaf.kind == "box":
-        low, high = low - 1e-4 * (1 + np.abs(low)), high + 1e-4 * (1 + np.abs(high))
     if leaf.kind == "choice":
         return low.astype(np.int32), high.astype(np.int32)
+    low, high = low - 1e-4 * (1 + np.abs(low)), high + 1e-4 * (1 + np.abs(high))
     # A bound of the largest float32 is no bound at all.
     low, high = np.where(low < -_LARGEST, -np.inf, low), np.where(high > _LARGEST, np.inf, high)
     return low.astype(np.float32), high.astype(np.float32)
 
 
 class BoundsWatch:
-    """Warns once of observations outside the bounds that their space declares, and once of those
-    that float32 rounds too coarsely."""
+    """Warns once of observations outside the bounds that their space declares, and once of
+    observations that float32 rounds too coarsely."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn: Warn | None = warn
@@ -87,8 +86,8 @@ class BoundsWatch:
 
 
 def _coarsely_rounded(leaf: Leaf, values: np.ndarray) -> np.float32 | None:
-    """The size of a whole number that float32 cannot hold, or of a number such as a timestamp,
-    whose changes are lost beside its offset."""
+    """The size of the largest value that float32 rounds harmfully, or None. That is an integer
+    above 2²⁴, or a number such as a timestamp, whose changes are tiny beside its size."""
     if leaf.kind != "box" or leaf.dtype[-2:] not in ("32", "64") or leaf.dtype == "float32":
         return None
     if max(values.max(), -values.min()) <= _LARGEST_EXACT:
@@ -101,9 +100,9 @@ def _coarsely_rounded(leaf: Leaf, values: np.ndarray) -> np.float32 | None:
     return most[is_lost].max() if is_lost.any() else None
 
 
-def _first(field: str, values: np.ndarray, sound: np.ndarray) -> Fault | None:
-    if sound.all():
+def _first_fault(field: str, values: np.ndarray, is_valid: np.ndarray) -> Fault | None:
+    if is_valid.all():
         return None
-    place = tuple(np.argwhere(~sound)[0])
+    place = tuple(np.argwhere(~is_valid)[0])
     spelled = {"nan": "NaN", "inf": "infinity", "-inf": "-infinity"}.get(str(values[place]))
     return Fault(int(place[0]), f"{spelled or values[place]} in its {field}")

@@ -8,7 +8,7 @@ import numpy as np
 class Episodes(NamedTuple):
     """Finished episodes, in the order in which they ended."""
 
-    rows: np.ndarray  # Of each one's last transition.
+    rows: np.ndarray  # The row of each episode's last transition.
     returns: np.ndarray
     lengths: np.ndarray
     success: np.ndarray  # 1, 0, or NaN where the environment did not say.
@@ -20,7 +20,7 @@ def last_rows(agents: np.ndarray) -> np.ndarray:
 
 
 def count_steps(so_far: np.ndarray, agents: np.ndarray) -> np.ndarray:
-    """How many steps each agent has taken, once these are added."""
+    """Add these transitions to `so_far`, the number of steps that each agent has taken."""
     counts = np.bincount(agents, minlength=len(so_far))
     counts[: len(so_far)] += so_far
     return counts
@@ -55,7 +55,7 @@ class EpisodeTracker:
         self.unfinished[agents[lasts[~finished]]] = totals[~finished]
 
         rows = order[lasts[finished]]
-        in_time = np.argsort(rows)
-        rows, totals = rows[in_time], totals[finished][in_time]
-        said = np.full(len(rows), np.nan) if success is None else success[rows]
-        return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), said)
+        by_end = np.argsort(rows)
+        rows, totals = rows[by_end], totals[finished][by_end]
+        succeeded = np.full(len(rows), np.nan) if success is None else success[rows]
+        return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), succeeded)

@@ -24,7 +24,7 @@ from canter.policy.spaces import Leaves
 
 
 class Stream:
-    """The agents of one behaviour: their actions, and the outcomes that have come of those."""
+    """Acts for the agents of one behaviour, and pairs their actions with the outcomes."""
 
     def __init__(
         self,
@@ -33,12 +33,12 @@ class Stream:
         rng: np.random.Generator,
         name_of: Callable[[int], str],
     ) -> None:
-        """`name_of` names an agent in an error."""
+        """`name_of` turns an agent's number into its name in error messages."""
         self._architecture, self._name_of = architecture, name_of
         self._player = Player(architecture, {}, rng, noise_color, is_collecting=True)
         self._acting: Acting | None = None
         self._steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
-        self._decisions: list[tuple[np.ndarray, Decision]] = []  # Each with its agents.
+        self._decisions: list[tuple[np.ndarray, Decision]] = []  # As (agents, decision).
         self.outcomes: list[Outcomes] = []
 
     def decide(self, acting: Acting, requests: Requests) -> Leaves:
@@ -63,13 +63,13 @@ class Stream:
         self.outcomes.append(outcomes)
 
     def withdraw(self, agents: Sequence[int]) -> None:
-        """Forget these agents' actions of the last step."""
+        """Forget the actions that these agents took in the last step."""
         latest = self._decisions[-1]
         self._decisions[-1] = take(latest, ~np.isin(latest[0], agents))
         self._player.memory.end_episodes(agents)
 
     def drain(self) -> Experience:
-        """Hand over the completed transitions. Pending actions stay for the next time."""
+        """Return the completed transitions. Actions that have no outcome yet stay for later."""
         (agents, decisions), outcomes = concatenate(self._decisions), concatenate(self.outcomes)
         self._check([outcomes], agents, decisions.observation)
         self._decisions, self.outcomes = [], []
@@ -126,7 +126,7 @@ class Collector(Protocol):
     broken: Mapping[str, np.ndarray]
 
     def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
-        """Get ready to play these behaviours too."""
+        """Start to act for these behaviours, besides any that were started earlier."""
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
         """Step until at least `count` transitions have completed, over all behaviours, or until
@@ -144,7 +144,7 @@ class HostCollector:
         on_step: Callable[[], None] | None = None,
         first_copy: int = 0,
     ) -> None:
-        """`first_copy` is the number, in the whole run, of this collector's first environment."""
+        """`first_copy` is the index of this collector's first environment in the whole run."""
         self._first_copy = first_copy
         self.broken: Mapping[str, np.ndarray] = {}
         self._environment, self._rng, self._on_step = environment, rng, on_step
@@ -163,7 +163,7 @@ class HostCollector:
     def collect(
         self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None
     ) -> dict[str, Experience]:
-        """Also stops once a behaviour has completed as many as it has in `limits`."""
+        """As `Collector.collect`, but also stops when a behaviour reaches its count in `limits`."""
         with self._isolation.active():
             self._take_steps(acting, count, dict(limits or {}))
         return {name: stream.drain() for name, stream in self._streams.items() if stream.outcomes}
@@ -172,7 +172,7 @@ class HostCollector:
         with self._isolation.active():
             self._environment.close()
 
-    def _take_steps(self, acting: Mapping[str, Acting], count: int, room: dict[str, int]) -> None:
+    def _take_steps(self, acting: Mapping[str, Acting], count: int, left: dict[str, int]) -> None:
         streams, latest, on_step = self._streams, self._latest, self._on_step
         while count > 0 and len(streams) == len(self.behaviors):
             actions = {
@@ -187,9 +187,9 @@ class HostCollector:
                 if step.outcomes is not None:
                     streams[name].observe(step.outcomes)
                     count -= len(step.outcomes.agents)
-                    if name in room:
-                        room[name] -= len(step.outcomes.agents)
-                        count = min(count, room[name])
+                    if name in left:
+                        left[name] -= len(step.outcomes.agents)
+                        count = min(count, left[name])
             if on_step is not None:
                 on_step()
         self._latest = latest

@@ -11,7 +11,7 @@ from canter.policy.distributions import Distribution
 
 
 def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, int]:
-    """Dense agents get a column each. Others are laid end to end, in a single column."""
+    """(T, B). Dense agents get a column each. Other agents are laid end to end in one column."""
     return (rollout_steps, num_envs) if dense else (rollout_steps * num_envs, 1)
 
 
@@ -19,9 +19,9 @@ class RolloutQueue:
     def __init__(self, shape: tuple[int, int], dense: bool) -> None:
         self._shape, self._dense = shape, dense
         self._pieces: list[Experience] = []  # Joined only once they fill a rollout.
-        self.waiting = 0  # The transitions in them.
+        self.waiting = 0  # The number of transitions in the pieces.
         self._rows_so_far = 0
-        self._loose_ends: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
+        self._last_rows: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
 
     @property
     def overflow(self) -> Experience | None:
@@ -40,7 +40,7 @@ class RolloutQueue:
         self.hold(experience)
         if self.waiting < size:
             return
-        if self.waiting == size:  # As nearly always, and worth sparing the slices below.
+        if self.waiting == size:  # The usual case, which needs none of the slicing below.
             experience, self._pieces, self.waiting = concatenate(self._pieces), [], 0
             yield self._lay_out(experience)
             return
@@ -67,15 +67,15 @@ class RolloutQueue:
             np.flatnonzero(np.roll(last, 1)), np.flatnonzero(last), strict=True
         ):
             row = self._rows_so_far + int(first)
-            link[first] = row - self._loose_ends.pop(int(agents[first]), row)
+            link[first] = row - self._last_rows.pop(int(agents[first]), row)
             if not ended[final]:
-                self._loose_ends[int(agents[first])] = self._rows_so_far + int(final)
+                self._last_rows[int(agents[first])] = self._rows_so_far + int(final)
         self._rows_so_far += len(agents)
         return link
 
 
 def blank_experience(architecture: Architecture, size: int) -> Experience:
-    """Zeros, in the form that the host collector gives."""
+    """An Experience of zeros, with the shapes and dtypes that the host collector gives."""
     actions = architecture.actions
 
     def floats(*shape: int) -> np.ndarray:

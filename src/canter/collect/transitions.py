@@ -13,36 +13,36 @@ class Transitions(NamedTuple):
     """Raw steps: nothing here is normalised or clipped.
 
     In a rollout every array is [T, B, ...], and row t + 1 of a column follows on from row t unless
-    that was terminated, truncated or cut.
+    row t was terminated, truncated or cut.
     """
 
     observation: Leaves
     sample: Array
-    distribution: Distribution | None  # The one that the sample was drawn from.
+    distribution: Distribution | None  # The policy's distribution, which gave the sample.
     reward: Array
     next_observation: Leaves
     terminated: Array
     truncated: Array
-    # The rest are only for rollouts in which agents share one column.
-    # How many rows back, in an earlier rollout, this agent's last transition lies, and otherwise 0.
-    # In replay it is turned round, and counts rows on.
+    # The remaining fields are only for rollouts in which agents share one column.
+    # How many rows back this agent's previous transition is, if in an earlier rollout, or else 0.
+    # In the replay buffer a link points forwards instead, to the agent's next transition.
     link: Array | None = None
-    cut: Array | None = None  # The next row is another agent's. This one's episode may go on later.
+    cut: Array | None = None  # The next row is another agent's. This episode may go on later.
     agent: Array | None = None
 
     @property
     def ended(self) -> Array:
-        """Where an episode is over."""
+        """True where an episode is over."""
         return self.terminated | self.truncated
 
     @property
     def interrupted(self) -> Array:
-        """Where the next row does not follow on, though the future may still have value."""
+        """True where the next row does not follow on, though the future may still have value."""
         return self.truncated if self.cut is None else self.truncated | self.cut
 
 
 class Experience(NamedTuple):
-    """Any number of transitions, flat, with each agent's in the order in which they happened."""
+    """Any number of transitions, as [N, ...] arrays. Each agent's transitions are in time order."""
 
     agents: np.ndarray
     transitions: Transitions

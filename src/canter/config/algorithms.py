@@ -1,6 +1,6 @@
 """The settings of each algorithm, the rules among them, and the one table of algorithms.
 
-These are apart from the algorithms themselves so that reading settings needs no JAX.
+They are kept apart from the algorithms themselves so that reading settings needs no JAX.
 """
 
 from collections.abc import Collection, Mapping
@@ -31,7 +31,7 @@ _OF_THE_POLICY = Tag.SHAPES_POLICY | Tag.INHERITED
 _CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
 _PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "penalty")
 _ENTROPY_FALLS = Condition(
-    "entropy_schedule is linear", lambda own: own.entropy_schedule == "linear"
+    "entropy_schedule is linear", lambda settings: settings.entropy_schedule == "linear"
 )
 _CLIP_FALLS = Condition(
     "objective is clip and clip_schedule is linear",
@@ -49,7 +49,7 @@ class AlgorithmSettings:
     rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)
     overlap: bool = setting(
         False,
-        "Have workers collect during each update, with the policy from before it.",
+        "Have workers collect during each update, with the policy from before the update.",
         tags=Tag.RESUMABLE,
         needs="workers",
         formerly=False,
@@ -60,7 +60,7 @@ class AlgorithmSettings:
         None, "The critic's step size. By default, learning_rate.", POSITIVE
     )
     learning_rate_schedule: Schedule = setting(
-        "linear", "linear takes both step sizes to 0 over the run."
+        "linear", "linear takes both learning rates to 0 over the run."
     )
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
     max_gradient_norm: float | None = setting(
@@ -68,7 +68,7 @@ class AlgorithmSettings:
     )
     hidden: tuple[int, ...] = setting(
         (64, 64),
-        f"Widths of the hidden layers, of which there may be {MOST_LAYERS}.",
+        f"Widths of the hidden layers. At most {MOST_LAYERS} layers.",
         POSITIVE,
         tags=_OF_THE_POLICY,
     )
@@ -82,13 +82,13 @@ class AlgorithmSettings:
         True, "Divide rewards by the running size of the discounted return."
     )
     clip_rewards: bool = setting(
-        False, "Limit rewards to ±1 for learning. Reports keep the true ones. On for Atari."
+        False, "Limit rewards to ±1 for learning. Reports show true rewards. On for Atari."
     )
     reward_scale: float = setting(
         1.0,
-        "Multiply rewards by this for learning. Reports keep the true ones.",
+        "Multiply rewards by this for learning. Reports show true rewards.",
         NOT_NEGATIVE,
-        Condition("normalize_rewards is off", lambda own: not own.normalize_rewards),
+        Condition("normalize_rewards is off", lambda settings: not settings.normalize_rewards),
     )
     frame_stack: int = setting(
         1,
@@ -110,7 +110,7 @@ class AlgorithmSettings:
     )
     image_encoder: Literal["auto", "simple", "nature_cnn", "match3"] = setting(
         "auto",
-        "Convolutions that suit the image's size, or those of an ML-Agents encoder.",
+        "The convolutions that read images. auto picks by size; the others are ML-Agents'.",
         tags=_OF_THE_POLICY,
         needs="images",
     )
@@ -131,20 +131,20 @@ class AlgorithmSettings:
 
     @property
     def batch_rows(self) -> int:
-        """The transitions in each gradient step."""
+        """The number of transitions in each gradient step."""
         return getattr(self, "batch_size", self.rollout_size)
 
     @property
     def gradient_steps(self) -> float:
-        """How many each update takes."""
+        """The number of gradient steps in each update."""
         return 1
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
-        """Refuse settings that contradict each other. A default gives way to a `chosen` one."""
+        """Raise if settings conflict. A default is adjusted to suit the settings in `chosen`."""
         return self
 
     def for_at_most(self, steps: float) -> Self:
-        """The same learning for a run of at most this many steps, perhaps in less memory."""
+        """Settings that learn the same in a run of at most `steps`, but may need less memory."""
         return self
 
     @property
@@ -234,12 +234,12 @@ class PPOSettings(OnPolicySettings):
 
     @property
     def minibatches(self) -> int:
-        """In each epoch. A remainder is left out, and is a different one each time."""
+        """The number of minibatches in each epoch. A random remainder of rows is left out."""
         return self.rollout_size // self.batch_size
 
     @property
     def most_epochs(self) -> int:
-        """Of the actor's and the critic's."""
+        """The larger of the actor's and the critic's numbers of epochs."""
         return max(self.epochs, self.critic_epochs or 0)
 
     @property
@@ -249,12 +249,12 @@ class PPOSettings(OnPolicySettings):
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         size, batch_size = self.rollout_size, self.batch_size
         if "batch_size" not in chosen:
-            # The nearest that leaves out less than one row for each minibatch.
+            # The nearest batch size that leaves out less than one row for each minibatch.
             batch_size = size // max(1, round(size / batch_size))
         elif batch_size > size:
             raise CanterError(
                 f"batch_size is {batch_size:,}, but a rollout has only {self._rollout_in_words}. "
-                "Lower batch_size, or raise one of those."
+                "Lower batch_size, or raise num_envs or rollout_steps."
             )
         elif remainder := size % batch_size:
             warn(
@@ -264,7 +264,7 @@ class PPOSettings(OnPolicySettings):
         if self.shared_trunk and self.critic_epochs not in (None, self.epochs):
             raise CanterError(
                 "critic_epochs cannot differ from epochs with shared_trunk, where training the "
-                "critic moves the actor. Leave out one of the two."
+                "critic moves the actor. Leave out critic_epochs or shared_trunk."
             )
         return replace(self, batch_size=batch_size)
 
@@ -318,7 +318,7 @@ class OffPolicySettings(AlgorithmSettings):
         if self.buffer_size < self.rollout_size:
             raise CanterError(
                 f"buffer_size is {self.buffer_size:,}, which cannot hold one rollout of "
-                f"{self._rollout_in_words}. Raise buffer_size, or lower one of those."
+                f"{self._rollout_in_words}. Raise buffer_size, or lower num_envs or rollout_steps."
             )
         return self
 
@@ -352,7 +352,7 @@ class SACSettings(OffPolicySettings):
     )
     discrete_entropy_target: float = setting(
         0.3,
-        "The entropy that α aims at for choices, as a share of the most possible.",
+        "The entropy that α aims at for discrete actions, as a share of the maximum.",
         FRACTION,
         needs="discrete actions",
     )

@@ -6,14 +6,14 @@ Each function returns what is wrong with the text, or None where it has only one
 import re
 
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}(?:\.\d{3})+) ?([kKmM]?)")
-# Nobody needs the two zeros of 1.500 as decimals. 3.142, 9.810 and 10.0.0.100 are left alone.
+# As a decimal, 1.500 would be written 1.5. Numbers such as 3.142, 9.810 and 10.0.0.100 pass.
 ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d00|(\.\d{3})+\.000)")
 _BEFORE_A_ZERO = re.compile(r"(?<![\d.])\d+[,\s]0\d+")
 _AFTER_ONE_DIGIT = re.compile(r"(?<![\d.])[1-9],\d{3}(?!\d)")
 
 
 class SpelledFloat(float):
-    """One of ROUND_THOUSANDS from a file. Only its setting can tell whether it is ambiguous."""
+    """A number such as 1.500 that keeps its spelling, so that its setting can check it later."""
 
     def __init__(self, spelling: str) -> None:
         self._spelling = spelling
@@ -37,12 +37,12 @@ def point_in_count(text: str) -> str | None:
 
 
 def point_in_number(text: str) -> str | None:
-    """For a number that may well have decimals."""
+    """As `point_in_count`, for a setting that takes decimals: 1.500 is ambiguous, 3.142 is not."""
     return point_in_count(text) if ROUND_THOUSANDS.fullmatch(text.strip()) else None
 
 
 def comma_in_list(text: str, of_sizes: bool = False) -> str | None:
-    """64,64 and 1,100 are two numbers. But 024 is none, and a size of 1 is hardly meant."""
+    """64,64 and 1,100 are two numbers each. 1,024 is ambiguous, as is 1,100 in a list of sizes."""
     found = _BEFORE_A_ZERO.search(text) or (_AFTER_ONE_DIGIT.search(text) if of_sizes else None)
     if not found:
         return None

@@ -37,34 +37,34 @@ class Config:
         return {**vars(self.run), **vars(self.algorithm)}
 
     def reconciled(self, warn: Warn) -> "Config":
-        """Refuse settings that contradict each other, and warn of those that others turn off."""
+        """Raise if settings conflict, and warn of chosen settings that have no effect."""
         for name, condition in self.without_effect().items():
             if name in self.chosen:
                 warn(f"{name} has no effect here: it applies only where {condition}.")
         return dataclasses.replace(self, algorithm=self.algorithm.reconciled(self.chosen, warn))
 
     def to_save(self, warn: Warn) -> dict[str, Any]:
-        """The content of config.yaml: the settings that make the run what it is."""
+        """The content of config.yaml: the settings that define the run."""
         values = {name: self.values()[name] for name in self.saved_names()}
         options = values["env_option"]
         if unwritable := [name for name, value in options.items() if not can_write(value)]:
             warn(
                 f"config.yaml cannot hold the env option {', '.join(unwritable)}, so it names no "
-                "environment. To evaluate or resume, pass a function that makes it so."
+                "environment. To evaluate or resume, pass a function that makes the environment."
             )
             values["env"] = None
             values["env_option"] = {key: options[key] for key in options if key not in unwritable}
         return values
 
     def saved_names(self, by_agent: bool = False) -> list[str]:
-        """The settings that config.yaml has."""
+        """The names of the settings that go into config.yaml."""
         left_out = [*tagged(Tag.NOT_SAVED), *self.without_effect()]
         if by_agent:
             left_out += not_for_agents()
         return [name for name in self.values() if name not in left_out]
 
     def without_effect(self) -> dict[str, str]:
-        """The settings that others have turned off, each with what would turn it on."""
+        """The settings that have no effect here, each with the condition that it needs."""
         return {
             name: declaration.only.wording
             for settings in (self.run, self.algorithm)
@@ -74,7 +74,7 @@ class Config:
 
 
 def saved_names(values: Mapping[str, Any], by_agent: bool) -> list[str]:
-    """The settings that config.yaml has, for a run with these values."""
+    """The names of the settings that go into config.yaml, for a run with these values."""
     kinds: Any = RunSettings, ALGORITHMS[algorithm_in(values)]
     config = Config(
         *(
@@ -96,13 +96,13 @@ def all_declarations() -> dict[str, Declaration]:
 
 def tagged(tags: Tag) -> list[str]:
     """The names of the settings that have all these tags."""
-    return [name for name, own in all_declarations().items() if tags in own.tags]
+    return [name for name, declared in all_declarations().items() if tags in declared.tags]
 
 
 def not_for_agents() -> list[str]:
-    """The settings that only Canter's own loop has a use for."""
+    """The names of the settings that `canter.train` takes and `canter.Agent` does not."""
     run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
-    return run + [name for name, own in all_declarations().items() if own.needs == "workers"]
+    return run + [name for name, known in all_declarations().items() if known.needs == "workers"]
 
 
 def algorithms_with(name: str) -> list[str]:
@@ -114,7 +114,7 @@ def read_settings(
 ) -> dict[str, Any]:
     """Check the names and the values from one source. Errors name `source`.
 
-    The limits on counts do not hold for what a run has already been trained with.
+    `limited=False` lifts the upper limits on counts, for the settings of a saved run.
     """
     known = all_declarations()
     values: dict[str, Any] = {}
@@ -137,7 +137,7 @@ def read_settings(
 
 
 def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
-    """`higher` wins. Env options merge key by key, so a flag can change one of a file's."""
+    """Merge settings, with `higher` winning. Env options are merged key by key."""
     merged = {**lower, **higher}
     if "env_option" in lower and "env_option" in higher:
         merged["env_option"] = {**lower["env_option"], **higher["env_option"]}

@@ -14,18 +14,18 @@ class Range:
 
     wording: str
     accepts: Callable[[float], bool]
-    most: int | None = None  # Where the top is there only to catch a slip of the keyboard.
+    most: int | None = None  # An upper limit that exists only to catch typing mistakes.
     often_thousands: bool = False  # For decimal settings: whether 1.000 could mean a thousand.
 
     def without_limit(self) -> "Range":
-        """For what a run was trained with, which may be from before the limit."""
+        """The range without `most`, for a saved run that may be older than that limit."""
         if (most := self.most) is None:
             return self
         return Range(self.wording, lambda value: self.accepts(min(value, most)))
 
 
 def up_to(most: int, within: Range) -> Range:
-    """A count that would use up memory or time before any work, if it had a few zeros too many."""
+    """Add an upper limit, for a count that would exhaust memory or time if it were mistyped."""
     wording = f"{within.wording} and at most {most:,}"
     return Range(wording, lambda value: within.accepts(value) and value <= most, most)
 
@@ -38,7 +38,7 @@ POSITIVE_FRACTION = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
 
 @dataclasses.dataclass(frozen=True)
 class Condition:
-    """What must hold of the other settings for one to have any effect."""
+    """What the other settings must satisfy for a setting to have any effect."""
 
     wording: str
     holds: Callable[[Any], bool]
@@ -52,9 +52,9 @@ class Tag(enum.Flag):
     INHERITED = enum.auto()  # A run with init_from takes the earlier run's value.
     RESUMABLE = enum.auto()  # A resumed run may change it.
     INCIDENTAL = enum.auto()  # It changes a result no more than another seed would.
-    NOT_SAVED = enum.auto()  # It belongs to one command, and stays out of config.yaml.
+    NOT_SAVED = enum.auto()  # It applies to one command, and stays out of config.yaml.
     DEFINES_SCORE = enum.auto()  # Scores can be compared only where it is the same.
-    FOR_AGENT = enum.auto()  # Among the run's settings, one that `canter.Agent` takes too.
+    FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
 
 
 # What some settings need in order to have any effect.
@@ -63,7 +63,7 @@ Need = Literal["continuous actions", "discrete actions", "images", "workers"]
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
-    """All that is known of one setting."""
+    """One setting's name, type, default, help and limits."""
 
     name: str
     annotation: Any
@@ -76,7 +76,7 @@ class Declaration:
     # For a setting that is newer than some saved runs: the value that those runs had in effect.
     # Give it even where it is the default, since a default may change.
     formerly: Any = ...
-    metavar: str | None = None  # What `--help` calls its value, where that is text but no path.
+    metavar: str | None = None  # The value's name in `--help`, for text that is not a path.
 
 
 def setting(

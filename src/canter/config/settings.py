@@ -1,4 +1,4 @@
-"""The settings of a run. Those of its algorithm are in algorithms.py.
+"""The settings of a run. The algorithm's settings are in algorithms.py.
 
 The flags, the Python keywords and the keys of a config file all come from these declarations. A
 default of None is worked out from the other settings, or means "off", as the help says.
@@ -25,10 +25,10 @@ class RunSettings:
     )
     algo: AlgorithmName = setting(DEFAULT_ALGORITHM, "The algorithm.", tags=Tag.FOR_AGENT)
     out: str | None = setting(
-        None, "The run folder. By default, a new one under runs/.", tags=_OF_THE_COMMAND
+        None, "The run folder. By default, a new folder under runs/.", tags=_OF_THE_COMMAND
     )
     force: bool = setting(
-        False, "Replace the run that is already in that folder.", tags=_OF_THE_COMMAND
+        False, "Replace the run that is already in the run folder.", tags=_OF_THE_COMMAND
     )
     init_from: str | None = setting(None, "Start from the best policy of this earlier run.")
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
@@ -67,12 +67,12 @@ class RunSettings:
     )
     workers: int | None = setting(
         None,
-        "Processes that step the environments; 0 steps them in this one. By default, one for each "
+        "Processes that step the environments; 0 uses the main process. By default, one for each "
         "core on Box2D, MuJoCo and Atari, and otherwise 0.",
         up_to(4_096, NOT_NEGATIVE),
         tags=_OF_THE_MACHINE,
     )
-    # It is not saved, since a run from someone else must not choose where code is sent.
+    # Not saved, since a run from someone else must not choose where code is sent.
     ray: str | None = setting(
         None,
         "The address of a Ray cluster to put the workers on, or local to start one.",

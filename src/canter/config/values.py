@@ -25,12 +25,8 @@ class _UnfitError(Exception):
     """Carries the words that complete "the setting must be ...", and a hint."""
 
 
-class _AmbiguousError(Exception):
-    """Carries the number, its readings and how to write each."""
-
-
 def read_value(declaration: Declaration, value: Any, limited: bool = True) -> Any:
-    """Return `value` in the setting's own type, or raise with what the setting accepts."""
+    """Convert `value` to the setting's type, or raise an error that says what is accepted."""
     name, within = declaration.name, declaration.within
     if within and not limited:
         within = within.without_limit()
@@ -41,11 +37,11 @@ def read_value(declaration: Declaration, value: Any, limited: bool = True) -> An
 
 
 def read_as(name: str, annotation: Any, value: Any, within: Range | None = None) -> Any:
-    """As `read_value`, for an argument that is no setting."""
+    """As `read_value`, for an argument that is not a declared setting."""
     try:
         return _convert(value, annotation, within)
-    except _AmbiguousError as problem:
-        raise CanterError(f"{name}: {problem}.") from None
+    except CanterError as ambiguity:
+        raise CanterError(f"{name}: {ambiguity}.") from None
     except _UnfitError as unfit:
         wanted, *hint = unfit.args
         raise CanterError(
@@ -95,7 +91,7 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
 
 def _refuse(ambiguity: str | None) -> None:
     if ambiguity:
-        raise _AmbiguousError(ambiguity)
+        raise CanterError(ambiguity)
 
 
 def _spells_none(value: Any) -> bool:

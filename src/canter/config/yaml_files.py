@@ -32,12 +32,12 @@ class _AmbiguousError(yaml.MarkedYAMLError):
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's safe loader, less what it would misread silently or take for ever to read."""
+    """PyYAML's safe loader, made to refuse what it would misread or take for ever to read."""
 
     def __init__(self, stream: bytes | str) -> None:
         super().__init__(stream)
         self._depth = self._values = 0
-        self._extents: dict[int, tuple[int, int]] = {}  # Each node's values and depth, expanded.
+        self._extents: dict[int, tuple[int, int]] = {}  # By node: values and depth, with aliases.
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
@@ -57,7 +57,7 @@ class _Loader(yaml.SafeLoader):
         _require(self._values <= MOST_VALUES, too_many, mark)
         if isinstance(node, yaml.MappingNode) and not is_alias:
             _check_mapping(node)
-            if not self._depth:  # Each value is checked, but {steps: 100,000} has two.
+            if not self._depth:  # Check the top level too: {steps: 100,000} is read as two keys.
                 _check_numbers(node, "")
         return node
 
@@ -90,11 +90,11 @@ def _check_mapping(node: yaml.MappingNode) -> None:
 
 
 def _check_numbers(node: Any, key: str) -> None:
-    """Refuse those that may be misread, where that no longer shows once YAML has read them."""
+    """Refuse ambiguous numbers, such as 1,024, while their spelling is still known."""
     if _is_plain(node):
         if _DECIMAL_COMMA.fullmatch(node.value):
             _refuse(f"{node.value[:40]} {_COMMA_ADVICE}", node)
-        if key.replace("-", "_").startswith("env_option"):  # These have no type to go by.
+        if key.replace("-", "_").startswith("env_option"):  # Env options have no declared type.
             _refuse(point_in_number(node.value), node)
     for first, second in itertools.pairwise(children := _children(node)):
         is_tight = first.end_mark.index + 1 == second.start_mark.index
@@ -149,12 +149,12 @@ def read_content(path: str | Path) -> bytes:
     except OSError as error:
         raise CanterError(f"Cannot read the config file {path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
-        raise CanterError(f"{path} is over 1 MB, so it is no config file. Check the path.")
+        raise CanterError(f"{path} is over 1 MB, so it is not a config file. Check the path.")
     return content
 
 
 def read_yaml(content: bytes, path: str | Path) -> Document:
-    """Errors name `path`."""
+    """Parse the content of a config file. `path` is only for error messages."""
     try:
         # Given bytes, PyYAML tells UTF-8 from UTF-16 by the byte order mark.
         loader = _Loader(content)
@@ -181,7 +181,7 @@ def read_yaml(content: bytes, path: str | Path) -> Document:
 
 
 def _hint(problem: str, content: bytes) -> str:
-    """For what comes along when settings are pasted from a web page."""
+    """Advice on stray characters, which often come with settings pasted from a web page."""
     if "'\\t'" in problem:
         return " Use spaces in place of tabs."
     if "'`'" in problem:
@@ -214,7 +214,7 @@ def read_option(text: str) -> tuple[str, Any]:
 
 
 def can_write(value: Any) -> bool:
-    """Whether a config file can hold a value."""
+    """Whether a value can be written to a config file and read back."""
     try:
         text = to_yaml({"env_option": {"name": value}})
         yaml.load(text, _Loader)

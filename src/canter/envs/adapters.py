@@ -21,8 +21,8 @@ ADAPTERS = (GYMNASIUM, VECTOR, PETTINGZOO, UNITY)
 
 
 def is_environment(thing: Any) -> bool:
-    """Whether it is one that has been made, and has a state. A UnityEnv only describes a game."""
-    return not isinstance(thing, UnityEnv) and any(own.accepts(thing) for own in ADAPTERS)
+    """Whether `thing` is a live environment. A UnityEnv is not: it only describes a game."""
+    return not isinstance(thing, UnityEnv) and any(adapter.accepts(thing) for adapter in ADAPTERS)
 
 
 def check_has_spaces(env: Any) -> None:
@@ -33,7 +33,7 @@ def check_has_spaces(env: Any) -> None:
 
 
 def adapter_for(env: Any, maker: str | None = None) -> Adapter:
-    """`maker` names the factory that returned it."""
+    """The adapter that takes `env`. For errors, `maker` names the factory that returned `env`."""
     if isinstance(env, gymnasium.Env | VectorEnv):
         check_has_spaces(env)
     for adapter in ADAPTERS:
@@ -42,13 +42,13 @@ def adapter_for(env: Any, maker: str | None = None) -> Adapter:
     zoo = sys.modules.get("pettingzoo")
     found = f"{maker} returned" if maker else "The environment is"
     if zoo and isinstance(env, zoo.AECEnv):
-        raise CanterError(f"{found} a turn-based (AEC) PettingZoo environment. {_for_turns(env)}")
+        raise CanterError(f"{found} a turn-based (AEC) PettingZoo environment. {_aec_advice(env)}")
     if is_from_old_gym(env):
         raise CanterError(f"{found} {type(env).__name__}, from the old Gym. {PORTING_ADVICE}")
     if hasattr(env, "step") and hasattr(env, "reset"):
         raise CanterError(
-            f"{found} {type(env).__name__}, which does not derive from gymnasium.Env. Derive it "
-            f"from that, with its observation_space and action_space set. {PORTING_ADVICE}"
+            f"{found} {type(env).__name__}, which does not derive from gymnasium.Env. Subclass "
+            f"gymnasium.Env, and set observation_space and action_space. {PORTING_ADVICE}"
         )
     raise CanterError(
         f"{found} {type(env).__name__ if maker else reprlib.repr(env)}, but Canter needs a "
@@ -57,11 +57,9 @@ def adapter_for(env: Any, maker: str | None = None) -> Adapter:
     )
 
 
-def _for_turns(env: Any) -> str:
+def _aec_advice(env: Any) -> str:
     if getattr(env, "metadata", {}).get("is_parallelizable"):
-        return (
-            "Canter takes parallel ones. Use its parallel_env, or pettingzoo.utils.aec_to_parallel."
-        )
+        return "Use its parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
     return (
         "Canter cannot train games in which players take turns. Wrap it as a gymnasium.Env whose "
         "step also plays the opponent's move, or play it in your own loop with canter.Agent and "

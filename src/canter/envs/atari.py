@@ -10,13 +10,13 @@ from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from canter.errors import missing_extra
 
-# The part of the preprocessing that is Canter's own work.
+# The part of the preprocessing that Canter does through its settings, not through wrappers.
 SETTINGS = {"frame_stack": 4, "clip_rewards": True}
 _FRAME_SKIP = 4
 
 
 def register_games(id: str) -> None:
-    """Make Atari's ids known, if `id` may be one of them."""
+    """Register Atari's ids. Without ale_py, raise if `id` looks like an Atari id."""
     if importlib.util.find_spec("ale_py") is not None:
         ale = importlib.import_module("ale_py")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)

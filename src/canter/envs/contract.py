@@ -25,37 +25,37 @@ class Behavior(NamedTuple):
     action_space: Space
     # The dense case: agents 0 to N-1 all act, and all complete a transition, at every step.
     dense: bool
-    # Whether each observation has one more leaf, after the space's own: a flat action mask.
+    # Whether each observation ends in one extra leaf: a flat action mask.
     separate_mask: bool = False
     # Above 1 where the environment itself stacks this many frames on each leaf's first axis.
     frames: int = 1
-    members: tuple[str, ...] = ()  # The agents' own names, where they have any.
+    members: tuple[str, ...] = ()  # The environment's names for its agents, if it has any.
     unity_package: str | None = None  # The version of a Unity game's ML-Agents package.
     # Whether agent k of copy i has the number k × copies + i. `members` names the first few k.
     numbered_by_copy: bool = False
 
     def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:
-        """As the subject of a message."""
+        """The agent's name as the subject of a message, such as "Environment 3"."""
         if not self.numbered_by_copy:
             return f"An agent of the policy {policy!r}"
-        member, own_copy = divmod(number, copies)
+        member, copy_index = divmod(number, copies)
         named = f", for its agent {self.members[member]!r}," if member < len(self.members) else ""
-        return f"Environment {first_copy + own_copy}{named}"
+        return f"Environment {first_copy + copy_index}{named}"
 
 
 class Requests(NamedTuple):
     """The agents that need an action, each at most once.
 
     An action whose game crashes or is reset gets no outcome. Its agent's number is never used
-    again, so that nothing joins the broken episode to another.
+    again, so that the broken episode is never joined to a later one.
     """
 
-    agents: np.ndarray  # [M] small whole numbers. One may be used again once its episode has ended.
+    agents: np.ndarray  # [M] small integers. A number may be reused once its episode has ended.
     observation: Leaves  # Each [M, ...].
 
 
 class Outcomes(NamedTuple):
-    """What came of earlier actions: each is for its agent's one action that had none yet."""
+    """The results of earlier actions. Each row answers its agent's one pending action."""
 
     agents: np.ndarray  # [K]
     reward: np.ndarray  # [K] float64
@@ -74,27 +74,27 @@ class Step(NamedTuple):
 
     outcomes: Outcomes | None
     requests: Requests | None
-    # Agents whose action of the last step turned out to come after their episode's end. It gets
-    # no outcome.
+    # Agents whose latest action turned out to come after their episode's end. The action gets no
+    # outcome.
     withdrawn: tuple[int, ...] = ()
 
 
 class Environment(Protocol):
-    """Starts new episodes by itself. Arrays that it returns are never written to again."""
+    """Copies of an environment that reset by themselves. Returned arrays are never reused."""
 
     copies: int
-    runs_freely: bool  # Its agents' episodes start and end at times of their own.
+    runs_freely: bool  # Its agents start and end episodes independently, as in Unity.
     time_limit: int | None  # The most steps that an episode can have, where that is known.
 
     @property
     def behaviors(self) -> Mapping[str, Behavior]:
-        """Known once it has been reset. One that `runs_freely` may add to this mapping later."""
+        """Known after the first reset. An environment that `runs_freely` may add more later."""
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """Start afresh, with a seed for each copy. Actions that await an outcome are void.
 
-        With `once`, each copy that has a seed plays one episode, and then no more. One that
-        `runs_freely` cannot stop, and heeds only the seeds of its first reset.
+        With `once`, each copy that has a seed plays one episode and stops. An environment that
+        `runs_freely` cannot stop, and uses only the seeds of its first reset.
         """
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
@@ -106,15 +106,15 @@ class Environment(Protocol):
 class Traits(NamedTuple):
     """What an environment allows. Code above `envs` reads these, and never asks for its kind."""
 
-    copies: int | None = None  # Where it has a fixed number of them.
-    usual_copies: int | None = None  # Where each is so costly that the default would be too many.
-    is_only_one: bool = False  # No other can be opened for evaluation.
-    is_slow: bool = False  # Known to be worth workers.
+    copies: int | None = None  # The number of copies, if the environment fixes it.
+    usual_copies: int | None = None  # A lower default for num_envs, if copies are costly.
+    is_only_one: bool = False  # No second copy can be opened for evaluation.
+    is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
     keeps_own_time: bool = False  # It notices by itself when a step hangs.
-    no_workers: str | None = None  # What rules them out, such as "a vector environment".
+    no_workers: str | None = None  # What rules out workers, such as "a vector environment".
     no_drawing: str | None = None  # Why it cannot be shown or recorded, as a whole message.
-    check_settings: Callable[[Config], None] = lambda config: None  # Raises for what it cannot do.
+    check_settings: Callable[[Config], None] = lambda config: None  # Raises for unusable settings.
     warnings: tuple[str, ...] = ()
 
 
@@ -128,21 +128,21 @@ class Adapter(NamedTuple):
     """How Canter takes one kind of environment. The table of them is in adapters.py."""
 
     accepts: Callable[[Any], bool]
-    open: Callable[[list[Any], OpenOptions], Environment]  # From the copies that were made.
+    open: Callable[[list[Any], OpenOptions], Environment]  # Takes the copies already made.
     traits: Callable[[Any], Traits] = lambda env: Traits()
-    # Applies max_episode_steps to a copy, or leaves that to `open`. Without it, that is refused.
+    # Applies max_episode_steps to a copy, or leaves that to `open`. None refuses the setting.
     limit_episodes: Callable[[Any, int], Any] | None = None
-    wrap: Callable[[Any], Any] = copy.copy  # A stand-in for a copy, whose methods may be replaced.
+    wrap: Callable[[Any], Any] = copy.copy  # Makes a wrapper whose methods can be replaced.
 
 
 def check_spaces(architecture: Architecture, behavior: Behavior, env_name: str) -> None:
-    for role, own, other, form in (
-        ("observations", architecture.observation_space, behavior.observation_space, _reading),
-        ("actions", architecture.action_space, behavior.action_space, _writing),
+    for role, trained, given, form in (
+        ("observations", architecture.observation_space, behavior.observation_space, _input_form),
+        ("actions", architecture.action_space, behavior.action_space, _action_form),
     ):
-        if form(own) != form(other):
+        if form(trained) != form(given):
             raise CanterError(
-                f"The policy was trained with {role} in {own}, but {env_name} has {other}. "
+                f"The policy was trained with {role} in {trained}, but {env_name} has {given}. "
                 "Use the environment and the env options that it was trained with."
             )
 
@@ -154,9 +154,9 @@ def lacking_policies(env_name: str, behaviors: Iterable[str]) -> CanterError:
     )
 
 
-def _reading(space: Space) -> list[Any]:
-    """What must match for a policy to read an observation. The bounds of numbers need not, but
-    for those of a Unity camera, which are 255 with compression and none without."""
+def _input_form(space: Space) -> list[Any]:
+    """What must match for a policy to read an observation. A Box's bounds may differ, except for a
+    Unity camera, whose bounds (255 with compression, none without) show its pixels' scale."""
     return [
         (
             path,
@@ -168,5 +168,5 @@ def _reading(space: Space) -> list[Any]:
     ]
 
 
-def _writing(space: Space) -> list[Any]:
+def _action_form(space: Space) -> list[Any]:
     return [(path, leaf.kind, leaf.shape, leaf.low, leaf.high) for path, leaf in walk(space)]

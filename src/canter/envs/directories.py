@@ -1,4 +1,4 @@
-"""Keeps a copy of an environment in the directory that it went to as it was imported or made."""
+"""Runs an environment in the directory that it changed to when it was imported or made."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from canter.envs.isolation import change_directory, current_directory
 
 
 def in_directory(env: Any, directory: str | None) -> Any:
-    """A wrapper. The environment itself is left as it is, since it may copy or pickle itself."""
+    """Wrap `env` to run in `directory`. It is not patched, since it may copy or pickle itself."""
     wrapper = adapter_for(env).wrap(env)
 
     def call_there(method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

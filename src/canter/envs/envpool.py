@@ -1,4 +1,4 @@
-"""EnvPool's C++ copy of a Gymnasium environment, behind that environment's own spaces."""
+"""EnvPool's C++ version of a Gymnasium environment, with the Gymnasium version's spaces."""
 
 import importlib.util
 import warnings
@@ -55,7 +55,7 @@ class _Pool(VectorEnv):
         import envpool
 
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*precision lowered")  # Of spaces that go unused.
+            warnings.filterwarnings("ignore", ".*precision lowered")  # About its unused spaces.
             self._envs = envpool.make_gymnasium(
                 self._id, num_envs=self.num_envs, seed=list(seeds), **self._options
             )

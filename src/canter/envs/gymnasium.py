@@ -43,7 +43,7 @@ class GymnasiumEnvironment:
         self._action_space = describe(envs[0].action_space, "action")
         for env in envs[1:]:
             check_same_actions(self._action_space, describe(env.action_space, "action"))
-        self._share_a_buffer = False  # Such as a class attribute, that all copies write to.
+        self._share_a_buffer = False  # Whether all copies write observations into one array.
         self._mask_methods = list(map(mask_method, envs))
         self._masked: bool | None = None
         self.behaviors: Mapping[str, Behavior] = {}
@@ -51,9 +51,9 @@ class GymnasiumEnvironment:
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once = once
-        self._let_play(np.arange(len(seeds)))
-        raw, leaves = zip(*(self._start(*each) for each in enumerate(seeds)), strict=True)
-        first, last = (split(self._observation_space, each) for each in (raw[0], raw[-1]))
+        self._set_playing(np.arange(len(seeds)))
+        raw, leaves = zip(*(self._start(*pair) for pair in enumerate(seeds)), strict=True)
+        first, last = (split(self._observation_space, value) for value in (raw[0], raw[-1]))
         self._share_a_buffer = len(raw) > 1 and _share_memory(first, last)
         observation = concatenate(list(leaves))
         behavior = Behavior(
@@ -68,8 +68,8 @@ class GymnasiumEnvironment:
         return {DEFAULT_BEHAVIOR: Step(None, Requests(self._agents, observation))}
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
-        each_action = unstack(self._action_space, actions[DEFAULT_BEHAVIOR])
-        pairs = zip(self._playing, each_action, strict=True)
+        unstacked = unstack(self._action_space, actions[DEFAULT_BEHAVIOR])
+        pairs = zip(self._playing, unstacked, strict=True)
         if self._share_a_buffer:
             stepped = [_with_observation_copied(env.step(action)) for env, action in pairs]
         else:
@@ -83,17 +83,17 @@ class GymnasiumEnvironment:
         reached = self._observe(observations, infos, self._playing_methods)
         reward = results.rewards(rewards)
         if results.all_false(terminated + truncated):
-            nobody = self._nobody
-            outcomes = Outcomes(self._agents, reward, reached, nobody, nobody, self._unknown)
+            false = self._all_false
+            outcomes = Outcomes(self._agents, reward, reached, false, false, self._all_nan)
             return {DEFAULT_BEHAVIOR: Step(outcomes, Requests(self._agents, reached))}
 
         ends = results.flags(terminated, "terminated"), results.flags(truncated, "truncated")
-        ended, success = ends[0] | ends[1], self._unknown.copy()
+        ended, success = ends[0] | ends[1], self._all_nan.copy()
         rows = np.flatnonzero(ended).tolist()
         success[rows] = [results.success_in(results.info(infos[row])) for row in rows]
         outcomes = Outcomes(self._agents, reward, reached, *ends, success)
         if self._once:
-            self._let_play(self._agents[~ended])
+            self._set_playing(self._agents[~ended])
             requests = Requests(self._agents, take(reached, ~ended)) if self._playing else None
             return {DEFAULT_BEHAVIOR: Step(outcomes, requests)}
         observation = tuple(leaf.copy() for leaf in reached)
@@ -106,13 +106,13 @@ class GymnasiumEnvironment:
         if self._owned:
             results.close_all(self._envs)
 
-    def _let_play(self, agents: np.ndarray) -> None:
+    def _set_playing(self, agents: np.ndarray) -> None:
         self._agents, self._playing = agents, [self._envs[agent] for agent in agents]
         self._playing_methods = [self._mask_methods[agent] for agent in agents]
-        self._nobody, self._unknown = np.zeros(len(agents), bool), np.full(len(agents), np.nan)
+        self._all_false, self._all_nan = np.zeros(len(agents), bool), np.full(len(agents), np.nan)
 
     def _start(self, agent: int, seed: int | None = None) -> tuple[Any, Leaves]:
-        """The first observation, as it came and as it is stored."""
+        """Reset one copy. Returns its first observation, both raw and as leaves."""
         observation, info = results.reset(self._envs[agent], seed=seed)
         if self._masked is None:
             self._masked = gives_masks(self._action_space, info, self._mask_methods[agent])
@@ -140,10 +140,10 @@ def _with_observation_copied(result: Any) -> tuple[Any, ...]:
 def _share_memory(first: list[Any], other: list[Any]) -> bool:
     pairs = zip(first, other, strict=True)
     return any(
-        np.may_share_memory(own, others)
-        if isinstance(own, np.ndarray)
-        else isinstance(own, list) and own is others
-        for own, others in pairs
+        np.may_share_memory(left, right)
+        if isinstance(left, np.ndarray)
+        else isinstance(left, list) and left is right
+        for left, right in pairs
     )
 
 
@@ -157,7 +157,7 @@ def frames_stacked_by(env: Any) -> int:
 
 
 def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
-    # A shorter limit further in would silently win, and Gymnasium has no public way to change one.
+    # A shorter inner TimeLimit would silently win, and Gymnasium has no public way to change it.
     for limit in _wrappers(env, TimeLimit):
         limit._max_episode_steps = steps
     return TimeLimit(env, steps)
@@ -166,7 +166,8 @@ def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
 def _wrappers(env: Any, kind: type) -> list[Any]:
     found = []
     while isinstance(env, gymnasium.Wrapper):
-        found += [env] if isinstance(env, kind) else []
+        if isinstance(env, kind):
+            found.append(env)
         env = env.env
     return found
 
@@ -176,7 +177,7 @@ def warnings_about_wrappers(env: Any) -> tuple[str, ...]:
     while env is not None:
         if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
             found.append(
-                f"The statistics of the {name} wrapper are not saved, and evaluation gets others. "
+                f"The statistics of the {name} wrapper are not saved, and differ in evaluation. "
                 "Remove it: Canter normalises by itself."
             )
         env = vars(env).get("env")

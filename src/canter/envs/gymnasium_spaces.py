@@ -15,7 +15,7 @@ MASK_METHOD = "action_masks"
 
 
 def describe(space: Any, role: str) -> Space:
-    """`role` is "observation" or "action", for the error."""
+    """Convert a Gymnasium space to Canter's form. `role` is "observation" or "action"."""
     if isinstance(space, spaces.Dict) and space.spaces:
         keys = tuple(sorted(space.spaces, key=str))
         return Group("dict", keys, tuple(describe(space[key], role) for key in keys))
@@ -71,12 +71,12 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def gives_masks(action_space: Space, info: Mapping[str, Any], method: Any = None) -> bool:
-    """Decided once, from the first reset."""
+    """Whether the environment gives action masks. The first reset's `info` decides this."""
     return mask_size(action_space) > 0 and (MASK_KEY in info or method is not None)
 
 
 def read_mask(action_space: Space, info: Mapping[str, Any], method: Any = None) -> np.ndarray:
-    """A step that gives no mask, as the last of an episode often does, allows everything."""
+    """The step's flat mask. A missing mask, common on an episode's last step, allows everything."""
     mask = info.get(MASK_KEY)
     return flatten_mask(action_space, method() if mask is None and method else mask)
 

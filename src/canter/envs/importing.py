@@ -11,9 +11,9 @@ from canter.envs import user_files
 from canter.envs.isolation import Isolation, current_directory
 from canter.errors import CanterError
 
-_versions: dict[str, int] = {}  # When each file that has been imported was last changed.
+_versions: dict[str, int] = {}  # The modification time of each imported file.
 _directories: dict[str, str | None] = {}
-_added_folders: set[str] = set()  # Those that Canter has put on the path.
+_added_folders: set[str] = set()  # The folders that Canter has added to sys.path.
 
 
 def import_module(name: str) -> ModuleType:
@@ -24,7 +24,7 @@ def import_module(name: str) -> ModuleType:
             return _import(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
-            raise  # The module's own failed imports are the user's to see.
+            raise  # The module exists, and an import inside it failed. Show that error.
     raise CanterError(
         f"There is no module called {name!r}. Install it, or name its file: my_env.py:make."
     )
@@ -45,12 +45,12 @@ def import_file(path: Path) -> ModuleType:
 
 
 def directory_of(module: ModuleType) -> str | None:
-    """Where a module went as it was imported, if it changed directory."""
+    """The directory that a module changed to when it was imported, or None."""
     return _directories.get(module.__name__)
 
 
 def _import(name: str) -> ModuleType:
-    """Whatever a module draws as it is imported is the same in every process."""
+    """Import with the global generators seeded, so that every process gets the same module."""
     with Isolation().active(seed=0):
         before = current_directory()
         module = importlib.import_module(name)
@@ -60,21 +60,18 @@ def _import(name: str) -> ModuleType:
 
 
 def _add_to_path(folder: Path) -> None:
-    """After all that is installed, but before the folders of earlier environments. One of those may
-    be another copy of this project, whose modules have the same names."""
+    """Put `folder` on sys.path after installed packages, but before earlier environments' folders,
+    which may hold another copy of the user's project with the same module names."""
     if str(folder) in sys.path and str(folder) not in _added_folders:
         return
-    earlier = [each for each in sys.path if each in _added_folders and each != str(folder)]
+    earlier = [path for path in sys.path if path in _added_folders and path != str(folder)]
     _added_folders.add(str(folder))
-    sys.path[:] = [
-        *(each for each in sys.path if each not in _added_folders),
-        str(folder),
-        *earlier,
-    ]
+    installed = [path for path in sys.path if path not in _added_folders]
+    sys.path[:] = [*installed, str(folder), *earlier]
     for name in list(sys.modules) if earlier else ():
         if "." not in name and _is_among(name, earlier) and _has_module(folder, name):
-            for own in [each for each in sys.modules if each.partition(".")[0] == name]:
-                del sys.modules[own]
+            for stale in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[stale]
 
 
 def _is_among(name: str, folders: list[str]) -> bool:
@@ -87,7 +84,7 @@ def _has_module(folder: Path, name: str) -> bool:
 
 
 def reference_to(factory: Callable[..., Any]) -> str | None:
-    """None for lambdas and the like, and for a script, which would run again when imported."""
+    """A name such as "my_env.py:make". None for a lambda, or in a script, which would run again."""
     module = sys.modules.get(getattr(factory, "__module__", "__main__"))
     name = getattr(factory, "__name__", "")
     if module is None or module.__name__ == "__main__" or getattr(module, name, 0) is not factory:

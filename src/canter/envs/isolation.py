@@ -1,7 +1,7 @@
 """Keeps apart what environments, evaluation and the user's program would share in one process.
 
 Many environments draw from the global random generators, seed them, or change directory. Training
-and evaluation each get generators and a directory of their own, which are swapped in while they
+and evaluation each get their own generators and directory, which are swapped in while they
 run. So neither affects the other, a run repeats, and the caller gets its own state back.
 """
 
@@ -22,7 +22,7 @@ from canter.errors import CanterError
 class _State(NamedTuple):
     directory: str | None
     python: Any
-    numpy: Any  # The generator itself, since to copy its state would take 200 times as long.
+    numpy: Any  # The generator itself: copying its state would take 200 times as long.
     torch: Any
 
     @classmethod
@@ -43,16 +43,16 @@ class Isolation:
     """The global generators and the working directory, as one group of environments sees them."""
 
     def __init__(self) -> None:
-        self._own: _State | None = None
+        self._inner: _State | None = None
 
     @contextmanager
     def active(self, seed: int | None = None) -> Iterator[None]:
-        """Around the user's code. Without a seed, the generators go on from the last time."""
+        """Swap this state in, around the user's code. Without a seed, the generators continue."""
         outer = _State.current()
         try:
-            if self._own is not None:
-                self._own.restore(outer)
-            if seed is not None or self._own is None:
+            if self._inner is not None:
+                self._inner.restore(outer)
+            if seed is not None or self._inner is None:
                 _seed_generators(seed or 0)
             yield
         except SystemExit as request:
@@ -62,21 +62,21 @@ class Isolation:
                 f"{place.lineno}. To end an episode, return terminated or truncated from step."
             ) from None
         finally:
-            self._own = _State.current()
-            outer.restore(self._own)
+            self._inner = _State.current()
+            outer.restore(self._inner)
 
 
 def _seed_generators(seed: int) -> None:
-    # Not the seed itself, or an environment that is given it would draw the same numbers twice.
-    own = int(np.random.SeedSequence(seed).generate_state(1)[0])
-    random.seed(own)
-    set_bit_generator(np.random.MT19937(own))
+    # Derive another seed, or an environment seeded with `seed` would draw the same numbers twice.
+    derived = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    random.seed(derived)
+    set_bit_generator(np.random.MT19937(derived))
     if generator := _torch_generator():
-        generator.manual_seed(own)
+        generator.manual_seed(derived)
 
 
 def current_directory() -> str | None:
-    """None if it has been deleted."""
+    """The working directory, or None if it has been deleted."""
     with suppress(OSError):
         return os.getcwd()  # noqa: PTH109
     return None
@@ -84,10 +84,10 @@ def current_directory() -> str | None:
 
 def change_directory(directory: str | None) -> None:
     if directory is not None and directory != current_directory():
-        with suppress(OSError):  # An environment may have deleted its own.
+        with suppress(OSError):  # An environment may have deleted its directory.
             os.chdir(directory)
 
 
 def _torch_generator() -> Any:
-    """Only where the user's code has imported PyTorch."""
+    """PyTorch's global generator, or None unless the user's code has imported PyTorch."""
     return getattr(sys.modules.get("torch"), "default_generator", None)

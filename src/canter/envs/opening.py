@@ -15,7 +15,7 @@ _MOST_COPIES_FOR_EVALUATION = 10
 
 
 def traits_of(source: Source, env: Any) -> Traits:
-    """`env` is a copy that the source has made."""
+    """The traits of the source's environment. `env` is one copy that the source has made."""
     traits = adapter_for(env).traits(env)._replace(is_slow=source.is_known_to_be_slow)
     if not source.is_ready_made:
         return traits
@@ -24,14 +24,14 @@ def traits_of(source: Source, env: Any) -> Traits:
 
 
 def copies_for_evaluation(source: Source, episodes: int) -> int:
-    """Episodes that are played side by side share each call to the policy."""
+    """How many copies to evaluate on. Side by side, they share each call to the policy."""
     return min(episodes, _MOST_COPIES_FOR_EVALUATION) if source.is_cheap_to_copy else 1
 
 
 def open_copies(
     source: Source, first: Any, other_seeds: Sequence[int] = (), console: Console | None = None
 ) -> Environment:
-    """`first` and a further copy for each seed, unless `first` has a fixed number of its own."""
+    """Open `first` and one more copy for each seed, unless `first` fixes the number of copies."""
     envs, adapter = [first], adapter_for(first)
     options = OpenOptions(not source.is_ready_made, source.max_episode_steps, console or Console())
     try:
@@ -39,7 +39,7 @@ def open_copies(
             envs.append(source.make(seed))
         return adapter.open(envs, options)
     except BaseException:
-        with suppress(Exception):  # It must not hide the error that led here.
+        with suppress(Exception):  # A failure to close must not hide the original error.
             close_all(envs if options.is_owned else ())
         raise
 
@@ -52,7 +52,7 @@ class Recipe:
     use_envpool: bool = False
 
     def open(self, seeds: Sequence[int]) -> Environment:
-        """A copy for each seed."""
+        """Open one copy of the environment for each seed."""
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment
 

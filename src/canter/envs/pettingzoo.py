@@ -36,8 +36,8 @@ class _Member(NamedTuple):
     copy: int
     name: Any
     behavior: str
-    number: int  # In the contract.
-    observation: Leaves  # Its latest, as a batch of one.
+    number: int  # The agent's number in Requests and Outcomes.
+    observation: Leaves  # The latest observation, as a batch of one.
     # Its episode has ended, and it is still listed. Its next step shows whether it has come back
     # to life, or is only waiting for the others.
     has_ended: bool = False
@@ -62,11 +62,11 @@ class PettingZooEnvironment:
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once = once
         self._members = [
-            each for copy, seed in enumerate(seeds) for each in self._start(copy, seed)
+            started for copy, seed in enumerate(seeds) for started in self._start(copy, seed)
         ]
         for member in self._members:
-            own = _spaces_of(self._envs[member.copy], member.name)[1]
-            check_same_actions(self.behaviors[member.behavior].action_space, own)
+            action_space = _spaces_of(self._envs[member.copy], member.name)[1]
+            check_same_actions(self.behaviors[member.behavior].action_space, action_space)
         return self._report()
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
@@ -85,9 +85,9 @@ class PettingZooEnvironment:
             results.close_all(self._envs)
 
     def _step(self, copy: int, acting: dict[Any, tuple[_Member, Any]]) -> list[_Member]:
-        """Note the outcomes, and return the copy's agents that act next."""
+        """Step one copy and record the outcomes. Returns the copy's agents that act next."""
         env = self._envs[copy]
-        result = results.checked_step(env.step({name: each[1] for name, each in acting.items()}))
+        result = results.checked_step(env.step({name: pair[1] for name, pair in acting.items()}))
         observations, rewards, terminations, truncations, infos = map(_by_agent, result, _FIELDS)
         self._elapsed[copy] += 1
         out_of_time, present = self._elapsed[copy] == self.time_limit, set(_agents_of(env))
@@ -125,7 +125,7 @@ class PettingZooEnvironment:
         return listed
 
     def _still_listed(self, member: _Member, has_ended: bool) -> _Member:
-        """The environment may want an action of one that has ended, though its mask allows none."""
+        """An ended agent that is still listed must act, so lift its mask if it allows nothing."""
         *leaves, last = member.observation
         if has_ended and self.behaviors[member.behavior].separate_mask and not last.any():
             last = ~last
@@ -164,7 +164,7 @@ class PettingZooEnvironment:
             behavior, index = self._places[name]
         else:
             behavior = self._match(self._envs[copy], name)
-            taken = {each.number // self.copies for each in others if each.behavior == behavior}
+            taken = {peer.number // self.copies for peer in others if peer.behavior == behavior}
             index = next(n for n in count(len(self.behaviors[behavior].members)) if n not in taken)
         observation = self._observe(behavior, observations[name], results.info(infos.get(name)))
         return _Member(copy, name, behavior, index * self.copies + copy, observation)
@@ -186,9 +186,9 @@ class PettingZooEnvironment:
         for key, (spaces, names) in zip(
             _name_groups(list(groups.values())), groups.items(), strict=True
         ):
-            # Agents that join later have said nothing yet, so those present speak for them.
-            speakers = [name for name in names if name in env.agents] or env.agents
-            masked = any(gives_masks(spaces[1], results.info(infos.get(name))) for name in speakers)
+            # Agents that join later have no info yet, so the present agents decide about masks.
+            present = [name for name in names if name in env.agents] or env.agents
+            masked = any(gives_masks(spaces[1], results.info(infos.get(name))) for name in present)
             members = tuple(map(str, names))
             behaviors[key] = Behavior(
                 *spaces, dense=False, separate_mask=masked, members=members, numbered_by_copy=True
@@ -221,7 +221,7 @@ class PettingZooEnvironment:
 def _agents_of(env: Any) -> Any:
     agents = getattr(env, "agents", None)
     if not isinstance(agents, Collection):
-        raise CanterError("The environment must keep a list of those that act next, as `agents`.")
+        raise CanterError("The environment must list the agents that act next, as `agents`.")
     return agents
 
 
@@ -247,24 +247,24 @@ def _spaces_of(env: Any, name: Any) -> tuple[Space, Space]:
 
 
 def _name_groups(groups: list[list[Any]]) -> list[str]:
-    """ "red" for red_0 and red_1. Where that is not clear, the name of the group's first agent."""
+    """Name each group: "red" for red_0 and red_1, or its first agent's name if that is unclear."""
     if len(groups) == 1:
         return [DEFAULT_BEHAVIOR]
     stems = [{re.sub(r"[_-]?\d+$", "", str(name)) for name in names} for names in groups]
     return [
-        min(own) if len(own) == 1 and min(own) and stems.count(own) == 1 else str(names[0])
-        for own, names in zip(stems, groups, strict=True)
+        min(stem) if len(stem) == 1 and min(stem) and stems.count(stem) == 1 else str(names[0])
+        for stem, names in zip(stems, groups, strict=True)
     ]
 
 
 def _is_parallel(env: Any) -> bool:
-    zoo = sys.modules.get("pettingzoo")  # It is optional, and whoever has made one has imported it.
+    zoo = sys.modules.get("pettingzoo")  # Not imported here, since it is optional.
     return zoo is not None and isinstance(env, zoo.ParallelEnv)
 
 
 PETTINGZOO = Adapter(
     accepts=_is_parallel,
-    open=lambda envs, own: PettingZooEnvironment(envs, own.max_episode_steps, own.is_owned),
+    open=lambda envs, given: PettingZooEnvironment(envs, given.max_episode_steps, given.is_owned),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseParallelWrapper(env),
 )

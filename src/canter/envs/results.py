@@ -1,4 +1,4 @@
-"""Reads what a user's `reset` and `step` return. What cannot be used is an error that names it."""
+"""Reads what a user's `reset` and `step` return, and raises clear errors for unusable values."""
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -56,20 +56,20 @@ def checked_step(result: Any) -> tuple[Any, ...]:
 
 
 def rewards(values: Sequence[Any]) -> np.ndarray:
-    """One for each copy or agent, as float64."""
+    """The reward of each copy or agent, as float64."""
     if type(values) is tuple and _PLAIN_NUMBERS.issuperset(map(type, values)):
         return np.array(values, np.float64)
     try:
         array = np.array(values)
         if array.dtype.kind in "fiub" and array.size == len(values):
             return array.reshape(-1).astype(np.float64, copy=False)
-    except Exception:  # Their forms differ, or one is at fault.
+    except Exception:  # Their shapes differ, or one is not a number.
         pass
     return np.array([_number(value, "one number as reward") for value in values])
 
 
 def flags(values: Sequence[Any], name: str) -> np.ndarray:
-    """`terminated` or `truncated`, for each copy or agent."""
+    """The `terminated` or `truncated` flag of each copy or agent, as a bool array."""
     if isinstance(values, np.ndarray) and values.dtype == bool and values.ndim == 1:
         return values.copy()
     return np.array([flag(value, name) for value in values], bool)
@@ -85,7 +85,7 @@ def flag(value: Any, name: str) -> bool:
 
 
 def all_false(values: tuple[Any, ...]) -> bool:
-    """A quick look at flags. Where it says no, `flags` has the last word."""
+    """A fast test that no flag is set. If it returns False, `flags` must read them properly."""
     try:
         return values.count(False) == len(values)
     except Exception:
@@ -101,14 +101,14 @@ def info(value: Any) -> Mapping[Any, Any]:
 
 
 def success_in(last_info: Mapping[str, Any]) -> float:
-    """1 or 0, or NaN if the info does not say."""
+    """info["is_success"] as 1 or 0, or NaN if it is missing."""
     if "is_success" not in last_info:
         return np.nan
     return float(flag(last_info["is_success"], 'info["is_success"]'))
 
 
 def close_all(envs: Iterable[Any]) -> None:
-    """One that fails or hangs as it closes does not keep the others open."""
+    """Close every environment, even if one fails or hangs. Then raise the first error."""
     errors = []
     for env in envs:
         try:

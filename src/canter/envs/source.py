@@ -35,10 +35,10 @@ class Source:
     """A way to get an environment, with its options."""
 
     target: Any  # An id, a factory, or an environment that is ready made.
-    reference: str | None  # Finds it again from another process and folder, where that can be done.
+    reference: str | None  # A name that finds it again from another process or folder, if any.
     options: Mapping[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
-    directory: str | None = None  # Where importing its module led, if that changed directory.
+    directory: str | None = None  # The directory that its module changed to on import, if any.
     _made: weakref.WeakValueDictionary = field(
         default_factory=weakref.WeakValueDictionary, repr=False, compare=False
     )
@@ -63,7 +63,7 @@ class Source:
 
     @property
     def is_ready_made(self) -> bool:
-        """An environment that the user has made: there is only the one, and they close it."""
+        """Whether the user passed an environment object. It is the only copy, and they close it."""
         return is_environment(self.target)
 
     @property
@@ -72,12 +72,12 @@ class Source:
 
     @property
     def is_cheap_to_copy(self) -> bool:
-        """Gymnasium's own are. Anyone else's may hold a window, a port or a licence."""
+        """True for Gymnasium's environments. Others may hold a window, a port or a licence."""
         return self._entry_point.startswith("gymnasium.envs.") and "render_mode" not in self.options
 
     @property
     def package(self) -> str:
-        """The one that its code is in."""
+        """The top-level package that holds the environment's code."""
         inner = _unwrapped(self.target) if self.is_ready_made else self.target
         if self.id:
             inner = gymnasium.spec(self.id).entry_point
@@ -89,16 +89,16 @@ class Source:
         return str(gymnasium.spec(self.id).entry_point) if self.id else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a worker, which has neither this process's modules nor its registry."""
+        """Pickle by name or spec, since a worker lacks this process's modules and registry."""
         by_name = self.reference and (self.id is None or ":" in self.reference)
         spec = gymnasium.spec(self.id) if self.id else None
         target = self.reference if by_name else spec or self.target
         return _find_again, (target, dict(self.options), self.max_episode_steps)
 
     def make(self, seed: int = 0, /, **more_options: Any) -> Any:
-        """One copy, of a kind that an adapter accepts.
+        """Make one copy, of a kind that an adapter accepts.
 
-        `seed` is for whatever it draws from the global generators as it is made.
+        `seed` seeds the global generators, which the constructor may draw from.
         """
         if self.is_ready_made:
             return self.target
@@ -132,13 +132,13 @@ class Source:
         if id(_unwrapped(env)) in self._made:
             raise CanterError(
                 f"{self.name} returned the same environment twice, but training and evaluation "
-                "need their own. Make a new one at each call: `lambda: MyEnv()`, not "
+                "need separate copies. Make a new one at each call: `lambda: MyEnv()`, not "
                 "`lambda: env`. If there can be only one, pass the environment itself."
             )
         if not self.max_episode_steps:
             return env
         if adapter.limit_episodes is None:
-            raise _closed_to("max_episode_steps")
+            raise _cannot_apply("max_episode_steps")
         return adapter.limit_episodes(env, self.max_episode_steps)
 
     def accepts(self, option: str) -> bool:
@@ -165,7 +165,7 @@ class Source:
             )
         except TypeError as error:
             if "must inherit from the gymnasium.Env" in str(error) or "gym.Env" in str(error):
-                raise CanterError(f"{id} is no gymnasium.Env. {PORTING_ADVICE}") from None
+                raise CanterError(f"{id} is not a gymnasium.Env. {PORTING_ADVICE}") from None
             raise
         except gymnasium.error.DependencyNotInstalled as error:
             for module, extra in _EXTRAS.items():
@@ -210,7 +210,7 @@ def find(
     else:
         adapter_for(env)
         if options or max_episode_steps:
-            raise _closed_to("env_option" if options else "max_episode_steps")
+            raise _cannot_apply("env_option" if options else "max_episode_steps")
         target, reference = env, None
     return Source(target, reference, dict(options or {}), max_episode_steps, directory)
 
@@ -220,7 +220,7 @@ def _unwrapped(env: Any) -> Any:
 
 
 def _factory_of(env: JaxEnvironment) -> Callable[[], JaxEnvironment]:
-    """Its functions are pure, so the one serves for any number of copies."""
+    """A factory that always returns `env`. It is pure, so one object serves for all copies."""
 
     def make() -> JaxEnvironment:
         return env
@@ -232,16 +232,16 @@ def _factory_of(env: JaxEnvironment) -> Callable[[], JaxEnvironment]:
 def _find_again(target: Any, options: dict[str, Any], max_episode_steps: int | None) -> Source:
     if isinstance(target, gymnasium.envs.registration.EnvSpec):
         if str(target.entry_point).startswith("ale_py"):
-            atari.register_games(target.id)  # It would warn later, of an id that it finds taken.
+            atari.register_games(target.id)  # Registering later would warn that the id is taken.
         gymnasium.registry.setdefault(target.id, target)
         target = target.id
     return find(target, options, max_episode_steps)
 
 
-def _closed_to(setting: str) -> CanterError:
+def _cannot_apply(setting: str) -> CanterError:
     return CanterError(
         f"{setting} cannot reach inside a vector environment, or one that is already made. "
-        "Apply it as you make that."
+        "Apply it when you make the environment."
     )
 
 

@@ -1,4 +1,4 @@
-"""Finds the form of an environment that is written in JAX: the user's own, or Canter's twin."""
+"""Finds an environment's JAX version: the user's JaxEnvironment, or Canter's twin of an id."""
 
 import dataclasses
 import numbers
@@ -30,10 +30,10 @@ TWINS: dict[str | None, Any] = {
 def find_compiled(
     config: Config, source: Source, env: Any, console: Console
 ) -> CompiledBatch | None:
-    """The environment in JAX, if there is one and the settings allow it. `env` is the real one."""
+    """The JAX version of `env`, or None if it has none or the settings rule it out."""
     run = config.run
     if run.env_backend == "compiled" and run.workers:
-        raise CanterError("A compiled environment needs no workers. Leave out one of the two.")
+        raise CanterError("A compiled environment needs no workers. Drop workers or env_backend.")
     wants_workers = run.workers or (config.algorithm.overlap and run.workers is None)
     if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
         return None
@@ -56,7 +56,7 @@ def find_compiled(
 
 
 def has_twin(source: Source) -> bool:
-    """False too for an id that someone has registered again, for another environment."""
+    """Whether Canter has a twin of this id. False if the id now names another environment."""
     if source.id not in TWINS:
         return False
     spec = gymnasium.spec(str(source.id))

@@ -29,19 +29,19 @@ class Variable(NamedTuple):
 
 
 def variables(package: str | None = None) -> Iterator[Variable]:
-    """Those of modules that are not installed or are in `package`, and of their classes."""
+    """The module and class variables of `package`, and of every module that is not installed."""
     for module_name, module in list(sys.modules.items()):
         # getattr would wake a module that loads lazily, and isinstance believes a proxy's claim.
         if not issubclass(type(module), ModuleType):
             continue
-        own = object.__getattribute__(module, "__dict__")
-        file = own.get("__file__")
+        members = object.__getattribute__(module, "__dict__")
+        file = members.get("__file__")
         is_installed = (
             not isinstance(file, str) or file.startswith(_LIBRARIES) or "-packages" in file
         )
         if is_installed and module_name.partition(".")[0] != package:
             continue
-        for name, value in list(own.items()):
+        for name, value in list(members.items()):
             if not name.startswith("__"):
                 yield Variable(module, name, value)
                 if issubclass(type(value), type) and value.__module__ == module_name:
@@ -52,10 +52,10 @@ def variables(package: str | None = None) -> Iterator[Variable]:
 
 @contextmanager
 def generators_kept(package: str | None) -> Iterator[None]:
-    """Around an evaluation, which may draw from, seed or replace a module's own generator."""
+    """Restore the user's module-level generators afterwards, since evaluation may change them."""
     kinds = np.random.Generator, np.random.RandomState, random.Random
-    found = [each for each in variables(package) if type(each.value) in kinds]
-    states = [_state_of(each.value) for each in found]
+    found = [variable for variable in variables(package) if type(variable.value) in kinds]
+    states = [_state_of(variable.value) for variable in found]
     try:
         yield
     finally:

@@ -50,7 +50,7 @@ class VectorEnvironment:
         self.behaviors: Mapping[str, Behavior] = {}
         self.copies = env.num_envs
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
-        self._actions: Leaves = ()  # The last of each, which stands in where none is asked for.
+        self._actions: Leaves = ()  # Each copy's last action, repeated while it is idle.
         self._asked = self._playing = np.ones(self.copies, bool)
         self._once = self._is_stepping = False
 
@@ -81,9 +81,9 @@ class VectorEnvironment:
             result = self._env.step(batch)
         self._is_stepping = False
         observations, reward, terminated, truncated, info = results.checked_step(result)
-        reward, info = results.rewards(self._each(reward, "reward")), results.info(info)
-        terminated = results.flags(self._each(terminated, "terminated"), "terminated")
-        truncated = results.flags(self._each(truncated, "truncated"), "truncated")
+        reward, info = results.rewards(self._per_copy(reward, "reward")), results.info(info)
+        terminated = results.flags(self._per_copy(terminated, "terminated"), "terminated")
+        truncated = results.flags(self._per_copy(truncated, "truncated"), "truncated")
         ended = terminated | truncated
         reached = self._observation = self._observe(observations, info)
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
@@ -107,12 +107,12 @@ class VectorEnvironment:
             self._env.close()
 
     def _reset(self, seeds: Sequence[int]) -> tuple[Any, Mapping[str, Any]]:
-        # One number is all that every vector environment takes. It is itself drawn from the run's
+        # Some vector environments take only a single seed. This one is itself drawn from the run's
         # seed, so neighbouring runs do not share the seeds that follow it.
         return results.reset(self._env, seed=seeds[0] // 2)
 
-    def _each(self, values: Any, name: str) -> Any:
-        """Checks that there is one for each copy."""
+    def _per_copy(self, values: Any, name: str) -> Any:
+        """Return `values`, after checking that it has one entry for each copy."""
         is_sized = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
         if not is_sized or len(values) != self.copies:
             raise CanterError(
@@ -125,7 +125,7 @@ class VectorEnvironment:
         success, name = np.full(self.copies, np.nan), 'info["is_success"]'
         if "is_success" in info:
             for row in np.flatnonzero(ended & _given(info, "is_success")):
-                success[row] = results.flag(self._each(info["is_success"], name)[row], name)
+                success[row] = results.flag(self._per_copy(info["is_success"], name)[row], name)
         return success
 
     def _requests(self) -> Requests | None:
@@ -158,7 +158,7 @@ class VectorEnvironment:
     def _observe(self, observations: Any, info: Mapping[str, Any]) -> Leaves:
         leaves = read_batch(self._observation_space, observations)
         for leaf in leaves:
-            self._each(leaf, "observation")
+            self._per_copy(leaf, "observation")
         if self._masked:
             return (*leaves, self._masks(info, self._mask_method))
         if MASK_KEY in info:
@@ -178,11 +178,11 @@ class VectorEnvironment:
         if "final_obs" not in info:
             raise CanterError(
                 "The vector environment says that it resets in the same step, but gives no "
-                'info["final_obs"]. Correct its metadata["autoreset_mode"], or add that.'
+                'info["final_obs"]. Correct its metadata["autoreset_mode"], or add that key.'
             )
         final = [_row_of(info["final_obs"], row) for row in np.flatnonzero(ended)]
         leaves = stack(self._observation_space, final)
-        if self._masked:  # By now a mask method would speak of the new episode.
+        if self._masked:  # By now a mask method would describe the new episode.
             leaves = (*leaves, self._masks(info.get("final_info", {}), None)[ended])
         return _replaced(self._observation, ended, leaves)
 
@@ -194,15 +194,15 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
 
 
 def _mask_method(env: VectorEnv) -> Any:
-    inner, own = env.unwrapped, mask_method(env)
-    if own is not None or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        return own
+    inner, method = env.unwrapped, mask_method(env)
+    if method is not None or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return method
     has_method = all(inner.call("has_wrapper_attr", MASK_METHOD))
     return (lambda: inner.call(MASK_METHOD)) if has_method else None
 
 
 def _given(info: Mapping[str, Any], key: str) -> Any:
-    """Which sub-environments have this key."""
+    """Which sub-environments have this key in their info."""
     return np.asarray(info.get(f"_{key}", key in info))
 
 
@@ -221,8 +221,8 @@ def _replaced(leaves: Leaves, rows: np.ndarray, new: Leaves) -> Leaves:
 
 @contextmanager
 def _final_observations_copied(env: VectorEnv, mode: AutoresetMode) -> Iterator[None]:
-    """In same-step mode Gymnasium resets before it copies the last observation, which ruins that of
-    an environment that reuses its buffer. Where the sub-environments are at hand, copy it first."""
+    """In same-step mode Gymnasium resets before it copies the last observation, which is lost if
+    the environment reuses its buffer. Where sub-environments are in this process, copy first."""
     inner = env.unwrapped
     envs = (
         inner.envs if mode is AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv) else []

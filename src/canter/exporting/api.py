@@ -25,7 +25,7 @@ def export(policy: Policy | str | os.PathLike[str], out: str | os.PathLike[str])
     """
     policy, path = policy if isinstance(policy, Policy) else load(policy), Path(out).expanduser()
     if path.suffix.lower() != ".onnx":
-        raise CanterError(f"A model is saved as .onnx, and {path} does not end in that.")
+        raise CanterError(f"A model is saved as .onnx, but {path} has another ending.")
     write_atomically(path, checked_model(policy))
     if _depends_on_unknown_package(policy._architecture):
         warnings.warn(
@@ -47,7 +47,7 @@ def _depends_on_unknown_package(architecture: Architecture) -> bool:
 
 
 def checked_model(policy: Policy, deterministic: bool = False) -> bytes:
-    """`deterministic` keeps a model for Unity from sampling."""
+    """The policy as a verified ONNX model. `deterministic` stops a Unity model from sampling."""
     architecture, weights = policy._architecture, policy._weights
     if architecture.encoder is not None:
         raise CanterError(

@@ -12,13 +12,13 @@ from canter.policy.architecture import Architecture
 
 
 def tables(architecture: Architecture) -> list[int]:
-    """The sensors whose order depends on the package, such as a BufferSensor."""
+    """The indices of 2-D sensors, such as a BufferSensor, whose order depends on the package."""
     leaves = enumerate(architecture.observations.leaves)
     return [index for index, leaf in leaves if len(leaf.shape) == 2 and min(leaf.shape) > 1]
 
 
 def scrambled_inputs(architecture: Architecture) -> list[int]:
-    """Where the package is unknown, the model is for a later one."""
+    """The indices of the inputs that Barracuda scrambles. An unknown package counts as 3.0+."""
     version = version_numbers(architecture.unity_package or "")
     return tables(architecture) if version and version < (3,) else []
 

@@ -33,7 +33,7 @@ class NetworkWriter:
         self.reader, self.graph = architecture.observations, Graph(opset)
 
     def outputs(self, leaves: Sequence[str]) -> str:
-        """From an observation's leaves to the output layer."""
+        """Write the network, from an observation's leaves to the output layer's tensor."""
         trunk, self._leaves = self.architecture.trunk, leaves
         parts = [part for encoder in trunk.encoders for part in _writer(encoder)(self, encoder)]
         self._encoded = values = self.graph.join(parts)
@@ -42,7 +42,7 @@ class NetworkWriter:
         return self._product("head", values)
 
     def masked(self, logits: str, allowed: str) -> str:
-        """`allowed` holds 1 and 0."""
+        """Replace the logits with MASKED_LOGIT wherever `allowed`, a tensor of 1 and 0, is 0."""
         apply = self.graph.apply
         penalty = apply("Mul", apply("Sub", floats(1), allowed), floats(float(MASKED_LOGIT)))
         return apply("Add", apply("Mul", logits, allowed), penalty)
@@ -69,7 +69,7 @@ class NetworkWriter:
         return self.graph.clip(scaled, *NORMALIZED_LIMITS) if self.reader.normalize else scaled
 
     def _image(self, block: ImageEncoder) -> list[str]:
-        """ONNX has its channels first."""
+        """Write an image encoder. ONNX has channels first, so the weights are transposed."""
         graph, name, image, shapes = self.graph, block.name, block.image, block.layer_shapes()
         values = self._leaves[image.index]
         if image.colors > 1:
@@ -117,8 +117,8 @@ class NetworkWriter:
         scores = apply("MatMul", query, apply("Transpose", key, perm=[0, 2, 1]))
         scores = apply("Mul", scores, floats(size**-0.5))
         scores = self.masked(scores, graph.reshape(present, 1, rows))
-        heard = apply("Relu", apply("MatMul", apply("Softmax", scores, axis=2), value))
-        mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), heard), present)
+        attended = apply("Relu", apply("MatMul", apply("Softmax", scores, axis=2), value))
+        mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), attended), present)
         count = graph.clip(graph.total(present, axis=1), np.float32(1), np.float32(rows))
         return [graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)]
 
@@ -131,7 +131,7 @@ class NetworkWriter:
 
     def _goal_dense(self, block: GoalDense, values: str) -> str:
         graph, weight = self.graph, self.weights[f"{block.name}.by_goal"]
-        goal = graph.join([graph.columns(self._encoded, each) for each in block.goal_columns])
+        goal = graph.join([graph.columns(self._encoded, span) for span in block.goal_columns])
         plain = self._product(block.name, values)
         rows = graph.reshape(goal, len(weight) // block.input_size, 1)
         columns = graph.reshape(values, 1, block.input_size)
@@ -178,7 +178,7 @@ def _writer(block: Block) -> Callable[..., Any]:
 
 
 def _kernel(weight: np.ndarray, layer: Convolution) -> np.ndarray:
-    """From the order of `convolve` to [filters, channels, rows, columns]."""
+    """Reorder weights from the layout of `convolve` to [filters, channels, rows, columns]."""
     span = layer.kernel // layer.stride
     blocks = weight.reshape(span, span, layer.stride, layer.stride, -1, layer.filters)
     return blocks.transpose(5, 4, 0, 2, 1, 3).reshape(layer.filters, -1, layer.kernel, layer.kernel)

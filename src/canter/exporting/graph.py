@@ -13,7 +13,7 @@ def floats(*values: float) -> np.ndarray:
 
 
 class Graph:
-    """Tensors are known by their names. Anything else that is passed as one becomes a constant."""
+    """Tensors are passed by name. Any other value given as an input becomes a constant."""
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
@@ -34,7 +34,7 @@ class Graph:
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         name = f"{operator}_{len(self._nodes)}"
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
         self._nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 

@@ -56,8 +56,8 @@ class _ModelWriter(NetworkWriter):
         for columns in branches:
             logits = graph.columns(outputs, columns)
             if mask is not None:
-                own = slice(columns.start - std_columns.stop, columns.stop - std_columns.stop)
-                logits = graph.apply("Where", graph.columns(mask, own), logits, MASKED_LOGIT)
+                span = slice(columns.start - std_columns.stop, columns.stop - std_columns.stop)
+                logits = graph.apply("Where", graph.columns(mask, span), logits, MASKED_LOGIT)
             parts.append(graph.cast(graph.apply("ArgMax", logits, axis=1), np.float32))
         return graph.join(parts)
 

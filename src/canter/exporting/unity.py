@@ -84,15 +84,15 @@ class _ModelWriter(NetworkWriter):
         allowed = graph.input("action_masks", [last - first])
         masked = self.masked(graph.columns(outputs, slice(first, last)), allowed)
         logits = [graph.columns(masked, slice(b.start - first, b.stop - first)) for b in branches]
-        best = graph.join([apply("ArgMax", each, axis=1, keepdims=1) for each in logits])
-        probabilities = [apply("Softmax", each, axis=1) for each in logits]
+        best = graph.join([apply("ArgMax", part, axis=1, keepdims=1) for part in logits])
+        probabilities = [apply("Softmax", part, axis=1) for part in logits]
         if deterministic:  # The same choices, as another tensor.
-            likeliest = [apply("ArgMax", each, axis=1, keepdims=1) for each in probabilities]
+            likeliest = [apply("ArgMax", part, axis=1, keepdims=1) for part in probabilities]
             return graph.join(likeliest), best
-        # Log-probabilities, as in Unity's own models. The floor keeps a masked one finite.
+        # Log-probabilities, as in Unity's own models. The floor keeps masked values finite.
         floor = floats(1e-30)
-        logs = (apply("Log", apply("Add", each, floor)) for each in probabilities)
+        logs = (apply("Log", apply("Add", part, floor)) for part in probabilities)
         drawn = [
-            apply("Multinomial", each, dtype=onnx.TensorProto.INT64, sample_size=1) for each in logs
+            apply("Multinomial", part, dtype=onnx.TensorProto.INT64, sample_size=1) for part in logs
         ]
         return graph.join(drawn), best

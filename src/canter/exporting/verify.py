@@ -35,7 +35,7 @@ def run_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
 def _run_unity_model(
     model: bytes, architecture: Architecture, observation: Leaves
 ) -> list[np.ndarray]:
-    """On inputs as the game gives them."""
+    """Run a Unity model on inputs in the game's form, and return its deterministic actions."""
     inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
     for index in barracuda.scrambled_inputs(architecture):
         inputs[index] = barracuda.scramble(inputs[index])
@@ -55,7 +55,7 @@ def _outputs_by_name(model: bytes, observation: Leaves) -> dict[str, np.ndarray]
 def agrees(
     architecture: Architecture, weights: Parameters, observation: Leaves, actions: Leaves | list
 ) -> bool:
-    """Whether each action is the policy's own, up to rounding. Near-ties may go either way."""
+    """Whether `actions` match the policy's, up to rounding. Near-ties may go either way."""
     distribution = architecture.predict(weights, observation)
     sample = architecture.output.mode(distribution)
     slack = np.zeros_like(sample)
@@ -67,40 +67,31 @@ def agrees(
             gap = ranked[:, -1] - ranked[:, -2]
             is_near_tie = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(ranked[:, -1])))
             slack[:, column] = np.where(is_near_tie, logits.shape[1], 0)
+    branches = architecture.actions.branches
+    floor = np.array([-np.inf] * size + [0] * len(branches), np.float32)
+    ceiling = np.array([np.inf] * size + [count - 1 for count in branches], np.float32)
     with np.errstate(invalid="ignore"):
-        low = architecture.actions.write(np.maximum(sample - slack, _floor(sample, size)))
-        high = architecture.actions.write(np.minimum(sample + slack, _ceiling(architecture)))
+        low = architecture.actions.write(np.maximum(sample - slack, floor))
+        high = architecture.actions.write(np.minimum(sample + slack, ceiling))
     return all(
-        own.shape == least.shape and bool(((least <= own) & (own <= most)).all())
-        for own, least, most in zip(actions, low, high, strict=True)
-    )
-
-
-def _floor(sample: np.ndarray, continuous_size: int) -> np.ndarray:
-    return np.where(np.arange(sample.shape[1]) < continuous_size, -np.inf, 0).astype(np.float32)
-
-
-def _ceiling(architecture: Architecture) -> np.ndarray:
-    actions = architecture.actions
-    return np.array(
-        [np.inf] * actions.continuous_size + [n - 1 for n in actions.branches], np.float32
+        action.shape == least.shape and bool(((least <= action) & (action <= most)).all())
+        for action, least, most in zip(actions, low, high, strict=True)
     )
 
 
 def varied_observations(
     architecture: Architecture, weights: Parameters, count: int, rng: np.random.Generator
 ) -> Leaves:
-    """Mostly like those seen in training, and some far outside them."""
+    """Random observations: mostly like the training data, with some far outside its range."""
     reader = architecture.observations
     leaves = [_anywhere_in(leaf, count, rng) for leaf in reader.leaves]
     start = 0
     for index, size in reader.number_parts if reader.normalize else ():
         if reader.leaves[index].stored_dtype == np.float32:
             spread = np.where(np.arange(count) % 10, 1.0, 100.0)[:, None]
-            own = slice(start, start + size)
-            usual = (
-                weights[MEAN][own] + spread * rng.normal(size=(count, size)) / weights[SCALE][own]
-            )
+            span = slice(start, start + size)
+            noise = spread * rng.normal(size=(count, size))
+            usual = weights[MEAN][span] + noise / weights[SCALE][span]
             leaves[index] = usual.reshape(leaves[index].shape).astype(np.float32)
         start += size
     for index in reader.entity_sets:

@@ -66,7 +66,7 @@ class ActionWriter:
         return decodings
 
     def write(self, sample: Array) -> Leaves:
-        """[B, sample_size] to the leaves of B valid actions."""
+        """Convert samples [B, sample_size] to the leaves of B valid actions."""
         xp = namespace(sample)
         leaves = []
         for leaf, columns, scale, offset, low, high in self.decodings:
@@ -103,7 +103,7 @@ def _inside(
         exact = np.clip(exact, float(limits.min), float(limits.max))
         side: np.ndarray = exact.astype(precision)
         is_outside = side < exact if inwards > 0 else side > exact
-        is_outside |= is_whole & (np.abs(exact) >= 2**53)  # It was rounded when it was described.
+        is_outside |= is_whole & (np.abs(exact) >= 2**53)  # Float64 has already rounded these.
         side[is_outside] = np.nextafter(side[is_outside], precision(inwards))
         sides.append(side)
     return sides[0], sides[1]

@@ -31,7 +31,7 @@ class Actor:
         self._architecture, self._head, self._weights = architecture, architecture.output, weights
 
     def act(self, observation: Leaves, noise: Array | None, warming_up: Array = False) -> Decision:
-        """Without noise, the sample is the likeliest one. In the warm-up, it is uniform."""
+        """Sample actions: the likeliest if `noise` is None, and uniform during the warm-up."""
         distribution = self.predict(observation)
         if noise is None:
             sample = self._head.mode(distribution)
@@ -55,27 +55,28 @@ class Actor:
 
 
 class _QuickActor(Actor):
-    """For one array of numbers, read by dense layers with an activation after each."""
+    """A faster actor for one array of numbers and a plain stack of dense layers."""
 
     def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
         def for_each_row(vector: np.ndarray) -> np.ndarray:
             return vector[None].repeat(rows, axis=0)  # Broadcasting would double an operation.
 
-        vectors = {name: for_each_row(each) for name, each in weights.items() if each.ndim == 1}
-        super().__init__(architecture, own := weights | vectors)
-        self._shape = rows, architecture.observations.number_count
-        self._statistics = (own[MEAN], own[SCALE]) if architecture.normalize_observations else None
+        vectors = {name: for_each_row(array) for name, array in weights.items() if array.ndim == 1}
+        super().__init__(architecture, tiled := weights | vectors)
+        reader = architecture.observations
+        self._shape = rows, reader.number_count
+        self._statistics = (tiled[MEAN], tiled[SCALE]) if reader.normalize else None
         self._limits = [np.full(self._shape, limit) for limit in NORMALIZED_LIMITS]
         layers: Any = architecture.trunk.layers
         self._layers = [
-            (own[f"{dense.name}.weight"], own[f"{dense.name}.bias"], _ON_NUMPY[then.function])
-            for dense, then in zip(layers[::2], layers[1::2], strict=True)
+            (tiled[f"{dense.name}.weight"], tiled[f"{dense.name}.bias"], _ON_NUMPY[after.function])
+            for dense, after in zip(layers[::2], layers[1::2], strict=True)
         ]
-        self._weight, self._bias = own["head.weight"], own["head.bias"]
+        self._weight, self._bias = tiled["head.weight"], tiled["head.bias"]
 
     @staticmethod
     def can_run(architecture: Architecture) -> bool:
-        """Only the blocks that it names. Any other, even a subclass, takes the general path."""
+        """Whether the network has only plain dense blocks. Subclasses take the general path."""
         reader, trunk = architecture.observations, architecture.trunk
         kinds = [type(block) for block in (*trunk.encoders, *trunk.layers)]
         return (
@@ -100,7 +101,7 @@ class _QuickActor(Actor):
 
 
 class _QuickGaussianActor(_QuickActor):
-    """For continuous actions alone, whose deviation is a parameter."""
+    """For purely continuous actions whose standard deviation is a free parameter."""
 
     def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
         super().__init__(architecture, weights, rows)
@@ -115,7 +116,7 @@ class _QuickGaussianActor(_QuickActor):
 
 
 class _QuickChoiceActor(_QuickActor):
-    """For one discrete choice alone."""
+    """For an action that is a single discrete choice."""
 
     def sample(self, distribution: Distribution, noise: Array) -> Array:
         return gumbel_max(distribution.logits[0], noise)
@@ -125,7 +126,7 @@ class _QuickChoiceActor(_QuickActor):
 
 
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
-    """The quickest that can play NumPy batches of exactly `rows` observations."""
+    """The fastest actor for NumPy batches of exactly `rows` observations."""
     actions = architecture.actions
     if not _QuickActor.can_run(architecture):
         return Actor(architecture, weights)

@@ -1,7 +1,7 @@
-"""The description of a policy that is saved with it, and the networks that follow from that."""
+"""The description that is saved with a policy, and the networks that are built from it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -11,20 +11,14 @@ import numpy as np
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
-from canter.policy.blocks.dense import (
-    Activation,
-    Dense,
-    GoalDense,
-    LayerNorm,
-    Vector,
-)
+from canter.policy.blocks.dense import Activation, Dense, GoalDense, LayerNorm, Vector
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.distributions import Distribution
 from canter.policy.heads import Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
 from canter.policy.observations import Inputs, ObservationReader
-from canter.policy.spaces import Leaves, Space, field_name, space_from_data, space_to_data, walk
+from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk
 
 if TYPE_CHECKING:
     from canter.policy.blocks.custom import CustomEncoder
@@ -32,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Weights are kept apart, as a dict that also holds the observation statistics."""
+    """All about a policy except its weights, a dict that also holds observation statistics."""
 
     observation_space: Space
     action_space: Space
@@ -47,7 +41,7 @@ class Architecture:
     image_encoder: str = "auto"
     action_scale: float = 1.0
     goal_conditioning: bool = True
-    # The default of each field from here on is what a policy saved without that field means.
+    # A policy saved before one of the fields below existed gets that field's default.
     image_detection: str = "shape"
     unity_package: str | None = None  # The ML-Agents version of the game that it learned in.
     encoder: "CustomEncoder | None" = None
@@ -73,11 +67,11 @@ class Architecture:
 
     @cached_property
     def trunk(self) -> Network:
-        """The policy's own network, up to its head."""
+        """The policy's network, without its head."""
         return self.network("trunk")
 
     def network(self, name: str, extra_size: int = 0) -> Network:
-        """Encoders and hidden layers for the policy, or for a critic that reads more numbers."""
+        """Encoders and hidden layers. `extra_size` is for more inputs, as a critic's action."""
         encoders = tuple(self._encoders(name))
         encoded = sum(encoder.size for encoder in encoders)
         layers = tuple(self._layers(name, encoded, extra_size))
@@ -101,16 +95,16 @@ class Architecture:
         has_images = reader.images and not self.encoder
         has_goals = reader.goal_columns and self.goal_conditioning and not self.encoder
         for index, (input_size, size) in enumerate(pairwise(widths)):
-            own = f"{name}.{index}"
+            prefix = f"{name}.{index}"
             emphasized: tuple[tuple[int, int], ...] = ()
             if has_images and index == 0:  # The few plain numbers, beside hundreds of features.
                 emphasized = (0, reader.vector_size), (encoded, input_size)
             if has_goals and index == len(self.hidden) - 1:
-                yield GoalDense(own, input_size, size, emphasized, reader.goal_columns)
+                yield GoalDense(prefix, input_size, size, emphasized, reader.goal_columns)
             else:
-                yield Dense(own, input_size, size, emphasized)
+                yield Dense(prefix, input_size, size, emphasized)
             if self.layer_norm:
-                yield LayerNorm(own, size)
+                yield LayerNorm(prefix, size)
             yield Activation(self.activation, size)
 
     @property
@@ -134,7 +128,7 @@ class Architecture:
     def blank_observation(self, *shape: int) -> Leaves:
         """Zeros in the form in which observations are stored, with these leading axes."""
         leaves = [
-            np.zeros((*shape, *own.shape), own.stored_dtype) for own in self.observations.leaves
+            np.zeros((*shape, *leaf.shape), leaf.stored_dtype) for leaf in self.observations.leaves
         ]
         if self.separate_mask:
             leaves.append(np.zeros((*shape, mask_size(self.action_space)), bool))
@@ -147,7 +141,7 @@ class Architecture:
         for_head: Initializer,
         std: float = 1.0,
     ) -> Parameters:
-        """The policy's first parameters. `std` is that of its continuous samples."""
+        """The policy's initial parameters. `std` is the initial deviation of continuous samples."""
         trunk = self.trunk.init(rng, for_trunk)
         return trunk | self.output.init(rng, self.trunk.size, for_head, std)
 
@@ -162,14 +156,14 @@ class Architecture:
         )
 
     def predict(self, weights: Parameters, observation: Leaves) -> Distribution:
-        """The whole way from a batch of raw observations."""
+        """The policy's distribution for a batch of raw observations."""
         return self.actor(weights, self.read(weights, observation))
 
     def to_data(self) -> dict[str, Any]:
-        """For JSON. A user's own encoder is code, so only its presence is noted."""
+        """The architecture as JSON data. Of a user's encoder, only its presence is saved."""
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
-            "observation_space": space_to_data(self.observation_space),
-            "action_space": space_to_data(self.action_space),
+            "observation_space": asdict(self.observation_space),
+            "action_space": asdict(self.action_space),
             "encoder": self.encoder is not None,
         }
 

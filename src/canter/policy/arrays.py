@@ -1,4 +1,4 @@
-"""What lets one piece of code run on NumPy and on JAX."""
+"""Array helpers that let the same code run on NumPy and on JAX."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -36,7 +36,7 @@ def map_arrays(function: Callable[..., Array], first: Tree, *others: Tree) -> Tr
     trees: Any = others
     # `zip` would make an iterator for each of what may be thousands of trees.
     mapped = [
-        map_arrays(function, part, *[each[index] for each in trees])
+        map_arrays(function, part, *[tree[index] for tree in trees])
         for index, part in enumerate(first)
     ]
     kind: Any = type(first)

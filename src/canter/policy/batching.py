@@ -1,4 +1,4 @@
-"""Copies raw observations into the arrays that Canter stores, and never changes a value unseen.
+"""Copies raw observations into the arrays that Canter stores, and never changes a value silently.
 
 The one exception is float32's own rounding, of which `collect.checks` warns where it matters.
 """
@@ -22,7 +22,7 @@ with np.errstate(over="raise", under="ignore"):
 
 
 def stack(space: Space, observations: Sequence[Any]) -> Leaves:
-    """From a list of observations. The copy is safe from an environment's reused buffer."""
+    """Copy a list of observations into batched leaves, safe from an environment's reused buffer."""
     if isinstance(space, Leaf):
         return (_as_batch((), space, observations),)
     columns = zip(*(split(space, observation) for observation in observations), strict=True)
@@ -32,35 +32,42 @@ def stack(space: Space, observations: Sequence[Any]) -> Leaves:
 
 
 def read_batch(space: Space, batch: Any) -> Leaves:
-    """From a batch that has the space's nesting on the outside, as a vector environment gives."""
+    """Copy a batch into leaves. It is nested as the space is, as from a vector environment."""
     parts = zip(walk(space), split(space, batch), strict=True)
     return tuple(_as_batch(*part, values) for part, values in parts)
 
 
 def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
-    """[B, *shape] in the stored dtype."""
+    """Copy `values` into a [B, *shape] array of the stored dtype."""
     try:
         batch = np.array(values)
-        # This runs at every step, and nearly all observations leave here.
-        if batch.shape[1:] == leaf.shape and batch.ndim:
-            if batch.dtype is leaf.stored_dtype:
-                return batch
-            if batch.dtype is _FLOAT64 and leaf.stored_dtype is _FLOAT32:
-                return _narrowed(batch)
-    except FloatingPointError:
-        pass  # It is explained below.
-    except Exception:  # Their forms differ, or one is at fault.
+    except Exception:  # The rows' shapes differ, or one is not numeric.
         batch = np.array(None)
-    if batch.dtype.kind not in "fiub" or batch.shape[1:] != leaf.shape or not batch.ndim:
+    has_shape = batch.shape[1:] == leaf.shape and batch.ndim
+    # This runs at every step, and nearly all observations take one of these two short cuts.
+    if has_shape and batch.dtype is leaf.stored_dtype:
+        return batch
+    if has_shape and batch.dtype is _FLOAT64 and leaf.stored_dtype is _FLOAT32:
+        return _as_floats(path, batch)
+    if not has_shape or batch.dtype.kind not in "fiub":
         rows = values if isinstance(values, list | tuple) or batch.ndim else [values]
         batch = np.array([_as_numbers(path, leaf, row) for row in rows]).reshape(-1, *leaf.shape)
         if rows is not values:
             raise _unfit(path, leaf, "is a single value, where a batch is needed")
-    if batch.dtype == leaf.stored_dtype:
-        return batch
-    return (
-        _as_floats(path, batch) if leaf.stored_dtype.kind == "f" else _as_whole(path, leaf, batch)
-    )
+    if leaf.stored_dtype.kind == "f":
+        return _as_floats(path, batch)
+    return _as_whole(path, leaf, batch)
+
+
+def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:
+    try:
+        return _RAISING_ON_OVERFLOW.copy().run(batch.astype, _FLOAT32)
+    except FloatingPointError:
+        finite = batch[np.isfinite(batch)]
+        raise CanterError(
+            f"An {field_name(path)} holds {finite[np.abs(finite).argmax()]:g}, which is too large "
+            "for the float32 that Canter learns in. Limit it in the environment."
+        ) from None
 
 
 def _as_numbers(path: tuple, leaf: Leaf, value: Any) -> np.ndarray:
@@ -79,24 +86,8 @@ def _as_numbers(path: tuple, leaf: Leaf, value: Any) -> np.ndarray:
 
 def _as_number(item: Any) -> float:
     if isinstance(item, str | bytes):
-        raise TypeError  # `float` would read it.
+        raise TypeError  # `float` would accept text such as "1.5".
     return float(item)
-
-
-def _narrowed(batch: np.ndarray) -> np.ndarray:
-    """Raises FloatingPointError for a number that is too large."""
-    return _RAISING_ON_OVERFLOW.copy().run(batch.astype, _FLOAT32)
-
-
-def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:
-    try:
-        return _narrowed(batch)
-    except FloatingPointError:
-        finite = batch[np.isfinite(batch)]
-        raise CanterError(
-            f"An {field_name(path)} holds {finite[np.abs(finite).argmax()]:g}, which is too large "
-            "for the float32 that Canter learns in. Limit it in the environment."
-        ) from None
 
 
 def _as_whole(path: tuple, leaf: Leaf, batch: np.ndarray) -> np.ndarray:
@@ -131,10 +122,10 @@ def check_observation(space: Space, observation: Leaves) -> None:
 
 
 def overflowed(space: Space, observation: Leaves) -> CanterError:
-    """For an action that came out as NaN, though the observation was finite."""
+    """The error for an action that came out as NaN, though the observation was finite."""
     sizes = [np.abs(values).max(initial=0) for values in observation[: len(leaves_of(space))]]
     path, _ = list(walk(space))[int(np.argmax(sizes))]
     return CanterError(
         f"The policy's network overflowed on an {field_name(path)} of size {max(sizes):g}, so it "
-        "has no action for it. Limit that in the environment, or train with normalize_observations."
+        "has no action for it. Limit it in the environment, or train with normalize_observations."
     )

@@ -38,7 +38,7 @@ class Distribution(NamedTuple):
         return _total(self.log_probabilities(sample))
 
     def log_probabilities(self, sample: Array) -> list[Array]:
-        """Of each continuous dimension and each choice. Joined, they are [B, sample_size]."""
+        """The log-probability of each continuous dimension and choice: [B, sample_size] in all."""
         xp = namespace(sample)
         terms, start = [], 0
         if self.mean is not None and self.log_std is not None:
@@ -51,7 +51,7 @@ class Distribution(NamedTuple):
         return terms
 
     def entropy(self, average: bool = False) -> Array:
-        """With `average`, the continuous dimensions together count as one."""
+        """[B] entropies. `average` takes the mean over continuous dimensions, not their sum."""
         terms = []
         if self.log_std is not None:
             gaussian = self.log_std + 0.5 + _HALF_LOG_TWO_PI
@@ -68,9 +68,9 @@ class Distribution(NamedTuple):
             log_ratio = self.log_std - other.log_std
             shift = (self.mean - other.mean) * xp.exp(-other.log_std)
             terms.append(0.5 * (xp.expm1(2 * log_ratio) + shift**2) - log_ratio)
-        for own, others in zip(self.logits, other.logits, strict=True):
-            log_p = log_softmax(own)
-            terms.append(namespace(log_p).exp(log_p) * (log_p - log_softmax(others)))
+        for logits, other_logits in zip(self.logits, other.logits, strict=True):
+            log_p = log_softmax(logits)
+            terms.append(namespace(log_p).exp(log_p) * (log_p - log_softmax(other_logits)))
         return _total(terms)
 
 

@@ -21,7 +21,7 @@ LOG_STD_LIMITS = (-10.0, 2.0)
 # How continuous actions are drawn. Discrete ones are categorical under every kind.
 # free_std:  Gaussians whose deviation is a parameter.
 # state_std: Gaussians whose deviation is an output.
-# squashed:  the same, with tanh applied to the sample.
+# squashed:  as state_std, with tanh applied to the sample.
 # bounded:   tanh applied to the mean; "log_std" is not learned: it is the exploration noise.
 HeadKind = Literal["free_std", "state_std", "squashed", "bounded"]
 
@@ -43,7 +43,7 @@ class Head:
 
     @property
     def uses_tanh(self) -> bool:
-        """On the likeliest continuous action."""
+        """Whether the likeliest continuous action passes through tanh."""
         return self.kind in ("bounded", "squashed")
 
     @cached_property
@@ -76,7 +76,7 @@ class Head:
         logits = tuple([outputs[:, columns] for columns in branches])
         if mask is not None:
             first = std_columns.stop
-            allowed = (mask[:, each.start - first : each.stop - first] for each in branches)
+            allowed = (mask[:, span.start - first : span.stop - first] for span in branches)
             logits = tuple(map(xp.where, allowed, logits, [MASKED_LOGIT] * len(logits)))
         if not self.actions.continuous_size:
             return Distribution(None, None, logits)
@@ -96,7 +96,7 @@ class Head:
         return self._squash(distribution.mode())
 
     def uniform_sample(self, distribution: Distribution, noise: Array) -> Array:
-        """As `sample`, for a policy that ignores all but the mask."""
+        """As `sample`, but uniform over all the actions that the mask allows."""
         size = self.actions.continuous_size
         parts = [to_uniform(noise[:, :size])] if size else []
         if distribution.logits:

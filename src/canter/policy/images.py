@@ -21,7 +21,7 @@ class Image:
     """One image in the observation. Any axes before the picture's own count as more channels."""
 
     name: str
-    index: int  # Among the observation's leaves.
+    index: int  # Its index among the observation's leaves.
     shape: tuple[int, ...]
     channels_last: bool
 
@@ -35,7 +35,7 @@ class Image:
 
     @property
     def colors(self) -> int:
-        """The channels that come after the pixels in memory."""
+        """The size of the last axis if it holds channels, and otherwise 1."""
         return self.shape[-1] if self.channels_last else 1
 
     def arrange(self, values: Array) -> Array:
@@ -45,10 +45,10 @@ class Image:
 
 
 def looks_like_image(leaf: Leaf) -> bool:
-    """As opposed to a table of numbers, whose columns each mean something else.
+    """Whether a leaf is an image, and not a table whose columns each mean something different.
 
     Reading a small picture as numbers costs little. Reading a table as a picture gives all its
-    columns one scale, and hides the small ones. So an array needs some sign of being a picture.
+    columns one scale, and hides the small values. So an array needs some sign of being a picture.
     """
     low, high, shape = min(leaf.low), max(leaf.high), leaf.shape[-3:]
 
@@ -74,7 +74,7 @@ def looks_like_image(leaf: Leaf) -> bool:
 
 
 def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:
-    """Whether an array of this shape ends in its channels. None if it is no image."""
+    """Whether an array of this shape ends in its channels. None if it is not an image."""
     if layout == "flat" or len(shape) < 2:
         return None
     if len(shape) == 2:
@@ -91,5 +91,5 @@ def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:
         return right < left
     raise CanterError(
         f"An observation of shape {shape} could have its channels first or last. Say which with "
-        "--image-layout channels_first or channels_last, or use flat if it is no image."
+        "--image-layout channels_first or channels_last, or use flat if it is not an image."
     )

@@ -17,7 +17,7 @@ def mask_size(action_space: Space) -> int:
 
 
 def holds_mask(observation_space: Space, action_space: Space) -> bool:
-    """Whether observations have an "action_mask" key that there are choices to apply to."""
+    """Whether observations hold an "action_mask" key, and there are discrete actions to mask."""
     size = sum(leaf.size for path, leaf in walk(observation_space) if path[:1] == (MASK_KEY,))
     wanted = mask_size(action_space)
     if size and wanted and size != wanted:
@@ -26,7 +26,7 @@ def holds_mask(observation_space: Space, action_space: Space) -> bool:
 
 
 def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
-    """Take a flat mask, or one nested as the action is. None allows everything."""
+    """Convert a mask, flat or nested as the action is, to a bool row. None allows everything."""
     size = mask_size(action_space)
     if mask is None:
         return np.ones(size, bool)
@@ -58,7 +58,7 @@ def _is_part(item: Any) -> bool:
 
 
 def _as_flags(numbers: np.ndarray) -> np.ndarray:
-    """Probabilities, or 0 and -inf to add to logits, would be misread."""
+    """Convert counts to bools. Refuse probabilities, or 0 and -inf, which would be misread."""
     if not ((numbers >= 0) & (numbers == np.floor(numbers))).all():
         raise ValueError
     return numbers != 0

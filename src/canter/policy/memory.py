@@ -25,14 +25,14 @@ def stacked(space: Space, count: int) -> Space:
 
 
 class Memory(NamedTuple):
-    """Of agents that all act at every step, as in compiled code. Every array is [agents, ...]."""
+    """The memory of agents that step together, in compiled code. Arrays are [agents, ...]."""
 
-    frames: Leaves  # What each will act on next.
+    frames: Leaves  # The stacked observation that each agent will act on next.
     noise: Array
 
 
 def first_frames(count: int, observation: Leaves) -> Leaves:
-    """Each leaf from [B, ...] to [B, count, ...]. A single frame gets no axis."""
+    """Repeat each leaf from [B, ...] to [B, count, ...]. A count of 1 adds no axis."""
     if count == 1:
         return observation
     return tuple(namespace(leaf).repeat(leaf[:, None], count, axis=1) for leaf in observation)
@@ -46,14 +46,14 @@ def next_frames(count: int, frames: Leaves, observation: Leaves) -> Leaves:
 
 
 class MemoryTable:
-    """Of agents that come and go, and act at times of their own."""
+    """The memory of agents that come and go, and act at different times."""
 
     def __init__(
         self, frame_count: int, leaf_count: int, noise: Noise, normals: NormalRows
     ) -> None:
         self._frame_count, self._leaf_count = frame_count, leaf_count
         self._noise, self.normals = noise, normals
-        self._frames: dict[Hashable, list[np.ndarray]] = {}  # All but the frame to come.
+        self._frames: dict[Hashable, list[np.ndarray]] = {}  # Each stack without its oldest frame.
         self._noise_state = np.empty((0, *noise.state_shape), np.float32)
 
     def frames_with(self, agents: Iterable[Hashable], observation: Leaves) -> Leaves:
@@ -65,17 +65,17 @@ class MemoryTable:
         return (*stacks, *observation[self._leaf_count :])
 
     def keep_frames(self, agents: Iterable[Hashable], stacks: Leaves) -> None:
-        """Note that the agents have acted on these stacks."""
+        """Remember the stacks that these agents have acted on."""
         for row, agent in enumerate(agents):
             self._frames[agent] = [stack[row, 1:] for stack in stacks[: self._leaf_count]]
 
     def end_episodes(self, agents: Iterable[Hashable] | None = None) -> None:
-        """Of these agents, or of all."""
+        """Forget the frames of these agents, or of all agents."""
         for agent in list(self._frames) if agents is None else agents:
             self._frames.pop(agent, None)
 
     def next_colored_noise(self, agents: np.ndarray) -> np.ndarray:
-        """[agents, size]. Here agents must be small whole numbers."""
+        """The next noise, as [agents, size]. Here `agents` must be small integers."""
         if (newcomers := agents.max() + 1 - len(self._noise_state)) > 0:
             self._noise_state = np.concatenate([self._noise_state, self._normal(newcomers)])
         self._noise_state[agents], noise = self._noise.advance(

@@ -26,7 +26,7 @@ class Noise:
 
     @property
     def state_shape(self) -> tuple[int, int]:
-        """For one agent. A fresh state is standard normal, and so is each step's innovation."""
+        """The shape of one agent's state. A fresh state and each innovation are standard normal."""
         return self.size, len(_TIME_CONSTANTS) if self.color else 1
 
     def advance(self, state: Array, innovation: Array) -> tuple[Array, Array]:
@@ -55,8 +55,8 @@ class NormalRows:
     """Rows of standard normal numbers."""
 
     def __init__(self, rng: np.random.Generator, width: int, in_blocks: bool = True) -> None:
-        """A call to the generator costs as much as hundreds of its numbers, so drawing `in_blocks`
-        is quicker. Several threads cannot share that."""
+        """A call to the generator costs as much as hundreds of numbers, so drawing `in_blocks` is
+        faster. It is not safe to share between threads."""
         self.rng, self._in_blocks = rng, in_blocks
         self._block, self._used = np.empty((0, width), np.float32), 0
 

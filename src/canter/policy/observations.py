@@ -1,7 +1,7 @@
 """From the leaves of raw observations to what a network reads.
 
-An action mask travels with its observation: inside it, under the key "action_mask", or as one more
-leaf after the space's own. So whatever stores an observation stores its mask.
+An action mask travels with its observation: inside it, under the key "action_mask", or as one extra
+leaf at the end. So whatever stores an observation stores its mask.
 """
 
 import warnings
@@ -18,7 +18,7 @@ from canter.policy.masks import MASK_KEY
 from canter.policy.memory import stacked
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
 
-NUMBERS = "observation"  # The name of their statistics. Each image has its own.
+NUMBERS = "observation"  # Names the statistics of plain numbers. Each image has another name.
 MEAN, SCALE = f"{NUMBERS}.mean", f"{NUMBERS}.scale"
 # In deviations. A feature that has been constant so far would otherwise be huge when it moves.
 NORMALIZED_LIMITS = np.array(-10, np.float32), np.array(10, np.float32)
@@ -42,7 +42,7 @@ class Pixels(NamedTuple):
         # A whole row at a time: a loop over a few channels would not be vectorised.
         xp, (count, height, width, _) = namespace(self.values), self.values.shape
         rows = self.values.reshape(count, height, -1).astype(np.float32)
-        mean, scale = (xp.tile(each, (1, width))[:, None] for each in (self.mean, self.scale))
+        mean, scale = (xp.tile(part, (1, width))[:, None] for part in (self.mean, self.scale))
         rows = (rows - mean) * scale
         return (clip(rows, *NORMALIZED_LIMITS) if limited else rows).reshape(self.values.shape)
 
@@ -53,7 +53,7 @@ class Inputs(NamedTuple):
     vector: Array | None  # [B, vector_size]
     images: tuple[Pixels, ...] = ()
     mask: Array | None = None  # [B, values of all choices], true where allowed.
-    leaves: Leaves = ()  # In place of the first two, for a user's own encoder.
+    leaves: Leaves = ()  # Replaces `vector` and `images` for a user's encoder.
     entities: tuple[Array, ...] = ()  # Each [B, most entities, numbers in each].
 
 
@@ -61,7 +61,7 @@ class Inputs(NamedTuple):
 class ObservationReader:
     """Numbers are flattened and normalised, choices become one-hot, and images stay images."""
 
-    space: Space  # Of one frame.
+    space: Space  # The space of one frame.
     normalize: bool
     frame_stack: int = 1
     image_layout: str = "auto"
@@ -95,7 +95,7 @@ class ObservationReader:
 
     @cached_property
     def entity_sets(self) -> list[int]:
-        """The leaves that are sets of entities."""
+        """The indices of the leaves that are sets of entities."""
         return [index for index, leaf in enumerate(self.leaves) if leaf.sensor == "entities"]
 
     @cached_property
@@ -107,7 +107,7 @@ class ObservationReader:
 
     @cached_property
     def tables(self) -> list[int]:
-        """The leaves of plain numbers whose shape would do for an image."""
+        """The indices of the leaves that are read as plain numbers, though shaped like images."""
         frames = leaves_of(self.space)
         return [
             index
@@ -226,7 +226,7 @@ class ObservationReader:
         return join(newest) if mask is None else join(newest) & mask
 
     def image_statistics(self, weights: Parameters, image: Image) -> tuple[Array, Array]:
-        """Its mean and scale. Without normalisation, finite bounds are mapped to 0 and 1."""
+        """An image's mean and scale. Without normalisation, they map finite bounds to 0 and 1."""
         if self.normalize:
             return weights[f"{image.name}.mean"], weights[f"{image.name}.scale"]
         leaf = self.leaves[image.index]

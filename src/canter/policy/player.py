@@ -25,7 +25,7 @@ class Player:
         noise_color: float = 0.0,
         is_collecting: bool = False,
     ) -> None:
-        """One that `is_collecting` draws its noise ahead, and belongs to one thread."""
+        """With `is_collecting`, noise is drawn ahead in blocks, so only one thread may act."""
         self._architecture, reader = architecture, architecture.observations
         noise = Noise(noise_color, architecture.output.noise_size)
         normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
@@ -34,7 +34,7 @@ class Player:
         self.use(weights)
 
     def use(self, weights: Parameters, warming_up: bool = False) -> None:
-        """In the warm-up, actions are uniformly random."""
+        """Act with these weights from now on. During the warm-up, actions are uniformly random."""
         self._weights, self._warming_up = weights, warming_up
         self._actors: dict[int, Actor] = {}  # By the size of the batch.
 
@@ -45,7 +45,7 @@ class Player:
         deterministic: bool = False,
         is_stacked: bool = False,
     ) -> Decision:
-        """`agents` has a key for each row. Frames that are already stacked are not kept."""
+        """Act on a batch. `agents` has a key for each row. Frames given stacked are not kept."""
         memory, rows = self.memory, len(agents)
         if must_stack := self._stacks_frames and not is_stacked:
             observation = memory.frames_with(agents, observation)
@@ -57,14 +57,14 @@ class Player:
             noise = memory.normals.take(rows)
         actor = self._actors.get(rows) or self._new_actor(rows)
         decision = actor.act(observation, noise, self._warming_up)
-        if math.isnan(np.vdot(decision.sample, decision.sample)):  # The quickest way to find one.
+        if math.isnan(np.vdot(decision.sample, decision.sample)):  # The fastest test for NaN.
             raise overflowed(self._architecture.observation_space, observation)
         if must_stack:
             memory.keep_frames(agents, observation)
         return decision
 
     def observe(self, agents: np.ndarray, next_observation: Leaves, ended: np.ndarray) -> Leaves:
-        """Note what came of the agents' actions. Returns the observation with its frames."""
+        """Return the next observations with their frames stacked, and forget ended episodes."""
         if self._stacks_frames:
             next_observation = self.memory.frames_with(agents, next_observation)
             self.memory.end_episodes(agents[ended])

@@ -12,13 +12,7 @@ from canter.policy.arrays import Parameters
 from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.masks import flatten_mask
 from canter.policy.player import Player
-from canter.policy.spaces import (
-    Group,
-    Leaves,
-    Space,
-    assemble,
-    unstack,
-)
+from canter.policy.spaces import Group, Leaves, Space, assemble, unstack
 
 
 class Policy:
@@ -82,7 +76,7 @@ class Policy:
         return f"<Policy from {architecture.observation_space} to {architecture.action_space}>"
 
     def _read(self, convert: Callable[[Space], Leaves], hint: str) -> tuple[Leaves, bool]:
-        """The leaves, and whether they came already stacked."""
+        """Convert observations to leaves. Also returns whether they came with frames stacked."""
         reader, errors = self._architecture.observations, []
         for space in (reader.space, reader.stacked_space):
             try:

@@ -6,7 +6,7 @@ MultiBinary in it, in a fixed order.
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -25,7 +25,7 @@ class Leaf:
     kind: Literal["box", "choice"]
     shape: tuple[int, ...]
     dtype: str
-    low: tuple[float, ...]  # One for each element, or a single one that holds for all.
+    low: tuple[float, ...]  # One bound for each element, or a single bound for all.
     high: tuple[float, ...]
     # The kind of Unity sensor that it comes from, which says what its axes are. An image has its
     # channels first, and entities are rows.
@@ -132,11 +132,8 @@ def unstack(space: Space, leaves: Leaves) -> list[Any]:
     return [batch[row, ...] for row in range(len(batch))]
 
 
-def space_to_data(space: Space) -> dict[str, Any]:
-    return asdict(space)
-
-
 def space_from_data(data: dict[str, Any]) -> Space:
+    """The inverse of `dataclasses.asdict`."""
     if data["kind"] in ("dict", "tuple"):
         return Group(data["kind"], tuple(data["keys"]), tuple(map(space_from_data, data["parts"])))
     shape, low, high = (tuple(data[key]) for key in ("shape", "low", "high"))

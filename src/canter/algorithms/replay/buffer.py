@@ -17,13 +17,13 @@ from canter.policy.spaces import Leaves
 
 
 class Replayed(NamedTuple):
-    """B stretches of up to n steps, each within one episode."""
+    """B sequences of up to n steps, each within one episode."""
 
-    observation: Leaves  # Of the first step, and so is the sample.
+    observation: Leaves  # The observation and the sample are from the first step.
     sample: Array
-    reward: Array  # Σ γᵏ r_k over the stretch.
-    next_observation: Leaves  # Of the last step.
-    discount: Array  # γ to the stretch's length, or 0 after termination. A time limit is no end.
+    reward: Array  # Σ γᵏ r_k over the sequence.
+    next_observation: Leaves  # From the last step.
+    discount: Array  # γ^length, or 0 after termination. Truncation still bootstraps.
 
 
 @jax.tree_util.register_dataclass
@@ -34,9 +34,9 @@ class Replay:
     transitions: Transitions
     pools: dict[int, FramePool]  # By the index of the image's leaf.
     position: Array  # Where the next rollout goes.
-    size: Array  # How many rows before that can be drawn.
-    # Of a rollout. A transition's successor is this many rows on, unless it is terminated or
-    # truncated. One that was truncated only by its rollout's end may have a `link` to it.
+    size: Array  # How many rows before `position` can be sampled.
+    # A rollout's width. A transition's successor is this many rows later, unless it is terminated
+    # or truncated. If only the rollout's end cut it off, its `link` may point to the successor.
     columns: int = field(metadata={"static": True})
 
     @classmethod
@@ -49,14 +49,14 @@ class Replay:
         environment_frames: int,
         zeros: Callable[..., Array],
     ) -> "Replay":
-        """`zeros` takes a shape and a dtype. It need not allocate, to find what size this is."""
+        """`zeros(shape, dtype)` makes each array. To measure the buffer, it need not allocate."""
         reader, pools = architecture.observations, {}
         depth = reader.frame_stack if reader.frame_stack > 1 else environment_frames
         for image in reader.images:
             leaf = reader.leaves[image.index]
-            own_depth = depth if leaf.shape[0] == depth else 1
+            image_depth = depth if leaf.shape[0] == depth else 1
             pools[image.index] = FramePool.empty(
-                leaf, own_depth, capacity, rollout_size, columns, zeros
+                leaf, image_depth, capacity, rollout_size, columns, zeros
             )
 
         def observations() -> Leaves:
@@ -109,10 +109,10 @@ class Replay:
             transitions = transitions._replace(
                 link=transitions.link.at[rows].set(back, mode="drop")
             )
-        position = (self.position + rollout.reward.size) % self.capacity
-        size = jnp.minimum(self.size + rollout.reward.size, self.capacity)
+        position = (self.position + count) % self.capacity
+        size = jnp.minimum(self.size + count, self.capacity)
         for index, pool in pools.items():
-            # Very short episodes fill the pool first. The oldest transitions then go early.
+            # Very short episodes fill the frame pool first, which evicts the oldest transitions.
             age = (position - 1 - jnp.arange(self.capacity)) % self.capacity
             size = jnp.min(age, where=pool.has_lost(transitions.observation[index]), initial=size)
         return Replay(transitions, pools, position, size, self.columns)
@@ -140,21 +140,21 @@ class Replay:
         )
 
     def cut_off(self) -> "Replay":
-        """For a restart with new episodes: the newest rows lead to no others. Takes NumPy."""
+        """Mark the newest rows as truncated, for a restart with new episodes. NumPy only."""
         truncated = self.transitions.truncated.copy()
         truncated[np.arange(-self.columns, 0) + self.position] = True
         return replace(self, transitions=self.transitions._replace(truncated=truncated))
 
     def moved_into(self, empty: "Replay") -> "Replay":
-        """For a run whose total has grown, and its buffer's room with it. Takes NumPy."""
+        """Copy the contents into a larger buffer, for a run that was extended. NumPy only."""
         if empty.capacity == self.capacity:
             return self
         if empty.capacity < self.capacity:
             raise CanterError("A resumed run's buffer_size cannot shrink. Put it back as it was.")
         oldest_first = (self.position + np.arange(self.capacity)) % self.capacity
         pairs = zip(*map(jax.tree.leaves, (empty.transitions, self.transitions)), strict=True)
-        for room, stored in pairs:
-            room[: self.capacity] = stored[oldest_first]
+        for target, stored in pairs:
+            target[: self.capacity] = stored[oldest_first]
         pools = {index: pool.moved_into(empty.pools[index]) for index, pool in self.pools.items()}
         return replace(empty, pools=pools, position=np.int32(self.capacity), size=self.size)
 

@@ -12,7 +12,7 @@ from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf
 
 # A transition takes one frame, and so does the start of an episode. The pool has room for episodes
-# that average this many steps, or for the worst case where that is small anyway.
+# that average this many steps, or for the worst case if that fits in _SMALL_POOL_BYTES.
 _SHORTEST_MEAN_EPISODE = 8
 _SMALL_POOL_BYTES = 2**26
 
@@ -23,9 +23,9 @@ class FramePool:
     """A ring of frames. Frame number n lies in row n % len(frames) until it is overwritten."""
 
     frames: Array  # [pool size, values in a frame]
-    written: Array  # How many there have been.
-    latest: Array  # [columns, depth]: the numbers in each column's last next observation.
-    shape: tuple[int, ...] = field(metadata={"static": True})  # Of one whole observation.
+    written: Array  # How many frames have ever been written.
+    latest: Array  # [columns, depth]: the frame numbers of each column's last next_observation.
+    shape: tuple[int, ...] = field(metadata={"static": True})  # The shape of one observation.
 
     @classmethod
     def empty(
@@ -56,8 +56,8 @@ class FramePool:
         """
         columns, depth = self.latest.shape
         now, after = (
-            each.reshape(-1, columns, depth, self.frames.shape[1])
-            for each in (observation, next_observation)
+            images.reshape(-1, columns, depth, self.frames.shape[1])
+            for images in (observation, next_observation)
         )
         before = jnp.concat([self.frames[self.latest % len(self.frames)][None], after[:-1]])
         follows = (now == before).all(axis=(2, 3)).at[0].min(self.written > 0)
@@ -71,26 +71,26 @@ class FramePool:
 
         def link(latest: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
             follows, is_new, numbers = row
-            # A frame that is not new has the number of the next that is: a filled stack's last.
-            own = jnp.where(follows[:, None], latest, numbers[:, :depth])
-            reached = jnp.where(is_new[:, depth:], numbers[:, depth:], jnp.roll(own, -1, axis=1))
-            return reached, (own, reached)
+            # A frame that is not new takes the next new frame's number: a filled stack's last.
+            start = jnp.where(follows[:, None], latest, numbers[:, :depth])
+            end = jnp.where(is_new[:, depth:], numbers[:, depth:], jnp.roll(start, -1, axis=1))
+            return end, (start, end)
 
-        latest, (own, reached) = jax.lax.scan(link, self.latest, (follows, is_new, numbers))
+        latest, (start, end) = jax.lax.scan(link, self.latest, (follows, is_new, numbers))
         rows = jnp.where(is_new, numbers % len(self.frames), len(self.frames))
         frames = self.frames.at[rows].set(jnp.concat([now, after], axis=2), mode="drop")
         written = self.written + is_new.sum()
-        return replace(self, frames=frames, written=written, latest=latest), own, reached
+        return replace(self, frames=frames, written=written, latest=latest), start, end
 
     def images(self, numbers: Array) -> Array:
         return self.frames[numbers % len(self.frames)].reshape(-1, *self.shape)
 
     def moved_into(self, empty: "FramePool") -> "FramePool":
-        """Takes NumPy."""
+        """Copy the frames into a larger pool. NumPy only."""
         numbers = np.arange(max(0, self.written - len(self.frames)), self.written)
         empty.frames[numbers % len(empty.frames)] = self.frames[numbers % len(self.frames)]
         return replace(self, frames=empty.frames)
 
     def has_lost(self, numbers: Array) -> Array:
-        """For each row of numbers, whether its oldest frame has been overwritten."""
+        """For each row of frame numbers, whether its oldest frame has been overwritten."""
         return numbers[:, 0] < self.written - len(self.frames)

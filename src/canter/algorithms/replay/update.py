@@ -18,18 +18,18 @@ from canter.config.algorithms import OffPolicySettings
 from canter.policy.arrays import Array, Parameters
 from canter.policy.observations import Inputs
 
-OffPolicy = Algorithm[Any]  # One whose settings derive from OffPolicySettings.
+OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicySettings.
 
 # Batches and noise are drawn for several gradient steps at once, up to this many bytes.
 _BURST_BYTES = 2**22
 
 
 class State(NamedTuple):
-    networks: Any  # The algorithm's own: all that a gradient step changes. It has `with_policy`.
+    networks: Any  # All that a gradient step changes. Each algorithm's type has `with_policy`.
     replay: Replay
     normalizer: Normalizer
     real_value: RealValue
-    is_untrained: Array  # False for a run that starts from a policy: that plays the warm-up.
+    is_untrained: Array  # False after a warm start, whose policy then acts during the warm-up.
     warmup_left: Array
     update_remainder: Array  # The fraction of a gradient step that earlier rollouts left over.
     updates: Array  # Gradient steps so far.
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
 
 # Takes the networks, a batch, the step's number in the run (from 1) and the run's progress.
 GradientStep = Callable[[Any, Batch, Array, Array], Any]
-# Gives the losses and "q_value", once for each update. In every step they would cost time.
+# Returns the losses and "q_value". It runs once an update, since at every step it would be slow.
 Measure = Callable[[Any, Batch], Metrics]
 
 
@@ -91,8 +91,8 @@ def empty_replay(algorithm: OffPolicy, columns: int, zeros: Any = np.zeros) -> R
 
 
 def acting(state: State, parameters: Parameters) -> Acting:
-    """`parameters` are the policy's."""
-    # Until the first rollout has seeded the statistics, the weights would read garbage.
+    """Join the policy's `parameters` with the observation statistics, for a collector."""
+    # Until the first rollout has seeded the statistics, the policy's inputs would be badly scaled.
     is_early = (state.warmup_left > 0) | (state.replay.size == 0)
     return Acting(parameters | state.normalizer.weights(), state.is_untrained & is_early)
 
@@ -144,11 +144,11 @@ def update(
         networks = jax.lax.fori_loop(0, steps, step, networks)
         return networks, done + steps, key, batch(0), done + steps < last
 
-    # There is always one burst, if only of no steps, so there is always a batch to measure.
+    # At least one burst runs, even with no steps, so there is always a batch to measure.
     shapes = jax.eval_shape(lambda: draw_batches(algorithm, state, state.key, 1, noise_size)[1])
-    blank = jax.tree.map(lambda array: jnp.zeros(array.shape[1:], array.dtype), shapes)
+    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape[1:], array.dtype), shapes)
     networks, updates, key, batch, _ = jax.lax.while_loop(
-        lambda carry: carry[-1], burst, (state.networks, state.updates, state.key, blank, True)
+        lambda carry: carry[-1], burst, (state.networks, state.updates, state.key, zeros, True)
     )
     metrics = measure(networks, batch)
     metrics["q_value"] *= state.normalizer.reward_scale()

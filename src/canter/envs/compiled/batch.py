@@ -18,7 +18,7 @@ from canter.policy.spaces import Leaves, assemble, leaves_of, split
 
 
 class Copies(NamedTuple):
-    """Where each copy stands. Every array is [N, ...]."""
+    """The state of each copy of the environment. Every array is [N, ...]."""
 
     state: Any
     elapsed: Array  # Steps into the episode.
@@ -41,10 +41,8 @@ class CompiledBatch:
         return hash((type(self.env), self.time_limit))
 
     def __eq__(self, other: object) -> bool:
-        """Equal ones share compiled code. Only Canter's own twins are known never to change."""
-        if not isinstance(other, CompiledBatch):
-            return False
-        if self.time_limit != other.time_limit:
+        """Equal batches share compiled code. Only Canter's twins are known to be immutable."""
+        if not isinstance(other, CompiledBatch) or self.time_limit != other.time_limit:
             return False
         return self is other or (self.is_twin and self.env == other.env)
 
@@ -66,7 +64,7 @@ class CompiledBatch:
         return Copies(state, jnp.zeros(len(keys), jnp.int32)), self._leaves(observation)
 
     def step(self, copies: Copies, action: Leaves, keys: Array) -> tuple[Copies, Result]:
-        """Step every copy. One whose episode ends is the caller's to replace."""
+        """Step every copy. The caller must reset the copies whose episodes end."""
         state, observation, reward, terminated = jax.vmap(self.env.step)(
             copies.state, assemble(self.behavior.action_space, iter(action)), keys
         )
@@ -85,7 +83,7 @@ class CompiledBatch:
 
 
 def check_functions(env: JaxEnvironment) -> None:
-    """Trace one reset and one step, and name what would otherwise fail deep in compiled code."""
+    """Trace a reset and a step, to give clear errors for what would fail in compiled code."""
     name, key = type(env).__name__, jax.ShapeDtypeStruct((2,), jnp.uint32)
     space, actions = CompiledBatch(env, None).behavior[:2]
 

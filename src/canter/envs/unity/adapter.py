@@ -28,7 +28,7 @@ def _check_settings(config: Config) -> None:
     if config.run.env_backend == "envpool":
         raise CanterError("EnvPool has no Unity games. Leave out env_backend.")
     if "env_timeout" in config.chosen and config.run.env_timeout:
-        raise CanterError("A Unity game has its own timeout_wait. Give that, not env_timeout.")
+        raise CanterError("A Unity game does not use env_timeout. Give its timeout_wait instead.")
 
 
 def _refuse_limit(game: UnityEnv, steps: int) -> None:
@@ -38,7 +38,7 @@ def _refuse_limit(game: UnityEnv, steps: int) -> None:
 
 
 _TRAITS = Traits(
-    usual_copies=1,  # Each is a heavy process with many agents.
+    usual_copies=1,  # Each copy is a heavy process with many agents.
     is_only_one=True,
     keeps_own_time=True,
     no_workers="a Unity game, whose copies are processes already",

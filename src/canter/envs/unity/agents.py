@@ -1,4 +1,4 @@
-"""The agents of one behaviour, over all its teams and games: entries in, and actions out."""
+"""Tracks one behaviour's agents across teams and games, reading entries and writing actions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -53,9 +53,9 @@ class Team(NamedTuple):
 
 @dataclass(slots=True)
 class _Agent:
-    """One that awaits the outcome of an action."""
+    """An agent that awaits the outcome of an action."""
 
-    number: int  # In the contract.
+    number: int  # The agent's number in Requests and Outcomes.
     own_return: float = 0.0  # Without its group's rewards.
 
 
@@ -67,16 +67,16 @@ class AgentTable:
                 "it some, or set its Behavior Type to Heuristic Only."
             )
         self.name, self.spec, self.sensors, self._warn = name, spec, sensors, warn
-        space = Group("tuple", tuple(range(len(sensors))), tuple(each.leaf for each in sensors))
+        space = Group("tuple", tuple(range(len(sensors))), tuple(part.leaf for part in sensors))
         self.behavior = Behavior(space, spec.space, dense=False, separate_mask=bool(spec.branches))
-        self.own_returns: list[float] = []  # Of the episodes that the last `read` ended.
+        self.own_returns: list[float] = []  # For the episodes that ended in the last `read`.
         self._agents: dict[tuple[int, str, int], _Agent] = {}  # By game, key and id.
         self._free_numbers: list[int] = []
         self._numbers_used = 0
         self._deciding: list[tuple[int, str, int]] = []  # Each team's game, key and count.
 
     def read(self, teams: Sequence[Team]) -> Step:
-        """Terminal entries come first, since an id may end one episode and start the next."""
+        """Make a Step. Terminal entries go first, since an id may end an episode and start one."""
         deciding: list[tuple[tuple[int, str, int], Any]] = []
         ended, ending, self._deciding = [], [], []
         for game, key, entries in teams:
@@ -115,7 +115,7 @@ class AgentTable:
         return Step(outcomes, requests)
 
     def write(self, actions: Leaves) -> Iterator[tuple[int, str, list[dict[str, Any]]]]:
-        """For each team that asked: its game, its key and its actions, in the order of asking."""
+        """Yield (game, key, actions) for each team that asked, in the order of the requests."""
         # Games from before protocol 1.3 read only the old field, where choices are floats too.
         floats = np.concatenate(actions, axis=1, dtype="<f4")
         data, width, size = floats.tobytes(), 4 * floats.shape[1], 4 * self.spec.continuous
@@ -124,9 +124,9 @@ class AgentTable:
             {
                 "old_actions": data[at : at + width],
                 "continuous": data[at : at + size],
-                "discrete": own,
+                "discrete": choice,
             }
-            for at, own in zip(range(0, len(data), width), choices, strict=True)
+            for at, choice in zip(range(0, len(data), width), choices, strict=True)
         ]
         start = 0
         for game, key, count in self._deciding:
@@ -134,7 +134,7 @@ class AgentTable:
             start += count
 
     def drop(self, game: int) -> None:
-        """Its agents' episodes broke off. Their numbers are not freed, as the contract asks."""
+        """Forget a game's agents, whose episodes broke off. Their numbers are never reused."""
         self._agents = {key: agent for key, agent in self._agents.items() if key[0] != game}
 
     def _new_number(self) -> int:
@@ -171,18 +171,18 @@ class AgentTable:
         leaves = []
         for index, sensor in enumerate(self.sensors):
             try:
-                leaves.append(sensor.read([own[index] for own in sent]))
+                leaves.append(sensor.read([observations[index] for observations in sent]))
             except FloatingPointError as error:
                 place = f"observation {index} (the sensor {sensor.name!r})"
                 raise self._not_finite(entries[error.args[0]], place) from None
         return (*leaves, self._allowed(entries)) if self.spec.branches else tuple(leaves)
 
     def _allowed(self, entries: list[Any]) -> np.ndarray:
-        """On the wire true means forbidden, and the mask of a terminal entry is stale."""
+        """The masks, true where allowed. Unity sends the inverse, and stale masks with `done`."""
         size = sum(self.spec.branches)
         masks = [(not entry.done and entry.action_mask) or bytes(size) for entry in entries]
         if set(map(len, masks)) != {size}:
-            raise MalformedError(f"a mask of {self.name!r} is not of its {size} choices")
+            raise MalformedError(f"a mask of {self.name!r} does not have {size} entries")
         allowed = np.frombuffer(b"".join(masks), np.uint8).reshape(-1, size) == 0
         starts = np.cumsum([0, *self.spec.branches[:-1]])
         has_choice = np.logical_or.reduceat(allowed, starts, axis=1)

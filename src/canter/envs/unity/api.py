@@ -63,7 +63,7 @@ class UnityEnv:
         if path is None and (worker_id or env["env_args"] or engine["no_graphics"]):
             raise CanterError(
                 "worker_id, env_args and no_graphics are for a build, and without a path the game "
-                "runs in the Editor. Give the build's path, or leave those out."
+                "runs in the Editor. Give the build's path, or leave out those arguments."
             )
         # Plain values that make the same game again, for a run's config.yaml.
         self._options = {"path": path, "worker_id": worker_id, **engine, **env}

@@ -20,7 +20,7 @@ _SECONDS_OF_A_PAUSE = 5.0
 
 
 class GameLostError(CanterError):
-    """It was running, and has crashed, quit or hung. A build may be started again."""
+    """A running game has crashed, quit or hung. A build may be started again."""
 
 
 class Game:
@@ -39,7 +39,7 @@ class Game:
         self.package_version, self.has_stepped = "", False
 
     def launch(self) -> None:
-        """Listening comes first, since Unity dials once and never again."""
+        """Open the server, and then start the game, since Unity tries to connect only once."""
         env, self.has_stepped = self._env, False
         port = env.editor_port if self.is_editor else env.base_port and env.base_port + self.index
         try:
@@ -57,23 +57,23 @@ class Game:
             )
 
     def greet(self, seed: int, first: Any = None) -> None:
-        """The handshake. After it, the game awaits a reset. `first` is its call, if that is in."""
+        """Do the handshake. `first` is the game's opening message, if it has already arrived."""
         first = first or self._wait(self._env.timeout_wait)
         if first is None:
             raise self._never_connected()
-        theirs = first.output.initialization.communication_version
-        if not theirs:
+        protocol = first.output.initialization.communication_version
+        if not protocol:
             raise MalformedError("its first call has no protocol version")
         package = first.output.initialization.package_version
-        if self.package_version not in ("", package):  # Sensors and models go by the first.
+        if self.package_version not in ("", package):  # Sensors and models assume the first.
             raise CanterError(
                 f"{self.name} has come back with ML-Agents package {package}, in place of "
-                f"{self.package_version}. Resume the run to train on with that."
+                f"{self.package_version}. Resume the run to train with the new package."
             )
         self.package_version = package
-        if theirs.split(".")[0] != messages.PROTOCOL_VERSION.split(".")[0]:
+        if protocol.split(".")[0] != messages.PROTOCOL_VERSION.split(".")[0]:
             raise CanterError(
-                f"{self.name} speaks version {theirs!r} of the ML-Agents protocol (package "
+                f"{self.name} speaks version {protocol!r} of the ML-Agents protocol (package "
                 f"{self.package_version!r}), and Canter speaks {messages.PROTOCOL_VERSION}. Use "
                 "com.unity.ml-agents 1.0 to 4.x in the game, or a newer Canter."
             )
@@ -92,7 +92,7 @@ class Game:
         self._server.answer(reply)
 
     def receive(self) -> Any:
-        """The next step. From an Editor that was started anew, the first call of its handshake."""
+        """The next step's message, or a new handshake's first if the Editor was restarted."""
         seconds = self._env.timeout_wait
         if self.is_editor and self.has_stepped:
             message = self._wait(_SECONDS_OF_A_PAUSE)
@@ -109,11 +109,11 @@ class Game:
                 f"{self.name} hung: it sent nothing for {seconds:g} s. Raise --timeout-wait if it "
                 f"is just slow, or if its agents rest for that long.{self._end_of_log()}"
             )
+        if_paused = " Or, if it is paused, raise --timeout-wait." if self.is_editor else ""
         raise CanterError(
             f"{self.name} connected, but no agent asked for a decision in {seconds:g} s. Give each "
             "agent a Decision Requester, or call RequestDecision, and set its Behavior Type to "
-            f"Default.{' Or, if it is paused, raise --timeout-wait.' * self.is_editor}"
-            + self._end_of_log()
+            f"Default.{if_paused}{self._end_of_log()}"
         )
 
     def say_goodbye(self) -> None:
@@ -124,24 +124,24 @@ class Game:
         server, player, self._server, self._process = self._server, self._process, None, None
         if server is None:
             return
-        has_heard = False
+        was_told = False
         try:
-            is_running = not (player and player.ending())
-            has_heard = server.say_goodbye((1.0 if self.has_stepped else 0.1) * is_running)
+            seconds = 1.0 if self.has_stepped else 0.1
+            was_told = server.say_goodbye(0.0 if player and player.ending() else seconds)
         finally:
             try:
                 if player is not None:
-                    player.stop(min(self._env.timeout_wait, _SECONDS_TO_QUIT) if has_heard else 0)
+                    player.stop(min(self._env.timeout_wait, _SECONDS_TO_QUIT) if was_told else 0)
             finally:
                 server.close()
 
     def _wait(self, seconds: float) -> Any:
-        """The next call, or None after that long."""
+        """The game's next message, or None if there is none within `seconds`."""
         assert self._server
         while (request := self._server.receive(_POLL_SECONDS)) is None:
             if self._process and (ending := self._process.ending()):
                 raise self._ended(ending)
-            # Looks are counted, so that a laptop's sleep or a Ctrl-Z is not taken for a hang.
+            # Count polls, not clock time, so that a laptop's sleep or Ctrl-Z is not seen as a hang.
             if (seconds := seconds - _POLL_SECONDS) <= 0:
                 return None
         if len(request) > MOST_REQUEST_BYTES:

@@ -36,7 +36,7 @@ class UnityEnvironment:
         console: Console,
         logs: Path | None = None,
     ) -> None:
-        """The games start at the first reset. Without `logs`, their logs go when they close."""
+        """The games start at the first reset. Without `logs`, their logs are deleted on close."""
         if env.env_path is None and env.num_envs > 1:
             raise CanterError("The Editor runs one game. For more copies, give a build with --env.")
         self.copies, self._env, self._engine, self._console = env.num_envs, env, engine, console
@@ -49,10 +49,10 @@ class UnityEnvironment:
         folder = Path(self._scratch.name) if self._scratch else logs or Path()
         self._games = [Game(index, env, engine, folder, console) for index in range(self.copies)]
         self._seeds: Sequence[int] = ()
-        self._specs: dict[str, ActionSpec] = {}  # By key.
-        self._restarts: list[list[float]] = [[] for _ in self._games]  # Their times.
+        self._specs: dict[str, ActionSpec] = {}  # By team key, such as "Striker?team=1".
+        self._restarts: list[list[float]] = [[] for _ in self._games]  # When each game restarted.
         self._may_restart, self._must_reset, self._unsent = True, False, b""
-        self._blank_steps: dict[tuple[str, int], int] = {}  # Of cameras that have shown nothing.
+        self._blank_steps: dict[tuple[str, int], int] = {}  # For cameras still blank so far.
         self._warn_once = WarnOnce(console.warn)
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
@@ -82,7 +82,7 @@ class UnityEnvironment:
         return self._receive()
 
     def set_parameters(self, parameters: Mapping[str, Sampler], reset: bool) -> None:
-        """They go out with the next step. With `reset`, that step's actions get no outcome."""
+        """Send these with the next step. With `reset`, that step's actions get no outcome."""
         self._unsent = self._parameters = side_channels.parameter_frames(parameters)
         self._must_reset |= reset
 
@@ -93,10 +93,10 @@ class UnityEnvironment:
             for game in self._games:
                 closing.callback(game.close)
             for game in self._games:
-                game.say_goodbye()  # To all first, so that they quit side by side.
+                game.say_goodbye()  # Tell every game first, so that they quit in parallel.
 
     def _start_over(self, game: Game) -> None:
-        """A reset sends no terminal entries, and ids stay as they were."""
+        """Reset a game. Unity sends no terminal entries and keeps its ids, so drop its agents."""
         for table in self.agent_tables.values():
             table.drop(game.index)
         frames = b"" if game.has_stepped else side_channels.engine_frames(self._engine)
@@ -114,7 +114,7 @@ class UnityEnvironment:
                     if team.key not in self._specs:
                         raise MalformedError(f"{team.key!r} has agents but never gave its actions")
                     if name not in self.agent_tables:
-                        self._enrol(name, self._specs[team.key], entries[0], game)
+                        self._add_behavior(name, self._specs[team.key], entries[0], game)
                     teams[name].append(Team(game.index, team.key, entries))
             self._read_side_channels(game, output.step.side_channel)
         steps = {}
@@ -174,9 +174,9 @@ class UnityEnvironment:
                 "different behaviour names."
             )
 
-    def _enrol(self, name: str, spec: ActionSpec, entry: Any, game: Game) -> None:
+    def _add_behavior(self, name: str, spec: ActionSpec, entry: Any, game: Game) -> None:
         order = self._env.float_image_order
-        sensors = [Sensor.describe(own, game.package_version, order) for own in entry.observations]
+        sensors = [Sensor.describe(raw, game.package_version, order) for raw in entry.observations]
         self.agent_tables[name] = AgentTable(name, spec, sensors, self._warn_once)
         package = game.package_version or None
         self.behaviors[name] = self.agent_tables[name].behavior._replace(unity_package=package)

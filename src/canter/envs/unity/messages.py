@@ -1,7 +1,7 @@
 """ML-Agents' protobuf messages, as far as a trainer needs them.
 
 The classes are made from this table, so they suit any version of protobuf and cannot clash with
-those of mlagents-envs. On the wire a packed list is a run of bytes. Lists of floats and bools are
+mlagents-envs' classes. On the wire a packed list is a run of bytes. Lists of floats and bools are
 declared as bytes here, so that NumPy can read them whole.
 """
 

@@ -52,9 +52,9 @@ class GameProcess:
     ) -> None:
         words = [] if graphics else ["-nographics", "-batchmode"]
         words += ["--mlagents-port", str(port)]
-        own_log = [index for index, word in enumerate(env_args) if word.lower() == "-logfile"]
-        if own_log:
-            self._log = Path("".join(env_args[own_log[0] + 1 :][:1])).absolute()
+        log_flags = [index for index, word in enumerate(env_args) if word.lower() == "-logfile"]
+        if log_flags:
+            self._log = Path("".join(env_args[log_flags[0] + 1 :][:1])).absolute()
         else:
             self._log = log.absolute()
             words += ["-logFile", str(self._log)]
@@ -62,10 +62,10 @@ class GameProcess:
                 log.replace(log.with_stem(f"{log.stem}-prev"))
         # What fails before Unity opens its log, such as a missing library, is only printed.
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own, Ctrl-C does not reach it, and the trainer closes it in order.
-        apart: dict[str, Any] = {"start_new_session": True}
+        # A separate process group keeps Ctrl-C from the game, so the trainer can close it cleanly.
+        detached: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+            detached = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         self._watchdog = Watchdog()
         try:
             self._process = subprocess.Popen(
@@ -73,7 +73,7 @@ class GameProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=self._printed,
                 stderr=subprocess.STDOUT,
-                **apart,
+                **detached,
             )
         except OSError as error:
             self._watchdog.end()
@@ -82,15 +82,15 @@ class GameProcess:
                 f"{executable} cannot be started: {error.strerror}. Check that it was built for "
                 "this system and processor."
             ) from None
-        self._watchdog.tie(self._process.pid)
+        self._watchdog.watch(self._process.pid)
 
     def ending(self) -> str | None:
-        """How it ended, or None while it runs."""
+        """How the process ended, in words, or None while it runs."""
         status = self._process.poll()
         return None if status is None else describe_exit(status)
 
     def end_of_log(self) -> str:
-        """As the last part of a message."""
+        """The last lines of the game's log and output, worded to end an error message."""
         lines = _last_lines(self._printed)
         with suppress(OSError), self._log.open("rb") as file:
             lines = list(dict.fromkeys([*_last_lines(file), *lines]))
@@ -99,7 +99,7 @@ class GameProcess:
         return " Its log ends:\n" + "\n".join(f"    {line}" for line in lines[-_LOG_LINES:])
 
     def stop(self, seconds: float) -> None:
-        """Give it this long to quit by itself."""
+        """Wait up to `seconds` for the game to quit, and then kill it."""
         try:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
@@ -122,5 +122,5 @@ def _command_for(executable: Path) -> list[str | Path]:
 def _last_lines(file: IO[bytes]) -> list[str]:
     file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
     lines = file.read(_LOG_BYTES).decode(errors="replace").splitlines()
-    # A log must not be able to steer the terminal.
+    # Drop control characters, so that a log cannot send commands to the terminal.
     return ["".join(filter(str.isprintable, line)) for line in lines if line.strip()]

@@ -29,7 +29,7 @@ class Sensor:
 
     @classmethod
     def describe(cls, observation: Any, package_version: str, float_order: str) -> "Sensor":
-        """From the first that it sends. A sensor that starts with PNG is kept as bytes."""
+        """Describe a sensor from its first observation. If that is a PNG, pixels stay uint8."""
         shape, name = tuple(observation.shape), observation.name
         is_goal, is_png = observation.type == GOAL_SIGNAL, observation.compression == PNG
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > _MOST_VALUES:
@@ -52,7 +52,7 @@ class Sensor:
 
     def read_floats(self, observations: Sequence[Any]) -> np.ndarray:
         """[B, *shape], from uncompressed observations."""
-        chunks, shape = [each.floats.data for each in observations], self.leaf.shape
+        chunks, shape = [sent.floats.data for sent in observations], self.leaf.shape
         if wrong := set(map(len, chunks)) - {4 * self.leaf.size}:
             raise MalformedError(
                 f"the sensor {self.name!r} has the shape {list(shape)}, but an agent sent "

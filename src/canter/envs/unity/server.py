@@ -3,7 +3,7 @@
 This drives gRPC's completion queue from the trainer's own thread. `grpc.server` wraps the same
 queue, but hands each call from thread to thread four times, which makes a step half as long again.
 
-A Ctrl-C in the midst of an event would lose the game's call, and the game would hear no goodbye.
+A Ctrl-C in the midst of an event would lose the game's call, so it could not be told to quit.
 """
 
 import errno
@@ -34,7 +34,7 @@ class Server:
     """Listens on loopback only: the protocol has no authentication."""
 
     def __init__(self, port: int | None) -> None:
-        """Without a port, takes a free one."""
+        """Listen on `port`, or on a free port if it is None."""
         self._events, self._server = cygrpc.CompletionQueue(), cygrpc.Server(_OPTIONS, False)
         self._server.register_completion_queue(self._events)
         self._open_call: Any = None
@@ -63,7 +63,7 @@ class Server:
                 _end(call, cygrpc.StatusCode.ok, "goodbye" if reply is CLOSING else "sent", message)
 
     def say_goodbye(self, seconds: float = 0.0) -> bool:
-        """Tell the game to quit, in its open call or its next. Returns whether that went out."""
+        """Tell the game to quit, in its open call or its next. Returns whether that was sent."""
         deadline = time.time() + seconds
         self.answer(CLOSING)
         while not self._has_said_goodbye and self._next_event(deadline):
@@ -84,11 +84,11 @@ class Server:
         self._server.request_call(self._events, self._events, ("called", None))
 
     def _next_event(self, deadline: float) -> bool:
-        """Deal with one, and leave its request in `_request`. False once the deadline is past."""
+        """Handle one event, and keep any request in `_request`. False after the deadline."""
         with uninterrupted:
-            return self._deal_with(self._events.poll(deadline))
+            return self._handle(self._events.poll(deadline))
 
-    def _deal_with(self, event: Any) -> bool:
+    def _handle(self, event: Any) -> bool:
         self._request = None
         if event.completion_type == cygrpc.CompletionType.queue_timeout:
             return False
@@ -129,7 +129,7 @@ def _end(call: Any, status: Any, kind: str, *messages: Any) -> None:
 
 
 def _probe(address: str, port: int) -> str:
-    """gRPC would log its own failure at length, and not say which kind it was."""
+    """Whether a port is "free", "busy" or "unusable". gRPC's own failure is noisy and vague."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
             if sys.platform != "win32":  # A closed run's connections linger, and are no obstacle.

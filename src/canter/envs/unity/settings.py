@@ -24,8 +24,8 @@ class EnvSettings:
     num_areas: int = setting(1, "Areas that a TrainingAreaReplicator makes.", POSITIVE_INT32)
     seed: int = setting(-1, "Seeds the games and the learning; -1 draws one.", INT32)
     timeout_wait: float = setting(60.0, "Seconds to wait for a game to connect or step.", POSITIVE)
-    max_lifetime_restarts: int = setting(10, "Restarts of each build in all; -1 for any.", INT32)
-    restarts_rate_limit_n: int = setting(1, "Restarts of each in one period; -1 for any.", INT32)
+    max_lifetime_restarts: int = setting(10, "Most restarts of each build; -1 for any.", INT32)
+    restarts_rate_limit_n: int = setting(1, "Most restarts in one period; -1 for any.", INT32)
     restarts_rate_limit_period_s: float = setting(60.0, "That period, in seconds.", NOT_NEGATIVE)
     float_image_order: Literal["auto", "channels_first", "channels_last"] = setting(
         "auto", "The real order of uncompressed images. auto goes by the package's version."
@@ -34,8 +34,8 @@ class EnvSettings:
 
 @dataclass(frozen=True)
 class EngineSettings:
-    width: int = setting(84, "Of the game's window, in pixels.", POSITIVE_INT32)
-    height: int = setting(84, "Of the game's window, in pixels.", POSITIVE_INT32)
+    width: int = setting(84, "The width of the game's window, in pixels.", POSITIVE_INT32)
+    height: int = setting(84, "The height of the game's window, in pixels.", POSITIVE_INT32)
     quality_level: int = setting(5, "The index of Unity's quality level.", INT32)
     time_scale: float = setting(
         20.0, "How many times faster than real time.", Range("above 0", lambda x: 0 < x < 3e38)

@@ -18,14 +18,14 @@ STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
 
 _HEADER = struct.Struct("<16si")
 _RANDOM_SAMPLERS = ("uniform", "gaussian", "multirangeuniform")  # In the order of their codes.
-_AGGREGATIONS = ("mean", "latest", "sum", "histogram")  # Likewise.
+_AGGREGATIONS = ("mean", "latest", "sum", "histogram")  # Also in the order of their codes.
 
 
 class Sampler(NamedTuple):
     """An environment parameter. The game draws from it each time that it reads the value."""
 
     kind: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
-    numbers: tuple[float, ...]  # The value; min and max; mean and deviation; each min and max.
+    numbers: tuple[float, ...]  # By kind: value; min, max; mean, deviation; pairs of min, max.
     seed: int = -1
 
     def __str__(self) -> str:

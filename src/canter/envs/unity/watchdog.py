@@ -37,7 +37,7 @@ if sys.platform == "win32":
                 self._job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
             )
 
-        def tie(self, process_id: int) -> None:
+        def watch(self, process_id: int) -> None:
             process = wintypes.HANDLE(_kernel.OpenProcess(_RIGHTS_TO_JOIN, False, process_id))
             _kernel.AssignProcessToJobObject(self._job, process)
             _kernel.CloseHandle(process)
@@ -60,7 +60,7 @@ else:
                 start_new_session=True,
             )
 
-        def tie(self, process_id: int) -> None:
+        def watch(self, process_id: int) -> None:
             assert self._watcher.stdin
             self._game = process_id
             self._watcher.stdin.write(b"%d\n" % process_id)

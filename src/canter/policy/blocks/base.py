@@ -1,7 +1,7 @@
 """A network as a list of blocks, which learning, acting and export all walk.
 
 Blocks hold no weights. Those are one flat dict with dotted names, such as "trunk.0.weight", and a
-block's `name` is the prefix of its own. The same code runs on NumPy arrays and on JAX's.
+block's `name` is the prefix of its weights' names. The same code runs on NumPy and on JAX.
 """
 
 from abc import ABC, abstractmethod
@@ -13,25 +13,25 @@ import numpy as np
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.observations import Inputs
 
-# Gives a layer's weight [inputs, outputs] and bias [outputs]. They draw on NumPy, because each
+# Draws a layer's weight [inputs, outputs] and bias [outputs]. Initialisers use NumPy, because each
 # eager JAX operation would be compiled first.
 Initializer = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
 
 
 class Block:
-    size: int  # Of its output.
+    size: int  # The number of output features.
 
     def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
         return {}
 
     @property
     def weight_count(self) -> int:
-        """Roughly. With `multiplications`, it tells what memory and how many threads to plan on."""
+        """About how many weights the block has. It is used to plan memory and threads."""
         return 0
 
     @property
     def multiplications(self) -> int:
-        """Roughly, for one observation."""
+        """About how many multiplications the block does for one observation."""
         return self.weight_count
 
 
@@ -40,7 +40,7 @@ class Encoder(Block, ABC):
 
     @abstractmethod
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
-        """[B, size]"""
+        """Return the features, as [B, size]."""
 
 
 class Layer(Block, ABC):
@@ -48,7 +48,7 @@ class Layer(Block, ABC):
 
     @abstractmethod
     def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
-        """[B, size], from the `values` of the block before. Few layers need the `inputs` too."""
+        """Return [B, size] from the previous block's `values`. Few layers also need `inputs`."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class Network:
 
     encoders: tuple[Encoder, ...]
     layers: tuple[Layer, ...]
-    size: int  # Of its output.
+    size: int  # The number of output features.
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        """In the order in which they draw their first weights. It fixes what a seed gives."""
+        """All blocks, in the order of initialisation. Reordering them changes what a seed gives."""
         return *self.layers, *self.encoders
 
     def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:

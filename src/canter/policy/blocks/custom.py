@@ -1,4 +1,4 @@
-"""A user's own encoder, as an init/apply pair in JAX. Only policies that have one import this."""
+"""A user's own encoder, as an init/apply pair in JAX. Imported only when it is needed."""
 
 import copy
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from canter.policy.spaces import Leaves, Space, assemble, leaves_of
 
 
 class CustomEncoder(Encoder):
-    """Its parameters are the leaves of its own tree, by position: "trunk.encoder.0" and so on."""
+    """Its parameters are the leaves of the user's pytree, by position: "trunk.encoder.0", ..."""
 
     name = "trunk.encoder"
 
@@ -43,7 +43,7 @@ class CustomEncoder(Encoder):
         self._encode = jax.jit(encode)
 
     def named(self, name: str) -> "CustomEncoder":
-        """The same functions, for another network's parameters."""
+        """A copy that reads its parameters under another name, for another network."""
         other = copy.copy(self)
         other.name = name
         return other
@@ -62,11 +62,11 @@ class CustomEncoder(Encoder):
             )
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
-        own = [
+        arrays = [
             parameters[f"{self.name}.{index}"].reshape(shape.shape)
             for index, shape in enumerate(self._shapes)
         ]
-        features = self._encode(own, inputs.leaves)
+        features = self._encode(arrays, inputs.leaves)
         return np.asarray(features) if isinstance(inputs.leaves[0], np.ndarray) else features
 
 

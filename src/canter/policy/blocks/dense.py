@@ -33,8 +33,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu,
 def orthogonal(gain: float, biased: bool = False) -> Initializer:
     """Orthogonal weights (Saxe et al. 2014), as is usual for PPO.
 
-    Hidden layers are `biased`. With zero biases and centred inputs a tanh network is an odd
-    function, which is slow to learn a symmetric task's value, and a ReLU one is dead at the mean.
+    Hidden layers pass `biased`. With zero biases and centred inputs a tanh network is an odd
+    function, so it learns a symmetric task's value slowly, and a ReLU network is dead at the mean.
     """
 
     def draw(rng: np.random.Generator, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ def standardize_rows(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Vector(Encoder):
-    """The plain numbers and one-hot choices of an observation, as they have been read."""
+    """Passes on `inputs.vector`: an observation's plain numbers and one-hot choices."""
 
     size: int
 
@@ -92,8 +92,8 @@ class Dense(Layer):
     name: str
     input_size: int
     size: int
-    # Ranges of inputs that would be drowned out by the many others. At first, each range has as
-    # much effect as all inputs would have together.
+    # Ranges of inputs that would be drowned out by the many others. Their initial weights are
+    # scaled up, so that each range has as much effect as all the inputs together.
     emphasized: tuple[tuple[int, int], ...] = ()
 
     @property

@@ -12,7 +12,7 @@ from canter.policy.distributions import log_softmax
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Inputs
 
-PADDING_BELOW = 0.01  # A row's sum of squares. The figure is ML-Agents' own.
+PADDING_BELOW = 0.01  # A row whose sum of squares is below this is padding, as in ML-Agents.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class EntityEncoder(Encoder):
     """Embeds each row, lets it attend to the others (Vaswani et al. 2017), and takes the mean."""
 
     name: str
-    number: int  # Among the observation's sets of entities.
+    number: int  # Its index among the observation's sets of entities.
     shape: tuple[int, ...]  # [most entities, numbers in each]
     size: int = 64
 

@@ -39,7 +39,7 @@ NAMED_ENCODERS = {
 class ImageEncoder(Encoder):
     name: str
     image: Image
-    number: int  # Among the observation's images.
+    number: int  # Its index among the observation's images.
     is_normalized: bool
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
@@ -52,7 +52,7 @@ class ImageEncoder(Encoder):
             if side < smallest:
                 raise CanterError(
                     f"The {self.encoder} encoder needs images of at least {smallest} pixels a "
-                    f"side, and one has {side}. Choose another: match3 reads the smallest."
+                    f"side, but an image has {side}. Choose another: match3 reads the smallest."
                 )
             return layers
         if side < 16:
@@ -72,8 +72,8 @@ class ImageEncoder(Encoder):
 
     @property
     def standardizes_features(self) -> bool:
-        """ML-Agents' configs take many small, unclipped steps on pictures that are mostly alike.
-        Such steps move all features together, and the policy stops exploring before it can see."""
+        """Whether features are layer-normalised. ML-Agents' configs take many unclipped steps on
+        similar images. Those move all features together, which would end exploration early."""
         return self.encoder != "auto" and self.size > 2  # Two would keep only their order.
 
     def layer_shapes(self) -> list[tuple[int, int, int]]:
