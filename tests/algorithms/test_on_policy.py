@@ -266,11 +266,11 @@ def test_extra_metrics_are_over_all_minibatches_of_all_epochs():
     algorithm, rollout = replace(training.algorithm, extra_metrics=True), training.rollout()
 
     @jax.jit
-    def both(state):
+    def both(state, rollout):
         prepared, batch, _ = on_policy.prepare(algorithm, state, rollout)
         return algorithm.optimize(prepared, batch, 0.0)[1], algorithm.update(state, rollout, 0.0)[1]
 
-    steps, metrics = jax.tree.map(np.asarray, both(training.state))
+    steps, metrics = jax.tree.map(np.asarray, both(training.state, rollout))
     assert steps["policy_loss"].shape == (6,) and np.ptp(np.sign(steps["policy_loss"])) == 2
     assert metrics["_policy_loss_size"] == pytest.approx(np.abs(steps["policy_loss"]).mean())
     assert metrics["_value_loss_of_all_epochs"] == pytest.approx(steps["value_loss"].mean())

@@ -38,7 +38,7 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #e2e6ea }
 th:first-child, td:first-child { text-align: left } th { font-weight: 600 }
 td + td { white-space: nowrap } summary { cursor: pointer; padding: .35rem 0 }
-span { console: inline-block; width: 1.4rem; margin-right: .5rem; vertical-align: middle }
+span { display: inline-block; width: 1.4rem; margin-right: .5rem; vertical-align: middle }
 </style>
 """
 

@@ -23,23 +23,34 @@ def drive(
     """
     admitted: set[str] = set()
     running: dict[Recorder, ExitStack] = {}  # Closing a stack saves its recorder's run.
-    with ExitStack() as closing:
-        while True:
-            if newcomers := [name for name in trainer.behaviors if name not in admitted]:
-                with guard.harmless():
-                    recorders = [recorder_for(name) for name in newcomers]
-                admitted.update(newcomers)
-                for recorder in recorders:
-                    if recorder is not None and recorder not in running:
-                        running[recorder] = closing.enter_context(ExitStack())
-                        running[recorder].enter_context(recorder.running())
-            for recorder in [recorder for recorder in running if recorder.has_ended]:
-                running.pop(recorder).close()
-            if not running and awaited <= admitted:
-                return
+    closing = ExitStack()
+
+    def admit_newcomers() -> None:
+        newcomers = [name for name in trainer.behaviors if name not in admitted]
+        with guard.harmless():
+            recorders = [recorder_for(name) for name in newcomers]
+        admitted.update(newcomers)
+        for recorder in recorders:
+            if recorder is not None and recorder not in running:
+                running[recorder] = closing.enter_context(ExitStack())
+                running[recorder].enter_context(recorder.running())
+
+    def save_ended() -> None:
+        for recorder in [recorder for recorder in running if recorder.has_ended]:
+            running.pop(recorder).close()
+
+    with closing:
+        admit_newcomers()
+        save_ended()
+        while running or not awaited <= admitted:
             guard.stop_if_signalled()
+            if len(admitted) < len(trainer.behaviors):
+                admit_newcomers()
+                save_ended()
+                continue
             learned = trainer.advance([recorder.budget() for recorder in running])
             for recorder in running:
                 recorder.record(learned)
+            save_ended()
             for hook in hooks:
                 hook.after_advance(learned)
