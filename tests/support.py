@@ -19,6 +19,8 @@ from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
 from canter.policy.architecture import Architecture
 from canter.policy.blocks.dense import fan_in
+from canter.runs.checkpoints import read_checkpoint
+from canter.runs.folder import RunFolder
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
 # On Windows, a SIGTERM from outside ends a process at once.
@@ -31,6 +33,18 @@ from canter.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(main())
 """
+
+# Compiling is most of a short run. Runs with the same shapes share their compiled code.
+TINY = {"preset": False, "hidden": [8], "num_envs": 2, "rollout_steps": 16, "final_episodes": 1}
+TINY_FLAGS = ["--hidden", "8", "--num-envs", "2", "--rollout-steps", "16", "--final-episodes", "1"]
+
+_OFF_POLICY = {"steps": 2500, "warmup_steps": 500, "batch_size": 32, "tau": 0.05, "gamma": 0.5}
+SOLVING = {
+    "ppo": {"steps": 5120, "rollout_steps": 16, "batch_size": 64, "epochs": 4},
+    "a2c": {"steps": 12800, "rollout_steps": 8},
+    "td3": _OFF_POLICY | {"exploration_noise": 0.5},
+    "sac": _OFF_POLICY,
+}
 
 
 class Counter(gymnasium.Env):
@@ -99,6 +113,16 @@ def random_policy(observation_space, action_space, head="free_std", seed=0, **op
     return canter.Policy(architecture, weights)
 
 
+def train_tiny(env, **settings):
+    return canter.train(env, **TINY | {"steps": 320} | settings)
+
+
+def train_to_solve(env, algo, **settings):
+    """Train for long enough to solve a task of a step or two."""
+    common = {"hidden": [32], "quiet": True, "eval_every": 0, "learning_rate": 5e-3}
+    return canter.train(env, algo=algo, **common | SOLVING[algo] | settings)
+
+
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -106,6 +130,10 @@ def read_csv(path):
 
 def weights_of(run_dir, which="last"):
     return canter.load(run_dir, which)._weights
+
+
+def state_of(run):
+    return read_checkpoint(RunFolder.open(run), print)["trainer"]["learners"]["default"]["state"]
 
 
 def same_weights(first, second):

@@ -1,8 +1,14 @@
+from pathlib import Path
+
 import pytest
 
+import canter
 from canter import CanterError
 from canter.config.config import build_config
-from canter.training.presets import find_preset, starting_settings
+from canter.config.yaml_files import read_file
+from canter.training.presets import all_presets, find_preset, starting_settings
+
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def settings_for(env_id, warn=pytest.fail, **chosen):
@@ -37,3 +43,21 @@ def test_a_batch_size_that_was_given_stands():
     assert len(warnings) == 1 and "leaves out 72" in warnings[0]
     with pytest.raises(CanterError, match="Lower batch_size"):
         settings_for(None, batch_size=201, **rollout)
+
+
+def test_a_preset_learns_its_task(trained_run):
+    assert canter.evaluate(trained_run.policy, "CartPole-v1", episodes=5).mean_return >= 475
+
+
+def test_precedence_is_defaults_preset_file_keywords():
+    preset = all_presets()["CartPole-v1"]["ppo"]
+    Path("mine.yaml").write_text("learning-rate: 0.125\ngae_lambda: 0.5\nsteps: 1\n")
+    for use_preset, gamma in ((True, preset["gamma"]), (False, 0.99)):
+        run = canter.train("CartPole-v1", config="mine.yaml", gae_lambda=0.25, preset=use_preset)
+        saved = read_file(run.run_dir / "config.yaml")
+        assert (saved["gamma"], saved["learning_rate"], saved["gae_lambda"]) == (gamma, 0.125, 0.25)
+    assert preset["gamma"] != 0.99
+    assert sorted(path.name for path in Path("runs").iterdir()) == [
+        "CartPole-v1-ppo-1",
+        "CartPole-v1-ppo-2",
+    ]

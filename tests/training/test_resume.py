@@ -10,19 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import Counter, read_csv, same_weights, weights_of
+from support import TINY, Counter, read_csv, state_of, weights_of
 
 import canter
 from canter import CanterError
 from canter.cli.main import main
 from canter.config.yaml_files import read_file
-from canter.runs import locking
-from canter.runs.checkpoints import read_checkpoint
-from canter.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
-TINY = {"preset": False, "hidden": [8], "num_envs": 2, "rollout_steps": 16, "final_episodes": 1}
 ALGORITHMS = {
     "ppo": {"objective": "penalty"},
     "td3": {"warmup_steps": 64, "batch_size": 16, "buffer_size": 1024, "n_step": 2},
@@ -48,10 +44,6 @@ main(sys.argv[2:])
 
 def without_timings(path):
     return [{name: row[name] for name in row if "second" not in name} for row in read_csv(path)]
-
-
-def state_of(run):
-    return read_checkpoint(RunFolder.open(run), print)["trainer"]["learners"]["default"]["state"]
 
 
 def kill_at_a_random_moment(command, rng):
@@ -159,107 +151,6 @@ def test_a_project_that_has_moved_still_finds_its_environment():
         == main(["resume", "elsewhere/runs/a", "--steps", "64"])
         == 0
     )
-
-
-def test_policies_never_reach_the_disk_without_a_checkpoint_and_are_not_trained_over():
-    def check(row):
-        assert Path("run/policies").exists() and Path("run/checkpoints").exists()
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        canter.train(Counter, steps=96, eval_every=32, out="run", callback=check, **TINY)
-    shutil.rmtree("run/checkpoints")
-    with pytest.raises(CanterError, match="policies but no checkpoints"):
-        canter.resume("run")
-
-
-def test_a_policy_that_is_held_open_stops_only_the_final_score(monkeypatch, capsys):
-    def replace(source, target):
-        if Path(target).name == "best.safetensors" and Path(target).exists():
-            raise PermissionError(13, "Access is denied")
-        source.replace(target)
-
-    with monkeypatch.context() as patched, pytest.raises(CanterError, match="Close any") as failure:
-        patched.setattr("canter.system.files.move", replace)
-        canter.train(Counter, steps=96, eval_every=32, out="run", **TINY)
-    assert capsys.readouterr().err.count("out of date for now") == 1
-    assert "Step 96 is saved" in failure.value.__notes__[0]
-    assert canter.resume("run").steps == 96
-
-
-@pytest.mark.parametrize(("steps", "warnings"), [(288, 0), (384, 1)])
-def test_a_kl_coefficient_that_stays_at_its_cap_gets_one_warning(steps, warnings, capsys):
-    penalty = {"objective": "penalty", "kl_coefficient": 1e4, "kl_target": 1e-12}
-    canter.train(Counter, steps=steps, eval_every=0, **TINY, **penalty)
-    assert capsys.readouterr().err.count("stayed at its cap") == warnings
-
-
-def test_init_from_starts_with_the_earlier_policy(trained_run):
-    settings = {"init_from": trained_run.run_dir, "steps": 8192, "learning_rate": 1e-9}
-    run = canter.train("CartPole-v1", out="tuned", final_episodes=2, **settings)
-    assert float(read_csv(Path("tuned/episodes.csv"))[0]["return"]) > 100 and run.mean_return >= 475
-    critic = "critic.parameters.vector"
-    assert state_of("tuned")[critic] == pytest.approx(
-        state_of(trained_run.run_dir)[critic], abs=1e-5
-    )
-    for env, more, message in (
-        ("CartPole-v1", {"hidden": [3]}, "Leave out hidden"),
-        ("CartPole-v1", {"algo": "sac"}, "policy from ppo"),
-        ("Acrobot-v1", {}, "trained with observations"),
-    ):
-        with pytest.raises(CanterError, match=message):
-            canter.train(env, **settings, **more)
-
-
-def test_init_from_plays_the_warm_up_with_the_policy():
-    settings = {"algo": "td3", "steps": 32, "exploration_noise": 0, **TINY, **ALGORITHMS["td3"]}
-    canter.train(Counter, out="first", **settings)
-    del settings["hidden"]
-    canter.train(Counter, out="second", init_from="first", seed=1, **settings)
-    expected = canter.load("first").act([0])[0]
-    assert state_of("second")["replay.transitions.sample"][0, 0] == pytest.approx(
-        expected, abs=1e-5
-    )
-
-
-def test_force_replaces_only_a_run():
-    def train(out, **settings):
-        return canter.train(Counter, steps=32, out=out, **TINY, **settings)
-
-    train("run")
-    shutil.copytree("run", "copy")
-    for settings, message in (({}, "--force"), ({"force": True, "batch_size": 99}, "batch_size")):
-        with pytest.raises(CanterError, match=message):
-            train("run", seed=1, **settings)
-    assert same_weights("run", "copy")
-    with pytest.raises(CanterError, match="still needed"):
-        train("run", force=True, init_from="run")
-    with pytest.raises(TypeError):
-        canter.train(type("Broken", (Counter,), {"step": None}), out="run", force=True, **TINY)
-    assert same_weights("run", "copy") and not Path("run/.replaced").exists()
-    train("run", seed=1, force=True)
-    assert not Path("run/.replaced").exists()
-    assert not same_weights("run", "copy")
-
-    Path("mine").mkdir()
-    Path("mine/run.json").write_text('{"format_version": 1}')
-    with pytest.raises(CanterError, match="not even --force"):
-        train("mine", force=True)
-    shutil.move("copy", "run/inner")
-    with pytest.raises(CanterError, match=r"would delete run.inner"):
-        train("run", force=True)
-
-
-def test_two_writers_cannot_share_a_run():
-    canter.train(Counter, steps=32, out="run", **TINY)
-    with locking.locked(Path("run")):
-        other = subprocess.run(
-            [sys.executable, "-m", "canter", "resume", "run"], capture_output=True
-        )
-        with pytest.raises(CanterError, match="Another process is writing"):
-            canter.train(Counter, steps=32, out="run", force=True, **TINY)
-    assert other.returncode == 1 and b"Another process is writing to run" in other.stderr
-    assert canter.resume("run").steps == 32
 
 
 def test_resuming_with_other_action_bounds_is_refused():

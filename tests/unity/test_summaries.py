@@ -1,6 +1,13 @@
-import pytest
+from pathlib import Path
 
+import pytest
+from support import read_csv
+from unity_support import command, tags
+
+from canter.cli.main import main
 from canter.unity.summaries import by_tag
+
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def test_ppos_losses_are_those_over_all_epochs():
@@ -18,3 +25,19 @@ def test_sacs_policy_loss_keeps_its_sign_and_its_q_losses_are_halved(updates):
     metrics = {"policy_loss": -3, "q1_loss": 4, "q_value": 1, "updates": updates}
     expected = {"Losses/Policy Loss": -3, "Losses/Q1 Loss": 2} if updates else {}
     assert by_tag(metrics) == {"Policy/Extrinsic Value": 1, **expected}
+
+
+@pytest.mark.parametrize("algo", ["td3", "sac"])
+def test_off_policy_trainers_write_their_tags(algo):
+    config = f"""
+        default_settings:
+          trainer_type: {algo}
+          max_steps: 400
+          hyperparameters: {{batch_size: 8, steps_per_update: 10}}
+          network_settings: {{num_layers: 0}}
+    """
+    assert main(command(config, "3DBall")) == 0
+    found = tags("results/ppo/3DBall")
+    assert {"Losses/Q1 Loss", "Policy/Extrinsic Value"} <= found.keys()
+    assert ("Policy/Entropy" in found) == (algo == "sac")
+    assert float(read_csv(Path("results/ppo/3DBall/metrics.csv"))[-1]["updates"]) == 39

@@ -1,7 +1,5 @@
 """Each fault ends the command with a message, a checkpoint to go on from, and no stray process."""
 
-import errno
-import importlib.util
 import os
 import signal
 import subprocess
@@ -12,9 +10,8 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import safetensors.numpy
 from gymnasium import spaces
-from support import SIGKILL, UNIT, Counter, same_weights
+from support import SIGKILL, TINY, UNIT, Counter, same_weights
 from unity_support import is_running
 
 import canter
@@ -25,7 +22,7 @@ from canter.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
-TINY = {"preset": False, "hidden": [8], "num_envs": 3, "rollout_steps": 16, "final_episodes": 1}
+THREE_COPIES = TINY | {"num_envs": 3}
 FLAGS = ["--hidden", "8", "--num-envs", "3", "--rollout-steps", "16", "--eval-every", "0"]
 KILLED = "exited with status 9" if sys.platform == "win32" else "was killed by signal 9"
 FAULTY = """
@@ -150,7 +147,7 @@ def test_faults_in_a_compiled_environment(capsys):
     with pytest.raises(
         CanterError, match=r"Environment 0 returned NaN .* observation at its step 50"
     ):
-        canter.train(Drifting, out="run", checkpoint_every=48, **TINY)
+        canter.train(Drifting, out="run", checkpoint_every=48, **THREE_COPIES)
     assert capsys.readouterr().err.count("outside the bounds") == 1
     assert read_checkpoint(RunFolder.open("run"), print)["position"]["steps"] == 144
 
@@ -184,57 +181,11 @@ def test_weights_that_diverge_never_replace_good_ones():
             observation, _, *rest = super().step(action)
             return observation, 1e30 if self.steps > 40 else 1.0, *rest
 
-    settings = TINY | {"normalize_rewards": False, "learning_rate_schedule": "constant"}
+    settings = THREE_COPIES | {"normalize_rewards": False, "learning_rate_schedule": "constant"}
     canter.train(Explosive, out="good", steps=144, eval_every=0, **settings)
     with pytest.raises(CanterError, match=r"diverged.*reward of 1e\+30 at its step 41") as failure:
         canter.train(Explosive, out="run", checkpoint_every=48, eval_every=0, **settings)
     assert "Step 144 is saved" in failure.value.__notes__[0] and same_weights("run", "good")
-
-
-def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
-    save = safetensors.numpy.save_file
-
-    def save_until_full(arrays, path, header):
-        if "step-000000000096" not in path.name:
-            return save(arrays, path, header)
-        path.write_bytes(b"half")
-        code = 112 if sys.platform == "win32" else errno.ENOSPC
-        raise safetensors.SafetensorError(f"I/O error: No space left (os error {code})")
-
-    with monkeypatch.context() as patched, pytest.raises(CanterError, match="Free some space"):
-        patched.setattr(safetensors.numpy, "save_file", save_until_full)
-        canter.train(Counter, out="run", steps=144, checkpoint_every=48, **TINY)
-    assert [path.name for path in Path("run/checkpoints").iterdir()] == [
-        "step-000000000048.safetensors"
-    ]
-    assert canter.resume("run").steps == 144
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        (
-            {"algo": "td3", "buffer_size": "1e12", "steps": "1e12"},
-            r"replay buffer would take 22,000\.0 GB",
-        ),
-        ({"num_envs": "1e9"}, r"A rollout would take [\d,.]+ GB.*Lower num_envs"),
-        ({"hidden": [10**6, 10**6]}, "Lower hidden"),
-    ],
-)
-def test_what_cannot_fit_in_memory_is_refused_with_its_size(settings, message):
-    with pytest.raises(CanterError, match=message):
-        canter.train(Counter, **settings)
-
-
-def test_a_missing_extra_gets_its_install_command(monkeypatch, trained_run):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    for extra, attempt in {
-        "onnx": lambda: canter.export(trained_run.policy, "policy.onnx"),
-        "envpool": lambda: canter.train("CartPole-v1", env_backend="envpool"),
-        "atari": lambda: canter.train("ALE/Pong-v5"),
-    }.items():
-        with pytest.raises(CanterError, match=rf'pip install ".\[{extra}\]"'):
-            attempt()
 
 
 def test_a_choice_outside_its_space_is_named():

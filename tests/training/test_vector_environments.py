@@ -1,0 +1,27 @@
+import gymnasium
+import pytest
+from support import Counter, train_to_solve
+
+import canter
+from canter import CanterError
+from canter.config.yaml_files import read_file
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def test_a_ready_vector_environment_is_judged_by_its_training_episodes():
+    class Fading(Counter):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            observation, _, *rest = super().step(action)
+            return observation, -self.steps, *rest
+
+    envs = gymnasium.vector.SyncVectorEnv([Fading] * 4)
+    run = train_to_solve(envs, "ppo", steps=1280, out="run")
+    best, last = (canter.load("run", which).act([1]) for which in ("best", "last"))
+    assert best != last and read_file("run/config.yaml")["num_envs"] == 4 and not envs.closed
+    assert run.mean_return < -900
+    with pytest.raises(CanterError, match="num_envs is 2, but the vector environment has 4"):
+        train_to_solve(envs, "ppo", num_envs=2)
