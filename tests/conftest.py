@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,14 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "posix: needs what Windows lacks, and is skipped there")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With `--dist loadgroup`, one process trains `trained_run` and runs all tests that use it."""
+    for item in items:
+        if "trained_run" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("trained_run"))
+
+
 def pytest_runtest_setup(item):
     if sys.platform == "win32" and item.get_closest_marker("posix"):
         pytest.skip("It needs POSIX signals, terminals, links or file modes.")
@@ -49,6 +58,20 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def no_plots(monkeypatch):
     """Saves a third of a second a run, for tests that never look at curve.png."""
     monkeypatch.setattr("canter.runs.plots.plot_runs", lambda *arguments: None)
+
+
+@pytest.fixture(scope="session")
+def in_shared_folder(tmp_path_factory):
+    """What `in_scratch_folder` and `no_plots` do, as a context for a module's fixture."""
+
+    @contextmanager
+    def enter():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder := tmp_path_factory.mktemp("shared"))
+            patch.setattr("canter.runs.plots.plot_runs", lambda *arguments: None)
+            yield folder
+
+    return enter
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 """Small environments and helpers that several test files use."""
 
 import csv
+import io
 import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -14,6 +17,7 @@ from pettingzoo import ParallelEnv
 
 import canter
 from canter.algorithms.algorithm import create_algorithm
+from canter.cli.main import main
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
@@ -37,6 +41,9 @@ sys.exit(main())
 # Compiling is most of a short run. Runs with the same shapes share their compiled code.
 TINY = {"preset": False, "hidden": [8], "num_envs": 2, "rollout_steps": 16, "final_episodes": 1}
 TINY_FLAGS = ["--hidden", "8", "--num-envs", "2", "--rollout-steps", "16", "--final-episodes", "1"]
+# The words of a small run on the environment in experiments/games.py.
+SMALL_MATCH = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16"
+SMALL_MATCH += " --final-episodes 2"
 
 _OFF_POLICY = {"steps": 2500, "warmup_steps": 500, "batch_size": 32, "tau": 0.05, "gamma": 0.5}
 SOLVING = {
@@ -139,6 +146,19 @@ def state_of(run):
 def same_weights(first, second):
     first, second = weights_of(first), weights_of(second)
     return first.keys() == second.keys() and all((first[key] == second[key]).all() for key in first)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def run_command(words):
+    """Run `canter` in this process. Unlike capsys, this works in a module's fixture."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = main(words)
+    return Outcome(status, out.getvalue(), err.getvalue())
 
 
 def run_python(*arguments, **options):

@@ -1,4 +1,3 @@
-import json
 import runpy
 import signal
 import subprocess
@@ -8,59 +7,19 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import AS_IN_A_TERMINAL, SIGKILL, read_csv, same_weights, wait_until
+from support import AS_IN_A_TERMINAL, SIGKILL, SMALL_MATCH, read_csv, wait_until
 
 import canter
 from canter import CanterError
-from canter.cli.main import main
 from canter.envs.importing import import_file
 from canter.experiments import folder, grids
 from canter.experiments.process_state import ProcessState
 from canter.remote import child
-from canter.system.machine import available_cores
-
-SMALL = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16 --final-episodes 2"
-
-
-def test_runs_match_train_and_failures_spare_the_rest_and_are_resumed(capsys):
-    Path("notes").mkdir()
-    words = f"sweep {SMALL} --steps 96 --seeds 0-1 --out study --json --env-option notes=notes"
-    words += " --grid env_option.trouble=crash,raise,none"
-    assert main(words.split()) == 1
-    out, err = capsys.readouterr()
-    assert "4 of 6 runs failed" in err and "exited with status 3" in err and "broken joint" in err
-    first, second = json.loads(out)
-    assert main(["report", "study", "--json"]) == 0
-    assert [len(group["runs"]) for group in json.loads(capsys.readouterr().out)] == [2, 2, 2]
-    assert main(f"train {SMALL} --steps 96 --seed 1 --out alone --json".split()) == 0
-    alone = json.loads(capsys.readouterr().out)
-    assert alone.keys() == second.keys() and alone["mean_return"] == second["mean_return"]
-    assert same_weights("alone", second["run_dir"]) and not same_weights("alone", first["run_dir"])
-    processes = [path.name.split("-")[1] for path in Path("notes").iterdir()]
-    assert len(set(processes)) < 6 or available_cores() > 3  # Six runs have been there.
-
-    Path("mended").touch()
-    begun = Path(first["run_dir"], "episodes.csv").read_text()
-    words = words.replace("--steps 96", "--steps 128")
-    assert main(words.replace("crash,", "").split()) == 0
-    assert [run["steps"] for run in json.loads(capsys.readouterr().out)] == [128] * 4
-    assert Path(first["run_dir"], "episodes.csv").read_text().startswith(begun)
-    # The checkpoint from before the fault, at step 32, shows that this one was resumed.
-    assert len(list(Path("study/a2c,trouble=raise,seed=0/checkpoints").glob("*00032.*"))) == 1
-    finished = Path(first["run_dir"], "run.json").stat().st_mtime_ns
-
-    assert main([*words.split(), "--gamma", "0.5"]) == 1
-    assert "gamma was not given, and is now 0.5" in capsys.readouterr().err
-    Path("games.py").write_text(Path("games.py").read_text() + "other = Match")
-    assert main(words.replace("Match", "other").split()) == 1
-    assert main(words.replace("crash,", "").split()) == 0
-    assert "env was games.py:Match" in (err := capsys.readouterr().err) and "has changed" in err
-    assert Path(first["run_dir"], "run.json").stat().st_mtime_ns == finished
 
 
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.posix), SIGKILL])
 def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
-    words = f"sweep {SMALL} --steps 1M --log-every 16 --seeds 0-2 --out study".split()
+    words = f"sweep {SMALL_MATCH} --steps 1M --log-every 16 --seeds 0-2 --out study".split()
     run = Path("study/a2c,seed=0")
     command = [sys.executable, "-c", AS_IN_A_TERMINAL, *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
