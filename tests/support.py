@@ -40,6 +40,8 @@ sys.exit(main())
 
 # Compiling is most of a short run. Runs with the same shapes share their compiled code.
 TINY = {"preset": False, "hidden": [8], "num_envs": 2, "rollout_steps": 16, "final_episodes": 1}
+TINY_TD3 = {"algo": "td3", "warmup_steps": 64, "batch_size": 16, "buffer_size": 32}
+SHORT_PENDULUM = {"env": "Pendulum-v1", "max_episode_steps": 20, "noise_color": 1}
 TINY_FLAGS = ["--hidden", "8", "--num-envs", "2", "--rollout-steps", "16", "--final-episodes", "1"]
 # The words of a small run on the environment in experiments/games.py.
 SMALL_MATCH = "games.py:Match --algo a2c --hidden 4 --num-envs 1 --rollout-steps 16"

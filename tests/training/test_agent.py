@@ -61,7 +61,7 @@ def test_nothing_is_lost_by_saving_between_updates(algo):
 
 
 def test_calls_out_of_order_and_bad_values_change_nothing():
-    agent = make_agent()
+    agent = make_agent(frame_stack=2)
     with pytest.raises(CanterError, match="before act"):
         agent.observe(0, 0, False, False)
     with pytest.raises(CanterError, match="not in Discrete"):
@@ -91,7 +91,7 @@ def test_settings_that_make_no_sense_are_refused(settings, message):
 def test_saving_leaves_other_files_alone():
     Path("notes.txt").touch()
     with pytest.raises(CanterError, match="not a Canter run"):
-        make_agent().save(".", force=True)
+        make_agent(frame_stack=2).save(".", force=True)
 
 
 @pytest.mark.parametrize("rollout_steps", [1, 3])

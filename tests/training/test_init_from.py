@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import TINY, Counter, read_csv, state_of
+from support import TINY, TINY_TD3, Counter, read_csv, state_of
 
 import canter
 from canter import CanterError
@@ -27,8 +27,7 @@ def test_init_from_starts_with_the_earlier_policy(trained_run):
 
 
 def test_init_from_plays_the_warm_up_with_the_policy():
-    settings = {"algo": "td3", "steps": 32, "exploration_noise": 0, **TINY, "warmup_steps": 64}
-    settings |= {"batch_size": 16, "buffer_size": 1024, "n_step": 2}
+    settings = TINY | TINY_TD3 | {"steps": 32, "exploration_noise": 0}
     canter.train(Counter, out="first", **settings)
     del settings["hidden"]
     canter.train(Counter, out="second", init_from="first", seed=1, **settings)

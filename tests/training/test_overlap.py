@@ -9,7 +9,16 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import UNIT, Counter, OneStep, random_policy, same_weights, wait_until
+from support import (
+    SHORT_PENDULUM,
+    UNIT,
+    Counter,
+    OneStep,
+    random_policy,
+    same_weights,
+    train_tiny,
+    wait_until,
+)
 
 import canter
 from canter.collect.pool import WorkerPool
@@ -23,7 +32,8 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 SMALL = {"hidden": [16], "quiet": True, "eval_every": 0, "overlap": True, "learning_rate": 0.01}
 ALGORITHMS = {
     "ppo": {"num_envs": 8, "rollout_steps": 8, "steps": 6400, "epochs": 2},
-    "sac": {"steps": 2000, "warmup_steps": 200, "batch_size": 64},
+    # A buffer that grew on resuming would be compiled again.
+    "sac": {"steps": 2000, "buffer_size": 2000, "warmup_steps": 200, "batch_size": 64},
 }
 
 
@@ -127,7 +137,7 @@ def test_it_learns_repeats_and_resumes(algo):
 def test_without_workers_it_is_off_with_a_warning(settings, reason, capsys):
     if "workers" in settings:
         settings = settings | {"env_backend": "gymnasium"}
-    canter.train("CartPole-v1", out="run", steps=1, final_episodes=1, **SMALL | settings)
+    train_tiny(out="run", steps=1, quiet=True, overlap=True, **SHORT_PENDULUM | settings)
     shown = " ".join(capsys.readouterr().err.split())
     assert "overlap is now off" in shown and reason in shown
     assert read_file("run/config.yaml")["overlap"] is False

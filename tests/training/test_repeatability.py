@@ -1,5 +1,5 @@
 import pytest
-from support import same_weights, train_tiny
+from support import SHORT_PENDULUM, same_weights, train_tiny
 
 import canter
 from canter.config.yaml_files import read_file
@@ -10,10 +10,10 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 @pytest.mark.parametrize("algorithm", [{"algo": "ppo"}, {"algo": "td3", "warmup_steps": 64}])
 def test_weights_depend_on_the_seed_and_not_on_how_often_the_run_is_watched(backend, algorithm):
-    settings = {"env_backend": backend, "noise_color": 1, "max_episode_steps": 20, **algorithm}
-    train_tiny("Pendulum-v1", out="a", eval_every=0, log_every=1000, **settings)
-    train_tiny("Pendulum-v1", out="b", eval_every=50, log_every=1, **settings)
-    train_tiny("Pendulum-v1", out="c", eval_every=0, seed=1, **settings)
+    settings = SHORT_PENDULUM | {"env_backend": backend, **algorithm}
+    train_tiny(out="a", eval_every=0, log_every=1000, **settings)
+    train_tiny(out="b", eval_every=50, log_every=1, **settings)
+    train_tiny(out="c", eval_every=0, seed=1, **settings)
     assert same_weights("a", "b") and not same_weights("a", "c")
 
 

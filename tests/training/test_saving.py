@@ -21,7 +21,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     save = safetensors.numpy.save_file
 
     def save_until_full(arrays, path, header):
-        if "step-000000000096" not in path.name:
+        if "step-000000000064" not in path.name:
             return save(arrays, path, header)
         path.write_bytes(b"half")
         code = 112 if sys.platform == "win32" else errno.ENOSPC
@@ -29,11 +29,11 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
 
     with monkeypatch.context() as patched, pytest.raises(CanterError, match="Free some space"):
         patched.setattr(safetensors.numpy, "save_file", save_until_full)
-        canter.train(Counter, out="run", steps=144, checkpoint_every=48, **TINY | {"num_envs": 3})
+        canter.train(Counter, out="run", steps=96, checkpoint_every=32, **TINY)
     assert [path.name for path in Path("run/checkpoints").iterdir()] == [
-        "step-000000000048.safetensors"
+        "step-000000000032.safetensors"
     ]
-    assert canter.resume("run").steps == 144
+    assert canter.resume("run").steps == 96
 
 
 def test_policies_never_reach_the_disk_without_a_checkpoint_and_are_not_trained_over():

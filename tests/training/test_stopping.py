@@ -1,7 +1,7 @@
 """What ends a run before its total of steps."""
 
 import pytest
-from support import TINY, Counter, read_csv, train_tiny, train_to_solve
+from support import SHORT_PENDULUM, TINY, Counter, read_csv, train_tiny
 
 import canter
 from canter.runs.folder import RunFolder
@@ -11,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_stopping_by_episodes(backend):
-    settings = {"max_episode_steps": 20, "env_backend": backend, "log_every": 10_000}
-    run = canter.train("Pendulum-v1", episodes=10, **TINY, **settings)
+    settings = SHORT_PENDULUM | {"env_backend": backend, "log_every": 10_000}
+    run = canter.train(episodes=10, **TINY, **settings)
     assert len(read_csv(run.run_dir / "episodes.csv")) == 10 and run.steps == 224
     rate = float(read_csv(run.run_dir / "metrics.csv")[-1]["learning_rate"])
     assert rate == pytest.approx(1e-3 * (1 - 8 / 10)), "the schedule follows the episodes"
@@ -39,9 +39,9 @@ def test_a_callback_gets_each_row_and_can_stop_the_run():
 
     def callback(metrics):
         seen.append(metrics)
-        return metrics["step"] >= 384
+        return metrics["step"] >= 96
 
-    run = train_to_solve(Counter, "ppo", callback=callback, eval_every=10_000)
+    run = train_tiny(Counter, callback=callback, eval_every=10_000)
     rows = read_csv(run.run_dir / "metrics.csv")
-    assert [row["step"] for row in seen] == [128, 256, 384] and run.steps == 384
+    assert [row["step"] for row in seen] == [32, 64, 96] and run.steps == 96
     assert seen[-1].keys() == rows[-1].keys() and rows[-1]["eval_return"] == "3"

@@ -1,7 +1,7 @@
 """Runs that go on, with a warning."""
 
 import pytest
-from support import TINY, Counter, train_tiny, train_to_solve
+from support import TINY, TINY_TD3, Counter, train_tiny
 
 import canter
 from canter.config.yaml_files import read_file
@@ -18,7 +18,7 @@ def test_a_setting_without_effect_gets_a_warning(settings, capsys):
 
 
 def test_a_run_that_ends_within_its_warm_up_says_so(capsys):
-    train_tiny(Counter, algo="td3", episodes=5)
+    train_tiny(Counter, episodes=5, **TINY_TD3)
     assert "Nothing was learned" in capsys.readouterr().err
 
 
@@ -31,6 +31,6 @@ def test_a_kl_coefficient_that_stays_at_its_cap_gets_one_warning(steps, warnings
 
 def test_an_environment_that_cannot_be_sent_runs_in_this_process(capsys):
     unpicklable = (number for number in range(3))
-    run = train_to_solve(lambda: unpicklable and Counter(), "ppo", steps=128, workers=2)
+    run = train_tiny(lambda: unpicklable and Counter(), steps=128, workers=2)
     assert "without workers" in capsys.readouterr().err
     assert read_file(run.run_dir / "config.yaml")["workers"] == 0
