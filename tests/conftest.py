@@ -27,6 +27,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "posix: needs what Windows lacks, and is skipped there")
+    config.addinivalue_line("markers", "slow: takes seconds, and is left out of the quick run")
 
 
 @pytest.hookimpl(tryfirst=True)

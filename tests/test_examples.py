@@ -8,6 +8,8 @@ from support import read_csv, run_python
 
 import canter
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LEAST_RETURNS = {
     "jax_environment": -4,

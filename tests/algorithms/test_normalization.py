@@ -65,6 +65,7 @@ def ordinary(count=640):
     return rng.normal([100, 0], [1, 0.01], (count, 2)), rng.integers(2, size=count).astype(float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 4), (64, 1), (5, 1), (1, 1)])
 def test_returns_carry_on_across_the_edges_of_rollouts(shape):
     (observation, reward), ended = ordinary(), np.random.default_rng(1).random(640) < 0.02
@@ -101,6 +102,7 @@ def test_wild_observations_stay_out_of_the_statistics(value, rows):
     assert (seen.observation[0].reshape(-1, 2) == np.float32(observation)).all()
 
 
+@pytest.mark.slow
 def test_without_normalising_a_wild_observation_is_limited_to_the_range():
     observation, reward = ordinary()
     observation[300, 1] = 1e6
@@ -111,6 +113,7 @@ def test_without_normalising_a_wild_observation_is_limited_to_the_range():
     assert found == [1e6]
 
 
+@pytest.mark.slow
 def test_a_wild_pixel_stays_out_of_an_images_statistics():
     pictures = np.random.default_rng(0).random((128, 16, 16))
     pictures[70, 3, 3] = 1e9

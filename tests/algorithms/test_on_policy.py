@@ -46,6 +46,7 @@ def test_samples_from_an_older_policy_are_weighed_and_clipped_around_the_latest(
     assert np.array(decoupled(rare, NEW).advantage) == pytest.approx(2 * BATCH.advantage)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlap", [False, True])
 def test_only_with_overlap_does_an_old_rollout_start_at_a_ratio_of_1(overlap):
     training = Training(learning_rate=0.03, overlap=overlap)
@@ -194,6 +195,7 @@ class Training:
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"state_dependent_std": True, "shared_trunk": True}])
 def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
     training = Training(learning_rate=0.03, **settings)
@@ -218,6 +220,7 @@ def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
     assert ("trunk.0.weight" in training.state.critic.parameters.unpack()) != bool(settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "steps"),
     [
@@ -235,6 +238,7 @@ def test_epochs_and_early_stopping(settings, steps):
     assert training.steps_taken() == steps
 
 
+@pytest.mark.slow
 def test_each_network_has_its_own_scheduled_learning_rate():
     # Adam's first step moves each parameter by the learning rate.
     training = Training(batch_size=64, epochs=1, learning_rate=0.01, critic_learning_rate=0.1)
@@ -248,6 +252,7 @@ def test_the_clip_range_follows_its_schedule():
     assert algorithm.losses(None, 0.75)[0](NEW, BATCH)[0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "coefficient"), [(1e-9, 4), (10.0, 0.25)])
 def test_the_kl_coefficient_is_kept_between_updates(target, coefficient):
     training = Training(objective="penalty", kl_target=target)
@@ -255,12 +260,14 @@ def test_the_kl_coefficient_is_kept_between_updates(target, coefficient):
     assert training.update()["kl_coefficient"] == training.state.kl_coefficient == coefficient
 
 
+@pytest.mark.slow
 def test_a_rollout_of_one_stays_finite():
     training = Training(rollout_steps=1, batch_size=1)
     metrics = [training.update() for _ in range(3)]
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((training.state, metrics)))
 
 
+@pytest.mark.slow
 def test_extra_metrics_are_over_all_minibatches_of_all_epochs():
     training = Training(learning_rate=0.03)
     algorithm, rollout = replace(training.algorithm, extra_metrics=True), training.rollout()

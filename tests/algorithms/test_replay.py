@@ -51,6 +51,7 @@ def empty(capacity):
     return empty_replay(make_algorithm("td3", SCREEN, **settings), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("length", "padding", "keeps_all"),
     [(13, "repeat", True), (50, "zeros", True), (2, "repeat", False), (9, "unrelated", False)],
@@ -64,6 +65,7 @@ def test_stacks_and_final_frames_survive_wrapping_around(length, padding, keeps_
     assert (replay.size == 200) == keeps_all and replay.size > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_before", [32, 40, 60])
 def test_a_buffer_can_grow(steps_before):
     data = episodes_of(7, steps_before + 20, "repeat")

@@ -59,6 +59,7 @@ def test_the_target_and_the_losses_for_a_mixed_masked_action():
     assert jax.jit(sac.critic_loss)(CRITICS, BATCH, 6.0) == pytest.approx(0.5 * (9 + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("continuous", "discrete", "signs"), [(5, 0, [1, -1]), (-5, 1, [-1, 1])])
 def test_each_temperature_rises_when_its_entropy_is_short(continuous, discrete, signs):
     sac, before = make_sac(continuous_entropy_target=continuous, discrete_entropy_target=discrete)

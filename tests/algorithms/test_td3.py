@@ -134,6 +134,7 @@ def test_only_termination_stops_the_bootstrap(terminated, discount):
     assert np.array(batch.discount) == pytest.approx(discount)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_envs", [1, 8])
 def test_updates_per_step_do_not_depend_on_the_number_of_environments(num_envs):
     for ratio, updates in ((0.1, 21), (2.0, 420)):

@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
+import pytest
 from support import TINY_FLAGS, run_python
 
 from canter.config.yaml_files import read_file
+
+pytestmark = pytest.mark.slow
 
 NOISY = """
 import os

@@ -7,6 +7,8 @@ import pytest
 
 import canter
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.posix
 def test_a_terminal_gets_a_live_bar_and_ctrl_c_saves_the_policy():

@@ -168,6 +168,7 @@ def test_envpool_reports_no_reset_step():
     assert rows[0][2] == rows[1][0] and rows[2][2] != rows[3][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_envpool", [False, True])
 def test_atari_is_preprocessed_and_keeps_true_scores(use_envpool):
     pytest.importorskip("envpool" if use_envpool else "ale_py")

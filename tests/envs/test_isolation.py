@@ -16,7 +16,7 @@ import canter
 from canter import CanterError
 from canter.envs.source import find
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 TINY = {"algo": "a2c", "hidden": [4], "num_envs": 2, "rollout_steps": 4, "steps": 64}
 TINY |= {"final_episodes": 2, "quiet": True}

@@ -26,6 +26,7 @@ def energetic_action(env, observation, rng):
     return np.float32(1.2 * direction * space.high)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("id", "options"), CASES)
 def test_step_for_step(id, options):
     real, twin = gymnasium.make(id, **options), twins.make_twin(find(id, options)).env
@@ -62,6 +63,7 @@ def test_its_own_state_carries_a_trajectory(id):
         np.testing.assert_allclose(own, real.step(action)[0], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", twins.TWINS)
 def test_start_states(id):
     real, twin = gymnasium.make(id), twins.make_twin(find(id))

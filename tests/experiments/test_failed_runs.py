@@ -10,7 +10,7 @@ from support import SMALL_MATCH, run_command, same_weights
 
 from canter.system.machine import available_cores
 
-pytestmark = pytest.mark.xdist_group("failed_runs")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("failed_runs")]
 
 GAMES = Path(__file__).with_name("games.py")
 

@@ -52,12 +52,14 @@ def on_ray(scenario):
     return result, ended.stderr
 
 
+@pytest.mark.slow
 def test_local_collectors_keep_to_this_machine_and_collect_as_workers_do():
     result, _ = on_ray("local")
     assert result["listening"] and same_weights("ray", "workers")
     assert "ray" not in read_file("ray/config.yaml")
 
 
+@pytest.mark.slow
 def test_a_node_is_killed_in_a_sweep_and_another_in_a_run_and_all_finish():
     result, said = on_ray("two_nodes")
     assert result["steps"] == [160] * 3

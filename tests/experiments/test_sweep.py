@@ -17,6 +17,7 @@ from canter.experiments.process_state import ProcessState
 from canter.remote import child
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.posix), SIGKILL])
 def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(number):
     words = f"sweep {SMALL_MATCH} --steps 1M --log-every 16 --seeds 0-2 --out study".split()
@@ -75,6 +76,7 @@ def test_a_job_that_changes_its_process_is_noticed(change, is_noticed, monkeypat
     assert state.has_changed() == is_noticed
 
 
+@pytest.mark.slow
 def test_a_lambda_can_be_swept_and_replaced_by_force():
     match = runpy.run_path("games.py")["Match"]
     settings = {"algo": "a2c", "hidden": [4], "num_envs": 1, "rollout_steps": 16, "steps": 32}

@@ -25,6 +25,7 @@ def trials():
     return optuna.load_study(study_name="canter", storage="sqlite:///out/study.db").trials
 
 
+@pytest.mark.slow
 def test_tuning_survives_a_kill_and_beats_poor_settings_on_fresh_seeds(capsys):
     Path("poor.yaml").write_text(POOR)
     Path("space.yaml").write_text("learning_rate: {low: 1e-3, high: 5e-2, log: true}")
@@ -93,6 +94,7 @@ def search(level, total):
     return found, scheduler
 
 
+@pytest.mark.slow
 def test_trials_that_fall_behind_are_stopped_and_one_that_fails_is_passed_over():
     found, scheduler = search([5, 6, 7, 8, 9, 1, 10, None].__getitem__, 8)
     assert scheduler.stopped == {"trial 5": 0.3}

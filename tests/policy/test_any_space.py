@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,8 @@ from canter.policy.batching import stack
 from canter.policy.masks import mask_size
 from canter.policy.spaces import split, unstack
 from canter.runs.policies import read_policy, save_policy
+
+pytestmark = pytest.mark.slow
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 PICTURES = st.sampled_from([(5, 5), (6, 9, 3), (2, 17, 19), (2, 8, 8, 3), (1, 37, 41)])

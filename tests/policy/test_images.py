@@ -69,6 +69,7 @@ def test_tables_and_images_are_told_apart(space, reading):
     assert read(image_layout="flat").startswith("a table")
 
 
+@pytest.mark.slow
 def test_a_run_says_and_records_that_it_reads_a_table(no_plots, capsys):
     def make():
         return OneStep(spaces.Box(-np.inf, np.inf, (20, 6)), UNIT, lambda *_: 0)

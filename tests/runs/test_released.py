@@ -35,6 +35,7 @@ def test_policies_act_as_they_did(name):
         np.testing.assert_allclose(now[policy], then[policy], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
 def test_a_compiled_run_acts_and_resumes(algo):
     run = copy_of(algo)
@@ -44,6 +45,7 @@ def test_a_compiled_run_acts_and_resumes(algo):
     assert_carried_on(run, 64, 96)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_with_the_network_that_it_had(name):
     run, (env, _, policies) = copy_of(name), RUNS[name]
@@ -56,6 +58,7 @@ def test_a_run_resumes_with_the_network_that_it_had(name):
         assert 0 < max(moved) < 0.05
 
 
+@pytest.mark.slow
 def test_a_new_run_starts_from_one_that_read_a_table_as_an_image():
     env, settings, _ = RUNS["a2c-table"]
     settings = settings | {"num_envs": 2, "rollout_steps": 8, "final_episodes": 1}
@@ -63,6 +66,7 @@ def test_a_new_run_starts_from_one_that_read_a_table_as_an_image():
     assert run.policy._architecture.observations.images
 
 
+@pytest.mark.slow
 def test_an_agent_carries_on():
     agent = canter.Agent.load(run := copy_of("agent"))
     before = agent.policy._weights["head.weight"]
@@ -72,6 +76,7 @@ def test_an_agent_carries_on():
     assert (canter.load(run, "last")._weights["head.weight"] != before).any()
 
 
+@pytest.mark.slow
 def test_unity_results_resume():
     run = copy_of("unity")
     assert main([*unity_command(150), "--resume"]) == 0
@@ -79,6 +84,7 @@ def test_unity_results_resume():
     assert (run / "Basic" / "Basic-150.onnx").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_is_reported_and_carried_on():
     study = copy_of("sweep")
     assert main(["report", str(study)]) == 0

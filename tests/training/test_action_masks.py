@@ -7,7 +7,7 @@ from support import UNIT, OneStep, train_to_solve
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 class Auction(OneStep):

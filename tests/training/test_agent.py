@@ -33,6 +33,7 @@ def play(agent, episodes, rng):
             agent.observe(action == coin, 2, True, False, agent_id=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_interleaved_agents_learn_with_masks_and_frame_stacks(algo):
     agent = make_agent(algo, frame_stack=2, steps=2000)
@@ -42,6 +43,7 @@ def test_interleaved_agents_learn_with_masks_and_frame_stacks(algo):
         assert [policy.act([coin, 2], mask=[1, 1, 0]) for coin in (0, 1)] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_nothing_is_lost_by_saving_between_updates(algo):
     agent, rng = make_agent(algo, frame_stack=2), np.random.default_rng(0)
@@ -60,6 +62,7 @@ def test_nothing_is_lost_by_saving_between_updates(algo):
         canter.resume("run")
 
 
+@pytest.mark.slow
 def test_calls_out_of_order_and_bad_values_change_nothing():
     agent = make_agent(frame_stack=2)
     with pytest.raises(CanterError, match="before act"):
@@ -88,12 +91,14 @@ def test_settings_that_make_no_sense_are_refused(settings, message):
         canter.Agent(UNIT, spaces.Discrete(2), **settings)
 
 
+@pytest.mark.slow
 def test_saving_leaves_other_files_alone():
     Path("notes.txt").touch()
     with pytest.raises(CanterError, match="not a Canter run"):
         make_agent(frame_stack=2).save(".", force=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rollout_steps", [1, 3])
 def test_n_step_returns_follow_each_agent_across_rollouts(rollout_steps):
     settings = {"algo": "td3", "n_step": 3, "gamma": 1, "buffer_size": 6, "hidden": []}

@@ -1,6 +1,9 @@
 import os
 
+import pytest
 from support import TINY_FLAGS, run_python, same_weights
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_second_command_compiles_nothing_and_gives_the_same_weights(tmp_path):

@@ -10,6 +10,8 @@ from canter.envs.source import find
 from canter.policy.noise import Noise
 from canter.training import compiled_loop
 
+pytestmark = pytest.mark.slow
+
 
 def two_rollouts(algo, color=0.0):
     env = twins.make_twin(find("Pendulum-v1", max_episode_steps=3))

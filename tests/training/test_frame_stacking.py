@@ -6,7 +6,7 @@ from support import train_to_solve
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 class Remember(canter.JaxEnvironment):

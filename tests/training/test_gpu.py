@@ -9,6 +9,8 @@ import canter
 from canter.runs.folder import RunFolder
 from canter.training import jax_setup
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"preset": False, "num_envs": 4, "rollout_steps": 16, "hidden": [16], "quiet": True}
 REPLAY = {"warmup_steps": 64, "batch_size": 32}
 

@@ -8,7 +8,7 @@ from canter import CanterError
 from canter.cli.main import main
 from canter.config.yaml_files import read_file
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 @pytest.mark.parametrize(("algo", "workers"), [("ppo", 2), ("sac", 0)])

@@ -7,7 +7,7 @@ from support import UNIT, OneStep, read_csv, run_python, train_tiny, train_to_so
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 def test_clipped_rewards_are_learned_and_true_ones_reported():

@@ -27,7 +27,7 @@ from canter.config.yaml_files import read_file
 from canter.envs.opening import Recipe
 from canter.envs.source import find
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 SMALL = {"hidden": [16], "quiet": True, "eval_every": 0, "overlap": True, "learning_rate": 0.01}
 ALGORITHMS = {

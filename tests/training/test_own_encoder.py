@@ -7,7 +7,7 @@ from support import OneStep, train_to_solve
 import canter
 from canter import CanterError
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 def test_a_users_own_encoder():

@@ -24,6 +24,7 @@ class Seasons(Counter):
         return observation, -abs(Seasons.steps - 64), *rest
 
 
+@pytest.mark.slow
 def test_the_best_evaluation_is_kept_and_each_use_has_its_own_seeds():
     constant = {"learning_rate_schedule": "constant", "eval_every": 32, "eval_episodes": 2}
     train_tiny(Seasons, out="long", steps=128, **constant)
@@ -53,6 +54,7 @@ def test_a_success_rate_is_reported_where_the_environment_gives_one():
     assert train_tiny(Counter).success_rate is None
 
 
+@pytest.mark.slow
 def test_by_default_evaluation_is_a_small_part_of_the_run():
     class Long(Counter):  # Nothing tells Canter beforehand that its episodes are this long.
         steps = 0

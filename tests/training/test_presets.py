@@ -49,6 +49,7 @@ def test_a_preset_learns_its_task(trained_run):
     assert canter.evaluate(trained_run.policy, "CartPole-v1", episodes=5).mean_return >= 475
 
 
+@pytest.mark.slow
 def test_precedence_is_defaults_preset_file_keywords():
     preset = all_presets()["CartPole-v1"]["ppo"]
     Path("mine.yaml").write_text("learning-rate: 0.125\ngae_lambda: 0.5\nsteps: 1\n")

@@ -10,7 +10,7 @@ from support import UNIT, OneStep, read_csv
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 SMALL = {"hidden": [16], "quiet": True, "eval_every": 0, "learning_rate_schedule": "linear"}
 ON_POLICY = {"num_envs": 8, "rollout_steps": 8, "steps": 9600, "learning_rate": 0.01}

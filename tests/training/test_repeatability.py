@@ -4,7 +4,7 @@ from support import SHORT_PENDULUM, same_weights, train_tiny
 import canter
 from canter.config.yaml_files import read_file
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])

@@ -58,6 +58,7 @@ def kill_at_a_random_moment(command, rng):
     return process.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
 def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
     settings = {"steps": 12_800, "max_episode_steps": 50, "noise_color": 1, "quiet": True}
@@ -93,6 +94,7 @@ def stop_at(step):
     return callback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
 def test_on_the_host_the_learner_is_restored_exactly(algo):
     def make():
@@ -120,6 +122,7 @@ def test_on_the_host_the_learner_is_restored_exactly(algo):
     assert {row["length"] for row in read_csv(Path("run/episodes.csv"))} == {"7"}
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_a_new_total_extends_it(capsys):
     settings = TINY | ALGORITHMS["td3"] | {"algo": "td3", "learning_rate_schedule": "linear"}
     first = canter.train("Pendulum-v1", steps=128, out="run", **settings)

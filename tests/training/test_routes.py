@@ -12,7 +12,7 @@ import canter
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 SETTINGS = {"algo": "a2c", "hidden": [4], "steps": 128, "rollout_steps": 4, "seed": 0}
 RUN = SETTINGS | {"num_envs": 2, "eval_every": 0, "final_episodes": 1, "quiet": True, "out": "run"}

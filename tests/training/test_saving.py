@@ -62,6 +62,7 @@ def test_a_policy_that_is_held_open_stops_only_the_final_score(monkeypatch, caps
     assert canter.resume("run").steps == 96
 
 
+@pytest.mark.slow
 def test_two_writers_cannot_share_a_run():
     canter.train(Counter, steps=32, out="run", **TINY)
     with locking.locked(Path("run")):

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from support import UNIT, OneStep, train_tiny, train_to_solve
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 class LampAndSwitch(OneStep):

@@ -9,6 +9,7 @@ from canter.runs.folder import RunFolder
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_stopping_by_episodes(backend):
     settings = SHORT_PENDULUM | {"env_backend": backend, "log_every": 10_000}

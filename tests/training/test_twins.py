@@ -6,7 +6,7 @@ from support import SHORT_PENDULUM, read_csv, train_tiny
 
 from canter.config.yaml_files import read_file
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import canter
 from canter import CanterError
 from canter.config.yaml_files import read_file
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 def test_a_ready_vector_environment_is_judged_by_its_training_episodes():

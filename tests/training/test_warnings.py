@@ -9,6 +9,7 @@ from canter.config.yaml_files import read_file
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"kl_target": 0.1}, {"initial_std": 2}, {"eval_every": 0, "eval_episodes": 3}]
 )
@@ -22,6 +23,7 @@ def test_a_run_that_ends_within_its_warm_up_says_so(capsys):
     assert "Nothing was learned" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "warnings"), [(288, 0), (384, 1)])
 def test_a_kl_coefficient_that_stays_at_its_cap_gets_one_warning(steps, warnings, capsys):
     penalty = {"objective": "penalty", "kl_coefficient": 1e4, "kl_target": 1e-12}

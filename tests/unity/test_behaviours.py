@@ -11,7 +11,7 @@ import canter
 from canter.cli.main import main
 from canter.envs.unity.environment import UnityEnvironment
 
-pytestmark = pytest.mark.xdist_group("unity_behaviours")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("unity_behaviours")]
 
 TRAPS = """
 default_settings:

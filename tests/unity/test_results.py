@@ -13,7 +13,11 @@ from unity_support import BASIC, command, reported, tags
 import canter
 from canter.cli.main import main
 
-pytestmark = [pytest.mark.usefixtures("no_plots"), pytest.mark.xdist_group("unity_results")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("no_plots"),
+    pytest.mark.xdist_group("unity_results"),
+]
 
 CURRICULUM = """
 environment_parameters:

@@ -13,7 +13,7 @@ from canter.cli.main import main
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 @pytest.mark.parametrize("words", ["", "--inference"])

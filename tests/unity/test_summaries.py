@@ -27,6 +27,7 @@ def test_sacs_policy_loss_keeps_its_sign_and_its_q_losses_are_halved(updates):
     assert by_tag(metrics) == {"Policy/Extrinsic Value": 1, **expected}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["td3", "sac"])
 def test_off_policy_trainers_write_their_tags(algo):
     config = f"""

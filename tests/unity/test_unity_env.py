@@ -13,6 +13,7 @@ from canter.runs.folder import RunFolder
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
+@pytest.mark.slow
 def test_unity_env_trains_resumes_and_evaluates_with_a_late_behaviour():
     words = ["--report", "report.jsonl", "--late-after", "400"]
     game = canter.UnityEnv(BUILDS / "Traps", time_scale=3, env_args=words, parameters={"g": 2})

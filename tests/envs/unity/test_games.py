@@ -72,6 +72,7 @@ def episodes_in(outcomes):
     return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["2.3.0", "3.0.0", "4.1.0"])
 def test_an_oracle_gets_the_best_returns_through_every_trap(package):
     with opened("Traps", f"--package-version {package} --late-after 40", num_envs=2) as environment:
@@ -124,6 +125,7 @@ def test_old_games_and_large_requests_just_work(game, fault):
         assert len(play(environment, 10)[0][game].agents) >= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -151,6 +153,7 @@ def test_each_fault_has_its_own_message(fault, message, monkeypatch):
         play(environment, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["crash", "quit"])
 def test_a_lost_build_is_restarted_and_its_broken_episodes_are_dropped(fault):
     with opened("Traps", f"--fault {fault} --fault-once once") as environment:
@@ -160,6 +163,7 @@ def test_a_lost_build_is_restarted_and_its_broken_episodes_are_dropped(fault):
     assert len({each["seed"] for each in reported("handshake")}) == 2
 
 
+@pytest.mark.slow
 def test_restarts_have_a_limit():
     with (
         pytest.raises(CanterError, match="--restarts-rate-limit-n is 1 in 60 s"),
@@ -169,6 +173,7 @@ def test_restarts_have_a_limit():
     assert len(reported("start")) == 2
 
 
+@pytest.mark.slow
 def test_the_editor_may_pause_crash_and_be_played_again(monkeypatch):
     monkeypatch.setattr(game_module, "_SECONDS_OF_A_PAUSE", 0.3)
     port = free_port()
@@ -246,6 +251,7 @@ def test_what_a_game_has_started_ends_with_it():
     wait_until(lambda: not is_running(child), seconds=20)
 
 
+@pytest.mark.slow
 def test_no_game_outlives_a_killed_trainer():
     arguments = ["--fault", "hang", "--fault-after", "0", "--report", "report.jsonl"]
     script = (
