@@ -54,10 +54,6 @@ def first(in_shared_folder):
 def finished(first):
     """A copy of the first run, with its game's report, in the test's own folder."""
     shutil.copytree(first.folder, ".", dirs_exist_ok=True)
-    saved = Path("results/ppo/configuration.yaml")  # It names its folder by an absolute path.
-    config = yaml.safe_load(saved.read_text(encoding="utf-8"))
-    config["checkpoint_settings"]["results_dir"] = str(Path("results").absolute())
-    saved.write_text(yaml.safe_dump(config), encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -108,6 +104,11 @@ def test_canter_resume_points_to_canter_unity(finished, capsys):
 
 
 def test_resuming_writes_the_models_again_for_the_games_package(finished, capsys):
+    saved = Path("results/ppo/configuration.yaml")  # It still names the original folder.
+    config = yaml.safe_load(saved.read_text(encoding="utf-8"))
+    config["checkpoint_settings"]["results_dir"] = str(Path("results").absolute())
+    saved.write_text(yaml.safe_dump(config), encoding="utf-8")
+
     assert packages("results/ppo") == {"3.0.0"}
     Path("results/ppo/Basic.onnx").unlink()
     words = "unity results/ppo/configuration.yaml --resume --env-args --package-version 2.0.1"
