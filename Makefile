@@ -7,20 +7,27 @@ BIN := .venv/bin
 endif
 # Windows has no touch.
 TOUCH := $(BIN)/python -c "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+# Installing builds the kernels.
+INSTALLED_FROM := pyproject.toml $(wildcard src/canter/native/c/*.[ch])
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-quick lint bench
 
 demo: .venv/.installed
 	$(BIN)/canter train MountainCarContinuous-v0 --algo ppo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST)
+
+test-quick: .venv/.installed-dev
+	$(PYTEST) -m "not slow"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python src/canter/native/build.py --lint
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/speed.py $(WORKLOADS)
@@ -28,10 +35,10 @@ bench: .venv/.installed-bench
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | .venv/pyvenv.cfg
+.venv/.installed: $(INSTALLED_FROM) | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	$(TOUCH) $@
 
-.venv/.installed-%: pyproject.toml | .venv/pyvenv.cfg
+.venv/.installed-%: $(INSTALLED_FROM) | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	$(TOUCH) $@

@@ -7,8 +7,12 @@ import gymnasium
 import numpy as np
 from workloads import Workload
 
+from canter.config.algorithms import PPOSettings
+
 # The Nature network's layers, in multiplications for one 4×84×84 picture.
 _NATURE = (20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512, 512 * 7)
+# The default network's, for one 10×10×4 picture.
+_SMALL = (8 * 8 * 36 * 32, 6 * 6 * 288 * 32, 1152 * 128, 128 * 64, 64 * 64, 64 * 2)
 
 
 def product_rate() -> float:
@@ -46,6 +50,8 @@ def multiplications(workload: Workload) -> float:
 
     if "NoFrameskip" in workload.env:
         return sum(_NATURE) + settings["epochs"] * training(_NATURE)
+    if workload.env.endswith(":Catch"):  # An actor and a critic.
+        return 2 * (sum(_SMALL) + PPOSettings.epochs * training(_SMALL))
     with gymnasium.make(workload.env) as env:
         seen, actions = env.observation_space.shape[0], env.action_space.shape[0]
 
@@ -65,5 +71,5 @@ def multiplications(workload: Workload) -> float:
 def bound(workload: Workload) -> float:
     if workload.bound == "products":
         return product_rate() / multiplications(workload)
-    cores = workload.own_settings.get("canter", {}).get("workers", 1)
+    cores = workload.workers or 1
     return cores * environment_rate(workload.env)

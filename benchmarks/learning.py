@@ -21,7 +21,7 @@ SPREAD = {"steps": 300_000, "rollout_steps": 300, "batch_size": 300, "gamma": 0.
 class Row(NamedTuple):
     env: str
     settings: dict[str, Any]
-    target: float
+    threshold: float
     seeds: int = 10
     must_pass: int = 9
 
@@ -65,15 +65,15 @@ def score(row: Row, seed: int) -> tuple[int, float]:
 
 def main(words: list[str]) -> int:
     rows = chosen_rows(words, {row.name: row for row in ROWS})
-    print("| Task | Algorithm | Steps | Target | Seeds that reach it | Median | Worst |")
+    print("| Task | Algorithm | Steps | Threshold | Seeds that reach it | Median | Worst |")
     print("|---|---|---|---|---|---|---|")
     failed = False
     for row in rows:
         steps, scores = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
-        passed = sum(value >= row.target for value in scores)
+        passed = sum(value >= row.threshold for value in scores)
         failed |= passed < row.must_pass
         print(
-            f"| {row.name} | {max(steps):,} | {row.target} | {passed} of {row.seeds} "
+            f"| {row.name} | {max(steps):,} | {row.threshold} | {passed} of {row.seeds} "
             f"| {median(scores):.1f} | {min(scores):.1f} |",
             flush=True,
         )

@@ -2,8 +2,9 @@
 
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from protocol import NO_BLAS, SUBPROCESSES, THREADS, XLA_OPTIONS
 
@@ -15,11 +16,19 @@ class Library(NamedTuple):
     script: str
     environment: str | None = None  # Under .peers. Canter runs in the present one.
     switches: tuple[str, ...] = ()  # What it tries, to find its best settings. See protocol.py.
+    settings: Mapping[str, Any] = {}  # Canter's, over those of the workload.
 
 
 LIBRARIES = {
-    "canter": Library("Canter", "run_canter.py"),
-    "overlap": Library("Canter with `--overlap`", "run_canter.py"),
+    "canter": Library("Canter", "run_canter.py", settings={"precision": "float32"}),
+    "bfloat16": Library("Canter in bfloat16", "run_canter.py", settings={"precision": "bfloat16"}),
+    "overlap": Library(
+        "Canter with `--overlap`",
+        "run_canter.py",
+        settings={"precision": "float32", "overlap": True},
+    ),
+    "plain": Library("Canter with `--no-kernels`", "run_canter.py", settings={"kernels": False}),
+    "baseline": Library("Baseline", "run_canter.py"),  # Another checkout of Canter.
     "sb3": Library("Stable-Baselines3", "run_baselines.py", "baselines", (THREADS, SUBPROCESSES)),
     "sbx": Library("SBX", "run_baselines.py", "baselines", (THREADS, XLA_OPTIONS)),
     "rejax": Library("Rejax", "run_rejax.py", "rejax", (XLA_OPTIONS, THREADS)),

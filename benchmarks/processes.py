@@ -18,10 +18,11 @@ class Usage(NamedTuple):
     other_seconds: float  # Imports, tracing, a peer's untimed first rollouts, scoring and exit.
 
 
-def run(command: Sequence[str | Path], scratch: Path) -> Usage:
+def run(command: Sequence[str | Path], scratch: Path, **variables: str) -> Usage:
     """The command's last line of output is JSON, with its steps and their rate."""
     # An empty cache: compiling is when memory peaks.
     environment = os.environ | dict.fromkeys(("JAX_COMPILATION_CACHE_DIR", "TMPDIR"), str(scratch))
+    environment |= variables
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=scratch) as process:
         output = process.stdout.read()

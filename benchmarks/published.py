@@ -1,7 +1,7 @@
 """Canter's last policies on the usual tasks, to set beside published scores.
 
 The runs are kept in benchmarks/.results, and the same command carries on from their checkpoints.
-Remove that folder after changing the code. Nothing is timed.
+After a change to the code they start afresh. Nothing is timed.
 """
 
 from statistics import fmean
@@ -33,7 +33,7 @@ class Row(NamedTuple):
     env: str
     title: str
     settings: dict[str, Any]
-    target: float | None
+    least: float | None  # Under this mean, the script fails.
     seeds: int = 3
 
 
@@ -59,16 +59,15 @@ def score(row: Row) -> tuple[int, list[float]]:
 
 def main(words: list[str]) -> int:
     rows = chosen_rows(words, {f"{row.env} {row.title}": row for row in ROWS})
-    print("| Task | Algorithm | Backend | Steps | Each seed | Mean | Target |\n" + "|---" * 7 + "|")
+    print("| Task | Algorithm | Backend | Steps | Each seed | Mean |\n" + "|---" * 6 + "|")
     falls_short = False
     for row in rows:
         steps, scores = score(row)
-        falls_short |= row.target is not None and fmean(scores) < row.target
+        falls_short |= row.least is not None and fmean(scores) < row.least
         backend = row.settings.get("env_backend", "gymnasium")
         each_seed = "; ".join(f"{each:,.0f}" for each in scores)
         cells = row.env, row.title, backend, f"{steps:,}", each_seed
-        target = f"{row.target:,}" if row.target else ""
-        print(f"| {' | '.join(cells)} | {fmean(scores):,.0f} | {target} |", flush=True)
+        print(f"| {' | '.join(cells)} | {fmean(scores):,.0f} |", flush=True)
     return int(falls_short)
 
 

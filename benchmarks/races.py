@@ -31,7 +31,7 @@ class Task(NamedTuple):
     algo: str
     threshold: float
     interval: int  # Steps between evaluations: whole rollouts, for every library.
-    target: float  # The faster peer's time, as a multiple of Canter's.
+    limit: float  # When a peer is stopped, as a multiple of Canter's time.
     seeds: int = 5
     peer_seeds: int = 5
     other_peers: tuple[tuple[str, str], ...] = ()  # A library, with another algorithm to try.
@@ -46,16 +46,16 @@ class Race(NamedTuple):
 
 
 TASKS = (
-    Task("CartPole-v1", "ppo", threshold=475, interval=2048, target=3),
-    Task("Pendulum-v1", "td3", threshold=-200, interval=400, target=5),
-    Task("LunarLander-v3", "ppo", threshold=200, interval=16384, target=8),
-    Task("Hopper-v5", "ppo", threshold=2000, interval=16384, target=8, seeds=3, peer_seeds=1),
+    Task("CartPole-v1", "ppo", threshold=475, interval=2048, limit=3),
+    Task("Pendulum-v1", "td3", threshold=-200, interval=400, limit=5),
+    Task("LunarLander-v3", "ppo", threshold=200, interval=16384, limit=8),
+    Task("Hopper-v5", "ppo", threshold=2000, interval=16384, limit=8, seeds=3, peer_seeds=1),
     Task(
         "HalfCheetah-v5",
         "sac",
         threshold=5000,
         interval=5000,
-        target=3,
+        limit=3,
         seeds=3,
         peer_seeds=1,
         other_peers=(("sbx", "td3"),),  # It is the quicker of the two at TD3.

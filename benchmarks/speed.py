@@ -1,6 +1,6 @@
 """Steps a second, peak memory and start-up, for Canter and its peers in turn on the same work.
 
-Usage: python benchmarks/speed.py [WORKLOAD ...] [--rounds N] [--only LIBRARY ...]
+Usage: python benchmarks/speed.py [WORKLOAD ...] [--rounds N] [--only LIBRARY ...] [--baseline DIR]
 
 The peers are installed from PyPI into benchmarks/.peers on first use. Keep the machine idle.
 """
@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from bounds import bound
 from peers import HERE, LIBRARIES, python_for
@@ -18,22 +19,28 @@ from processes import Usage, run
 from protocol import SUBPROCESSES
 from workloads import WORKLOADS, Workload
 
-CANTERS = ("canter", "overlap")
+_LEADS = {"canter": "", "bfloat16": " in bfloat16", "overlap": " with overlap"}
 
 
-def measure(library: str, workload: Workload, **more: list[str]) -> Usage:
-    settings = json.dumps(workload.settings | workload.own_settings.get(library, {}) | more)
+def measure(library: str, workload: Workload, baseline: Path | None = None, **more: Any) -> Usage:
+    settings = workload.settings | dict(LIBRARIES[library].settings) | more
+    if workload.workers and library not in workload.peers:
+        settings["workers"] = workload.workers
     script = [python_for(library), HERE / LIBRARIES[library].script]
+    steps = workload.peers.get(library, workload.steps)
+    variables = {"PYTHONPATH": str(baseline / "src")} if baseline and library == "baseline" else {}
     with tempfile.TemporaryDirectory() as scratch:
-        words = [library, workload.env, str(workload.steps[library]), settings]
-        return run([*script, *words], Path(scratch))
+        words = [library, workload.env, str(steps), json.dumps(settings)]
+        return run([*script, *words], Path(scratch), **variables)
 
 
-def rounds_of(library: str, workload: Workload) -> Iterator[tuple[Usage, str]]:
+def rounds_of(
+    library: str, workload: Workload, baseline: Path | None
+) -> Iterator[tuple[Usage, str]]:
     """Canter makes its own choices. A peer tries each switch in turn and keeps those that help,
     and its best try counts as its first round."""
-    while library in CANTERS:
-        yield measure(library, workload), ""
+    while library not in workload.peers:
+        yield measure(library, workload, baseline), ""
     kept: list[str] = []
     best = measure(library, workload, switches=kept)
     for switch in LIBRARIES[library].switches:
@@ -57,16 +64,15 @@ def report(
     for library, own in rates.items():
         runs, notes = zip(*rounds[library], strict=True)
         leads = [
-            f"{median(rates[each]) / median(own):.2f}x" + " with overlap" * (each == "overlap")
-            for each in CANTERS
-            if each in rates and library not in CANTERS
+            f"{median(rates[each]) / median(own):.2f}x{remark}"
+            for each, remark in _LEADS.items()
+            if each in rates and library not in _LEADS
         ]
-        ratio = "; ".join(leads + [f"target {workload.target}x"] * (library in workload.against))
         cells = [
             f"{name} {workload.summary}" if library == next(iter(rounds)) else "",
             LIBRARIES[library].title + notes[0],
             f"{median(own):,.0f} ({min(own):,.0f} to {max(own):,.0f})",
-            ratio,
+            "; ".join(leads),
             f"{median(own) / median(bounds):.0%}",
             f"{max(each.peak_megabytes for each in runs):.0f}",
             f"{median(each.compile_seconds for each in runs):.1f}",
@@ -82,7 +88,12 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    meaning = "Another checkout of Canter, to measure beside this one."
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help=meaning)
     arguments = parser.parse_args()
+    baseline = arguments.baseline and arguments.baseline.resolve()
+    if baseline and not (baseline / "src" / "canter").is_dir():
+        parser.error(f"{baseline} is no checkout of Canter: it has no src/canter")
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     print(
@@ -91,8 +102,9 @@ def main() -> None:
     print(" Compile s | Start-up s |\n" + "|---" * 8 + "|")
     for name in arguments.workloads:
         workload, bounds = WORKLOADS[name], []
-        libraries = [library for library in workload.steps if library in arguments.only]
-        coming = {library: rounds_of(library, workload) for library in libraries}
+        entrants = "canter", *workload.variants, *["baseline"] * bool(baseline), *workload.peers
+        libraries = [library for library in entrants if library in arguments.only]
+        coming = {library: rounds_of(library, workload, baseline) for library in libraries}
         rounds: dict[str, list[tuple[Usage, str]]] = {library: [] for library in libraries}
         for _ in range(arguments.rounds):
             bounds.append(bound(workload))

@@ -1,8 +1,8 @@
 """How soon each library has a good policy: from the start of its command, with nothing compiled,
 to its first evaluation at or above a threshold.
 
-Each finished run is kept in benchmarks/.results, so the same command carries on. Remove that folder
-to measure afresh, as you must after changing the code or the machine. Keep the machine idle.
+Each finished run is kept in benchmarks/.results, so the same command carries on. After a change to
+the code it starts afresh. On another machine, remove that folder. Keep the machine idle.
 """
 
 import compileall
@@ -45,14 +45,14 @@ def median_seconds(entrant: Entrant) -> tuple[float, bool]:
 
 
 def measure(task: Task) -> Result:
-    """A peer is stopped once it has lost by the target, and needs no more seeds once most have."""
+    """A peer is stopped at the time limit, and needs no more seeds once most have been."""
 
     def run_canter(is_warm: bool) -> Entrant:
         races = [canter_race(task, seed, is_warm) for seed in range(task.seeds)]
         return Entrant("canter", task.algo, races, task.seeds)
 
     result = Result(task, run_canter(is_warm=False), run_canter(is_warm=True), [])
-    limit = task.target * median_seconds(result.cold)[0]
+    limit = task.limit * median_seconds(result.cold)[0]
     if limit == math.inf:
         raise SystemExit(f"Most of Canter's runs on {task.env} never scored {task.threshold}.")
     usual = [(library, task.algo) for library in PEERS]
@@ -95,7 +95,7 @@ def table_row(result: Result) -> str:
     fastest, is_exact = min(map(median_seconds, peers))
     ratio, mark = fastest / median_seconds(cold)[0], "" if is_exact else "at least "
     lead = "never" if ratio == math.inf else f"{mark}{rounded_down(ratio)}x"
-    return f"| {' | '.join([*cells, lead, f'{task.target}x'])} |"
+    return f"| {' | '.join([*cells, lead])} |"
 
 
 def plot(results: list[Result], file: Path) -> None:
@@ -128,7 +128,7 @@ def main() -> None:
     # pip has made the peers' bytecode. It makes none for an editable install.
     compileall.compile_dir(canter.__path__[0], quiet=1)
     print("| Task, threshold | Algorithm | Backend | Canter | Canter, warm ", end="")
-    print("| Stable-Baselines3 | SBX | Lead | Target |", "|---" * 9 + "|", sep="\n")
+    print("| Stable-Baselines3 | SBX | Lead |", "|---" * 8 + "|", sep="\n")
     results = []
     for task in tasks:
         results.append(measure(task))

@@ -1,6 +1,7 @@
 """The work that every library is given, in Canter's names for the settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 _PPO = {
@@ -26,12 +27,11 @@ class Workload:
     summary: str
     env: str
     settings: dict[str, Any]
-    steps: dict[str, int]  # For each library that takes part: enough for several seconds.
-    target: float  # Canter's speed, as a multiple of the fastest of `against`.
-    against: tuple[str, ...]
+    steps: int  # Canter's: enough for several seconds.
+    variants: tuple[str, ...]  # Canter's other rows.
+    peers: dict[str, int]  # The steps of each peer.
     bound: str  # What no library could beat: "products" of matrices, or the "environment" alone.
-    # What makes a library fastest on the same work, where that is not its default.
-    own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    workers: int | None = None  # Canter's, where its default is not the fastest.
 
 
 WORKLOADS = {
@@ -39,47 +39,46 @@ WORKLOADS = {
         "PPO, Pendulum, compiled",
         "Pendulum-v1",
         _PENDULUM_PPO,
-        {"canter": 4096 * 400, "rejax": 4096 * 300},
-        target=1.1,
-        against=("rejax",),
+        4096 * 400,
+        ("plain",),
+        {"rejax": 4096 * 300},
         bound="products",
     ),
     "W2": Workload(
         "PPO, Pendulum, Python environment",
         "Pendulum-v1",
         _PENDULUM_PPO,
-        {"canter": 4096 * 50, "overlap": 4096 * 50, "rltools": 4096 * 25, "sb3": 4096 * 12},
-        target=1.5,
-        against=("rltools",),
+        4096 * 50,
+        ("overlap",),
+        {"rltools": 4096 * 25, "sb3": 4096 * 12},
         bound="environment",
-        own_settings={"canter": {"workers": 2}, "overlap": {"workers": 2, "overlap": True}},
+        workers=2,
     ),
     "W3": Workload(
         "PPO, HalfCheetah",
         "HalfCheetah-v5",
         {"num_envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, **_PPO},
-        {"canter": 2048 * 16, "overlap": 2048 * 16, "sb3": 2048 * 2, "sbx": 2048 * 2},
-        target=7,
-        against=("sb3", "sbx"),
+        2048 * 16,
+        (),
+        {"sb3": 2048 * 2, "sbx": 2048 * 2},
         bound="environment",
-        own_settings={"overlap": {"overlap": True}},
     ),
     "W4": Workload(
         "TD3, Pendulum, 64×64",
         "Pendulum-v1",
         {"batch_size": 100, "hidden": [64, 64], **_TD3},
-        {"canter": 20_000, "rltools": 12_000, "rejax": 12_000, "sb3": 1_000},
-        target=1.1,
-        against=("rltools", "rejax"),
+        20_000,
+        ("plain",),
+        {"rltools": 12_000, "rejax": 12_000, "sb3": 1_000},
         bound="products",
     ),
     "W5": Workload(
         "TD3, HalfCheetah, 256×256",
         "HalfCheetah-v5",
         {"batch_size": 256, "hidden": [256, 256], **_TD3},
-        {"canter": 1_500, "sbx": 1_000},
-        target=1.05,
-        against=("sbx",),
+        1_500,
+        ("bfloat16",),
+        {"sbx": 1_000},
         bound="products",
     ),
     "W6": Workload(
@@ -88,10 +87,18 @@ WORKLOADS = {
         {name: value for name, value in _PPO.items() if name != "initial_std"}
         | {"num_envs": 8, "rollout_steps": 128, "batch_size": 256, "epochs": 4}
         | {"hidden": [], "shared_trunk": True},
-        {"canter": 1024 * 3, "overlap": 1024 * 3, "sb3": 1024 * 2},
-        target=1.2,
-        against=("sb3",),
+        1024 * 4,
+        ("bfloat16",),
+        {"sb3": 1024 * 2},
         bound="products",
-        own_settings={"overlap": {"overlap": True}},
+    ),
+    "W8": Workload(
+        "PPO's defaults, 10×10×4 image",
+        f"{Path(__file__).resolve().with_name('small_image.py')}:Catch",
+        {"algo": "ppo"},
+        1024 * 6,
+        ("bfloat16", "plain"),
+        {},
+        bound="products",
     ),
 }

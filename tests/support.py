@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -21,12 +22,16 @@ from canter.cli.main import main
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
+from canter.native import library
 from canter.policy.architecture import Architecture
 from canter.policy.blocks.dense import fan_in
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 
 UNIT = spaces.Box(-1.0, 1.0, (1,))
+with_and_without_kernels = pytest.mark.parametrize(
+    "instruction_set", [None, *library.supported()[-1:]]
+)
 # On Windows, a SIGTERM from outside ends a process at once.
 SIGKILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 

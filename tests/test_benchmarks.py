@@ -57,3 +57,15 @@ def test_a_peer_runs_again_only_for_more_time_or_other_settings(script, monkeypa
     monkeypatch.setitem(races.ZOO, (task.env, "ppo"), races.ZOO[task.env, "ppo"]._replace(copies=2))
     races.peer_race(task, "sb3", "ppo", 0, 5)
     assert limits == [20, 30, 5]
+
+
+def test_kept_results_are_dropped_when_the_code_changes(script, monkeypatch, tmp_path):
+    kept, source = importlib.import_module("kept"), tmp_path / "code" / "native" / "kernels.c"
+    source.parent.mkdir(parents=True)
+    monkeypatch.setattr(kept, "CODE", [tmp_path / "code"])
+    places = []
+    for text in ("first", "second", "first"):
+        source.write_text(text)
+        kept.digest_of_code.cache_clear()
+        places.append(kept.place_for("task", {"steps": 1}))
+    assert places[0] == places[2] != places[1]

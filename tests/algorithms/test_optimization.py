@@ -1,12 +1,13 @@
 import jax
 import numpy as np
 import pytest
+from support import with_and_without_kernels
 
 from canter.algorithms import minibatches
 from canter.algorithms.optimization import (
     Optimizer,
     Packed,
-    clip_gradients,
+    clipping_factor,
     map_in_pieces,
     mean_in_pieces,
     scheduled,
@@ -18,20 +19,22 @@ def test_packing_keeps_every_array():
     np.testing.assert_equal(Packed.of(parameters).unpack(), parameters)
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(1.0, [0.6, 0.8]), (9.0, [3, 4]), (None, [3, 4])])
-def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
-    clipped = clip_gradients(limit, {"a": np.float32([3])}, {"b": np.float32([4])})
-    assert np.concatenate(clipped) == pytest.approx(expected)
+@pytest.mark.parametrize(("limit", "expected"), [(1.0, 0.2), (9.0, 1), (None, 1)])
+@with_and_without_kernels
+def test_gradients_are_clipped_by_their_joint_norm(limit, expected, instruction_set):
+    gradients = {"a": np.float32([3])}, {"b": np.float32([4])}
+    assert clipping_factor(limit, instruction_set, *gradients) == pytest.approx(expected)
 
 
 # Gradients 1, then 3. Adam: m̂ = 0.39 / 0.19 and v̂ = 0.009999 / 0.001999 at the second step.
 # RMSprop: v̂ = 0.0999 / 0.0199.
 @pytest.mark.parametrize(("name", "second"), [("adam", 0.917781), ("rmsprop", 1.338952)])
-def test_two_steps_of_each_optimizer(name, second):
+@with_and_without_kernels
+def test_two_steps_of_each_optimizer(name, second, instruction_set):
     optimizer = Optimizer(name)
-    network = optimizer.init({"w": np.float32([0])})
-    for gradient in (1, 3):
-        network = jax.jit(optimizer.step)(network, np.float32([gradient]), 0.1)
+    network = optimizer.init({"w": np.float32([0])}, instruction_set)
+    for gradient, factor in ((1, 1.0), (6, 0.5)):
+        network = jax.jit(optimizer.step)(network, {"w": np.float32([gradient])}, 0.1, factor)
     assert network.parameters.vector[0] == pytest.approx(-0.1 * (1 + second), rel=1e-4)
 
 

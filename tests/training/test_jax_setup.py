@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from support import UNIT
+from support import UNIT, random_policy
 
 import canter
 from canter import CanterError
@@ -97,19 +97,21 @@ def test_the_cuda_extra_is_advised_only_where_it_installs(system, advice, monkey
 def test_compiler_options_follow_the_chosen_device_on_any_thread(chosen, default, monkeypatch):
     monkeypatch.setattr(jax_setup, "_threads_in_use", 2)
     monkeypatch.setattr(jax, "default_backend", lambda: default)
+    architecture = random_policy(UNIT, UNIT)._architecture
     lowered = SimpleNamespace(compile=lambda options=None: options)
     with (
         jax.default_device(chosen),
-        jax_setup.meanwhile(jax_setup.compile_lowered, lowered, True) as compiling,
+        jax_setup.meanwhile(jax_setup.compile_lowered, lowered, architecture, True) as compiling,
     ):
         assert bool(compiling.result()) == (chosen == "cpu")
 
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
     monkeypatch.setitem(jax_setup._CPU_OPTIONS, "xla_cpu_gone_since", 1)
+    architecture = random_policy(UNIT, UNIT)._architecture
     lowered = jax.jit(lambda x: x + 1).lower(np.float32(0))
     with jax_setup.using("cpu"):
-        assert jax_setup.compile_lowered(lowered)(np.float32(2)) == 3
+        assert jax_setup.compile_lowered(lowered, architecture)(np.float32(2)) == 3
 
 
 def test_a_private_name_that_jax_has_dropped_stops_nothing(monkeypatch):

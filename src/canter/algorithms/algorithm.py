@@ -21,6 +21,7 @@ from canter.config.algorithms import AlgorithmSettings
 from canter.config.config import Config, tagged
 from canter.config.declaration import Tag
 from canter.envs.contract import Behavior
+from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.heads import HeadKind
@@ -92,7 +93,9 @@ class Algorithm(ABC, Generic[Settings]):
         jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
 
 
-def create_algorithm(config: Config, behavior: Behavior, encoder: Any = None) -> Algorithm:
+def create_algorithm(
+    config: Config, behavior: Behavior, encoder: Any = None, arithmetic: Arithmetic = PLAIN
+) -> Algorithm:
     """Build the config's algorithm. Passing a user's `encoder` starts JAX, which traces it."""
     name, settings = config.run.algo, config.algorithm
     kind: type[Algorithm] = getattr(import_module(f"{__package__}.{name}"), name.upper())
@@ -105,6 +108,8 @@ def create_algorithm(config: Config, behavior: Behavior, encoder: Any = None) ->
         head=kind.head(settings),
         separate_mask=behavior.separate_mask,
         unity_package=behavior.unity_package,
+        instruction_set=arithmetic.instruction_set,
+        bfloat16=arithmetic.bfloat16,
         **shaping,
     )
     algorithm = kind(settings, architecture.with_encoder(encoder), behavior.frames, behavior.dense)

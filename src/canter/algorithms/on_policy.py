@@ -14,7 +14,7 @@ from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
     Optimizer,
     Trainable,
-    clip_gradients,
+    clipping_factor,
     learning_rates,
     map_in_pieces,
     mean_in_pieces,
@@ -95,8 +95,8 @@ def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int) -> State:
     critic |= init_dense(rng, "value", architecture.trunk.size, 1, orthogonal(1.0))
     agents = algorithm.places_for_agents(columns)
     normalizer = Normalizer.empty(architecture.observations, settings, agents)
-    optimizer = _optimizer(settings)
-    return State(optimizer.init(actor), optimizer.init(critic), normalizer, new_key(rng))
+    start = partial(_optimizer(settings).init, instruction_set=architecture.instruction_set)
+    return State(start(actor), start(critic), normalizer, new_key(rng))
 
 
 def acting(state: State) -> Acting:
@@ -112,7 +112,7 @@ def predict(
     distribution = output.distribution(actor, features, inputs.mask)
     if not algorithm.settings.shared_trunk:
         features = trunk.apply(critic, inputs)
-    return distribution, dense(critic, "value", features)[:, 0]
+    return distribution, dense(critic, "value", features, output.arithmetic)[:, 0]
 
 
 def prepare(
@@ -139,7 +139,7 @@ def prepare(
         return predict_for(algorithm.architecture.read(statistics, observation))[1]
 
     if reader.images or algorithm.architecture.encoder:
-        latest, value = map_in_pieces(predict_for, inputs)
+        latest, value = map_in_pieces(predict_for, inputs, _has_kernels(algorithm))
         next_value = next_values_sparingly(value_of, rollout, value)
     else:
         (latest, value), next_value = predict_for(inputs), value_of(flat.next_observation)
@@ -164,7 +164,9 @@ def prepare(
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     log_probability = flat.distribution.log_probability(flat.sample)
     batch = Batch(inputs, flat.sample, flat.distribution, log_probability, advantage, target, value)
-    batch = decoupled(batch, latest) if settings.overlap else batch
+    # Acting is in float32, so a learner in bfloat16 also sees a policy that is not quite its own.
+    if settings.overlap or algorithm.architecture.bfloat16:
+        batch = decoupled(batch, latest)
     return state._replace(normalizer=normalizer), batch, metrics
 
 
@@ -200,7 +202,7 @@ def gradients(
     of_batch = partial(jax.grad(loss_of, (0, 1), has_aux=True), actor, critic)
     # The activations of a whole batch of large images would not fit in a CPU's cache.
     is_large = any(min(image.sides) >= 32 for image in algorithm.architecture.observations.images)
-    return mean_in_pieces(of_batch, batch) if is_large else of_batch(batch)
+    return mean_in_pieces(of_batch, batch, _has_kernels(algorithm)) if is_large else of_batch(batch)
 
 
 def descend(
@@ -211,9 +213,11 @@ def descend(
 ) -> Networks:
     """One step for the actor and the critic, whose gradients are clipped together."""
     (actor, critic), step = networks, _optimizer(settings).step
-    for_actor, for_critic = clip_gradients(settings.max_gradient_norm, *gradients)
+    for_actor, for_critic = gradients
+    limit, instruction_set = settings.max_gradient_norm, actor.parameters.instruction_set
+    factor = clipping_factor(limit, instruction_set, for_actor, for_critic)
     actor_rate, critic_rate = learning_rates(settings, progress)
-    return step(actor, for_actor, actor_rate), step(critic, for_critic, critic_rate)
+    return step(actor, for_actor, actor_rate, factor), step(critic, for_critic, critic_rate, factor)
 
 
 def schedules(settings: OnPolicySettings, progress: Array) -> Metrics:
@@ -229,3 +233,7 @@ def _entropy_weight(settings: OnPolicySettings, progress: Array) -> Array:
 
 def _optimizer(settings: OnPolicySettings) -> Optimizer:
     return Optimizer(settings.optimizer, adam_epsilon=1e-5)
+
+
+def _has_kernels(algorithm: OnPolicy) -> bool:
+    return algorithm.architecture.instruction_set is not None

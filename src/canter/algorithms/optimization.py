@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from canter.config.algorithms import AlgorithmSettings, Schedule
+from canter.native import ffi
 from canter.policy.arrays import Array, Parameters, namespace
 
 
@@ -21,15 +21,19 @@ class Packed:
 
     vector: Array
     layout: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
+    instruction_set: str | None = field(default=None, metadata={"static": True})  # Of its kernels.
 
     @classmethod
-    def of(cls, parameters: Parameters) -> "Packed":
-        names = sorted(parameters)
-        pieces = [parameters[name].reshape(-1) for name in names]
-        layout = tuple((name, parameters[name].shape) for name in names)
-        return cls(namespace(pieces[0]).concat(pieces), layout)
+    def of(cls, parameters: Parameters, instruction_set: str | None = None) -> "Packed":
+        pieces = [piece.reshape(-1) for piece in _in_order(parameters)]
+        layout = tuple((name, parameters[name].shape) for name in sorted(parameters))
+        return cls(namespace(pieces[0]).concat(pieces), layout, instruction_set)
 
     def unpack(self) -> Parameters:
+        if self.instruction_set and not isinstance(self.vector, np.ndarray):
+            names, shapes = zip(*self.layout, strict=True)
+            pieces = ffi.split(self.instruction_set, self.vector, shapes)
+            return dict(zip(names, pieces, strict=True))
         parameters, start = {}, 0
         for name, shape in self.layout:
             parameters[name] = self.vector[start : start + math.prod(shape)].reshape(shape)
@@ -38,16 +42,31 @@ class Packed:
 
     def like(self, parameters: Parameters) -> "Packed":
         """Pack the arrays of `parameters` that have the same names as the arrays here."""
-        return Packed.of({name: parameters[name] for name, _ in self.layout})
+        return Packed.of({name: parameters[name] for name, _ in self.layout}, self.instruction_set)
+
+    def copy(self) -> "Packed":
+        return replace(self, vector=self.vector.copy())
 
     def towards(self, other: "Packed", share: float) -> "Packed":
         """θ' ← τ θ + (1 - τ) θ'"""
-        return Packed(self.vector + share * (other.vector - self.vector), self.layout)
+        return replace(self, vector=self.vector + share * (other.vector - self.vector))
+
+
+def _in_order(parameters: Parameters) -> list[Array]:
+    return [parameters[name] for name in sorted(parameters)]
+
+
+class OptimizerState(NamedTuple):
+    """The names are Optax's."""
+
+    count: Array
+    mu: Array | None  # The gradient's running mean. RMSProp has none.
+    nu: Array  # The running mean of its square.
 
 
 class Trainable(NamedTuple):
     parameters: Packed
-    optimizer_state: Any
+    optimizer_state: OptimizerState
 
     def with_parameters(self, parameters: Parameters) -> "Trainable":
         return self._replace(parameters=self.parameters.like(parameters))
@@ -58,53 +77,82 @@ class Optimizer:
     name: str
     adam_epsilon: float = 1e-8
 
+    def init(self, parameters: Parameters, instruction_set: str | None = None) -> Trainable:
+        packed = Packed.of(parameters, instruction_set)
+        mu = np.zeros_like(packed.vector) if self.name == "adam" else None
+        state = OptimizerState(np.zeros((), np.int32), mu, np.zeros_like(packed.vector))
+        return Trainable(packed, state)
+
+    def step(
+        self, network: Trainable, gradient: Parameters, learning_rate: Array, factor: Array = 1.0
+    ) -> Trainable:
+        """Take one step against `factor` × `gradient`."""
+        packed, state = network
+        if packed.instruction_set:
+            vector, mu, nu, count = ffi.adam(
+                packed.instruction_set,
+                (packed.vector, state.mu, state.nu, state.count),
+                self._constants,
+                learning_rate,
+                factor,
+                _in_order(gradient),
+            )
+            return Trainable(replace(packed, vector=vector), OptimizerState(count, mu, nu))
+        direction, state = self._direction(Packed.of(gradient).vector * factor, state)
+        return Trainable(replace(packed, vector=packed.vector - learning_rate * direction), state)
+
     @property
-    def _rule(self) -> Any:
+    def _constants(self) -> tuple[float, float, float]:
+        """β₁, β₂ and ε."""
+        return (0.9, 0.999, self.adam_epsilon) if self.name == "adam" else (0.0, 0.99, 1e-5)
+
+    def _direction(self, gradient: Array, state: OptimizerState) -> tuple[Array, OptimizerState]:
+        import optax  # A run with kernels need not wait for it to load.
+
         if self.name == "adam":
-            return optax.scale_by_adam(eps=self.adam_epsilon)
-        return optax.scale_by_rms(0.99, eps=1e-5, eps_in_sqrt=False, bias_correction=True)
-
-    def init(self, parameters: Parameters) -> Trainable:
-        packed = Packed.of(parameters)
-        # Both optimisers start from zeros. Calling Optax's `init` would compile once per array.
-        shapes = jax.eval_shape(self._rule.init, packed.vector)
-        return Trainable(
-            packed, jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes)
-        )
-
-    def step(self, network: Trainable, gradient: Array, learning_rate: Array) -> Trainable:
-        direction, state = self._rule.update(gradient, network.optimizer_state)
-        vector = network.parameters.vector - learning_rate * direction
-        return Trainable(Packed(vector, network.parameters.layout), state)
+            direction, new = optax.scale_by_adam(*self._constants).update(gradient, state)
+            return direction, OptimizerState(*new)
+        _, decay, epsilon = self._constants
+        rule = optax.scale_by_rms(decay, epsilon, eps_in_sqrt=False, bias_correction=True)
+        direction, new = rule.update(gradient, state)
+        return direction, OptimizerState(new.count, None, new.nu)
 
 
-def clip_gradients(limit: float | None, *gradients: Parameters) -> list[Array]:
-    """Flatten the gradients, and scale them by one factor to a joint norm of at most `limit`."""
-    vectors = [Packed.of(gradient).vector for gradient in gradients]
+def clipping_factor(
+    limit: float | None, instruction_set: str | None, *gradients: Parameters
+) -> Array:
+    """The one factor that brings the gradients to a joint norm of at most `limit`."""
     if limit is None:
-        return vectors
-    norm = jnp.sqrt(sum(jnp.dot(vector, vector) for vector in vectors))
-    return [vector * (limit / jnp.maximum(norm, limit)) for vector in vectors]
+        return 1.0
+    if instruction_set:
+        pieces = [piece for gradient in gradients for piece in _in_order(gradient)]
+        return ffi.clipping_factor(instruction_set, limit, pieces)
+    vectors = [Packed.of(gradient).vector for gradient in gradients]
+    return limit / jnp.maximum(jnp.sqrt(sum(jnp.dot(vector, vector) for vector in vectors)), limit)
 
 
-def _in_pieces(batch: Any) -> Any:
-    """Reshape [N, ...] to [pieces, rows, ...]. A piece fits a CPU's cache, or keeps a GPU busy."""
+def _in_pieces(batch: Any, has_kernels: bool) -> Any:
+    """Reshape [N, ...] to [pieces, rows, ...]. A piece fits a CPU's cache, or keeps a GPU busy.
+    Kernels look after the cache themselves, so for them pieces only bound the memory."""
     device = jax.config.values["jax_default_device"] or jax.devices()[0]
-    size, fewest = len(jax.tree.leaves(batch)[0]), 32 if device.platform == "cpu" else 2048
+    fewest = 256 if has_kernels else 32 if device.platform == "cpu" else 2048
+    size = len(jax.tree.leaves(batch)[0])
     rows = next((rows for rows in range(fewest, size) if size % rows == 0), size)
     return jax.tree.map(lambda array: array.reshape(-1, rows, *array.shape[1:]), batch)
 
 
-def map_in_pieces(function: Callable[[Any], Any], batch: Any) -> Any:
+def map_in_pieces(function: Callable[[Any], Any], batch: Any, has_kernels: bool = False) -> Any:
     """Compute `function(batch)` a piece at a time. `function` must treat rows independently."""
-    results = jax.lax.map(function, _in_pieces(batch))
+    results = jax.lax.map(function, _in_pieces(batch, has_kernels))
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), results)
 
 
-def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any) -> Any:
+def mean_in_pieces(mean_over: Callable[[Any], Any], batch: Any, has_kernels: bool = False) -> Any:
     """Compute `mean_over(batch)`, a mean over rows, a piece at a time."""
-    pieces = _in_pieces(batch)
+    pieces = _in_pieces(batch, has_kernels)
     share = 1 / len(jax.tree.leaves(pieces)[0])
+    if share == 1:
+        return mean_over(batch)
 
     def add(total: Any, piece: Any) -> tuple[Any, None]:
         return jax.tree.map(lambda old, new: old + new * share, total, mean_over(piece)), None

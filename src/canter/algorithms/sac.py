@@ -7,6 +7,7 @@ have their own temperature.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, final
 
 import jax
@@ -73,13 +74,13 @@ class SAC(Algorithm[SACSettings]):
         twin_critics.check_bounded("sac", self.architecture)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        architecture, init = self.architecture, Optimizer(self.settings.optimizer).init
-        actor = architecture.init(rng, fan_in, fan_in)
-        critics = twin_critics.init(architecture, rng, sum(architecture.actions.branches) or 1)
+        architecture = self.architecture
+        actor = replay.trainable(self, architecture.init(rng, fan_in, fan_in))
+        outputs = sum(architecture.actions.branches) or 1
+        critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
-        networks = Networks(
-            init(actor), init(critics), Packed.of(critics), init({"value": log_alpha})
-        )
+        log_temperature = replay.trainable(self, {"value": log_alpha})
+        networks = Networks(actor, critics, critics.parameters.copy(), log_temperature)
         return replay.init(self, networks, rng, columns)
 
     def acting(self, state: State) -> Acting:
@@ -173,9 +174,9 @@ class SAC(Algorithm[SACSettings]):
         # Equation 18, with log α for α: the gradient is the entropy in excess of its target.
         excess = (soft.entropy - soft.target_entropy).mean(axis=0)
         moved, optimizer_state = Optimizer(self.settings.optimizer).step(
-            networks.log_temperature, excess, actor_rate
+            networks.log_temperature, {"value": excess}, actor_rate
         )
-        limited = Packed(jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS), moved.layout)
+        limited = replace(moved, vector=jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS))
 
         target_critics = networks.target_critics.towards(critics.parameters, self.settings.tau)
         return Networks(actor, critics, target_critics, Trainable(limited, optimizer_state))

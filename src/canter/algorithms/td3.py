@@ -11,7 +11,7 @@ import numpy as np
 
 from canter.algorithms import twin_critics
 from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.algorithms.optimization import Optimizer, Packed, Trainable, learning_rates
+from canter.algorithms.optimization import Packed, Trainable, learning_rates
 from canter.algorithms.replay import update as replay
 from canter.algorithms.replay.update import Batch, State
 from canter.algorithms.twin_critics import q_values
@@ -52,10 +52,9 @@ class TD3(Algorithm[TD3Settings]):
         twin_critics.check_bounded("td3", self.architecture)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        actor = self.architecture.init(rng, fan_in, fan_in)
-        critics = twin_critics.init(self.architecture, rng)
-        init = Optimizer(self.settings.optimizer).init
-        networks = Networks(init(actor), init(critics), Packed.of(actor), Packed.of(critics))
+        actor = replay.trainable(self, self.architecture.init(rng, fan_in, fan_in))
+        critics = replay.trainable(self, twin_critics.init(self.architecture, rng))
+        networks = Networks(actor, critics, actor.parameters.copy(), critics.parameters.copy())
         return replay.init(self, networks, rng, columns)
 
     def acting(self, state: State) -> Acting:

@@ -35,8 +35,9 @@ def q_values(
     architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
 ) -> list[Array]:
     """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
+    arithmetic = architecture.output_arithmetic
     return [
-        dense(critics, f"{name}.value", network.apply(critics, inputs, action))
+        dense(critics, f"{name}.value", network.apply(critics, inputs, action), arithmetic)
         for name, network in _networks(architecture).items()
     ]
 

@@ -186,6 +186,9 @@ def _add_unity(commands: Any) -> None:
         group = parser.add_argument_group(title)
         for name, declaration in declarations(section).items():
             add_flag(group, declaration, flag="--env" if name == "env_path" else None)
+    group = parser.add_argument_group("Canter's own")
+    for name in tagged(Tag.ARITHMETIC):
+        add_flag(group, all_declarations()[name])
 
 
 def _add_sweep(commands: Any) -> None:

@@ -47,12 +47,12 @@ class Stream:
             self._acting = acting
             self._player.use(acting.weights, bool(acting.warming_up))
         try:
-            decision = self._player.act(agents, observation)
+            decision, actions = self._player.act(agents, observation)
         except CanterError:  # NaN in an observation would be the real cause.
             self._check(self.outcomes, agents, observation)
             raise
         self._decisions.append((agents, decision))
-        return self._architecture.actions.write(decision.sample)
+        return actions
 
     def observe(self, outcomes: Outcomes) -> None:
         if self._architecture.frame_stack > 1:

@@ -14,6 +14,7 @@ EPISODE_COUNT = up_to(100_000, POSITIVE)
 _EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
 _OF_THE_COMMAND = Tag.NOT_SAVED | Tag.INCIDENTAL
 _OF_THE_MACHINE = Tag.RESUMABLE | Tag.INCIDENTAL
+_OF_THE_ARITHMETIC = Tag.ARITHMETIC | Tag.RESUMABLE | Tag.FOR_AGENT
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,26 @@ class RunSettings:
         "CPU threads for learning. By default 1, or up to 8 for large updates.",
         up_to(1_024, POSITIVE),
         tags=_OF_THE_MACHINE | Tag.FOR_AGENT,
+    )
+    kernels: bool = setting(
+        True,
+        "Use Canter's native kernels to act and to learn on a CPU.",
+        tags=_OF_THE_ARITHMETIC | Tag.INCIDENTAL,
+        formerly=False,
+    )
+    instruction_set: Literal["auto", "neon", "avx2", "avx512", "avx512_bf16", "amx"] = setting(
+        "auto",
+        "Which of the processor's instructions the kernels use. auto takes the best.",
+        only=Condition("kernels is on", lambda run: run.kernels),
+        tags=_OF_THE_ARITHMETIC | Tag.INCIDENTAL,
+        formerly="auto",
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto",
+        "Of the matrix products in learning. auto takes bfloat16 for images and wide layers, on a "
+        "processor where that is faster.",
+        tags=_OF_THE_ARITHMETIC,
+        formerly="float32",
     )
     quiet: bool = setting(
         False, "Show only warnings, without progress.", tags=_OF_THE_COMMAND | Tag.RESUMABLE

@@ -7,7 +7,6 @@ import numpy as np
 from canter.collect.checks import find_fault
 from canter.envs.contract import Environment, Step, check_spaces
 from canter.errors import CanterError
-from canter.policy.architecture import Architecture
 from canter.policy.player import Player
 from canter.policy.policy import Policy
 
@@ -25,18 +24,18 @@ def play(
     `policy_for(name)` returns a behaviour's policy and whether it acts deterministically. It is
     called when the behaviour appears. `seeds` and `once` are passed to the environment's `reset`.
     """
-    players: dict[str, tuple[Player, Architecture, bool]] = {}
+    players: dict[str, tuple[Player, bool]] = {}
     steps = environment.reset(seeds, once)
     while True:
         for name in list(environment.behaviors)[len(players) :]:
             policy, deterministic = policy_for(name)
             architecture = policy._architecture
             check_spaces(architecture, environment.behaviors[name], env_name)
-            players[name] = Player(architecture, policy._weights, rng), architecture, deterministic
+            players[name] = Player(architecture, policy._weights, rng), deterministic
         yield steps
         actions = {}
         for name, (outcomes, requests, withdrawn) in steps.items():
-            player, architecture, deterministic = players[name]
+            player, deterministic = players[name]
             player.memory.end_episodes(withdrawn)
             if outcomes is not None:
                 player.memory.end_episodes(outcomes.agents[outcomes.ended])
@@ -44,8 +43,7 @@ def play(
                 space = environment.behaviors[name].observation_space
                 if fault := find_fault(space, requests.observation):
                     raise during_evaluation(fault.description)
-                decision = player.act(*requests, deterministic)
-                actions[name] = architecture.actions.write(decision.sample)
+                _, actions[name] = player.act(*requests, deterministic)
         if not (actions or environment.runs_freely):
             return
         steps = environment.step(actions)

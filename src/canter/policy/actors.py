@@ -2,22 +2,28 @@
 
 `Actor` runs any policy, on NumPy or inside compiled JAX code. Between two steps a simulator pushes
 Python out of the CPU's caches, and each call then costs about a microsecond. So the commonest
-policies also have a quick form, which makes almost no calls but NumPy's, and gives the same bits.
+policies also have a quick form, which runs the whole network in one kernel or in bare NumPy calls.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.native.acting import DenseStack
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.batching import overflowed
 from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
 from canter.policy.distributions import Distribution, gumbel_max
 from canter.policy.masks import check_something_allowed
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 from canter.policy.spaces import Leaves
 
-_ON_NUMPY: dict[str, Any] = ACTIVATIONS | {"tanh": np.tanh}
+_ON_NUMPY: dict[Any, Any] = ACTIVATIONS | {"tanh": np.tanh}
+_Layer = tuple[np.ndarray, np.ndarray, str | None]  # A weight, a bias and an activation.
+_Stack = Callable[[np.ndarray], np.ndarray]  # From raw numbers to the head's outputs.
 
 
 class Decision(NamedTuple):
@@ -43,6 +49,15 @@ class Actor:
             sample = namespace(noise).where(warming_up, uniform, usual)
         return Decision(observation, sample, distribution)
 
+    def respond(
+        self, observation: Leaves, noise: Array | None, warming_up: bool
+    ) -> tuple[Decision, Leaves]:
+        """`act` on NumPy, and the valid actions that its samples stand for."""
+        decision = self.act(observation, noise, warming_up)
+        if math.isnan(np.vdot(decision.sample, decision.sample)):  # The fastest test for NaN.
+            raise overflowed(self._architecture.observation_space, observation)
+        return decision, self._architecture.actions.write(decision.sample)
+
     def predict(self, observation: Leaves) -> Distribution:
         architecture = self._architecture
         inputs = architecture.read(self._weights, observation)
@@ -54,87 +69,141 @@ class Actor:
         return self._head.sample(distribution, noise)
 
 
+class _NumpyStack:
+    """What `DenseStack` does, in NumPy."""
+
+    def __init__(
+        self, rows: int, statistics: tuple[Array, Array] | None, layers: list[_Layer]
+    ) -> None:
+        self._shape = rows, len(layers[0][0])
+        self._statistics = statistics and [_for_each(rows, part) for part in statistics]
+        self._limits = [np.full(self._shape, limit) for limit in NORMALIZED_LIMITS]
+        *hidden, (self._weight, bias, _) = layers
+        self._bias = _for_each(rows, bias)
+        self._hidden = [
+            (weight, _for_each(rows, bias), _ON_NUMPY[activation])
+            for weight, bias, activation in hidden
+        ]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        values = values.reshape(self._shape)
+        if self._statistics:
+            (mean, scale), (low, high) = self._statistics, self._limits
+            values = np.minimum(np.maximum((values - mean) * scale, low), high)
+        for weight, bias, activate in self._hidden:
+            values = activate(values.dot(weight) + bias)
+        return values.dot(self._weight) + self._bias
+
+
+def _for_each(rows: int, vector: np.ndarray) -> np.ndarray:
+    return vector[None].repeat(rows, axis=0)  # Broadcasting would double an operation's time.
+
+
 class _QuickActor(Actor):
     """A faster actor for one array of numbers and a plain stack of dense layers."""
 
-    def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
-        def for_each_row(vector: np.ndarray) -> np.ndarray:
-            return vector[None].repeat(rows, axis=0)  # Broadcasting would double an operation.
-
-        vectors = {name: for_each_row(array) for name, array in weights.items() if array.ndim == 1}
-        super().__init__(architecture, tiled := weights | vectors)
-        reader = architecture.observations
-        self._shape = rows, reader.number_count
-        self._statistics = (tiled[MEAN], tiled[SCALE]) if reader.normalize else None
-        self._limits = [np.full(self._shape, limit) for limit in NORMALIZED_LIMITS]
-        layers: Any = architecture.trunk.layers
-        self._layers = [
-            (tiled[f"{dense.name}.weight"], tiled[f"{dense.name}.bias"], _ON_NUMPY[after.function])
-            for dense, after in zip(layers[::2], layers[1::2], strict=True)
-        ]
-        self._weight, self._bias = tiled["head.weight"], tiled["head.bias"]
-
-    @staticmethod
-    def can_run(architecture: Architecture) -> bool:
-        """Whether the network has only plain dense blocks. Subclasses take the general path."""
-        reader, trunk = architecture.observations, architecture.trunk
-        kinds = [type(block) for block in (*trunk.encoders, *trunk.layers)]
-        return (
-            kinds == [Vector] + [Dense, Activation] * (len(trunk.layers) // 2)
-            and [leaf.stored_dtype for leaf in reader.leaves] == [np.float32]
-            and not reader.mask_parts
-        )
+    def __init__(
+        self, architecture: Architecture, weights: Parameters, rows: int, stack: _Stack
+    ) -> None:
+        if "log_std" in weights:
+            weights = weights | {"log_std": _for_each(rows, weights["log_std"])}
+        super().__init__(architecture, weights)
+        self._stack = stack
 
     def predict(self, observation: Leaves) -> Distribution:
         if len(observation) > 1:  # A mask has come with it.
             return super().predict(observation)
-        values = observation[0].reshape(self._shape)
-        if self._statistics:
-            (mean, scale), (low, high) = self._statistics, self._limits
-            values = np.minimum(np.maximum((values - mean) * scale, low), high)
-        for weight, bias, activate in self._layers:
-            values = activate(values.dot(weight) + bias)
-        return self._distribution(values)
-
-    def _distribution(self, features: np.ndarray) -> Distribution:
-        return self._head.distribution(self._weights, features, None)
+        return self._head.read(self._weights, self._stack(observation[0]), None)
 
 
 class _QuickGaussianActor(_QuickActor):
     """For purely continuous actions whose standard deviation is a free parameter."""
 
-    def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
-        super().__init__(architecture, weights, rows)
+    def __init__(
+        self, architecture: Architecture, weights: Parameters, rows: int, stack: _Stack
+    ) -> None:
+        super().__init__(architecture, weights, rows, stack)
         self._log_std = self._weights["log_std"]
         self._std = np.exp(self._log_std)
+
+    def predict(self, observation: Leaves) -> Distribution:
+        return Distribution(self._stack(observation[0]), self._log_std, ())
 
     def sample(self, distribution: Distribution, noise: Array) -> Array:
         return distribution.mean + self._std * noise
 
-    def _distribution(self, features: np.ndarray) -> Distribution:
-        return Distribution(features.dot(self._weight) + self._bias, self._log_std, ())
+
+class _NativeGaussianActor(_QuickGaussianActor):
+    """For an action that is one float32 vector, which the kernel also samples and clips."""
+
+    def __init__(
+        self, architecture: Architecture, weights: Parameters, rows: int, stack: DenseStack
+    ) -> None:
+        super().__init__(architecture, weights, rows, stack)
+        ((_, _, scale, offset, low, high),) = architecture.actions.decodings
+        parts = self._std[:1], 1 if scale is None else scale, 0 if offset is None else offset
+        self._kernel = stack.gaussian(np.stack(np.broadcast_arrays(*parts, low, high)))
+
+    def respond(
+        self, observation: Leaves, noise: Array | None, warming_up: bool
+    ) -> tuple[Decision, Leaves]:
+        if noise is None or warming_up or (found := self._kernel(observation[0], noise)) is None:
+            return super().respond(observation, noise, warming_up)
+        distribution = Distribution(found[0], self._log_std, ())
+        return Decision(observation, found[1], distribution), (found[2],)
 
 
 class _QuickChoiceActor(_QuickActor):
     """For an action that is a single discrete choice."""
 
+    def predict(self, observation: Leaves) -> Distribution:
+        if len(observation) > 1:
+            return super().predict(observation)
+        return Distribution(None, None, (self._stack(observation[0]),))
+
     def sample(self, distribution: Distribution, noise: Array) -> Array:
         return gumbel_max(distribution.logits[0], noise)
 
-    def _distribution(self, features: np.ndarray) -> Distribution:
-        return Distribution(None, None, (features.dot(self._weight) + self._bias,))
+
+def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _Stack | None:
+    """The whole network as one function, if it has only plain dense blocks and no subclasses."""
+    reader, trunk = architecture.observations, architecture.trunk
+    if (
+        [type(encoder) for encoder in trunk.encoders] != [Vector]
+        or [leaf.stored_dtype for leaf in reader.leaves] != [np.float32]
+        or reader.mask_parts
+    ):
+        return None
+
+    def layer(name: str, activation: str | None) -> _Layer:
+        return weights[f"{name}.weight"], weights[f"{name}.bias"], activation
+
+    blocks: Any = trunk.layers
+    kinds, head = [type(block) for block in blocks], layer("head", None)
+    statistics = (weights[MEAN], weights[SCALE]) if reader.normalize else None
+    if architecture.instruction_set and kinds == [Dense] * len(blocks) and rows:
+        layers = [layer(dense.name, dense.activation) for dense in blocks]
+        return DenseStack(architecture.instruction_set, rows, statistics, [*layers, head])
+    if kinds == [Dense, Activation] * (len(blocks) // 2):
+        pairs = zip(blocks[::2], blocks[1::2], strict=True)
+        layers = [layer(dense.name, after.function) for dense, after in pairs]
+        return _NumpyStack(rows, statistics, [*layers, head])
+    return None
 
 
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
     """The fastest actor for NumPy batches of exactly `rows` observations."""
     actions = architecture.actions
-    if not _QuickActor.can_run(architecture):
+    if (stack := _stack_for(architecture, weights, rows)) is None:
         return Actor(architecture, weights)
     if architecture.head == "free_std" and not actions.branches:
-        return _QuickGaussianActor(architecture, weights, rows)
+        forms = [(leaf.dtype, len(leaf.shape)) for leaf in actions.leaves]
+        if isinstance(stack, DenseStack) and forms == [("float32", 1)]:
+            return _NativeGaussianActor(architecture, weights, rows, stack)
+        return _QuickGaussianActor(architecture, weights, rows, stack)
     if (
         architecture.head in ("free_std", "squashed")
         and actions.sample_size == len(actions.branches) == 1
     ):
-        return _QuickChoiceActor(architecture, weights, rows)
-    return _QuickActor(architecture, weights, rows)
+        return _QuickChoiceActor(architecture, weights, rows, stack)
+    return _QuickActor(architecture, weights, rows, stack)

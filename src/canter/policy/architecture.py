@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from canter.native import library
+from canter.native.arithmetic import Arithmetic
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
@@ -44,7 +46,28 @@ class Architecture:
     # A policy saved before one of the fields below existed gets that field's default.
     image_detection: str = "shape"
     unity_package: str | None = None  # The ML-Agents version of the game that it learned in.
+    instruction_set: str | None = None  # Of the kernels that compute it. None for no kernels.
+    bfloat16: bool = False  # Whether it learns with products in bfloat16.
     encoder: "CustomEncoder | None" = None
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.instruction_set, self.bfloat16)
+
+    @property
+    def output_arithmetic(self) -> Arithmetic:
+        """For the last layer of a policy or a critic, which is always in float32."""
+        return Arithmetic(self.instruction_set)
+
+    def for_acting(self) -> "Architecture":
+        """Acting is in float32, with kernels that the present machine has."""
+        usable = self.instruction_set and library.nearest_supported(self.instruction_set)
+        if usable == self.instruction_set and not self.bfloat16:
+            return self
+        return replace(self, instruction_set=usable, bfloat16=False)
+
+    def without_kernels(self) -> "Architecture":
+        return replace(self, instruction_set=None, bfloat16=False)
 
     @cached_property
     def observations(self) -> ObservationReader:
@@ -63,7 +86,7 @@ class Architecture:
 
     @cached_property
     def output(self) -> Head:
-        return Head(self.head, self.actions)
+        return Head(self.head, self.actions, self.output_arithmetic)
 
     @cached_property
     def trunk(self) -> Network:
@@ -86,23 +109,31 @@ class Architecture:
             yield Vector(reader.vector_size)
         options = reader.normalize, self.image_encoder, self.hidden[0] if self.hidden else 0
         for number, image in enumerate(reader.images):
-            yield ImageEncoder(f"{name}.{image.name}", image, number, *options)
+            yield ImageEncoder(f"{name}.{image.name}", image, number, *options, self.arithmetic)
         for number, index in enumerate(reader.entity_sets):
-            yield EntityEncoder(f"{name}.entities{number}", number, reader.leaves[index].shape)
+            shape = reader.leaves[index].shape
+            yield EntityEncoder(f"{name}.entities{number}", number, shape, self.arithmetic)
 
     def _layers(self, name: str, encoded: int, extra_size: int) -> Iterator[Layer]:
         reader, widths = self.observations, (encoded + extra_size, *self.hidden)
         has_images = reader.images and not self.encoder
         has_goals = reader.goal_columns and self.goal_conditioning and not self.encoder
+        kernel_activates = (
+            self.instruction_set and self.activation in library.ACTIVATIONS and not self.layer_norm
+        )
         for index, (input_size, size) in enumerate(pairwise(widths)):
             prefix = f"{name}.{index}"
             emphasized: tuple[tuple[int, int], ...] = ()
             if has_images and index == 0:  # The few plain numbers, beside hundreds of features.
                 emphasized = (0, reader.vector_size), (encoded, input_size)
+            plain = prefix, input_size, size, emphasized, self.arithmetic
             if has_goals and index == len(self.hidden) - 1:
-                yield GoalDense(prefix, input_size, size, emphasized, reader.goal_columns)
+                yield GoalDense(*plain, goal_columns=reader.goal_columns)
+            elif kernel_activates:
+                yield Dense(*plain, self.activation)
+                continue
             else:
-                yield Dense(prefix, input_size, size, emphasized)
+                yield Dense(*plain)
             if self.layer_norm:
                 yield LayerNorm(prefix, size)
             yield Activation(self.activation, size)

@@ -1,6 +1,8 @@
 """Array helpers that let the same code run on NumPy and on JAX."""
 
 from collections.abc import Callable
+from itertools import repeat
+from operator import is_, itemgetter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -27,25 +29,28 @@ def join(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=-1)
 
 
-def map_arrays(function: Callable[..., Array], first: Tree, *others: Tree) -> Tree:
+def map_arrays(function: Callable[[Array], Array], tree: Tree) -> Tree:
     """`jax.tree.map` for nested tuples, named or not, without importing JAX."""
-    if first is None:
+    if not isinstance(tree, tuple):
+        return tree if tree is None else function(tree)
+    return _like(tree, [map_arrays(function, part) for part in tree])
+
+
+def concatenate(trees: list[Any]) -> Any:
+    """Join trees of NumPy arrays along their first axis. There may be one for each step."""
+    first = trees[0]
+    if first is None or len(trees) == 1:
         return first
-    if not isinstance(first, tuple):
-        return function(first, *others)
-    trees: Any = others
-    # `zip` would make an iterator for each of what may be thousands of trees.
-    mapped = [
-        map_arrays(function, part, *[tree[index] for tree in trees])
-        for index, part in enumerate(first)
-    ]
-    kind: Any = type(first)
-    return kind._make(mapped) if hasattr(kind, "_make") else kind(mapped)
+    if isinstance(first, tuple):
+        columns = (list(map(itemgetter(index), trees)) for index in range(len(first)))
+        return _like(first, list(map(concatenate, columns)))
+    if first is trees[-1] and all(map(is_, trees, repeat(first))):  # Such as flags that stay false.
+        return np.tile(first, (len(trees), *[1] * (first.ndim - 1)))
+    return np.concatenate(trees)
 
 
-def concatenate(trees: list[Tree]) -> Tree:
-    """Join trees of NumPy arrays along their first axis."""
-    return map_arrays(lambda *parts: np.concatenate(parts), *trees) if trees[1:] else trees[0]
+def _like(example: Any, parts: list[Any]) -> Any:
+    return example._make(parts) if hasattr(example, "_make") else tuple(parts)
 
 
 def take(tree: Tree, rows: Any) -> Tree:

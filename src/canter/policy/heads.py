@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.blocks.base import Initializer
@@ -30,6 +31,7 @@ HeadKind = Literal["free_std", "state_std", "squashed", "bounded"]
 class Head:
     kind: HeadKind
     actions: ActionWriter
+    arithmetic: Arithmetic = PLAIN
 
     @property
     def noise_size(self) -> int:
@@ -70,7 +72,10 @@ class Head:
     def distribution(
         self, parameters: Parameters, features: Array, mask: Array | None
     ) -> Distribution:
-        outputs = dense(parameters, "head", features)
+        return self.read(parameters, dense(parameters, "head", features, self.arithmetic), mask)
+
+    def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
+        """The distribution that the output layer's values stand for."""
         xp = namespace(outputs)
         mean_columns, std_columns, *branches = self.columns
         logits = tuple([outputs[:, columns] for columns in branches])

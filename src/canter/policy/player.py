@@ -8,7 +8,6 @@ import numpy as np
 from canter.policy.actors import Actor, Decision, actor_for
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.batching import overflowed
 from canter.policy.memory import MemoryTable
 from canter.policy.noise import Noise, NormalRows
 from canter.policy.spaces import Leaves
@@ -26,7 +25,7 @@ class Player:
         is_collecting: bool = False,
     ) -> None:
         """With `is_collecting`, noise is drawn ahead in blocks, so only one thread may act."""
-        self._architecture, reader = architecture, architecture.observations
+        self._architecture, reader = architecture.for_acting(), architecture.observations
         noise = Noise(noise_color, architecture.output.noise_size)
         normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
         self.memory = MemoryTable(reader.frame_stack, len(reader.leaves), noise, normals)
@@ -44,8 +43,11 @@ class Player:
         observation: Leaves,
         deterministic: bool = False,
         is_stacked: bool = False,
-    ) -> Decision:
-        """Act on a batch. `agents` has a key for each row. Frames given stacked are not kept."""
+    ) -> tuple[Decision, Leaves]:
+        """Act on a batch, and return the decision and the actions.
+
+        `agents` has a key for each row. Frames given stacked are not kept.
+        """
         memory, rows = self.memory, len(agents)
         if must_stack := self._stacks_frames and not is_stacked:
             observation = memory.frames_with(agents, observation)
@@ -56,12 +58,10 @@ class Player:
         else:
             noise = memory.normals.take(rows)
         actor = self._actors.get(rows) or self._new_actor(rows)
-        decision = actor.act(observation, noise, self._warming_up)
-        if math.isnan(np.vdot(decision.sample, decision.sample)):  # The fastest test for NaN.
-            raise overflowed(self._architecture.observation_space, observation)
+        response = actor.respond(observation, noise, self._warming_up)
         if must_stack:
             memory.keep_frames(agents, observation)
-        return decision
+        return response
 
     def observe(self, agents: np.ndarray, next_observation: Leaves, ended: np.ndarray) -> Leaves:
         """Return the next observations with their frames stacked, and forget ended episodes."""

@@ -107,5 +107,4 @@ class Policy:
                 "action that is not allowed.",
                 stacklevel=3,
             )
-        decision = self._player.act(agents, observation, deterministic, is_stacked)
-        return self._architecture.actions.write(decision.sample)
+        return self._player.act(agents, observation, deterministic, is_stacked)[1]

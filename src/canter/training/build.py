@@ -9,6 +9,7 @@ from canter.config.config import Config
 from canter.envs.contract import Behavior
 from canter.system.console import Warn
 from canter.training import jax_setup
+from canter.training.arithmetic import settle_arithmetic
 from canter.training.plan import Plan
 from canter.training.ram import check_gpu_ram, check_ram
 
@@ -16,8 +17,8 @@ from canter.training.ram import check_gpu_ram, check_ram
 def build_algorithms(
     planned: Plan, behaviors: Mapping[str, Behavior], encoder: Any, most_steps: float, warn: Warn
 ) -> tuple[Config, dict[str, Algorithm]]:
-    """Start JAX. Return the config, with the threads and the device that are really in use, and
-    an algorithm for each behaviour."""
+    """Start JAX. Return the config, with the threads, device, kernels and precision that are
+    really in use, and an algorithm for each behaviour."""
     for warning in planned.warnings:
         warn(warning)
     config = planned.config
@@ -38,8 +39,10 @@ def build_algorithms(
         device = "gpu" if takes_gpu else "cpu"
     if device == "gpu":
         check_gpu_ram(algorithms.values(), jax_setup.find_device(device))
-    if encoder is not None:
-        algorithms = {
-            name: create_algorithm(sized, behavior, encoder) for name, behavior in behaviors.items()
-        }
-    return config.replace(threads=threads, device=device), algorithms
+    config = config.replace(threads=threads, device=device)
+    architectures = [algorithm.architecture for algorithm in algorithms.values()]
+    config, arithmetic = settle_arithmetic(config, architectures, warn)
+    return config, {
+        name: create_algorithm(sized, behavior, encoder, arithmetic)
+        for name, behavior in behaviors.items()
+    }

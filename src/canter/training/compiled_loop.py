@@ -101,7 +101,7 @@ def collect(
     reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
     restarts = jax.vmap(partial(_new_episodes, env, architecture.frame_stack))(reset_keys)
     innovations = jax.random.normal(keys[1], (steps, count, *noise.state_shape))
-    actor = Actor(architecture, acting.weights)
+    actor = Actor(architecture.for_acting(), acting.weights)
 
     def step(carry: tuple[Copies, Memory], drawn: Any) -> tuple[tuple[Copies, Memory], Transitions]:
         (copies, memory), (innovation, step_keys, restarts) = carry, drawn
@@ -191,7 +191,7 @@ def play(
         lengths += playing
         return copies, result.next_observation, keys[0], playing & ~result.ended, returns, lengths
 
-    actor, keys = Actor(architecture, weights), jax.random.split(key, episodes + 1)
+    actor, keys = Actor(architecture.for_acting(), weights), jax.random.split(key, episodes + 1)
     copies, frames = _new_episodes(env, architecture.frame_stack, keys[1:])
     zeros = jnp.zeros(episodes)
     carry = copies, frames, keys[0], jnp.ones(episodes, bool), zeros, zeros

@@ -82,14 +82,14 @@ class CompiledTrainer:
         self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
         self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
-        is_dense = not self._architecture.observations.images
-        with jax_setup.meanwhile(jax_setup.compile_lowered, lowered, is_dense) as compiling:
+        compile_ = partial(jax_setup.compile_lowered, architecture=self._architecture)
+        with jax_setup.meanwhile(partial(compile_, lowered, is_update=True)) as compiling:
             if not saved:
-                self._collection = jax_setup.compile_lowered(starting.lower())(key)
+                self._collection = compile_(starting.lower())(key)
             if run.eval_every:
                 fixed = evaluation_env, self._architecture, run.eval_episodes
                 playing = _play.lower(*fixed, to_numpy(self._weights), self._evaluation_key)
-                self._play = jax_setup.compile_lowered(playing)
+                self._play = compile_(playing)
         self._train = compiling.result()
         metrics = start["metrics"] if isinstance(start, dict) else None
         self._metrics = metrics or dict.fromkeys(lowered.out_info[2].metrics, math.nan)

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 
 from canter.errors import CanterError
+from canter.policy.architecture import Architecture
 from canter.remote.local import without_preallocation
 from canter.system.machine import available_cores
 from canter.training import compile_cache
@@ -25,26 +26,31 @@ _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_widt
 # XLA's default matrix products are the fastest on one thread, but do not split a few hundred rows
 # between threads. This option selects Eigen's products, which do.
 _EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Beside Canter's kernels, XLA has only small loops left. Its older emitters compile those in half
+# the time.
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
 
 
-def compile_lowered(lowered: Any, is_dense_update: bool = False) -> Any:
-    """Compile with the options that suit the device in use.
-
-    `is_dense_update` marks an update without convolutions, which use all threads anyway.
-    """
+def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = False) -> Any:
+    """Compile code for this architecture, with the options that suit it and the device in use."""
     if not _is_on_cpu():
         return lowered.compile()
-    options: dict[str, Any] = _CPU_OPTIONS
-    if is_dense_update and (_threads_in_use or 1) > 1:
-        options = options | _EIGEN_PRODUCTS
-    try:
-        return lowered.compile(options)
-    except jax.errors.JaxRuntimeError as error:
-        if not any(name in str(error) for name in options):
-            raise
-        return lowered.compile()
+    options: dict[str, Any] = dict(_CPU_OPTIONS)
+    if architecture.instruction_set:
+        options |= _OLDER_EMITTERS
+    # Convolutions use all threads anyway.
+    if is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
+        options |= _EIGEN_PRODUCTS
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
 
 
 @contextmanager

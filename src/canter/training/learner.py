@@ -65,7 +65,7 @@ class Learner:
         self._ranges = jax.tree.map(np.array, state.normalizer.ranges)  # Screening is in NumPy.
         self._on_device, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _update.lower(self._on_device, self._state, example, np.float32(0))
-        self._update = jax_setup.compile_lowered(lowered, not architecture.observations.images)
+        self._update = jax_setup.compile_lowered(lowered, architecture, is_update=True)
         self._metrics = saved.get("metrics") or dict.fromkeys(lowered.out_info[1], math.nan)
 
     @property

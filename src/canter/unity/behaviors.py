@@ -4,6 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from canter.config.config import tagged
+from canter.config.declaration import Tag
 from canter.config.seeds import Purpose
 from canter.envs.source import UNITY_REFERENCE
 from canter.exporting.api import checked_model
@@ -38,7 +40,9 @@ def add_behavior(
     # The replay buffer keeps its size, even if max_steps has been lowered.
     most_steps = max(section.settings.max_steps, folder.record["most_steps"] if folder else 0)
     behaviors = {name: behavior}
-    config = config_for(section, **_run_settings(unity))
+    earlier = folder.read_config() if folder else {}
+    kept = {key: earlier[key] for key in tagged(Tag.ARITHMETIC) if key in earlier}
+    config = config_for(section, **_run_settings(unity) | kept | dict(unity.arithmetic))
     planned = plan_hardware(config, behaviors, available_cores())
     with unity.device.starting_jax():
         config, algorithms = build_algorithms(planned, behaviors, None, most_steps, console.warn)

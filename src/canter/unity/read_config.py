@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from canter.config.declaration import declarations
+from canter.config.config import read_settings, tagged
+from canter.config.declaration import Tag, declarations
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.envs.unity.settings import BUILD_PORT, EDITOR_PORT, EngineSettings, EnvSettings
@@ -39,6 +40,7 @@ class UnityConfig:
     checkpoints: CheckpointSettings
     device: Device
     notes: tuple[str, ...]  # Warnings about settings that have no effect, or a surprising one.
+    arithmetic: Mapping[str, Any] = field(default_factory=dict)  # Those flags, where given.
 
     @property
     def run_path(self) -> Path:
@@ -98,12 +100,14 @@ def read_unity_config(
     given = {"default_settings": {}} if file is None else as_mapping(read_file(file), file)
     if not given:
         raise CanterError(f"{file} is empty. For default PPO, give no config at all.")
-    flags = _checked(flags)
+    own = tagged(Tag.ARITHMETIC)
+    arithmetic = read_settings({name: flags[name] for name in own if name in flags})
+    flags = _checked({name: value for name, value in flags.items() if name not in own})
     try:
         configuration = _read(given, flags, deterministic)
     except CanterError as error:
         raise CanterError(f"{file}: {error}" if file else str(error)) from None
-    return _reconciled(configuration)
+    return replace(_reconciled(configuration), arithmetic=arithmetic)
 
 
 def _checked(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
-from canter.algorithms.optimization import Optimizer, Trainable, clip_gradients, learning_rates
+from canter.algorithms.optimization import Optimizer, Trainable, clipping_factor, learning_rates
 from canter.algorithms.replay.buffer import Replay
 from canter.algorithms.returns import RealValue
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OffPolicySettings
-from canter.policy.arrays import Array, Parameters
+from canter.policy.arrays import Array, Parameters, take
 from canter.policy.observations import Inputs
 
 OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicySettings.
@@ -84,6 +84,11 @@ def init(algorithm: OffPolicy, networks: Any, rng: np.random.Generator, columns:
     )
 
 
+def trainable(algorithm: OffPolicy, parameters: Parameters) -> Trainable:
+    optimizer = Optimizer(algorithm.settings.optimizer)
+    return optimizer.init(parameters, algorithm.architecture.instruction_set)
+
+
 def empty_replay(algorithm: OffPolicy, columns: int, zeros: Any = np.zeros) -> Replay:
     size, frames = algorithm.settings.rollout_size, algorithm.environment_frames
     capacity = math.ceil(algorithm.settings.buffer_size / size) * size
@@ -100,8 +105,9 @@ def acting(state: State, parameters: Parameters) -> Acting:
 def descend(
     settings: OffPolicySettings, network: Trainable, gradient: Parameters, learning_rate: Array
 ) -> Trainable:
-    (vector,) = clip_gradients(settings.max_gradient_norm, gradient)
-    return Optimizer(settings.optimizer).step(network, vector, learning_rate)
+    limit, instruction_set = settings.max_gradient_norm, network.parameters.instruction_set
+    factor = clipping_factor(limit, instruction_set, gradient)
+    return Optimizer(settings.optimizer).step(network, gradient, learning_rate, factor)
 
 
 def update(
@@ -129,28 +135,27 @@ def update(
         update_remainder=due - count,
     )
     last, burst_size = state.updates + count, _burst_size(algorithm, rollout)
+    # Traced once, though it is needed twice: first for the shapes of what it returns.
+    draw = jax.jit(draw_batches, static_argnums=(3, 4), inline=True)
 
     def burst(carry: Any) -> Any:
         networks, done, key, _, _ = carry
-        key, batches = draw_batches(algorithm, state, key, burst_size, noise_size)
-
-        def batch(index: Array) -> Batch:
-            return jax.tree.map(lambda array: array[index], batches)
+        key, batches = draw(algorithm, state, key, burst_size, noise_size)
 
         def step(index: Array, networks: Any) -> Any:
-            return gradient_step(networks, batch(index), done + index + 1, progress)
+            return gradient_step(networks, take(batches, index), done + index + 1, progress)
 
         steps = jnp.minimum(last - done, burst_size)
         networks = jax.lax.fori_loop(0, steps, step, networks)
-        return networks, done + steps, key, batch(0), done + steps < last
+        return networks, done + steps, key, batches, done + steps < last
 
     # At least one burst runs, even with no steps, so there is always a batch to measure.
-    shapes = jax.eval_shape(lambda: draw_batches(algorithm, state, state.key, 1, noise_size)[1])
-    zeros = jax.tree.map(lambda array: jnp.zeros(array.shape[1:], array.dtype), shapes)
-    networks, updates, key, batch, _ = jax.lax.while_loop(
+    _, shapes = draw.eval_shape(algorithm, state, state.key, burst_size, noise_size)
+    zeros = jax.tree.map(jnp.zeros_like, shapes)
+    networks, updates, key, batches, _ = jax.lax.while_loop(
         lambda carry: carry[-1], burst, (state.networks, state.updates, state.key, zeros, True)
     )
-    metrics = measure(networks, batch)
+    metrics = measure(networks, take(batches, 0))
     metrics["q_value"] *= state.normalizer.reward_scale()
     metrics["real_value"] = state.real_value.mean()
     metrics["updates"] = updates.astype(jnp.float32)

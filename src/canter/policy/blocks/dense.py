@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer, Layer
 from canter.policy.observations import Inputs
@@ -65,9 +66,18 @@ def init_dense(
     }
 
 
-def dense(parameters: Parameters, name: str, inputs: Array) -> Array:
-    # For one observation NumPy's `dot` takes half the time of `@`.
-    return inputs.dot(parameters[f"{name}.weight"]) + parameters[f"{name}.bias"]
+def dense(
+    parameters: Parameters,
+    name: str,
+    inputs: Array,
+    arithmetic: Arithmetic = PLAIN,
+    activation: str | None = None,
+) -> Array:
+    weight, bias = parameters[f"{name}.weight"], parameters[f"{name}.bias"]
+    if arithmetic.is_native(inputs, weight):
+        return arithmetic.dense(inputs, weight, bias, activation)
+    outputs = arithmetic.dot(inputs, weight) + bias
+    return ACTIVATIONS[activation](outputs) if activation else outputs
 
 
 def standardize_rows(values: Array) -> Array:
@@ -95,6 +105,8 @@ class Dense(Layer):
     # Ranges of inputs that would be drowned out by the many others. Their initial weights are
     # scaled up, so that each range has as much effect as all the inputs together.
     emphasized: tuple[tuple[int, int], ...] = ()
+    arithmetic: Arithmetic = PLAIN
+    activation: str | None = None  # One that a kernel applies, in place of an Activation block.
 
     @property
     def weight_count(self) -> int:
@@ -108,7 +120,7 @@ class Dense(Layer):
         return parameters
 
     def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
-        return dense(parameters, self.name, values)
+        return dense(parameters, self.name, values, self.arithmetic, self.activation)
 
 
 @dataclass(frozen=True)
@@ -127,8 +139,8 @@ class GoalDense(Dense):
         vector: Array = inputs.vector
         goal = join([vector[:, columns] for columns in self.goal_columns])
         products = (goal[:, :, None] * values[:, None]).reshape(len(goal), -1)
-        shift = products.dot(parameters[f"{self.name}.by_goal"])
-        return dense(parameters, self.name, values) + shift
+        shift = self.arithmetic.dot(products, parameters[f"{self.name}.by_goal"])
+        return dense(parameters, self.name, values, self.arithmetic) + shift
 
 
 @dataclass(frozen=True)

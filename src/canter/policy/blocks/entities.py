@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense, relu
@@ -22,6 +23,7 @@ class EntityEncoder(Encoder):
     name: str
     number: int  # Its index among the observation's sets of entities.
     shape: tuple[int, ...]  # [most entities, numbers in each]
+    arithmetic: Arithmetic = PLAIN
     size: int = 64
 
     @property
@@ -41,9 +43,10 @@ class EntityEncoder(Encoder):
         name, values = self.name, inputs.entities[self.number]
         xp, (rows, numbers), size = namespace(values), self.shape, self.size
         is_present = (values * values).sum(axis=-1) >= PADDING_BELOW
-        embedded = relu(dense(parameters, f"{name}.embedding", values.reshape(-1, numbers)))
+        flat = values.reshape(-1, numbers)
+        embedded = dense(parameters, f"{name}.embedding", flat, self.arithmetic, "relu")
         query, key, value = (
-            dense(parameters, f"{name}.{part}", embedded).reshape(-1, rows, size)
+            dense(parameters, f"{name}.{part}", embedded, self.arithmetic).reshape(-1, rows, size)
             for part in ("query", "key", "value")
         )
         scores = query @ key.transpose(0, 2, 1) / math.sqrt(size)

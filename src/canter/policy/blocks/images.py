@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.errors import CanterError
+from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense, relu, standardize_rows
@@ -43,6 +44,7 @@ class ImageEncoder(Encoder):
     is_normalized: bool
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
+    arithmetic: Arithmetic = PLAIN
 
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
@@ -107,16 +109,27 @@ class ImageEncoder(Encoder):
         return parameters | init_dense(rng, f"{name}.dense", inputs, self.size, initializer)
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
-        name = self.name
-        values = inputs.images[self.number].standardized(limited=self.is_normalized)
+        name, arithmetic, pixels = self.name, self.arithmetic, inputs.images[self.number]
+        values = pixels.values
         for index, layer in enumerate(self.convolutions):
             weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
-            values = relu(convolve(values, weight, layer) + bias)
-        features = dense(parameters, f"{name}.dense", values.reshape(len(values), -1))
-        return relu(standardize_rows(features) if self.standardizes_features else features)
+            if arithmetic.is_native(values, weight):
+                statistics = None if index else (pixels.mean, pixels.scale)
+                values = arithmetic.convolve(
+                    values, weight, bias, layer.kernel, layer.stride, statistics, self.is_normalized
+                )
+            else:
+                values = values if index else pixels.standardized(limited=self.is_normalized)
+                values = relu(convolve(values, weight, layer, arithmetic) + bias)
+        flat = values.reshape(len(values), -1)
+        if self.standardizes_features:
+            return relu(standardize_rows(dense(parameters, f"{name}.dense", flat, arithmetic)))
+        return dense(parameters, f"{name}.dense", flat, arithmetic, "relu")
 
 
-def convolve(values: Array, weight: Array, layer: Convolution) -> Array:
+def convolve(
+    values: Array, weight: Array, layer: Convolution, arithmetic: Arithmetic = PLAIN
+) -> Array:
     """A convolution as one matrix product, from [B, height, width, channels] to the same form.
 
     On a CPU, `lax.conv` inside a compiled loop is some twenty times slower, and this runs on NumPy
@@ -134,9 +147,10 @@ def convolve(values: Array, weight: Array, layer: Convolution) -> Array:
     # Memory is what costs, so shift whichever is smaller: the product's inputs, or its outputs.
     if depth * shape[1] * shape[2] <= layer.filters * down * across:
         windows = join([blocks[shift] for shift in shifts])
-        return windows.reshape(-1, len(weight)).dot(weight).reshape(shape)
+        return arithmetic.dot(windows.reshape(-1, len(weight)), weight).reshape(shape)
     side_by_side = weight.reshape(len(shifts), depth, -1).transpose(1, 0, 2).reshape(depth, -1)
-    shares = blocks.reshape(-1, depth).dot(side_by_side).reshape(count, down, across, -1)
+    shares = arithmetic.dot(blocks.reshape(-1, depth), side_by_side)
+    shares = shares.reshape(count, down, across, -1)
     first, *others = map(getitem, namespace(shares).split(shares, len(shifts), axis=3), shifts)
     return sum(others, first)
 

@@ -1,0 +1,65 @@
+"""A whole dense policy in one call. Between a simulator's steps, each call costs a microsecond."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from canter.native import library
+from canter.native.library import DenseSizes, Kernel, as_floats
+
+# The quickest ways to hand ctypes an array are as bytes, and for an output as this view.
+_view_of: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
+
+
+class DenseStack:
+    """Standardises a float32 batch of exactly `rows`, and passes it through dense layers."""
+
+    def __init__(
+        self,
+        instruction_set: str,
+        rows: int,
+        statistics: tuple[np.ndarray, np.ndarray] | None,
+        layers: Sequence[tuple[np.ndarray, np.ndarray, str | None]],
+    ) -> None:
+        """`statistics` are a mean and a scale. Each layer is a weight, a bias and an activation."""
+        width = len(layers[0][0])
+        self._input_bytes, sizes = 4 * rows * width, [len(layers)]
+        self._arrays: list[np.ndarray | None] = [None, None]  # Kept alive for their addresses.
+        if statistics:
+            self._arrays = [as_floats(part).reshape(width) for part in statistics]
+        for weight, bias, activation in layers:
+            code = library.ACTIVATIONS.index(activation)
+            sizes += DenseSizes(rows, width, len(bias), code, False)
+            self._arrays += as_floats(weight).reshape(width, len(bias)), as_floats(bias)
+            width = len(bias)
+        call = library.describe_call(instruction_set, Kernel.NETWORK, sizes)
+        self._network = (ctypes.c_int64 * len(call))(*call), library.addresses(self._arrays)
+        self._act, self._shape = partial(library.load().canter_act, *self._network), (rows, width)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        given, outputs = values.tobytes(), np.empty(self._shape, np.float32)
+        assert len(given) == self._input_bytes
+        self._act(given, _view_of(outputs))
+        return outputs
+
+    def gaussian(
+        self, decoding: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+        """A function from values and noise to [means, samples, actions], or None if any is NaN.
+
+        `decoding` is [5, outputs]: the deviation, and each action's scale, offset, low and high.
+        """
+        rows, size = self._shape
+        constants = as_floats(decoding).reshape(5, size).tobytes()
+        fixed = *self._network, constants, ctypes.c_int64(rows), ctypes.c_int64(size)
+        kernel, shape = partial(library.load().canter_act_gaussian, *fixed), (3, rows, size)
+
+        def act(values: np.ndarray, noise: np.ndarray) -> np.ndarray | None:
+            given, drawn, outputs = values.tobytes(), noise.tobytes(), np.empty(shape, np.float32)
+            assert len(given) == self._input_bytes and len(drawn) == 4 * rows * size
+            return outputs if kernel(given, drawn, _view_of(outputs)) else None
+
+        return act

@@ -1,0 +1,154 @@
+// Dense layers: y = activation(x W + b), with x as [rows, inputs] and W as [inputs, outputs].
+#pragma once
+
+#include "products.h"
+
+typedef struct {
+    Size rows, inputs, outputs, activation, bfloat16;
+} Dense;
+
+static const float NORMALIZED_LIMIT = 10;  // As in policy/observations.py.
+
+static void forward(Dense layer, const float *x, const float *weight, const float *bias, float *y,
+                    Threads *threads) {
+    Product product = {
+        layer.rows,
+        layer.outputs,
+        layer.inputs,
+        {x, layer.inputs, 1},
+        {weight, 1, layer.outputs},
+        y,
+        bias,
+        layer.activation,
+        layer.bfloat16,
+        false,
+    };
+    multiply(&product, 1, threads);
+}
+
+INLINE void undo_in_rows(Size activation, Size width, const int rows, const float *y,
+                         const float *dy, float *dz, float *dbias, Size count) {
+    Vector sum = load(dbias);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        Vector slope = load_some(dy + row * width, count);
+        if (activation != LINEAR) {
+            Vector value = load_some(y + row * width, count);
+            slope = activation == RELU ? where(value > 0, slope, splat(0))
+                                       : slope * (1.0f - value * value);
+            store_some(dz + row * width, slope, count);
+        }
+        sum += slope;
+    }
+    store(dbias, sum);
+}
+
+// dz = dy × activation'(z), where the slope is found from y. It also adds dz's rows into `dbias`.
+// Without an activation dz is dy, and is not written.
+INLINE void undo_activation(const Size activation, Size rows, Size width, const float *y,
+                            const float *dy, float *dz, float *dbias) {
+    for (Size row = 0, step; row < rows; row += step) {
+        step = row + 4 <= rows ? 4 : 1;
+        for (Size column = 0; column < width; column += LANES) {
+            Size at = row * width + column, count = width - column;
+            float *sums = dbias + column;
+            if (step == 1) {
+                undo_in_rows(activation, width, 1, y + at, dy + at, dz + at, sums, count);
+            } else if (count < LANES) {
+                undo_in_rows(activation, width, 4, y + at, dy + at, dz + at, sums, count);
+            } else undo_in_rows(activation, width, 4, y + at, dy + at, dz + at, sums, LANES);
+        }
+    }
+}
+
+// dx = dz Wᵀ and dW = xᵀ dz. With `adds`, it adds to `dweight` and `dbias`.
+static void backward(Dense layer, const float *x, const float *weight, const float *y,
+                     const float *dy, float *dx, float *dweight, float *dbias, bool adds,
+                     Threads *threads) {
+    const Size rows = layer.rows, inputs = layer.inputs, outputs = layer.outputs;
+    float *undone = borrow(rows * outputs), *sums = borrow(round_up(outputs, LANES));
+    fill_with_zeros(sums, round_up(outputs, LANES));
+    if (layer.activation == RELU) undo_activation(RELU, rows, outputs, y, dy, undone, sums);
+    else if (layer.activation == TANH) undo_activation(TANH, rows, outputs, y, dy, undone, sums);
+    else undo_activation(LINEAR, rows, outputs, y, dy, undone, sums);
+    const float *dz = layer.activation == LINEAR ? dy : undone;
+    if (dbias && adds) add_into(dbias, sums, outputs);
+    else if (dbias) copy(dbias, sums, outputs);
+
+    Product products[2];
+    int count = 0;
+    const Operand by_input = {x, 1, inputs}, by_output = {dz, 1, outputs};
+    // With very few outputs, dWᵀ fills the lanes and dW would not.
+    float *transposed = dweight && !adds && is_thin(outputs) ? borrow(inputs * outputs) : NULL;
+    if (transposed) {
+        products[count++] = (Product){
+            outputs, inputs, rows, by_output, by_input, transposed, NULL, LINEAR, false, false,
+        };
+    } else if (dweight) {
+        products[count++] = (Product){
+            inputs, outputs, rows, by_input, by_output, dweight, NULL, LINEAR, layer.bfloat16, adds,
+        };
+    }
+    if (dx) {
+        products[count++] = (Product){
+            rows, inputs, outputs, {dz, outputs, 1}, {weight, outputs, 1},
+            dx,   NULL,   LINEAR,  layer.bfloat16,   false,
+        };
+    }
+    multiply(products, count, threads);
+    for (Size output = 0; transposed && output < outputs; output++) {
+        for (Size i = 0; i < inputs; i++) {
+            dweight[i * outputs + output] = transposed[output * inputs + i];
+        }
+    }
+    give_back(transposed);
+    give_back(sums);
+    give_back(undone);
+}
+
+// x, weight, bias → y
+static void dense(const Size *sizes, void *const *buffers, Threads *threads) {
+    forward(*(const Dense *)sizes, buffers[0], buffers[1], buffers[2], buffers[3], threads);
+}
+
+// x, weight, y, dy → dx, dweight, dbias
+static void dense_backward(const Size *sizes, void *const *buffers, Threads *threads) {
+    backward(*(const Dense *)sizes, buffers[0], buffers[1], buffers[2], buffers[3], buffers[4],
+             buffers[5], buffers[6], false, threads);
+}
+
+INLINE void standardize_some(float *to, Vector values, const float *mean, const float *scale,
+                             Size count, float limit) {
+    store_some(to, within((values - load_some(mean, count)) * load_some(scale, count), limit),
+               count);
+}
+
+INLINE void standardize(float *to, const float *from, const float *mean, const float *scale,
+                        Size count, float limit) {
+    for (Size i = 0; i < count; i += LANES) {
+        standardize_some(to + i, load_some(from + i, count - i), mean + i, scale + i, count - i,
+                         limit);
+    }
+}
+
+// A whole stack of layers, for acting. `sizes` is their number and then each layer.
+// x, y, mean, scale, and then each layer's weight and bias. Without a mean, x is read as it is.
+static void network(const Size *sizes, void *const *buffers, Threads *threads) {
+    const Dense *layers = (const Dense *)(sizes + 1);
+    const Size count = sizes[0], rows = layers->rows, inputs = layers->inputs;
+    Size widest = inputs;
+    for (Size i = 0; i < count; i++) widest = larger(widest, layers[i].outputs);
+    float *scratch = borrow(2 * rows * widest), *halves[] = {scratch, scratch + rows * widest};
+    const float *x = buffers[0];
+    if (buffers[2]) {
+        for (Size at = 0; at < rows * inputs; at += inputs) {
+            standardize(halves[1] + at, x + at, buffers[2], buffers[3], inputs, NORMALIZED_LIMIT);
+        }
+        x = halves[1];
+    }
+    for (Size i = 0; i < count; i++) {
+        float *y = i + 1 == count ? buffers[1] : halves[i % 2];
+        forward(layers[i], x, buffers[4 + 2 * i], buffers[5 + 2 * i], y, threads);
+        x = y;
+    }
+    give_back(scratch);
+}
