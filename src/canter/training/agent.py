@@ -47,8 +47,9 @@ class Agent:
         observation_space: A Gymnasium space.
         action_space: A Gymnasium space.
         encoder: Your own init/apply pair, as for `canter.train`.
-        **settings: algo, seed, device, threads and the algorithm's settings. An update is due every
-            `rollout_steps` steps. Schedules end at `steps`, and without it they are constant.
+        **settings: algo, seed, device, threads, kernels, instruction_set, precision and the
+            algorithm's settings. An update is due every `rollout_steps` steps. Schedules end at
+            `steps`, and without it they are constant.
     """
 
     def __init__(

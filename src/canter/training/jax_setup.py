@@ -40,9 +40,8 @@ def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = 
     options: dict[str, Any] = dict(_CPU_OPTIONS)
     if architecture.instruction_set:
         options |= _OLDER_EMITTERS
-    # Convolutions use all threads anyway.
-    if is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
-        options |= _EIGEN_PRODUCTS
+    elif is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
+        options |= _EIGEN_PRODUCTS  # Convolutions use all threads anyway.
     while True:
         try:
             return lowered.compile(options)

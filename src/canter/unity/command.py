@@ -1,6 +1,7 @@
 """`canter unity`: checks a config, trains on it, or plays its run."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from canter.envs.unity.api import require_unity_extra
@@ -32,6 +33,8 @@ def run(
     configuration = read_unity_config(config, flags, deterministic)
     for note in (*(f"{flag} has no effect." for flag in obsolete or ()), *configuration.notes):
         console.warn(note)
+    if config and configuration.checkpoints.resume:
+        _warn_of_other_run(Path(config).expanduser().parent, configuration.run_path, console)
     if not (configuration.checkpoints.resume or configuration.checkpoints.inference):
         _check_init_paths(configuration)
     if check:
@@ -81,6 +84,15 @@ def _train(configuration: UnityConfig, console: Console, guard: Guard) -> Answer
         for name, result in behaviors.items()
     ]
     return {"run_dir": str(path), "seconds": seconds, "behaviors": behaviors}, "\n".join(lines)
+
+
+def _warn_of_other_run(home: Path, resumed: Path, console: Console) -> None:
+    """A run's saved config names the run's first place, even in a copy of its folder."""
+    if (home / "run.json").is_file() and home.resolve() != resumed.resolve():
+        console.warn(
+            f"The config is from the run in {home}, but the run to resume is {resumed}. For the "
+            "config's own run, give its --results-dir and --run-id."
+        )
 
 
 def _check_init_paths(configuration: UnityConfig) -> None:
