@@ -12,7 +12,10 @@ from support import read_csv
 import canter
 from canter.cli.main import main
 
-pytestmark = [pytest.mark.usefixtures("no_plots"), pytest.mark.filterwarnings("ignore:.*masks")]
+pytestmark = [
+    pytest.mark.usefixtures("no_plots"),
+    pytest.mark.filterwarnings("ignore:.*masks", "error:.*has no effect"),
+]
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 

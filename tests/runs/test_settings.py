@@ -62,7 +62,8 @@ def test_edits_hold_and_missing_lines_are_restored(new):
     edit(new, b"gamma: 0.99\n", b"")
     edit(new, b"  size: 125\n", b"")
     edit(new, b"epochs: 10", b"epochs: 1")
-    edit(new, b"stop_kl: 0.025\noverlap: false\nimage_detection: shape\n", b"stop_kl: 0.02")
+    _, last_lines = new.config_file.read_bytes().split(b"stop_kl: 0.025")
+    edit(new, b"stop_kl: 0.025" + last_lines, b"stop_kl: 0.02")
     assert new.read_config(said.append) == whole | {"epochs": 1}
     for words in ("env option size", "lacks gamma, stop_kl", "epochs is 1 (was 10)"):
         assert words in " ".join(said)

@@ -5,7 +5,6 @@ from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION
-from canter.runs.upgrade import upgraded_settings
 
 # Never add to these: a new setting needs `formerly` in its declaration.
 FIRST_SETTINGS = """
@@ -24,7 +23,8 @@ target_noise_clip initial_temperature continuous_entropy_target discrete_entropy
 
 
 def test_every_later_setting_has_a_value_for_the_runs_before_it():
-    former = upgraded_settings({}, list(all_declarations()))
+    known = all_declarations().values()
+    former = {new.name: new.formerly for new in known if new.formerly is not ...}
     assert all_declarations().keys() - FIRST_SETTINGS.split() == former.keys()
     assert read_settings(former) == former
 

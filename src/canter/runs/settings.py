@@ -37,7 +37,7 @@ def read_saved(
         warn(f"{file} lacks {_names(missing)}. The run's own values are restored from run.json.")
     settings = written | settings
     former = {name: written.get(name) for name in edited}
-    return upgraded_settings(settings, saved_names(settings, by_agent)), former
+    return upgraded_settings(settings, by_agent), former
 
 
 def _read(content: bytes, file: Path) -> dict[str, Any]:
@@ -46,10 +46,8 @@ def _read(content: bytes, file: Path) -> dict[str, Any]:
 
 def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:
     content = read_content(file)
-    settings = _read(content, file)
-    names = saved_names(settings, by_agent)
-    settings = upgraded_settings(settings, names)
-    if missing := [name for name in names if name not in settings]:
+    settings = upgraded_settings(_read(content, file), by_agent)
+    if missing := [name for name in saved_names(settings, by_agent) if name not in settings]:
         raise CanterError(
             f"{file} lacks {_names(missing)}, so it has been cut or edited. Restore it from a "
             "copy, or add each setting with the value that the run had. The policies are unharmed."

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.config.config import all_declarations
+from canter.config.config import all_declarations, saved_names
 from canter.runs.tensor_files import Snapshot
 
 # Format 1's names for parts of a checkpoint. They also match as prefixes that end at a dot.
@@ -16,11 +16,13 @@ _FORMER_COLLECTION = {"copies.observation": "memory.frames", "noise": "memory.no
 ADDED_TO_STATE = ("normalizer.ranges.",)
 
 
-def upgraded_settings(settings: Mapping[str, Any], in_effect: list[str]) -> dict[str, Any]:
-    """Add settings that are newer than the run. `in_effect` names all that it would save today."""
-    lacking = (all_declarations()[name] for name in in_effect if name not in settings)
-    added = {new.name: new.formerly for new in lacking if new.formerly is not ...}
-    return {**settings, **added}
+def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, Any]:
+    """Add the settings that are newer than the run, with the values that it had in effect."""
+    known = all_declarations().values()
+    former = {new.name: new.formerly for new in known if new.formerly is not ...}
+    in_effect = saved_names({**former, **settings}, by_agent)
+    lacking = [name for name in in_effect if name in former and name not in settings]
+    return {**settings, **{name: former[name] for name in lacking}}
 
 
 def upgraded_checkpoint(saved: Snapshot) -> Snapshot:
