@@ -9,7 +9,7 @@ endif
 TOUCH := $(BIN)/python -c "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 # Installing builds the kernels.
-INSTALLED_FROM := pyproject.toml $(wildcard src/canter/native/c/*.[ch])
+INSTALLED_FROM := pyproject.toml src/canter/native/build.py $(wildcard src/canter/native/c/*.[ch])
 
 .PHONY: demo test test-quick lint bench
 

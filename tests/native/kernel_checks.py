@@ -86,7 +86,7 @@ def check_dense(instruction_set, is_bfloat16):
 def windows_of(sizes):
     """For each output position and each row of the weight, its place in the padded image."""
     _, down, across, _ = sizes.output_shape
-    span, stride = sizes.kernel // sizes.stride, sizes.stride
+    span, stride = sizes.kernel_size // sizes.stride, sizes.stride
     grid = np.indices((down, across, span, span, stride, stride, sizes.channels))
     y, x, block_row, block_column, row, column, channel = grid.reshape(7, down * across, -1)
     return (
@@ -111,7 +111,7 @@ def check_convolution(instruction_set, is_bfloat16):
             )
             mean, scale = 100 + random(rng, images, channels), random(rng, images, channels) / 8
             seen = (x - mean[:, None, None]) * scale[:, None, None]
-            seen = np.clip(seen, -10, 10) if sizes.is_limited else seen
+            seen = np.clip(seen, -10, 10) if sizes.clips else seen
         padded = np.pad(seen, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
         windows = rounded(padded[windows_of(sizes)], rounds)
         weight, bias = random(rng, kernel**2 * channels, filters), random(rng, filters)
@@ -134,7 +134,7 @@ def check_convolution(instruction_set, is_bfloat16):
 
 def check_stack(instruction_set):
     rng = np.random.default_rng(0)
-    for rows, widths in product((1, 11), ((5, 1), (3, 70, 9, 2), (19, 64, 64, 6))):
+    for rows, widths in product((1, 11, 300), ((5, 1), (3, 70, 9, 2), (19, 64, 64, 6))):
         x, mean, scale = 20 * random(rng, rows, widths[0]), *random(rng, 2, widths[0])
         layers, expected = [], np.clip((x - mean) * scale, -10, 10).astype(float)
         for index, (inputs, outputs) in enumerate(pairwise(widths)):

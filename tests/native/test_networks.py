@@ -1,5 +1,6 @@
 """Whole networks with the kernels, against the plain path: values, gradients and acting."""
 
+import pickle
 from dataclasses import replace
 
 import jax
@@ -8,12 +9,14 @@ import pytest
 from gymnasium import spaces
 from support import make_algorithm, random_policy
 
+import canter
 from canter.algorithms import on_policy
 from canter.algorithms.ppo import probability_ratio
 from canter.collect.rollouts import blank_experience
 from canter.native import library
 from canter.policy.actors import Actor, actor_for
 from canter.policy.arrays import map_arrays
+from canter.policy.blocks.dense import Activation, Dense, LayerNorm, with_fused_activations
 from canter.training import jax_setup
 
 BEST = library.supported()[-1]
@@ -128,3 +131,17 @@ def test_acting_in_one_call_is_the_plain_act_step(head, actions, rows):
         )
         for own, other in zip(found, expected, strict=True):
             np.testing.assert_allclose(own, other, atol=1e-5, strict=True)
+
+
+def test_fusing_activations_drops_no_block():
+    layer, norm = Dense("a", 2, 2), LayerNorm("a", 2)
+    relu, swish = Activation("relu", 2), Activation("swish", 2)
+    found = with_fused_activations((layer, relu, relu, norm, relu, layer, swish))
+    assert found == (replace(layer, activation="relu"), relu, norm, relu, layer, swish)
+
+
+def test_a_policy_that_has_acted_can_be_pickled():
+    plain = random_policy(NUMBERS, ACTIONS)
+    policy = canter.Policy(replace(plain._architecture, instruction_set=BEST), plain._weights)
+    action = policy.act(np.ones(37))
+    assert (pickle.loads(pickle.dumps(policy)).act(np.ones(37)) == action).all()

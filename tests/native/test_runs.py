@@ -65,7 +65,7 @@ def test_auto_takes_bfloat16_only_where_it_pays(
 def test_what_a_machine_cannot_do_is_said(monkeypatch):
     monkeypatch.setattr(library, "supported", lambda: ("avx2",))
     *chosen, said = settled(instruction_set="amx", precision="bfloat16")
-    assert chosen == ["avx2", "bfloat16"]
+    assert chosen == ["amx", "bfloat16"] and "The run uses avx2" in said
     assert "which this processor lacks" in said and "--precision float32 is faster" in said
     assert settled(IMAGE, device="gpu") == settled(IMAGE, kernels=False) == (False, "float32", "")
     assert "GPU" in settled(device="gpu", kernels=True)[2]
@@ -108,15 +108,18 @@ def test_a_run_in_bfloat16_resumes_here_and_on_a_machine_without_kernels(unbuilt
         assert canter.resume("halves", steps=320, quiet=True).steps == 320
     assert sum("without its native kernels" in str(each.message) for each in said) == 1
     saved = RunFolder.open("halves").read_config()
-    assert (saved["kernels"], saved["precision"]) == (False, "bfloat16")
+    assert saved["kernels"] and saved["instruction_set"] != "auto"  # For its return here.
+    assert canter.load("halves", "last")._architecture.instruction_set is None
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_plots")
-def test_no_kernels_never_looks_for_them(unbuilt):
+def test_no_kernels_never_looks_for_them(unbuilt, capsys):
     unbuilt()
     run = canter.train("CartPole-v1", steps=64, kernels=False, **SHORT)
     assert run.policy.act(np.zeros(4)) in (0, 1)
+    canter.resume(run.run_dir, steps=128, instruction_set="avx2", quiet=True)
+    assert "instruction_set has no effect" in capsys.readouterr().err
     assert library.load.cache_info().misses == 0
 
 

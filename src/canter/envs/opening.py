@@ -16,7 +16,8 @@ _MOST_COPIES_FOR_EVALUATION = 10
 
 def traits_of(source: Source, env: Any) -> Traits:
     """The traits of the source's environment. `env` is one copy that the source has made."""
-    traits = adapter_for(env).traits(env)._replace(is_slow=source.is_known_to_be_slow)
+    traits = adapter_for(env).traits(env)
+    traits = traits._replace(is_slow=traits.is_slow or source.is_known_to_be_slow)
     if not source.is_ready_made:
         return traits
     no_workers = traits.no_workers or "an environment that is already made"

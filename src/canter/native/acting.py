@@ -12,6 +12,7 @@ from canter.native.library import DenseSizes, Kernel, as_floats
 
 # The quickest ways to hand ctypes an array are as bytes, and for an output as this view.
 _view_of: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
+_MISFIT = "The batch has another size or dtype than this network was prepared for."
 
 
 class DenseStack:
@@ -41,7 +42,8 @@ class DenseStack:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         given, outputs = values.tobytes(), np.empty(self._shape, np.float32)
-        assert len(given) == self._input_bytes
+        if len(given) != self._input_bytes:
+            raise ValueError(_MISFIT)
         self._act(given, _view_of(outputs))
         return outputs
 
@@ -59,7 +61,8 @@ class DenseStack:
 
         def act(values: np.ndarray, noise: np.ndarray) -> np.ndarray | None:
             given, drawn, outputs = values.tobytes(), noise.tobytes(), np.empty(shape, np.float32)
-            assert len(given) == self._input_bytes and len(drawn) == 4 * rows * size
+            if len(given) != self._input_bytes or len(drawn) != 4 * rows * size:
+                raise ValueError(_MISFIT)
             return outputs if kernel(given, drawn, _view_of(outputs)) else None
 
         return act

@@ -13,7 +13,7 @@ Array = Any  # A NumPy array, a JAX array or a JAX tracer.
 # Smaller layers gain nothing from bfloat16. They are mostly the first and the last, whose inputs
 # and outputs need their precision.
 _FEWEST_BFLOAT16_INPUTS, _FEWEST_BFLOAT16_OUTPUTS = 32, 16
-_LARGEST_KERNEL = 16
+_LARGEST_KERNEL_SIZE = 16
 WITH_BFLOAT16 = ("avx512_bf16", "amx")
 
 
@@ -26,11 +26,11 @@ class Arithmetic:
         """Whether a kernel can compute the layer with this input and weight."""
         if not (self.instruction_set and values.size and weight.size):
             return False
-        return self.instruction_set in WITH_BFLOAT16 or not self._rounds(values, weight)
+        return self.instruction_set in WITH_BFLOAT16 or not self._uses_bfloat16(values, weight)
 
     def dot(self, values: Array, weight: Array) -> Array:
         """The matrix product, without a kernel."""
-        if self.bfloat16 and self._rounds(values, weight):
+        if self.bfloat16 and self._uses_bfloat16(values, weight):
             left, right = values.astype("bfloat16"), weight.astype("bfloat16")
             return left.dot(right, preferred_element_type=np.float32)
         return values.dot(weight)  # For one observation NumPy's `dot` takes half the time of `@`.
@@ -38,8 +38,8 @@ class Arithmetic:
     def dense(self, values: Array, weight: Array, bias: Array, activation: str | None) -> Array:
         """activation(values · weight + bias), by a kernel."""
         (rows, inputs), (outputs,) = values.shape, bias.shape
-        code, rounds = library.ACTIVATIONS.index(activation), self._rounds(values, weight)
-        sizes = DenseSizes(rows, inputs, outputs, code, rounds)
+        code, bfloat16 = library.ACTIVATIONS.index(activation), self._uses_bfloat16(values, weight)
+        sizes = DenseSizes(rows, inputs, outputs, code, bfloat16)
         return self._run(Kernel.DENSE, sizes, values, (), weight.reshape(inputs, outputs), bias)
 
     def convolve(
@@ -47,25 +47,27 @@ class Arithmetic:
         values: Array,
         weight: Array,
         bias: Array,
-        kernel: int,
+        kernel_size: int,
         stride: int,
         statistics: tuple[Array, Array] | None = None,
-        is_limited: bool = False,
+        clips: bool = False,
     ) -> Array:
         """A convolution and its ReLU, by a kernel. With `statistics`, a mean and a scale of
-        [B, channels], `values` are raw pixels, which are standardised first."""
+        [B, channels], `values` are raw pixels, which are standardised first. `clips`
+        then limits them to ten deviations."""
         (images, height, width, channels), (filters,) = values.shape, bias.shape
-        assert kernel <= _LARGEST_KERNEL and kernel % stride == 0
+        if kernel_size > _LARGEST_KERNEL_SIZE or kernel_size % stride:
+            raise ValueError(f"No kernel convolves {kernel_size} pixels a side by {stride}.")
         source = Source.FEATURES
         if statistics:
             source = Source.BYTE_PIXELS if values.dtype.char in "B?" else Source.FLOAT_PIXELS
-        shape = images, height, width, channels, filters, kernel, stride
-        sizes = ConvolutionSizes(*shape, source, is_limited, self._rounds(values, weight))
+        shape = images, height, width, channels, filters, kernel_size, stride
+        sizes = ConvolutionSizes(*shape, source, clips, self._uses_bfloat16(values, weight))
         parts = [part.reshape(images, channels) for part in statistics or ()] or [_NOTHING] * 2
-        weight = weight.reshape(kernel * kernel * channels, filters)
+        weight = weight.reshape(kernel_size**2 * channels, filters)
         return self._run(Kernel.CONVOLUTION, sizes, values, tuple(parts), weight, bias)
 
-    def _rounds(self, values: Array, weight: Array) -> bool:
+    def _uses_bfloat16(self, values: Array, weight: Array) -> bool:
         inputs, outputs = weight.shape
         is_large = inputs >= _FEWEST_BFLOAT16_INPUTS and outputs >= _FEWEST_BFLOAT16_OUTPUTS
         return self.bfloat16 and is_large and not isinstance(values, np.ndarray)

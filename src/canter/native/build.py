@@ -49,7 +49,8 @@ def this_system() -> str:
 
 def library_name(system: str) -> str:
     """It holds a digest of the sources, so a library that is out of date is never loaded."""
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(SOURCES.glob("*.[ch]")))))
+    files = sorted([Path(__file__), *SOURCES.rglob("*.[ch]")], key=lambda file: file.name)
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, files)))
     machine, kind = system.split("-")
     return f"kernels-{machine}-{digest.hexdigest()[:12]}{_SUFFIXES.get(kind, '')}"
 

@@ -79,12 +79,12 @@ def _forward(instruction_set: str, kernel: Kernel, sizes: Any, *arguments: Any) 
     return outputs, (*plain, outputs, wanted)
 
 
-def _backward(instruction_set: str, kernel: Kernel, sizes: Any, kept: Any, slope: Any) -> Any:
+def _backward(instruction_set: str, kernel: Kernel, sizes: Any, kept: Any, cotangent: Any) -> Any:
     values, statistics, weight, outputs, wanted = kept
-    if isinstance(slope, jax.custom_derivatives.SymbolicZero):
+    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
         return None, None, None, None
     shapes = [(0,) if part is None else part.shape for part in wanted]
-    inputs = values, *statistics, weight, outputs, slope
+    inputs = values, *statistics, weight, outputs, cotangent
     found = _call(instruction_set, _BACKWARD[kernel], sizes, inputs, shapes)
     of_values, of_weight, of_bias = (part if part.size else None for part in found)
     return of_values, None, of_weight, of_bias

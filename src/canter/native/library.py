@@ -51,15 +51,15 @@ class ConvolutionSizes(NamedTuple):
     width: int
     channels: int
     filters: int
-    kernel: int
+    kernel_size: int
     stride: int
     source: Source
-    is_limited: bool
+    clips: bool
     bfloat16: bool
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        span = self.kernel // self.stride
+        span = self.kernel_size // self.stride
         sides = (-(-side // self.stride) - span + 1 for side in (self.height, self.width))
         return self.images, *sides, self.filters
 
@@ -84,7 +84,7 @@ def supported() -> tuple[str, ...]:
     try:
         library = load()
     except OSError as error:
-        warn_of_no_kernels(f"{error}. `pip install --verbose` shows how they are built")
+        warn_of_no_kernels(f"{error}. Install Canter again, with `pip install --verbose`")
         return ()
     found = tuple(name for i, name in enumerate(INSTRUCTION_SETS) if library.canter_supports(i))
     if not found:
@@ -93,11 +93,8 @@ def supported() -> tuple[str, ...]:
 
 
 def warn_of_no_kernels(reason: str) -> None:
-    warnings.warn(
-        f"Canter runs without its native kernels, which is slower: {reason}. To train without "
-        "this warning, give --no-kernels.",
-        stacklevel=2,
-    )
+    message = f"Canter runs without its native kernels, which is slower: {reason}."
+    warnings.warn(message, stacklevel=1)
 
 
 def nearest_supported(instruction_set: str) -> str | None:

@@ -13,7 +13,14 @@ from canter.native.arithmetic import Arithmetic
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
-from canter.policy.blocks.dense import Activation, Dense, GoalDense, LayerNorm, Vector
+from canter.policy.blocks.dense import (
+    Activation,
+    Dense,
+    GoalDense,
+    LayerNorm,
+    Vector,
+    with_fused_activations,
+)
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.distributions import Distribution
@@ -98,6 +105,8 @@ class Architecture:
         encoders = tuple(self._encoders(name))
         encoded = sum(encoder.size for encoder in encoders)
         layers = tuple(self._layers(name, encoded, extra_size))
+        if self.instruction_set:
+            layers = with_fused_activations(layers)
         return Network(encoders, layers, layers[-1].size if layers else encoded + extra_size)
 
     def _encoders(self, name: str) -> Iterator[Encoder]:
@@ -118,9 +127,6 @@ class Architecture:
         reader, widths = self.observations, (encoded + extra_size, *self.hidden)
         has_images = reader.images and not self.encoder
         has_goals = reader.goal_columns and self.goal_conditioning and not self.encoder
-        kernel_activates = (
-            self.instruction_set and self.activation in library.ACTIVATIONS and not self.layer_norm
-        )
         for index, (input_size, size) in enumerate(pairwise(widths)):
             prefix = f"{name}.{index}"
             emphasized: tuple[tuple[int, int], ...] = ()
@@ -129,9 +135,6 @@ class Architecture:
             plain = prefix, input_size, size, emphasized, self.arithmetic
             if has_goals and index == len(self.hidden) - 1:
                 yield GoalDense(*plain, goal_columns=reader.goal_columns)
-            elif kernel_activates:
-                yield Dense(*plain, self.activation)
-                continue
             else:
                 yield Dense(*plain)
             if self.layer_norm:

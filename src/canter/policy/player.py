@@ -25,7 +25,7 @@ class Player:
         is_collecting: bool = False,
     ) -> None:
         """With `is_collecting`, noise is drawn ahead in blocks, so only one thread may act."""
-        self._architecture, reader = architecture.for_acting(), architecture.observations
+        self._architecture, reader = architecture, architecture.observations
         noise = Noise(noise_color, architecture.output.noise_size)
         normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
         self.memory = MemoryTable(reader.frame_stack, len(reader.leaves), noise, normals)
@@ -36,6 +36,9 @@ class Player:
         """Act with these weights from now on. During the warm-up, actions are uniformly random."""
         self._weights, self._warming_up = weights, warming_up
         self._actors: dict[int, Actor] = {}  # By the size of the batch.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_actors": {}}  # An actor may hold addresses, which no copy can use.
 
     def act(
         self,
@@ -73,5 +76,6 @@ class Player:
     def _new_actor(self, rows: int) -> Actor:
         if sum(self._actors) > _MOST_CACHED_ROWS:
             self._actors = {}
+        self._architecture = self._architecture.for_acting()
         actor = self._actors[rows] = actor_for(self._architecture, self._weights, rows)
         return actor

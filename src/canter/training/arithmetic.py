@@ -14,7 +14,7 @@ _WIDE = 256  # Units, from which bfloat16 makes a whole run much faster.
 def settle_arithmetic(
     config: Config, architectures: Iterable[Architecture], warn: Warn
 ) -> tuple[Config, Arithmetic]:
-    """Return the config with what is really used. Its device must be settled, and JAX started."""
+    """Return the config with each `auto` settled. Its device must be settled, and JAX started."""
     instruction_set, precision = _instruction_set(config, warn), config.run.precision
     is_on_cpu = config.run.device == "cpu"
     if precision == "auto":
@@ -25,18 +25,19 @@ def settle_arithmetic(
             "precision is bfloat16, which on a CPU is fast only with the kernels for amx or "
             "avx512_bf16. Here --precision float32 is faster."
         )
-    config = config.replace(
-        kernels=instruction_set is not None,
-        instruction_set=instruction_set or "auto",
-        precision=precision,
-    )
+    # A named instruction set stays on record, so that a run gets it back on its own machine.
+    if config.run.instruction_set == "auto" or not config.run.kernels:
+        config = config.replace(
+            kernels=instruction_set is not None, instruction_set=instruction_set or "auto"
+        )
+    config = config.replace(precision=precision)
     return config, Arithmetic(instruction_set, precision == "bfloat16")
 
 
 def _instruction_set(config: Config, warn: Warn) -> str | None:
     run = config.run
     if run.kernels and run.device == "gpu" and "kernels" in config.chosen:
-        warn("kernels is now off for this run: the kernels are for CPUs, and it learns on a GPU.")
+        warn("The kernels are for CPUs, so this run on a GPU does not use them.")
     if not (run.kernels and run.device == "cpu" and library.supported() and ffi.register()):
         return None
     found = library.nearest_supported(run.instruction_set)
@@ -57,4 +58,4 @@ def _speeds_up_bfloat16(instruction_set: str | None) -> bool:
 
 def _is_large(architecture: Architecture) -> bool:
     wide_layers = sum(size >= _WIDE for size in architecture.hidden)
-    return wide_layers > 1 or bool(architecture.observations.images)
+    return wide_layers > 1 or bool(architecture.observations.images and not architecture.encoder)

@@ -40,7 +40,7 @@ def build_algorithms(
     if device == "gpu":
         check_gpu_ram(algorithms.values(), jax_setup.find_device(device))
     config = config.replace(threads=threads, device=device)
-    architectures = [algorithm.architecture for algorithm in algorithms.values()]
+    architectures = [each.architecture.with_encoder(encoder) for each in algorithms.values()]
     config, arithmetic = settle_arithmetic(config, architectures, warn)
     return config, {
         name: create_algorithm(sized, behavior, encoder, arithmetic)

@@ -6,7 +6,7 @@
 #include "dense.h"
 
 typedef struct {
-    Size images, height, width, channels, filters, kernel, stride, source, is_limited, bfloat16;
+    Size images, height, width, channels, filters, kernel_size, stride, source, clips, bfloat16;
 } Convolution;
 
 enum {
@@ -14,7 +14,8 @@ enum {
     // Each share of the images has a gradient of its own. Their number is fixed, so that the sum
     // does not depend on the threads.
     MOST_SHARES = 8,
-    MOST_RUNS = 256,  // Enough for a kernel of 16, the largest that arithmetic.py lets through.
+    MOST_RUNS =
+        256,  // Enough for a kernel size of 16, the largest that arithmetic.py lets through.
 };
 
 typedef struct {
@@ -26,63 +27,64 @@ typedef struct {
     const void *x;
     const float *mean, *scale, *weight, *bias, *dy;
     float *y, *dx, *gradients;
-} Job;
+} Plan;
 
-static Job plan_convolution(const Size *sizes, void *const *buffers) {
+static Plan plan_convolution(const Size *sizes, void *const *buffers) {
     Convolution layer = *(const Convolution *)sizes;
-    Job job = {.layer = layer, .x = buffers[0], .mean = buffers[1], .scale = buffers[2]};
-    job.weight = buffers[3];
-    job.padded_height = round_up(layer.height, layer.stride);
-    job.padded_row = round_up(layer.width, layer.stride) * layer.channels;
-    job.down = divide_up(layer.height, layer.stride) - layer.kernel / layer.stride + 1;
-    job.across = divide_up(layer.width, layer.stride) - layer.kernel / layer.stride + 1;
-    job.window = layer.kernel * layer.kernel * layer.channels;
+    Plan plan = {.layer = layer, .x = buffers[0], .mean = buffers[1], .scale = buffers[2]};
+    plan.weight = buffers[3];
+    plan.padded_height = round_up(layer.height, layer.stride);
+    plan.padded_row = round_up(layer.width, layer.stride) * layer.channels;
+    plan.down = divide_up(layer.height, layer.stride) - layer.kernel_size / layer.stride + 1;
+    plan.across = divide_up(layer.width, layer.stride) - layer.kernel_size / layer.stride + 1;
+    plan.window = layer.kernel_size * layer.kernel_size * layer.channels;
     // With a stride of 1, a whole row of the window is one run.
-    const Size span = layer.kernel / layer.stride, blocks_across = layer.stride == 1 ? 1 : span;
-    job.run = layer.kernel / blocks_across * layer.channels;
-    for (Size i = 0; i < job.window / job.run; i++) {
+    const Size span = layer.kernel_size / layer.stride,
+               blocks_across = layer.stride == 1 ? 1 : span;
+    plan.run = layer.kernel_size / blocks_across * layer.channels;
+    for (Size i = 0; i < plan.window / plan.run; i++) {
         Size line = i % layer.stride, block = i / layer.stride;
         Size row = block / blocks_across * layer.stride + line;
-        job.offsets[i] = row * job.padded_row + block % blocks_across * job.run;
+        plan.offsets[i] = row * plan.padded_row + block % blocks_across * plan.run;
     }
-    job.group = larger(1, WINDOW_FLOATS / (job.down * job.across * job.window));
-    job.group = smaller(job.group, layer.images);
-    job.share = round_up(divide_up(layer.images, MOST_SHARES), job.group);
-    job.shares = divide_up(layer.images, job.share);
-    return job;
+    plan.group = larger(1, WINDOW_FLOATS / (plan.down * plan.across * plan.window));
+    plan.group = smaller(plan.group, layer.images);
+    plan.share = round_up(divide_up(layer.images, MOST_SHARES), plan.group);
+    plan.shares = divide_up(layer.images, plan.share);
+    return plan;
 }
 
 // Writes one image into `padded`, as floats. The margins are left as they are.
-static void read_image(const Job *job, Size image, float *padded, float *statistics) {
-    const Size channels = job->layer.channels, length = job->layer.width * channels;
+static void read_image(const Plan *plan, Size image, float *padded, float *statistics) {
+    const Size channels = plan->layer.channels, length = plan->layer.width * channels;
     float *mean = statistics, *scale = statistics + length;
-    for (Size i = 0; job->layer.source != FEATURES && i < length; i++) {
-        mean[i] = i < channels ? job->mean[image * channels + i] : mean[i - channels];
-        scale[i] = i < channels ? job->scale[image * channels + i] : scale[i - channels];
+    for (Size i = 0; plan->layer.source != FEATURES && i < length; i++) {
+        mean[i] = i < channels ? plan->mean[image * channels + i] : mean[i - channels];
+        scale[i] = i < channels ? plan->scale[image * channels + i] : scale[i - channels];
     }
-    const float limit = job->layer.is_limited ? NORMALIZED_LIMIT : __builtin_inff();
-    for (Size row = 0; row < job->layer.height; row++) {
-        Size at = (image * job->layer.height + row) * length;
-        float *to = padded + row * job->padded_row;
-        if (job->layer.source == BYTE_PIXELS) {
-            const uint8_t *bytes = (const uint8_t *)job->x + at;
+    const float limit = plan->layer.clips ? NORMALIZED_LIMIT : __builtin_inff();
+    for (Size row = 0; row < plan->layer.height; row++) {
+        Size at = (image * plan->layer.height + row) * length;
+        float *to = padded + row * plan->padded_row;
+        if (plan->layer.source == BYTE_PIXELS) {
+            const uint8_t *bytes = (const uint8_t *)plan->x + at;
             for (Size i = 0; i < length; i += LANES) {
                 Vector pixels = load_bytes(bytes + i, length - i);
                 standardize_some(to + i, pixels, mean + i, scale + i, length - i, limit);
             }
-        } else if (job->layer.source == FLOAT_PIXELS) {
-            standardize(to, (const float *)job->x + at, mean, scale, length, limit);
+        } else if (plan->layer.source == FLOAT_PIXELS) {
+            standardize(to, (const float *)plan->x + at, mean, scale, length, limit);
         } else {
-            copy(to, (const float *)job->x + at, length);
+            copy(to, (const float *)plan->x + at, length);
         }
     }
 }
 
-INLINE void move_runs(const Job *job, float *padded, float *rows, const Size run,
+INLINE void move_runs(const Plan *plan, float *padded, float *rows, const Size run,
                       const bool backwards) {
-    const Size runs = job->window / run, *offsets = job->offsets;
-    const Size down = job->down, across = job->across, stride = job->layer.stride;
-    const Size step_down = stride * job->padded_row, step_across = stride * job->layer.channels;
+    const Size runs = plan->window / run, *offsets = plan->offsets;
+    const Size down = plan->down, across = plan->across, stride = plan->layer.stride;
+    const Size step_down = stride * plan->padded_row, step_across = stride * plan->layer.channels;
     for (Size y = 0; y < down; y++) {
         for (Size x = 0; x < across; x++) {
             float *corner = padded + y * step_down + x * step_across;
@@ -95,54 +97,55 @@ INLINE void move_runs(const Job *job, float *padded, float *rows, const Size run
 }
 
 // Copies each window of one image into its row, or `backwards`, adds each row into its window.
-INLINE void move_windows(const Job *job, float *padded, float *rows, const bool backwards) {
-    if (job->run == LANES) move_runs(job, padded, rows, LANES, backwards);
-    else move_runs(job, padded, rows, job->run, backwards);
+INLINE void move_windows(const Plan *plan, float *padded, float *rows, const bool backwards) {
+    if (plan->run == LANES) move_runs(plan, padded, rows, LANES, backwards);
+    else move_runs(plan, padded, rows, plan->run, backwards);
 }
 
-static void gather_windows(const Job *job, Size first, Size images, float *padded, float *rows) {
-    float *statistics = borrow(2 * job->layer.width * job->layer.channels);
-    if (job->layer.height % job->layer.stride || job->layer.width % job->layer.stride) {
-        fill_with_zeros(padded, job->padded_height * job->padded_row);
+static void gather_windows(const Plan *plan, Size first, Size images, float *padded, float *rows) {
+    float *statistics = borrow(2 * plan->layer.width * plan->layer.channels);
+    if (plan->layer.height % plan->layer.stride || plan->layer.width % plan->layer.stride) {
+        fill_with_zeros(padded, plan->padded_height * plan->padded_row);
     }
     for (Size i = 0; i < images; i++) {
-        read_image(job, first + i, padded, statistics);
-        move_windows(job, padded, rows + i * job->down * job->across * job->window, false);
+        read_image(plan, first + i, padded, statistics);
+        move_windows(plan, padded, rows + i * plan->down * plan->across * plan->window, false);
     }
     give_back(statistics);
 }
 
-static void scatter_windows(const Job *job, Size first, Size images, float *padded, float *rows) {
-    const Size height = job->layer.height, length = job->layer.width * job->layer.channels;
+static void scatter_windows(const Plan *plan, Size first, Size images, float *padded, float *rows) {
+    const Size height = plan->layer.height, length = plan->layer.width * plan->layer.channels;
     for (Size i = 0; i < images; i++) {
-        fill_with_zeros(padded, job->padded_height * job->padded_row);
-        move_windows(job, padded, rows + i * job->down * job->across * job->window, true);
+        fill_with_zeros(padded, plan->padded_height * plan->padded_row);
+        move_windows(plan, padded, rows + i * plan->down * plan->across * plan->window, true);
         for (Size row = 0; row < height; row++) {
-            copy(job->dx + ((first + i) * height + row) * length, padded + row * job->padded_row,
+            copy(plan->dx + ((first + i) * height + row) * length, padded + row * plan->padded_row,
                  length);
         }
     }
 }
 
 static void convolve_share(void *context, Size share) {
-    const Job *job = context;
-    const Size positions = job->down * job->across, filters = job->layer.filters;
-    const Size start = share * job->share, end = smaller(start + job->share, job->layer.images);
-    float *padded = borrow(job->padded_height * job->padded_row);
-    float *rows = borrow(job->group * positions * job->window);
-    float *dweight = job->gradients ? job->gradients + share * (job->window + 1) * filters : NULL;
-    for (Size first = start; first < end; first += job->group) {
-        Size images = smaller(job->group, end - first), at = first * positions * filters;
-        Dense layer = {images * positions, job->window, filters, RELU, job->layer.bfloat16};
-        gather_windows(job, first, images, padded, rows);
-        if (!job->dy) {
-            forward(layer, rows, job->weight, job->bias, job->y + at, NULL);
+    const Plan *plan = context;
+    const Size positions = plan->down * plan->across, filters = plan->layer.filters;
+    const Size start = share * plan->share, end = smaller(start + plan->share, plan->layer.images);
+    float *padded = borrow(plan->padded_height * plan->padded_row);
+    float *rows = borrow(plan->group * positions * plan->window);
+    float *dweight =
+        plan->gradients ? plan->gradients + share * (plan->window + 1) * filters : NULL;
+    for (Size first = start; first < end; first += plan->group) {
+        Size images = smaller(plan->group, end - first), at = first * positions * filters;
+        Dense layer = {images * positions, plan->window, filters, RELU, plan->layer.bfloat16};
+        gather_windows(plan, first, images, padded, rows);
+        if (!plan->dy) {
+            forward(layer, rows, plan->weight, plan->bias, plan->y + at, NULL);
             continue;
         }
         // On one thread dW is done before dx begins, so dx may overwrite the windows.
-        backward(layer, rows, job->weight, job->y + at, job->dy + at, job->dx ? rows : NULL,
-                 dweight, dweight + job->window * filters, first > start, NULL);
-        if (job->dx) scatter_windows(job, first, images, padded, rows);
+        backward(layer, rows, plan->weight, plan->y + at, plan->dy + at, plan->dx ? rows : NULL,
+                 dweight, dweight + plan->window * filters, first > start, NULL);
+        if (plan->dx) scatter_windows(plan, first, images, padded, rows);
     }
     give_back(rows);
     give_back(padded);
@@ -150,25 +153,25 @@ static void convolve_share(void *context, Size share) {
 
 // x, mean, scale, weight, bias → y. The mean and scale are [images, channels], for pixels.
 static void convolution(const Size *sizes, void *const *buffers, Threads *threads) {
-    Job job = plan_convolution(sizes, buffers);
-    job.bias = buffers[4];
-    job.y = buffers[5];
-    run_tasks(threads, job.shares, convolve_share, &job);
+    Plan plan = plan_convolution(sizes, buffers);
+    plan.bias = buffers[4];
+    plan.y = buffers[5];
+    run_tasks(threads, plan.shares, convolve_share, &plan);
 }
 
 // x, mean, scale, weight, y, dy → dx, dweight, dbias. Pixels have no dx.
 static void convolution_backward(const Size *sizes, void *const *buffers, Threads *threads) {
-    Job job = plan_convolution(sizes, buffers);
-    const Size weights = job.window * job.layer.filters, size = weights + job.layer.filters;
-    job.y = buffers[4];
-    job.dy = buffers[5];
-    job.dx = buffers[6];
-    job.gradients = borrow(job.shares * size);
-    run_tasks(threads, job.shares, convolve_share, &job);
-    for (Size share = 1; share < job.shares; share++) {
-        add_into(job.gradients, job.gradients + share * size, size);
+    Plan plan = plan_convolution(sizes, buffers);
+    const Size weights = plan.window * plan.layer.filters, size = weights + plan.layer.filters;
+    plan.y = buffers[4];
+    plan.dy = buffers[5];
+    plan.dx = buffers[6];
+    plan.gradients = borrow(plan.shares * size);
+    run_tasks(threads, plan.shares, convolve_share, &plan);
+    for (Size share = 1; share < plan.shares; share++) {
+        add_into(plan.gradients, plan.gradients + share * size, size);
     }
-    if (buffers[7]) copy(buffers[7], job.gradients, weights);
-    if (buffers[8]) copy(buffers[8], job.gradients + weights, job.layer.filters);
-    give_back(job.gradients);
+    if (buffers[7]) copy(buffers[7], plan.gradients, weights);
+    if (buffers[8]) copy(buffers[8], plan.gradients + weights, plan.layer.filters);
+    give_back(plan.gradients);
 }

@@ -20,27 +20,27 @@ __declspec(dllimport) int SwitchToThread(void);
 static void *allocate(size_t bytes) {
     void *memory = malloc(bytes);
     if (memory) return memory;
-    fputs("Canter's kernels ran out of memory. Lower batch_size, or free some memory.\n", stderr);
+    fputs("Canter's kernels ran out of memory. Use smaller batches, or --no-kernels.\n", stderr);
     abort();
 }
 
 // Scratch memory is kept for the next call, since fresh pages from the system cost more than a
-// small layer. There are a few spare blocks for each power of two.
-enum { SIZE_CLASSES = 64, SPARES = 16, LINE = 64 };
+// small layer. There are a few spare blocks for each power of two, up to 16 MB.
+enum { LARGEST_KEPT_CLASS = 22, SPARES = 16, LINE = 64 };
 
 typedef struct {
     void *memory;
     int size_class;
 } Header;
 
-static _Atomic(float *) spares[SIZE_CLASSES][SPARES];
+static _Atomic(float *) spares[LARGEST_KEPT_CLASS + 1][SPARES];
 
 float *borrow(Size floats) {
 #ifdef __SANITIZE_ADDRESS__
     return allocate((size_t)floats * sizeof(float));  // Exact, so that any overrun is seen.
 #endif
     int size_class = 64 - __builtin_clzll((uint64_t)larger(floats, 1024) - 1);
-    for (int i = 0; i < SPARES; i++) {
+    for (int i = 0; i < SPARES && size_class <= LARGEST_KEPT_CLASS; i++) {
         _Atomic(float *) *place = &spares[size_class][i];
         float *spare = atomic_load(place) ? atomic_exchange(place, NULL) : NULL;
         if (spare) return spare;
@@ -58,7 +58,7 @@ void give_back(float *scratch) {
 #endif
     if (!scratch) return;
     Header header = ((Header *)(void *)scratch)[-1];
-    for (int i = 0; i < SPARES; i++) {
+    for (int i = 0; i < SPARES && header.size_class <= LARGEST_KEPT_CLASS; i++) {
         _Atomic(float *) *place = &spares[header.size_class][i];
         float *empty = NULL;
         if (!atomic_load(place) && atomic_compare_exchange_strong(place, &empty, scratch)) return;

@@ -96,12 +96,12 @@ static void adam(const Size *sizes, void *const *buffers, Threads *threads) {
     const float *constants = buffers[4], *rate = buffers[5], *factor = buffers[6];
     if (*count < INT32_MAX) ++*count;
     Pieces self = {
-        sizes,
-        buffers + 7,
-        take_step,
-        buffers[0],
-        buffers[1],
-        buffers[2],
+        .sizes = sizes,
+        .pieces = buffers + 7,
+        .visit = take_step,
+        .parameters = buffers[0],
+        .first_moment = buffers[1],
+        .second_moment = buffers[2],
         .factor = *factor,
         .first_decay = constants[0],
         .second_decay = constants[1],

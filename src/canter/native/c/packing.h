@@ -15,6 +15,7 @@ static inline Operand moved(Operand operand, Size line, Size depth) {
     return operand;
 }
 
+// `paired` means bfloat16, with two numbers in each word.
 // Reads LANES lines of LANES words. Each vector runs in the direction that is contiguous.
 INLINE void read_square(Vector square[LANES], Operand from, Size lines, Size depth,
                         const bool along_depth, const bool paired) {

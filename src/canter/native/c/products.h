@@ -49,7 +49,7 @@ static bool has_few_sparse_rows(const Product *product) {
 }
 
 // Acting multiplies a few rows by a large matrix, and its time goes on reading that matrix. After a
-// ReLU most inputs are zero in every row, and their weights are left unread. No sum changes by that.
+// ReLU most inputs are zero in every row, and their weights are left unread. No sum changes.
 static void multiply_few_rows(const Product *product, Size row, Size column, Block block) {
     const Size width = round_up(block.columns, LANES), stride = width + LANES;
     float lefts[BLOCK_WORDS][FEW_ROWS], *rights = borrow(BLOCK_WORDS * stride);

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from canter.native import library
 from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer, Layer
@@ -74,7 +75,11 @@ def dense(
     activation: str | None = None,
 ) -> Array:
     weight, bias = parameters[f"{name}.weight"], parameters[f"{name}.bias"]
-    if arithmetic.is_native(inputs, weight):
+    if (
+        arithmetic.is_native(inputs, weight)
+        and inputs.ndim == 2
+        and activation in library.ACTIVATIONS
+    ):
         return arithmetic.dense(inputs, weight, bias, activation)
     outputs = arithmetic.dot(inputs, weight) + bias
     return ACTIVATIONS[activation](outputs) if activation else outputs
@@ -164,3 +169,20 @@ class Activation(Layer):
 
     def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
         return ACTIVATIONS[self.function](values)
+
+
+def with_fused_activations(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """Merge each plain Dense with a plain Activation after it, where one kernel can do both."""
+    fused: list[Layer] = []
+    for layer in layers:
+        before = fused[-1] if fused else None
+        if (
+            type(before) is Dense
+            and before.activation is None
+            and type(layer) is Activation
+            and layer.function in library.ACTIVATIONS
+        ):
+            fused[-1] = replace(before, activation=layer.function)
+        else:
+            fused.append(layer)
+    return tuple(fused)
