@@ -10,6 +10,8 @@ enum { NEON, AVX2, AVX512, AVX512_BF16, AMX, INSTRUCTION_SET_COUNT };
 #ifdef __linux__
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(_WIN32)
+__declspec(dllimport) uint64_t GetEnabledXStateFeatures(void);
 #endif
 
 extern Kernel *const kernels_avx2[], *const kernels_avx512[], *const kernels_avx512_bf16[],
@@ -48,8 +50,10 @@ static bool supports(Size set) {
     if (!has_all(saved, 3 << 17) || !has_all(features.edx, 1 << 22 | 1 << 24)) return false;
 #ifdef __linux__
     return syscall(SYS_arch_prctl, 0x1023, 18) == 0;  // ARCH_REQ_XCOMP_PERM, for the tiles.
+#elif defined(_WIN32)
+    return has_all((unsigned)GetEnabledXStateFeatures(), 3 << 17);
 #else
-    return true;
+    return false;
 #endif
 }
 #else
