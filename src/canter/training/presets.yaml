@@ -15,7 +15,7 @@ Acrobot-v1:
     num_envs: 16
     learning_rate: 1e-3
 
-Atari:  # The RL Baselines3 Zoo's values. Canter has not been scored with them.
+Atari:  # The RL Baselines3 Zoo's values. Canter has been scored with them on Pong alone.
   ppo:
     steps: 10240000
     batch_size: 256
