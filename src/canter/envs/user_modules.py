@@ -17,6 +17,7 @@ _LIBRARIES = tuple(
     for folder in (
         sysconfig.get_path("stdlib"),
         Path(os.__file__).parent,
+        Path(sys.base_prefix, "DLLs"),  # On Windows, the standard library's compiled modules.
         Path(__file__).parents[1],
     )
 )
