@@ -25,9 +25,9 @@ def test_a_presets_critic_follows_the_users_learning_rate():
     assert both.critic_learning_rate == 0.5
 
 
-@pytest.mark.parametrize(("chosen", "critic"), [(2e-4, 5e-4), (8e-4, 1e-3), (3e-3, 3e-3)])
+@pytest.mark.parametrize(("chosen", "critic"), [(3e-4, 5e-4), (8e-4, 1e-3), (3e-3, 3e-3)])
 def test_a_presets_critic_is_not_raised_beyond_the_users_rate(chosen, critic):
-    """This preset has 4e-4, and 1e-3 for its critic."""
+    """This preset has 6e-4, and 1e-3 for its critic."""
     followed = settings_for("BipedalWalker-v3", learning_rate=chosen).critic_learning_rate
     assert followed == pytest.approx(critic)
 

@@ -34,10 +34,10 @@ BipedalWalker-v3:
     steps: 1228800
     num_envs: 16
     batch_size: 256
-    learning_rate: 4e-4
+    learning_rate: 6e-4
     critic_learning_rate: 1e-3
     entropy_weight: 0.002
-    initial_std: 0.4
+    initial_std: 0.7
     noise_color: 0.5
 
 CartPole-v1:
