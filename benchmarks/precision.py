@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from choosing import chosen_rows, row_parser
 from kept import place_for
+from published import UNWATCHED
 from workloads import WORKLOADS
 
 import canter
-
-UNWATCHED = {"threads": 1, "workers": 0, "eval_every": 0, "final_episodes": 50, "quiet": True}
 
 
 class Row(NamedTuple):
@@ -33,7 +32,8 @@ ROWS = (
 def scores(row: Row, precision: str) -> str:
     settings = row.settings | {"precision": precision, "preset": False}
     out = place_for("precision", row.env, settings)
-    runs = canter.sweep(row.env, seeds=range(row.seeds), out=out, **UNWATCHED, **settings)
+    settings |= UNWATCHED | {"final_episodes": 50}
+    runs = canter.sweep(row.env, seeds=range(row.seeds), out=out, **settings)
     returns = [run.mean_return for run in runs]
     return f"{fmean(returns):.3g} ({'; '.join(f'{each:.3g}' for each in returns)})"
 

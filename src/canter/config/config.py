@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
@@ -38,10 +38,14 @@ class Config:
 
     def reconciled(self, warn: Warn) -> "Config":
         """Raise if settings conflict, and warn of chosen settings that have no effect."""
-        for name, condition in self.without_effect().items():
-            if name in self.chosen:
-                warn(f"{name} has no effect here: it applies only where {condition}.")
+        self.warn_of_no_effect(self.chosen, warn)
         return dataclasses.replace(self, algorithm=self.algorithm.reconciled(self.chosen, warn))
+
+    def warn_of_no_effect(self, names: Container[str], warn: Warn) -> None:
+        """Warn of each of these settings that has no effect here."""
+        for name, condition in self.without_effect().items():
+            if name in names:
+                warn(f"{name} has no effect here: it applies only where {condition}.")
 
     def to_save(self, warn: Warn) -> dict[str, Any]:
         """The content of config.yaml: the settings that define the run."""

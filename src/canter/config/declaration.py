@@ -55,9 +55,7 @@ class Tag(enum.Flag):
     NOT_SAVED = enum.auto()  # It applies to one command, and stays out of config.yaml.
     DEFINES_SCORE = enum.auto()  # Scores can be compared only where it is the same.
     FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
-    ARITHMETIC = (
-        enum.auto()
-    )  # It chooses the kernels or the precision. `canter unity` takes it too.
+    ARITHMETIC = enum.auto()  # It chooses kernels or precision. `canter unity` takes it too.
 
 
 # What some settings need in order to have any effect.

@@ -17,8 +17,8 @@ from canter.training.ram import check_gpu_ram, check_ram
 def build_algorithms(
     planned: Plan, behaviors: Mapping[str, Behavior], encoder: Any, most_steps: float, warn: Warn
 ) -> tuple[Config, dict[str, Algorithm]]:
-    """Start JAX. Return the config, with the threads, device, kernels and precision that are
-    really in use, and an algorithm for each behaviour."""
+    """Start JAX. Return the config, with its threads, device, kernels and precision settled, and
+    an algorithm for each behaviour."""
     for warning in planned.warnings:
         warn(warning)
     config = planned.config

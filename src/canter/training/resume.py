@@ -93,9 +93,7 @@ def carry_on(
             changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
-        for name, condition in config.without_effect().items():
-            if name in changes:
-                console.warn(f"{name} has no effect here: it applies only where {condition}.")
+        config.warn_of_no_effect(changes, console.warn)
         start_run(config, source, console, encoder, callback, folder, saved)
     return folder
 
