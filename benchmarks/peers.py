@@ -42,6 +42,8 @@ _PACKAGES = {
         "ml_dtypes!=0.7.0; python_version < '3.12'",  # As Canter has, for a quicker start.
         "gymnasium[mujoco,atari,box2d]",
         "opencv-python-headless",
+        "minatar",
+        "minigrid",
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "rltools": ["rltools[mkl]==2.2.*", "gymnasium"],  # It needs a C++ compiler.

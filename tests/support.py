@@ -58,6 +58,7 @@ SOLVING = {
     "a2c": {"steps": 12800, "rollout_steps": 8},
     "td3": _OFF_POLICY | {"exploration_noise": 0.5},
     "sac": _OFF_POLICY,
+    "dqn": _OFF_POLICY | {"rollout_steps": 4, "updates_per_step": 1},
 }
 
 

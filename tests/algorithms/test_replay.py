@@ -78,6 +78,6 @@ def test_a_buffer_can_grow(steps_before):
 
 def test_100_000_atari_steps_take_under_a_gigabyte():
     screen = spaces.Box(0, 255, (84, 84), np.uint8)
-    sac = make_algorithm("sac", screen, spaces.Discrete(6), buffer_size=100_000, frame_stack=4)
-    shapes = jax.tree.leaves(empty_replay(sac, 1, jax.ShapeDtypeStruct))
+    dqn = make_algorithm("dqn", screen, spaces.Discrete(6), buffer_size=100_000, frame_stack=4)
+    shapes = jax.tree.leaves(empty_replay(dqn, 1, jax.ShapeDtypeStruct))
     assert 0.7e9 < sum(shape.size * shape.dtype.itemsize for shape in shapes) < 0.85e9

@@ -9,6 +9,7 @@ from canter import CanterError
 from canter.algorithms.optimization import Packed
 from canter.algorithms.replay.update import Batch
 from canter.algorithms.sac import squashed_sample, temperature_of
+from canter.config.algorithms import PLAIN_SAC
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 
@@ -43,7 +44,8 @@ def soft_value(noise):
 
 
 def make_sac(**settings):
-    sac = make_algorithm("sac", UNIT, MIXED, hidden=[], initial_temperature=0.1, **settings)
+    settings = PLAIN_SAC | {"initial_temperature": 0.1} | settings
+    sac = make_algorithm("sac", UNIT, MIXED, hidden=[], **settings)
     networks = sac.init(np.random.default_rng(0), 1).networks
     actor = networks.actor._replace(parameters=Packed.of(ACTOR))
     return sac, networks._replace(actor=actor, target_critics=Packed.of(CRITICS))
@@ -51,19 +53,21 @@ def make_sac(**settings):
 
 def test_the_target_and_the_losses_for_a_mixed_masked_action():
     sac, networks = make_sac()
-    assert jax.jit(sac.target)(networks, BATCH)[0] == pytest.approx(1 + 0.9 * soft_value(0.3), 1e-5)
+    assert jax.jit(sac.target)(networks, BATCH)[0][0] == pytest.approx(
+        1 + 0.9 * soft_value(0.3), 1e-5
+    )
     loss, decision = jax.jit(sac.actor_loss)(ACTOR, CRITICS, BATCH, temperature_of(networks))
     assert loss == pytest.approx(-soft_value(-1), rel=1e-5)
     assert np.array(decision.target_entropy[0]) == pytest.approx([-1, 0.3 * np.log(2)])
     # The replayed action has Q₁ = 9 and Q₂ = 5.
-    assert jax.jit(sac.critic_loss)(CRITICS, BATCH, 6.0) == pytest.approx(0.5 * (9 + 1))
+    assert jax.jit(sac.critic_loss)(CRITICS, BATCH, 6.0)[0] == pytest.approx(0.5 * (9 + 1))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("continuous", "discrete", "signs"), [(5, 0, [1, -1]), (-5, 1, [-1, 1])])
 def test_each_temperature_rises_when_its_entropy_is_short(continuous, discrete, signs):
     sac, before = make_sac(continuous_entropy_target=continuous, discrete_entropy_target=discrete)
-    after = jax.jit(sac.gradient_step)(before, BATCH, 1, 0.0)
+    after, _ = jax.jit(sac.gradient_step)(before, BATCH, 1, 0.0)
     assert np.sign(temperature_of(after) - temperature_of(before)).tolist() == signs
     expected = 0.995 * before.target_critics.vector + 0.005 * after.critics.parameters.vector
     np.testing.assert_allclose(after.target_critics.vector, expected, rtol=1e-5, atol=1e-7)
@@ -83,7 +87,7 @@ def test_unbounded_actions_are_refused():
 
 
 def test_layer_norm_standardizes_each_hidden_layer():
-    sac = make_algorithm("sac", hidden=[16], layer_norm=True)
+    sac = make_algorithm("sac", hidden=[16], layer_norm=True, critic_width=None)
     networks = sac.init(np.random.default_rng(0), 1).networks
     for network, name, extra in (
         (networks.actor, "trunk", None),

@@ -112,7 +112,7 @@ def test_a_grid_gives_each_algorithm_what_it_has():
         ({"seeds": "1,000"}, "ambiguous"),
         ({"seeds": "0-99999999999"}, "from 1 to 10,000"),
         ({"seeds": [1], "seed": 2}, "not both"),
-        ({"algo": ["ppo", "dqn"]}, "one of ppo"),
+        ({"algo": ["ppo", "ddpg"]}, "one of ppo"),
         ({"grid": {"lerning_rate": [1]}}, "Did you mean learning_rate"),
         ({"grid": {"gamma": 0.9}}, "list of values"),
         ({"grid": {"gamma": [0.9, 2]}}, "from 0 to 1"),

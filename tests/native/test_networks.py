@@ -96,7 +96,7 @@ def test_the_first_ratio_of_ppo_is_one_in_any_minibatch(bfloat16):
     settings = replace(ppo.settings, normalize_observations=False)
     ppo, rng = replace(ppo, architecture=network, settings=settings), np.random.default_rng(0)
     state = ppo.init(rng, 4)
-    head = {"head.weight": rng.standard_normal((64, 3), np.float32)}
+    head = {"head.weight": rng.standard_normal((network.trunk.size, 3), np.float32)}
     state = state.with_policy(weights := ppo.acting(state).weights | head)
     noise = rng.standard_normal((64, 3), np.float32)
     decision = actor_for(network.for_acting(), weights, 64).act(observed(network, 64), noise)

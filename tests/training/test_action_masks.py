@@ -31,7 +31,7 @@ class Auction(OneStep):
 
 
 @pytest.mark.parametrize(
-    ("algo", "in_observation"), [("ppo", True), ("a2c", False), ("sac", False)]
+    ("algo", "in_observation"), [("ppo", True), ("a2c", False), ("sac", False), ("dqn", False)]
 )
 def test_masks_hold_in_training_evaluation_and_export(algo, in_observation):
     run = train_to_solve(lambda: Auction(in_observation), algo, final_episodes=100, eval_every=1000)

@@ -31,6 +31,8 @@ ALGORITHMS = {
 }
 ALGORITHMS["sac"] = ALGORITHMS["td3"] | {"algo": "sac"}
 del ALGORITHMS["sac"]["exploration_noise"]
+ALGORITHMS["sac-distributional"] = ALGORITHMS["sac"] | {"critic_width": 32}
+ALGORITHMS["dqn"] = ALGORITHMS["sac"] | {"algo": "dqn", "prioritized_replay": True}
 
 
 class Probe(canter.JaxEnvironment):
@@ -67,10 +69,10 @@ class OnHost(gymnasium.Env):
 class Constant(Probe):
     """Reward 1 at every step, with nothing to see. It may really end after its first step."""
 
-    observation_space = action_space = UNIT
+    observation_space = UNIT
 
-    def __init__(self, terminates):
-        self.terminates = terminates
+    def __init__(self, terminates, action_space):
+        self.terminates, self.action_space = terminates, action_space
 
     def observe(self, state, xp):
         return xp.zeros(1, np.float32)
@@ -118,30 +120,32 @@ def train(probe, collector, name, **settings):
     return run
 
 
-collectors = pytest.mark.parametrize("collector", ["compiled", "host"])
+def through_each_collector(*names):
+    """Collectors know nothing of SAC's critics, so one of them is enough for each kind."""
+    only = {"sac": ["host"], "sac-distributional": ["compiled"]}
+    cases = [(each, name) for name in names for each in only.get(name, ["compiled", "host"])]
+    return pytest.mark.parametrize(("collector", "name"), cases)
 
 
-@collectors
-@pytest.mark.parametrize("name", ["ppo", "a2c", "td3", "sac"])
+@through_each_collector("ppo", "a2c", "td3", "sac", "sac-distributional", "dqn")
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])
 def test_a_time_limit_is_no_end_and_termination_is(collector, name, terminates, value):
-    run = train(Constant(terminates), collector, name, gamma=0.9, max_episode_steps=5)
+    probe = Constant(terminates, spaces.Discrete(2) if name == "dqn" else UNIT)
+    run = train(probe, collector, name, gamma=0.9, max_episode_steps=5)
     last = read_csv(run.run_dir / "metrics.csv")[-1]
     assert float(last["value" if "value" in last else "q_value"]) == pytest.approx(value, rel=0.05)
     episodes = {(row["return"], row["length"]) for row in read_csv(run.run_dir / "episodes.csv")}
     assert episodes == {("1", "1") if terminates else ("5", "5")}
 
 
-@collectors
-@pytest.mark.parametrize("name", ALGORITHMS)
+@through_each_collector("ppo", "ppo-penalty", "a2c", "td3", "sac", "sac-distributional")
 def test_a_delayed_reward_leads_to_the_peak(collector, name):
     actions = train(DelayedPeak(), collector, name).policy.act_batch([[1001, 1000], [1000, 1000]])
     assert actions[:, 0] == pytest.approx([7, 2], abs=1)
     assert actions[:, 1] == pytest.approx([-1.5, -2.5], abs=0.2)
 
 
-@collectors
-@pytest.mark.parametrize("name", ["ppo", "ppo-penalty", "a2c", "sac"])
+@through_each_collector("ppo", "ppo-penalty", "a2c", "sac", "dqn")
 def test_discrete_spaces_with_an_offset(collector, name):
     run = train(Match(), collector, name)
     assert run.mean_return == 1

@@ -36,6 +36,7 @@ class A2C(Algorithm[A2CSettings]):
         loss = partial(on_policy.loss, self, *terms, progress)
         gradients, losses = on_policy.gradients(self, loss, networks, batch)
         actor, critic = on_policy.descend(self.settings, networks, gradients, progress)
+        actor = on_policy.above_std_floor(self.settings, state.actor, actor, progress)
         metrics |= losses | on_policy.schedules(self.settings, progress)
         if self.extra_metrics:
             metrics["_policy_loss_size"] = abs(losses["policy_loss"])

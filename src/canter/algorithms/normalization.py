@@ -10,17 +10,31 @@ from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
 from canter.config.algorithms import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters
-from canter.policy.observations import ObservationReader
+from canter.policy.observations import NUMBERS, ObservationReader
+
+# A critic with `bounds_returns` can predict normalised returns up to this size. The returns seen
+# are kept within half of it, which leaves room for better ones and for entropy.
+RETURN_LIMIT = 5.0
 
 
 class Moments(NamedTuple):
     count: Array
     mean: Array
     variance: Array
+    density: Array | None = None  # With sparse_scaling: the share of values that are not 0.
 
     @classmethod
-    def empty(cls, *shape: int) -> "Moments":
-        return cls(np.float32(0), np.zeros(shape, np.float32), np.ones(shape, np.float32))
+    def empty(cls, *shape: int, is_sparse: bool = False) -> "Moments":
+        mean, variance = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+        return cls(np.float32(0), mean, variance, variance.copy() if is_sparse else None)
+
+    @property
+    def scale(self) -> Array:
+        """1 / σ. That would magnify a number that is nearly always 0, such as a contact force,
+        until it drowned out the others. Multiplying by √density makes its rare values about ±1."""
+        # The floor grows with the mean, so that float32's rounding is not taken for a signal.
+        scale = (self.variance + (1e-6 * self.mean) ** 2 + 1e-16) ** -0.5
+        return scale if self.density is None else scale * (self.density + 1e-9) ** 0.5
 
     def add(self, batch: Array) -> "Moments":
         """Merge a batch [N, ...] (Chan, Golub and LeVeque 1979)."""
@@ -30,7 +44,10 @@ class Moments(NamedTuple):
         offsets = batch - batch[0]
         shift = batch[0] - self.mean + offsets.mean(axis=0)
         variance = (1 - share) * (self.variance + share * shift**2) + share * offsets.var(axis=0)
-        return Moments(count, self.mean + share * shift, variance)
+        density = self.density
+        if density is not None:
+            density = density + share * ((batch != 0).mean(axis=0, dtype=np.float32) - density)
+        return Moments(count, self.mean + share * shift, variance, density)
 
 
 class RootMeanSquare(NamedTuple):
@@ -55,16 +72,21 @@ class Normalizer(NamedTuple):
     returns: RootMeanSquare | None
     running_return: Array  # Each agent's discounted return so far.
     ranges: Ranges
+    returns_peak: Array | None = None  # With `bounds_returns`: the largest size so far.
 
     @classmethod
     def empty(
         cls, reader: ObservationReader, settings: AlgorithmSettings, agents: int
     ) -> "Normalizer":
         return cls(
-            {name: Moments.empty(size) for name, size in reader.statistic_sizes.items()},
+            {
+                name: Moments.empty(size, is_sparse=settings.sparse_scaling and name == NUMBERS)
+                for name, size in reader.statistic_sizes.items()
+            },
             RootMeanSquare.empty() if settings.normalize_rewards else None,
             np.zeros(agents, np.float32),
             Ranges.empty(reader),
+            np.float32(0) if settings.bounds_returns else None,
         )
 
     def add(
@@ -72,7 +94,7 @@ class Normalizer(NamedTuple):
     ) -> tuple["Normalizer", Transitions]:
         """Add a screened rollout to the statistics. Also returns the rollout, with its rewards
         clipped or scaled as the settings ask, but not yet normalised."""
-        observations, returns, running_return, ranges = self
+        observations, returns, running_return, ranges, peak = self
         if settings.clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
         counted = ranges.nearest_ordinary(reader, rollout.observation)
@@ -85,22 +107,31 @@ class Normalizer(NamedTuple):
                 running_return, rollout.reward, rollout.ended, settings.gamma, rollout.agent
             )
             returns = returns.add(seen)
-        return Normalizer(observations, returns, running_return, ranges), rollout
+            peak = None if peak is None else jnp.maximum(peak, jnp.abs(seen).max())
+        return Normalizer(observations, returns, running_return, ranges, peak), rollout
+
+    def with_room_for(self, value: Array) -> "Normalizer":
+        """Count `value` among the returns that must stay within the limit. NaN counts as 0."""
+        if self.returns_peak is None:
+            return self
+        return self._replace(returns_peak=jnp.fmax(self.returns_peak, jnp.abs(value)))
 
     def weights(self) -> Parameters:
         """The observation means and scales, which are saved among a policy's weights."""
         weights: Parameters = {}
-        for name, (_, mean, variance) in self.observations.items():
-            # The floor grows with the mean, so that float32's rounding is not taken for a signal.
-            scale = (variance + (1e-6 * mean) ** 2 + 1e-16) ** -0.5
-            weights |= {f"{name}.mean": mean, f"{name}.scale": scale}
+        for name, moments in self.observations.items():
+            weights |= {f"{name}.mean": moments.mean, f"{name}.scale": moments.scale}
         return weights
 
     def with_weights(self, weights: Parameters) -> "Normalizer":
         """The inverse of `weights`. The statistics get the count of a short run, so they adapt."""
         observations = {
-            name: Moments(np.float32(1e5), weights[f"{name}.mean"], weights[f"{name}.scale"] ** -2)
-            for name in self.observations
+            name: fresh._replace(
+                count=np.float32(1e5),
+                mean=weights[f"{name}.mean"],
+                variance=weights[f"{name}.scale"] ** -2,
+            )
+            for name, fresh in self.observations.items()
         }
         return self._replace(observations=observations)
 
@@ -114,4 +145,7 @@ class Normalizer(NamedTuple):
         """
         if self.returns is None:
             return 1.0
-        return jnp.where(self.returns.value > 0, self.returns.value, 1.0)
+        scale = self.returns.value
+        if self.returns_peak is not None:
+            scale = jnp.maximum(scale, self.returns_peak / (RETURN_LIMIT / 2))
+        return jnp.where(scale > 0, scale, 1.0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ class State(NamedTuple):
     normalizer: Normalizer
     key: Array
     kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
+    rate_factor: Array | None = None  # Multiplies the actor's learning rate, for PPO's kl_limit.
 
     def with_policy(self, weights: Parameters) -> "State":
         actor, normalizer = self.actor.with_parameters(weights), self.normalizer
@@ -210,6 +212,7 @@ def descend(
     networks: Networks,
     gradients: tuple[Parameters, ...],
     progress: Array,
+    rate_factor: Array | None = None,
 ) -> Networks:
     """One step for the actor and the critic, whose gradients are clipped together."""
     (actor, critic), step = networks, _optimizer(settings).step
@@ -217,7 +220,24 @@ def descend(
     limit, instruction_set = settings.max_gradient_norm, actor.parameters.instruction_set
     factor = clipping_factor(limit, instruction_set, for_actor, for_critic)
     actor_rate, critic_rate = learning_rates(settings, progress)
+    actor_rate = actor_rate if rate_factor is None else actor_rate * rate_factor
     return step(actor, for_actor, actor_rate, factor), step(critic, for_critic, critic_rate, factor)
+
+
+def above_std_floor(
+    settings: OnPolicySettings, before: Trainable, after: Trainable, progress: Array
+) -> Trainable:
+    """Undo any fall of the actor's deviation below the floor. It is never raised to meet it.
+
+    Less noise nearly always pays at once. So a free deviation soon shrinks, and the policy stays
+    with the first behaviour that it has found.
+    """
+    if not settings.std_floor or (span := after.parameters.span("log_std")) is None:
+        return after
+    floor = jnp.log(scheduled(settings.initial_std, "linear", progress) + 1e-30)
+    least, vector = jnp.minimum(before.parameters.vector[span], floor), after.parameters.vector
+    vector = vector.at[span].set(jnp.maximum(vector[span], least))
+    return after._replace(parameters=replace(after.parameters, vector=vector))
 
 
 def schedules(settings: OnPolicySettings, progress: Array) -> Metrics:

@@ -40,6 +40,15 @@ class Packed:
             start += math.prod(shape)
         return parameters
 
+    def span(self, name: str) -> slice | None:
+        """Where the array of this name is in the vector, or None if there is no such array."""
+        start = 0
+        for own_name, shape in self.layout:
+            if own_name == name:
+                return slice(start, start + math.prod(shape))
+            start += math.prod(shape)
+        return None
+
     def like(self, parameters: Parameters) -> "Packed":
         """Pack the arrays of `parameters` that have the same names as the arrays here."""
         return Packed.of({name: parameters[name] for name, _ in self.layout}, self.instruction_set)

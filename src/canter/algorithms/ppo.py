@@ -58,6 +58,16 @@ def adapt_kl_coefficient(coefficient: Array, kl: Array, target: float) -> Array:
     return jnp.clip(coefficient * factor, *KL_COEFFICIENT_LIMITS)
 
 
+def adapt_rate_factor(factor: Array, kl: Array, limit: float) -> Array:
+    """Move the factor a part of the way to where an update's divergence would be `limit`.
+
+    Clipping alone lets the divergence grow with the network, the actions and the epochs, so no one
+    learning rate suits all tasks. The factor never passes 1.
+    """
+    change = jnp.clip((limit / jnp.maximum(kl, 1e-9)) ** 0.25, 0.7, 1.2)
+    return jnp.clip(factor * change, 1e-3, 1.0)
+
+
 def clipped_value_loss(clip_range: Array, value: Array, batch: Batch) -> Array:
     """The worse of the squared errors of V and of V kept within ε of V_old."""
     clipped = batch.value + jnp.clip(value - batch.value, -clip_range, clip_range)
@@ -76,6 +86,8 @@ class PPO(Algorithm[PPOSettings]):
         state = on_policy.init(self, rng, columns)
         if self.settings.objective == "penalty":
             return state._replace(kl_coefficient=np.float32(self.settings.kl_coefficient))
+        if self.settings.kl_limit is not None:
+            return state._replace(rate_factor=np.float32(0.5))
         return state
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
@@ -88,6 +100,10 @@ class PPO(Algorithm[PPOSettings]):
         if self.extra_metrics:  # With their signs, the policy losses of minibatches nearly cancel.
             metrics["_policy_loss_size"] = jnp.abs(steps["policy_loss"]).mean()
             metrics["_value_loss_of_all_epochs"] = steps["value_loss"].mean()
+        if state.rate_factor is not None and settings.kl_limit is not None:
+            metrics["learning_rate"] *= state.rate_factor
+            factor = adapt_rate_factor(state.rate_factor, metrics["kl"], settings.kl_limit)
+            state = state._replace(rate_factor=factor)
         if settings.objective == "clip":
             return state, metrics | {"clip_range": self.clip_range(progress)}
 
@@ -103,6 +119,9 @@ class PPO(Algorithm[PPOSettings]):
         settings = self.settings
         loss = partial(on_policy.loss, self, *self.losses(state, progress), progress)
         critic_epochs = settings.critic_epochs or settings.epochs
+        descend = partial(
+            on_policy.descend, settings, progress=progress, rate_factor=state.rate_factor
+        )
         always_both = settings.stop_kl is None and settings.epochs == critic_epochs
 
         def step(carry: Any, drawn: tuple[Array, Array | None]) -> tuple[Any, Metrics]:
@@ -110,15 +129,14 @@ class PPO(Algorithm[PPOSettings]):
             minibatch = batch if rows is None else jax.tree.map(lambda array: array[rows], batch)
             gradients, metrics = on_policy.gradients(self, loss, networks, minibatch)
             if always_both:
-                moved = on_policy.descend(settings, networks, gradients, progress)
-                return (moved, stopped), metrics
+                return (descend(networks, gradients), stopped), metrics
 
             if settings.stop_kl is not None:
                 stopped |= metrics["kl"] > settings.stop_kl
             # A network that has finished its epochs is frozen, and left out of gradient clipping.
             moving = (epoch < settings.epochs) & ~stopped, epoch < critic_epochs
             masked = map(select, moving, gradients, jax.tree.map(jnp.zeros_like, gradients))
-            moved = on_policy.descend(settings, networks, tuple(masked), progress)
+            moved = descend(networks, tuple(masked))
             return (tuple(map(select, moving, moved, networks)), stopped), metrics
 
         epochs = settings.most_epochs
@@ -128,6 +146,7 @@ class PPO(Algorithm[PPOSettings]):
             ((state.actor, state.critic), jnp.zeros((), bool)),
             (np.arange(epochs).repeat(settings.minibatches), rows),
         )
+        actor = on_policy.above_std_floor(settings, state.actor, actor, progress)
         return state._replace(actor=actor, critic=critic, key=key), metrics
 
     def losses(self, state: State, progress: Array) -> tuple[Objective, ValueLoss]:

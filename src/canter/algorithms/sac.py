@@ -4,6 +4,8 @@ Discrete actions follow Christodoulou 2019: a critic has one output for each val
 expectations over choices are exact sums. With several choices, Q is the sum of one output from
 each. A critic takes the continuous part of an action as input. The two parts of an action each
 have their own temperature.
+
+With `critic_width`, the critics are those of distributional.py, in place of the paper's.
 """
 
 import math
@@ -14,14 +16,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import twin_critics
+from canter.algorithms import distributional, twin_critics
 from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.distributional import DistributionalCritics
 from canter.algorithms.optimization import Optimizer, Packed, Trainable, learning_rates
 from canter.algorithms.replay import update as replay
 from canter.algorithms.replay.update import Batch, State
-from canter.algorithms.twin_critics import q_values
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import SACSettings
+from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in
 from canter.policy.distributions import Distribution
@@ -52,6 +55,12 @@ class SoftAction(NamedTuple):
     target_entropy: Array  # [B, 2]
 
 
+def soft_value(twins: list[Array], soft: SoftAction, temperature: Array) -> Array:
+    """Equation 3: V(s) = E[Q(s, a) - α log π(a | s)], from the lesser of the twins."""
+    first, second = ((q * soft.probabilities).sum(axis=-1) for q in twins)
+    return jnp.minimum(first, second) + (temperature * soft.entropy).sum(axis=-1)
+
+
 def squashed_sample(distribution: Distribution, noise: Array) -> tuple[Array, Array]:
     """Appendix C: a = tanh(u), with log π(a) = log N(u) - Σ log(1 - tanh²(u))."""
     gaussian = distribution._replace(logits=())
@@ -72,12 +81,25 @@ class SAC(Algorithm[SACSettings]):
 
     def check_spaces(self) -> None:
         twin_critics.check_bounded("sac", self.architecture)
+        if self.settings.critic_width and self.architecture.actions.branches:
+            raise CanterError(
+                "critic_width needs actions that are all continuous, and these are "
+                f"{self.architecture.action_space}. Leave out critic_width."
+            )
+
+    @property
+    def distributional_critics(self) -> DistributionalCritics | None:
+        width = self.settings.critic_width
+        return DistributionalCritics(self.architecture, width) if width else None
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         architecture = self.architecture
         actor = replay.trainable(self, architecture.init(rng, fan_in, fan_in))
-        outputs = sum(architecture.actions.branches) or 1
-        critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
+        if own := self.distributional_critics:
+            critics = replay.trainable(self, own.init(rng))
+        else:
+            outputs = sum(architecture.actions.branches) or 1
+            critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
         log_temperature = replay.trainable(self, {"value": log_alpha})
         networks = Networks(actor, critics, critics.parameters.copy(), log_temperature)
@@ -87,10 +109,18 @@ class SAC(Algorithm[SACSettings]):
         return replay.acting(state, state.networks.actor.parameters.unpack())
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
+        if self.distributional_critics:  # Weights grow slowly, so once in an update is enough.
+            critics = distributional.with_unit_weights(state.networks.critics)
+            state = state._replace(networks=state.networks._replace(critics=critics))
         noise_size = 2 * self.architecture.actions.continuous_size  # For a' and for a.
         return replay.update(
             self, self.gradient_step, self.measure, noise_size, state, rollout, progress
         )
+
+    def q_values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
+        if own := self.distributional_critics:
+            return own.q_values(critics, inputs, action)
+        return twin_critics.q_values(self.architecture, critics, inputs, action)
 
     def soft_action(self, actor: Parameters, inputs: Inputs, noise: Array) -> SoftAction:
         distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
@@ -112,14 +142,6 @@ class SAC(Algorithm[SACSettings]):
             jnp.stack(targets, axis=-1),
         )
 
-    def soft_value(
-        self, critics: Parameters, inputs: Inputs, soft: SoftAction, temperature: Array
-    ) -> Array:
-        """Equation 3: V(s) = E[Q(s, a) - α log π(a | s)], from the lesser of the twins."""
-        twins = q_values(self.architecture, critics, inputs, soft.continuous)
-        first, second = ((q * soft.probabilities).sum(axis=-1) for q in twins)
-        return jnp.minimum(first, second) + (temperature * soft.entropy).sum(axis=-1)
-
     def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
         """Q₁ and Q₂ of the replayed actions."""
         size = self.architecture.actions.continuous_size
@@ -128,65 +150,84 @@ class SAC(Algorithm[SACSettings]):
             for column, count in enumerate(self.architecture.actions.branches, size)
         ]
         weights = jnp.concat(chosen, axis=-1) if chosen else 1.0
-        twins = q_values(
-            self.architecture, critics, batch.inputs, batch.action[:, :size] if size else None
-        )
+        twins = self.q_values(critics, batch.inputs, batch.action[:, :size] if size else None)
         return [(q * weights).sum(axis=-1) for q in twins]
 
-    def target(self, networks: Networks, batch: Batch) -> Array:
-        """Equation 6: y = r + γ V'(s')."""
+    def target(self, networks: Networks, batch: Batch) -> tuple[Array, Array | None]:
+        """Equation 6: y = r + γ V'(s'). Also returns the continuous part of a'."""
         noise, _ = jnp.split(batch.noise, 2, axis=1)
         soft = self.soft_action(networks.actor.parameters.unpack(), batch.next_inputs, noise)
-        critics, alpha = networks.target_critics.unpack(), temperature_of(networks)
-        return batch.reward + batch.discount * self.soft_value(
-            critics, batch.next_inputs, soft, alpha
-        )
+        critics = networks.target_critics.unpack()
+        if own := self.distributional_critics:
+            twins = own.next_values(critics, batch, soft.continuous)
+        else:
+            twins = self.q_values(critics, batch.next_inputs, soft.continuous)
+        value = soft_value(twins, soft, temperature_of(networks))
+        return batch.reward + batch.discount * value, soft.continuous
 
-    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
+    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
         """Equation 5: ½ E[(Q(s, a) - y)²], summed over the twins."""
-        return sum(0.5 * jnp.mean((q - target) ** 2) for q in self.taken_values(critics, batch))
+        loss, errors = twin_critics.loss(self.taken_values(critics, batch), batch, target)
+        return 0.5 * loss, errors
 
     def actor_loss(
         self, actor: Parameters, critics: Parameters, batch: Batch, temperature: Array
     ) -> tuple[Array, SoftAction]:
         """Equation 9: E[α log π(a | s) - Q(s, a)]."""
         soft = self.soft_action(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
-        return -self.soft_value(critics, batch.inputs, soft, temperature).mean(), soft
+        twins = self.q_values(critics, batch.inputs, soft.continuous)
+        return -soft_value(twins, soft, temperature).mean(), soft
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
-    ) -> Networks:
+    ) -> tuple[Networks, Array]:
         """The inside of Algorithm 1's loop."""
-        actor_rate, critic_rate = learning_rates(self.settings, progress)
-        gradient = jax.grad(self.critic_loss)(
-            networks.critics.parameters.unpack(), batch, self.target(networks, batch)
-        )
-        critics = replay.descend(self.settings, networks.critics, gradient, critic_rate)
+        settings, before = self.settings, networks.critics.parameters.unpack()
+        actor_rate, critic_rate = learning_rates(settings, progress)
+        target, next_action = self.target(networks, batch)
+        if own := self.distributional_critics:
+            gradient, (errors, judges) = jax.grad(own.loss, has_aux=True)(
+                before, batch, target, next_action
+            )
+            critics = replay.descend(settings, networks.critics, gradient, critic_rate)
+            actor, log_temperature = jax.lax.cond(
+                number % distributional.ACTOR_DELAY == 0,
+                lambda: self.actor_step(networks, judges, batch, actor_rate),
+                lambda: (networks.actor, networks.log_temperature),
+            )
+        else:
+            gradient, errors = jax.grad(self.critic_loss, has_aux=True)(before, batch, target)
+            critics = replay.descend(settings, networks.critics, gradient, critic_rate)
+            judges = critics.parameters.unpack()
+            actor, log_temperature = self.actor_step(networks, judges, batch, actor_rate)
+        target_critics = networks.target_critics.towards(critics.parameters, settings.tau)
+        return Networks(actor, critics, target_critics, log_temperature), errors
 
+    def actor_step(
+        self, networks: Networks, critics: Parameters, batch: Batch, rate: Array
+    ) -> tuple[Trainable, Trainable]:
+        """The next actor, and the next log α."""
         gradient, soft = jax.grad(self.actor_loss, has_aux=True)(
-            networks.actor.parameters.unpack(),
-            critics.parameters.unpack(),
-            batch,
-            temperature_of(networks),
+            networks.actor.parameters.unpack(), critics, batch, temperature_of(networks)
         )
-        actor = replay.descend(self.settings, networks.actor, gradient, actor_rate)
-
+        actor = replay.descend(self.settings, networks.actor, gradient, rate)
         # Equation 18, with log α for α: the gradient is the entropy in excess of its target.
         excess = (soft.entropy - soft.target_entropy).mean(axis=0)
         moved, optimizer_state = Optimizer(self.settings.optimizer).step(
-            networks.log_temperature, {"value": excess}, actor_rate
+            networks.log_temperature, {"value": excess}, rate
         )
         limited = replace(moved, vector=jnp.clip(moved.vector, *LOG_TEMPERATURE_LIMITS))
-
-        target_critics = networks.target_critics.towards(critics.parameters, self.settings.tau)
-        return Networks(actor, critics, target_critics, Trainable(limited, optimizer_state))
+        return actor, Trainable(limited, optimizer_state)
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)
+        target, next_action = self.target(networks, batch)
+        if own := self.distributional_critics:
+            _, (_, critics) = own.loss(critics, batch, target, next_action)
         loss, soft = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
         actions = self.architecture.actions
         return {
-            **twin_critics.measure(self.taken_values(critics, batch), self.target(networks, batch)),
+            **twin_critics.measure(self.taken_values(critics, batch), target),
             "policy_loss": loss,
             "entropy": soft.entropy.sum(axis=-1).mean(),
             **({"temperature": alpha[0]} if actions.continuous_size else {}),

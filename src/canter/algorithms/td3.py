@@ -47,7 +47,7 @@ class TD3(Algorithm[TD3Settings]):
         if self.architecture.actions.branches:
             raise CanterError(
                 f"td3 needs continuous actions, and these are {self.architecture.action_space}. "
-                "Use sac, ppo or a2c."
+                "Use sac, ppo, a2c or dqn."
             )
         twin_critics.check_bounded("td3", self.architecture)
 
@@ -87,9 +87,9 @@ class TD3(Algorithm[TD3Settings]):
         )
         return batch.reward + batch.discount * jnp.minimum(first, second)[:, 0]
 
-    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> Array:
+    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
         twins = q_values(self.architecture, critics, batch.inputs, batch.action)
-        return sum(jnp.mean((q[:, 0] - target) ** 2) for q in twins)
+        return twin_critics.loss([q[:, 0] for q in twins], batch, target)
 
     def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
         """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
@@ -98,11 +98,11 @@ class TD3(Algorithm[TD3Settings]):
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
-    ) -> Networks:
+    ) -> tuple[Networks, Array]:
         """The inside of Algorithm 1's loop."""
         settings = self.settings
         actor_rate, critic_rate = learning_rates(self.settings, progress)
-        gradient = jax.grad(self.critic_loss)(
+        gradient, errors = jax.grad(self.critic_loss, has_aux=True)(
             networks.critics.parameters.unpack(), batch, self.target(networks, batch)
         )
         critics = replay.descend(self.settings, networks.critics, gradient, critic_rate)
@@ -126,7 +126,7 @@ class TD3(Algorithm[TD3Settings]):
             networks.target_actor,
             networks.target_critics,
         )
-        return Networks(actor, critics, *targets)
+        return Networks(actor, critics, *targets), errors
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics = networks.critics.parameters.unpack()

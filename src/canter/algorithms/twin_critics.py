@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Metrics
+from canter.algorithms.replay.update import Batch
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
@@ -11,7 +12,7 @@ from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import dense, fan_in, init_dense
 from canter.policy.observations import Inputs
 
-_TWINS = ("q1", "q2")
+TWINS = ("q1", "q2")
 WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
 
 
@@ -42,15 +43,21 @@ def q_values(
     ]
 
 
+def loss(twins: list[Array], batch: Batch, target: Array) -> tuple[Array, Array]:
+    """E[(Q - y)²], summed over the twins, and the larger of their errors for each row."""
+    first, second = (q - target for q in twins)
+    return batch.mean(first**2) + batch.mean(second**2), jnp.maximum(abs(first), abs(second))
+
+
 def measure(twins: list[Array], target: Array) -> Metrics:
     """The critics' metrics. `twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
     errors = (jnp.mean((q - target) ** 2) for q in twins)
     return {"q_value": twins[0].mean()} | {
-        f"{name}_loss": error for name, error in zip(_TWINS, errors, strict=True)
+        f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)
     }
 
 
 def _networks(architecture: Architecture) -> dict[str, Network]:
     return {
-        name: architecture.network(name, architecture.actions.continuous_size) for name in _TWINS
+        name: architecture.network(name, architecture.actions.continuous_size) for name in TWINS
     }

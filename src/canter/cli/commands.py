@@ -99,8 +99,9 @@ def _finished(run: Any, seconds: float | None = None) -> Answer:
     seconds = time.perf_counter() - _STARTED if seconds is None else seconds
     score = _score(run, f"on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.")
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
+    hints = {"hints": list(run.hints)} if run.hints else {}
     return Answer(
-        {"run_dir": str(run.run_dir), "steps": run.steps, **score.data, **speed},
+        {"run_dir": str(run.run_dir), "steps": run.steps, **score.data, **speed, **hints},
         f"{score.text}\nThe run is in {run.run_dir}",
     )
 

@@ -24,6 +24,7 @@ from canter.system.console import Warn
 Schedule = Literal["constant", "linear"]
 
 MOST_LAYERS = 100
+SMALLEST_NORMALIZED_BATCH = 32
 _EPOCHS = up_to(1_000, POSITIVE)
 _PERIOD = up_to(1_000_000_000, POSITIVE)  # Compiled code counts in 32 bits.
 _OF_THE_POLICY = Tag.SHAPES_POLICY | Tag.INHERITED
@@ -33,6 +34,7 @@ _PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "pe
 _ENTROPY_FALLS = Condition(
     "entropy_schedule is linear", lambda settings: settings.entropy_schedule == "linear"
 )
+_PRIORITIZING = Condition("prioritized_replay is on", lambda settings: settings.prioritized_replay)
 _CLIP_FALLS = Condition(
     "objective is clip and clip_schedule is linear",
     lambda ppo: ppo.objective == "clip" and ppo.clip_schedule == "linear",
@@ -57,7 +59,7 @@ class AlgorithmSettings:
     gamma: float = setting(0.99, "The discount.", FRACTION)
     learning_rate: float = setting(1e-3, "The step size of the optimiser.", POSITIVE)
     critic_learning_rate: float | None = setting(
-        None, "The critic's step size. By default, learning_rate.", POSITIVE
+        None, "The critic's step size. If you give learning_rate alone, it is the same.", POSITIVE
     )
     learning_rate_schedule: Schedule = setting(
         "linear", "linear takes both learning rates to 0 over the run."
@@ -77,6 +79,13 @@ class AlgorithmSettings:
     )
     normalize_observations: bool = setting(
         True, "Standardise observations by their running mean and deviation.", tags=_OF_THE_POLICY
+    )
+    sparse_scaling: bool = setting(
+        True,
+        "Scale a number that is often exactly 0 by the size of its other values.",
+        only=Condition("normalize_observations is on", lambda own: own.normalize_observations),
+        tags=Tag.INHERITED,
+        formerly=False,
     )
     normalize_rewards: bool = setting(
         True, "Divide rewards by the running size of the discounted return."
@@ -139,6 +148,11 @@ class AlgorithmSettings:
         """The number of gradient steps in each update."""
         return 1
 
+    @property
+    def bounds_returns(self) -> bool:
+        """Whether the critic can predict only returns within a fixed range."""
+        return False
+
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         """Raise if settings conflict. A default is adjusted to suit the settings in `chosen`."""
         return self
@@ -156,7 +170,7 @@ class AlgorithmSettings:
 class OnPolicySettings(AlgorithmSettings):
     """What PPO and A2C share."""
 
-    gae_lambda: float = setting(0.95, "λ of generalised advantage estimation.", FRACTION)
+    gae_lambda: float = setting(0.92, "λ of generalised advantage estimation.", FRACTION)
     time_horizon: int | None = setting(
         None, "Bootstrap advantages after at most this many steps of an episode.", _PERIOD
     )
@@ -181,6 +195,13 @@ class OnPolicySettings(AlgorithmSettings):
         POSITIVE,
         needs="continuous actions",
     )
+    std_floor: bool = setting(
+        True,
+        "Keep the deviation above a floor, which falls from initial_std to 0 over the run.",
+        only=Condition("state_dependent_std is off", lambda own: not own.state_dependent_std),
+        needs="continuous actions",
+        formerly=False,
+    )
     action_scale: float = setting(
         1.0,
         "Multiply continuous samples by this. After that, the bounds are at ±1.",
@@ -199,6 +220,8 @@ class OnPolicySettings(AlgorithmSettings):
 @dataclass(frozen=True)
 class PPOSettings(OnPolicySettings):
     """Proximal policy optimisation."""
+
+    hidden: tuple[int, ...] = (128, 128)
 
     batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
     epochs: int = setting(10, "Passes over each rollout.", _EPOCHS)
@@ -227,6 +250,13 @@ class PPOSettings(OnPolicySettings):
         "β of the KL penalty at first.",
         Range("from 0.0001 to 10000", lambda value: 1e-4 <= value <= 1e4),
         _PENALIZING,
+    )
+    kl_limit: float | None = setting(
+        0.025,
+        "Lower the actor's learning rate while updates exceed this KL divergence; none for off.",
+        POSITIVE,
+        _CLIPPING,
+        formerly=None,
     )
     stop_kl: float | None = setting(
         None, "End the actor's update early once its KL divergence passes this.", POSITIVE
@@ -274,9 +304,8 @@ class A2CSettings(OnPolicySettings):
     """Advantage actor-critic."""
 
     rollout_steps: int = 8
-    learning_rate: float = 2e-3
+    critic_learning_rate: float | None = 4e-3
     normalize_advantages: bool = False
-    optimizer: Literal["adam", "rmsprop"] = "rmsprop"
 
 
 @dataclass(frozen=True)
@@ -309,6 +338,23 @@ class OffPolicySettings(AlgorithmSettings):
         False, "Normalise each hidden layer of the actor and the critics.", tags=_OF_THE_POLICY
     )
     tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
+    prioritized_replay: bool = setting(
+        False, "Replay a transition more often if its value was badly predicted.", formerly=False
+    )
+    priority_exponent: float = setting(
+        0.6,
+        "A priority is the error to this power. 0 is uniform.",
+        FRACTION,
+        _PRIORITIZING,
+        formerly=0.6,
+    )
+    importance_exponent: float = setting(
+        0.4,
+        "How fully weights undo the bias of priorities at first. It rises to 1 over the run.",
+        FRACTION,
+        _PRIORITIZING,
+        formerly=0.4,
+    )
 
     @property
     def gradient_steps(self) -> float:
@@ -344,9 +390,22 @@ class TD3Settings(OffPolicySettings):
 class SACSettings(OffPolicySettings):
     """Soft actor-critic."""
 
-    initial_temperature: float = setting(0.02, "α, the weight of entropy, at first.", POSITIVE)
+    learning_rate: float = 1.5e-3
+    learning_rate_schedule: Schedule = "linear"
+    noise_color: float = 0.5
+    tau: float = 0.02
+
+    critic_width: int | None = setting(
+        128,
+        "Width of the normalised, distributional critics. none gives the paper's critics, which "
+        "have the actor's hidden layers.",
+        up_to(16_384, POSITIVE),
+        tags=Tag.INHERITED,
+        formerly=None,
+    )
+    initial_temperature: float = setting(0.01, "α, the weight of entropy, at first.", POSITIVE)
     continuous_entropy_target: float = setting(
-        -1.0,
+        -0.5,
         "The entropy that α aims at, for each continuous dimension.",
         needs="continuous actions",
     )
@@ -357,6 +416,63 @@ class SACSettings(OffPolicySettings):
         needs="discrete actions",
     )
 
+    @property
+    def bounds_returns(self) -> bool:
+        return self.critic_width is not None
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.critic_width and not self.normalize_rewards:
+            raise CanterError(
+                "critic_width needs normalize_rewards, which brings returns into the range that "
+                "those critics can predict. Turn that on, or give critic_width none."
+            )
+        if self.critic_width and self.batch_size < SMALLEST_NORMALIZED_BATCH:
+            raise CanterError(
+                f"critic_width needs a batch_size of at least {SMALLEST_NORMALIZED_BATCH}, since "
+                "those critics normalise over the batch. Raise it, or give critic_width none."
+            )
+        return super().reconciled(chosen, warn)
+
+
+# SAC's defaults when it has the paper's critics, which need smaller steps.
+PLAIN_SAC = {
+    "critic_width": None,
+    "learning_rate": 1e-3,
+    "noise_color": 0.0,
+    "learning_rate_schedule": "constant",
+    "tau": 0.005,
+    "initial_temperature": 0.02,
+    "continuous_entropy_target": -1.0,
+}
+
+
+@dataclass(frozen=True)
+class DQNSettings(OffPolicySettings):
+    """Deep Q-learning, with double targets."""
+
+    num_envs: int = 8
+    rollout_steps: int = 16
+    learning_rate_schedule: Schedule = "linear"
+    updates_per_step: float = 0.25
+    n_step: int = 3
+    layer_norm: bool = True
+    tau: float = 0.02
+
+    initial_epsilon: float = setting(
+        1.0, "ε, the chance of a random choice, at first.", FRACTION, formerly=1.0
+    )
+    final_epsilon: float = setting(0.03, "ε once it has stopped falling.", FRACTION, formerly=0.03)
+    epsilon_steps: int = setting(
+        20_000, "Steps over which ε falls, after the warm-up.", _PERIOD, formerly=20_000
+    )
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.critic_learning_rate is not None:
+            raise CanterError(
+                "dqn has one network, and no use for critic_learning_rate. Give learning_rate."
+            )
+        return super().reconciled(chosen, warn)
+
 
 # The algorithm called "ppo" is the class PPO in algorithms/ppo.py, and so on.
 ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
@@ -364,6 +480,7 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "a2c": A2CSettings,
     "td3": TD3Settings,
     "sac": SACSettings,
+    "dqn": DQNSettings,
 }
 DEFAULT_ALGORITHM = "ppo"
 

@@ -22,14 +22,14 @@ class Config:
     algorithm: AlgorithmSettings
     chosen: frozenset[str] = frozenset()  # Given by the user, not by a default or a preset.
     from_preset: bool = False
+    given: frozenset[str] = frozenset()  # Those, and all others that were not left to a default.
 
     def replace(self, **changes: Any) -> "Config":
         run = {key: changes.pop(key) for key in declarations(RunSettings) if key in changes}
-        return Config(
-            dataclasses.replace(self.run, **run),
-            dataclasses.replace(self.algorithm, **changes),
-            self.chosen,
-            self.from_preset,
+        return dataclasses.replace(
+            self,
+            run=dataclasses.replace(self.run, **run),
+            algorithm=dataclasses.replace(self.algorithm, **changes),
         )
 
     def values(self) -> dict[str, Any]:
@@ -166,4 +166,6 @@ def build_config(
         raise CanterError(f"{run.algo} has no use for {owners}. Leave that out, or change algo.")
     if run.steps is None and run.episodes is None:
         raise CanterError("The run would have no end. Give steps or episodes.")
-    return Config(run, settings(**values), frozenset(chosen), from_preset)
+    return Config(
+        run, settings(**values), frozenset(chosen), from_preset, frozenset({*preset, *chosen})
+    )

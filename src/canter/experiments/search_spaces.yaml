@@ -37,5 +37,13 @@ sac:
   continuous_entropy_target: {low: -2.0, high: 0.0}
   discrete_entropy_target: {low: 0.05, high: 0.8}
   n_step: [1, 3]
+  batch_size: [128, 256]  # Without hidden, which would select the paper's critics.
+dqn:
+  learning_rate: {low: 1e-4, high: 5e-3, log: true}
+  gamma: *gamma
+  tau: *tau
+  final_epsilon: {low: 0.005, high: 0.2, log: true}
+  noise_color: [0.0, 1.0]
+  n_step: [1, 3, 5]
   batch_size: [128, 256]
   hidden: [[64, 64], [128, 128], [256, 256]]

@@ -22,7 +22,7 @@ OPSET, MODEL_VERSION = 9, 3
 def translate(
     architecture: Architecture, weights: Parameters, deterministic: bool = False
 ) -> onnx.ModelProto:
-    """With `deterministic`, and always for TD3, the sampled outputs are the deterministic ones."""
+    """With `deterministic`, and always for TD3 and DQN, no output is sampled."""
     return _ModelWriter(architecture, weights, OPSET).model(
         deterministic or architecture.output.is_deterministic
     )

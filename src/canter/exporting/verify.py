@@ -56,6 +56,8 @@ def agrees(
     architecture: Architecture, weights: Parameters, observation: Leaves, actions: Leaves | list
 ) -> bool:
     """Whether `actions` match the policy's, up to rounding. Near-ties may go either way."""
+    # Without ε a greedy head gives its Q-values, which show where choices nearly tie.
+    weights = {name: array for name, array in weights.items() if name != "epsilon"}
     distribution = architecture.predict(weights, observation)
     sample = architecture.output.mode(distribution)
     slack = np.zeros_like(sample)

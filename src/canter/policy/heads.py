@@ -19,12 +19,14 @@ from canter.policy.noise import to_uniform
 
 LOG_STD_LIMITS = (-10.0, 2.0)
 
-# How continuous actions are drawn. Discrete ones are categorical under every kind.
+# How continuous actions are drawn. Discrete ones are categorical under the first four kinds.
 # free_std:  Gaussians whose deviation is a parameter.
 # state_std: Gaussians whose deviation is an output.
 # squashed:  as state_std, with tanh applied to the sample.
 # bounded:   tanh applied to the mean; "log_std" is not learned: it is the exploration noise.
-HeadKind = Literal["free_std", "state_std", "squashed", "bounded"]
+# greedy:    choices only. The outputs are Q-values, and "epsilon" is the chance of a random one.
+HeadKind = Literal["free_std", "state_std", "squashed", "bounded", "greedy"]
+_LARGEST_EPSILON = np.float32(0.9999)  # So that the best choice is always the likeliest.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Head:
     @property
     def is_deterministic(self) -> bool:
         """Whether the policy itself has no randomness, and its noise is only for exploring."""
-        return self.kind == "bounded"
+        return self.kind in ("bounded", "greedy")
 
     @property
     def uses_tanh(self) -> bool:
@@ -75,7 +77,8 @@ class Head:
         return self.read(parameters, dense(parameters, "head", features, self.arithmetic), mask)
 
     def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
-        """The distribution that the output layer's values stand for."""
+        """The distribution that the output layer's values stand for. A greedy head that is given
+        no "epsilon" returns its masked Q-values as the logits."""
         xp = namespace(outputs)
         mean_columns, std_columns, *branches = self.columns
         logits = tuple([outputs[:, columns] for columns in branches])
@@ -83,6 +86,8 @@ class Head:
             first = std_columns.stop
             allowed = (mask[:, span.start - first : span.stop - first] for span in branches)
             logits = tuple(map(xp.where, allowed, logits, [MASKED_LOGIT] * len(logits)))
+        if self.kind == "greedy" and "epsilon" in parameters:
+            logits = tuple([_epsilon_greedy(values, parameters["epsilon"]) for values in logits])
         if not self.actions.continuous_size:
             return Distribution(None, None, logits)
         mean = outputs[:, mean_columns] if logits or self.learns_std_by_state else outputs
@@ -117,3 +122,13 @@ class Head:
             return sample
         size = self.actions.continuous_size
         return join([namespace(sample).tanh(sample[:, :size]), sample[:, size:]])
+
+
+def _epsilon_greedy(values: Array, epsilon: Array) -> Array:
+    """The logits of taking the best choice, or with the chance ε any allowed one, from masked Q."""
+    xp, allowed = namespace(values), values > MASKED_LOGIT
+    epsilon = xp.minimum(epsilon, _LARGEST_EPSILON)
+    is_best = values.argmax(axis=-1, keepdims=True) == np.arange(values.shape[-1])
+    count = xp.maximum(allowed.sum(axis=-1, keepdims=True, dtype=np.float32), 1)
+    chances = epsilon / count + (1 - epsilon) * is_best
+    return xp.where(allowed, xp.log(chances + 1e-30), MASKED_LOGIT)

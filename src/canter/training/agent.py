@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from canter.collect.host import Stream
-from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
 from canter.config.config import build_config, not_for_agents, read_settings
 from canter.config.seeds import Purpose
 from canter.envs import results
@@ -266,9 +266,14 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
     defaults = ALGORITHMS[algorithm_in(chosen)]()
     return {
         **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
-        **({} if horizon else {"learning_rate_schedule": "constant"}),
+        **({} if horizon else _without_schedules(defaults)),
         "normalize_observations": encoder is None,
     }
+
+
+def _without_schedules(defaults: AlgorithmSettings) -> dict[str, Any]:
+    constant = {"learning_rate_schedule": "constant", "std_floor": False}
+    return {name: value for name, value in constant.items() if hasattr(defaults, name)}
 
 
 def _warn(text: str) -> None:

@@ -33,6 +33,7 @@ class Run:
     by_policy: Mapping[str, Mapping[str, Any]] = field(repr=False, hash=False)
     _folder: RunFolder = field(repr=False, compare=False)
     _encoder: Any = field(repr=False, compare=False)
+    hints: tuple[str, ...] = field(default=(), repr=False)  # What held the run back, if anything.
 
     @property
     def policy(self) -> Policy:
@@ -130,4 +131,5 @@ def start_run(config: Config, source: Source, *others: Any) -> RunFolder:
 
 def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:
     result = folder.record["result"]
+    result = result | {"hints": tuple(result.get("hints", ()))}
     return Run(folder.given_path, seconds=seconds, **result, _folder=folder, _encoder=encoder)

@@ -12,10 +12,12 @@ from canter.algorithms.algorithm import create_algorithm
 from canter.config.config import Config, all_declarations
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
+from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
 from canter.system.console import Warn
+from canter.training.defaults import Spaces, with_suited_defaults
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
 _WORK_FOR_THREADS = 5e6
@@ -49,7 +51,11 @@ def plan(
         config = config.replace(env_backend="compiled" if traits.is_compiled else "gymnasium")
     if traits.keeps_own_time:
         config = config.replace(env_timeout=None)
-    config = _with_image_layout(config, behaviors)
+    readers = _readers(config, behaviors)
+    spaces = Spaces.of(readers, [ActionWriter(own.action_space) for own in behaviors.values()])
+    if any(reader.tables for reader in readers) and not spaces.has_images:
+        config = config.replace(image_layout="flat")
+    config = with_suited_defaults(config, spaces)
     config = with_copies(config, traits)
     config = _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)
@@ -104,10 +110,9 @@ def most_episodes_at_once(config: Config) -> int:
     return max(run.final_episodes, periodic)
 
 
-def _with_image_layout(config: Config, behaviors: Mapping[str, Behavior]) -> Config:
-    """Set image_layout to "flat" if every image-shaped array is read as a table."""
+def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[ObservationReader]:
     settings = config.algorithm
-    readers = [
+    return [
         ObservationReader(
             behavior.observation_space,
             normalize=False,
@@ -117,9 +122,6 @@ def _with_image_layout(config: Config, behaviors: Mapping[str, Behavior]) -> Con
         )
         for behavior in behaviors.values()
     ]
-    if any(reader.tables for reader in readers) and not any(reader.images for reader in readers):
-        return config.replace(image_layout="flat")
-    return config
 
 
 def _with_steps_for_agents(config: Config, behaviors: Mapping[str, Behavior], warn: Warn) -> Config:

@@ -17,7 +17,9 @@ from canter.runs.folder import RunFolder
 @functools.cache
 def all_presets() -> dict[str, dict[str, dict[str, Any]]]:
     """Read presets.yaml, without the checks of a user's file, which would slow every start."""
-    return yaml.safe_load(Path(__file__).with_name("presets.yaml").read_bytes())
+    presets: dict = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_bytes())
+    del presets["(base)"]
+    return presets
 
 
 def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,35 @@
 # "Atari" stands for every game.
 # Tune on seeds from 100 up: benchmarks/learning.py scores the presets on seeds from 0.
 
+# The values that the presets were tuned on top of. With them, a new default changes no preset.
+(base):
+  ppo: &ppo
+    <<: &on_policy
+      hidden: [64, 64]
+      activation: tanh
+      sparse_scaling: false
+      noise_color: 0
+      gae_lambda: 0.95
+      entropy_weight: 0
+      initial_std: 0.6
+      std_floor: false
+    rollout_steps: 128
+    batch_size: 128
+    kl_limit: null
+  a2c: &a2c
+    <<: *on_policy
+    optimizer: rmsprop
+    normalize_advantages: false
+  td3: &td3
+    warmup_steps: 1000
+    sparse_scaling: false
+  sac: &sac
+    <<: *td3
+    critic_width: null
+
 Acrobot-v1:
   ppo:
+    <<: *ppo
     steps: 153600
     num_envs: 16
     rollout_steps: 64
@@ -11,12 +38,14 @@ Acrobot-v1:
     epochs: 4
     learning_rate: 2e-3
   a2c:
+    <<: *a2c
     steps: 409600
     num_envs: 16
     learning_rate: 1e-3
 
 Atari:  # The RL Baselines3 Zoo's values. Canter has been scored with them on Pong alone.
   ppo:
+    <<: *ppo
     steps: 10240000
     batch_size: 256
     epochs: 4
@@ -31,6 +60,7 @@ Atari:  # The RL Baselines3 Zoo's values. Canter has been scored with them on Po
 
 BipedalWalker-v3:
   ppo:
+    <<: *ppo
     steps: 1228800
     num_envs: 16
     batch_size: 256
@@ -42,6 +72,7 @@ BipedalWalker-v3:
 
 CartPole-v1:
   ppo:
+    <<: *ppo
     steps: 65536
     num_envs: 16
     rollout_steps: 32
@@ -51,10 +82,12 @@ CartPole-v1:
     gamma: 0.98
     entropy_weight: 0.01
   a2c:
+    <<: *a2c
     steps: 204800
     num_envs: 16
     learning_rate: 1e-3
   sac:
+    <<: *sac
     steps: 60000
     hidden: [64, 64]
     layer_norm: true
@@ -66,6 +99,7 @@ CartPole-v1:
 
 HalfCheetah-v5:
   ppo:
+    <<: *ppo
     steps: 999424
     rollout_steps: 256
     batch_size: 256
@@ -76,6 +110,7 @@ HalfCheetah-v5:
     gae_lambda: 0.92
     initial_std: 0.4
   sac:
+    <<: *sac
     steps: 100000
     num_envs: 4
     rollout_steps: 25
@@ -89,6 +124,7 @@ HalfCheetah-v5:
 
 Hopper-v5:
   ppo:
+    <<: *ppo
     steps: 999424
     hidden: [128, 128]
     activation: relu
@@ -102,6 +138,7 @@ Hopper-v5:
 
 LunarLander-v3:
   ppo:
+    <<: *ppo
     steps: 409600
     num_envs: 16
     batch_size: 256
@@ -115,6 +152,7 @@ LunarLander-v3:
 
 LunarLanderContinuous-v3:
   td3:
+    <<: *td3
     steps: 300000
     num_envs: 8
     rollout_steps: 25
@@ -131,6 +169,7 @@ LunarLanderContinuous-v3:
 
 MountainCar-v0:
   ppo:
+    <<: *ppo
     steps: 716800
     num_envs: 16
     rollout_steps: 64
@@ -143,6 +182,7 @@ MountainCar-v0:
 
 MountainCarContinuous-v0:
   ppo:
+    <<: *ppo
     steps: 102400
     num_envs: 16
     batch_size: 256
@@ -150,6 +190,7 @@ MountainCarContinuous-v0:
     initial_std: 1
     noise_color: 1
   td3:
+    <<: *td3
     steps: 50000
     num_envs: 10
     rollout_steps: 10
@@ -164,6 +205,7 @@ MountainCarContinuous-v0:
 
 Pendulum-v1:
   ppo:
+    <<: *ppo
     steps: 307200
     num_envs: 16
     batch_size: 256
@@ -172,6 +214,7 @@ Pendulum-v1:
     gae_lambda: 0.9
     activation: relu
   a2c:
+    <<: *a2c
     steps: 983040
     num_envs: 32
     optimizer: adam
@@ -182,6 +225,7 @@ Pendulum-v1:
     gamma: 0.95
     gae_lambda: 0.9
   td3:
+    <<: *td3
     steps: 20000
     hidden: [64, 64]
     batch_size: 100
@@ -192,6 +236,7 @@ Pendulum-v1:
     tau: 0.05
     exploration_noise: 0.2
   sac:
+    <<: *sac
     steps: 20000
     hidden: [64, 64]
     batch_size: 100
@@ -201,6 +246,7 @@ Pendulum-v1:
 
 Taxi-v4:
   ppo:
+    <<: *ppo
     steps: 204800
     num_envs: 16
     hidden: [64]
@@ -212,6 +258,7 @@ Taxi-v4:
 
 Walker2d-v5:
   ppo:
+    <<: *ppo
     steps: 999424
     rollout_steps: 256
     learning_rate: 3e-4

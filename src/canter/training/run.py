@@ -1,7 +1,7 @@
 """One run of `train` or `resume`: builds its parts, drives them, and gives it its final score."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,7 @@ from canter.training.build import build_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.driver import drive
 from canter.training.environments import Environments
+from canter.training.hints import Logs, hints_for
 from canter.training.host_trainer import HostTrainer
 from canter.training.plan import Plan, plan, plan_hardware
 from canter.training.progress import ProgressLine
@@ -226,7 +227,20 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
     result = {"steps": recorder.position.steps, "steps_per_second": recorder.steps_per_second}
     by_policy = {name: _figures(evaluation) for name, evaluation in score.by_policy.items()}
-    folder.update_record(result=result | _figures(score) | {"by_policy": by_policy})
+    hints = list(_hints(recorder))
+    folder.update_record(result=result | _figures(score) | {"by_policy": by_policy, "hints": hints})
+    for hint in hints:
+        console.say(f"Hint: {hint}")
+
+
+def _hints(recorder: Recorder) -> Iterator[str]:
+    if recorder.position.stopped_by == "target":
+        return
+    folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
+    for name in recorder.scores:
+        owner = f"{name}: " if len(folder.policy_names) > 1 else ""
+        for hint in hints_for(Logs(folder, name), recorder.trainer.algorithms[name], is_warm_start):
+            yield owner + hint
 
 
 def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> None:

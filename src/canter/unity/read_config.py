@@ -174,7 +174,7 @@ def _read_behaviors(
     sections = {path: as_mapping(section, path) for path, section in sections.items()}
     if refused := [key for path in sections for key in unsupported_keys(sections[path], path)]:
         raise CanterError(
-            f"Canter cannot train {', '.join(refused)}. It has ppo, sac, td3 and a2c, on the "
+            f"Canter cannot train {', '.join(refused)}. It has ppo, sac, td3, a2c and dqn, on the "
             "game's own rewards and without memory. Take that out, or use mlagents-learn."
         )
     notes += [

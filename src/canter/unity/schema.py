@@ -26,7 +26,7 @@ class CheckpointSettings:
 class TrainerSettings:
     """The keys directly under a behaviour, without its nested sections."""
 
-    trainer_type: Literal["ppo", "sac", "td3", "a2c"] = setting("ppo", "The algorithm.")
+    trainer_type: Literal["ppo", "sac", "td3", "a2c", "dqn"] = setting("ppo", "The algorithm.")
     max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
     time_horizon: int = setting(
         64, "Steps after which advantages bootstrap.", up_to(1_000_000_000, POSITIVE)
@@ -113,11 +113,23 @@ class TD3Hyperparameters(OffPolicyHyperparameters):
     target_noise_clip: float = setting(0.5, "The limit on target smoothing.", NOT_NEGATIVE)
 
 
+@dataclass(frozen=True)
+class DQNHyperparameters(OffPolicyHyperparameters):
+    """The keys of the DQN in ML-Agents' example plugin."""
+
+    exploration_initial_eps: float = setting(0.1, "The chance of a random choice.", FRACTION)
+    exploration_final_eps: float = setting(0.05, "That chance after 20,000 steps.", FRACTION)
+    exploration_schedule: Schedule = setting("linear", "constant keeps the first chance.")
+    gamma: float | None = setting(None, "The plugin never reads it.", FRACTION)
+    target_update_interval: int | None = setting(None, "The plugin never reads it.")
+
+
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "a2c": A2CHyperparameters,
     "sac": SACHyperparameters,
     "td3": TD3Hyperparameters,
+    "dqn": DQNHyperparameters,
 }
 
 

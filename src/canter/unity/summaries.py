@@ -26,6 +26,8 @@ _TAGS = {
     "_policy_loss_size": "Losses/Policy Loss",
     "value_loss": "Losses/Value Loss",
     "_value_loss_of_all_epochs": "Losses/Value Loss",
+    "epsilon": "Policy/epsilon",
+    "q_loss": "Losses/Value Loss",
     "q1_loss": "Losses/Q1 Loss",
     "q2_loss": "Losses/Q2 Loss",
 }

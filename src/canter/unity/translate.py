@@ -7,6 +7,7 @@ from canter.config.config import Config, build_config
 from canter.policy.blocks.images import NAMED_ENCODERS
 from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.schema import (
+    DQNHyperparameters,
     OffPolicyHyperparameters,
     OnPolicyHyperparameters,
     PPOHyperparameters,
@@ -36,11 +37,14 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         "normalize_rewards": False,
         "learning_rate": hyperparameters.learning_rate or _NEARLY_ZERO,
         "learning_rate_schedule": hyperparameters.learning_rate_schedule,
+        "critic_learning_rate": None,
+        "noise_color": 0.0,
         "optimizer": "adam",
         "max_gradient_norm": None,
         "hidden": (network.hidden_units,) * network.num_layers,
         "activation": "swish",
         "normalize_observations": network.normalize,
+        "sparse_scaling": False,
         "image_encoder": encoder if encoder in NAMED_ENCODERS else "auto",
         "goal_conditioning": network.goal_conditioning_type == "hyper",
         "image_detection": "shape",  # Unity's sensors decide. Kept to match older runs.
@@ -64,6 +68,7 @@ def _on_policy(given: OnPolicyHyperparameters) -> dict[str, Any]:
         "final_entropy_weight": 1e-5,
         "average_entropy": True,
         "initial_std": 1.0,
+        "std_floor": False,
         "action_scale": 1 / 3,
     }
     if isinstance(given, PPOHyperparameters):
@@ -75,6 +80,7 @@ def _on_policy(given: OnPolicyHyperparameters) -> dict[str, Any]:
             "final_clip_range": 0.1,
             "clip_separately": True,
             "clip_value": True,
+            "kl_limit": None,
         }
     return settings
 
@@ -87,15 +93,28 @@ def _off_policy(given: OffPolicyHyperparameters) -> dict[str, Any]:
         "warmup_steps": max(given.buffer_init_steps, given.batch_size),
         "updates_per_step": 1 / given.steps_per_update,
         "tau": given.tau or _NEARLY_ZERO,
+        "n_step": 1,
+        "layer_norm": False,
     }
     if isinstance(given, SACHyperparameters):
         settings |= {
             "initial_temperature": given.init_entcoef or _NEARLY_ZERO,
+            "continuous_entropy_target": -1.0,
             "discrete_entropy_target": 0.2,
+            "critic_width": None,
         }
     if isinstance(given, TD3Hyperparameters):
         names = ("policy_delay", "exploration_noise", "target_noise", "target_noise_clip")
         settings |= {name: getattr(given, name) for name in names}
+    if isinstance(given, DQNHyperparameters):
+        falls = given.exploration_schedule == "linear"
+        settings |= {
+            "initial_epsilon": given.exploration_initial_eps,
+            "final_epsilon": given.exploration_final_eps
+            if falls
+            else given.exploration_initial_eps,
+            "epsilon_steps": 20_000,
+        }
     return settings
 
 
@@ -130,6 +149,13 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
         yield "Replay drops its oldest steps one by one, and is always saved for --resume."
     if settings.trainer_type == "sac":
         yield "SAC has no value network, and one entropy weight for all discrete branches."
+    if isinstance(given := behavior.hyperparameters, DQNHyperparameters):
+        yield "DQN keeps to action masks, takes several branches, and minimises the squared error."
+        if given.gamma is not None or given.target_update_interval is not None:
+            yield (
+                "hyperparameters.gamma and target_update_interval have no effect, as in ML-Agents' "
+                "plugin. The reward signal's gamma applies, and tau."
+            )
     if network.num_layers == 0:
         yield "num_layers 0 gives no hidden layer (not one)."
     if settings.threaded:

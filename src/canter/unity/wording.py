@@ -38,7 +38,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"the environment and the env options that it was trained with": (
         "a game with the sensors and actions that it was trained with"
     ),
-    r"Use sac, ppo or a2c": "Set trainer_type to sac, ppo or a2c",
+    r"Use sac, ppo": "Set trainer_type to sac, ppo",
     r"Choose another: match3": "Choose another network_settings.vis_encode_type: match3",
     r"Lower num_envs or rollout_steps": "Lower hyperparameters.buffer_size",
     r"Lower batch_size": "Lower hyperparameters.batch_size, or for a2c buffer_size",

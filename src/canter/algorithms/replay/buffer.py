@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.replay.frames import FramePool
+from canter.algorithms.replay.priorities import Priorities, draw_in_proportion
 from canter.collect.transitions import Transitions
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
@@ -24,6 +25,7 @@ class Replayed(NamedTuple):
     reward: Array  # Σ γᵏ r_k over the sequence.
     next_observation: Leaves  # From the last step.
     discount: Array  # γ^length, or 0 after termination. Truncation still bootstraps.
+    row: Array  # Where the first step is in the buffer.
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +40,7 @@ class Replay:
     # A rollout's width. A transition's successor is this many rows later, unless it is terminated
     # or truncated. If only the rollout's end cut it off, its `link` may point to the successor.
     columns: int = field(metadata={"static": True})
+    priorities: Priorities | None = None
 
     @classmethod
     def empty(
@@ -113,16 +116,15 @@ class Replay:
         size = jnp.minimum(self.size + count, self.capacity)
         for index, pool in pools.items():
             # Very short episodes fill the frame pool first, which evicts the oldest transitions.
-            age = (position - 1 - jnp.arange(self.capacity)) % self.capacity
+            age = self._ages(position)
             size = jnp.min(age, where=pool.has_lost(transitions.observation[index]), initial=size)
-        return Replay(transitions, pools, position, size, self.columns)
+        priorities = self.priorities and self.priorities.with_new_rows(self.position, count)
+        return Replay(transitions, pools, position, size, self.columns, priorities)
 
     def sample(self, key: Array, count: int, n_step: int, gamma: float) -> Replayed:
-        """Draw first steps uniformly, with replacement."""
+        """Draw first steps with replacement: by their priorities, or else uniformly."""
         stored, links = self.transitions, jnp.asarray(self.transitions.link)
-        # The remainder favours some rows by size / 2³² at most, and costs half of `randint`.
-        offset = jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)
-        first = last = (self.position - self.size + offset.astype(jnp.int32)) % self.capacity
+        first = last = self._draw_rows(key, count)
         reward, discount = stored.reward[first], jnp.full(count, gamma)
         for _ in range(n_step - 1):
             has_newer = (self.position - 1 - last) % self.capacity >= self.columns
@@ -137,6 +139,7 @@ class Replay:
             reward,
             self._observations(stored.next_observation, last),
             jnp.where(stored.terminated[last], 0.0, discount),
+            first,
         )
 
     def cut_off(self) -> "Replay":
@@ -156,7 +159,25 @@ class Replay:
         for target, stored in pairs:
             target[: self.capacity] = stored[oldest_first]
         pools = {index: pool.moved_into(empty.pools[index]) for index, pool in self.pools.items()}
+        if self.priorities and empty.priorities:
+            empty.priorities.by_row[: self.capacity] = self.priorities.by_row[oldest_first]
+            empty = replace(
+                empty, priorities=Priorities(empty.priorities.by_row, self.priorities.largest)
+            )
         return replace(empty, pools=pools, position=np.int32(self.capacity), size=self.size)
+
+    def _draw_rows(self, key: Array, count: int) -> Array:
+        if self.priorities:
+            is_held = self._ages(self.position) < self.size
+            return draw_in_proportion(key, jnp.where(is_held, self.priorities.by_row, 0.0), count)
+        # The remainder favours some rows by size / 2³² at most, and costs half of `randint`.
+        offset = jax.random.bits(key, (count,), jnp.uint32) % self.size.astype(jnp.uint32)
+        return (self.position - self.size + offset.astype(jnp.int32)) % self.capacity
+
+    def _ages(self, position: Array) -> Array:
+        """How many rows are newer than each row."""
+        ages = position - 1 - jnp.arange(self.capacity)
+        return jnp.where(ages < 0, ages + self.capacity, ages)
 
     def _observations(self, stored: Leaves, rows: Array) -> Leaves:
         return tuple(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,15 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
-from canter.algorithms.optimization import Optimizer, Trainable, clipping_factor, learning_rates
+from canter.algorithms.optimization import (
+    Optimizer,
+    Trainable,
+    clipping_factor,
+    learning_rates,
+    scheduled,
+)
 from canter.algorithms.replay.buffer import Replay
+from canter.algorithms.replay.priorities import Priorities, importance_weights
 from canter.algorithms.returns import RealValue
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OffPolicySettings
@@ -61,10 +69,17 @@ class Batch(NamedTuple):
     next_inputs: Inputs
     discount: Array  # γⁿ, or 0 after termination.
     noise: Array  # Standard normal, for the algorithm's own use.
+    row: Array | None = None  # With priorities: each transition's place in the buffer,
+    weight: Array | None = None  # and its importance weight.
+
+    def mean(self, losses: Array) -> Array:
+        """The mean of a critic's losses, which undoes the bias of any priorities."""
+        return (losses if self.weight is None else self.weight * losses).mean()
 
 
-# Takes the networks, a batch, the step's number in the run (from 1) and the run's progress.
-GradientStep = Callable[[Any, Batch, Array, Array], Any]
+# Takes the networks, a batch, the step's number in the run (from 1) and the run's progress. Returns
+# the new networks, and how far each Q was from its target.
+GradientStep = Callable[[Any, Batch, Array, Array], tuple[Any, Array]]
 # Returns the losses and "q_value". It runs once an update, since at every step it would be slow.
 Measure = Callable[[Any, Batch], Metrics]
 
@@ -92,7 +107,10 @@ def trainable(algorithm: OffPolicy, parameters: Parameters) -> Trainable:
 def empty_replay(algorithm: OffPolicy, columns: int, zeros: Any = np.zeros) -> Replay:
     size, frames = algorithm.settings.rollout_size, algorithm.environment_frames
     capacity = math.ceil(algorithm.settings.buffer_size / size) * size
-    return Replay.empty(algorithm.architecture, capacity, size, columns, frames, zeros)
+    replay = Replay.empty(algorithm.architecture, capacity, size, columns, frames, zeros)
+    if algorithm.settings.prioritized_replay:
+        return replace(replay, priorities=Priorities(zeros((capacity,), np.float32), np.float32(1)))
+    return replay
 
 
 def acting(state: State, parameters: Parameters) -> Acting:
@@ -127,45 +145,85 @@ def update(
     warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
     due = state.update_remainder + (settings.rollout_size - warmup) * settings.updates_per_step
     count = jnp.floor(due + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
+    real_value = state.real_value.add(rollout, settings.gamma)
+    # Q looks beyond a time limit, so it can be many times the return of any short episode.
+    beyond_limit = jnp.where(rollout.truncated.any(), real_value.mean(), 0.0)
     state = state._replace(
         replay=state.replay.add(rollout),
-        normalizer=normalizer,
-        real_value=state.real_value.add(rollout, settings.gamma),
+        normalizer=normalizer.with_room_for(beyond_limit),
+        real_value=real_value,
         warmup_left=state.warmup_left - warmup,
         update_remainder=due - count,
     )
-    last, burst_size = state.updates + count, _burst_size(algorithm, rollout)
+    state, batch = _take_steps(
+        algorithm, gradient_step, noise_size, state, rollout, count, progress
+    )
+    metrics = measure(state.networks, batch)
+    metrics["q_value"] *= state.normalizer.reward_scale()
+    metrics["real_value"] = state.real_value.mean()
+    metrics["updates"] = state.updates.astype(jnp.float32)
+    metrics["replay_size"] = state.replay.size.astype(jnp.float32)
+    metrics["learning_rate"] = learning_rates(settings, progress)[0]
+    return state, metrics
+
+
+def _take_steps(
+    algorithm: OffPolicy,
+    gradient_step: GradientStep,
+    noise_size: int,
+    state: State,
+    rollout: Transitions,
+    count: Array,
+    progress: Array,
+) -> tuple[State, Batch]:
+    """Take `count` gradient steps, in bursts. Also returns one of the batches, to measure."""
+    settings, last = algorithm.settings, state.updates + count
+    burst_size = _burst_size(algorithm, rollout)
     # Traced once, though it is needed twice: first for the shapes of what it returns.
     draw = jax.jit(draw_batches, static_argnums=(3, 4), inline=True)
 
-    def burst(carry: Any) -> Any:
-        networks, done, key, _, _ = carry
-        key, batches = draw(algorithm, state, key, burst_size, noise_size)
+    def with_priorities(priorities: Priorities | None) -> State:
+        return state._replace(replay=replace(state.replay, priorities=priorities))
 
-        def step(index: Array, networks: Any) -> Any:
-            return gradient_step(networks, take(batches, index), done + index + 1, progress)
+    def burst(carry: Any) -> Any:
+        networks, priorities, done, key, _, _ = carry
+        current = with_priorities(priorities)
+        key, batches = draw(algorithm, current, key, burst_size, noise_size, progress)
+
+        def step(index: Array, carry: Any) -> Any:
+            networks, error = gradient_step(
+                carry[0], take(batches, index), done + index + 1, progress
+            )
+            return networks, priorities and carry[1].at[index].set(error)
 
         steps = jnp.minimum(last - done, burst_size)
-        networks = jax.lax.fori_loop(0, steps, step, networks)
-        return networks, done + steps, key, batches, done + steps < last
+        blank = priorities and jnp.zeros_like(batches.reward)
+        networks, errors = jax.lax.fori_loop(0, steps, step, (networks, blank))
+        if priorities:
+            used = jnp.arange(burst_size)[:, None] < steps
+            priorities = priorities.with_errors(
+                batches.row, errors, used, settings.priority_exponent
+            )
+        return networks, priorities, done + steps, key, batches, done + steps < last
 
     # At least one burst runs, even with no steps, so there is always a batch to measure.
-    _, shapes = draw.eval_shape(algorithm, state, state.key, burst_size, noise_size)
+    _, shapes = draw.eval_shape(algorithm, state, state.key, burst_size, noise_size, progress)
     zeros = jax.tree.map(jnp.zeros_like, shapes)
-    networks, updates, key, batches, _ = jax.lax.while_loop(
-        lambda carry: carry[-1], burst, (state.networks, state.updates, state.key, zeros, True)
+    start = state.networks, state.replay.priorities, state.updates, state.key, zeros, True
+    networks, priorities, updates, key, batches, _ = jax.lax.while_loop(
+        lambda carry: carry[-1], burst, start
     )
-    metrics = measure(networks, take(batches, 0))
-    metrics["q_value"] *= state.normalizer.reward_scale()
-    metrics["real_value"] = state.real_value.mean()
-    metrics["updates"] = updates.astype(jnp.float32)
-    metrics["replay_size"] = state.replay.size.astype(jnp.float32)
-    metrics["learning_rate"] = learning_rates(settings, progress)[0]
-    return state._replace(networks=networks, updates=updates, key=key), metrics
+    state = with_priorities(priorities)._replace(networks=networks, updates=updates, key=key)
+    return state, take(batches, 0)
 
 
 def draw_batches(
-    algorithm: OffPolicy, state: State, key: Array, count: int, noise_size: int
+    algorithm: OffPolicy,
+    state: State,
+    key: Array,
+    count: int,
+    noise_size: int,
+    progress: Array = 0.0,
 ) -> tuple[Array, Batch]:
     """The next key, and `count` batches as [count, batch_size, ...]."""
     settings, architecture = algorithm.settings, algorithm.architecture
@@ -183,7 +241,14 @@ def draw_batches(
         noise=jax.random.normal(noise_key, (size, noise_size)),
     )
     shape = (count, settings.batch_size)
-    return key, jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
+    batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
+    if priorities := state.replay.priorities:
+        rows = drawn.row.reshape(shape)
+        exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
+        batches = batches._replace(
+            row=rows, weight=importance_weights(priorities.by_row[rows], exponent)
+        )
+    return key, batches
 
 
 def _burst_size(algorithm: OffPolicy, rollout: Transitions) -> int:

@@ -1,0 +1,109 @@
+"""The defaults that follow from a run's spaces, its steps and the settings that it was given.
+
+None follows from an environment's name. benchmarks/defaults.py scores them, and
+docs/configuration.md lists them. A setting that was given is never changed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from canter.config.algorithms import (
+    PLAIN_SAC,
+    SMALLEST_NORMALIZED_BATCH,
+    A2CSettings,
+    DQNSettings,
+    OffPolicySettings,
+    OnPolicySettings,
+    PPOSettings,
+    SACSettings,
+)
+from canter.config.config import Config
+from canter.policy.actions import ActionWriter
+from canter.policy.observations import ObservationReader
+
+Defaults = dict[str, Any]
+
+_SHORT_RUN, _LONG_RUN = 200_000, 500_000  # Steps.
+
+
+class Spaces(NamedTuple):
+    """What the defaults need to know of a run's spaces. Sizes are the largest of any policy."""
+
+    has_images: bool
+    has_choices: bool
+    observation_size: int
+    continuous_size: int
+
+    @classmethod
+    def of(cls, readers: Sequence[ObservationReader], actions: Sequence[ActionWriter]) -> "Spaces":
+        return cls(
+            any(reader.images for reader in readers),
+            any(own.branches for own in actions),
+            max(sum(leaf.size for leaf in reader.leaves) for reader in readers),
+            max(own.continuous_size for own in actions),
+        )
+
+
+def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
+    settings, steps = config.algorithm, config.run.steps
+    suited: Defaults = {}
+    if isinstance(settings, OnPolicySettings):
+        suited |= _exploration(config, spaces)
+    if isinstance(settings, PPOSettings):
+        suited |= _ppo(config, spaces)
+    # These two make continuous control much quicker. With choices, they make A2C unreliable.
+    if isinstance(settings, A2CSettings) and not spaces.has_choices:
+        suited |= {"activation": "relu", "normalize_advantages": True}
+    if isinstance(settings, OffPolicySettings) and steps:
+        suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
+    if isinstance(settings, SACSettings):
+        suited |= _sac(config, settings, spaces)
+    if isinstance(settings, DQNSettings) and steps:
+        suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
+    if "learning_rate" in config.given:  # It is then the one rate that it says it is.
+        suited |= {"critic_learning_rate": None, "kl_limit": None}
+    is_open = vars(settings).keys() - config.given
+    return config.replace(**{name: value for name, value in suited.items() if name in is_open})
+
+
+def _exploration(config: Config, spaces: Spaces) -> Defaults:
+    if spaces.has_choices:
+        return {"entropy_weight": 0.01}
+    if "action_scale" in config.given:
+        return {"noise_color": 0.5}
+    # The noise on the whole action has about the same length, however many dimensions it has.
+    std = max(1 / math.sqrt(spaces.continuous_size), 0.3)
+    return {"noise_color": 0.5, "initial_std": round(std, 2)}
+
+
+def _ppo(config: Config, spaces: Spaces) -> Defaults:
+    # Convolutions have much to learn, and are held back by small updates.
+    suited: Defaults = {"activation": "relu", "kl_limit": 0.1} if spaces.has_images else {}
+    steps = config.run.steps
+    # A short run needs many updates, and a long one can afford steadier ones.
+    if steps and not config.given & {"num_envs", "rollout_steps", "batch_size"}:
+        if steps < _SHORT_RUN:
+            suited["rollout_steps"] = 64
+        elif steps >= _LONG_RUN:
+            suited |= {"rollout_steps": 256, "batch_size": 256}
+    return suited
+
+
+def _sac(config: Config, settings: SACSettings, spaces: Spaces) -> Defaults:
+    if "critic_width" in config.given:
+        is_plain = settings.critic_width is None
+    else:
+        is_plain = (
+            bool(config.given & {"hidden", "layer_norm"})  # These describe the critics too.
+            or not settings.normalize_rewards
+            or settings.batch_size < SMALLEST_NORMALIZED_BATCH
+            or spaces.has_choices
+            or spaces.has_images  # They would pass through the convolutions twice as often.
+        )
+    if is_plain:
+        return dict(PLAIN_SAC)
+    if spaces.observation_size + spaces.continuous_size < 10:  # Little to learn, so keep it quick.
+        return {"critic_width": 64}
+    # Someone who allows few steps wants the most from each.
+    return {"updates_per_step": 2.0} if (config.run.steps or math.inf) < _SHORT_RUN else {}

@@ -1,0 +1,161 @@
+"""Reads a finished run's logs, and says what held it back and which setting to try.
+
+A symptom alone proves little: a policy that has solved its task has no entropy left, and leaves its
+critic nothing to explain. So most hints wait for the returns to show that the run went badly.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm
+from canter.algorithms.ppo import KL_COEFFICIENT_LIMITS
+from canter.runs.folder import RunFolder
+from canter.runs.logs import read_rows
+
+_FEWEST_EPISODES, _FEWEST_ROWS = 20, 10  # With less, a run is too short to judge.
+_CLEAR = 3.0  # Standard errors that make a difference between mean returns more than luck.
+_EARLY = 0.25  # The share of the run.
+_COLLAPSED_ENTROPY = 0.1  # A share of the first entropy of choices.
+_COLLAPSED_STD = 0.03  # Where the bounds of an action are at ±1.
+
+
+@dataclass(frozen=True)
+class Logs:
+    """One policy's part of a run's logs."""
+
+    folder: RunFolder
+    name: str
+
+    def episodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The step at which each episode ended, and its return."""
+        rows = np.array(list(read_rows(self.folder.episodes_file, self.name, "step", "return")))
+        steps, returns = rows.reshape(-1, 2).T
+        return steps, returns
+
+    def metric(self, column: str) -> np.ndarray:
+        """A column of metrics.csv, or no values if it has too few to judge."""
+        values = [value for (value,) in read_rows(self.folder.metrics_file, self.name, column)]
+        return np.array(values if len(values) >= _FEWEST_ROWS else [])
+
+
+def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str]:
+    steps, returns = logs.episodes()
+    if len(returns) < _FEWEST_EPISODES:
+        return []
+    # A warm start may begin at its best, so that returns which never change are a good sign.
+    if np.ptp(returns) == 0 and (returns[0] == 0 or (returns[0] < 0 and not is_warm_start)):
+        return [_no_reward(algorithm, returns)]
+    hints = list(_kl_coefficient_at_cap(logs))
+    if rise := _late_rise(steps, returns):
+        hints.append(
+            f"The return was still rising, from {rise[0]:,.4g} to {rise[1]:,.4g} over the last "
+            "third of the run. Train for longer, with a higher --steps."
+        )
+    elif _went_badly(returns, is_warm_start):
+        hints += _collapsed_entropy(logs, algorithm)
+        hints += _critic_explains_nothing(logs)
+        hints += _critic_overestimates(logs, algorithm.settings)
+    return hints
+
+
+def _is_above(returns: np.ndarray, others: np.ndarray) -> bool:
+    error = math.sqrt(returns.var() / len(returns) + others.var() / len(others))
+    return bool(returns.mean() - others.mean() > _CLEAR * error)
+
+
+def _first_and_last(returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The earliest episodes are few, since a quick learner is soon better than they are."""
+    least = _FEWEST_EPISODES // 2
+    return returns[: max(least, min(len(returns) // 50, 100))], returns[
+        -max(least, len(returns) // 5) :
+    ]
+
+
+def _went_badly(returns: np.ndarray, is_warm_start: bool) -> bool:
+    """Whether the run ended no better than it began, or far below what it had once reached."""
+    first, last = _first_and_last(returns)
+    best = np.sort(returns)[-3]  # Two episodes may be flukes.
+    is_short_of_best = best - last.max() > 0.5 * (best - min(first.mean(), last.mean()))
+    has_gained = _is_above(last, first) or last.min() == best > returns.min()
+    return bool(is_short_of_best or (_is_above(first, last) if is_warm_start else not has_gained))
+
+
+def _late_rise(steps: np.ndarray, returns: np.ndarray) -> tuple[float, float] | None:
+    """The mean returns before the last third and at its end, if the rise between them is a good
+    part of all that the run has gained."""
+    share = steps / steps[-1]
+    before, end = returns[(share > 0.55) & (share <= 0.75)], returns[share > 0.85]
+    if min(len(before), len(end)) < 5 or not _is_above(end, before):
+        return None
+    gain = end.mean() - _first_and_last(returns)[0].mean()
+    is_large = end.mean() - before.mean() > 0.2 * gain > 0
+    return (before.mean(), end.mean()) if is_large else None
+
+
+def _no_reward(algorithm: Algorithm, returns: np.ndarray) -> str:
+    cure = "--noise-color 1, which makes exploration persist"
+    if algorithm.settings.noise_color >= 1:
+        cure = "a higher --steps"
+    seen = "No reward was ever seen" + " that depended on the actions" * bool(returns[0])
+    return (
+        f"{seen}: all {len(returns):,} episodes returned {returns[0]:g}. Try {cure}, or reward "
+        "progress towards the goal."
+    )
+
+
+def _kl_coefficient_at_cap(logs: Logs) -> Iterator[str]:
+    coefficient, cap = logs.metric("kl_coefficient"), KL_COEFFICIENT_LIMITS[1]
+    if len(coefficient) and (share := np.mean(coefficient >= cap)) > 1 / 3:
+        yield (
+            f"The KL coefficient was stuck at its limit of {cap:,.0f} for {share:.0%} of the run, "
+            "so the penalty drowned out the reward. Try a higher --kl-target, or a lower "
+            "--learning-rate."
+        )
+
+
+def _collapsed_entropy(logs: Logs, algorithm: Algorithm) -> Iterator[str]:
+    entropy, settings = logs.metric("entropy"), algorithm.settings
+    if not len(entropy) or settings.learns_from_replay:  # SAC holds its entropy at a target.
+        return
+    actions = algorithm.architecture.actions
+    if actions.continuous_size:
+        of_one = math.log(_COLLAPSED_STD * math.sqrt(2 * math.pi * math.e))
+        low = of_one * (1 if settings.average_entropy else actions.continuous_size)
+    else:  # A mask may allow few choices, so the first entropy is the measure, if it is in time.
+        low = _COLLAPSED_ENTROPY * max(entropy[0], math.log(2))
+    if np.median(entropy[: int(2 * _EARLY * len(entropy))]) < low:
+        weight = max(0.01, 5 * settings.entropy_weight)
+        yield (
+            "Entropy collapsed early: the policy had all but stopped exploring after a quarter of "
+            f"the run. Try --entropy-weight {weight:g}, or a lower --learning-rate."
+        )
+
+
+def _critic_explains_nothing(logs: Logs) -> Iterator[str]:
+    explained = logs.metric("explained_variance")
+    if len(explained) and (late := np.median(explained[len(explained) // 2 :])) < 0.05:
+        yield (
+            f"The critic explains nothing: explained_variance was {late:.2f} in the second half of "
+            "the run. If the observation lacks something that the reward depends on, add it, or "
+            "try --frame-stack 4. Otherwise try a lower --gamma."
+        )
+
+
+def _critic_overestimates(logs: Logs, settings: Any) -> Iterator[str]:
+    predicted, real = logs.metric("q_value"), logs.metric("real_value")
+    if not (len(predicted) and len(real)):
+        return
+    late = np.median(predicted[-len(predicted) // 4 :])
+    # Q may fairly be above the return of a policy that explores, but not above every episode's.
+    most = max(real.max(), logs.episodes()[1].max())
+    if late - most > np.abs(real).max():
+        is_normalized = settings.layer_norm or settings.bounds_returns
+        cure = "a lower --gamma" if is_normalized else "--layer-norm"
+        yield (
+            f"The critic overestimates: it ended at a Q of {late:,.4g}, where the real discounted "
+            f"return was {real[-1]:,.4g}. Try {cure}, or a lower --updates-per-step or --tau."
+        )
