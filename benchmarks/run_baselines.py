@@ -24,7 +24,7 @@ def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
         )
     else:
         env = make_vec_env(env_id, settings["num_envs"], seed=0)
-    # Their default activations are the workloads': tanh for PPO and ReLU for TD3.
+    # Their default activations are the workloads': tanh for PPO and ReLU for the others.
     shared = {
         "batch_size": settings["batch_size"],
         "policy_kwargs": {"net_arch": settings["hidden"]},
@@ -33,6 +33,18 @@ def build(library: str, env_id: str, settings: dict[str, Any]) -> Any:
     if settings["algo"] == "ppo":
         own = {"n_steps": settings["rollout_steps"], "n_epochs": settings["epochs"]}
         return module.PPO("CnnPolicy" if is_atari else "MlpPolicy", env, **shared, **own)
+    if settings["algo"] == "dqn":
+        return module.DQN(
+            "MlpPolicy",
+            env,
+            learning_starts=settings["warmup_steps"],
+            train_freq=settings["rollout_steps"],
+            gradient_steps=round(
+                settings["num_envs"] * settings["rollout_steps"] * settings["updates_per_step"]
+            ),
+            n_steps=settings["n_step"],
+            **shared,
+        )
     zeros = np.zeros(env.action_space.shape)
     return module.TD3(
         "MlpPolicy",

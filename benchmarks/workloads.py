@@ -11,6 +11,7 @@ _PPO = {
     "learning_rate": 3e-4,
     "learning_rate_schedule": "constant",
     "initial_std": 1.0,
+    "noise_color": 0.0,
 }
 _PENDULUM_PPO = {"num_envs": 32, "rollout_steps": 128, "batch_size": 256, "epochs": 2, **_PPO}
 _TD3 = {
@@ -93,12 +94,24 @@ WORKLOADS = {
         bound="products",
     ),
     "W8": Workload(
-        "PPO's defaults, 10×10×4 image",
+        "PPO, 10×10×4 image",
         f"{Path(__file__).resolve().with_name('small_image.py')}:Catch",
-        {"algo": "ppo"},
+        {"algo": "ppo", "rollout_steps": 128, "hidden": [64, 64], "activation": "tanh"},
         1024 * 6,
         ("bfloat16", "plain"),
         {},
         bound="products",
+    ),
+    "W9": Workload(
+        "DQN, LunarLander",
+        "LunarLander-v3",
+        {"algo": "dqn", "num_envs": 8, "rollout_steps": 16, "updates_per_step": 0.25}
+        | {"batch_size": 128, "hidden": [128, 128], "layer_norm": False, "n_step": 3}
+        | {"warmup_steps": 1024, "epsilon_steps": 1024},
+        128 * 400,
+        (),
+        {"sb3": 128 * 80},
+        bound="environment",
+        workers=2,
     ),
 }

@@ -173,3 +173,20 @@ def test_a_number_that_moves_for_good_is_followed():
     observation[640:, 1] += 1e7
     normalizer, _, _ = learn_from(experience(observation, reward))
     assert normalizer.observations["observation"].mean[1] == pytest.approx(0.75e7, rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_sparse_number_is_scaled_by_its_rare_values_and_a_dense_one_as_ever():
+    observation, reward = ordinary()
+    observation[:, 1] = np.tile([30, -30] + [0] * 62, 10)
+    normalizer, _, _ = learn_from(experience(observation, reward))
+    expected = [1 / observation[:, 0].std(), 1 / 30]
+    assert np.array(normalizer.weights()["observation.scale"]) == pytest.approx(expected, rel=0.01)
+
+
+def test_bounded_returns_stay_within_half_the_limit_however_rare_the_reward():
+    sac = make_algorithm("sac", PAIR, num_envs=4)
+    reader, reward = sac.architecture.observations, np.float32(np.arange(640) == 7) * 3
+    (rollout,) = RolloutQueue((160, 4), True).add(experience(ordinary()[0], reward, reward > 0))
+    normalizer, _ = add(Normalizer.empty(reader, sac.settings, 4), reader, sac.settings, rollout)
+    assert 3 / normalizer.reward_scale() == pytest.approx(2.5)

@@ -241,9 +241,12 @@ def test_epochs_and_early_stopping(settings, steps):
 @pytest.mark.slow
 def test_each_network_has_its_own_scheduled_learning_rate():
     # Adam's first step moves each parameter by the learning rate.
-    training = Training(batch_size=64, epochs=1, learning_rate=0.01, critic_learning_rate=0.1)
-    training.update(progress=0.5)
-    assert training.largest_moves() == pytest.approx([0.005, 0.05], rel=0.01)
+    # kl_limit's factor starts at a half, and is for the actor alone.
+    rates = {"learning_rate": 0.01, "critic_learning_rate": 0.1, "kl_limit": 1e-12}
+    training = Training(batch_size=64, epochs=1, **rates)
+    assert training.update(progress=0.5)["learning_rate"] == pytest.approx(0.0025)
+    assert training.largest_moves() == pytest.approx([0.0025, 0.05], rel=0.01)
+    assert training.state.rate_factor != 0.5
 
 
 def test_the_clip_range_follows_its_schedule():
@@ -282,3 +285,27 @@ def test_extra_metrics_are_over_all_minibatches_of_all_epochs():
     assert metrics["_policy_loss_size"] == pytest.approx(np.abs(steps["policy_loss"]).mean())
     assert metrics["_value_loss_of_all_epochs"] == pytest.approx(steps["value_loss"].mean())
     assert metrics["value_loss"] == pytest.approx(steps["value_loss"][-2:].mean())
+
+
+@pytest.mark.parametrize(
+    ("before", "kl", "after"),
+    [(0.5, 0.02, 0.5), (0.5, 0.02 * 1.1**4, 0.5 / 1.1), (0.5, 9, 0.35), (0.5, 0, 0.6), (0.9, 0, 1)],
+)
+def test_the_rate_factor_moves_towards_the_kl_limit_and_never_passes_1(before, kl, after):
+    assert ppo.adapt_rate_factor(before, kl, 0.02) == pytest.approx(after)
+
+
+@pytest.mark.parametrize(
+    ("has_floor", "expected"), [(True, [0.2, 0.3, 0.1, 0.15]), (False, [0.1, 0.3, 0.05, 0.15])]
+)
+def test_the_floor_stops_a_deviation_from_falling_and_raises_none(has_floor, expected):
+    """Halfway through the run, the floor is at 0.2."""
+    actions = spaces.Box(-1, 1, (4,))
+    a2c = make_algorithm("a2c", action_space=actions, initial_std=0.4, std_floor=has_floor)
+    actor = jax.device_put(a2c.init(np.random.default_rng(0), 1).actor)
+    before, after = (
+        actor.with_parameters(actor.parameters.unpack() | {"log_std": jnp.log(np.float32(stds))})
+        for stds in ([0.4, 0.4, 0.1, 0.1], [0.1, 0.3, 0.05, 0.15])
+    )
+    kept = on_policy.above_std_floor(a2c.settings, before, after, 0.5).parameters.unpack()
+    assert np.exp(kept["log_std"]) == pytest.approx(expected)

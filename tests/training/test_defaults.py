@@ -22,7 +22,7 @@ def test_exploration_follows_the_actions():
     found = [settings_for(actions) for actions in (CHOICE, UNIT, JOINTS)]
     assert [each.entropy_weight for each in found] == [0.01, 0, 0]
     assert [each.noise_color for each in found] == [0, 0.5, 0.5]
-    assert [each.initial_std for each in found[1:]] == [1, 0.5]
+    assert [each.initial_std for each in found[1:]] == [1, 0.4]
 
 
 def test_ppos_rollouts_grow_with_the_run():

@@ -138,6 +138,15 @@ def test_a_time_limit_is_no_end_and_termination_is(collector, name, terminates, 
     assert episodes == {("1", "1") if terminates else ("5", "5")}
 
 
+def test_distributional_critics_reach_values_far_beyond_the_return_of_any_episode():
+    """Episodes return 1, and the time limit hides a value of 10."""
+    probe = Constant(False, UNIT)
+    run = train(probe, "host", "sac-distributional", gamma=0.9, max_episode_steps=1)
+    assert float(read_csv(run.run_dir / "metrics.csv")[-1]["q_value"]) == pytest.approx(
+        10, rel=0.05
+    )
+
+
 @through_each_collector("ppo", "ppo-penalty", "a2c", "td3", "sac", "sac-distributional")
 def test_a_delayed_reward_leads_to_the_peak(collector, name):
     actions = train(DelayedPeak(), collector, name).policy.act_batch([[1001, 1000], [1000, 1000]])

@@ -21,8 +21,9 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 ALGORITHMS = {
     "ppo": {"objective": "penalty"},
-    "td3": {"warmup_steps": 64, "batch_size": 16, "buffer_size": 1024, "n_step": 2},
-    "sac": {"warmup_steps": 64, "batch_size": 16},
+    "td3": {"warmup_steps": 64, "batch_size": 16, "buffer_size": 1024, "n_step": 2}
+    | {"prioritized_replay": True},
+    "sac": {"warmup_steps": 64, "batch_size": 32, "critic_width": 8},
 }
 KILLED = 9 if sys.platform == "win32" else -9  # The status after os.kill(..., 9).
 # Runs the command, and kills itself in the middle of the nth write of a safetensors file.

@@ -83,6 +83,15 @@ def test_values_carry_over_with_the_stock_conventions():
     assert config_for(sac.behavior("A")).algorithm.updates_per_step == 0.05
 
 
+@pytest.mark.parametrize("trainer_type", ["ppo", "a2c", "sac", "td3", "dqn"])
+def test_what_canter_adds_to_the_algorithms_is_off(trainer_type):
+    behavior = read(f"behaviors: {{A: {{trainer_type: {trainer_type}}}}}").behavior("A")
+    additions = "sparse_scaling std_floor kl_limit critic_width noise_color critic_learning_rate"
+    values = config_for(behavior).values()
+    assert not [name for name in [*additions.split(), "layer_norm"] if values.get(name)]
+    assert (values.get("n_step", 1), values.get("continuous_entropy_target", -1)) == (1, -1)
+
+
 def test_flags_beat_the_file_and_may_be_shortened():
     words = "unity a.yaml --run=b --no-graphics --time_scale 3 --env x --env-args"
     flags = parse([*words.split(), "--my_flag", "1", "--seed", "2"])

@@ -42,3 +42,21 @@ def test_off_policy_trainers_write_their_tags(algo):
     assert {"Losses/Q1 Loss", "Policy/Extrinsic Value"} <= found.keys()
     assert ("Policy/Entropy" in found) == (algo == "sac")
     assert float(read_csv(Path("results/ppo/3DBall/metrics.csv"))[-1]["updates"]) == 39
+
+
+@pytest.mark.slow
+def test_dqn_takes_the_keys_of_ml_agents_plugin_and_exports_a_model(capsys):
+    config = """
+        default_settings:
+          trainer_type: dqn
+          max_steps: 2100
+          summary_freq: 2100
+          hyperparameters:
+            {batch_size: 100, exploration_initial_eps: 0.8, exploration_final_eps: 0.3, gamma: 0.5}
+          network_settings: {num_layers: 0}
+    """
+    assert main(command(config, "Basic")) == 0 and Path("results/ppo/Basic.onnx").exists()
+    assert "hyperparameters.gamma and target_update_interval have no" in capsys.readouterr().err
+    found = tags("results/ppo/Basic")
+    assert found["Policy/epsilon"][2100] == pytest.approx(0.8 - 0.5 * 2000 / 20_000)
+    assert "Losses/Value Loss" in found

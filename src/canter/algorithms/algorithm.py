@@ -84,6 +84,11 @@ class Algorithm(ABC, Generic[Settings]):
         """The warning to give if the metrics stay like this for a while, or None."""
         return None
 
+    @property
+    def multiplications(self) -> int:
+        """About how many the largest network does for one observation."""
+        return sum(block.multiplications for block in self.architecture.trunk.blocks)
+
     def places_for_agents(self, columns: int) -> int:
         """How many agents the state keeps a running return for."""
         return columns if self.dense else max(_PLACES_FOR_AGENTS, self.settings.num_envs)

@@ -92,6 +92,11 @@ class SAC(Algorithm[SACSettings]):
         width = self.settings.critic_width
         return DistributionalCritics(self.architecture, width) if width else None
 
+    @property
+    def multiplications(self) -> int:
+        width = self.settings.critic_width or 0
+        return max(super().multiplications, (distributional.LAYERS - 1) * width**2)
+
     def init(self, rng: np.random.Generator, columns: int) -> State:
         architecture = self.architecture
         actor = replay.trainable(self, architecture.init(rng, fan_in, fan_in))

@@ -399,7 +399,7 @@ class SACSettings(OffPolicySettings):
         128,
         "Width of the normalised, distributional critics. none gives the paper's critics, which "
         "have the actor's hidden layers.",
-        up_to(16_384, POSITIVE),
+        up_to(4_096, POSITIVE),
         tags=Tag.INHERITED,
         formerly=None,
     )

@@ -263,10 +263,14 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
     schedules = [name for name, value in chosen.items() if value == "linear"]
     if schedules and horizon is None:
         raise CanterError(f"A linear {schedules[0]} needs a horizon. Give the Agent steps=.")
+    if chosen.get("std_floor") and horizon is None:
+        raise CanterError(
+            "std_floor falls over a run, so it needs a horizon. Give the Agent steps=."
+        )
     defaults = ALGORITHMS[algorithm_in(chosen)]()
     return {
         **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
-        **({} if horizon else _without_schedules(defaults)),
+        **({"steps": horizon} if horizon else _without_schedules(defaults)),
         "normalize_observations": encoder is None,
     }
 

@@ -55,7 +55,7 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
     # These two make continuous control much quicker. With choices, they make A2C unreliable.
     if isinstance(settings, A2CSettings) and not spaces.has_choices:
         suited |= {"activation": "relu", "normalize_advantages": True}
-    if isinstance(settings, OffPolicySettings) and steps:
+    if isinstance(settings, OffPolicySettings) and steps and "steps" in config.given:
         suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
     if isinstance(settings, SACSettings):
         suited |= _sac(config, settings, spaces)
@@ -72,8 +72,8 @@ def _exploration(config: Config, spaces: Spaces) -> Defaults:
         return {"entropy_weight": 0.01}
     if "action_scale" in config.given:
         return {"noise_color": 0.5}
-    # The noise on the whole action has about the same length, however many dimensions it has.
-    std = max(1 / math.sqrt(spaces.continuous_size), 0.3)
+    # One action needs wide noise to find anything. Many, each as noisy, would upset any skill.
+    std = max(spaces.continuous_size ** (-2 / 3), 0.2)
     return {"noise_color": 0.5, "initial_std": round(std, 2)}
 
 

@@ -71,9 +71,7 @@ def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int)
     run, settings = config.run, config.algorithm
     algorithms = [create_algorithm(config, behavior) for behavior in behaviors.values()]
     architectures = [algorithm.architecture for algorithm in algorithms]
-    work = settings.batch_rows * max(
-        sum(block.multiplications for block in net.trunk.blocks) for net in architectures
-    )
+    work = settings.batch_rows * max(algorithm.multiplications for algorithm in algorithms)
     threads = run.threads or (min(cores, 8) if work > _WORK_FOR_THREADS else 1)
     suits_gpu = work > _WORK_FOR_GPU if run.device == "auto" else run.device == "gpu"
     unused = _unused_settings(architectures)
