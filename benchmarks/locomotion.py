@@ -45,11 +45,16 @@ def main() -> None:
             runs = [coming[(algo, name), seed].result() for seed in seeds]
             returns = [run["return"] for run in runs]
             minutes = fmean(run["cpu_seconds"] for run in runs) / 60
-            print(
-                f"| {algo} | {name}-v5 | {STEPS[algo]:,} | {'; '.join(map('{:,.0f}'.format, returns))} "
-                f"| {fmean(returns):,.0f} | {PUBLISHED[algo][name]:,} | {minutes:.0f} |",
-                flush=True,
+            each_seed = "; ".join(f"{each:,.0f}" for each in returns)
+            figures = fmean(returns), PUBLISHED[algo][name], minutes
+            cells = (
+                algo,
+                f"{name}-v5",
+                f"{STEPS[algo]:,}",
+                each_seed,
+                *map("{:,.0f}".format, figures),
             )
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -79,14 +79,13 @@ def test_exploration_is_epsilon_greedy_among_the_allowed_actions(mask, chances):
     assert (always_random.act(observation, None).sample == np.argmax(chances)).all()
 
 
-def test_epsilon_falls_with_the_steps_and_a_warm_start_skips_the_fall():
+def test_epsilon_falls_with_the_steps_learned_from():
     schedule = {"initial_epsilon": 0.9, "final_epsilon": 0.1, "epsilon_steps": 1000}
     dqn = make_algorithm("dqn", UNIT, spaces.Discrete(2), updates_per_step=0.5, **schedule)
     state = dqn.init(np.random.default_rng(0), 1)
     later = [state._replace(updates=np.int32(count)) for count in (0, 125, 500, 9000)]
-    warm = state.with_policy(dqn.acting(state).weights)
-    found = [dqn.acting(each).weights["epsilon"][0] for each in (*later, warm)]
-    assert found == pytest.approx([0.9, 0.7, 0.1, 0.1, 0.1])
+    found = [dqn.acting(each).weights["epsilon"][0] for each in later]
+    assert found == pytest.approx([0.9, 0.7, 0.1, 0.1])
 
 
 def test_continuous_actions_are_refused():

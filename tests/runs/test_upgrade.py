@@ -5,6 +5,7 @@ from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION
+from canter.training.api import gather_settings
 
 # Never add to these: a new setting needs `formerly` in its declaration.
 FIRST_SETTINGS = """
@@ -38,3 +39,8 @@ def test_an_old_run_keeps_its_behaviour_at_each_moment_of_its_upgrade(old):
     old.write_config(settings)
     assert read_file("old/config.yaml")["image_detection"] == "shape"
     assert RunFolder.open("old").read_config() == settings
+
+
+def test_an_old_runs_config_repeats_it_without_later_features(old):
+    settings = gather_settings(None, "old/config.yaml", {})
+    assert settings["sparse_scaling"] is False and "kernels" not in settings

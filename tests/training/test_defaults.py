@@ -40,6 +40,35 @@ def test_a_learning_rate_that_was_given_is_the_rate_of_both_networks(algo):
     assert settings.critic_learning_rate is None and getattr(settings, "kl_limit", None) is None
 
 
+def test_a_given_setting_is_not_overruled_by_a_default():
+    assert not settings_for(initial_std=0.5).std_floor and settings_for().std_floor
+    assert settings_for(learning_rate_schedule="constant").kl_limit is None
+    assert settings_for(algo="sac", learning_rate=3e-4).learning_rate_schedule == "constant"
+    assert settings_for(CHOICE, algo="dqn", initial_epsilon=0).final_epsilon == 0
+
+
+def test_dqn_follows_the_policy_of_a_warm_start_unless_it_is_told_to_explore():
+    assert settings_for(CHOICE, algo="dqn", init_from="a").initial_epsilon == 0.03
+    assert (
+        settings_for(CHOICE, algo="dqn", init_from="a", initial_epsilon=0.5).initial_epsilon == 0.5
+    )
+
+
+def test_inherited_critics_give_way_to_a_setting_that_rules_them_out():
+    inherited = {"critic_width": 64, "hidden": (8,)}
+    assert settings_for(UNIT, inherited, algo="sac").critic_width == 64
+    assert settings_for(UNIT, inherited, algo="sac", normalize_rewards=False).critic_width is None
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_saved_config_gets_no_warning_when_it_is_given_again(algo):
+    behaviors = {"default": behavior_of(UNIT, CHOICE)}
+    for preset in ({}, find_preset("Atari", {"algo": algo})):
+        config = plan(build_config(preset, {"algo": algo}), Traits(), behaviors, 50, 1).config
+        again = build_config({}, config.to_save(pytest.fail))
+        assert plan(again, Traits(), behaviors, 50, 1).warnings == []
+
+
 def test_settings_that_were_given_stand():
     given = {"entropy_weight": 0.0, "learning_rate": 1e-4, "kl_limit": 0.5, "rollout_steps": 128}
     assert given.items() <= vars(settings_for(CHOICE, steps=1000, **given)).items()
@@ -51,6 +80,7 @@ def test_settings_that_were_given_stand():
         {"actions": CHOICE},
         {"hidden": [256, 256]},
         {"layer_norm": True},
+        {"initial_temperature": 1},
         {"normalize_rewards": False},
         {"batch_size": 4},
         {"critic_width": None},

@@ -60,8 +60,7 @@ class DQN(Algorithm[DQNSettings]):
         settings, xp = self.settings, namespace(state.updates)
         steps = state.updates / settings.updates_per_step
         left = xp.maximum(1 - steps / settings.epsilon_steps, 0)
-        # The policy of a warm start is worth following.
-        above = (settings.initial_epsilon - settings.final_epsilon) * left * state.is_untrained
+        above = (settings.initial_epsilon - settings.final_epsilon) * left
         return xp.asarray(settings.final_epsilon + above, dtype=np.float32)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:

@@ -61,16 +61,14 @@ def group_title(algorithms: list[str]) -> str:
 
 
 def default_of(declaration: Declaration) -> str:
-    if declaration.default in (None, {}):
-        return ""
     algos_by_default: dict[str, list[str]] = {_spell(declaration.default): []}
     is_ours = all_declarations().get(declaration.name) is declaration  # Not a Unity namesake.
     for algo in algorithms_with(declaration.name) if is_ours else ():
         default = declarations(ALGORITHMS[algo])[declaration.name].default
         algos_by_default.setdefault(_spell(default), []).append(algo)
     usual, *others = algos_by_default
-    exceptions = (f"; {other} for {' and '.join(algos_by_default[other])}" for other in others)
-    return usual + "".join(exceptions)
+    exceptions = [f"{other} for {', '.join(algos_by_default[other])}" for other in others]
+    return "; ".join(exceptions if declaration.default in (None, {}) else [usual, *exceptions])
 
 
 def _spell(value: Any) -> str:

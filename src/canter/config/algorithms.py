@@ -421,12 +421,13 @@ class SACSettings(OffPolicySettings):
         return self.critic_width is not None
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
-        if self.critic_width and not self.normalize_rewards:
+        is_asked_for = self.critic_width and "critic_width" in chosen  # A default gives way.
+        if is_asked_for and not self.normalize_rewards:
             raise CanterError(
                 "critic_width needs normalize_rewards, which brings returns into the range that "
                 "those critics can predict. Turn that on, or give critic_width none."
             )
-        if self.critic_width and self.batch_size < SMALLEST_NORMALIZED_BATCH:
+        if is_asked_for and self.batch_size < SMALLEST_NORMALIZED_BATCH:
             raise CanterError(
                 f"critic_width needs a batch_size of at least {SMALLEST_NORMALIZED_BATCH}, since "
                 "those critics normalise over the batch. Raise it, or give critic_width none."

@@ -83,10 +83,12 @@ class ExperimentRecord:
         self.entries: dict[str, dict[str, Any]] = {}
         self.failures: dict[str, str] = {}  # The last line of each one's error.
         self._replaced: dict[str, dict[str, Any]] = {}  # The requests from before --force.
+        self._had_other_defaults = False
         if file.exists():
             try:
                 record = json.loads(file.read_bytes())
                 is_newer = record["format_version"] > FORMAT_VERSION
+                self._had_other_defaults = record["format_version"] == 1
                 if not is_newer:
                     self.entries = _requests(record["asked"])
                     self._replaced = _requests(record.get("replaced", {}))
@@ -117,6 +119,13 @@ class ExperimentRecord:
                     f"{earlier.get(key, 'not given')}, and is now {asked.get(key, 'not given')}. "
                     "Choose another --out, or start again with --force."
                 )
+        if self._had_other_defaults:
+            self._had_other_defaults = False  # One warning is enough.
+            warn(
+                f"{self._file.parent} was begun by an earlier Canter. Its runs keep their "
+                "settings, but new runs get the present defaults. To compare like with like, "
+                "choose another --out."
+            )
         if earlier.get(_FILE) != asked.get(_FILE) and not self._has_warned:
             self._has_warned = True
             warn(

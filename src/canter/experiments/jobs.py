@@ -59,6 +59,7 @@ class JobPlan(NamedTuple):
     rollout_steps: int
     unused_settings: list[str]
     suits_gpu: bool  # Whether it would take one, if there were one.
+    has_critic_width: bool = False
 
 
 class JobProgress(NamedTuple):
@@ -162,6 +163,5 @@ def _plan(config: Config, source: Source, encoder: Any) -> JobPlan:
         Setup(config, source, Reporter(lambda _: False), encoder)
     )
     run, own = config.run, config.algorithm
-    return JobPlan(
-        run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps, unused, suits_gpu
-    )
+    sizes = run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps
+    return JobPlan(*sizes, unused, suits_gpu, bool(getattr(own, "critic_width", None)))

@@ -37,7 +37,8 @@ sac:
   continuous_entropy_target: {low: -2.0, high: 0.0}
   discrete_entropy_target: {low: 0.05, high: 0.8}
   n_step: [1, 3]
-  batch_size: [128, 256]  # Without hidden, which would select the paper's critics.
+  batch_size: [128, 256]
+  hidden: [[64, 64], [128, 128], [256, 256]]
 dqn:
   learning_rate: {low: 1e-4, high: 5e-3, log: true}
   gamma: *gamma

@@ -81,6 +81,9 @@ def tune(
     with open_scheduler(ray, console, encoder, source) as scheduler, _optuna_quiet():
         plan = tuner.plan(scheduler, source)
         with folder.claimed(path, "tune") as record:
+            begun = {} if force else record.entries.get("a study", {}).get("space", {})
+            if plan.has_critic_width and "hidden" not in begun:
+                tuner.keep_critics()
             searched = {name: repr(values) for name, values in tuner.space.items()}
             asked = folder.request(source, start | {"space": searched}, encoder)
             if force:
@@ -124,6 +127,11 @@ class _Tuner:
             dict.fromkeys(result.value.unused_settings, "has no effect on these spaces")
         )
         return result.value
+
+    def keep_critics(self) -> None:
+        """Searching `hidden` would swap SAC's distributional critics for the paper's."""
+        if self._is_built_in:
+            self._leave_out({"hidden": "would select the paper's critics"})
 
     def search(
         self, scheduler: Scheduler, plan: Any, trials: int, finalists: int
@@ -202,7 +210,7 @@ class _Tuner:
             raise CanterError("Every setting of the search space is held fixed. Give fewer flags.")
 
     def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """With the preset's values written out, so that it means the same in any later version."""
+        """With the preset's values written out, so that a later preset cannot change it."""
         config = resolve(find_source(self._env, settings), settings, bool(self._encoder))
         config = config.reconciled(lambda _: None)  # As the trial did, which gave any warnings.
         beneath, _ = starting_settings(source.id, settings, bool(self._encoder))

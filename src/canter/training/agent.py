@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from canter.collect.host import Stream
-from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
+from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import build_config, not_for_agents, read_settings
 from canter.config.seeds import Purpose
 from canter.envs import results
@@ -268,16 +268,20 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
             "std_floor falls over a run, so it needs a horizon. Give the Agent steps=."
         )
     defaults = ALGORITHMS[algorithm_in(chosen)]()
+    timing: dict[str, Any] = {"steps": horizon}
+    if horizon is None:
+        timing = {"learning_rate_schedule": "constant", "std_floor": False, "warmup_steps": 1_000}
+    elif defaults.learns_from_replay:  # It goes on learning after `steps`.
+        timing["learning_rate_schedule"] = "constant"
     return {
         **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
-        **({"steps": horizon} if horizon else _without_schedules(defaults)),
+        **{
+            name: value
+            for name, value in timing.items()
+            if name == "steps" or hasattr(defaults, name)
+        },
         "normalize_observations": encoder is None,
     }
-
-
-def _without_schedules(defaults: AlgorithmSettings) -> dict[str, Any]:
-    constant = {"learning_rate_schedule": "constant", "std_floor": False}
-    return {name: value for name, value in constant.items() if hasattr(defaults, name)}
 
 
 def _warn(text: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from canter.algorithms.algorithm import Algorithm
+from canter.config.algorithms import SACSettings
 from canter.config.config import Config
 from canter.envs.source import Source
 
@@ -22,6 +23,10 @@ def opening_lines(
         yield f"Training {task}, from {origin}."
     else:
         yield f"Resuming {task}, from step {resumed_from:,}."
+    if isinstance(config.algorithm, SACSettings):
+        width = config.algorithm.critic_width
+        kind = f"normalised and distributional, {width} wide" if width else "the paper's"
+        yield f"The critics are {kind} (--critic-width {width or 'none'})."
     if run.env_backend == "compiled" and source.id:
         yield (
             "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from canter.config.config import Config, build_config, merge, read_settings
+from canter.config.config import Config, build_config, merge, read_settings, tagged
+from canter.config.declaration import Tag
 from canter.config.yaml_files import read_file
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, load
+from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Console
 from canter.training.presets import starting_settings
 
@@ -106,6 +108,10 @@ def gather_settings(
     if file is None:
         return given
     from_file = read_settings(read_file(Path(file)), os.fspath(file))
+    if Path(file).name == "config.yaml" and locking.is_run(Path(file).expanduser().parent):
+        # An older run is repeated without the features that came after it, but with the kernels.
+        former = upgraded_settings(from_file, by_agent=False)
+        from_file |= {name: former[name] for name in former.keys() - tagged(Tag.ARITHMETIC)}
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
     other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:

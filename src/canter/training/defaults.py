@@ -55,16 +55,31 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
     # These two make continuous control much quicker. With choices, they make A2C unreliable.
     if isinstance(settings, A2CSettings) and not spaces.has_choices:
         suited |= {"activation": "relu", "normalize_advantages": True}
-    if isinstance(settings, OffPolicySettings) and steps and "steps" in config.given:
+    if isinstance(settings, OffPolicySettings) and steps:
         suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
     if isinstance(settings, SACSettings):
-        suited |= _sac(config, settings, spaces)
-    if isinstance(settings, DQNSettings) and steps:
-        suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
-    if "learning_rate" in config.given:  # It is then the one rate that it says it is.
-        suited |= {"critic_learning_rate": None, "kl_limit": None}
+        if _rules_out_distributional(settings, spaces) and "critic_width" not in config.chosen:
+            config = config.replace(critic_width=None)  # Even if an earlier run had them.
+        suited |= _sac(config, spaces)
+    if isinstance(settings, DQNSettings):
+        suited |= _epsilon(config, settings)
+    suited |= _true_to_what_was_given(config)
     is_open = vars(settings).keys() - config.given
     return config.replace(**{name: value for name, value in suited.items() if name in is_open})
+
+
+def _true_to_what_was_given(config: Config) -> Defaults:
+    """Turn off the defaults that would make a given setting mean something else."""
+    settings, given = config.algorithm, config.given
+    off: Defaults = {}
+    if "learning_rate" in given:
+        off |= {"critic_learning_rate": None, "kl_limit": None}
+        off |= {"learning_rate_schedule": "constant"} if isinstance(settings, SACSettings) else {}
+    if "learning_rate_schedule" in config.chosen and settings.learning_rate_schedule == "constant":
+        off["kl_limit"] = None
+    if "initial_std" in given:
+        off["std_floor"] = False
+    return off
 
 
 def _exploration(config: Config, spaces: Spaces) -> Defaults:
@@ -81,6 +96,10 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
     # Convolutions have much to learn, and are held back by small updates.
     suited: Defaults = {"activation": "relu", "kl_limit": 0.1} if spaces.has_images else {}
     steps = config.run.steps
+    if steps and steps >= _LONG_RUN and not spaces.has_choices:
+        suited["gae_lambda"] = (
+            0.85  # The critic has time to become more accurate than noisy returns.
+        )
     # A short run needs many updates, and a long one can afford steadier ones.
     if steps and not config.given & {"num_envs", "rollout_steps", "batch_size"}:
         if steps < _SHORT_RUN:
@@ -90,15 +109,19 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
     return suited
 
 
-def _sac(config: Config, settings: SACSettings, spaces: Spaces) -> Defaults:
-    if "critic_width" in config.given:
-        is_plain = settings.critic_width is None
-    else:
-        is_plain = (
-            bool(config.given & {"hidden", "layer_norm"})  # These describe the critics too.
-            or not settings.normalize_rewards
-            or settings.batch_size < SMALLEST_NORMALIZED_BATCH
-            or spaces.has_choices
+def _rules_out_distributional(settings: SACSettings, spaces: Spaces) -> bool:
+    is_batch_small = settings.batch_size < SMALLEST_NORMALIZED_BATCH
+    return spaces.has_choices or is_batch_small or not settings.normalize_rewards
+
+
+def _sac(config: Config, spaces: Spaces) -> Defaults:
+    settings: Any = config.algorithm
+    is_plain = settings.critic_width is None
+    if "critic_width" not in config.given:
+        is_plain |= (
+            "hidden" in config.given  # This and layer_norm describe the critics too.
+            or settings.layer_norm
+            or settings.initial_temperature > 0.1  # Entropy alone would outgrow their range.
             or spaces.has_images  # They would pass through the convolutions twice as often.
         )
     if is_plain:
@@ -107,3 +130,14 @@ def _sac(config: Config, settings: SACSettings, spaces: Spaces) -> Defaults:
         return {"critic_width": 64}
     # Someone who allows few steps wants the most from each.
     return {"updates_per_step": 2.0} if (config.run.steps or math.inf) < _SHORT_RUN else {}
+
+
+def _epsilon(config: Config, settings: DQNSettings) -> Defaults:
+    suited: Defaults = {"final_epsilon": min(settings.final_epsilon, settings.initial_epsilon)}
+    if steps := config.run.steps:
+        suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
+    if (
+        config.run.init_from and "epsilon_steps" not in config.given
+    ):  # Its policy is worth following.
+        suited["initial_epsilon"] = settings.final_epsilon
+    return suited

@@ -47,7 +47,7 @@ def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str
     if len(returns) < _FEWEST_EPISODES:
         return []
     # A warm start may begin at its best, so that returns which never change are a good sign.
-    if np.ptp(returns) == 0 and (returns[0] == 0 or (returns[0] < 0 and not is_warm_start)):
+    if np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
         return [_no_reward(algorithm, returns)]
     hints = list(_kl_coefficient_at_cap(logs))
     if rise := _late_rise(steps, returns):
@@ -57,7 +57,7 @@ def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str
         )
     elif _went_badly(returns, is_warm_start):
         hints += _collapsed_entropy(logs, algorithm)
-        hints += _critic_explains_nothing(logs)
+        hints += _critic_explains_nothing(logs, algorithm.settings)
         hints += _critic_overestimates(logs, algorithm.settings)
     return hints
 
@@ -135,19 +135,24 @@ def _collapsed_entropy(logs: Logs, algorithm: Algorithm) -> Iterator[str]:
         )
 
 
-def _critic_explains_nothing(logs: Logs) -> Iterator[str]:
+def _critic_explains_nothing(logs: Logs, settings: Any) -> Iterator[str]:
     explained = logs.metric("explained_variance")
     if len(explained) and (late := np.median(explained[len(explained) // 2 :])) < 0.05:
         yield (
             f"The critic explains nothing: explained_variance was {late:.2f} in the second half of "
             "the run. If the observation lacks something that the reward depends on, add it, or "
-            "try --frame-stack 4. Otherwise try a lower --gamma."
+            f"try --frame-stack {4 * settings.frame_stack}. Otherwise try a lower --gamma."
         )
 
 
 def _critic_overestimates(logs: Logs, settings: Any) -> Iterator[str]:
     predicted, real = logs.metric("q_value"), logs.metric("real_value")
     if not (len(predicted) and len(real)):
+        return
+    # SAC's Q also counts entropy. Where that outweighs the normalised rewards, Q proves nothing.
+    temperature = np.concatenate([logs.metric("temperature"), logs.metric("discrete_temperature")])
+    entropy = logs.metric("entropy")
+    if len(temperature) and np.median(temperature) * np.median(entropy) > 1 - settings.gamma:
         return
     late = np.median(predicted[-len(predicted) // 4 :])
     # Q may fairly be above the return of a policy that explores, but not above every episode's.

@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from canter.algorithms.algorithm import create_algorithm
+from canter.config.algorithms import PLAIN_SAC, AlgorithmSettings
 from canter.config.config import Config, all_declarations
+from canter.config.declaration import declarations
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
@@ -78,9 +80,19 @@ def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int)
     warnings = [
         f"{name} has no effect here: it applies only to {need}."
         for name, need in unused.items()
-        if name in config.chosen and getattr(settings, name) != getattr(type(settings), name)
+        if name in config.chosen and not _is_a_default(settings, name)
     ]
     return Plan(config.replace(threads=threads), suits_gpu, list(unused), warnings)
+
+
+def _is_a_default(settings: AlgorithmSettings, name: str) -> bool:
+    """A run's config.yaml has every setting, so these come back without anyone asking for them."""
+    declared = declarations(type(settings))[name]
+    return getattr(settings, name) in (
+        declared.default,
+        declared.formerly,
+        PLAIN_SAC.get(name, ...),
+    )
 
 
 def with_copies(config: Config, traits: Traits) -> Config:

@@ -67,9 +67,12 @@ def _check_fit(
 ) -> None:
     check_spaces(earlier, behavior, env_name)
     if earlier.head != wanted.head:
+        what = "algorithm"
+        if {earlier.head, wanted.head} == {"free_std", "state_std"}:
+            what = "state_dependent_std"
         raise CanterError(
             f"{folder.given_path} holds a policy from {folder.read_config().get('algo')}, whose "
-            "outputs this algorithm and its state_dependent_std cannot use. Use the same ones."
+            f"outputs this {what} cannot use. Use the same one."
         )
     for setting in tagged(Tag.SHAPES_POLICY):
         # The rule that detects images may change, if it finds the same images (checked below).

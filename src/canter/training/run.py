@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import check_functions
 from canter.envs.contract import Behavior
 from canter.envs.source import Source
+from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluation
 from canter.policy.policy import Policy
 from canter.runs import locking
@@ -213,8 +214,7 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
         outcome = "Reached" if recorder.position.stopped_by == "target" else "Did not reach"
         console.say(f"{outcome} the target return of {run.target_return:g}.")
     for name in recorder.scores:
-        metrics = recorder.trainer.metrics(name)
-        if metrics.get("updates") == 0 or math.isnan(metrics["learning_rate"]):
+        if not _has_learned(recorder, name):
             owner = f" for {name}" if len(folder.policy_names) > 1 else ""
             console.warn(
                 f"Nothing was learned{owner}: the run ended within the warm-up or the first "
@@ -233,14 +233,20 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
         console.say(f"Hint: {hint}")
 
 
+def _has_learned(recorder: Recorder, name: str) -> bool:
+    metrics = recorder.trainer.metrics(name)
+    return metrics.get("updates") != 0 and not math.isnan(metrics["learning_rate"])
+
+
 def _hints(recorder: Recorder) -> Iterator[str]:
-    if recorder.position.stopped_by == "target":
-        return
     folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
-    for name in recorder.scores:
-        owner = f"{name}: " if len(folder.policy_names) > 1 else ""
-        for hint in hints_for(Logs(folder, name), recorder.trainer.algorithms[name], is_warm_start):
-            yield owner + hint
+    for name, algorithm in recorder.trainer.algorithms.items():
+        if recorder.position.stopped_by != "target" and _has_learned(recorder, name):
+            owner = f"{name}: " if len(folder.policy_names) > 1 else ""
+            with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
+                yield from (
+                    owner + hint for hint in hints_for(Logs(folder, name), algorithm, is_warm_start)
+                )
 
 
 def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> None:

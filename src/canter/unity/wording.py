@@ -31,9 +31,7 @@ def _changed_network(match: re.Match[str]) -> str:
 _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"has (?P<setting>\w+) (?P<value>[^.]+|[\d.]+), which cannot change\. Leave out \w+, or put it "
     r"back\.": _changed_network,
-    r"this algorithm and its state_dependent_std cannot use\. Use the same ones": (
-        "this trainer_type cannot use. Use the same one"
-    ),
+    r"this (algorithm|state_dependent_std) cannot use": "this trainer_type cannot use",
     r"this run's settings and environment \(\S+ differs\)": "this config and this game",
     r"the environment and the env options that it was trained with": (
         "a game with the sensors and actions that it was trained with"
