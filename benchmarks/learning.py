@@ -1,6 +1,7 @@
-"""Trains each preset on several seeds, and scores it on 100 deterministic Gymnasium episodes.
+"""Trains small tasks on several seeds, and scores each run on 100 deterministic episodes.
 
-The presets were tuned on seeds from 100 up, and are scored here on seeds from 0.
+A task has its preset, if there is one. Presets and defaults were tuned on seeds from 100 up, and
+are scored here on seeds from 0.
 """
 
 import tempfile
@@ -13,7 +14,7 @@ import canter
 
 CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
 A2C, TD3, SAC = {"algo": "a2c"}, {"algo": "td3"}, {"algo": "sac"}
-DEFAULTS = {"preset": False}
+DQN = {"algo": "dqn"}
 # Three agents cover three landmarks. A random policy scores about -27.
 SPREAD = {"steps": 300_000, "rollout_steps": 300, "batch_size": 300, "gamma": 0.9}
 
@@ -28,7 +29,6 @@ class Row(NamedTuple):
     @property
     def name(self) -> str:
         words = [value for value in self.settings.values() if isinstance(value, str)]
-        words += ["without its preset"] * ("preset" in self.settings)
         return f"{self.env} | {' '.join(words)}"
 
 
@@ -44,14 +44,8 @@ ROWS = [
     Row("CartPole-v1", SAC, 475, seeds=3, must_pass=3),
     Row("Taxi-v4", CLIP, 7, seeds=3, must_pass=3),
     Row("mpe2.simple_spread_v4:parallel_env", CLIP | SPREAD, -21, seeds=3, must_pass=3),
-    *(
-        Row("Acrobot-v1", settings | DEFAULTS, -100, seeds=3, must_pass=2)
-        for settings in (CLIP, A2C)
-    ),
-    *(
-        Row("Pendulum-v1", settings | DEFAULTS, -200, seeds=3, must_pass=2)
-        for settings in (CLIP, A2C)
-    ),
+    Row("CartPole-v1", DQN | {"steps": 60_000}, 475, seeds=5, must_pass=4),
+    Row("LunarLander-v3", DQN | {"steps": 300_000}, 200, seeds=5, must_pass=4),
 ]
 
 

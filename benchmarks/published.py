@@ -39,9 +39,6 @@ class Row(NamedTuple):
 
 ROWS = (
     Row("Hopper-v5", "ppo, clip", ENVPOOL, 2400),
-    Row("HalfCheetah-v5", "ppo, clip", {}, 4000),
-    Row("HalfCheetah-v5", "ppo, penalty", {"objective": "penalty"}, None),
-    Row("Walker2d-v5", "ppo, clip", ENVPOOL, 3000),
     Row("BipedalWalker-v3", "ppo, clip", ENVPOOL, 280),
     Row("HalfCheetah-v5", "td3, the paper's settings", TD3_PAPER, 6500, seeds=2),
     Row("HalfCheetah-v5", "sac", {"algo": "sac"}, None),

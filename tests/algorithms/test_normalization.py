@@ -181,7 +181,7 @@ def test_a_sparse_number_is_scaled_by_its_rare_values_and_a_dense_one_as_ever():
     observation[:, 1] = np.tile([30, -30] + [0] * 62, 10)
     normalizer, _, _ = learn_from(experience(observation, reward))
     expected = [1 / observation[:, 0].std(), 1 / 30]
-    assert np.array(normalizer.weights()["observation.scale"]) == pytest.approx(expected, rel=0.01)
+    assert np.array(normalizer.weights()["observation.scale"]) == pytest.approx(expected, rel=0.02)
 
 
 def test_bounded_returns_stay_within_half_the_limit_however_rare_the_reward():

@@ -18,7 +18,9 @@ from canter.experiments.search import Search
 from canter.experiments.search_space import as_settings, read_space
 from canter.system.console import Console
 
-POOR = "{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0}"
+POOR = """{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0,
+    optimizer: rmsprop, activation: tanh, initial_std: 0.6, noise_color: 0,
+    normalize_advantages: false}"""
 
 
 def trials():

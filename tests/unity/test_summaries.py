@@ -58,5 +58,6 @@ def test_dqn_takes_the_keys_of_ml_agents_plugin_and_exports_a_model(capsys):
     assert main(command(config, "Basic")) == 0 and Path("results/ppo/Basic.onnx").exists()
     assert "hyperparameters.gamma and target_update_interval have no" in capsys.readouterr().err
     found = tags("results/ppo/Basic")
-    assert found["Policy/epsilon"][2100] == pytest.approx(0.8 - 0.5 * 2000 / 20_000)
+    # The mean over the updates, which came after 100 to 2,000 steps of learning.
+    assert found["Policy/epsilon"][2100] == pytest.approx(0.8 - 0.5 * 1050 / 20_000)
     assert "Losses/Value Loss" in found

@@ -9,7 +9,7 @@ from canter.algorithms.outliers import Ranges
 from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
 from canter.config.algorithms import AlgorithmSettings
-from canter.policy.arrays import Array, Parameters
+from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.observations import NUMBERS, ObservationReader
 
 # A critic with `bounds_returns` can predict normalised returns up to this size. The returns seen
@@ -31,10 +31,13 @@ class Moments(NamedTuple):
     @property
     def scale(self) -> Array:
         """1 / σ. That would magnify a number that is nearly always 0, such as a contact force,
-        until it drowned out the others. Multiplying by √density makes its rare values about ±1."""
+        until it drowned out the others. So its rare values are brought to about ±1."""
         # The floor grows with the mean, so that float32's rounding is not taken for a signal.
         scale = (self.variance + (1e-6 * self.mean) ** 2 + 1e-16) ** -0.5
-        return scale if self.density is None else scale * (self.density + 1e-9) ** 0.5
+        if self.density is None:
+            return scale
+        odds = (self.density + 1e-9) / (1 - self.density + 1e-9)
+        return scale * namespace(scale).minimum(odds, 1) ** 0.5
 
     def add(self, batch: Array) -> "Moments":
         """Merge a batch [N, ...] (Chan, Golub and LeVeque 1979)."""

@@ -82,7 +82,7 @@ class AlgorithmSettings:
     )
     sparse_scaling: bool = setting(
         True,
-        "Scale a number that is often exactly 0 by the size of its other values.",
+        "Scale a number that is usually exactly 0 by the size of its other values.",
         only=Condition("normalize_observations is on", lambda own: own.normalize_observations),
         tags=Tag.INHERITED,
         formerly=False,

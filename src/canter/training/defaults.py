@@ -93,19 +93,21 @@ def _exploration(config: Config, spaces: Spaces) -> Defaults:
 
 
 def _ppo(config: Config, spaces: Spaces) -> Defaults:
-    # Convolutions have much to learn, and are held back by small updates.
-    suited: Defaults = {"activation": "relu", "kl_limit": 0.1} if spaces.has_images else {}
-    steps = config.run.steps
-    if steps and steps >= _LONG_RUN and not spaces.has_choices:
-        suited["gae_lambda"] = (
-            0.85  # The critic has time to become more accurate than noisy returns.
-        )
-    # A short run needs many updates, and a long one can afford steadier ones.
-    if steps and not config.given & {"num_envs", "rollout_steps", "batch_size"}:
-        if steps < _SHORT_RUN:
-            suited["rollout_steps"] = 64
-        elif steps >= _LONG_RUN:
+    steps = config.run.steps or _SHORT_RUN
+    suited: Defaults = {}
+    if spaces.has_images:  # Convolutions have much to learn, and are held back by small updates.
+        suited |= {"activation": "relu", "kl_limit": 0.1}
+    elif spaces.has_choices:
+        suited["gae_lambda"] = 0.95
+    if steps >= _LONG_RUN and not spaces.has_choices:
+        suited["gae_lambda"] = 0.85  # The critic has time to become better than noisy returns.
+    if not config.given & {"num_envs", "rollout_steps", "batch_size"}:
+        # A long run can afford steadier updates. A short one needs many, though a small network
+        # that makes choices is thrown off by rollouts as small as these.
+        if steps >= _LONG_RUN:
             suited |= {"rollout_steps": 256, "batch_size": 256}
+        elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
+            suited["rollout_steps"] = 64
     return suited
 
 

@@ -93,7 +93,8 @@ def _late_rise(steps: np.ndarray, returns: np.ndarray) -> tuple[float, float] | 
         return None
     gain = end.mean() - _first_and_last(returns)[0].mean()
     is_large = end.mean() - before.mean() > 0.2 * gain > 0
-    return (before.mean(), end.mean()) if is_large else None
+    has_arrived = returns.max() - end.mean() < 0.05 * gain  # Every episode is now as good as any.
+    return (before.mean(), end.mean()) if is_large and not has_arrived else None
 
 
 def _no_reward(algorithm: Algorithm, returns: np.ndarray) -> str:

@@ -5,43 +5,23 @@
 # The values that the presets were tuned on top of. With them, a new default changes no preset.
 (base):
   ppo: &ppo
-    <<: &on_policy
-      hidden: [64, 64]
-      activation: tanh
-      sparse_scaling: false
-      noise_color: 0
-      gae_lambda: 0.95
-      entropy_weight: 0
-      initial_std: 0.6
-      std_floor: false
+    hidden: [64, 64]
+    activation: tanh
+    sparse_scaling: false
+    noise_color: 0
+    gae_lambda: 0.95
+    entropy_weight: 0
+    initial_std: 0.6
+    std_floor: false
     rollout_steps: 128
     batch_size: 128
     kl_limit: null
-  a2c: &a2c
-    <<: *on_policy
-    optimizer: rmsprop
-    normalize_advantages: false
   td3: &td3
     warmup_steps: 1000
     sparse_scaling: false
   sac: &sac
     <<: *td3
     critic_width: null
-
-Acrobot-v1:
-  ppo:
-    <<: *ppo
-    steps: 153600
-    num_envs: 16
-    rollout_steps: 64
-    batch_size: 256
-    epochs: 4
-    learning_rate: 2e-3
-  a2c:
-    <<: *a2c
-    steps: 409600
-    num_envs: 16
-    learning_rate: 1e-3
 
 Atari:  # The RL Baselines3 Zoo's values. Canter has been scored with them on Pong alone.
   ppo:
@@ -81,11 +61,6 @@ CartPole-v1:
     learning_rate: 3e-3
     gamma: 0.98
     entropy_weight: 0.01
-  a2c:
-    <<: *a2c
-    steps: 204800
-    num_envs: 16
-    learning_rate: 1e-3
   sac:
     <<: *sac
     steps: 60000
@@ -98,17 +73,6 @@ CartPole-v1:
     discrete_entropy_target: 0.7
 
 HalfCheetah-v5:
-  ppo:
-    <<: *ppo
-    steps: 999424
-    rollout_steps: 256
-    batch_size: 256
-    hidden: [128, 128]
-    activation: swish
-    learning_rate: 3e-4
-    gamma: 0.98
-    gae_lambda: 0.92
-    initial_std: 0.4
   sac:
     <<: *sac
     steps: 100000
@@ -181,14 +145,6 @@ MountainCar-v0:
     noise_color: 1
 
 MountainCarContinuous-v0:
-  ppo:
-    <<: *ppo
-    steps: 102400
-    num_envs: 16
-    batch_size: 256
-    epochs: 4
-    initial_std: 1
-    noise_color: 1
   td3:
     <<: *td3
     steps: 50000
@@ -204,26 +160,6 @@ MountainCarContinuous-v0:
     noise_color: 1.5
 
 Pendulum-v1:
-  ppo:
-    <<: *ppo
-    steps: 307200
-    num_envs: 16
-    batch_size: 256
-    epochs: 8
-    gamma: 0.98
-    gae_lambda: 0.9
-    activation: relu
-  a2c:
-    <<: *a2c
-    steps: 983040
-    num_envs: 32
-    optimizer: adam
-    activation: relu
-    normalize_advantages: true
-    learning_rate: 1e-3
-    critic_learning_rate: 4e-3
-    gamma: 0.95
-    gae_lambda: 0.9
   td3:
     <<: *td3
     steps: 20000
@@ -255,13 +191,3 @@ Taxi-v4:
     learning_rate: 2e-3
     entropy_weight: 0.02
     eval_episodes: 50
-
-Walker2d-v5:
-  ppo:
-    <<: *ppo
-    steps: 999424
-    rollout_steps: 256
-    learning_rate: 3e-4
-    critic_learning_rate: 1e-3
-    initial_std: 0.5
-    noise_color: 0.5
