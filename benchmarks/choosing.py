@@ -1,7 +1,8 @@
-"""Which of a benchmark's rows its command line asks for."""
+"""What a benchmark's command line asks for: which rows, and beside which other Canter."""
 
 import argparse
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypeVar
 
 Row = TypeVar("Row")
@@ -25,3 +26,15 @@ def chosen_rows(words: list[str], rows: Mapping[str, Row]) -> list[Row]:
                 "\n  ".join([f"No row has {word!r} in its name. These do exist:", *rows])
             )
     return [row for name, row in rows.items() if any(word in name.lower() for word in words)]
+
+
+def add_baseline_flag(parser: argparse.ArgumentParser) -> None:
+    def checkout(text: str) -> Path:
+        if not Path(text, "src", "canter").is_dir():
+            raise argparse.ArgumentTypeError(
+                f"{text} is no checkout of Canter: it has no src/canter"
+            )
+        return Path(text).resolve()
+
+    meaning = "Another checkout of Canter, to measure beside this one."
+    parser.add_argument("--baseline", type=checkout, metavar="DIR", help=meaning)

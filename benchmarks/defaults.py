@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from choosing import chosen_rows, row_parser
+from choosing import add_baseline_flag, chosen_rows, row_parser
 from kept import CODE, RESULTS, digest_of_code
 from peers import HERE, LIBRARIES, python_for
 from suite import HELD_OUT, TASKS, TUNED, Task
@@ -118,12 +118,9 @@ def main() -> int:
     parser.add_argument("--algo", default="ppo", choices=("ppo", "a2c"))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="Runs side by side.")
-    meaning = "Another checkout of Canter, to score beside this one."
-    parser.add_argument("--baseline", type=Path, metavar="DIR", help=meaning)
+    add_baseline_flag(parser)
     arguments = parser.parse_args()
-    baseline = arguments.baseline and arguments.baseline.resolve()
-    if baseline and not (baseline / "src" / "canter").is_dir():
-        parser.error(f"{baseline} is no checkout of Canter: it has no src/canter")
+    baseline = arguments.baseline
     halves = {"tuned": TUNED, "held-out": HELD_OUT}
     names = {f"{task} {half}": task for half, tasks in halves.items() for task in tasks}
     tasks = chosen_rows(arguments.words, names)

@@ -14,6 +14,7 @@ from statistics import median
 from typing import Any
 
 from bounds import bound
+from choosing import add_baseline_flag
 from peers import HERE, LIBRARIES, python_for
 from processes import Usage, run
 from protocol import SUBPROCESSES
@@ -88,12 +89,9 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    meaning = "Another checkout of Canter, to measure beside this one."
-    parser.add_argument("--baseline", type=Path, metavar="DIR", help=meaning)
+    add_baseline_flag(parser)
     arguments = parser.parse_args()
-    baseline = arguments.baseline and arguments.baseline.resolve()
-    if baseline and not (baseline / "src" / "canter").is_dir():
-        parser.error(f"{baseline} is no checkout of Canter: it has no src/canter")
+    baseline = arguments.baseline
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     print(

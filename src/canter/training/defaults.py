@@ -138,8 +138,7 @@ def _epsilon(config: Config, settings: DQNSettings) -> Defaults:
     suited: Defaults = {"final_epsilon": min(settings.final_epsilon, settings.initial_epsilon)}
     if steps := config.run.steps:
         suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
-    if (
-        config.run.init_from and "epsilon_steps" not in config.given
-    ):  # Its policy is worth following.
+    # The policy of a warm start is worth following.
+    if config.run.init_from and "epsilon_steps" not in config.given:
         suited["initial_epsilon"] = settings.final_epsilon
     return suited

@@ -44,11 +44,11 @@ class Logs:
 
 def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str]:
     steps, returns = logs.episodes()
+    # A warm start may begin at its best, so that returns which never change are a good sign.
+    if len(returns) >= 5 and np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
+        return [_no_reward(algorithm, returns)]
     if len(returns) < _FEWEST_EPISODES:
         return []
-    # A warm start may begin at its best, so that returns which never change are a good sign.
-    if np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
-        return [_no_reward(algorithm, returns)]
     hints = list(_kl_coefficient_at_cap(logs))
     if rise := _late_rise(steps, returns):
         hints.append(
@@ -70,9 +70,8 @@ def _is_above(returns: np.ndarray, others: np.ndarray) -> bool:
 def _first_and_last(returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The earliest episodes are few, since a quick learner is soon better than they are."""
     least = _FEWEST_EPISODES // 2
-    return returns[: max(least, min(len(returns) // 50, 100))], returns[
-        -max(least, len(returns) // 5) :
-    ]
+    first, last = max(least, min(len(returns) // 50, 100)), max(least, len(returns) // 5)
+    return returns[:first], returns[-last:]
 
 
 def _went_badly(returns: np.ndarray, is_warm_start: bool) -> bool:
