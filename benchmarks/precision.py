@@ -21,9 +21,11 @@ class Row(NamedTuple):
     seeds: int
 
 
-WIDE = {"hidden": [256, 256], "batch_size": 128, "warmup_steps": 1_000}
+WIDE = {"hidden": [256, 256], "batch_size": 128, "warmup_steps": 1_000, "sparse_scaling": False}
+CATCH = WORKLOADS["W8"].settings | {"steps": 8_192, "entropy_weight": 0, "kl_limit": None}
+CATCH |= {"gae_lambda": 0.95}
 ROWS = (
-    Row("Catch, 10×10×4 image", WORKLOADS["W8"].env, {"algo": "ppo", "steps": 8_192}, 6),
+    Row("Catch, 10×10×4 image", WORKLOADS["W8"].env, CATCH, 6),
     Row("Pendulum-v1, 256×256", "Pendulum-v1", {"algo": "td3", "steps": 10_000, **WIDE}, 4),
     Row("Pendulum-v1, 256×256", "Pendulum-v1", {"algo": "sac", "steps": 7_000, **WIDE}, 4),
 )

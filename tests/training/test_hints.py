@@ -49,7 +49,10 @@ def test_the_critic_explains_nothing_when_the_reward_depends_on_something_hidden
 
 def test_the_return_was_still_rising():
     slowly = {"learning_rate": 2e-4, "learning_rate_schedule": "constant"}
-    assert_only(hints_of(lambda _, switches: switches.sum(), **slowly), "still rising", "--steps")
+    hints = hints_of(lambda luck, switches: switches.sum() + luck[0], **slowly)
+    assert_only(hints, "still rising", "--steps")
+    # Here only exploration holds the training return below the most that there is.
+    assert hints_of(lambda _, switches: switches.sum(), **slowly) == ()
 
 
 def test_the_kl_coefficient_is_stuck_at_its_limit(capsys):

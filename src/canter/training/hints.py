@@ -36,13 +36,14 @@ class Logs:
         steps, returns = rows.reshape(-1, 2).T
         return steps, returns
 
-    def metric(self, column: str) -> np.ndarray:
+    def metric(self, column: str, fewest: int = _FEWEST_ROWS) -> np.ndarray:
         """A column of metrics.csv, or no values if it has too few to judge."""
         values = [value for (value,) in read_rows(self.folder.metrics_file, self.name, column)]
-        return np.array(values if len(values) >= _FEWEST_ROWS else [])
+        return np.array(values if len(values) >= fewest else [])
 
 
-def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str]:
+def hints_for(logs: Logs, algorithm: Algorithm, score: float, is_warm_start: bool) -> list[str]:
+    """`score` is the run's final score."""
     steps, returns = logs.episodes()
     # A warm start may begin at its best, so that returns which never change are a good sign.
     if len(returns) >= 5 and np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
@@ -50,7 +51,7 @@ def hints_for(logs: Logs, algorithm: Algorithm, is_warm_start: bool) -> list[str
     if len(returns) < _FEWEST_EPISODES:
         return []
     hints = list(_kl_coefficient_at_cap(logs))
-    if rise := _late_rise(steps, returns):
+    if (rise := _late_rise(steps, returns, score)) and not _evaluations_stopped_varying(logs):
         hints.append(
             f"The return was still rising, from {rise[0]:,.4g} to {rise[1]:,.4g} over the last "
             "third of the run. Train for longer, with a higher --steps."
@@ -83,7 +84,7 @@ def _went_badly(returns: np.ndarray, is_warm_start: bool) -> bool:
     return bool(is_short_of_best or (_is_above(first, last) if is_warm_start else not has_gained))
 
 
-def _late_rise(steps: np.ndarray, returns: np.ndarray) -> tuple[float, float] | None:
+def _late_rise(steps: np.ndarray, returns: np.ndarray, score: float) -> tuple[float, float] | None:
     """The mean returns before the last third and at its end, if the rise between them is a good
     part of all that the run has gained."""
     share = steps / steps[-1]
@@ -92,8 +93,16 @@ def _late_rise(steps: np.ndarray, returns: np.ndarray) -> tuple[float, float] | 
         return None
     gain = end.mean() - _first_and_last(returns)[0].mean()
     is_large = end.mean() - before.mean() > 0.2 * gain > 0
-    has_arrived = returns.max() - end.mean() < 0.05 * gain  # Every episode is now as good as any.
+    # A mean that is level with the best episode has met the task's ceiling. Without exploration,
+    # the final score may get there first.
+    has_arrived = min(abs(returns.max() - mean) for mean in (end.mean(), score)) < 0.05 * gain
     return (before.mean(), end.mean()) if is_large and not has_arrived else None
+
+
+def _evaluations_stopped_varying(logs: Logs) -> bool:
+    """Episodes that used to differ, and now all return the same, have met the task's ceiling."""
+    spread = logs.metric("eval_std", fewest=2)
+    return len(spread) > 0 and spread[-1] == 0 < spread.max()
 
 
 def _no_reward(algorithm: Algorithm, returns: np.ndarray) -> str:

@@ -227,7 +227,7 @@ def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> Non
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
     result = {"steps": recorder.position.steps, "steps_per_second": recorder.steps_per_second}
     by_policy = {name: _figures(evaluation) for name, evaluation in score.by_policy.items()}
-    hints = list(_hints(recorder))
+    hints = list(_hints(recorder, score))
     folder.update_record(result=result | _figures(score) | {"by_policy": by_policy, "hints": hints})
     for hint in hints:
         console.say(f"Hint: {hint}")
@@ -238,15 +238,15 @@ def _has_learned(recorder: Recorder, name: str) -> bool:
     return metrics.get("updates") != 0 and not math.isnan(metrics["learning_rate"])
 
 
-def _hints(recorder: Recorder) -> Iterator[str]:
+def _hints(recorder: Recorder, final: Evaluation) -> Iterator[str]:
     folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
     for name, algorithm in recorder.trainer.algorithms.items():
         if recorder.position.stopped_by != "target" and _has_learned(recorder, name):
             owner = f"{name}: " if len(folder.policy_names) > 1 else ""
             with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
-                yield from (
-                    owner + hint for hint in hints_for(Logs(folder, name), algorithm, is_warm_start)
-                )
+                score = final.by_policy.get(name, final).mean_return
+                for hint in hints_for(Logs(folder, name), algorithm, score, is_warm_start):
+                    yield owner + hint
 
 
 def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> None:
