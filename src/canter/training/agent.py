@@ -270,16 +270,12 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
     defaults = ALGORITHMS[algorithm_in(chosen)]()
     timing: dict[str, Any] = {"steps": horizon}
     if horizon is None:
-        timing = {"learning_rate_schedule": "constant", "std_floor": False, "warmup_steps": 1_000}
-    elif defaults.learns_from_replay:  # It goes on learning after `steps`.
+        timing = {"warmup_steps": 1_000} if defaults.learns_from_replay else {"std_floor": False}
+    if horizon is None or defaults.learns_from_replay:  # Those go on learning after `steps`.
         timing["learning_rate_schedule"] = "constant"
     return {
         **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
-        **{
-            name: value
-            for name, value in timing.items()
-            if name == "steps" or hasattr(defaults, name)
-        },
+        **timing,
         "normalize_observations": encoder is None,
     }
 

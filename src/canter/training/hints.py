@@ -59,7 +59,7 @@ def hints_for(logs: Logs, algorithm: Algorithm, score: float, is_warm_start: boo
     elif _went_badly(returns, is_warm_start):
         hints += _collapsed_entropy(logs, algorithm)
         hints += _critic_explains_nothing(logs, algorithm.settings)
-        hints += _critic_overestimates(logs, algorithm.settings)
+        hints += _critic_overestimates(logs, algorithm.settings, returns)
     return hints
 
 
@@ -154,7 +154,7 @@ def _critic_explains_nothing(logs: Logs, settings: Any) -> Iterator[str]:
         )
 
 
-def _critic_overestimates(logs: Logs, settings: Any) -> Iterator[str]:
+def _critic_overestimates(logs: Logs, settings: Any, returns: np.ndarray) -> Iterator[str]:
     predicted, real = logs.metric("q_value"), logs.metric("real_value")
     if not (len(predicted) and len(real)):
         return
@@ -165,7 +165,7 @@ def _critic_overestimates(logs: Logs, settings: Any) -> Iterator[str]:
         return
     late = np.median(predicted[-len(predicted) // 4 :])
     # Q may fairly be above the return of a policy that explores, but not above every episode's.
-    most = max(real.max(), logs.episodes()[1].max())
+    most = max(real.max(), returns.max())
     if late - most > np.abs(real).max():
         is_normalized = settings.layer_norm or settings.bounds_returns
         cure = "a lower --gamma" if is_normalized else "--layer-norm"
