@@ -39,6 +39,12 @@ bench: .venv/.installed-bench
 	$(BIN)/python -m pip install --quiet --editable .
 	$(TOUCH) $@
 
+# gymnax comes without its dependencies, which would hold Gymnasium and JAX to older versions.
+.venv/.installed-dev: $(INSTALLED_FROM) | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps "gymnax>=1.1"
+	$(TOUCH) $@
+
 .venv/.installed-%: $(INSTALLED_FROM) | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	$(TOUCH) $@

@@ -1,13 +1,32 @@
-"""Rewrites the tables at the end of configuration.md from the settings' declarations."""
+"""Rewrites the tables at the end of configuration.md, and the typed keywords of
+src/canter/config/keywords.py, from the settings' declarations."""
 
+import json
+import re
 import typing
 from pathlib import Path
 
 from canter.cli.flags import default_of, group_title
-from canter.config.config import algorithms_with, all_declarations
+from canter.config.config import algorithms_with, all_declarations, not_for_agents, tagged
+from canter.config.declaration import Declaration, Tag
+from canter.config.values import without_none
 
 PAGE = Path(__file__).with_name("configuration.md")
 MARK = "<!-- Written by docs/update_settings.py from here on. -->\n"
+KEYWORDS = Path(__file__).parents[1] / "src/canter/config/keywords.py"
+KEYWORDS_HEAD = '''"""The settings as typed keywords, for editors and type checkers.
+
+docs/update_settings.py writes this file from the settings' declarations.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+Count = int | float  # Such as 500_000 or 1e6.
+'''
+PATH = "str | PathLike[str]"
+OWN_TYPES = {"out": PATH, "init_from": PATH, "eval_env": "Any", "hook": "Callable[..., Any] | str"}
 
 
 def updated_page() -> str:
@@ -25,5 +44,38 @@ def updated_page() -> str:
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(tables)
 
 
+def updated_keywords() -> str:
+    known, of_runs = all_declarations(), not_for_agents()
+    of_all = [name for name in known if name not in (*of_runs, "algo")]
+    classes = {
+        "_Shared(TypedDict": of_all,
+        "AgentSettings(_Shared": ["algo"],
+        "SweepSettings(_Shared": [name for name in of_runs if name != "env"],
+        "TrainSettings(SweepSettings": ["algo"],
+        "ResumeSettings(TypedDict": [name for name in tagged(Tag.RESUMABLE) if name != "steps"],
+    }
+    return KEYWORDS_HEAD + "".join(
+        f"\n\nclass {head}, total=False):\n"
+        + "".join(f"    {name}: {keyword_type(known[name])}\n" for name in names)
+        for head, names in classes.items()
+    )
+
+
+def keyword_type(declaration: Declaration) -> str:
+    name, kind = declaration.name, without_none(declaration.annotation)
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        text = f"Literal[{', '.join(map(json.dumps, parts))}]"
+    elif origin is tuple:
+        text = f"Sequence[{parts[0].__name__}]"
+    elif kind is int and re.search("(^|_)(steps|every)$|^(buffer_size|episodes)$", name):
+        text = "Count"
+    else:
+        text = "Mapping[str, Any]" if origin is dict else kind.__name__
+    text = OWN_TYPES.get(name, text)
+    return text if kind is declaration.annotation or text == "Any" else f"{text} | None"
+
+
 if __name__ == "__main__":
     PAGE.write_text(updated_page(), encoding="utf-8")
+    KEYWORDS.write_text(updated_keywords(), encoding="utf-8")

@@ -12,29 +12,36 @@ if TYPE_CHECKING:
     from canter.envs.unity.api import UnityEnv
     from canter.errors import CanterError
     from canter.evaluation.api import evaluate
-    from canter.evaluation.evaluator import Evaluation
+    from canter.evaluation.scoring import Evaluation
     from canter.experiments.sweep import SweepError, sweep
     from canter.experiments.tuning import Tuning, tune
     from canter.exporting.api import export
     from canter.policy.policy import Policy
+    from canter.reports.plotting import plot
     from canter.runs.folder import load
     from canter.training.agent import Agent
     from canter.training.api import Run, train
+    from canter.training.checking import Check, check
     from canter.training.resume import resume
+    from canter.training.steering import Training
 
 __all__ = [
     "Agent",
     "CanterError",
+    "Check",
     "Evaluation",
     "JaxEnvironment",
     "Policy",
     "Run",
     "SweepError",
+    "Training",
     "Tuning",
     "UnityEnv",
+    "check",
     "evaluate",
     "export",
     "load",
+    "plot",
     "resume",
     "sweep",
     "train",
@@ -44,16 +51,20 @@ __all__ = [
 _MODULES = {
     "Agent": "canter.training.agent",
     "CanterError": "canter.errors",
-    "Evaluation": "canter.evaluation.evaluator",
+    "Check": "canter.training.checking",
+    "Evaluation": "canter.evaluation.scoring",
     "JaxEnvironment": "canter.envs.compiled.base",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.api",
     "SweepError": "canter.experiments.sweep",
+    "Training": "canter.training.steering",
     "Tuning": "canter.experiments.tuning",
     "UnityEnv": "canter.envs.unity.api",
+    "check": "canter.training.checking",
     "evaluate": "canter.evaluation.api",
     "export": "canter.exporting.api",
     "load": "canter.runs.folder",
+    "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",
     "sweep": "canter.experiments.sweep",
     "train": "canter.training.api",
@@ -61,12 +72,18 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("canter")
     if name not in _MODULES:
         raise AttributeError(f"module 'canter' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)
+
+
+if TYPE_CHECKING:
+    __version__: str
+else:  # Hidden from type checkers, which would take it to mean that any name exists.
+    __getattr__ = _find
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ def test_eval_and_plot(trained_run, capsys):
     assert main(["eval", run, "--episodes", "2", "--stochastic", "--max-episode-steps", "7"]) == 0
     assert main(["plot", run, run, "--x", "seconds"]) == 0
     assert capsys.readouterr().out.splitlines() == [
-        "Mean return 7.00 ± 0.00 over 2 episodes.",
+        "Mean return 7.00 ± 0.00 over 2 episodes (standard error 0.00).",
         "The plot is in curves.png",
     ]
     assert Path("curves.png").stat().st_size > 10_000

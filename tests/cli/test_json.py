@@ -25,7 +25,17 @@ def test_json_is_all_that_stdout_holds():
     trained = run_python("-m", "canter", "train", *words, *TINY_FLAGS, "--out", "run", "--json")
     result = json.loads(trained.stdout)
     assert result.keys() == {
-        *("run_dir", "steps", "mean_return", "std_return", "seconds", "steps_per_second")
+        *(
+            "run_dir",
+            "steps",
+            "mean_return",
+            "std_return",
+            "seconds",
+            "steps_per_second",
+            "episodes",
+            "standard_error",
+            "stopped_by",
+        )
     }
     assert (result["run_dir"], result["steps"]) == ("run", 64)
     assert "from C" in trained.stderr and "100%  64 steps" in trained.stderr

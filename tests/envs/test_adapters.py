@@ -94,7 +94,7 @@ def test_every_autoreset_mode_gives_the_same_transitions_and_masks(mode, way):
     assert (transitions.observation[1].argmax(axis=1) == transitions.observation[0][:, 0]).all()
     reached, next_mask = transitions.next_observation
     assert next_mask[np.arange(len(reached)), reached[:, 0].astype(int)].all()
-    assert (np.isnan(experience.success) != transitions.truncated).all()
+    assert [own == {"is_success": 1} for own in experience.info] == transitions.truncated.tolist()
 
 
 def test_a_mask_that_first_comes_from_step_is_refused():

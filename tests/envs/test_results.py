@@ -146,7 +146,7 @@ def test_each_copys_results_are_converted_on_their_own():
         {"reward": np.float32([2]), "truncated": 1, "info": None},
         {"reward": Fraction(1, 2), "terminated": None, "observation": np.array([[3]])[0]},
     )
-    assert outcomes.reward.tolist() == [0, 2, 0.5] and outcomes.success[0] == 1
+    assert outcomes.reward.tolist() == [0, 2, 0.5] and outcomes.info[0] == {"is_success": 1}
     assert outcomes.terminated.tolist() == [True, False, False]
     assert outcomes.truncated.tolist() == [False, True, False]
 

@@ -24,6 +24,7 @@ class A2C(Algorithm[A2CSettings]):
     warm_start_paths = on_policy.WARM_START_PATHS
     head = staticmethod(on_policy.head)
     acting = staticmethod(on_policy.acting)
+    critic = on_policy.critic
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         return on_policy.init(self, rng, columns)

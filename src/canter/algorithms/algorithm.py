@@ -25,6 +25,7 @@ from canter.native.arithmetic import PLAIN, Arithmetic
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.heads import HeadKind
+from canter.policy.spaces import keys_of
 
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
 # Metrics whose names start with an underscore stay out of metrics.csv.
@@ -77,6 +78,10 @@ class Algorithm(ABC, Generic[Settings]):
     def acting(self, state: Any) -> Acting: ...
 
     @abstractmethod
+    def critic(self, state: Any) -> Parameters:
+        """The weights that `Policy.value` needs, from a state in NumPy. See policy/critics.py."""
+
+    @abstractmethod
     def update(self, state: Any, rollout: Transitions, progress: Array) -> tuple[Any, Metrics]:
         """Learn from one rollout. `progress` is the share of the run that came before it."""
 
@@ -87,7 +92,8 @@ class Algorithm(ABC, Generic[Settings]):
     @property
     def multiplications(self) -> int:
         """About how many the largest network does for one observation."""
-        return sum(block.multiplications for block in self.architecture.trunk.blocks)
+        trunks = self.architecture.trunk, self.architecture.critic.trunk
+        return max(sum(block.multiplications for block in trunk.blocks) for trunk in trunks)
 
     def places_for_agents(self, columns: int) -> int:
         """How many agents the state keeps a running return for."""
@@ -107,6 +113,9 @@ def create_algorithm(
     shaping = {
         key: value for key, value in vars(settings).items() if key in tagged(Tag.SHAPES_POLICY)
     }
+    # Where agents have different spaces, each policy takes the keys that it has.
+    own_keys = keys_of(behavior.observation_space)
+    shaping["critic_observations"] = tuple(k for k in own_keys if k in settings.critic_observations)
     architecture = Architecture(
         behavior.observation_space,
         behavior.action_space,
@@ -115,6 +124,7 @@ def create_algorithm(
         unity_package=behavior.unity_package,
         instruction_set=arithmetic.instruction_set,
         bfloat16=arithmetic.bfloat16,
+        critic_hidden=settings.critic_hidden,
         **shaping,
     )
     algorithm = kind(settings, architecture.with_encoder(encoder), behavior.frames, behavior.dense)

@@ -9,7 +9,7 @@ The replayed pairs (s, a) and the pairs (s', a') that follow them are always nor
 alone make the critics learn far worse.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import jax
@@ -19,11 +19,12 @@ import numpy as np
 from canter.algorithms.normalization import RETURN_LIMIT
 from canter.algorithms.optimization import Trainable
 from canter.algorithms.replay.update import Batch
-from canter.algorithms.twin_critics import TWINS
+from canter.policy import critics as saved
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import ACTIVATIONS, dense, fan_in, init_dense, orthogonal
+from canter.policy.critics import TWINS, twin_encoders
 from canter.policy.observations import Inputs
 
 LAYERS = 3
@@ -32,6 +33,8 @@ _LABEL_STD = 0.75 * (ATOMS[1] - ATOMS[0])
 ACTOR_DELAY = 2  # Critic steps for each step of the actor.
 # Parameters that have this key are normalised by it, and not by their batch.
 STATISTICS = "statistics"
+_PARTS = ("direction", "gain", "shift")  # Of each layer.
+_EPSILON = 1e-5
 
 Moments = tuple[Array, Array]  # The mean and the variance of each unit.
 
@@ -67,6 +70,23 @@ class DistributionalCritics:
                 critics[f"{name}.{layer}.direction"] = np.float32(_unit_columns(weight))
                 critics |= {f"{name}.{layer}.gain": ones, f"{name}.{layer}.shift": zeros}
             critics |= init_dense(rng, f"{name}.atoms", self.width, len(ATOMS), orthogonal(0.0))
+        return critics
+
+    def first_statistics(self) -> np.ndarray:
+        """[twins, layers, 2, width]: the mean and the variance of each unit."""
+        statistics = np.zeros((len(TWINS), LAYERS, 2, self.width), np.float32)
+        statistics[:, :, 1] = 1
+        return statistics
+
+    def folded(self, critics: Parameters, statistics: np.ndarray) -> Parameters:
+        """The critics with plain dense layers, into which these statistics are folded."""
+        critics = critics | {saved.ATOMS: ATOMS}
+        for name, layers in zip(TWINS, statistics, strict=True):
+            for layer, (mean, variance) in enumerate(layers):
+                weight, gain, shift = (critics.pop(f"{name}.{layer}.{part}") for part in _PARTS)
+                factor = gain / np.sqrt(variance + _EPSILON)
+                critics[f"{name}.{layer}.weight"] = weight * factor
+                critics[f"{name}.{layer}.bias"] = shift - mean * factor
         return critics
 
     def q_values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
@@ -116,17 +136,16 @@ class DistributionalCritics:
     def _layer(
         self, critics: Parameters, name: str, values: Array, given: Moments | None
     ) -> tuple[Array, Moments]:
-        weight, gain, shift = (critics[f"{name}.{part}"] for part in ("direction", "gain", "shift"))
+        weight, gain, shift = (critics[f"{name}.{part}"] for part in _PARTS)
         unbiased = {"layer.weight": weight, "layer.bias": np.zeros(self.width, np.float32)}
         values = dense(unbiased, "layer", values, self.architecture.arithmetic)
         mean, variance = given or _moments(values)
-        values = (values - mean) * (gain * jax.lax.rsqrt(variance + 1e-5)) + shift
+        values = (values - mean) * (gain * jax.lax.rsqrt(variance + _EPSILON)) + shift
         return ACTIVATIONS[self.architecture.activation](values), (mean, variance)
 
     @cached_property
     def _encoders(self) -> dict[str, Network]:
-        bare, actions = replace(self.architecture, hidden=()), self.architecture.actions
-        return {name: bare.network(name, actions.continuous_size) for name in TWINS}
+        return twin_encoders(self.architecture)
 
 
 def with_unit_weights(critics: Trainable) -> Trainable:

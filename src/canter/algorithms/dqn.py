@@ -55,6 +55,9 @@ class DQN(Algorithm[DQNSettings]):
         weights = state.networks.online.parameters.unpack()
         return replay.acting(state, weights | {"epsilon": self.epsilon(state).reshape(1)})
 
+    def critic(self, state: State) -> Parameters:
+        return state.normalizer.unit(self.settings)  # The policy's own outputs are Q-values.
+
     def epsilon(self, state: State) -> Array:
         """ε follows the steps learned from, so it needs no total, and a new one cannot raise it."""
         settings, xp = self.settings, namespace(state.updates)

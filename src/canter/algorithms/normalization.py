@@ -10,6 +10,7 @@ from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
 from canter.config.algorithms import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.critics import UNIT
 from canter.policy.observations import NUMBERS, ObservationReader
 
 # A critic with `bounds_returns` can predict normalised returns up to this size. The returns seen
@@ -149,6 +150,12 @@ class Normalizer(NamedTuple):
         if self.returns is None:
             return 1.0
         scale = self.returns.value
+        xp = np if isinstance(scale, np.ndarray | np.generic) else jnp
         if self.returns_peak is not None:
-            scale = jnp.maximum(scale, self.returns_peak / (RETURN_LIMIT / 2))
-        return jnp.where(scale > 0, scale, 1.0)
+            scale = xp.maximum(scale, self.returns_peak / (RETURN_LIMIT / 2))
+        return xp.where(scale > 0, scale, 1.0)
+
+    def unit(self, settings: AlgorithmSettings) -> Parameters:
+        """What a critic's output of 1 is worth in the environment's rewards. NumPy only."""
+        factor = 1.0 if settings.normalize_rewards else settings.reward_scale or 1.0
+        return {UNIT: np.full(1, self.reward_scale() / factor, np.float32)}

@@ -93,8 +93,8 @@ def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int) -> State:
     hidden = orthogonal(math.sqrt(2), biased=True)
     # The head starts at zero, so the first policy ignores its observations: see `prepare`.
     actor = architecture.init(rng, hidden, orthogonal(0.0), settings.initial_std)
-    critic = {} if settings.shared_trunk else architecture.trunk.init(rng, hidden)
-    critic |= init_dense(rng, "value", architecture.trunk.size, 1, orthogonal(1.0))
+    critic = {} if settings.shared_trunk else architecture.critic.trunk.init(rng, hidden)
+    critic |= init_dense(rng, "value", architecture.critic.trunk.size, 1, orthogonal(1.0))
     agents = algorithm.places_for_agents(columns)
     normalizer = Normalizer.empty(architecture.observations, settings, agents)
     start = partial(_optimizer(settings).init, instruction_set=architecture.instruction_set)
@@ -105,6 +105,10 @@ def acting(state: State) -> Acting:
     return Acting(state.actor.parameters.unpack() | state.normalizer.weights(), False)
 
 
+def critic(algorithm: OnPolicy, state: State) -> Parameters:
+    return state.critic.parameters.unpack() | state.normalizer.unit(algorithm.settings)
+
+
 def predict(
     algorithm: OnPolicy, actor: Parameters, critic: Parameters, inputs: Inputs
 ) -> tuple[Distribution, Array]:
@@ -113,7 +117,7 @@ def predict(
     features = trunk.apply(actor, inputs)
     distribution = output.distribution(actor, features, inputs.mask)
     if not algorithm.settings.shared_trunk:
-        features = trunk.apply(critic, inputs)
+        features = algorithm.architecture.critic.trunk.apply(critic, inputs)
     return distribution, dense(critic, "value", features, output.arithmetic)[:, 0]
 
 

@@ -174,7 +174,10 @@ def scheduled(value: float, schedule: Schedule, progress: Array, final: float = 
     """A setting's value at `progress`, which goes from 0 at the first update towards 1."""
     if schedule == "constant":
         return jnp.asarray(value)
-    return final + (value - final) * jnp.maximum(1 - progress, 0.0)
+    left = jnp.maximum(1 - progress, 0.0)
+    if schedule == "cosine":  # ½ (1 + cos(π × progress)), of Loshchilov and Hutter 2017.
+        left = jnp.sin(0.5 * math.pi * left) ** 2
+    return final + (value - final) * left
 
 
 def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array, Array]:

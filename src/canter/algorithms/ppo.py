@@ -81,6 +81,7 @@ class PPO(Algorithm[PPOSettings]):
     warm_start_paths = on_policy.WARM_START_PATHS
     head = staticmethod(on_policy.head)
     acting = staticmethod(on_policy.acting)
+    critic = on_policy.critic
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         state = on_policy.init(self, rng, columns)

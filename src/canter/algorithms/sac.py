@@ -27,6 +27,7 @@ from canter.config.algorithms import SACSettings
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in
+from canter.policy.critics import q_values
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HeadKind
 from canter.policy.masks import MASKED_LOGIT
@@ -41,6 +42,8 @@ class Networks(NamedTuple):
     critics: Trainable
     target_critics: Packed
     log_temperature: Trainable  # log α, for the continuous part and for the discrete part.
+    # The distributional critics' running batch statistics. Only `Policy.value` uses them.
+    statistics: Array = None
 
     def with_policy(self, weights: Parameters) -> "Networks":
         return self._replace(actor=self.actor.with_parameters(weights))
@@ -107,11 +110,18 @@ class SAC(Algorithm[SACSettings]):
             critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
         log_temperature = replay.trainable(self, {"value": log_alpha})
-        networks = Networks(actor, critics, critics.parameters.copy(), log_temperature)
+        statistics = own.first_statistics() if own else None
+        networks = Networks(actor, critics, critics.parameters.copy(), log_temperature, statistics)
         return replay.init(self, networks, rng, columns)
 
     def acting(self, state: State) -> Acting:
         return replay.acting(state, state.networks.actor.parameters.unpack())
+
+    def critic(self, state: State) -> Parameters:
+        critics = state.networks.critics.parameters.unpack()
+        if own := self.distributional_critics:
+            critics = own.folded(critics, state.networks.statistics)
+        return critics | state.normalizer.unit(self.settings)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         if self.distributional_critics:  # Weights grow slowly, so once in an update is enough.
@@ -125,7 +135,7 @@ class SAC(Algorithm[SACSettings]):
     def q_values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
         if own := self.distributional_critics:
             return own.q_values(critics, inputs, action)
-        return twin_critics.q_values(self.architecture, critics, inputs, action)
+        return q_values(self.architecture, critics, inputs, action)
 
     def soft_action(self, actor: Parameters, inputs: Inputs, noise: Array) -> SoftAction:
         distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
@@ -190,11 +200,13 @@ class SAC(Algorithm[SACSettings]):
         settings, before = self.settings, networks.critics.parameters.unpack()
         actor_rate, critic_rate = learning_rates(settings, progress)
         target, next_action = self.target(networks, batch)
+        statistics = networks.statistics
         if own := self.distributional_critics:
             gradient, (errors, judges) = jax.grad(own.loss, has_aux=True)(
                 before, batch, target, next_action
             )
             critics = replay.descend(settings, networks.critics, gradient, critic_rate)
+            statistics += 0.1 * (jnp.array(judges[distributional.STATISTICS]) - statistics)
             actor, log_temperature = jax.lax.cond(
                 number % distributional.ACTOR_DELAY == 0,
                 lambda: self.actor_step(networks, judges, batch, actor_rate),
@@ -206,7 +218,7 @@ class SAC(Algorithm[SACSettings]):
             judges = critics.parameters.unpack()
             actor, log_temperature = self.actor_step(networks, judges, batch, actor_rate)
         target_critics = networks.target_critics.towards(critics.parameters, settings.tau)
-        return Networks(actor, critics, target_critics, log_temperature), errors
+        return Networks(actor, critics, target_critics, log_temperature, statistics), errors
 
     def actor_step(
         self, networks: Networks, critics: Parameters, batch: Batch, rate: Array

@@ -14,12 +14,12 @@ from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.optimization import Packed, Trainable, learning_rates
 from canter.algorithms.replay import update as replay
 from canter.algorithms.replay.update import Batch, State
-from canter.algorithms.twin_critics import q_values
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import TD3Settings
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.dense import fan_in
+from canter.policy.critics import q_values
 from canter.policy.heads import HeadKind
 from canter.policy.observations import Inputs
 
@@ -62,6 +62,9 @@ class TD3(Algorithm[TD3Settings]):
         xp = namespace(actor.vector)
         noise = xp.asarray(self.settings.exploration_noise + 1e-30, dtype=np.float32)
         return replay.acting(state, actor.unpack() | {"log_std": xp.log(noise.reshape(1))})
+
+    def critic(self, state: State) -> Parameters:
+        return state.networks.critics.parameters.unpack() | state.normalizer.unit(self.settings)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         noise_size = self.architecture.actions.continuous_size

@@ -8,11 +8,9 @@ from canter.algorithms.replay.update import Batch
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
-from canter.policy.blocks.base import Network
-from canter.policy.blocks.dense import dense, fan_in, init_dense
-from canter.policy.observations import Inputs
+from canter.policy.blocks.dense import fan_in, init_dense
+from canter.policy.critics import TWINS, twin_networks
 
-TWINS = ("q1", "q2")
 WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
 
 
@@ -26,21 +24,10 @@ def check_bounded(algo: str, architecture: Architecture) -> None:
 
 def init(architecture: Architecture, rng: np.random.Generator, outputs: int = 1) -> Parameters:
     critics: Parameters = {}
-    for name, network in _networks(architecture).items():
+    for name, network in twin_networks(architecture).items():
         critics |= network.init(rng, fan_in)
         critics |= init_dense(rng, f"{name}.value", network.size, outputs, fan_in)
     return critics
-
-
-def q_values(
-    architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
-) -> list[Array]:
-    """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
-    arithmetic = architecture.output_arithmetic
-    return [
-        dense(critics, f"{name}.value", network.apply(critics, inputs, action), arithmetic)
-        for name, network in _networks(architecture).items()
-    ]
 
 
 def loss(twins: list[Array], batch: Batch, target: Array) -> tuple[Array, Array]:
@@ -54,10 +41,4 @@ def measure(twins: list[Array], target: Array) -> Metrics:
     errors = (jnp.mean((q - target) ** 2) for q in twins)
     return {"q_value": twins[0].mean()} | {
         f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)
-    }
-
-
-def _networks(architecture: Architecture) -> dict[str, Network]:
-    return {
-        name: architecture.network(name, architecture.actions.continuous_size) for name in TWINS
     }

@@ -8,10 +8,11 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canter.config.config import merge, read_settings
-from canter.config.values import read_as
+from canter.cli.wording import check_in_words, decimal, info_in_words
+from canter.config.config import OPTIONS, merge, read_settings
 from canter.config.yaml_files import read_option
 from canter.errors import CanterError
+from canter.system.console import Console
 from canter.system.shell import command_line
 
 _STARTED = time.perf_counter()
@@ -33,6 +34,14 @@ def resume(**flags: Any) -> Answer:
     from canter.training.resume import resume
 
     return _finished(resume(**flags))
+
+
+def check(**flags: Any) -> Answer:
+    from canter.training.checking import check
+
+    found = check(**_with_options_read(flags))
+    failure = CanterError("Training would fail, for the reasons above.") if found.errors else None
+    return Answer({"can_train": found.can_train, **vars(found)}, check_in_words(found), failure)
 
 
 def export(run: str, out: str | None, which: Any, name: str | None) -> Answer:
@@ -97,11 +106,12 @@ def report(folders: list[str], out: str | None) -> Answer:
 
 def _finished(run: Any, seconds: float | None = None) -> Answer:
     seconds = time.perf_counter() - _STARTED if seconds is None else seconds
-    score = _score(run, f"on fresh episodes, after {run.steps:,} steps in {seconds:.1f} s.")
+    score = _score(run, "on", "fresh ", f", after {run.steps:,} steps in {seconds:.1f} s.")
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
-    hints = {"hints": list(run.hints)} if run.hints else {}
+    notes: dict[str, Any] = {"stopped_by": run.stopped_by}
+    notes |= {"hints": list(run.hints)} if run.hints else {}
     return Answer(
-        {"run_dir": str(run.run_dir), "steps": run.steps, **score.data, **speed, **hints},
+        {"run_dir": str(run.run_dir), "steps": run.steps, **score.data, **speed, **notes},
         f"{score.text}\nThe run is in {run.run_dir}",
     )
 
@@ -118,8 +128,7 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     policies = {name: load(run, which, name=name) for name in names}
     flags = _with_options_read(flags)
     if env is None:
-        config = folders[0].read_config(warnings.warn)
-        kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
+        kept = _environment_of(folders[0], Console(flags["quiet"]))
         flags = merge(read_settings(kept), flags)
         env = flags.pop("env")
     if env is None:
@@ -127,39 +136,51 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
             f"{run} was trained from Python, on an environment that cannot be found by name. "
             "Give it with --env, such as --env my_env.py:make."
         )
-    evaluation = evaluate(policies, env, deterministic=not stochastic, **flags)
-    noun = "episode" if evaluation.episodes == 1 else "episodes"
-    score = _score(evaluation, f"over {evaluation.episodes} {noun}.")
+    score = _score(evaluate(policies, env, deterministic=not stochastic, **flags), "over", "", ".")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
-    return Answer({**score.data, "episodes": evaluation.episodes}, text)
+    return Answer(score.data, text)
 
 
-def plot(runs: list[str], out: str | None, x: str) -> Answer:
-    from canter.runs.folder import RunFolder
-    from canter.runs.plots import Axis, plot_runs
+def _environment_of(folder: Any, console: Console) -> dict[str, Any]:
+    """The settings of the environment that gave a run its final score."""
+    config = folder.read_config(warnings.warn)
+    kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
+    if "eval_env" in (folder.record.get("unsaved") or ()):
+        return kept | {"env": None}
+    env, options = config.get("eval_env"), config.get("eval_env_option") or {}
+    if env or options:
+        console.say("Using the run's held-out environment. --env chooses another.")
+    if env in (None, kept["env"]):
+        return merge(kept | {"env_option": kept["env_option"] or {}}, {"env_option": options})
+    return kept | {"env": env, "env_option": options}
 
-    folders = [folder for run in runs for folder in RunFolder.open_all(run)]
+
+def plot(runs: list[str], out: str | None, x: Any, info: list[str] | None) -> Answer:
+    from canter.reports.plotting import plot
+
     default = Path(runs[0], "curve.png") if len(runs) == 1 else Path("curves.png")
-    path = Path(out) if out else default
-    plot_runs(folders, path, read_as("x", Axis, x))
+    plot(runs, path := Path(out) if out else default, x=x, info=info)
     return Answer({}, f"The plot is in {path}")
 
 
 def _with_options_read(flags: dict[str, Any]) -> dict[str, Any]:
-    if "env_option" not in flags:
-        return flags
-    return flags | {"env_option": dict(map(read_option, flags["env_option"]))}
+    return flags | {name: dict(map(read_option, flags[name])) for name in OPTIONS if name in flags}
 
 
-def _score(result: Any, context: str) -> Answer:
+def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
     """Describe the score of a Run or an Evaluation, with a line for each of several policies."""
-    overall = _figures(result)
-    lines = [f"Mean return {_in_words(overall)} {context}"]
-    if len(result.by_policy) == 1:
-        return Answer(overall, lines[0])
-    by_policy = {name: _figures(score) for name, score in result.by_policy.items()}
-    lines += [f"  {name}: {_in_words(figures)}" for name, figures in by_policy.items()]
-    return Answer(overall | {"by_policy": by_policy}, "\n".join(lines))
+    data, count, error = _figures(result), result.episodes, result.standard_error
+    episodes = f"{count or ''} {kind}episode{'s' * (count != 1)}".strip()
+    precision = "" if error is None else f" (standard error {decimal(error)})"
+    lines = [f"Mean return {_in_words(data)} {preposition} {episodes}{precision}{ending}"]
+    data |= {"episodes": count, "standard_error": error}
+    if result.info:
+        lines.append(f"Means of info: {info_in_words(result.info)}")
+        data["info"] = dict(result.info)
+    if len(result.by_policy) > 1:
+        data["by_policy"] = {name: _figures(score) for name, score in result.by_policy.items()}
+        lines += [f"  {name}: {_in_words(own)}" for name, own in data["by_policy"].items()]
+    return Answer(data, "\n".join(lines))
 
 
 def _figures(result: Any) -> dict[str, Any]:
@@ -176,6 +197,7 @@ def _in_words(figures: dict[str, Any]) -> str:
 
 COMMANDS: dict[str, Any] = {
     "train": train,
+    "check": check,
     "resume": resume,
     "eval": evaluate,
     "plot": plot,

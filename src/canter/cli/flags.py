@@ -38,7 +38,7 @@ def add_flag(
     elif origin is Literal:
         form = {"metavar": "|".join(typing.get_args(kind))}
     elif origin is tuple:
-        form = {"nargs": "*", "metavar": "N"}
+        form = {"nargs": "*", "metavar": declaration.metavar or "N"}
     elif origin is list:
         form = {"nargs": argparse.REMAINDER}
     elif origin is dict:

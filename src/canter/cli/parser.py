@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 from canter.cli.flags import add_flag, add_setting_flags
 from canter.config.config import all_declarations, tagged
 from canter.config.declaration import Tag, declarations
+from canter.config.stable_baselines import ANSWERS, answer_for
 from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
 from canter.unity.schema import CheckpointSettings
 
 _ENV_HELP = all_declarations()["env"].help
+_WHICH_HELP = "Which policy. STEP is one that --keep-policies has kept. (default: best)"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,6 +45,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_train(commands)
+    _add_check(commands)
     _add_resume(commands)
     _add_eval(commands)
     _add_plot(commands)
@@ -67,6 +70,10 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     if unknown:
         command = commands.choices[arguments.command]
         word = next((word for word in unknown if word.startswith("-")), unknown[0]).split("=")[0]
+        if (
+            name := word.lstrip("-").replace("-", "_")
+        ) in ANSWERS and "algo" in command.format_usage():
+            raise CanterError(answer_for([name]))
         flags = set(re.findall(r"--\w[\w-]*\w", command.format_help())) - {word}
         hint = suggest(word, flags) if word.startswith("-") else ""
         raise CanterError(f"{command.prog} does not take {word}.{hint} See its --help.")
@@ -102,6 +109,18 @@ def _add_train(commands: Any) -> None:
     _add_training_flags(parser, "one JSON object")
 
 
+def _add_check(commands: Any) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="Try an environment for a few seconds, without training.",
+        usage="canter check ENV [--algo ALGO] [--env-option KEY=VALUE] [flags]",
+        description="Play an environment at random, and show how it will be read and every problem "
+        "that training would meet. The flags are train's. The exit status is 1 if training could "
+        "not go ahead.",
+    )
+    _add_training_flags(parser, "one JSON object")
+
+
 def _add_resume(commands: Any) -> None:
     summary = "Carry on a run from its last checkpoint."
     parser = commands.add_parser("resume", help=summary, description=summary)
@@ -121,17 +140,17 @@ def _add_export(commands: Any) -> None:
     add = commands.add_parser("export", help=summary, description=summary).add_argument
     add("run", metavar="RUN", help="A run folder.")
     add("--out", metavar="FILE", help="Where to write it. (default: RUN/policy.onnx)")
-    add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
+    add("--which", default="best", metavar="best|last|STEP", help=_WHICH_HELP)
     add("--name", help="Which policy, in a run that has several.")
 
 
 def _add_eval(commands: Any) -> None:
-    summary = "Score a run's policy in the real environment."
+    summary = "Score a run's policy in the real environment, or in its held-out one."
     parser = commands.add_parser("eval", help=summary, description=summary)
     add = parser.add_argument
     add("run", metavar="RUN", help="A run folder.")
     add("--episodes", default="20", metavar="N", help="How many to play. (default: 20)")
-    add("--which", default="best", metavar="best|last", help="Which policy. (default: best)")
+    add("--which", default="best", metavar="best|last|STEP", help=_WHICH_HELP)
     add("--stochastic", action="store_true", help="Sample actions, in place of the likeliest.")
     add("--seed", default="0", metavar="N", help="Chooses the episodes. (default: 0)")
     add("--render", action="store_true", help="Show the episodes in a window.")
@@ -139,6 +158,7 @@ def _add_eval(commands: Any) -> None:
     add("--env", metavar="ENV", help="Use this environment, without the run's env options.")
     for name in ("env_option", "max_episode_steps"):
         add_flag(parser, all_declarations()[name])
+    add("--quiet", action="store_true", help="Show only warnings, without progress.")
     add("--json", action="store_true", help="Print the result as one JSON object.")
 
 
@@ -152,6 +172,7 @@ def _add_plot(commands: Any) -> None:
         help="A .png, .svg or .pdf file. (default: RUN/curve.png, or curves.png for several)",
     )
     add("--x", default="steps", metavar="steps|seconds", help="The x axis. (default: steps)")
+    add("--info", nargs="*", metavar="NAME", help="Numbers of info to draw. (default: up to five)")
 
 
 def _add_unity(commands: Any) -> None:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from canter.envs.results import SUCCESS, no_info
+
 
 class Episodes(NamedTuple):
     """Finished episodes, in the order in which they ended."""
@@ -11,7 +13,17 @@ class Episodes(NamedTuple):
     rows: np.ndarray  # The row of each episode's last transition.
     returns: np.ndarray
     lengths: np.ndarray
-    success: np.ndarray  # 1, 0, or NaN where the environment did not say.
+    info: np.ndarray  # For each, a dict of the numbers in its last `info`, or None.
+
+    @property
+    def success(self) -> np.ndarray:
+        """1, 0, or NaN where the environment did not say."""
+        return np.array([own.get(SUCCESS, np.nan) if own else np.nan for own in self.info])
+
+    @property
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What the logs keep of each episode."""
+        return self.returns, self.lengths, self.success
 
 
 def last_rows(agents: np.ndarray) -> np.ndarray:
@@ -35,7 +47,7 @@ class EpisodeTracker:
         agents: np.ndarray,
         reward: np.ndarray,
         ended: np.ndarray,
-        success: np.ndarray | None = None,
+        info: np.ndarray | None = None,
     ) -> Episodes:
         """Take flat transitions, each agent's in order, and return the episodes that they end."""
         if (newcomers := agents.max() + 1 - len(self.unfinished)) > 0:
@@ -57,5 +69,5 @@ class EpisodeTracker:
         rows = order[lasts[finished]]
         by_end = np.argsort(rows)
         rows, totals = rows[by_end], totals[finished][by_end]
-        succeeded = np.full(len(rows), np.nan) if success is None else success[rows]
-        return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), succeeded)
+        last_info = no_info(len(rows)) if info is None else info[rows]
+        return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), last_info)

@@ -6,7 +6,7 @@ once for each collection.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class Stream:
             terminated=outcomes.terminated,
             truncated=outcomes.truncated,
         )
-        return Experience(outcomes.agents, transitions, outcomes.success)
+        return Experience(outcomes.agents, transitions, outcomes.info)
 
     def _check(self, so_far: list[Outcomes], agents: np.ndarray, observation: Leaves) -> None:
         """Raise for the first bad number in the outcomes so far, or else in these observations."""
@@ -132,6 +132,9 @@ class Collector(Protocol):
         """Step until at least `count` transitions have completed, over all behaviours, or until
         a behaviour appears that has not been started."""
 
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """As `Environment.call`."""
+
     def close(self) -> None: ...
 
 
@@ -167,6 +170,10 @@ class HostCollector:
         with self._isolation.active():
             self._take_steps(acting, count, dict(limits or {}))
         return {name: stream.drain() for name, stream in self._streams.items() if stream.outcomes}
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        with self._isolation.active():
+            return self._environment.call(method, *arguments, **keywords)
 
     def close(self) -> None:
         with self._isolation.active():

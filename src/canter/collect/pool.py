@@ -2,6 +2,7 @@
 
 import gc
 import math
+import pickle
 import traceback
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -16,12 +17,12 @@ from canter.collect.transitions import Acting, Experience
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import check_same_actions
 from canter.envs.opening import Recipe
-from canter.errors import CanterError
+from canter.errors import CanterError, explain
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
 from canter.remote.local import LocalRemote
 from canter.remote.protocol import POLL_SECONDS, Parent, Remote, Reply, close_all
-from canter.remote.shipping import Code, PackedSource, remove_installed_code
+from canter.remote.shipping import Code, PackedSource, pickled, remove_installed_code
 from canter.system.console import Warn
 
 _SECONDS_TO_START = 60.0
@@ -41,9 +42,9 @@ class RemoteCollector:
         self._collector: Any = None
 
     def open(
-        self, source: PackedSource, use_envpool: bool, seeds: list[int], rng: Any, first_copy: int
+        self, source: PackedSource, options: tuple, seeds: list[int], rng: Any, first_copy: int
     ) -> tuple[dict[str, Behavior], int | None]:
-        environment = Recipe(source.open(), use_envpool).open(seeds)
+        environment = Recipe(source.open(), *options).open(seeds)
         self._collector = HostCollector(environment, seeds, rng, self._heartbeat, first_copy)
         gc.freeze()  # The garbage collector need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit
@@ -53,6 +54,14 @@ class RemoteCollector:
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
         return self._collector.collect(acting, count)
+
+    def call(self, request: bytes) -> tuple[bytes, str | None]:
+        """Return the pickled results, and the text of any error. A failed call ends no worker."""
+        try:
+            method, arguments, keywords = pickle.loads(request)
+            return pickled(self._collector.call(method, *arguments, **keywords), "The result"), None
+        except Exception as error:
+            return b"", explain(error)
 
     def close(self) -> None:
         try:
@@ -119,9 +128,12 @@ class WorkerPool:
         self._connection = ExitStack()
         self._is_waiting = False
         self.broken: Mapping[str, np.ndarray] = {}
+        self._newly_broken: dict[str, np.ndarray] = {}
+        self._ahead: list[Any] | None = None  # A rollout that came back before its turn.
+        self._latest_calls: dict[str, _Call] = {}  # Of the user's methods, for a replaced worker.
         try:
             source = PackedSource.of(recipe.source, Code.of(recipe.source) if ray else None)
-            self._packed = source, recipe.use_envpool
+            self._packed = source, (recipe.use_envpool, recipe.ignored)
             self._open(seeds, rngs)
         except BaseException as error:
             self.close()
@@ -138,15 +150,30 @@ class WorkerPool:
             worker.starts.append(call)
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
-        self.broken = {}
         for _ in range(2 if self._must_get_ahead else 1):
             for worker in self._workers:
                 share = math.ceil(count * len(worker.copies) / self._copies)
                 worker.call(_Call("collect", (acting, share), self._timeout))
         self._must_get_ahead = False
-        answers = self._receive()
+        answers, self._ahead = self._ahead or self._receive(), None
+        self.broken, self._newly_broken = self._newly_broken, {}
         names = [name for name in self.behaviors if any(name in answer for answer in answers)]
         return {name: self._merge(name, answers) for name in names}
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        request = pickled((method, arguments, keywords), f"An argument of {method}")
+        if self._workers[0].calls:  # With overlap, they are in the middle of a rollout.
+            self._ahead = self._receive()
+        call = _Call("call", (request,), self._timeout)
+        for worker in self._workers:
+            worker.call(call)
+        answers = self._receive()
+        for worker, (_, problem) in zip(self._workers, answers, strict=True):
+            if problem:
+                raise CanterError(f"{worker} failed to call {method}: {problem}")
+        self._latest_calls.pop(method, None)
+        self._latest_calls[method] = call
+        return [result for results, _ in answers for result in pickle.loads(results)]
 
     def close(self) -> None:
         remotes, self._workers = [worker.remote for worker in self._workers], []
@@ -227,14 +254,14 @@ class WorkerPool:
             (rng,) = worker.rng.spawn(1)
             own = rng.integers(2**31, size=len(worker.copies)).tolist(), rng, int(worker.copies[0])
             catching_up = [_Call("open", (*self._packed, *own), None), *worker.starts]
+            catching_up += self._latest_calls.values()
         worker.replies_to_skip = len(catching_up)
         for call in (*catching_up, *worker.calls):
             worker.remote.call(call.method, *call.arguments, timeout=call.timeout)
-        broken = dict(self.broken)
+        broken = self._newly_broken
         for name, count in worker.agent_counts.items():
             agents = self._numbers_in_run(worker, np.arange(count))
             broken[name] = np.union1d(broken.get(name, agents), agents)
-        self.broken = broken
 
     def _numbers_in_run(self, worker: _Worker, agents: np.ndarray) -> np.ndarray:
         """From one worker's numbers for its agents to those in the whole run."""

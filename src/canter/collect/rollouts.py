@@ -92,4 +92,4 @@ def blank_experience(architecture: Architecture, size: int) -> Experience:
         flags,
         flags,
     )
-    return Experience(np.zeros(size, np.int64), transitions, np.zeros(size))
+    return Experience(np.zeros(size, np.int64), transitions)

@@ -46,7 +46,7 @@ class Experience(NamedTuple):
 
     agents: np.ndarray
     transitions: Transitions
-    success: np.ndarray
+    info: np.ndarray | None = None  # As in `Outcomes`. Learning has no use for it.
 
 
 class Acting(NamedTuple):

@@ -21,7 +21,7 @@ from canter.config.declaration import (
 from canter.errors import CanterError
 from canter.system.console import Warn
 
-Schedule = Literal["constant", "linear"]
+Schedule = Literal["constant", "linear", "cosine"]
 
 MOST_LAYERS = 100
 SMALLEST_NORMALIZED_BATCH = 32
@@ -32,12 +32,12 @@ _OF_THE_POLICY = Tag.SHAPES_POLICY | Tag.INHERITED
 _CLIPPING = Condition("objective is clip", lambda ppo: ppo.objective == "clip")
 _PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "penalty")
 _ENTROPY_FALLS = Condition(
-    "entropy_schedule is linear", lambda settings: settings.entropy_schedule == "linear"
+    "entropy_schedule is linear or cosine", lambda settings: settings.entropy_schedule != "constant"
 )
 _PRIORITIZING = Condition("prioritized_replay is on", lambda settings: settings.prioritized_replay)
 _CLIP_FALLS = Condition(
-    "objective is clip and clip_schedule is linear",
-    lambda ppo: ppo.objective == "clip" and ppo.clip_schedule == "linear",
+    "objective is clip and clip_schedule is linear or cosine",
+    lambda ppo: ppo.objective == "clip" and ppo.clip_schedule != "constant",
 )
 
 
@@ -62,7 +62,7 @@ class AlgorithmSettings:
         None, "The critic's step size. If you give learning_rate alone, it is the same.", POSITIVE
     )
     learning_rate_schedule: Schedule = setting(
-        "linear", "linear takes both learning rates to 0 over the run."
+        "linear", "linear and cosine take both learning rates to 0 over the run."
     )
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
     max_gradient_norm: float | None = setting(
@@ -73,6 +73,20 @@ class AlgorithmSettings:
         f"Widths of the hidden layers. At most {MOST_LAYERS} layers.",
         POSITIVE,
         tags=_OF_THE_POLICY,
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the critic's hidden layers. By default, hidden.",
+        POSITIVE,
+        tags=Tag.INHERITED,
+        formerly=None,
+    )
+    critic_observations: tuple[str, ...] = setting(
+        (),
+        "Keys of a Dict observation that only the critic sees. The trained policy needs none.",
+        tags=_OF_THE_POLICY,
+        formerly=(),
+        metavar="KEY",
     )
     activation: Literal["tanh", "relu", "swish"] = setting(
         "tanh", "The hidden layers' activation.", tags=_OF_THE_POLICY
@@ -161,6 +175,12 @@ class AlgorithmSettings:
         """Settings that learn the same in a run of at most `steps`, but may need less memory."""
         return self
 
+    def _refuse_own_critic(self, reason: str) -> None:
+        """Raise if a setting describes a critic that is apart from the actor."""
+        for name in ("critic_hidden", "critic_observations"):
+            if getattr(self, name) != getattr(AlgorithmSettings, name):
+                raise CanterError(f"{name} needs a critic with layers of its own, and {reason}")
+
     @property
     def _rollout_in_words(self) -> str:
         return f"{self.rollout_size:,} steps (num_envs × rollout_steps)"
@@ -175,7 +195,9 @@ class OnPolicySettings(AlgorithmSettings):
         None, "Bootstrap advantages after at most this many steps of an episode.", _PERIOD
     )
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
-    entropy_schedule: Schedule = setting("constant", "linear goes to final_entropy_weight.")
+    entropy_schedule: Schedule = setting(
+        "constant", "linear and cosine go to final_entropy_weight."
+    )
     final_entropy_weight: float = setting(
         0.0, "entropy_weight at the end of the run.", NOT_NEGATIVE, _ENTROPY_FALLS
     )
@@ -216,6 +238,11 @@ class OnPolicySettings(AlgorithmSettings):
         needs="continuous actions",
     )
 
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.shared_trunk:
+            self._refuse_own_critic("shared_trunk gives it the actor's. Add --no-shared-trunk.")
+        return super().reconciled(chosen, warn)
+
 
 @dataclass(frozen=True)
 class PPOSettings(OnPolicySettings):
@@ -233,7 +260,7 @@ class PPOSettings(OnPolicySettings):
     )
     clip_range: float = setting(0.2, "ε of the clipped objective.", POSITIVE, _CLIPPING)
     clip_schedule: Schedule = setting(
-        "constant", "linear goes to final_clip_range.", None, _CLIPPING
+        "constant", "linear and cosine go to final_clip_range.", None, _CLIPPING
     )
     final_clip_range: float = setting(0.0, "ε at the end of the run.", NOT_NEGATIVE, _CLIP_FALLS)
     clip_separately: bool = setting(
@@ -296,7 +323,7 @@ class PPOSettings(OnPolicySettings):
                 "critic_epochs cannot differ from epochs with shared_trunk, where training the "
                 "critic moves the actor. Leave out critic_epochs or shared_trunk."
             )
-        return replace(self, batch_size=batch_size)
+        return replace(super().reconciled(chosen, warn), batch_size=batch_size)
 
 
 @dataclass(frozen=True)
@@ -422,6 +449,10 @@ class SACSettings(OffPolicySettings):
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         is_asked_for = self.critic_width and "critic_width" in chosen  # A default gives way.
+        if is_asked_for and self.critic_hidden is not None:
+            raise CanterError(
+                "critic_width and critic_hidden each describe another kind of critic. Keep one."
+            )
         if is_asked_for and not self.normalize_rewards:
             raise CanterError(
                 "critic_width needs normalize_rewards, which brings returns into the range that "
@@ -472,6 +503,7 @@ class DQNSettings(OffPolicySettings):
             raise CanterError(
                 "dqn has one network, and no use for critic_learning_rate. Give learning_rate."
             )
+        self._refuse_own_critic("dqn has one network. Leave it out, or use sac or ppo.")
         return super().reconciled(chosen, warn)
 
 

@@ -8,10 +8,14 @@ from typing import Any
 from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
 from canter.config.declaration import Declaration, Tag, declarations
 from canter.config.settings import RunSettings
-from canter.config.values import read_value
+from canter.config.stable_baselines import refuse_foreign_settings
+from canter.config.values import is_object, read_value
 from canter.config.yaml_files import can_write
 from canter.errors import CanterError, suggest
 from canter.system.console import Warn
+
+# Each setting that holds an environment's options, and the setting that names that environment.
+OPTIONS = {"env_option": "env", "eval_env_option": "eval_env"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,15 +54,23 @@ class Config:
     def to_save(self, warn: Warn) -> dict[str, Any]:
         """The content of config.yaml: the settings that define the run."""
         values = {name: self.values()[name] for name in self.saved_names()}
-        options = values["env_option"]
-        if unwritable := [name for name, value in options.items() if not can_write(value)]:
-            warn(
-                f"config.yaml cannot hold the env option {', '.join(unwritable)}, so it names no "
-                "environment. To evaluate or resume, pass a function that makes the environment."
-            )
-            values["env"] = None
-            values["env_option"] = {key: options[key] for key in options if key not in unwritable}
-        return values
+        for name, env in OPTIONS.items():
+            options = values[name]
+            if unwritable := [key for key, value in options.items() if not can_write(value)]:
+                warn(
+                    f"config.yaml cannot hold the env option {', '.join(unwritable)}, so it names "
+                    "no environment. To evaluate or resume, pass a function that makes the "
+                    "environment."
+                )
+                values[env] = None
+                values[name] = {key: options[key] for key in options if key not in unwritable}
+        return values | dict.fromkeys(self.unsaved_code())
+
+    def unsaved_code(self) -> list[str]:
+        """The settings that hold an object from Python, which a resumed run must be given again."""
+        names = [name for name in tagged(Tag.CODE) if is_object(getattr(self.run, name))]
+        is_whole = all(map(can_write, self.run.eval_env_option.values()))
+        return names if is_whole or "eval_env" in names else [*names, "eval_env"]
 
     def saved_names(self, by_agent: bool = False) -> list[str]:
         """The names of the settings that go into config.yaml."""
@@ -122,6 +134,7 @@ def read_settings(
     """
     known = all_declarations()
     values: dict[str, Any] = {}
+    refuse_foreign_settings({key: given[key] for key in given if key not in known}, source)
     try:
         for key, value in given.items():
             name = str(key).replace("-", "_")
@@ -143,8 +156,8 @@ def read_settings(
 def merge(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
     """Merge settings, with `higher` winning. Env options are merged key by key."""
     merged = {**lower, **higher}
-    if "env_option" in lower and "env_option" in higher:
-        merged["env_option"] = {**lower["env_option"], **higher["env_option"]}
+    for name in OPTIONS.keys() & lower.keys() & higher.keys():
+        merged[name] = {**lower[name], **higher[name]}
     return merged
 
 

@@ -56,6 +56,7 @@ class Tag(enum.Flag):
     DEFINES_SCORE = enum.auto()  # Scores can be compared only where it is the same.
     FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
     ARITHMETIC = enum.auto()  # It chooses kernels or precision. `canter unity` takes it too.
+    CODE = enum.auto()  # It names the user's code. In Python it may be the object itself.
 
 
 # What some settings need in order to have any effect.

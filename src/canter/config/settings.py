@@ -63,6 +63,20 @@ class RunSettings:
         POSITIVE,
         tags=Tag.DEFINES_SCORE,
     )
+    ignore_observations: tuple[str, ...] = setting(
+        (),
+        "Keys of a Dict observation to leave out.",
+        tags=Tag.FOR_AGENT,
+        formerly=(),
+        metavar="KEY",
+    )
+    hook: str | None = setting(
+        None,
+        "A function to call between updates, such as curriculum.py:advance.",
+        tags=Tag.CODE | Tag.RESUMABLE,
+        formerly=None,
+        metavar="FUNCTION",
+    )
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
         "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."
     )
@@ -85,6 +99,20 @@ class RunSettings:
         "Give up on an environment whose step takes this many seconds; none for off.",
         replace(POSITIVE, often_thousands=True),
         tags=_OF_THE_MACHINE,
+    )
+    eval_env: str | None = setting(
+        None,
+        "A held-out environment, which chooses the best policy and gives the final score.",
+        tags=Tag.CODE | Tag.RESUMABLE | Tag.DEFINES_SCORE,
+        formerly=None,
+        metavar="ENV",
+    )
+    eval_env_option: dict[str, Any] = setting(
+        {},
+        "A keyword argument for the held-out environment. Without eval_env, that is env with "
+        "these options changed. Repeatable.",
+        tags=Tag.DEFINES_SCORE,
+        formerly={},
     )
     eval_every: int | None = setting(
         None,
@@ -115,6 +143,19 @@ class RunSettings:
         "Steps between checkpoints. By default, every three minutes.",
         POSITIVE,
         tags=_OF_THE_MACHINE,
+    )
+    keep_policies: int = setting(
+        0,
+        "Keep this many policies from evenly spaced points of the run, beside the best and last.",
+        up_to(1_000, NOT_NEGATIVE),
+        tags=_OF_THE_MACHINE,
+        formerly=0,
+    )
+    tracker: Literal["wandb", "mlflow"] | None = setting(
+        None,
+        "Also send the settings, the metrics and the curve to this tracker.",
+        tags=_OF_THE_MACHINE,
+        formerly=None,
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
         "auto",

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from canter.config.algorithms import MOST_LAYERS
 from canter.config.ambiguity import comma_in_list, point_in_count, point_in_number
-from canter.config.declaration import Declaration, Range
+from canter.config.declaration import Declaration, Range, Tag
 from canter.errors import CanterError, suggest
 
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
@@ -28,12 +28,19 @@ class _UnfitError(Exception):
 def read_value(declaration: Declaration, value: Any, limited: bool = True) -> Any:
     """Convert `value` to the setting's type, or raise an error that says what is accepted."""
     name, within = declaration.name, declaration.within
+    if Tag.CODE in declaration.tags and is_object(value):
+        return value
     if within and not limited:
         within = within.without_limit()
     value = read_as(name, declaration.annotation, value, within)
-    if limited and isinstance(value, tuple) and len(value) > MOST_LAYERS:
+    if limited and within and isinstance(value, tuple) and len(value) > MOST_LAYERS:
         raise CanterError(f"{name} must have at most {MOST_LAYERS} layers, not {len(value):,}.")
     return value
+
+
+def is_object(value: Any) -> bool:
+    """Whether the value is a function or an environment, which no file can hold."""
+    return not isinstance(value, str | os.PathLike | numbers.Real | list | dict | None)
 
 
 def read_as(name: str, annotation: Any, value: Any, within: Range | None = None) -> Any:
@@ -63,6 +70,8 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     origin = typing.get_origin(kind)
     if origin is Literal:
         return _choice(value, typing.get_args(kind))
+    if origin is tuple and typing.get_args(kind)[0] is str:
+        return tuple(dict.fromkeys(_words([value] if isinstance(value, str) else value, "keys")))
     if origin is tuple:
         if isinstance(value, list | tuple):  # The shell has split --hidden 1 024.
             _refuse(comma_in_list(" ".join(item for item in value if isinstance(item, str))))
@@ -95,6 +104,8 @@ def _refuse(ambiguity: str | None) -> None:
 
 
 def _spells_none(value: Any) -> bool:
+    if isinstance(value, list) and len(value) == 1:  # From a flag that takes several values.
+        (value,) = value
     return isinstance(value, str) and value.strip().lower() in ("none", "null")
 
 
@@ -112,10 +123,10 @@ def _items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _words(value: Any) -> list[str]:
+def _words(value: Any, what: str = "words, such as [--level, 3]") -> list[str]:
     words = value if isinstance(value, list | tuple) else [None]
     if not all(isinstance(word, str | numbers.Real | os.PathLike) for word in words):
-        raise _UnfitError("a list of words, such as [--level, 3]")
+        raise _UnfitError(f"a list of {what}")
     return [str(word).lower() if isinstance(word, bool) else str(word) for word in words]
 
 
@@ -166,6 +177,8 @@ def _number(value: Any, wanted: str) -> Decimal:
                 "(100000 or 100k)."
             )
             raise _UnfitError(wanted, hint) from None
+        if re.fullmatch(r"lin_[\d.e-]+", str(value)):  # The RL Baselines3 Zoo's way to write it.
+            raise _UnfitError(wanted, " Give the number, and a linear schedule.") from None
         raise _UnfitError(wanted) from None
     if number.is_nan():
         raise _UnfitError(wanted)

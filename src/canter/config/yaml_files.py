@@ -94,7 +94,8 @@ def _check_numbers(node: Any, key: str) -> None:
     if _is_plain(node):
         if _DECIMAL_COMMA.fullmatch(node.value):
             _refuse(f"{node.value[:40]} {_COMMA_ADVICE}", node)
-        if key.replace("-", "_").startswith("env_option"):  # Env options have no declared type.
+        # Env options have no declared type.
+        if key.replace("-", "_").removeprefix("eval_").startswith("env_option"):
             _refuse(point_in_number(node.value), node)
     for first, second in itertools.pairwise(children := _children(node)):
         is_tight = first.end_mark.index + 1 == second.start_mark.index
@@ -102,7 +103,7 @@ def _check_numbers(node: Any, key: str) -> None:
             text = f"{first.value},{second.value}"
             if isinstance(node, yaml.MappingNode) and _DECIMAL_COMMA.fullmatch(text):
                 _refuse(f"{text[:40]} {_COMMA_ADVICE}", first)
-            _refuse(comma_in_list(text, of_sizes=key == "hidden"), first)
+            _refuse(comma_in_list(text, of_sizes=key.endswith("hidden")), first)
     for child in children:
         _check_numbers(child, key)
 

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.envs.contract import Adapter
 from canter.envs.gymnasium import GYMNASIUM
 from canter.envs.gymnasium_spaces import is_from_old_gym
@@ -43,6 +44,12 @@ def adapter_for(env: Any, maker: str | None = None) -> Adapter:
     found = f"{maker} returned" if maker else "The environment is"
     if zoo and isinstance(env, zoo.AECEnv):
         raise CanterError(f"{found} a turn-based (AEC) PettingZoo environment. {_aec_advice(env)}")
+    if is_from_stable_baselines(env, "VecEnv"):
+        raise CanterError(
+            f"{found} {type(env).__name__}, a VecEnv of Stable-Baselines3. Canter makes the copies "
+            "and normalises them itself, so pass the id or a function that makes one copy, with "
+            f"num_envs and workers. See {PAGE}."
+        )
     if is_from_old_gym(env):
         raise CanterError(f"{found} {type(env).__name__}, from the old Gym. {PORTING_ADVICE}")
     if hasattr(env, "step") and hasattr(env, "reset"):

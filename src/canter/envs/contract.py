@@ -14,7 +14,7 @@ import numpy as np
 from canter.config.config import Config
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
-from canter.policy.spaces import Leaves, Space, walk
+from canter.policy.spaces import Leaves, Space, walk, without
 from canter.system.console import Console
 
 DEFAULT_BEHAVIOR = "default"
@@ -62,7 +62,7 @@ class Outcomes(NamedTuple):
     next_observation: Leaves  # At the end of an episode its last observation, never the reset one.
     terminated: np.ndarray  # [K] A real end: nothing follows.
     truncated: np.ndarray  # [K] Cut short: the future still has value. Termination wins.
-    success: np.ndarray  # [K] 1 or 0 where an episode ended and said so; otherwise NaN.
+    info: np.ndarray  # [K] objects: `results.episode_info` where an episode ended, or None.
 
     @property
     def ended(self) -> np.ndarray:
@@ -100,6 +100,9 @@ class Environment(Protocol):
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
         """Take one action for each request of the last step, in the order of the requests."""
 
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Call a method of the user's on each copy, and return what each call returned."""
+
     def close(self) -> None: ...
 
 
@@ -111,6 +114,7 @@ class Traits(NamedTuple):
     is_only_one: bool = False  # No second copy can be opened for evaluation.
     is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
+    has_held_out: bool = False  # Evaluation uses another environment.
     keeps_own_time: bool = False  # It notices by itself when a step hangs.
     no_workers: str | None = None  # What rules out workers, such as "a vector environment".
     no_drawing: str | None = None  # Why it cannot be shown or recorded, as a whole message.
@@ -122,6 +126,7 @@ class OpenOptions(NamedTuple):
     is_owned: bool  # False for an environment that the user has made, and closes.
     max_episode_steps: int | None
     console: Console
+    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
 
 
 class Adapter(NamedTuple):
@@ -135,9 +140,14 @@ class Adapter(NamedTuple):
     wrap: Callable[[Any], Any] = copy.copy  # Makes a wrapper whose methods can be replaced.
 
 
-def check_spaces(architecture: Architecture, behavior: Behavior, env_name: str) -> None:
+def check_spaces(
+    architecture: Architecture, behavior: Behavior, env_name: str, to_act: bool = False
+) -> None:
+    """`to_act` leaves out the keys that only the critic reads."""
+    unseen = architecture.critic_observations if to_act else ()
+    read, offered = (without(own.observation_space, unseen) for own in (architecture, behavior))
     for role, trained, given, form in (
-        ("observations", architecture.observation_space, behavior.observation_space, _input_form),
+        ("observations", read, offered, _input_form),
         ("actions", architecture.action_space, behavior.action_space, _action_form),
     ):
         if form(trained) != form(given):
@@ -145,6 +155,19 @@ def check_spaces(architecture: Architecture, behavior: Behavior, env_name: str) 
                 f"The policy was trained with {role} in {trained}, but {env_name} has {given}. "
                 "Use the environment and the env options that it was trained with."
             )
+
+
+def check_same_behaviors(
+    architectures: Mapping[str, Architecture], behaviors: Mapping[str, Behavior], env_name: str
+) -> None:
+    """Raise unless these policies can act in an environment with these behaviours."""
+    if architectures.keys() != behaviors.keys():
+        raise CanterError(
+            f"The run has the policies {', '.join(architectures)}, but {env_name} needs "
+            f"{', '.join(behaviors)}. Give both environments the same agents."
+        )
+    for name, behavior in behaviors.items():
+        check_spaces(architectures[name], behavior, env_name, to_act=True)
 
 
 def lacking_policies(env_name: str, behaviors: Iterable[str]) -> CanterError:

@@ -1,7 +1,7 @@
 """Copies of a Gymnasium environment, stepped in a plain loop, as streams of agents."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
+from canter.envs.calling import call_method
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -37,9 +38,11 @@ class GymnasiumEnvironment:
 
     runs_freely = False
 
-    def __init__(self, envs: Sequence[gymnasium.Env], owned: bool = True) -> None:
+    def __init__(
+        self, envs: Sequence[gymnasium.Env], owned: bool = True, ignored: Collection[str] = ()
+    ) -> None:
         self._envs, self._owned, self._once = envs, owned, False
-        self._observation_space = describe(envs[0].observation_space, "observation")
+        self._observation_space = describe(envs[0].observation_space, "observation", ignored)
         self._action_space = describe(envs[0].action_space, "action")
         for env in envs[1:]:
             check_same_actions(self._action_space, describe(env.action_space, "action"))
@@ -84,14 +87,14 @@ class GymnasiumEnvironment:
         reward = results.rewards(rewards)
         if results.all_false(terminated + truncated):
             false = self._all_false
-            outcomes = Outcomes(self._agents, reward, reached, false, false, self._all_nan)
+            outcomes = Outcomes(self._agents, reward, reached, false, false, self._no_info)
             return {DEFAULT_BEHAVIOR: Step(outcomes, Requests(self._agents, reached))}
 
         ends = results.flags(terminated, "terminated"), results.flags(truncated, "truncated")
-        ended, success = ends[0] | ends[1], self._all_nan.copy()
+        ended, info = ends[0] | ends[1], self._no_info.copy()
         rows = np.flatnonzero(ended).tolist()
-        success[rows] = [results.success_in(results.info(infos[row])) for row in rows]
-        outcomes = Outcomes(self._agents, reward, reached, *ends, success)
+        info[rows] = [results.episode_info(results.info(infos[row])) for row in rows]
+        outcomes = Outcomes(self._agents, reward, reached, *ends, info)
         if self._once:
             self._set_playing(self._agents[~ended])
             requests = Requests(self._agents, take(reached, ~ended)) if self._playing else None
@@ -102,6 +105,9 @@ class GymnasiumEnvironment:
                 leaf[agent] = first[0]
         return {DEFAULT_BEHAVIOR: Step(outcomes, Requests(self._agents, observation))}
 
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        return [call_method(env, method, *arguments, **keywords) for env in self._envs]
+
     def close(self) -> None:
         if self._owned:
             results.close_all(self._envs)
@@ -109,7 +115,7 @@ class GymnasiumEnvironment:
     def _set_playing(self, agents: np.ndarray) -> None:
         self._agents, self._playing = agents, [self._envs[agent] for agent in agents]
         self._playing_methods = [self._mask_methods[agent] for agent in agents]
-        self._all_false, self._all_nan = np.zeros(len(agents), bool), np.full(len(agents), np.nan)
+        self._all_false, self._no_info = np.zeros(len(agents), bool), results.no_info(len(agents))
 
     def _start(self, agent: int, seed: int | None = None) -> tuple[Any, Leaves]:
         """Reset one copy. Returns its first observation, both raw and as leaves."""
@@ -186,7 +192,7 @@ def warnings_about_wrappers(env: Any) -> tuple[str, ...]:
 
 GYMNASIUM = Adapter(
     accepts=lambda env: isinstance(env, gymnasium.Env),
-    open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned),
+    open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.ignored),
     traits=lambda env: Traits(warnings=warnings_about_wrappers(env)),
     limit_episodes=limit_episodes,
     wrap=gymnasium.Wrapper,

@@ -1,6 +1,7 @@
 """Reads Gymnasium's spaces, and the action masks that come beside observations."""
 
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,19 +10,33 @@ from gymnasium import spaces
 from canter.envs.results import PORTING_ADVICE
 from canter.errors import CanterError
 from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
-from canter.policy.spaces import Group, Leaf, Space
+from canter.policy.spaces import Group, Leaf, Space, field_name
 
 MASK_METHOD = "action_masks"
 
 
-def describe(space: Any, role: str) -> Space:
-    """Convert a Gymnasium space to Canter's form. `role` is "observation" or "action"."""
+class UnusableSpaceError(CanterError):
+    """Each of `problems` is about one part of a space."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+def describe(space: Any, role: str, ignored: Collection[str] = (), path: tuple = ()) -> Space:
+    """Convert a Gymnasium space to Canter's form, without the `ignored` keys of a Dict.
+
+    `role` is "observation" or "action". `path` leads to this part of the whole space.
+    """
     if isinstance(space, spaces.Dict) and space.spaces:
-        keys = tuple(sorted(space.spaces, key=str))
-        return Group("dict", keys, tuple(describe(space[key], role) for key in keys))
+        keys = tuple(key for key in sorted(space.spaces, key=str) if str(key) not in ignored)
+        if not keys:
+            raise CanterError("ignore_observations leaves nothing to observe. Keep a key.")
+        dropped = tuple(str(key) for key in space.spaces if key not in keys)
+        return Group("dict", keys, _parts(space, keys, role, path), tuple(sorted(dropped)))
     if isinstance(space, spaces.Tuple) and space.spaces:
-        parts = tuple(describe(part, role) for part in space.spaces)
-        return Group("tuple", tuple(range(len(parts))), parts)
+        places = tuple(range(len(space.spaces)))
+        return Group("tuple", places, _parts(space, places, role, path))
     if isinstance(space, spaces.Box) and space.low.size:
         return _leaf("box", space, space.low, space.high)
     if isinstance(space, spaces.Discrete):
@@ -33,11 +48,29 @@ def describe(space: Any, role: str) -> Space:
         return _leaf("choice" if role == "action" else "box", space, 0, 1)
     if is_from_old_gym(space):
         raise CanterError(f"The {role} space {space!r} is the old Gym's. {PORTING_ADVICE}")
-    raise CanterError(
-        f"Canter cannot use the {role} space {space!r}. It takes Gymnasium's Box, Discrete, "
-        "MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. "
-        "Wrap the environment to convert it."
+    cure = "Wrap the environment to convert it."
+    if role == "observation" and path and isinstance(path[0], str):
+        flag = shlex.join(["--ignore-observations", path[0]])
+        cure = f"Leave it out with {flag}, or wrap the environment to convert it."
+    place = f", at {field_name(path, role)}" if path else ""
+    kind = type(space).__name__ if path else repr(space)
+    raise UnusableSpaceError(
+        f"Canter cannot use the {role} space {kind}{place}. It takes Gymnasium's Box, Discrete, "
+        f"MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. {cure}"
     )
+
+
+def _parts(space: Any, keys: tuple, role: str, path: tuple) -> tuple[Space, ...]:
+    """Describe each part, and report all the unusable ones at once."""
+    parts, problems = [], list[str]()
+    for key in keys:
+        try:
+            parts.append(describe(space[key], role, path=(*path, key)))
+        except UnusableSpaceError as error:
+            problems.extend(error.problems)
+    if problems:
+        raise UnusableSpaceError(*problems)
+    return tuple(parts)
 
 
 def is_from_old_gym(thing: Any) -> bool:

@@ -30,11 +30,16 @@ def copies_for_evaluation(source: Source, episodes: int) -> int:
 
 
 def open_copies(
-    source: Source, first: Any, other_seeds: Sequence[int] = (), console: Console | None = None
+    source: Source,
+    first: Any,
+    other_seeds: Sequence[int] = (),
+    console: Console | None = None,
+    ignored: tuple[str, ...] = (),
 ) -> Environment:
     """Open `first` and one more copy for each seed, unless `first` fixes the number of copies."""
     envs, adapter = [first], adapter_for(first)
-    options = OpenOptions(not source.is_ready_made, source.max_episode_steps, console or Console())
+    is_owned = not source.is_ready_made
+    options = OpenOptions(is_owned, source.max_episode_steps, console or Console(), ignored)
     try:
         for seed in () if traits_of(source, first).copies else other_seeds:
             envs.append(source.make(seed))
@@ -51,6 +56,7 @@ class Recipe:
 
     source: Source
     use_envpool: bool = False
+    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
 
     def open(self, seeds: Sequence[int]) -> Environment:
         """Open one copy of the environment for each seed."""
@@ -58,4 +64,4 @@ class Recipe:
             from canter.envs.envpool import EnvPoolEnvironment
 
             return EnvPoolEnvironment(self.source, len(seeds))
-        return open_copies(self.source, self.source.make(seeds[0]), seeds[1:])
+        return open_copies(self.source, self.source.make(seeds[0]), seeds[1:], None, self.ignored)

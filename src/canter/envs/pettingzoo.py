@@ -6,12 +6,14 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.envs import results
+from canter.envs.calling import call_method
 from canter.envs.contract import DEFAULT_BEHAVIOR, Adapter, Behavior, Outcomes, Requests, Step
 from canter.envs.gymnasium_spaces import (
     check_same_actions,
@@ -48,7 +50,14 @@ class PettingZooEnvironment:
 
     runs_freely = False
 
-    def __init__(self, envs: Sequence[Any], time_limit: int | None, owned: bool = True) -> None:
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        time_limit: int | None,
+        owned: bool = True,
+        ignored: Collection[str] = (),
+    ) -> None:
+        self._spaces_of = partial(_spaces_of, ignored=ignored)
         self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
         self.behaviors: Mapping[str, Behavior] = {}
@@ -65,7 +74,7 @@ class PettingZooEnvironment:
             started for copy, seed in enumerate(seeds) for started in self._start(copy, seed)
         ]
         for member in self._members:
-            action_space = _spaces_of(self._envs[member.copy], member.name)[1]
+            action_space = self._spaces_of(self._envs[member.copy], member.name)[1]
             check_same_actions(self.behaviors[member.behavior].action_space, action_space)
         return self._report()
 
@@ -79,6 +88,9 @@ class PettingZooEnvironment:
             acting[member.copy][member.name] = member, next(queues[member.behavior])
         self._members = [member for copy in acting for member in self._step(copy, acting[copy])]
         return self._report()
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        return [call_method(env, method, *arguments, **keywords) for env in self._envs]
 
     def close(self) -> None:
         if self._owned:
@@ -112,7 +124,7 @@ class PettingZooEnvironment:
                     member.observation,
                     np.array([terminated]),
                     np.array([truncated]),
-                    np.array([results.success_in(info) if terminated or truncated else np.nan]),
+                    np.array([results.episode_info(info) if terminated or truncated else None]),
                 )
                 self._outcomes[member.behavior].append(outcome)
             if name in present:
@@ -171,7 +183,7 @@ class PettingZooEnvironment:
 
     def _match(self, env: Any, name: Any) -> str:
         for key, behavior in self.behaviors.items():
-            if behavior[:2] == _spaces_of(env, name):
+            if behavior[:2] == self._spaces_of(env, name):
                 return key
         raise CanterError(
             f"The agent {name!r} joined with spaces that no known agent has. List it in the "
@@ -181,7 +193,7 @@ class PettingZooEnvironment:
     def _find_behaviors(self, env: Any, infos: Mapping) -> None:
         groups: dict[tuple[Space, Space], list[Any]] = defaultdict(list)
         for name in dict.fromkeys([*getattr(env, "possible_agents", ()), *env.agents]):
-            groups[_spaces_of(env, name)].append(name)
+            groups[self._spaces_of(env, name)].append(name)
         behaviors = {}
         for key, (spaces, names) in zip(
             _name_groups(list(groups.values())), groups.items(), strict=True
@@ -236,14 +248,14 @@ def _by_agent(values: Any, field: str) -> Mapping[Any, Any]:
     return values
 
 
-def _spaces_of(env: Any, name: Any) -> tuple[Space, Space]:
+def _spaces_of(env: Any, name: Any, ignored: Collection[str]) -> tuple[Space, Space]:
     if not (callable(env.observation_space) and callable(env.action_space)):
         raise CanterError(
             "A PettingZoo environment's observation_space and action_space must be methods that "
             "take an agent's name."
         )
     observation_space, action_space = env.observation_space(name), env.action_space(name)
-    return describe(observation_space, "observation"), describe(action_space, "action")
+    return describe(observation_space, "observation", ignored), describe(action_space, "action")
 
 
 def _name_groups(groups: list[list[Any]]) -> list[str]:
@@ -264,7 +276,9 @@ def _is_parallel(env: Any) -> bool:
 
 PETTINGZOO = Adapter(
     accepts=_is_parallel,
-    open=lambda envs, given: PettingZooEnvironment(envs, given.max_episode_steps, given.is_owned),
+    open=lambda envs, given: PettingZooEnvironment(
+        envs, given.max_episode_steps, given.is_owned, given.ignored
+    ),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseParallelWrapper(env),
 )

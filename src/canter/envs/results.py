@@ -1,5 +1,6 @@
 """Reads what a user's `reset` and `step` return, and raises clear errors for unusable values."""
 
+import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from canter.errors import CanterError
 from canter.system.signals import Stalled
 
+SUCCESS = "is_success"
+_NOT_NUMBERS = (SUCCESS, "action_mask", "TimeLimit.truncated")  # Keys with another meaning.
 _PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (
     "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "
@@ -100,11 +103,35 @@ def info(value: Any) -> Mapping[Any, Any]:
     raise _unfit(value, "a dict as info")
 
 
-def success_in(last_info: Mapping[str, Any]) -> float:
-    """info["is_success"] as 1 or 0, or NaN if it is missing."""
-    if "is_success" not in last_info:
-        return np.nan
-    return float(flag(last_info["is_success"], 'info["is_success"]'))
+def episode_info(last_info: Mapping[Any, Any]) -> dict[str, float]:
+    """The finite numbers in the `info` of an episode's last step. Success is under SUCCESS."""
+    numbers = {}
+    for key, value in last_info.items():
+        if isinstance(key, str) and key not in _NOT_NUMBERS and _is_one_number(value):
+            name = key if key.isprintable() else key.encode("unicode_escape").decode()
+            if math.isfinite(number := float(np.asarray(value).item())):
+                numbers[name] = number
+    said = numbers.pop("success") if numbers.get("success") in (0, 1) else None
+    if SUCCESS in last_info:
+        said = float(flag(last_info[SUCCESS], f'info["{SUCCESS}"]'))
+    return numbers if said is None else numbers | {SUCCESS: said}
+
+
+def no_info(count: int) -> np.ndarray:
+    """`Outcomes.info` for transitions that end no episode."""
+    return np.full(count, None)
+
+
+def _is_one_number(value: Any) -> bool:
+    if isinstance(value, int):
+        return abs(value) < 1e300
+    if not (isinstance(value, float) or hasattr(value, "__array__")):
+        return False
+    try:
+        array = np.asarray(value)
+    except Exception:  # Such as a tensor on a GPU. Each array library has errors of its own.
+        return False
+    return array.size == 1 and array.dtype.kind in "fiub"
 
 
 def close_all(envs: Iterable[Any]) -> None:

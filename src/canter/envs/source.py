@@ -5,14 +5,15 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
-from canter.envs import atari
+from canter.envs import atari, gymnax
 from canter.envs.adapters import adapter_for, check_has_spaces, is_environment
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.directories import in_directory
@@ -54,7 +55,7 @@ class Source:
         if self.id or (self.files and getattr(self.target, "__name__", "")[:1].islower()):
             return self.id or self.files[0].stem  # Most factories are just called `make`.
         inner = _unwrapped(self.target) if self.is_ready_made else self.target
-        return getattr(inner, "__name__", type(inner).__name__).strip("<>")
+        return _game_of(inner) or getattr(inner, "__name__", type(inner).__name__).strip("<>")
 
     @property
     def files(self) -> list[Path]:
@@ -87,6 +88,9 @@ class Source:
     @property
     def _entry_point(self) -> str:
         return str(gymnasium.spec(self.id).entry_point) if self.id else ""
+
+    def with_options(self, options: Mapping[str, Any]) -> "Source":
+        return replace(self, options={**self.options, **options})
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name or spec, since a worker lacks this process's modules and registry."""
@@ -122,6 +126,8 @@ class Source:
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
         env = self.target(**options)
+        if gymnax.is_gymnax(env):
+            env = gymnax.adapted(env, self.max_episode_steps)
         if isinstance(env, JaxEnvironment):
             from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 
@@ -203,7 +209,7 @@ def find(
         target, reference, directory = _find_named(env)
     elif isinstance(env, UnityEnv):
         target, reference, options = UnityEnv, UNITY_REFERENCE, {**env._options, **(options or {})}
-    elif isinstance(env, JaxEnvironment):
+    elif isinstance(env, JaxEnvironment) or gymnax.is_gymnax(env):
         target, reference = _factory_of(env), None
     elif callable(env) and not is_environment(env):
         target, reference = env, reference_to(env)
@@ -215,17 +221,30 @@ def find(
     return Source(target, reference, dict(options or {}), max_episode_steps, directory)
 
 
+def _game_of(factory: Any) -> str | None:
+    """The name of a PettingZoo game, from the module that offers it, as "simple_spread_v4" does.
+
+    Their factories are all made by one helper, and so are all called `par_fn`.
+    """
+    if getattr(factory, "__name__", "") != "par_fn":
+        return None
+    modules = [name for name, module in list(sys.modules.items()) if type(module) is ModuleType]
+    homes = [name for name in modules if vars(sys.modules[name]).get("parallel_env") is factory]
+    versioned = [name for name in homes if re.search(r"_v\d+$", name)]
+    return next((name.rpartition(".")[2] for name in versioned or homes), None)
+
+
 def _unwrapped(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _factory_of(env: JaxEnvironment) -> Callable[[], JaxEnvironment]:
+def _factory_of(env: Any) -> Callable[[], Any]:
     """A factory that always returns `env`. It is pure, so one object serves for all copies."""
 
-    def make() -> JaxEnvironment:
+    def make() -> Any:
         return env
 
-    make.__name__ = type(env).__name__
+    make.__name__ = type(env[0] if isinstance(env, tuple) else env).__name__
     return make
 
 
@@ -251,6 +270,8 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
         raise CanterError(f"Name the function that makes the environment too: {text}:make")
     if not colon:
         return _registered(name), name, None
+    if location == "gymnax" and name != "make":
+        return gymnax.factory_for(name), text, None
     if location.endswith(".py"):
         location = str(Path(location).expanduser().resolve())
         module = import_file(Path(location))

@@ -38,7 +38,9 @@ def find_compiled(
     if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
         return None
     if isinstance(getattr(env, "unwrapped", None), JaxAsGymnasium):
-        return CompiledBatch(env.unwrapped.jax_environment, time_limit_of(env))
+        return CompiledBatch(
+            env.unwrapped.jax_environment, time_limit_of(env), run.ignore_observations
+        )
     if not has_twin(source):
         if run.env_backend == "compiled":
             raise CanterError(

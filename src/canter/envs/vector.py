@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter.envs import results
+from canter.envs.calling import call_method
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -40,10 +41,10 @@ class VectorEnvironment:
 
     runs_freely = False
 
-    def __init__(self, env: VectorEnv, owned: bool) -> None:
+    def __init__(self, env: VectorEnv, owned: bool, ignored: Collection[str] = ()) -> None:
         self._env, self._owned = env, owned
         self._mode = _autoreset_mode(env)
-        self._observation_space = describe(env.single_observation_space, "observation")
+        self._observation_space = describe(env.single_observation_space, "observation", ignored)
         self._action_space = describe(env.single_action_space, "action")
         self._mask_method = _mask_method(env)
         self._masked: bool | None = None
@@ -89,7 +90,7 @@ class VectorEnvironment:
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
             reached, info = self._final_observations(info, ended), info.get("final_info", {})
         everyone = np.arange(self.copies), reward, reached, terminated, truncated
-        outcomes = self._rows(Outcomes(*everyone, self._success(info, ended)), acted)
+        outcomes = self._rows(Outcomes(*everyone, self._episode_info(info, ended)), acted)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._asked = ~ended
@@ -99,6 +100,14 @@ class VectorEnvironment:
         if self._once:
             self._playing = self._playing & ~ended
         return {DEFAULT_BEHAVIOR: Step(outcomes if len(acted) else None, self._requests())}
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        inner = self._env.unwrapped
+        if isinstance(inner, SyncVectorEnv):
+            return [call_method(env, method, *arguments, **keywords) for env in inner.envs]
+        if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", method)):
+            return list(inner.call(method, *arguments, **keywords))
+        return [call_method(self._env, method, *arguments, **keywords)]  # It is one object.
 
     def close(self) -> None:
         if self._owned and self._is_stepping and isinstance(self._env.unwrapped, AsyncVectorEnv):
@@ -113,20 +122,28 @@ class VectorEnvironment:
 
     def _per_copy(self, values: Any, name: str) -> Any:
         """Return `values`, after checking that it has one entry for each copy."""
-        is_sized = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
-        if not is_sized or len(values) != self.copies:
+        if not _has_rows(values, self.copies):
             raise CanterError(
                 f"The vector environment must give one {name} for each of its {self.copies} "
                 f"copies, not {reprlib.repr(values)}."
             )
         return values
 
-    def _success(self, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray:
-        success, name = np.full(self.copies, np.nan), 'info["is_success"]'
-        if "is_success" in info:
-            for row in np.flatnonzero(ended & _given(info, "is_success")):
-                success[row] = results.flag(self._per_copy(info["is_success"], name)[row], name)
-        return success
+    def _episode_info(self, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray:
+        found = results.no_info(self.copies)
+        if not ended.any():
+            return found
+        if results.SUCCESS in info:
+            self._per_copy(info[results.SUCCESS], f'info["{results.SUCCESS}"]')
+        columns = {
+            key: (values, np.broadcast_to(_given(info, key), self.copies))
+            for key, values in info.items()
+            if _has_rows(values, self.copies) and not (str(key)[:1] == "_" and key[1:] in info)
+        }
+        for row in np.flatnonzero(ended):
+            own = {key: values[row] for key, (values, given) in columns.items() if given[row]}
+            found[row] = results.episode_info(own)
+        return found
 
     def _requests(self) -> Requests | None:
         agents = np.flatnonzero(self._asked & self._playing)
@@ -201,6 +218,11 @@ def _mask_method(env: VectorEnv) -> Any:
     return (lambda: inner.call(MASK_METHOD)) if has_method else None
 
 
+def _has_rows(values: Any, count: int) -> bool:
+    is_sized = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+    return is_sized and len(values) == count
+
+
 def _given(info: Mapping[str, Any], key: str) -> Any:
     """Which sub-environments have this key in their info."""
     return np.asarray(info.get(f"_{key}", key in info))
@@ -243,7 +265,7 @@ class _CopyLast(gymnasium.Wrapper):
 
 VECTOR = Adapter(
     accepts=lambda env: isinstance(env, VectorEnv),
-    open=lambda envs, options: VectorEnvironment(envs[0], options.is_owned),
+    open=lambda envs, options: VectorEnvironment(envs[0], options.is_owned, options.ignored),
     traits=lambda env: Traits(
         copies=env.num_envs,
         no_workers="a vector environment",

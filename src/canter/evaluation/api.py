@@ -15,9 +15,11 @@ from canter.envs.isolation import Isolation
 from canter.envs.opening import open_copies
 from canter.envs.source import find
 from canter.errors import CanterError
-from canter.evaluation.evaluator import Evaluation, Evaluator
+from canter.evaluation.evaluator import Evaluator
+from canter.evaluation.scoring import Evaluation
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
+from canter.system.console import Console
 
 
 def evaluate(
@@ -31,6 +33,7 @@ def evaluate(
     max_episode_steps: int | None = None,
     render: bool = False,
     video: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
 ) -> Evaluation:
     """Play whole episodes in the real environment, never in a JAX twin.
 
@@ -43,6 +46,7 @@ def evaluate(
         seed: The same seed gives the same episodes, which no training run has seen.
         render: Show the episodes in a window.
         video: Record the episodes to this .mp4, .webm or .gif file.
+        quiet: Do not show the progress of a long evaluation.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
@@ -53,7 +57,10 @@ def evaluate(
         {"seed": seed, "env_option": env_option, "max_episode_steps": max_episode_steps}
     )
     source = find(env, settings["env_option"], settings["max_episode_steps"])
-    environment = open_copies(source, make_watched(source, read_as("render", bool, render), video))
+    console = Console(read_as("quiet", bool, quiet))
+    made = make_watched(source, read_as("render", bool, render), video)
+    ignored = (key for item in given for key in item._architecture.unread_keys)
+    environment = open_copies(source, made, (), console, tuple(ignored))
     with Isolation().active(), closing(environment):
         purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
         evaluator = Evaluator(
@@ -61,6 +68,7 @@ def evaluate(
             lambda text: warnings.warn(text, stacklevel=6),
             seeds=purpose.env_seeds(seed, 1),
             env_name=source.name,
+            say=console.say,
         )
         policies = _assign(policy, environment, source.name)
         return evaluator.score(policies, episodes, purpose, seed, deterministic)

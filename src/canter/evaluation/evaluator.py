@@ -1,9 +1,8 @@
 """Plays whole episodes and scores them. This imports no JAX."""
 
-import math
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -12,49 +11,14 @@ from canter.config.seeds import Purpose
 from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
 from canter.envs.isolation import Isolation
 from canter.evaluation.play import during_evaluation, play
+from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.system.console import Warn, WarnOnce
 
 # Where an environment has no time limit, a policy that is stuck must not hang its evaluation.
 FALLBACK_TIME_LIMIT = 10_000
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The result of `canter.evaluate`. Returns are undiscounted sums of raw rewards.
-
-    With many agents, each agent's episode has a return of its own.
-    """
-
-    mean_return: float
-    std_return: float
-    episodes: int  # Counts episodes of the environment, not of its agents.
-    success_rate: float | None  # None unless the last `info` of an episode has "is_success".
-    returns: tuple[float, ...] = field(repr=False)
-    lengths: tuple[int, ...] = field(repr=False)
-    by_policy: Mapping[str, "Evaluation"] = field(default_factory=dict, repr=False, hash=False)
-
-    @classmethod
-    def _of(cls, played: Mapping[str, Episodes], episodes: int) -> "Evaluation":
-        def summary(ended: Episodes) -> Evaluation:
-            returns, rate = ended.returns.astype(np.float64), success_rate(ended.success)
-            return cls(
-                float(returns.mean()),
-                float(returns.std()),
-                episodes,
-                None if math.isnan(rate) else rate,
-                tuple(returns.tolist()),
-                tuple(map(int, ended.lengths)),
-            )
-
-        by_policy = {name: summary(ended) for name, ended in played.items()}
-        return replace(summary(concatenate(list(played.values()))), by_policy=by_policy)
-
-
-def success_rate(success: np.ndarray) -> float:
-    """Return NaN if no episode reported is_success. Otherwise one without it is a failure."""
-    return math.nan if np.isnan(success).all() else float(np.mean(success == 1))
+_SECONDS_BETWEEN_NOTES = 5.0
 
 
 class Evaluator:
@@ -70,10 +34,12 @@ class Evaluator:
         on_step: Callable[[], None] = lambda: None,
         seeds: Sequence[int] = (0,),
         env_name: str = "The environment",
+        say: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """`seeds` are for the first reset. Only a Unity game keeps using them afterwards."""
+        """`seeds` are for the first reset. Only a Unity game keeps using them afterwards.
+        `say` is told how far a long evaluation has come."""
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
-        self._warn = WarnOnce(warn)
+        self._warn, self._say = WarnOnce(warn), say
         self._isolation = Isolation()
         with self._isolation.active(seeds[0]):
             environment.reset(seeds, once=True)  # Its behaviours are known only after a reset.
@@ -95,20 +61,24 @@ class Evaluator:
                 raise lacking_policies(self._env_name, self.behaviors)
             return policies[name], deterministic
 
+        progress = _Progress(self._say, episodes)
         if environment.runs_freely:
-            steps = play(environment, seeds, policy_for, rng, self._env_name)
-            return Evaluation._of(self._first_episodes(steps, policies.keys(), episodes), episodes)
+            steps = progress.of(play(environment, seeds, policy_for, rng, self._env_name))
+            first = self._first_episodes(steps, policies.keys(), episodes, progress)
+            return evaluation_of(first, episodes, self._warn)
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
             with self._isolation.active(some_seeds[0]):
                 steps = play(environment, some_seeds, policy_for, rng, self._env_name)
-                for name, ended in self._all_episodes(steps).items():
-                    played[name].append(ended)
+                for name, ended in self._all_episodes(progress.of(steps)).items():
+                    played[name].append(ended._replace(rows=start + ended.rows))
+            progress.episodes += len(some_seeds)
         joined = {name: concatenate(parts) for name, parts in played.items()}
-        return Evaluation._of(joined, episodes)
+        return evaluation_of(joined, episodes, self._warn)
 
     def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> dict[str, Episodes]:
+        """Play to the end. Each episode's `rows` is the copy that it was played in."""
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
         # A vector environment may state a shorter limit than it really has.
         limit = max(self._environment.time_limit or 0, FALLBACK_TIME_LIMIT)
@@ -121,14 +91,20 @@ class Evaluator:
                 self._warn_of_cut(limit, "max_episode_steps")
                 break
         # By agent, so that the order is that of the seeds, however many copies there are.
-        joined = {name: concatenate(parts) for name, parts in outcomes.items()}
-        return {
-            name: _episodes_in(take(rows, np.argsort(rows.agents, kind="stable")))
-            for name, rows in joined.items()
-        }
+        played = {}
+        for name, parts in outcomes.items():
+            joined = concatenate(parts)
+            ended = _episodes_in(ordered := take(joined, np.argsort(joined.agents, kind="stable")))
+            copies = ordered.agents[ended.rows] % self._environment.copies
+            played[name] = ended._replace(rows=copies)
+        return played
 
     def _first_episodes(
-        self, steps: Iterable[Mapping[str, Step]], names: Set[str], count: int
+        self,
+        steps: Iterable[Mapping[str, Step]],
+        names: Set[str],
+        count: int,
+        progress: "_Progress",
     ) -> dict[str, Episodes]:
         """In a game that never pauses between episodes, score each behaviour's first `count`.
 
@@ -145,7 +121,7 @@ class Evaluator:
                     outcomes[name].append(kept := take(done._replace(next_observation=()), rows))
                     if ended := kept.agents[kept.ended].tolist():
                         playing[name].difference_update(ended)
-                        last_end = number
+                        last_end, progress.episodes = number, started[name] - len(playing[name])
             absent = sorted(names - started.keys())
             if not any(playing.values()) and count in started.values() and not absent:
                 break
@@ -173,9 +149,29 @@ class Evaluator:
         )
 
 
+class _Progress:
+    """Says every few seconds how far an evaluation has come, so a quick one says nothing."""
+
+    def __init__(self, say: Callable[[str], None], total: int) -> None:
+        self._say, self._total = say, total
+        self.episodes = self._steps = 0
+        self._due = time.perf_counter() + _SECONDS_BETWEEN_NOTES
+
+    def of(self, steps: Iterable[Mapping[str, Step]]) -> Iterator[Mapping[str, Step]]:
+        for latest in steps:
+            self._steps += sum(
+                len(step.outcomes.agents) for step in latest.values() if step.outcomes
+            )
+            if (now := time.perf_counter()) >= self._due:
+                self._due = now + _SECONDS_BETWEEN_NOTES
+                done = f"{self.episodes} of {self._total} episodes"
+                self._say(f"Evaluating: {done} are done, after {self._steps:,} steps.")
+            yield latest
+
+
 def _episodes_in(outcomes: Outcomes) -> Episodes:
     if not np.isfinite(outcomes.reward).all():
         raise during_evaluation("NaN or infinity in its reward")
     ended = outcomes.ended
     ended[last_rows(outcomes.agents)] = True  # An episode that was cut off counts as far as it got.
-    return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.success)
+    return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.info)

@@ -9,6 +9,7 @@ from canter.envs.contract import Environment, Step, check_spaces
 from canter.errors import CanterError
 from canter.policy.player import Player
 from canter.policy.policy import Policy
+from canter.policy.spaces import leaves_under
 
 
 def play(
@@ -25,13 +26,15 @@ def play(
     called when the behaviour appears. `seeds` and `once` are passed to the environment's `reset`.
     """
     players: dict[str, tuple[Player, bool]] = {}
+    unseen: dict[str, list[int]] = {}  # The indices of the leaves that only a critic reads.
     steps = environment.reset(seeds, once)
     while True:
         for name in list(environment.behaviors)[len(players) :]:
             policy, deterministic = policy_for(name)
-            architecture = policy._architecture
-            check_spaces(architecture, environment.behaviors[name], env_name)
-            players[name] = Player(architecture, policy._weights, rng), deterministic
+            behavior, keys = environment.behaviors[name], policy._architecture.critic_observations
+            check_spaces(policy._architecture, behavior, env_name, to_act=True)
+            players[name] = Player(*policy._deployed, rng), deterministic
+            unseen[name] = leaves_under(behavior.observation_space, keys)
         yield steps
         actions = {}
         for name, (outcomes, requests, withdrawn) in steps.items():
@@ -43,7 +46,10 @@ def play(
                 space = environment.behaviors[name].observation_space
                 if fault := find_fault(space, requests.observation):
                     raise during_evaluation(fault.description)
-                _, actions[name] = player.act(*requests, deterministic)
+                agents, seen = requests
+                if unseen[name]:
+                    seen = tuple(leaf for at, leaf in enumerate(seen) if at not in unseen[name])
+                _, actions[name] = player.act(agents, seen, deterministic)
         if not (actions or environment.runs_freely):
             return
         steps = environment.step(actions)

@@ -47,6 +47,9 @@ def request(source: Source, settings: Mapping[str, Any], encoder: Any) -> dict[s
     """As it reads back from JSON."""
     asked = {name: value for name, value in settings.items() if name not in tagged(Tag.INCIDENTAL)}
     asked |= {"env": _identity(source), "env_option": dict(source.options)}
+    for name in asked.keys() & tagged(Tag.CODE):  # A file may move, as the environment's may.
+        is_text = isinstance(asked[name], str)
+        asked[name] = Path(asked[name]).name if is_text else _describe(asked[name])
     if source.files:
         asked[_FILE] = hashlib.sha256(source.files[0].read_bytes()).hexdigest()
     asked |= {} if encoder is None else {"encoder": _describe(encoder)}

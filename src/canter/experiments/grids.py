@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from canter.config.ambiguity import comma_in_list
-from canter.config.config import algorithms_with, merge, read_settings, tagged
+from canter.config.config import OPTIONS, algorithms_with, merge, read_settings, tagged
 from canter.config.declaration import Tag
 from canter.config.yaml_files import read_option
 from canter.errors import CanterError
@@ -17,7 +17,7 @@ _NOT_IN_A_GRID = {
     "algo": "Give several with --algo.",
     "seed": "Give several with --seeds.",
     **dict.fromkeys(("env", *tagged(Tag.NOT_SAVED)), "It holds for the whole sweep."),
-    "env_option": "Name the option: env_option.NAME=1,2.",
+    **{name: f"Name the option: {name}.NAME=1,2." for name in OPTIONS},
 }
 
 
@@ -57,7 +57,7 @@ def read_grid_flags(words: Iterable[str]) -> dict[str, list[Any]]:
         if ambiguity := comma_in_list(text):
             raise CanterError(f"In the grid of {key}, {ambiguity}.")
         values = re.findall(r"(?:\[[^\]]*\]|[^,])+", text)
-        is_option = key.replace("-", "_").startswith("env_option.")
+        is_option = key.replace("-", "_").partition(".")[0] in OPTIONS
         grid[key] = [read_option(f"{key}={each}")[1] if is_option else each for each in values]
     return grid
 
@@ -65,8 +65,8 @@ def read_grid_flags(words: Iterable[str]) -> dict[str, list[Any]]:
 def settings_at(key: str, value: Any) -> dict[str, Any]:
     """One point of a grid or of a search space, checked. A key may be env_option.NAME."""
     name, _, option = str(key).partition(".")
-    if (name := name.replace("-", "_")) == "env_option" and option:
-        return {"env_option": {option: value}}
+    if (name := name.replace("-", "_")) in OPTIONS and option:
+        return {name: {option: value}}
     if name in _NOT_IN_A_GRID:
         raise CanterError(f"{name} cannot vary here. {_NOT_IN_A_GRID[name]}")
     return read_settings({key: value})
@@ -122,6 +122,9 @@ def spell(value: Any) -> str:
 
 def _label(point: Mapping[str, Any]) -> str:
     ((name, value),) = point.get("env_option", point).items()
+    if name == "eval_env_option":
+        ((option, value),) = value.items()
+        name = f"eval_{option}"
     return f"{name}={spell(value)}"
 
 

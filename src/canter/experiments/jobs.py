@@ -41,6 +41,7 @@ class Job:
     encoder: bytes  # Pickled.
     out: Path | None = None
     suits_gpu: bool = False  # From its plan.
+    objects: bytes = b""  # The settings that hold functions or environments, pickled.
 
     @property
     def threads(self) -> int:
@@ -135,15 +136,18 @@ def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
 
     jax_setup.start(job.threads)
     source = job.source.open()
-    encoder = pickle.loads(job.encoder)
+    encoder, code = pickle.loads(job.encoder), pickle.loads(job.objects) if job.objects else {}
+    named = job.settings.keys() & tagged(Tag.CODE)
+    code |= {name: job.source.moved(job.settings[name]) for name in named if job.settings[name]}
     _import_entry_point(source)
     state.note()
     if job.out is not None and locking.is_run(job.out) and not job.settings.get("force"):
         free = set(tagged(Tag.RESUMABLE | Tag.INCIDENTAL)) - set(tagged(Tag.NOT_SAVED))
-        changes = {name: job.settings[name] for name in free if name in job.settings}
+        changes = {name: job.settings[name] for name in free if name in job.settings} | code
         changes |= totals.new_total(RunFolder.open(job.out), job.settings.get("steps"))
         return carry_on(job.out, changes, source, reporter, encoder).record["result"]
-    config = resolve(source, {**job.settings, "out": job.out and str(job.out)}, encoder is not None)
+    settings = {**job.settings, **code, "out": job.out and str(job.out)}
+    config = resolve(source, settings, encoder is not None)
     if job.kind == "plan":
         return _plan(config, source, encoder)
     return start_run(config, source, reporter, encoder).record["result"]

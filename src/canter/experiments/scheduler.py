@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from canter.config.config import tagged
+from canter.config.declaration import Tag
+from canter.config.values import is_object
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import transfer
@@ -71,7 +74,10 @@ class Scheduler:
         if self._cluster and self._code is None:
             self._code = Code.of(source)
         packed = PackedSource.of(source, self._code)
-        job = Job(name, kind, packed, settings, self._encoder, out, suits_gpu)
+        objects = {key: settings[key] for key in tagged(Tag.CODE) if is_object(settings.get(key))}
+        plain = {key: value for key, value in settings.items() if key not in objects}
+        sent = pickled(objects, " or ".join(objects)) if objects else b""
+        job = Job(name, kind, packed, plain, self._encoder, out, suits_gpu, sent)
         if self._cluster:
             self._running[name] = _Attempt(job, self._cluster.start(job))
         else:

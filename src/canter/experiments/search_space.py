@@ -51,7 +51,7 @@ def as_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_entry(key: str, entry: Any, algo: str) -> tuple[str, BaseDistribution]:
     key = key if "." in key else key.replace("-", "_")
-    if key in tagged(Tag.DEFINES_SCORE):
+    if key.partition(".")[0] in tagged(Tag.DEFINES_SCORE):
         raise CanterError(f"{key} must be the same for all trials. Give it as a flag.")
     if algo not in (algorithms_with(key) or [algo]):
         raise CanterError(f"{algo} has no use for {key}. Leave that out, or change algo.")

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from canter.config.algorithms import algorithm_in
+from canter.config.keywords import SweepSettings
+from canter.config.signatures import listing_keywords
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import folder, grids, totals, transfer
@@ -14,7 +16,8 @@ from canter.experiments.scheduler import Scheduler, open_scheduler
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.system.console import Console, Warn
-from canter.training.api import Run, find_source, gather_settings, resolve, run_in
+from canter.training.api import Run, files_needed, find_source, gather_settings, resolve, run_in
+from canter.training.trackers import connect
 
 _DEFAULT_SEEDS = "0-4"
 # Each one's environment and settings, by the name of its folder.
@@ -36,6 +39,7 @@ class SweepError(CanterError):
         self.runs, self.failures = runs, dict(failures)
 
 
+@listing_keywords(SweepSettings)
 def sweep(
     env: Any = None,
     *,
@@ -44,7 +48,7 @@ def sweep(
     grid: Mapping[str, Sequence[Any]] | None = None,
     config: str | os.PathLike[str] | None = None,
     encoder: Any = None,
-    **settings: Any,
+    **settings: Unpack[SweepSettings],
 ) -> list[Run]:
     """Train every combination, side by side. Each run is the one that `train` would give.
 
@@ -73,14 +77,16 @@ def sweep(
         raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")
     if seeds is None and "seed" in common.keys() - settings.keys():
         console.say(f"The seeds are {_DEFAULT_SEEDS}, not the config's own. --seeds sets others.")
-    seeds = settings.get("seed", _DEFAULT_SEEDS) if seeds is None else seeds
-    asked, notes = grids.expand(common, algorithms, grids.read_seeds(seeds), grid or {})
+    numbers = grids.read_seeds(settings.get("seed", _DEFAULT_SEEDS) if seeds is None else seeds)
+    asked, notes = grids.expand(common, algorithms, numbers, grid or {})
     runs = {name: (find_source(env, own), own) for name, own in asked.items()}
     for source, own in runs.values():
         resolve(source, own, encoder is not None)  # A mistake shows now, and not once for each run.
     for note in notes:
         console.say(note)
 
+    for tracker in {own.get("tracker") for own in asked.values()} - {None}:
+        connect(str(tracker))
     source = next(iter(runs.values()))[0]
     path = folder.choose_folder(out, began_in, source, "sweep")
     with open_scheduler(ray, console, encoder, source) as scheduler:
@@ -128,7 +134,7 @@ def _enter(
     for name, (source, settings) in runs.items():
         must_replace = settings.get("force") or record.is_replacing(name, asked[name])
         if must_replace:
-            locking.check_free(path / name, True, [*source.files, settings.get("init_from")])
+            locking.check_free(path / name, True, files_needed(source, settings))
         if not locking.is_run(path / name):
             waiting[name] = source, settings | {"force": False}
         elif must_replace:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from canter.config.config import tagged
+from canter.config.declaration import Tag
 from canter.experiments.jobs import Job, JobResult, Reporter, work
 from canter.remote.protocol import Parent
 from canter.remote.shipping import Files, read_files, remove_installed_code, write_files
@@ -95,6 +97,11 @@ def bring_home(job: Job, files: Files) -> None:
         config = folder.read_config()
         # The node's paths mean nothing here.
         earlier = config["init_from"] and str(RunFolder.open(job.settings["init_from"]).path)
+        config |= {
+            name: _absolute(job.settings[name])
+            for name in tagged(Tag.CODE)
+            if job.settings.get(name)
+        }
         folder.write_config(
             config | {"env": config["env"] and job.source.reference, "init_from": earlier}
         )
@@ -110,6 +117,12 @@ def bring_home(job: Job, files: Files) -> None:
             _move_in(folder, job.out)
     finally:
         shutil.rmtree(arriving, ignore_errors=True)
+
+
+def _absolute(reference: str) -> str:
+    location, _, name = reference.rpartition(":")
+    is_file = location.endswith(".py")
+    return f"{Path(location).expanduser().resolve()}:{name}" if is_file else reference
 
 
 def _move_in(arrived: RunFolder, path: Path) -> None:

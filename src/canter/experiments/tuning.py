@@ -8,11 +8,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import Config, merge, read_settings
 from canter.config.declaration import POSITIVE
+from canter.config.keywords import TrainSettings
+from canter.config.signatures import listing_keywords
 from canter.config.values import read_as
 from canter.config.yaml_files import to_yaml
 from canter.envs.source import Source
@@ -40,6 +42,7 @@ class Tuning:
     start_return: float | None  # Of the settings that the search began with. None if they fail.
 
 
+@listing_keywords(TrainSettings)
 def tune(
     env: Any = None,
     *,
@@ -49,7 +52,7 @@ def tune(
     check_seeds: int = 3,
     config: str | os.PathLike[str] | None = None,
     encoder: Any = None,
-    **settings: Any,
+    **settings: Unpack[TrainSettings],
 ) -> Tuning:
     """Search for good settings with Optuna, and write best.yaml. The same call again carries on.
 
@@ -69,6 +72,11 @@ def tune(
         raise missing_extra("Tuning", "tune")
     began_in = Path.cwd()
     start = gather_settings(env, config, settings)
+    if start.get("tracker"):
+        raise CanterError(
+            "A tracker follows run folders, and a trial keeps none. Give --tracker none, and "
+            "track the run that you train from best.yaml."
+        )
     out, ray, force = start.pop("out", None), start.pop("ray", None), start.pop("force", False)
     console, source = Console(start.pop("quiet", False)), find_source(env, start)
     resolved = resolve(source, start, encoder is not None)

@@ -48,7 +48,8 @@ def _depends_on_unknown_package(architecture: Architecture) -> bool:
 
 def checked_model(policy: Policy, deterministic: bool = False) -> bytes:
     """The policy as a verified ONNX model. `deterministic` stops a Unity model from sampling."""
-    architecture, weights = policy._architecture.without_kernels(), policy._weights
+    architecture, weights = policy._deployed
+    architecture = architecture.without_kernels()
     if architecture.encoder is not None:
         raise CanterError(
             "A policy with your own encoder cannot be exported, since that is JAX code. Train "

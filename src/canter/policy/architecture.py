@@ -15,6 +15,7 @@ from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
 from canter.policy.blocks.dense import (
     Activation,
+    Columns,
     Dense,
     GoalDense,
     LayerNorm,
@@ -26,8 +27,8 @@ from canter.policy.blocks.images import ImageEncoder
 from canter.policy.distributions import Distribution
 from canter.policy.heads import Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
-from canter.policy.observations import Inputs, ObservationReader
-from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk
+from canter.policy.observations import MEAN, SCALE, Inputs, ObservationReader
+from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk, without
 
 if TYPE_CHECKING:
     from canter.policy.blocks.custom import CustomEncoder
@@ -55,6 +56,9 @@ class Architecture:
     unity_package: str | None = None  # The ML-Agents version of the game that it learned in.
     instruction_set: str | None = None  # Of the kernels that compute it. None for no kernels.
     bfloat16: bool = False  # Whether it learns with products in bfloat16.
+    critic_hidden: tuple[int, ...] | None = None  # None for the same as `hidden`.
+    critic_observations: tuple[str, ...] = ()  # The keys of a Dict that only the critic reads.
+    reads_everything: bool = False  # Whether its networks read those keys too: see `critic`.
     encoder: "CustomEncoder | None" = None
 
     @property
@@ -85,7 +89,32 @@ class Architecture:
             self.image_layout,
             holds_mask(self.observation_space, self.action_space),
             self.image_detection,
+            self.critic_observations,
         )
+
+    @cached_property
+    def deployed(self) -> "Architecture":
+        """The actor alone, which takes observations without the keys that only the critic reads."""
+        if not self.critic_observations:
+            return self
+        space = without(self.observation_space, self.critic_observations)
+        return replace(self, observation_space=space, critic_observations=())
+
+    def deployed_weights(self, weights: Parameters) -> Parameters:
+        """The weights for `deployed`, which has statistics for fewer numbers."""
+        reader = self.observations
+        if not reader.critic_leaves or MEAN not in weights:
+            return weights
+        columns = reader.actor_columns[reader.actor_columns < reader.number_count]
+        return weights | {name: weights[name][columns] for name in (MEAN, SCALE)}
+
+    @cached_property
+    def critic(self) -> "Architecture":
+        """The architecture whose `network` is a critic's."""
+        hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
+        if hidden == self.hidden and not self.critic_observations:
+            return self
+        return replace(self, hidden=hidden, reads_everything=True)
 
     @cached_property
     def actions(self) -> ActionWriter:
@@ -102,12 +131,22 @@ class Architecture:
 
     def network(self, name: str, extra_size: int = 0) -> Network:
         """Encoders and hidden layers. `extra_size` is for more inputs, as a critic's action."""
+        if self.critic_observations and not self.reads_everything:
+            return self._picking_columns(self.deployed.network(name, extra_size))
         encoders = tuple(self._encoders(name))
         encoded = sum(encoder.size for encoder in encoders)
         layers = tuple(self._layers(name, encoded, extra_size))
         if self.instruction_set:
             layers = with_fused_activations(layers)
         return Network(encoders, layers, layers[-1].size if layers else encoded + extra_size)
+
+    def _picking_columns(self, deployed: Network) -> Network:
+        columns = tuple(self.observations.actor_columns.tolist())
+        encoders = (
+            Columns(columns, len(columns)) if isinstance(encoder, Vector) else encoder
+            for encoder in deployed.encoders
+        )
+        return replace(deployed, encoders=tuple(encoders))
 
     def _encoders(self, name: str) -> Iterator[Encoder]:
         reader = self.observations
@@ -142,6 +181,11 @@ class Architecture:
             yield Activation(self.activation, size)
 
     @property
+    def unread_keys(self) -> tuple[str, ...]:
+        """The keys of the environment's observations that acting does not need."""
+        return *getattr(self.observation_space, "ignored", ()), *self.critic_observations
+
+    @property
     def plays_unity(self) -> bool:
         return any(leaf.sensor for leaf in self.observations.leaves)
 
@@ -149,8 +193,12 @@ class Architecture:
         """How each part of the observation is read, in words."""
         if self.encoder:
             return {field_name(()): "your own encoder reads it"}
-        paths = enumerate(path for path, _ in walk(self.observation_space))
-        return {field_name(path): self.observations.reading(index) for index, path in paths}
+        reader, space = self.observations, self.observation_space
+        return {
+            field_name(path): reader.reading(index)
+            + ", by the critic alone" * (index in reader.critic_leaves)
+            for index, (path, _) in enumerate(walk(space))
+        }
 
     def with_encoder(self, encoder: Any) -> "Architecture":
         if encoder is None:
@@ -206,7 +254,9 @@ class Architecture:
         rebuilt: dict[str, Any] = {
             "observation_space": space_from_data(data["observation_space"]),
             "action_space": space_from_data(data["action_space"]),
-            "hidden": tuple(data["hidden"]),
             "encoder": None,
         }
-        return cls(**data | rebuilt)
+        tuples: dict[str, Any] = {
+            name: tuple(value) for name, value in data.items() if isinstance(value, list)
+        }
+        return cls(**data | tuples | rebuilt)

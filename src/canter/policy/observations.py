@@ -16,7 +16,7 @@ from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last, looks_like_image
 from canter.policy.masks import MASK_KEY
 from canter.policy.memory import stacked
-from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, walk
+from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, leaves_under, walk
 
 NUMBERS = "observation"  # Names the statistics of plain numbers. Each image has another name.
 MEAN, SCALE = f"{NUMBERS}.mean", f"{NUMBERS}.scale"
@@ -67,6 +67,7 @@ class ObservationReader:
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
     image_detection: str = "auto"
+    critic_keys: tuple[str, ...] = ()  # The keys of a Dict that the actor does not read.
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -83,9 +84,23 @@ class ObservationReader:
         return [(index, leaf.size) for index, (path, leaf) in found if path[:1] == (MASK_KEY,)]
 
     @cached_property
+    def critic_leaves(self) -> list[int]:
+        """The indices of the leaves that the actor does not read."""
+        return leaves_under(self.space, self.critic_keys)
+
+    @cached_property
+    def actor_columns(self) -> np.ndarray:
+        """Which columns of the vector the actor reads. The plain numbers come first."""
+        parts = [*self.number_parts, *((index, len(own)) for index, own, _ in self.one_hot_tables)]
+        indices = [index for index, size in parts for _ in range(size)]
+        return np.flatnonzero(~np.isin(indices, self.critic_leaves))
+
+    @cached_property
     def images(self) -> tuple[Image, ...]:
+        """The actor's come first, so they have the same names without the critic's."""
         images: list[Image] = []
-        for index, leaf in enumerate(leaves_of(self.space)):
+        leaves = enumerate(leaves_of(self.space))
+        for index, leaf in sorted(leaves, key=lambda pair: pair[0] in self.critic_leaves):
             if leaf.kind == "box" and index not in dict(self.mask_parts):
                 last = self._channels_come_last(leaf)
                 if last is not None:

@@ -1,15 +1,18 @@
 """The trained policy that users hold. It runs on NumPy."""
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from canter.errors import CanterError
+from canter.policy.actors import Actor
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.batching import check_observation, read_batch, stack
+from canter.policy.critics import state_value
+from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
 from canter.policy.player import Player
 from canter.policy.spaces import Group, Leaves, Space, assemble, unstack
@@ -22,10 +25,16 @@ class Policy:
     takes frames that are already stacked, and then keeps nothing.
     """
 
-    def __init__(self, architecture: Architecture, weights: Parameters) -> None:
-        self._architecture = architecture
-        self._weights = weights
-        self._player = Player(architecture, weights, np.random.default_rng())
+    def __init__(
+        self, architecture: Architecture, weights: Parameters, critic: Parameters | None = None
+    ) -> None:
+        self._architecture, self._weights, self._critic = architecture, weights, critic or {}
+        self._deployed = architecture.deployed, architecture.deployed_weights(weights)
+        self._player = Player(*self._deployed, np.random.default_rng())
+        # The frames of `value`, which are apart from the actor's only if the critic reads more.
+        self._critic_frames = self._player.memory
+        if architecture.critic_observations:
+            self._critic_frames = Player(architecture, weights, np.random.default_rng()).memory
 
     def act(
         self,
@@ -43,10 +52,8 @@ class Policy:
             mask: 1 for each allowed value of each discrete choice, and 0 for the others.
             agent_id: Keeps frame stacks apart, where several agents share this policy.
         """
-        hint = " act takes one observation (not the pair that env.reset returns), and act_batch "
-        leaves = self._read(lambda space: stack(space, [observation]), hint + "takes several.")
-        masks = None if mask is None else [mask]
-        actions = self._respond([agent_id], *leaves, masks, deterministic)
+        leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
+        actions = self._player.act([agent_id], leaves, deterministic, is_stacked)[1]
         return unstack(self._architecture.action_space, actions)[0]
 
     def act_batch(self, observations: Any, *, deterministic: bool = True, mask: Any = None) -> Any:
@@ -61,50 +68,92 @@ class Policy:
                 return stack(space, observations)
             return read_batch(space, observations)
 
-        leaves, is_stacked = self._read(batch, " act_batch takes a batch, and act takes just one.")
-        actions = self._respond(range(len(leaves[0])), leaves, is_stacked, mask, deterministic)
+        hint = " act_batch takes a batch, and act takes just one."
+        leaves, is_stacked = _read(self._deployed[0], batch, hint)
+        agents, leaves = range(len(leaves[0])), self._with_masks(leaves, mask)
+        actions = self._player.act(agents, leaves, deterministic, is_stacked)[1]
         return assemble(self._architecture.action_space, iter(actions))
+
+    def probabilities(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
+        """What `act(observation, deterministic=False)` would sample from, nested as the action is.
+
+        A Discrete gives an array with each value's probability, and a MultiDiscrete or MultiBinary
+        a list of such arrays. A Box gives the pair (mean, std). The arguments are those of `act`.
+        """
+        architecture, weights = self._deployed
+        leaves, is_stacked = self._read_one(architecture, observation, mask)
+        if not is_stacked and architecture.frame_stack > 1:
+            leaves = self._player.memory.frames_with([agent_id], leaves)
+        return described(architecture, Actor(architecture.for_acting(), weights).predict(leaves))
+
+    def value(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> float:
+        """The discounted return that the critic expects from here, in the environment's units.
+
+        The arguments are those of `act`. The observation must have any `critic_observations`.
+        """
+        if not self._critic:
+            raise CanterError(
+                "This policy was saved by an earlier Canter, without its critic. Resume the run "
+                'for a few more steps, and load the policy with which="last".'
+            )
+        architecture, frames = self._architecture.for_acting(), self._critic_frames
+        needs_mask = architecture.head in ("squashed", "greedy")  # Their critics value choices.
+        leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
+        if not is_stacked and architecture.frame_stack > 1:
+            leaves = frames.frames_with([agent_id], leaves)
+            if frames is not self._player.memory:
+                frames.keep_frames([agent_id], leaves)
+        inputs = architecture.read(self._weights, leaves)
+        return float(state_value(architecture, self._weights, self._critic, inputs)[0])
 
     def reset(self, *, agent_id: Hashable | None = None, seed: int | None = None) -> None:
         """Start an episode, for all agents or for one. A seed makes sampled actions repeatable."""
-        self._player.memory.end_episodes(None if agent_id is None else [agent_id])
+        for memory in (self._player.memory, self._critic_frames):
+            memory.end_episodes(None if agent_id is None else [agent_id])
         if seed is not None:
             self._player.memory.normals.rng = np.random.default_rng(seed)
 
     def __repr__(self) -> str:
-        architecture = self._architecture
+        architecture = self._deployed[0]
         return f"<Policy from {architecture.observation_space} to {architecture.action_space}>"
 
-    def _read(self, convert: Callable[[Space], Leaves], hint: str) -> tuple[Leaves, bool]:
-        """Convert observations to leaves. Also returns whether they came with frames stacked."""
-        reader, errors = self._architecture.observations, []
-        for space in (reader.space, reader.stacked_space):
-            try:
-                leaves = convert(space)
-            except CanterError as error:
-                errors.append(error)
-            else:
-                check_observation(space, leaves)
-                return leaves, space is reader.stacked_space
-        raise CanterError(f"{errors[0]}{hint}")
+    def _read_one(
+        self, architecture: Architecture, observation: Any, mask: Any, needs_mask: bool = True
+    ) -> tuple[Leaves, bool]:
+        hint = " act takes one observation (not the pair that env.reset returns), and act_batch "
+        leaves, is_stacked = _read(
+            architecture, lambda space: stack(space, [observation]), hint + "takes several."
+        )
+        if mask is not None or needs_mask:
+            leaves = self._with_masks(leaves, None if mask is None else [mask], stacklevel=4)
+        return leaves, is_stacked
 
-    def _respond(
-        self,
-        agents: Sequence[Hashable],
-        observation: Leaves,
-        is_stacked: bool,
-        masks: Any,
-        deterministic: bool,
-    ) -> Leaves:
+    def _with_masks(self, observation: Leaves, masks: Any, stacklevel: int = 3) -> Leaves:
         if masks is not None:
             rows = [flatten_mask(self._architecture.action_space, mask) for mask in masks]
-            if len(rows) != len(agents):
-                raise CanterError(f"There are {len(rows)} masks for {len(agents)} observations.")
-            observation = (*observation, np.array(rows))
-        elif self._architecture.separate_mask:
+            if len(rows) != (count := len(observation[0])):
+                raise CanterError(f"There are {len(rows)} masks for {count} observations.")
+            return (*observation, np.array(rows))
+        if self._architecture.separate_mask:
             warnings.warn(
                 "This policy was trained with action masks. Without mask=, it may choose an "
                 "action that is not allowed.",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
-        return self._player.act(agents, observation, deterministic, is_stacked)[1]
+        return observation
+
+
+def _read(
+    architecture: Architecture, convert: Callable[[Space], Leaves], hint: str
+) -> tuple[Leaves, bool]:
+    """Convert observations to leaves. Also returns whether they came with frames stacked."""
+    reader, errors = architecture.observations, []
+    for space in (reader.space, reader.stacked_space):
+        try:
+            leaves = convert(space)
+        except CanterError as error:
+            errors.append(error)
+        else:
+            check_observation(space, leaves)
+            return leaves, space is reader.stacked_space
+    raise CanterError(f"{errors[0]}{hint}")

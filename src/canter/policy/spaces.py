@@ -5,8 +5,8 @@ MultiBinary in it, in a fixed order.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -73,6 +73,7 @@ class Group:
     kind: Literal["dict", "tuple"]
     keys: tuple[str | int, ...]
     parts: tuple["Leaf | Group", ...]
+    ignored: tuple[str, ...] = ()  # The environment's other keys, which Canter never reads.
 
     def __str__(self) -> str:
         parts = (f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
@@ -91,8 +92,28 @@ def walk(space: Space, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple
             yield from walk(part, (*path, key))
 
 
-def field_name(path: tuple) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
+def keys_of(space: Space) -> list[str]:
+    """The keys of a Dict, as settings spell them. Any other space has none."""
+    return list(map(str, space.keys)) if isinstance(space, Group) and space.kind == "dict" else []
+
+
+def without(space: Space, keys: Collection[str]) -> Space:
+    """The space less these keys, if it is a Dict."""
+    if isinstance(space, Leaf) or space.kind != "dict":
+        return space
+    pairs = zip(space.keys, space.parts, strict=True)
+    kept = {key: part for key, part in pairs if str(key) not in keys}
+    return replace(space, keys=tuple(kept), parts=tuple(kept.values()))
+
+
+def leaves_under(space: Space, keys: Collection[str]) -> list[int]:
+    """The indices of the leaves that `without` leaves out."""
+    kept = dict(walk(without(space, keys)))
+    return [index for index, (path, _) in enumerate(walk(space)) if path not in kept]
+
+
+def field_name(path: tuple, role: str = "observation") -> str:
+    return role + "".join(f"[{key!r}]" for key in path)
 
 
 def leaves_of(space: Space) -> tuple[Leaf, ...]:
@@ -135,6 +156,7 @@ def unstack(space: Space, leaves: Leaves) -> list[Any]:
 def space_from_data(data: dict[str, Any]) -> Space:
     """The inverse of `dataclasses.asdict`."""
     if data["kind"] in ("dict", "tuple"):
-        return Group(data["kind"], tuple(data["keys"]), tuple(map(space_from_data, data["parts"])))
+        parts = tuple(map(space_from_data, data["parts"]))
+        return Group(data["kind"], tuple(data["keys"]), parts, tuple(data.get("ignored", ())))
     shape, low, high = (tuple(data[key]) for key in ("shape", "low", "high"))
     return Leaf(data["kind"], shape, data["dtype"], low, high, data.get("sensor"))

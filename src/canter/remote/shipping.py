@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import cloudpickle
@@ -45,10 +45,13 @@ def write_files(folder: Path, files: Files) -> None:
         write_atomically(folder / name, files[name])
 
 
-def pickled(value: Any) -> bytes:
+def pickled(value: Any, what: str | None = None) -> bytes:
+    """`what` names the value in an error, unless it is an environment."""
     try:
         return cloudpickle.dumps(value)
     except Exception as error:
+        if what:
+            raise CanterError(f"{what} cannot be sent to another process: {error}.") from None
         raise CanterError(
             f"The environment cannot be sent to another process: {error}. Pass a function that "
             "makes all that it needs, or name one: my_env.py:make."
@@ -114,6 +117,14 @@ class PackedSource:
         name = f"{source.files[0].name}:{str(source.reference).rpartition(':')[2]}"
         packed = pickled((dict(source.options), source.max_episode_steps))
         return cls(packed, source.reference, name, code)
+
+    def moved(self, reference: str) -> str:
+        """The place here of a name such as "other.py:make", if its file came with the code."""
+        location, _, name = reference.rpartition(":")
+        file = PureWindowsPath(location).name  # It takes either kind of slash.
+        if self.code is None or file not in self.code.files or Path(location).is_file():
+            return reference
+        return f"{self.code.install() / file}:{name}"
 
     def open(self) -> Source:
         folder = self.code.install() if self.code else None

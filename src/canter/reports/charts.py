@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from canter.reports.groups import Group, Member
 from canter.reports.statistics import bootstrap_interval, interquartile_mean
+from canter.runs.figures import scale_to_fit, tidy
 from canter.runs.logs import read_rows
 
 _COLORS = "#1f77b4 #e66a00 #2a9d3a #d62728 #8e5fc0 #8c564b #d957b0 #666666 #a0a010 #10a8b8"
@@ -30,13 +30,17 @@ def style(index: int) -> tuple[str, str]:
     return colors[index % len(colors)], ("solid", "dashed", "dotted")[index // len(colors) % 3]
 
 
-def curve(group: Group, column: str) -> tuple[np.ndarray, np.ndarray] | None:
+def curve(
+    group: Group, column: str, metric: str | None = None
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Return x values [P] in `column`, and each run's mean training return at them, [runs, P].
 
+    `metric` is a column of metrics.csv to take in place of the return.
     A run that finished early keeps its last value. Unfinished runs count only if none finished.
     """
     finished = [member for member in group.members if member.score is not None]
-    runs = [_series(member, column, "return", "episodes") for member in finished or group.members]
+    log = (metric, "metrics") if metric else ("return", "episodes")
+    runs = [_series(member, column, *log) for member in finished or group.members]
     if not (runs := [run for run in runs if len(run)]):
         return None
     end = (max if finished else min)(run[-1, 0] for run in runs)
@@ -54,18 +58,38 @@ def learning_curves(groups: Sequence[Group]) -> bytes:
     figure = Figure(figsize=(11, 3.9), layout="constrained")
     by_steps, by_seconds = figure.subplots(1, 2, sharey=True)
     for axes, column in ((by_steps, "step"), (by_seconds, "seconds")):
-        for index, group in reversed(list(enumerate(groups))):  # The best goes on top.
-            if found := curve(group, column):
-                (points, values), (color, line) = found, style(index)
-                marker = "o" if len(points) == 1 else ""
-                axes.plot(points, interquartile_mean(values), color=color, ls=line, marker=marker)
-                axes.fill_between(
-                    points, *bootstrap_interval(values), color=color, alpha=0.15, lw=0
-                )
-        _tidy(axes, in_steps=column == "step")
+        _draw_groups(axes, groups, column)
     by_steps.set(xlabel="Steps", ylabel="Return in training")
     by_seconds.set(xlabel="Seconds of wall-clock time")
+    scale_to_fit(by_steps)
     return _as_svg(figure)
+
+
+def other_curves(groups: Sequence[Group], metric: str) -> bytes:
+    """Draw a column of metrics.csv, such as the success rate."""
+    figure = Figure(figsize=(11, 2.6), layout="constrained")
+    in_training, in_evaluation = figure.subplots(1, 2, sharey=True)
+    for axes, column, title in (
+        (in_training, metric, "In training"),
+        (in_evaluation, f"eval_{metric}", "In evaluation"),
+    ):
+        _draw_groups(axes, groups, "step", column)
+        axes.set_title(title, fontsize=10, loc="left")
+        axes.set_xlabel("Steps")
+    scale_to_fit(in_training, is_rate=metric == "success_rate")
+    return _as_svg(figure)
+
+
+def _draw_groups(
+    axes: Any, groups: Sequence[Group], column: str, metric: str | None = None
+) -> None:
+    for index, group in reversed(list(enumerate(groups))):  # The best goes on top.
+        if found := curve(group, column, metric):
+            (points, values), (color, line) = found, style(index)
+            marker = "o" if len(points) == 1 else ""
+            axes.plot(points, interquartile_mean(values), color=color, ls=line, marker=marker)
+            axes.fill_between(points, *bootstrap_interval(values), color=color, alpha=0.15, lw=0)
+    tidy(axes, in_steps=column == "step")
 
 
 def final_scores(groups: Sequence[Group]) -> bytes:
@@ -105,7 +129,7 @@ def diagnostics(group: Group, index: int) -> bytes | None:
         for line in lines:
             axes.plot(*line.T, color=style(index)[0], linewidth=0.8, alpha=0.7)
         axes.set_title(title, fontsize=10, loc="left")
-        _tidy(axes, in_steps=True, ticks=4)
+        tidy(axes, in_steps=True, ticks=4)
         if title == "Explained variance":  # Early values can be far below 0.
             axes.set_ylim(max(-1, axes.get_ylim()[0]), 1.05)
     return _as_svg(figure)
@@ -116,16 +140,6 @@ def _series(member: Member, across: str, column: str, file: str = "metrics") -> 
     path = member.folder.metrics_file if file == "metrics" else member.folder.episodes_file
     rows = list(read_rows(path, member.policy, across, column)) if path.exists() else []
     return np.array(rows).reshape(-1, 2)
-
-
-def _tidy(axes: Any, in_steps: bool, ticks: int = 7) -> None:
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
-    if in_steps:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.tick_params(labelsize=9)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _as_svg(figure: Figure) -> bytes:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.config.algorithms import algorithm_in
+from canter.config.config import OPTIONS
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.experiments.grids import spell
 from canter.reports.listing import Listed
@@ -18,7 +19,7 @@ from canter.runs.logs import read_rows
 
 # Runs are grouped regardless of these settings, which matter no more than the seed.
 _IGNORED = {"seed", "threads", "workers", "device", "preset"}
-_IGNORED |= {"env_timeout", "log_every", "checkpoint_every"}
+_IGNORED |= {"env_timeout", "log_every", "checkpoint_every", "keep_policies", "tracker"}
 
 
 class Member(NamedTuple):
@@ -49,6 +50,19 @@ class Group:
     @property
     def interval(self) -> list[float] | None:
         return bootstrap_interval(self.scores).tolist() if len(self.scores) > 1 else None
+
+    @property
+    def own_numbers(self) -> dict[str, float]:
+        """The IQM of the final success rates, and of each "info/NAME"."""
+        values: dict[str, list[float]] = {}
+        for member in self.members:
+            result = member.folder.record.get("result") or {}
+            of_policy = result.get("by_policy", {}).get(member.policy, {})
+            own = {"success_rate": of_policy.get("success_rate")}
+            own |= {f"info/{name}": mean for name, mean in result.get("info", {}).items()}
+            for name in (name for name in own if own[name] is not None):
+                values.setdefault(name, []).append(own[name])
+        return {name: float(interquartile_mean(np.array(own))) for name, own in values.items()}
 
     def cells(self) -> list[str]:
         """Return the group's row of the table, in the order of HEADINGS."""
@@ -93,9 +107,9 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
             env = f"The environment of {path.parent if is_swept else path}"
         elif len({other["env"] for other in configs if environment_name(other) == env}) > 1:
             env = config["env"]
-        ignored = ("env", "env_option", *_IGNORED)
+        ignored = ("env", *OPTIONS, *_IGNORED)
         settings = {name: value for name, value in config.items() if name not in ignored}
-        settings |= {f"env_option.{k}": v for k, v in config.get("env_option", {}).items()}
+        settings |= {f"{own}.{k}": v for own in OPTIONS for k, v in config.get(own, {}).items()}
         template = folder or neighbours.get(path.parent)
         settings |= {"encoder": "own"} if template and template.record.get("encoder") else {}
         for name in template.policy_names if template else [DEFAULT_BEHAVIOR]:
@@ -151,6 +165,7 @@ def as_data(groups: Sequence[Group]) -> list[dict[str, Any]]:
             "label": group.label,
             "score": group.score,
             "interval": group.interval,
+            **group.own_numbers,
             "runs": _runs_as_data(group),
         }
         for group in groups

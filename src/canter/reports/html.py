@@ -11,6 +11,7 @@ from canter.experiments.grids import spell
 from canter.reports import charts
 from canter.reports.groups import HEADINGS, Group, Member, by_environment, differing, number
 from canter.runs.logs import read_rows
+from canter.runs.plots import other_panels
 from canter.system.files import write_atomically
 
 _FEW_SEEDS = 5
@@ -38,6 +39,8 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #e2e6ea }
 th:first-child, td:first-child { text-align: left } th { font-weight: 600 }
 td + td { white-space: nowrap } summary { cursor: pointer; padding: .35rem 0 }
+h4 { font-size: .95rem; margin: 1rem 0 0 } ul { margin: 0 0 .6rem; padding: 0; text-align: center }
+li { display: inline-block; margin: 0 .7rem; font-size: .85rem }
 span { display: inline-block; width: 1.4rem; margin-right: .5rem; vertical-align: middle }
 </style>
 """
@@ -57,6 +60,7 @@ def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
             *_scores(env_groups),
             *_absent(env_groups),
             *_curves(env_groups),
+            *_own_numbers(env_groups),
             *_settings(env_groups),
             *_diagnostics(env_groups),
         ]
@@ -73,7 +77,7 @@ def _scores(groups: Sequence[Group]) -> list[_Markup]:
     if min(len(group.scores) for group in groups) < _FEW_SEEDS:
         method += f" With fewer than {_FEW_SEEDS} runs, an interval is much too narrow."
     chart = _image(charts.final_scores(groups), "The final scores of the table above")
-    return [_table(HEADINGS, rows), chart, _tag("p", method)]
+    return [_table(HEADINGS, rows), chart, _legend(groups), _tag("p", method)]
 
 
 def _absent(groups: Sequence[Group]) -> list[_Markup]:
@@ -89,12 +93,31 @@ def _curves(groups: Sequence[Group]) -> list[_Markup]:
     return [
         _tag("h3", "Learning curves"),
         _image(charts.learning_curves(groups), "Return against steps and against seconds"),
+        _legend(groups),
         _tag(
             "p",
             "Training episodes, exploration included: the IQM of the runs, with its 95% interval. "
             "Seconds leave out start-up, and depend on what else the machine was doing.",
         ),
     ]
+
+
+def _own_numbers(groups: Sequence[Group]) -> list[_Markup]:
+    """The success rate and the numbers of `info`: in the final score, and as curves."""
+    finals = [group.own_numbers for group in groups]
+    names = dict.fromkeys(name for final in finals for name in final)
+    rows = [[name, *(number(final.get(name)) for final in finals)] for name in names]
+    keys = [_key(index) for index in range(len(groups))]
+    parts = [_table(["In the final score (IQM)", *keys], rows), _legend(groups)] if rows else []
+    files = [member.folder.metrics_file for group in groups for member in group.members]
+    for title, metric in other_panels(files).items():
+        chart = _image(charts.other_curves(groups, metric), f"{title} against steps")
+        parts += [_tag("h4", title), chart, _legend(groups)]
+    return [_tag("h3", "The environment's own numbers"), *parts] if parts else []
+
+
+def _legend(groups: Sequence[Group]) -> _Markup:
+    return _tag("ul", *(_tag("li", _key(index, group)) for index, group in enumerate(groups)))
 
 
 def _settings(groups: Sequence[Group]) -> list[_Markup]:
@@ -138,7 +161,8 @@ def _diagnostics(groups: Sequence[Group]) -> list[_Markup]:
             for row, member in enumerate(group.members)
         ]
         chart = charts.diagnostics(group, index)
-        inside = [_image(chart, "Diagnostics against steps")] if chart else []
+        legend = _tag("ul", _tag("li", _key(index, group), ", a line for each run"))
+        inside = [_image(chart, "Diagnostics against steps"), legend] if chart else []
         inside.append(_table(["Run", "Score", *values, "In the environment", "Learning"], rows))
         summary = _tag("summary", _key(index, group))
         parts.append(_tag("details", summary, *inside, **({} if index else {"open": ""})))

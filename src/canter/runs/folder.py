@@ -10,6 +10,7 @@ from canter.config.values import read_as
 from canter.config.yaml_files import to_yaml
 from canter.errors import CanterError, suggest
 from canter.policy.policy import Policy
+from canter.runs.kept import kept_file, kept_steps
 from canter.runs.policies import read_policy
 from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
 from canter.runs.settings import read_saved
@@ -18,6 +19,7 @@ from canter.system.files import case_safe_name, file_name, write_atomically
 from canter.system.links import check_inside
 
 Which = Literal["best", "last"]
+_FILE_SETTINGS = ("env", "eval_env", "hook")  # Each may name a function in a file.
 
 
 class RunFolder:
@@ -71,11 +73,14 @@ class RunFolder:
         parent = self.path / "policies"
         return parent / case_safe_name(parent, file_name(name)) / f"{which}.safetensors"
 
+    def policy_folder(self, name: str) -> Path:
+        return self.policy_file(name, "best").parent
+
     def check_links(self) -> None:
         """Refuse to write through linked folders. A linked file is safe: writing replaces it."""
         names = self.record.get("policies", ())
         check_inside(self.path, [self.checkpoint_folder, self.path / "policies"])
-        check_inside(self.path, (self.policy_file(name, "best").parent for name in names))
+        check_inside(self.path, map(self.policy_folder, names))
 
     def check_record(self, *keys: str) -> None:
         """Raise if run.json lacks any of `keys`, so that a resume does not read them as None."""
@@ -95,18 +100,25 @@ class RunFolder:
         if former and warn:
             edits = ", ".join(f"{name} is {config[name]} (was {former[name]})" for name in former)
             warn(f"{self.config_file} has changed since the run last wrote it: {edits}.")
-        file, name = _environment_file(config)
-        if file and follow_env and (found := self._find(file, "env" in former)) != file:
-            config["env"] = f"{found}:{name}"
-            if warn:
-                warn(f"Using {found}, where config.yaml has {file}. --env chooses another file.")
+        for key in _FILE_SETTINGS if follow_env else _FILE_SETTINGS[1:]:
+            file, name = _file_in(config.get(key))
+            if file and (found := self._find(key, file, key in former)) != file:
+                config[key] = f"{found}:{name}"
+                if warn:
+                    flag = f"--{key.replace('_', '-')}"
+                    warn(
+                        f"Using {found}, where config.yaml has {file}. {flag} chooses another file."
+                    )
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        file, _ = _environment_file(config)
-        is_near = file is not None and file.drive == self.path.drive
-        relative, text = os.path.relpath(str(file), self.path) if is_near else None, to_yaml(config)
-        self.update_record(env_file_from_here=relative and Path(relative).as_posix(), config=text)
+        places, text = {}, to_yaml(config)
+        for key in _FILE_SETTINGS:
+            file, _ = _file_in(config.get(key))
+            is_near = file is not None and file.drive == self.path.drive
+            relative = Path(os.path.relpath(str(file), self.path)).as_posix() if is_near else None
+            places[f"{key}_file_from_here"] = relative
+        self.update_record(**places, config=text)
         write_atomically(self.config_file, text.encode())
 
     def update_record(self, **changes: Any) -> None:
@@ -128,11 +140,11 @@ class RunFolder:
             f"Python, or --name for export.{suggest(str(name or ''), policies)}"
         )
 
-    def _find(self, file: Path, is_edited: bool) -> Path:
-        """Locate the environment's file. Its old path relative to the run is tried first, in case
+    def _find(self, key: str, file: Path, is_edited: bool) -> Path:
+        """Locate the file of a setting. Its old path relative to the run is tried first, in case
         the whole project was copied or moved, and then `file` and the working directory."""
         places = [file, Path(file.name)]
-        relative = str(self.record.get("env_file_from_here")).replace("\\", "/")
+        relative = str(self.record.get(f"{key}_file_from_here")).replace("\\", "/")
         if Path(relative).name == PureWindowsPath(file).name and not is_edited:
             places.insert(0, self.path / relative)
         found = next((place for place in places if place.is_file()), file)
@@ -147,14 +159,14 @@ def environment_name(config: Mapping[str, Any]) -> str:
     return Path(env).name if ".py:" in env else env
 
 
-def _environment_file(config: Mapping[str, Any]) -> tuple[Path | None, str]:
-    location, _, name = str(config.get("env")).rpartition(":")
+def _file_in(reference: str | None) -> tuple[Path | None, str]:
+    location, _, name = str(reference).rpartition(":")
     return Path(location) if location.endswith(".py") else None, name
 
 
 def load(
     run_dir: str | os.PathLike[str],
-    which: Which = "best",
+    which: Which | int = "best",
     *,
     name: str | None = None,
     encoder: Any = None,
@@ -163,16 +175,31 @@ def load(
 
     Args:
         run_dir: The folder that training wrote.
-        which: "best" for the policy with the best evaluation, or "last".
+        which: "best" for the policy with the best evaluation, "last", or the step of a policy
+            that `keep_policies` has kept.
         name: Which policy, in a run that has several. An agent's name gives that agent's policy.
         encoder: Your own encoder, if the run was trained with one. This does import JAX.
     """
-    which = read_as("which", Which, which)
+    is_step = not isinstance(which, str) or which.strip()[:1].isdigit()
+    which = read_as("which", int if is_step else Which, which)
     folder = RunFolder.open(run_dir, name)
     name = folder.choose_policy(name)
+    if isinstance(which, int):
+        return read_policy(_kept_policy(folder, name, which), encoder)
     if not folder.policy_file(name, which).exists():
         raise CanterError(
             f"{folder.given_path} has no {which} policy yet. One is saved at each evaluation and "
             "checkpoint: wait for the first, or resume the run if it has stopped."
         )
     return read_policy(folder.policy_file(name, which), encoder)
+
+
+def _kept_policy(folder: RunFolder, name: str, steps: int) -> Path:
+    kept = kept_steps(folder.policy_folder(name))
+    if steps not in kept:
+        nearest = sorted(sorted(kept, key=lambda other: abs(other - steps))[:10])
+        way_out = f"Choose one of {', '.join(map(str, nearest))}, or best or last."
+        if not kept:
+            way_out = "Choose best or last, or train with --keep-policies."
+        raise CanterError(f"{folder.given_path} has kept no policy from step {steps}. {way_out}")
+    return kept_file(folder.policy_folder(name), steps)

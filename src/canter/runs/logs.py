@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from canter.errors import CanterError
 from canter.runs import repair
 from canter.runs.folder import RunFolder
 from canter.runs.tensorboard import opening_record, summary_record, whole_records
-from canter.system.files import patiently, write_atomically, writing
+from canter.system.files import RefusedError, patiently, write_atomically, writing
 from canter.system.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
@@ -71,9 +73,12 @@ class RunLog:
 
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
         """A value that is missing or NaN gives an empty cell."""
+        header = self._headers["metrics"]
+        if new := [name for name in values if is_info(name) and name not in header]:
+            self._add_columns(new)
         cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
-        self.write_summary(step, {self._tag(policy, key): value for key, value in values.items()})
+        self.write_summary(step, {self.tag(policy, key): value for key, value in values.items()})
 
     def write_summary(self, step: int, scalars: Mapping[str, float], more: bytes = b"") -> None:
         """Write to TensorBoard only. `scalars` are by tag, and `more` is an encoded Summary."""
@@ -100,12 +105,41 @@ class RunLog:
             with suppress(OSError):  # A full disk has been reported by now.
                 file.close()
 
+    def _add_columns(self, names: list[str]) -> None:
+        """Write metrics.csv anew, with more columns at its end. See `_as_at_checkpoint`."""
+        path, header = self._folder.metrics_file, self._headers["metrics"]
+        self._files["metrics"].close()
+        with writing(path):
+            try:
+                _, rows = repair.readable_rows(patiently(path.read_bytes), math.inf)
+                content = repair.in_columns(header, rows, [*header, *names])
+                write_atomically(path, content)
+                self._headers["metrics"] = [*header, *names]
+                self._checksums["metrics"] = zlib.crc32(content)
+            except RefusedError:  # Another program has the file open. The next row tries again.
+                pass
+            self._files["metrics"] = patiently(lambda: path.open("ab"))
+
+    def _as_at_checkpoint(self, content: bytes) -> bytes:
+        """metrics.csv without any columns that were added after the checkpoint."""
+        length, checksum = self._lengths.get("metrics", 0), self._lengths.get("metrics_crc32")
+        if zlib.crc32(content[:length]) == checksum:
+            return content
+        header, rows = repair.readable_rows(content, math.inf)
+        for width in (width for width, name in enumerate(header) if is_info(name)):
+            narrower = repair.in_columns(header, rows, header[:width])
+            if checksum in (None, zlib.crc32(narrower[:length])):  # Format 1 has no checksums.
+                return narrower
+        return content
+
     def _open(self, name: str, path: Path) -> None:
         if path.exists() and not (path.is_file() or path.is_symlink()):
             self.problems.append(f"{path} was not a file, and is now {repair.keep_aside(path)}.")
         has_rows = self._lengths.get(name) and path.is_file()
         content = patiently(path.read_bytes) if has_rows else b""
-        kept = self._kept(name, path, content)
+        kept = self._kept(
+            name, path, self._as_at_checkpoint(content) if name == "metrics" else content
+        )
         if is_shared(path) or (kept and not (path.exists() and content.startswith(kept))):
             write_atomically(path, kept)  # This replaces a link, and leaves its target alone.
         self._files[name] = file = patiently(lambda: path.open("ab"))
@@ -117,7 +151,7 @@ class RunLog:
                 name, repair.encode([self._headers[name]]) if is_table else opening_record()
             )
         elif name == "metrics":  # Keep the file's columns, even if this Canter has more.
-            self._headers[name] = kept.partition(b"\n")[0].decode().strip().split(",")
+            self._headers[name] = next(repair.parse([kept.partition(b"\n")[0].decode() + "\n"]))
 
     def _kept(self, name: str, path: Path, content: bytes) -> bytes:
         length = self._lengths.get(name, 0)
@@ -136,7 +170,8 @@ class RunLog:
         )
         if has_our_header and readable == saved and len(saved) == length:  # Format 1: no checksums.
             return saved
-        kept = repair.in_columns(header, rows, self._headers[name])
+        columns = dict.fromkeys([*self._headers[name], *filter(is_info, header)])
+        kept = repair.in_columns(header, rows, list(columns))
         if (
             content.startswith(readable)
             and b"\n" not in content[len(readable) :]
@@ -152,10 +187,11 @@ class RunLog:
             )
         return kept
 
-    def _tag(self, policy: str, name: str) -> str:
+    def tag(self, policy: str, name: str) -> str:
+        """A column's name in TensorBoard and in trackers."""
         group = "time" if "second" in name else _TAG_GROUPS.get(name.split("_")[0], "learning")
-        is_one_of_several = len(self._folder.policy_names) > 1
-        return f"{policy}/{group}/{name}" if is_one_of_several else f"{group}/{name}"
+        tag = name if is_info(name) else f"{group}/{name}"
+        return f"{policy}/{tag}" if len(self._folder.policy_names) > 1 else tag
 
     def _write_rows(self, file: str, rows: Iterable[Iterable[Any]]) -> None:
         self._write(file, repair.encode(map(_cell, row) for row in rows))
@@ -164,6 +200,11 @@ class RunLog:
         with writing(self._folder.path):
             self._files[file].write(content)
         self._checksums[file] = zlib.crc32(content, self._checksums[file])
+
+
+def is_info(column: str) -> bool:
+    """Whether a column of metrics.csv holds one of the environment's own numbers."""
+    return column.startswith(("info/", "eval_info/"))
 
 
 def as_text(name: str) -> str:
@@ -206,3 +247,21 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
         ) from None
     if unreadable:
         warnings.warn(f"{path} has rows that cannot be read. They are left out.", stacklevel=1)
+
+
+def read_table(path: Path) -> dict[str, np.ndarray]:
+    """A whole log, by column. "policy" holds text, "step" whole numbers, and an empty cell NaN."""
+    try:
+        header, rows = repair.readable_rows(path.read_bytes(), math.inf)
+    except OSError as error:
+        raise CanterError(
+            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
+        ) from None
+    table = {}
+    for at, name in enumerate(header):
+        if name == "policy":
+            table[name] = np.array([row[at].removeprefix("'") for row in rows], str)
+        else:
+            values = np.array([float(row[at] or math.nan) for row in rows])
+            table[name] = values.astype(np.int64) if name == "step" else values
+    return table

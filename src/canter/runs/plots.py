@@ -1,6 +1,7 @@
 """Learning curves."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -9,53 +10,102 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder, environment_name
-from canter.runs.logs import read_rows
+from canter.runs.logs import read_rows, read_table
 from canter.system.console import Warn
 from canter.system.files import write_atomically
 
 Axis = Literal["steps", "seconds"]
-_MOST_POINTS = 60
+SUCCESS_TITLE = "Success rate"
+_MOST_POINTS, _MOST_INFO_PANELS = 60, 5
 _FORMATS = ("png", "svg", "pdf")
 
 
-def plot_runs(folders: Sequence[RunFolder], out: Path, axis: Axis = "steps") -> None:
-    """Draw each policy's training episodes as a line with a band, and its evaluations as dots."""
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-    from matplotlib.ticker import EngFormatter
+def plot_runs(
+    folders: Sequence[RunFolder],
+    out: Path | None,
+    axis: Axis = "steps",
+    info: Sequence[str] | None = None,
+) -> Any:
+    """Draw the return, and below it any success rate and `info`. Returns the Matplotlib figure."""
+    from canter.runs.figures import ShownFigure, scale_to_fit, tidy
 
-    kind = out.suffix.lower().removeprefix(".")
+    kind = out.suffix.lower().removeprefix(".") if out else "png"
     if kind not in _FORMATS:
         raise CanterError(f"A plot is saved as .png, .svg or .pdf. Give {out} such an ending.")
-    figure = Figure(figsize=(7.5, 4.2), dpi=120)
-    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
-    axes = figure.add_subplot()
+    column = "step" if axis == "steps" else "seconds"
+    panels = other_panels([folder.metrics_file for folder in folders], info)
+    across = min(len(panels), 2 if len(panels) == 4 else 3) or 1
+    rows = math.ceil(len(panels) / across)
+    figure = ShownFigure(figsize=(7.5, 4.2 + 1.9 * rows), dpi=120, layout="constrained")
+    grid = figure.add_gridspec(1 + rows, across, height_ratios=[2.6] + [1] * rows)
+    main = figure.add_subplot(grid[0, :])
+    others = [figure.add_subplot(grid[1 + at // across, at % across]) for at in range(len(panels))]
     curves = [(folder, name) for folder in folders for name in folder.policy_names]
-    entries = []
     for index, (folder, name) in enumerate(curves):
-        _draw(axes, folder, name, "step" if axis == "steps" else "seconds", f"C{index % 10}")
-        if len(curves) > 1:
-            parts = [_label(folder, folders)] if len(folders) > 1 else []
-            parts += [name] if len(folder.policy_names) > 1 else []
-            entries.append((Line2D([], [], color=f"C{index % 10}"), ": ".join(parts)))
+        color, metrics = f"C{index % 10}", folder.metrics_file
+        _draw_episodes(main, _points(folder.episodes_file, name, column, "return"), color)
+        _draw_evaluations(main, _points(metrics, name, column, "eval_return"), color)
+        for axes, metric in zip(others, panels.values(), strict=True):
+            axes.plot(*_points(metrics, name, column, metric).T, color=color)
+            _draw_evaluations(axes, _points(metrics, name, column, f"eval_{metric}"), color)
+    _add_legend(main, folders, curves)
+    main.set(ylabel="Return")
+    for axes, title in zip([main, *others], [_title(folders), *panels], strict=True):
+        # Names come from the user, so a pair of dollar signs must not start a formula.
+        axes.set_title(title, loc="left", fontsize=11 if axes is main else 9, parse_math=False)
+        axes.set_xlabel(axis.title(), fontsize=10 if axes is main else 8)
+        tidy(axes, axis == "steps", 7 if axes is main else 4)
+        scale_to_fit(axes, is_rate=title == SUCCESS_TITLE)
+    if out:
+        picture = io.BytesIO()
+        figure.savefig(picture, format=kind)
+        write_atomically(out, picture.getvalue())
+    return figure
+
+
+def other_panels(files: Sequence[Path], info: Sequence[str] | None = None) -> dict[str, str]:
+    """The columns to draw beside the return, by their titles. Without `info`, those are the first
+    few of the environment's numbers that ever change."""
+    values: dict[str, set[float]] = {}
+    for table in (read_table(file) for file in files if file.exists()):
+        for name in filter(lambda name: "info/" in name or "success_rate" in name, table):
+            known = table[name][np.isfinite(table[name])]
+            values.setdefault(name.removeprefix("eval_"), set()).update(known.tolist())
+    names = [name.removeprefix("info/") for name in values if name.startswith("info/")]
+    for name in (name for name in info or () if name not in names):
+        found = f"These runs have {', '.join(names)}." if names else "These runs have none."
+        raise CanterError(f"There is no number called {name!r} in info. {found}")
+    if info is None:
+        info = [name for name in names if len(values[f"info/{name}"]) > 1][:_MOST_INFO_PANELS]
+    success = {SUCCESS_TITLE: "success_rate"} if values.get("success_rate") else {}
+    return success | {f"info/{name}": f"info/{name}" for name in info}
+
+
+def _add_legend(
+    axes: Any, folders: Sequence[RunFolder], curves: Sequence[tuple[RunFolder, str]]
+) -> None:
+    from matplotlib.lines import Line2D
+
+    entries = []
+    for index, (folder, name) in enumerate(curves if len(curves) > 1 else ()):
+        parts = [_label(folder, folders)] if len(folders) > 1 else []
+        parts += [name] if len(folder.policy_names) > 1 else []
+        entries.append((Line2D([], [], color=f"C{index % 10}"), ": ".join(parts)))
     color = "C0" if len(curves) == 1 else "grey"
     label = "training episodes (mean, 10th to 90th percentile)"
     entries.append((Line2D([], [], color=color), label))
-    entries.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), "evaluation"))
+    label = "held-out evaluation" if all(map(_has_held_out, folders)) else "evaluation"
+    entries.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), label))
     legend = axes.legend(*zip(*entries, strict=True), fontsize=8, edgecolor="none", loc="best")
-    # Names come from the user, so a pair of dollar signs must not start a formula.
+    legend.set_in_layout(False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    axes.set_title(_title(folders), loc="left", fontsize=11, parse_math=False)
-    axes.set(xlabel=axis.title(), ylabel="Return", xlim=(0, None))
-    if axis == "steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
 
-    picture = io.BytesIO()
-    figure.savefig(picture, format=kind)
-    write_atomically(out, picture.getvalue())
+
+def _has_held_out(folder: RunFolder) -> bool:
+    config = folder.read_config()
+    is_named = config.get("eval_env") or config.get("eval_env_option")
+    return bool(is_named) or "eval_env" in (folder.record.get("unsaved") or ())
 
 
 def draw_curve(folder: RunFolder, warn: Warn) -> None:
@@ -75,8 +125,7 @@ def _points(path: Path, name: str, *columns: str) -> np.ndarray:
     return points[np.argsort(points[:, 0], kind="stable")]
 
 
-def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> None:
-    episodes = _points(folder.episodes_file, name, column, "return")
+def _draw_episodes(axes: Any, episodes: np.ndarray, color: str) -> None:
     if len(episodes):
         edges = np.linspace(0, episodes[-1, 0], min(_MOST_POINTS, len(episodes) // 4 + 2))[1:-1]
         groups = list(filter(len, np.split(episodes, np.searchsorted(episodes[:, 0], edges))))
@@ -84,7 +133,9 @@ def _draw(axes: Any, folder: RunFolder, name: str, column: str, color: str) -> N
         low, high = np.array([np.percentile(group[:, 1], (10, 90)) for group in groups]).T
         axes.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
         axes.plot(x, mean, color=color, marker="." if len(x) == 1 else "")
-    scores = _points(folder.metrics_file, name, column, "eval_return")
+
+
+def _draw_evaluations(axes: Any, scores: np.ndarray, color: str) -> None:
     axes.plot(*scores.T, color=color, marker="o", markersize=4, linestyle=":", linewidth=1)
 
 

@@ -10,8 +10,9 @@ from canter.runs.tensor_files import DamagedError, read_tensors, write_tensors
 
 
 def save_policy(path: Path, policy: Policy) -> None:
+    data = policy._architecture.to_data()
     write_tensors(
-        path, {"architecture": policy._architecture.to_data(), "weights": policy._weights}
+        path, {"architecture": data, "weights": policy._weights, "critic": policy._critic}
     )
 
 
@@ -29,7 +30,7 @@ def read_policy(path: Path, encoder: Any = None) -> Policy:
     architecture = architecture.with_encoder(encoder)
     if architecture.encoder:
         architecture.encoder.check(weights)
-    return Policy(architecture, weights)
+    return Policy(architecture, weights, saved.get("critic"))
 
 
 def check_encoder_given(path: Path, needed: bool, encoder: Any) -> None:

@@ -30,7 +30,7 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
             yield ["?"]
 
 
-def readable_rows(content: bytes, last_step: int) -> tuple[Row, list[Row]]:
+def readable_rows(content: bytes, last_step: float) -> tuple[Row, list[Row]]:
     """Return the header, and the readable rows up to `last_step`."""
     rows = parse(io.StringIO(content.decode("utf-8-sig", errors="replace"), newline=""))
     header = next(rows, [])

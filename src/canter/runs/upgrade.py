@@ -13,7 +13,7 @@ _FORMER_KEYS = {"standings": "scores", "standing": "scores", "looked_at": "repor
 _FORMER_STATE = {"owed": "update_remainder"}
 _FORMER_COLLECTION = {"copies.observation": "memory.frames", "noise": "memory.noise"}
 # Arrays of a learner's state that format 1 lacks. They start as they do in a new run.
-ADDED_TO_STATE = ("normalizer.ranges.",)
+ADDED_TO_STATE = ("normalizer.ranges.", "networks.statistics")
 
 
 def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, Any]:

@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Hashable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from canter.collect.host import Stream
 from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import build_config, not_for_agents, read_settings
+from canter.config.keywords import AgentSettings
 from canter.config.seeds import Purpose
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Traits
@@ -47,16 +48,22 @@ class Agent:
         observation_space: A Gymnasium space.
         action_space: A Gymnasium space.
         encoder: Your own init/apply pair, as for `canter.train`.
-        **settings: algo, seed, device, threads, kernels, instruction_set, precision and the
-            algorithm's settings. An update is due every `rollout_steps` steps. Schedules end at
-            `steps`, and without it they are constant.
+        **settings: algo, seed, device, threads, kernels, instruction_set, precision,
+            ignore_observations and the algorithm's settings. An update is due every
+            `rollout_steps` steps. Schedules end at `steps`, and without it they are constant.
     """
 
     def __init__(
-        self, observation_space: Any, action_space: Any, *, encoder: Any = None, **settings: Any
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        encoder: Any = None,
+        **settings: Unpack[AgentSettings],
     ) -> None:
-        spaces = describe(observation_space, "observation"), describe(action_space, "action")
-        self._build(*spaces, read_settings(settings), encoder, None)
+        chosen = read_settings(settings)
+        observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
+        self._build(observed, describe(action_space, "action"), chosen, encoder, None)
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
@@ -80,7 +87,8 @@ class Agent:
     def policy(self) -> Policy:
         """The current policy. It stays as it is when the agent learns more."""
         architecture = dataclasses.replace(self._architecture, separate_mask=self._has_seen_mask)
-        return Policy(architecture, self._learner.acting.weights)
+        current = self._learner.policy()
+        return Policy(architecture, current._weights, current._critic)
 
     @property
     def steps(self) -> int:
@@ -129,7 +137,7 @@ class Agent:
             _warn(f"{algo} needs next_mask in observe. Without it, it counts on forbidden actions.")
 
         self._stream.observe(
-            Outcomes(np.array([number]), rewards, leaves, *ends, np.array([np.nan]))
+            Outcomes(np.array([number]), rewards, leaves, *ends, results.no_info(1))
         )
         self._next_masks[agent_id] = next_mask if next_mask is None else leaves[-1][0]
         if ends[0][0] or ends[1][0]:
@@ -229,14 +237,16 @@ class Agent:
         experience = self._stream.drain()
         before = self._steps - len(experience.agents)
         progress = (before - self._learner.waiting) / (self._horizon or math.inf)
-        if progress >= 1 and self._config.algorithm.learning_rate_schedule == "linear":
+        if progress >= 1 and self._config.algorithm.learning_rate_schedule != "constant":
             _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
         ended = self._learner.learn(experience, progress).episodes
         if len(ended.rows):
             seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
-            self._episodes.append(np.stack([before + ended.rows + 1, seconds, *ended[1:]], axis=1))
+            self._episodes.append(
+                np.stack([before + ended.rows + 1, seconds, *ended.columns], axis=1)
+            )
             self._scores.add(ended)
-            self._scores.offer_by_training(self._learner.policy())
+            self._scores.offer_by_training(self._learner.policy)
 
     def _snapshot(self) -> Snapshot:
         return {
@@ -260,9 +270,10 @@ class Agent:
 def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:
     if foreign := [name for name in chosen if name in not_for_agents()]:
         raise CanterError(f"An Agent has no use for {', '.join(foreign)}: your loop does that.")
-    schedules = [name for name, value in chosen.items() if value == "linear"]
+    schedules = [name for name, value in chosen.items() if value in ("linear", "cosine")]
     if schedules and horizon is None:
-        raise CanterError(f"A linear {schedules[0]} needs a horizon. Give the Agent steps=.")
+        name = schedules[0]
+        raise CanterError(f"A {chosen[name]} {name} needs a horizon. Give the Agent steps=.")
     if chosen.get("std_floor") and horizon is None:
         raise CanterError(
             "std_floor falls over a run, so it needs a horizon. Give the Agent steps=."

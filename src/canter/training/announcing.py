@@ -6,6 +6,7 @@ from canter.algorithms.algorithm import Algorithm
 from canter.config.algorithms import SACSettings
 from canter.config.config import Config
 from canter.envs.source import Source
+from canter.training.held_out import in_words
 
 
 def opening_lines(
@@ -13,6 +14,7 @@ def opening_lines(
     source: Source,
     algorithms: Mapping[str, Algorithm],
     resumed_from: int | None,
+    held_out: Source | None = None,
 ) -> Iterator[str]:
     run = config.run
     architectures = {name: algorithm.architecture for name, algorithm in algorithms.items()}
@@ -23,6 +25,8 @@ def opening_lines(
         yield f"Training {task}, from {origin}."
     else:
         yield f"Resuming {task}, from step {resumed_from:,}."
+    if held_out:
+        yield f"Evaluation and the final score use {in_words(held_out)}."
     if isinstance(config.algorithm, SACSettings):
         width = config.algorithm.critic_width
         kind = f"normalised and distributional, {width} wide" if width else "the paper's"

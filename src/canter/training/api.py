@@ -5,19 +5,29 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
+
+import numpy as np
 
 from canter.config.config import Config, build_config, merge, read_settings, tagged
 from canter.config.declaration import Tag
+from canter.config.keywords import TrainSettings
+from canter.config.signatures import listing_keywords
+from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.config.yaml_files import read_file
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, load
+from canter.runs.kept import kept_steps
+from canter.runs.logs import read_table
 from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Console
+from canter.training.held_out import find_held_out
 from canter.training.presets import starting_settings
+from canter.training.steering import find_hook
+from canter.training.trackers import check_installed
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,21 @@ class Run:
     _folder: RunFolder = field(repr=False, compare=False)
     _encoder: Any = field(repr=False, compare=False)
     hints: tuple[str, ...] = field(default=(), repr=False)  # What held the run back, if anything.
+    # An earlier Canter did not record the rest.
+    episodes: int | None = None  # How many the score has.
+    standard_error: float | None = None  # Of mean_return. None after a single episode.
+    info: Mapping[str, float] = field(default_factory=dict, hash=False)  # As in an Evaluation.
+    stopped_by: str | None = None  # "steps", "episodes", "target_return", "callback" or "hook".
+
+    @property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """metrics.csv, with an array for each column. `pandas.DataFrame` takes it as it is."""
+        return read_table(self._folder.metrics_file)
+
+    @property
+    def kept_steps(self) -> list[int]:
+        """The steps of the policies that `keep_policies` has kept, for `canter.load`."""
+        return kept_steps(self._folder.policy_folder(self._folder.policy_names[0]))
 
     @property
     def policy(self) -> Policy:
@@ -49,13 +74,14 @@ class Run:
         return {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
 
 
+@listing_keywords(TrainSettings)
 def train(
     env: Any = None,
     *,
     config: str | os.PathLike[str] | None = None,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     encoder: Any = None,
-    **settings: Any,
+    **settings: Unpack[TrainSettings],
 ) -> Run:
     """Train a policy, and write a run folder.
 
@@ -67,7 +93,8 @@ def train(
         callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
         encoder: Your own init/apply pair, in place of Canter's way of reading observations.
         **settings: The flags of `canter train --help`, with underscores: algo, steps, seed, out,
-            learning_rate and so on.
+            learning_rate and so on. `eval_env` takes all that `env` does, and `hook` a function
+            of one `canter.Training`.
     """
     started = time.perf_counter()
     check_callback(callback)
@@ -75,7 +102,7 @@ def train(
     source = find_source(env, chosen)
     resolved = resolve(source, chosen, encoder is not None)
     if resolved.run.out is not None:
-        needed = [*source.files, resolved.run.init_from]
+        needed = files_needed(source, resolved.values())
         locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
     folder = start_run(resolved, source, Console(resolved.run.quiet), encoder, callback)
     return run_in(folder, time.perf_counter() - started, encoder)
@@ -98,6 +125,14 @@ def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Con
 
 
 def with_source(source: Source, config: Config) -> Config:
+    """Name the environments and the hook in a way that finds them again from any folder."""
+    run = config.run
+    check_installed(run.tracker)
+    held_out = find_held_out(source, run.eval_env, run.eval_env_option)
+    if held_out and run.eval_env is not None:
+        config = config.replace(eval_env=held_out.reference or run.eval_env)
+    if run.hook is not None:
+        config = config.replace(hook=find_hook(run.hook)[1])
     return config.replace(env=source.reference, env_option=dict(source.options))
 
 
@@ -123,7 +158,18 @@ def gather_settings(
     return merge(from_file, given)
 
 
+def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:
+    """The paths that a run reads, which --force must not delete."""
+    named = [settings.get(name) for name in tagged(Tag.CODE)]
+    files = [name.rpartition(":")[0] for name in named if isinstance(name, str) and ".py:" in name]
+    return [*source.files, *files, settings.get("init_from")]
+
+
 def check_callback(callback: Any) -> None:
+    if is_from_stable_baselines(callback, "BaseCallback") or isinstance(callback, list):
+        raise CanterError(
+            f"callback is one plain function here, and hook= can do more. See {PAGE}."
+        )
     if callback is not None and not callable(callback):
         raise CanterError(f"callback must be a function of one dict of metrics, not {callback!r}.")
 

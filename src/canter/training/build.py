@@ -7,6 +7,7 @@ from typing import Any
 from canter.algorithms.algorithm import Algorithm, create_algorithm
 from canter.config.config import Config
 from canter.envs.contract import Behavior
+from canter.errors import CanterError
 from canter.system.console import Warn
 from canter.training import jax_setup
 from canter.training.arithmetic import settle_arithmetic
@@ -22,6 +23,11 @@ def build_algorithms(
     for warning in planned.warnings:
         warn(warning)
     config = planned.config
+    if encoder is not None and config.algorithm.critic_observations:
+        raise CanterError(
+            "critic_observations cannot be used with your own encoder, which reads the whole "
+            "observation for both networks. Leave out one of them."
+        )
     sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
     # The user's encoder is added later, since tracing it would start JAX too early.
     algorithms = {name: create_algorithm(sized, behavior) for name, behavior in behaviors.items()}

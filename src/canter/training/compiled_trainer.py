@@ -17,7 +17,10 @@ from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import DEFAULT_BEHAVIOR
-from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT, Evaluation
+from canter.envs.results import no_info
+from canter.errors import CanterError
+from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT
+from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
 from canter.policy.spaces import field_name, walk
@@ -27,6 +30,7 @@ from canter.training import compiled_loop, jax_setup
 from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     WarmStart,
+    critic_weights,
     filled_from,
     named_arrays,
     on_device,
@@ -51,12 +55,13 @@ class CompiledTrainer:
         warn: Warn,
         start: Snapshot | WarmStart | None,
         saved: Snapshot | None,
+        evaluates: bool = True,
     ) -> None:
         """`start` is as for a Learner. `saved` is the result of `snapshot`, to resume from."""
         run, settings = config.run, algorithm.settings
         self.behaviors = {DEFAULT_BEHAVIOR: env.behavior}
         self.algorithms = {DEFAULT_BEHAVIOR: algorithm}
-        self._architecture = algorithm.architecture
+        self._architecture, self._is_twin = algorithm.architecture, env.is_twin
         self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
         time_limit = env.time_limit or FALLBACK_TIME_LIMIT
         evaluation_env = dataclasses.replace(env, time_limit=time_limit)
@@ -86,7 +91,7 @@ class CompiledTrainer:
         with jax_setup.meanwhile(partial(compile_, lowered, is_update=True)) as compiling:
             if not saved:
                 self._collection = compile_(starting.lower())(key)
-            if run.eval_every:
+            if run.eval_every and evaluates:
                 fixed = evaluation_env, self._architecture, run.eval_episodes
                 playing = _play.lower(*fixed, to_numpy(self._weights), self._evaluation_key)
                 self._play = compile_(playing)
@@ -112,7 +117,8 @@ class CompiledTrainer:
         return {DEFAULT_BEHAVIOR: Learned(reward.size, episodes, int(report.rollouts))}
 
     def policy(self, name: str) -> Policy:
-        return Policy(self._architecture, self._weights)
+        algorithm = self.algorithms[DEFAULT_BEHAVIOR]
+        return Policy(self._architecture, self._weights, critic_weights(algorithm, self._state))
 
     def metrics(self, name: str) -> dict[str, float]:
         return {key: float(value) for key, value in self._metrics.items()}
@@ -125,12 +131,18 @@ class CompiledTrainer:
             "unfinished_episodes": self._tracker.unfinished,
         }
 
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        way_out = "Train on the Gymnasium environment itself, with --env-backend gymnasium."
+        if not self._is_twin:
+            way_out = "Keep what changes in the environment's state, which its step can read."
+        raise CanterError(f"{method} cannot be called on a compiled environment. {way_out}")
+
     def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
         """Play the same episodes each time, on the compiled environment."""
         weights = policies[DEFAULT_BEHAVIOR]._weights
         returns, lengths = to_numpy(self._play(weights, self._evaluation_key))
-        played = Episodes(np.arange(len(returns)), returns, lengths, np.full(len(returns), np.nan))
-        return Evaluation._of({DEFAULT_BEHAVIOR: played}, len(returns))
+        played = Episodes(np.arange(len(returns)), returns, lengths, no_info(len(returns)))
+        return evaluation_of({DEFAULT_BEHAVIOR: played}, len(returns))
 
     def _arguments(self, rollouts: int) -> tuple[Any, ...]:
         return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)

@@ -113,7 +113,8 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
 
 def _rules_out_distributional(settings: SACSettings, spaces: Spaces) -> bool:
     is_batch_small = settings.batch_size < SMALLEST_NORMALIZED_BATCH
-    return spaces.has_choices or is_batch_small or not settings.normalize_rewards
+    has_layers = settings.critic_hidden is not None
+    return spaces.has_choices or is_batch_small or has_layers or not settings.normalize_rewards
 
 
 def _sac(config: Config, spaces: Spaces) -> Defaults:

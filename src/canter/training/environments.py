@@ -10,16 +10,20 @@ from canter.collect.host import Collector, HostCollector
 from canter.collect.pool import CannotStartError, WorkerPool
 from canter.config.config import Config
 from canter.config.seeds import Purpose
-from canter.envs.contract import DEFAULT_BEHAVIOR, Environment
+from canter.envs.contract import DEFAULT_BEHAVIOR, Environment, check_same_behaviors
 from canter.envs.isolation import Isolation
 from canter.envs.opening import Recipe, copies_for_evaluation, open_copies, traits_of
 from canter.envs.source import Source
 from canter.envs.twins import find_compiled
 from canter.envs.user_modules import generators_kept
-from canter.evaluation.evaluator import Evaluation, Evaluator
+from canter.errors import CanterError
+from canter.evaluation.evaluator import Evaluator
+from canter.evaluation.scoring import Evaluation
+from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
 from canter.system.console import Console
 from canter.system.guard import Guard
+from canter.training.held_out import find_held_out
 from canter.training.plan import most_episodes_at_once, with_copies
 
 
@@ -43,13 +47,19 @@ class Environments:
         self._source, self._seed, self._steps_done = source, config.run.seed, steps_done
         self._guard, self._console, self._closing = guard, console, closing
         self._evaluator: Evaluator | None = None
+        self._close_collector: Callable[[], None] = lambda: None
+        run = config.run
+        self._ignored, self._episodes = run.ignore_observations, most_episodes_at_once(config)
+        self.held_out = find_held_out(source, run.eval_env, run.eval_env_option)
+        self._held_out_evaluator: Evaluator | None = None
         with guard.environment():
             made = source.make()
-            self.traits = traits = traits_of(source, made)
+            traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
+            self.traits = traits
             traits.check_settings(config)
             if traits.keeps_own_time:
                 guard.timeout = None
-            self._copies = copies_for_evaluation(source, most_episodes_at_once(config))
+            self._copies = 1 if self.held_out else copies_for_evaluation(source, self._episodes)
             if traits.is_only_one:  # It serves training too.
                 self._copies = with_copies(config, traits).algorithm.num_envs
             self._first: Environment | None = self._open(made)
@@ -67,12 +77,13 @@ class Environments:
         run, copies, first = config.run, config.algorithm.num_envs, self._first
         assert first is not None
         is_whole = copies == 1 or self.traits.copies or self.traits.is_only_one
-        is_alone = run.eval_every == 0 and first.copies == copies and is_whole
+        is_spare = run.eval_every == 0 or self.held_out is not None  # No evaluation needs it now.
+        is_alone = is_spare and first.copies == copies and is_whole
         is_shared = is_alone and not run.workers and run.env_backend != "envpool"
-        if is_alone and not is_shared:
+        if (is_alone or self.held_out) and not is_shared:
             self._close_first()
             self._first = self._evaluator = None
-        recipe = Recipe(self._source, run.env_backend == "envpool")
+        recipe = Recipe(self._source, run.env_backend == "envpool", self._ignored)
         seeds = Purpose.TRAINING.env_seeds(run.seed, copies, self._steps_done)
         rngs = [
             Purpose.EXPLORATION.rng(run.seed, self._steps_done, index)
@@ -90,16 +101,26 @@ class Environments:
                     with suppress(Exception):
                         environment.close()
                 raise
-        if not is_shared:
-            self._close_collector = self._close_later(collector)
+        self._close_collector = self._close_first if is_shared else self._close_later(collector)
         return config.replace(workers=0, overlap=False), collector
 
+    def check_held_out(self, config: Config, architectures: Mapping[str, Architecture]) -> None:
+        """Open the held-out environment, so that a mistake shows before training. A simulator
+        that allows only one copy has to wait until the end."""
+        if self.held_out is None or (config.run.eval_every == 0 and config.algorithm.num_envs == 1):
+            return
+        with self._guard.environment():
+            behaviors = self._ready_held_out(self.held_out).behaviors
+        check_same_behaviors(architectures, behaviors, f"eval_env ({self.held_out.name})")
+
     def score(self, policies: Mapping[str, Policy], episodes: int, purpose: Purpose) -> Evaluation:
-        if self._first is None:
+        source = self.held_out or self._source
+        is_open = self._held_out_evaluator if self.held_out else self._first
+        if not is_open:
             self._close_collector()
         with self._guard.environment():
-            evaluator = self._ready_evaluator()
-        with generators_kept(self._source.package), self._guard.environment():
+            evaluator = self._ready_held_out(source) if self.held_out else self._ready_evaluator()
+        with generators_kept(source.package), self._guard.environment():
             return evaluator.score(policies, episodes, purpose, self._seed)
 
     def _open_pool(
@@ -116,7 +137,8 @@ class Environments:
         return None
 
     def _open(self, made: Any) -> Environment:
-        environment = open_copies(self._source, made, [0] * (self._copies - 1), self._console)
+        others = [0] * (self._copies - 1)
+        environment = open_copies(self._source, made, others, self._console, self._ignored)
         self._close_first = self._close_later(environment)
         return environment
 
@@ -126,9 +148,25 @@ class Environments:
             seeds = [0]
             if first.runs_freely:  # It heeds only the seeds of its first reset, which is here.
                 seeds = Purpose.TRAINING.env_seeds(self._seed, first.copies, self._steps_done)
-            warn, heartbeat = self._console.warn, self._guard.heartbeat
-            self._evaluator = Evaluator(first, warn, heartbeat, seeds, self._source.name)
+            self._evaluator = self._evaluator_on(first, self._source, seeds)
         return self._evaluator
+
+    def _ready_held_out(self, source: Source) -> Evaluator:
+        if self._held_out_evaluator is None:
+            others = [0] * (copies_for_evaluation(source, self._episodes) - 1)
+            try:
+                opened = open_copies(source, source.make(), others, self._console, self._ignored)
+            except CanterError as error:
+                raise CanterError(f"eval_env: {error}") from None
+            self._close_later(opened)
+            self._held_out_evaluator = self._evaluator_on(opened, source, [0])
+        return self._held_out_evaluator
+
+    def _evaluator_on(self, opened: Environment, source: Source, seeds: list[int]) -> Evaluator:
+        console = self._console
+        return Evaluator(
+            opened, console.warn, self._guard.heartbeat, seeds, source.name, console.say
+        )
 
     def _close_later(self, resource: Any) -> Callable[[], None]:
         """Returns a function that closes it early."""

@@ -18,6 +18,7 @@ from canter.runs.logs import read_rows
 
 _FEWEST_EPISODES, _FEWEST_ROWS = 20, 10  # With less, a run is too short to judge.
 _CLEAR = 3.0  # Standard errors that make a difference between mean returns more than luck.
+_STEPS_TO_END_ONE = 50_000  # A run this long should see an episode end.
 _EARLY = 0.25  # The share of the run.
 _COLLAPSED_ENTROPY = 0.1  # A share of the first entropy of choices.
 _COLLAPSED_STD = 0.03  # Where the bounds of an action are at ±1.
@@ -45,6 +46,8 @@ class Logs:
 def hints_for(logs: Logs, algorithm: Algorithm, score: float, is_warm_start: bool) -> list[str]:
     """`score` is the run's final score."""
     steps, returns = logs.episodes()
+    if not len(returns) and logs.metric("step", fewest=1).max(initial=0) > _STEPS_TO_END_ONE:
+        return ["No training episode ever ended. Give --max-episode-steps, so that they do."]
     # A warm start may begin at its best, so that returns which never change are a good sign.
     if len(returns) >= 5 and np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
         return [_no_reward(algorithm, returns)]

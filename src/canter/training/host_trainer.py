@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,9 @@ class HostTrainer:
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
         return {"learners": {name: self._learners[name].snapshot() for name in names}}
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        return self._collector.call(method, *arguments, **keywords)
 
     def _collect(self, budgets: Sequence[Budget]) -> dict[str, Experience]:
         acting = {name: learner.acting for name, learner in self._learners.items()}

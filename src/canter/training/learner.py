@@ -21,6 +21,7 @@ from canter.training import jax_setup
 from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     WarmStart,
+    critic_weights,
     filled_from,
     named_arrays,
     on_device,
@@ -79,10 +80,10 @@ class Learner:
 
     def learn(self, experience: Experience, progress: float) -> Learned:
         """Takes any number of transitions, and updates once for each rollout that they complete."""
-        agents, transitions, success = experience
-        episodes = self._tracker.add(agents, transitions.reward, transitions.ended, success)
+        agents, transitions, info = experience
+        episodes = self._tracker.add(agents, transitions.reward, transitions.ended, info)
         updates = 0
-        for rollout in self._queue.add(experience):
+        for rollout in self._queue.add(Experience(agents, transitions)):
             screened = self._screen(rollout)
             self._state, metrics, acting, is_finite = self._update(
                 self._on_device, self._state, screened, np.float32(progress)
@@ -104,7 +105,8 @@ class Learner:
             self._queue.hold(_cut_off(overflow))
 
     def policy(self) -> Policy:
-        return Policy(self.algorithm.architecture, self.acting.weights)
+        critic = critic_weights(self.algorithm, self._state)
+        return Policy(self.algorithm.architecture, self.acting.weights, critic)
 
     def metrics(self) -> dict[str, float]:
         """Return the metrics of the latest update."""

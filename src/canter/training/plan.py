@@ -13,11 +13,12 @@ from canter.config.algorithms import PLAIN_SAC, AlgorithmSettings
 from canter.config.config import Config, all_declarations
 from canter.config.declaration import declarations
 from canter.envs.contract import Behavior, Traits
-from canter.errors import CanterError
+from canter.errors import CanterError, suggest
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
-from canter.policy.masks import holds_mask
+from canter.policy.masks import MASK_KEY, holds_mask
 from canter.policy.observations import ObservationReader
+from canter.policy.spaces import keys_of
 from canter.system.console import Warn
 from canter.training.defaults import Spaces, with_suited_defaults
 
@@ -47,7 +48,8 @@ def plan(
 ) -> Plan:
     warnings = list(traits.warnings)
     warn = warnings.append
-    if traits.is_only_one and not config.run.eval_every:
+    _check_keys(config, behaviors)
+    if traits.is_only_one and not traits.has_held_out and not config.run.eval_every:
         config = config.replace(eval_every=0)
     if traits.is_compiled or config.run.env_backend == "auto":
         config = config.replace(env_backend="compiled" if traits.is_compiled else "gymnasium")
@@ -120,6 +122,28 @@ def most_episodes_at_once(config: Config) -> int:
     return max(run.final_episodes, periodic)
 
 
+def _check_keys(config: Config, behaviors: Mapping[str, Behavior]) -> None:
+    """Raise unless the settings that name keys of the observation suit the spaces."""
+    spaces = [behavior.observation_space for behavior in behaviors.values()]
+    keys = [key for space in spaces for key in keys_of(space)]
+    ignored = [key for space in spaces for key in getattr(space, "ignored", ())]
+    of_critic = config.algorithm.critic_observations
+    for name, given, known in (
+        ("ignore_observations", config.run.ignore_observations, [*keys, *ignored]),
+        ("critic_observations", of_critic, keys),
+    ):
+        for key in (key for key in given if key not in known):
+            found = f"its keys are {', '.join(dict.fromkeys(known))}" if known else "it is no Dict"
+            raise CanterError(
+                f"{name} has {key!r}, which is not in the observation: {found}."
+                + (suggest(key, known) or " Leave that out.")
+            )
+    if MASK_KEY in of_critic:
+        raise CanterError(f"The actor needs {MASK_KEY}. Take it out of critic_observations.")
+    if any(keys_of(space) and set(keys_of(space)) <= set(of_critic) for space in spaces):
+        raise CanterError("critic_observations leaves the actor nothing to observe. Drop a key.")
+
+
 def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[ObservationReader]:
     settings = config.algorithm
     return [
@@ -172,7 +196,8 @@ def _with_workers(config: Config, traits: Traits, cores: int, warn: Warn) -> Con
 def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> Config:
     """Settle how often to log and to evaluate."""
     run, size = config.run, config.algorithm.rollout_size
-    if traits.is_only_one and run.eval_every:
+    is_compiled = traits.is_compiled and not traits.has_held_out  # Of the evaluations.
+    if traits.is_only_one and run.eval_every and not traits.has_held_out:
         raise CanterError(
             "eval_every needs an environment of its own, and one that is already made or a Unity "
             "game is the only one. Leave out eval_every, or pass a function that makes the "
@@ -181,7 +206,7 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
     episode_length = time_limit or _ASSUMED_EPISODE_LENGTH
     steps = run.steps or (run.episodes or 1) * episode_length // 2
     eval_episodes = run.eval_episodes or (
-        _COMPILED_EVALUATION_EPISODES if traits.is_compiled else _EVALUATION_EPISODES
+        _COMPILED_EVALUATION_EPISODES if is_compiled else _EVALUATION_EPISODES
     )
 
     def in_rollouts(interval: float) -> int:
@@ -193,7 +218,7 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
         # Compiled evaluation is nearly free. An off-policy step also pays for a gradient step, and
         # a run with a target can stop only at an evaluation, so those may spend more.
         may_spend = config.algorithm.learns_from_replay or run.target_return is not None
-        budget = budget or (None if traits.is_compiled else 0.5 if may_spend else 0.1)
+        budget = budget or (None if is_compiled else 0.5 if may_spend else 0.1)
     log_every = run.log_every or in_rollouts(min(steps / 100, 100_000))
     return config.replace(
         eval_every=eval_every, eval_budget=budget, eval_episodes=eval_episodes, log_every=log_every

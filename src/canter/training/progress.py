@@ -24,7 +24,7 @@ class ProgressLine(Hook):
 
     @property
     def progress(self) -> float:
-        return 1.0 if self._recorder.has_ended else self._recorder.progress
+        return self._recorder.progress
 
     @property
     def steps(self) -> int:
@@ -38,6 +38,7 @@ class ProgressLine(Hook):
     def __str__(self) -> str:
         recorder, progress, returns = self._recorder, self.progress, self.mean_returns
         seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
+        seconds_left *= not recorder.has_ended
         texts = {
             name: "-" if math.isnan(mean) else f"{mean:,.2f}" for name, mean in returns.items()
         }

@@ -41,7 +41,8 @@ def _check(algorithms: Iterable[Algorithm], available: float, room: str, other: 
 def _needs(algorithm: Algorithm) -> dict[tuple[str, str], int]:
     settings, architecture = algorithm.settings, algorithm.architecture
     row = sum(array.nbytes for array in jax.tree.leaves(blank_experience(architecture, 1)))
-    weights = sum(block.weight_count for block in architecture.trunk.blocks)
+    trunks = architecture.trunk, architecture.critic.trunk
+    weights, of_critic = (sum(block.weight_count for block in trunk.blocks) for trunk in trunks)
     replay = 0
     if settings.learns_from_replay:
         shapes = jax.tree.leaves(empty_replay(algorithm, settings.num_envs, jax.ShapeDtypeStruct))
@@ -52,5 +53,7 @@ def _needs(algorithm: Algorithm) -> dict[tuple[str, str], int]:
             _COPIES_OF_A_ROLLOUT * row * settings.rollout_size
         ),
         ("A batch", "batch_size"): settings.batch_rows * (row + 8 * sum(settings.hidden)),
-        ("The networks", "hidden"): 4 * _COPIES_OF_A_WEIGHT * weights,
+        ("The networks", "critic_hidden" if of_critic > weights else "hidden"): (
+            4 * _COPIES_OF_A_WEIGHT * max(weights, of_critic)
+        ),
     }

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
-from canter.evaluation.evaluator import Evaluation
+from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
@@ -26,6 +27,8 @@ from canter.training.trainer import Budget, Hook, Learned, Stopwatch, Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
 Callback = Callable[[dict[str, Any]], Any]
+# Calls the user's hook, after any evaluation of this step. Returns whether the run should stop.
+Steering = Callable[[Evaluation | None], bool]
 
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
@@ -40,8 +43,11 @@ class Position:
     steps: int = 0
     reported_at: int = 0  # Behind `steps` only if an evaluation or the callback was interrupted.
     evaluation_steps: int = 0
+    evaluations: int = 0
+    skipped_evaluations: int = 0
     seconds: float = 0.0
-    stopped_by: str | None = None  # "target" or "callback", where it ended early.
+    stopped_by: str | None = None  # "target", "callback" or "hook", where it ended early.
+    hook_state: str | None = None  # As JSON.
 
 
 class Recorder:
@@ -61,6 +67,8 @@ class Recorder:
         self._evaluate, self._callback = evaluate, callback
         self._guard, self._warn_once = guard, WarnOnce(warn)
         self.hooks: list[Hook] = []
+        self.steering: Steering | None = None
+        self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
         # Training pauses at every multiple of each of these. A hook may add one.
         self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
         self.scores: dict[str, Scores] = {}  # By the name of the policy.
@@ -70,13 +78,15 @@ class Recorder:
         self.checkpointed_at = self.position.steps if saved else None
         self._log_lengths = saved.get("log_lengths")
         # A game's behaviour may be slow to appear again after a resume. Its state waits here.
-        self._absent_scores = {name: Scores(part) for name, part in saved.get("scores", {}).items()}
+        self._absent_scores = {
+            name: Scores(part, warn) for name, part in saved.get("scores", {}).items()
+        }
         self._absent_learners = dict(saved["trainer"]["learners"]) if saved else {}
         self._rows_of_concern: Counter[str] = Counter()
 
     def add_policy(self, name: str) -> None:
         """Start recording a policy, which the trainer must already have."""
-        self.scores[name] = self._absent_scores.pop(name, Scores())
+        self.scores[name] = self._absent_scores.pop(name, Scores(None, self._warn_once))
         self._absent_learners.pop(name, None)
 
     @property
@@ -98,7 +108,7 @@ class Recorder:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Wrap training. Leaving saves a checkpoint, unless an error interrupted an update."""
-        columns = {key: None for name in self.scores for key in self._row(name, None)}
+        columns = {key: None for name in self.scores for key in self.row(name, None)}
         last_steps = {"episodes": self.position.steps, "metrics": self.position.reported_at}
         self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
         for problem in self.log.problems:
@@ -111,6 +121,8 @@ class Recorder:
             try:
                 if self.position.reported_at < self.position.steps:
                     self._report()
+                elif self.steering and not self.has_ended:
+                    self.steering(None)  # A stop that it asks for waits until there is a policy.
                 yield
             except BaseException as error:
                 if self._guard.left_state_whole(error) and self.position.steps:
@@ -138,7 +150,7 @@ class Recorder:
                 self.scores[name].add(result.episodes)
                 self._log_episodes(name, result.episodes, steps, seconds)
                 if self._evaluate is None:
-                    self.scores[name].offer_by_training(self.trainer.policy(name))
+                    self.scores[name].offer_by_training(partial(self.trainer.policy, name))
         self._report()
         if every := self.settings.checkpoint_every:
             is_due = self.position.steps >= next_multiple(steps, every)
@@ -157,18 +169,24 @@ class Recorder:
             return position.steps >= next_multiple(position.reported_at, interval)
 
         finished, evaluation = self.progress >= 1, None
-        if finished or (has_passed(settings.eval_every) and self._can_afford_evaluation()):
+        if finished or (has_passed(settings.eval_every) and not self._skips_evaluation()):
             evaluation = self._evaluate_and_keep_best()
-        if finished or evaluation or has_passed(settings.log_every):
-            if self._has_reached_target(evaluation):
-                position.stopped_by = "target"
-            if self._callback_says_stop(evaluation) and not self.has_ended:
-                evaluation = evaluation or self._evaluate_and_keep_best()
-                position.stopped_by = "callback"
-            for name in self.scores:
-                row = self._row(name, evaluation)
-                self.log.write_metrics(position.steps, name, row)
-                self._warn_of_concern(name, row)
+        is_due, stopper = finished or evaluation or has_passed(settings.log_every), None
+        if is_due and self._has_reached_target(evaluation):
+            position.stopped_by = "target"
+        if is_due and self._callback_says_stop(evaluation):
+            stopper = "callback"
+        if self.steering and self.steering(evaluation):
+            stopper = stopper or "hook"
+        if stopper and not self.has_ended:
+            evaluation = evaluation or self._evaluate_and_keep_best()
+            position.stopped_by = stopper
+        for name in self.scores if is_due or stopper else ():
+            row = self.row(name, evaluation)
+            self.log.write_metrics(position.steps, name, row)
+            self._warn_of_concern(name, row)
+            if self.on_row:
+                self.on_row(name, row)
         position.reported_at = position.steps
 
     def _warn_of_concern(self, name: str, row: Mapping[str, float]) -> None:
@@ -177,14 +195,26 @@ class Recorder:
         if concern and self._rows_of_concern[name] >= _ROWS_OF_CONCERN:
             self._warn_once(concern)
 
-    def _can_afford_evaluation(self) -> bool:
+    def _skips_evaluation(self) -> bool:
         """Judged by steps and not by seconds, so that a run can be repeated."""
         settings, position = self.settings, self.position
         if settings.eval_budget is None:
-            return True
+            return False
         lengths = [scores.mean_length for scores in self.scores.values() if scores.episodes]
         expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
-        return position.evaluation_steps + expected <= settings.eval_budget * position.steps
+        if position.evaluation_steps + expected <= settings.eval_budget * position.steps:
+            return False
+        position.skipped_evaluations += 1
+        if position.evaluation_steps > settings.eval_budget * max(
+            settings.steps or 0, position.steps
+        ):
+            self._warn_once(
+                f"Evaluations are being skipped: they have taken {position.evaluation_steps:,} "
+                "steps, which is more than eval_budget allows. Shorten their episodes with "
+                "--max-episode-steps, or give --eval-every to skip none.",
+                "skipping",
+            )
+        return True
 
     def _evaluate_and_keep_best(self) -> Evaluation | None:
         if self._evaluate is None or not self.settings.eval_every:
@@ -207,6 +237,7 @@ class Recorder:
                 self.save_policies()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
             self.checkpoint()
+        self.position.evaluations += 1
         self.position.evaluation_steps += sum(evaluation.lengths)
         self._tick()
         return evaluation
@@ -226,7 +257,7 @@ class Recorder:
         if self._callback is None:
             return False
         rows = [
-            {"step": self.position.steps, "policy": name, **self._row(name, evaluation)}
+            {"step": self.position.steps, "policy": name, **self.row(name, evaluation)}
             for name in self.scores
         ]
         with self._guard.environment(timed=False):  # If the callback fails, the run is still saved.
@@ -271,16 +302,20 @@ class Recorder:
         """`steps` and `seconds` are from before the call in which these episodes ended."""
         now, ends = self.position, steps + ended.rows + 1
         times = np.interp(ends, (steps, now.steps), (seconds, now.seconds)).round(3)
-        self.log.write_episodes(name, *(column.tolist() for column in (ends, times, *ended[1:])))
+        self.log.write_episodes(
+            name, *(column.tolist() for column in (ends, times, *ended.columns))
+        )
 
-    def _row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
+    def row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
         spent, metrics = self.stopwatch.seconds, self.trainer.metrics(name)
+        scored = evaluation and evaluation.by_policy.get(name)
         return {
             "seconds": round(self.position.seconds, 3),
-            **self.scores[name].summary(evaluation and evaluation.by_policy.get(name)),
+            **self.scores[name].summary(scored),
             **{key: value for key, value in sorted(metrics.items()) if key[0] != "_"},
             "steps_per_second": round(self.steps_per_second),
             **{f"{activity}_seconds": round(spent[activity], 3) for activity in _ACTIVITIES},
+            **self.scores[name].info(scored),
         }
 
 

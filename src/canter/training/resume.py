@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from canter.config.config import build_config, read_settings, tagged
 from canter.config.declaration import Tag
+from canter.config.keywords import ResumeSettings
+from canter.config.signatures import listing_keywords
 from canter.envs.source import Source, find
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
@@ -30,6 +32,7 @@ _RESULT_KEYS = {
 }
 
 
+@listing_keywords(ResumeSettings)
 def resume(
     run_dir: str | os.PathLike[str],
     *,
@@ -37,7 +40,7 @@ def resume(
     env: Any = None,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     encoder: Any = None,
-    **settings: Any,
+    **settings: Unpack[ResumeSettings],
 ) -> Run:
     """Carry on a run from its last checkpoint.
 
@@ -51,7 +54,7 @@ def resume(
     """
     started = time.perf_counter()
     check_callback(callback)
-    changes = _resumable_changes(settings | ({} if steps is None else {"steps": steps}))
+    changes = _resumable_changes({**settings} | ({} if steps is None else {"steps": steps}))
     console = Console(changes.get("quiet", False))
     folder = carry_on(run_dir, changes, env, console, encoder, callback)
     return run_in(folder, time.perf_counter() - started, encoder)
@@ -86,6 +89,7 @@ def carry_on(
             return folder
 
         check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
+        _check_code_given(folder, earlier, changes, console)
         saved = read_checkpoint(folder, console.warn)
         if saved is None and result:
             raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
@@ -107,6 +111,26 @@ def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
             "can change. For other settings, start a new run from this one with init_from."
         )
     return changes
+
+
+def _check_code_given(
+    folder: RunFolder, earlier: Mapping[str, Any], changes: Mapping[str, Any], console: Console
+) -> None:
+    """An `eval_env` or a `hook` that was an object in Python is not in config.yaml."""
+    path, unsaved = folder.given_path, folder.record.get("unsaved") or ()
+    had_one = "eval_env" in unsaved or earlier.get("eval_env") is not None
+    if had_one and {**earlier, **changes}.get("eval_env") is None:
+        raise CanterError(
+            f"{path} chooses its best policy on an eval_env. Pass that again: "
+            "canter.resume(run_dir, eval_env=...), or --eval-env my_env.py:make."
+        )
+    if not had_one and changes.get("eval_env") is not None:
+        raise CanterError(
+            f"{path} began without an eval_env, so its scores would not compare. Start a new run "
+            "from this one with init_from."
+        )
+    if "hook" in unsaved and "hook" not in changes:
+        console.warn(f"{path} had a hook, and goes on without it. To keep it, pass hook= again.")
 
 
 def _extend(

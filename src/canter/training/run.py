@@ -1,8 +1,8 @@
 """One run of `train` or `resume`: builds its parts, drives them, and gives it its final score."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,10 @@ from canter.config.seeds import Purpose
 from canter.envs.compiled.batch import check_functions
 from canter.envs.contract import Behavior
 from canter.envs.source import Source
-from canter.errors import CanterError
-from canter.evaluation.evaluator import Evaluation
+from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.runs import locking
-from canter.runs.folder import RunFolder, load
+from canter.runs.folder import RunFolder
 from canter.runs.plots import draw_curve
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Console
@@ -30,13 +29,16 @@ from canter.training.build import build_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.driver import drive
 from canter.training.environments import Environments
-from canter.training.hints import Logs, hints_for
+from canter.training.finishing import finish
 from canter.training.host_trainer import HostTrainer
+from canter.training.keeping import KeptPolicies
 from canter.training.plan import Plan, plan, plan_hardware
 from canter.training.progress import ProgressLine
 from canter.training.recorder import Callback, Evaluate, Recorder
 from canter.training.restore import check_same_policies, check_unchanged, read_warm_start
 from canter.training.states import WarmStart
+from canter.training.steering import Training, find_hook
+from canter.training.trackers import Tracker
 from canter.training.trainer import Trainer
 
 
@@ -80,7 +82,9 @@ def train_run(setup: Setup) -> RunFolder:
         config, algorithms = _build_algorithms(setup, planned, environments.behaviors)
         closing.enter_context(jax_setup.using(config.run.device))
         resumed_from = setup.steps_done if setup.resumed else None
-        for line in opening_lines(config, setup.source, algorithms, resumed_from):
+        for line in opening_lines(
+            config, setup.source, algorithms, resumed_from, environments.held_out
+        ):
             console.say(line)
         config, trainer, evaluate = _build_trainer(setup, config, environments, algorithms, guard)
         guard.take_signals_back()
@@ -90,7 +94,6 @@ def train_run(setup: Setup) -> RunFolder:
         recorder = Recorder(
             config.run, trainer, folder, setup.saved, guard, console.warn, evaluate, setup.callback
         )
-        recorder.hooks.append(ProgressLine(recorder, console))
 
         def recorder_for(name: str) -> Recorder:
             if name not in trainer.algorithms:
@@ -99,12 +102,34 @@ def train_run(setup: Setup) -> RunFolder:
             return recorder
 
         try:
+            _attach(setup, recorder, guard, closing)
             drive(trainer, recorder_for, guard)
-            _finish(setup, recorder, environments)
+            finish(recorder, environments, console, setup.encoder)
         except BaseException as error:
             _after_failure(setup, recorder, error)
             raise
     return folder
+
+
+def _attach(setup: Setup, recorder: Recorder, guard: Guard, closing: ExitStack) -> None:
+    """Add all that follows the run as it trains."""
+    run = recorder.settings
+    if run.keep_policies:
+        recorder.hooks.append(KeptPolicies(recorder, guard))
+    recorder.hooks.append(ProgressLine(recorder, setup.console))
+    if run.hook is not None:
+        recorder.steering = Training(recorder, find_hook(run.hook)[0], guard)._steer
+        recorder.intervals.append(1)  # A compiled trainer must pause after every update too.
+    if run.tracker:
+        tracker = Tracker(run.tracker, recorder.folder, setup.console.warn)
+        closing.callback(tracker.close)
+        guard.take_signals_back()
+
+        def send(name: str, row: Mapping[str, float]) -> None:
+            tagged = {recorder.log.tag(name, key): value for key, value in row.items()}
+            tracker.log(recorder.position.steps, tagged)
+
+        recorder.on_row = send
 
 
 def _open_and_plan(setup: Setup, guard: Guard, closing: ExitStack) -> tuple[Environments, Plan]:
@@ -138,22 +163,27 @@ def _build_trainer(
         name: _start_for(setup, name, algorithm, environments.behaviors[name])
         for name, algorithm in algorithms.items()
     }
+    environments.check_held_out(
+        config, {name: own.architecture for name, own in algorithms.items()}
+    )
+
+    def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
+        return environments.score(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
+
+    has_held_out = environments.held_out is not None
     if env := environments.compiled:
         check_functions(env.env)
         (algorithm,), (start,) = algorithms.values(), starts.values()
         saved = setup.saved["trainer"] if setup.saved else None
-        compiled = CompiledTrainer(config, env, algorithm, warn, start, saved)
-        return config, compiled, compiled.evaluate
+        compiled = CompiledTrainer(config, env, algorithm, warn, start, saved, not has_held_out)
+        return config, compiled, evaluate if has_held_out else compiled.evaluate
 
     config, collector = environments.open_collector(config)
     trainer = HostTrainer(collector, config.algorithm.rollout_size, guard, warn)
     for index, (name, algorithm) in enumerate(algorithms.items()):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(run.seed, index), starts[name])
-
-    def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
-        return environments.score(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
-
-    return config, trainer, None if environments.traits.is_only_one else evaluate
+    is_only_one = environments.traits.is_only_one and not has_held_out
+    return config, trainer, None if is_only_one else evaluate
 
 
 def _start_for(
@@ -189,7 +219,12 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
     members = {name: list(trainer.behaviors[name].members) for name in trainer.algorithms}
     if folder := setup.resumed:
         policies = members | folder.record["policies"]
-        folder.update_record(result=None, most_steps=setup.most_steps, policies=policies)
+        folder.update_record(
+            result=None,
+            most_steps=setup.most_steps,
+            policies=policies,
+            unsaved=config.unsaved_code(),
+        )
         folder.write_config(to_save)
         return folder
     path = Path(run.out).expanduser() if run.out else locking.new_folder(source.name, run.algo)
@@ -202,51 +237,10 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
         to_save,
         policies=members,
         encoder=setup.encoder is not None,
+        unsaved=config.unsaved_code(),
         most_steps=setup.most_steps,
         observations={name: trainer.algorithms[name].architecture.readings() for name in members},
     )
-
-
-def _finish(setup: Setup, recorder: Recorder, environments: Environments) -> None:
-    """Score the best policies, as they are on disk, on episodes that had no part in the run."""
-    run, folder, console = recorder.settings, recorder.folder, setup.console
-    if run.target_return is not None:
-        outcome = "Reached" if recorder.position.stopped_by == "target" else "Did not reach"
-        console.say(f"{outcome} the target return of {run.target_return:g}.")
-    for name in recorder.scores:
-        if not _has_learned(recorder, name):
-            owner = f" for {name}" if len(folder.policy_names) > 1 else ""
-            console.warn(
-                f"Nothing was learned{owner}: the run ended within the warm-up or the first "
-                "rollout. Train for longer, or shorten the warm-up or the rollout."
-            )
-    draw_curve(folder, console.warn)
-    best = {
-        name: load(folder.path, name=name, encoder=setup.encoder) for name in folder.policy_names
-    }
-    score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
-    result = {"steps": recorder.position.steps, "steps_per_second": recorder.steps_per_second}
-    by_policy = {name: _figures(evaluation) for name, evaluation in score.by_policy.items()}
-    hints = list(_hints(recorder, score))
-    folder.update_record(result=result | _figures(score) | {"by_policy": by_policy, "hints": hints})
-    for hint in hints:
-        console.say(f"Hint: {hint}")
-
-
-def _has_learned(recorder: Recorder, name: str) -> bool:
-    metrics = recorder.trainer.metrics(name)
-    return metrics.get("updates") != 0 and not math.isnan(metrics["learning_rate"])
-
-
-def _hints(recorder: Recorder, final: Evaluation) -> Iterator[str]:
-    folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
-    for name, algorithm in recorder.trainer.algorithms.items():
-        if recorder.position.stopped_by != "target" and _has_learned(recorder, name):
-            owner = f"{name}: " if len(folder.policy_names) > 1 else ""
-            with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
-                score = final.by_policy.get(name, final).mean_return
-                for hint in hints_for(Logs(folder, name), algorithm, score, is_warm_start):
-                    yield owner + hint
 
 
 def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> None:
@@ -257,14 +251,10 @@ def _after_failure(setup: Setup, recorder: Recorder, error: BaseException) -> No
     draw_curve(folder, lambda _: None)  # The first error matters more.
     if recorder.checkpointed_at is not None:
         command = command_line("resume", folder.given_path)
-        if setup.encoder is not None:
-            command = f"canter.resume({str(folder.given_path)!r}, env=..., encoder=...)"
-        elif not folder.read_config().get("env"):
-            command = f"canter.resume({str(folder.given_path)!r}, env=...)"
+        needed = [*["encoder"] * (setup.encoder is not None), *folder.record["unsaved"]]
+        if setup.encoder is not None or not folder.read_config().get("env"):
+            needed.insert(0, "env")
+        if needed:
+            keywords = "".join(f", {name}=..." for name in needed)
+            command = f"canter.resume({str(folder.given_path)!r}{keywords})"
         error.add_note(f"Step {recorder.checkpointed_at:,} is saved. To carry on: {command}")
-
-
-def _figures(evaluation: Evaluation) -> dict[str, Any]:
-    return {
-        name: getattr(evaluation, name) for name in ("mean_return", "std_return", "success_rate")
-    }

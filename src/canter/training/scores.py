@@ -2,17 +2,19 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from canter.collect.episodes import Episodes
-from canter.evaluation.evaluator import Evaluation, success_rate
-from canter.policy.arrays import Parameters
+from canter.collect.info import Info, InfoNames, means_of
+from canter.evaluation.scoring import Evaluation, success_rate
+from canter.policy.arrays import Parameters, take
 from canter.policy.policy import Policy
 from canter.runs.folder import RunFolder
 from canter.runs.policies import save_policy
 from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn
 
 RECENT_EPISODES = 100
 _OUTLIER_FACTOR = 1e4  # A return this many times the usual size is an outlier.
@@ -33,25 +35,33 @@ def score_of(returns: Sequence[float]) -> tuple[float, float | None]:
 
 
 class Scores:
-    def __init__(self, saved: Snapshot | None = None) -> None:
+    def __init__(self, saved: Snapshot | None = None, warn: Warn = lambda _: None) -> None:
         saved = saved or {}
         self.episodes: int = saved.get("episodes", 0)
         self.best_score: float = saved.get("best_score", -math.inf)
         self.best_weights: Parameters = saved.get("best_weights", {})
+        self._best_critic: Parameters = saved.get("best_critic", {})
         # [return, length, success] for each recent episode.
         self._recent: deque[list[float]] = deque(saved.get("recent", ()), RECENT_EPISODES)
+        self._recent_info: deque[Info] = deque(saved.get("recent_info", ()), RECENT_EPISODES)
+        self._info_names = InfoNames(warn, saved.get("info_names", ()))
 
     def snapshot(self) -> Snapshot:
         return {
             "episodes": self.episodes,
             "best_score": self.best_score,
             "best_weights": self.best_weights,
+            "best_critic": self._best_critic,
             "recent": list(self._recent),
+            "recent_info": list(self._recent_info),
+            "info_names": list(self._info_names.names),
         }
 
     def add(self, episodes: Episodes) -> None:
         self.episodes += len(episodes.rows)
-        self._recent.extend(np.stack(episodes[1:], axis=1)[-RECENT_EPISODES:].tolist())
+        latest = take(episodes, slice(-RECENT_EPISODES, None))
+        self._recent.extend(np.stack(latest.columns, axis=1).tolist())
+        self._recent_info.extend(map(self._info_names.kept, latest.info))
 
     @property
     def mean_return(self) -> float:
@@ -70,20 +80,25 @@ class Scores:
         """Forget the best policy and the recent episodes, because the task has changed."""
         self.best_score, self.best_weights = -math.inf, {}
         self._recent.clear()
+        self._recent_info.clear()
 
     def offer(self, policy: Policy, score: float) -> None:
         """Keep `policy` if it is the best so far. In a tie the later wins: it trained longer."""
         if score >= self.best_score:
             self.best_score, self.best_weights = score, policy._weights
+            self._best_critic = policy._critic
 
-    def offer_by_training(self, policy: Policy) -> None:
-        """Offer `policy` with the score of its last 100 training episodes, if it has that many."""
-        if len(self._recent) == RECENT_EPISODES:
-            self.offer(policy, self.score)
+    def offer_by_training(self, current: Callable[[], Policy]) -> None:
+        """Offer the current policy with the score of the last 100 training episodes, if there
+        are that many."""
+        if len(self._recent) == RECENT_EPISODES and (score := self.score) >= self.best_score:
+            self.offer(current(), score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
         """Write the last and the best policy. Before the first score, they are the same."""
-        best = Policy(last._architecture, self.best_weights or last._weights)
+        best = last
+        if self.best_weights:
+            best = Policy(last._architecture, self.best_weights, self._best_critic)
         folder.check_links()
         save_policy(folder.policy_file(name, "last"), last)
         save_policy(folder.policy_file(name, "best"), best)
@@ -101,6 +116,14 @@ class Scores:
             "eval_return": scored("mean_return"),
             "eval_std": scored("std_return"),
             "eval_success_rate": scored("success_rate"),
+        }
+
+    def info(self, evaluation: Evaluation | None = None) -> dict[str, float]:
+        """The environment's own numbers, as columns of metrics.csv."""
+        means, names = means_of(self._recent_info), self._info_names
+        scored = names.kept(evaluation.info) if evaluation else {}
+        return {f"info/{name}": means.get(name, math.nan) for name in names.names} | {
+            f"eval_info/{name}": scored.get(name, math.nan) for name in names.names
         }
 
     def _mean(self, column: int) -> float:

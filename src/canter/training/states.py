@@ -14,7 +14,7 @@ from canter.runs.upgrade import ADDED_TO_STATE
 
 _OF_ANY_LENGTH = (
     *("replay.", "normalizer.running_return", "real_value.weight"),
-    *("transitions.", "agents", "success"),  # Experience that does not fill a rollout yet.
+    *("transitions.", "agents"),  # Experience that does not fill a rollout yet.
 )
 
 
@@ -27,6 +27,12 @@ class WarmStart(NamedTuple):
 
 def to_numpy(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
+
+
+def critic_weights(algorithm: Algorithm, state: Any) -> Parameters:
+    """A copy, since the next update writes into the state. A replay buffer is left where it is."""
+    small = state._replace(replay=None) if algorithm.settings.learns_from_replay else state
+    return algorithm.critic(jax.tree.map(np.array, small))
 
 
 def on_device(algorithm: Algorithm) -> Algorithm:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from canter.algorithms.algorithm import Algorithm
 from canter.collect.episodes import Episodes
@@ -65,6 +65,9 @@ class Trainer(Protocol):
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
         """Return the state for a checkpoint. Each policy's part is at ["learners"][name]."""
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Call a method of the user's on each copy of the environment."""
 
 
 class Hook:

@@ -6,8 +6,9 @@ Each class is one section of the YAML. The game's sections are in envs/unity/set
 from dataclasses import dataclass
 from typing import Literal
 
-from canter.config.algorithms import Schedule
 from canter.config.declaration import FRACTION, NOT_NEGATIVE, POSITIVE, Range, setting, up_to
+
+Schedule = Literal["constant", "linear"]  # Those that ML-Agents has.
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class JaxAsGymnasium(gymnasium.Env):
     def __init__(self, env: JaxEnvironment) -> None:
         self.jax_environment = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        self._reset, self._step = jax.jit(env.reset), jax.jit(env._transition)
         self._state: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -26,8 +26,8 @@ class JaxAsGymnasium(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, *result = self._step(self._state, action, self._key())
-        observation, reward, terminated = jax.tree.map(np.asarray, result)
-        return observation, float(reward), bool(terminated), False, {}
+        observation, reward, terminated, truncated = jax.tree.map(np.asarray, result)
+        return observation, float(reward), bool(terminated), bool(truncated), {}
 
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)

@@ -22,3 +22,7 @@ class JaxEnvironment(ABC):
     @abstractmethod
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
         """Return (state, observation, reward, terminated)."""
+
+    def _transition(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """As `step`, and then whether the environment itself has cut the episode short."""
+        return *self.step(state, action, key), False

@@ -35,6 +35,7 @@ class Result(NamedTuple):
 class CompiledBatch:
     env: JaxEnvironment
     time_limit: int | None
+    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
 
     def __hash__(self) -> int:
         # It is a static argument of compiled code, and a user's environment may have no hash.
@@ -53,7 +54,7 @@ class CompiledBatch:
     @cached_property
     def behavior(self) -> Behavior:
         return Behavior(
-            describe(self.env.observation_space, "observation"),
+            describe(self.env.observation_space, "observation", self.ignored),
             describe(self.env.action_space, "action"),
             dense=True,
         )
@@ -65,11 +66,11 @@ class CompiledBatch:
 
     def step(self, copies: Copies, action: Leaves, keys: Array) -> tuple[Copies, Result]:
         """Step every copy. The caller must reset the copies whose episodes end."""
-        state, observation, reward, terminated = jax.vmap(self.env.step)(
+        state, observation, reward, terminated, cut = jax.vmap(self.env._transition)(
             copies.state, assemble(self.behavior.action_space, iter(action)), keys
         )
         leaves, reached = self._leaves(observation), Copies(state, copies.elapsed + 1)
-        truncated = reached.elapsed >= min(self.time_limit or 2**31, 2**31 - 1)
+        truncated = cut | (reached.elapsed >= min(self.time_limit or 2**31, 2**31 - 1))
         return reached, Result(
             reward.astype(jnp.float32), leaves, terminated.astype(bool), truncated
         )

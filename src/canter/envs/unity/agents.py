@@ -158,7 +158,7 @@ class AgentTable:
             reached,
             np.array(terminated),
             np.array(truncated),
-            np.full(len(agents), np.nan),
+            np.full(len(agents), None),
         )
 
     def _observe(self, entries: list[Any]) -> Leaves:

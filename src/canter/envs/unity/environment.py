@@ -86,6 +86,12 @@ class UnityEnvironment:
         self._unsent = self._parameters = side_channels.parameter_frames(parameters)
         self._must_reset |= reset
 
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        raise CanterError(
+            f"A Unity game has no methods in Python, so {method} cannot be called. For a "
+            "curriculum, give environment_parameters to `canter unity`."
+        )
+
     def close(self) -> None:
         with ExitStack() as closing:
             if self._scratch:

@@ -103,6 +103,18 @@ class Vector(Encoder):
 
 
 @dataclass(frozen=True)
+class Columns(Encoder):
+    """Passes on some of `inputs.vector`, for an actor whose critic reads more."""
+
+    columns: tuple[int, ...]
+    size: int
+
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        vector: Array = inputs.vector
+        return vector[:, np.array(self.columns)]
+
+
+@dataclass(frozen=True)
 class Dense(Layer):
     name: str
     input_size: int

@@ -1,0 +1,40 @@
+"""Results in words, for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def decimal(value: float) -> str:
+    """Two decimals, or two digits for a number that those would hide."""
+    return f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
+
+
+def info_in_words(info: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {decimal(mean)}" for name, mean in info.items())
+
+
+def check_in_words(found: Any) -> str:
+    """`found` is a Check."""
+    lines = [f"{part}: {text}" for part, text in (found.observations | found.actions).items()]
+    if found.steps_per_second:
+        speed = f"{found.steps_per_second:,.{0 if found.steps_per_second > 10 else 1}f}"
+        lines.append(f"Speed: {speed} steps a second, for the environment alone")
+    if found.episodes:
+        lengths = (
+            f"{found.min_length:,} to {found.max_length:,} steps (mean {found.mean_length:,.1f})"
+        )
+        if found.min_length == found.max_length:
+            lengths = f"{found.max_length:,} steps each"
+        lines += [
+            f"Episodes: {found.episodes:,} ended, of {lengths}",
+            f"A random policy's return: {decimal(found.mean_return)} ± {decimal(found.std_return)}",
+        ]
+    elif found.steps:
+        lines.append(f"Episodes: none ended in {found.steps:,} steps")
+    if found.success_rate is not None:
+        lines.append(f"A random policy's success rate: {found.success_rate:.0%}")
+    if found.info:
+        lines.append(f"Means of info: {info_in_words(found.info)}")
+    problems = [f"Warning: {text}" for text in found.warnings]
+    problems += [f"Problem: {text}" for text in found.errors]
+    return "\n".join([*lines, *([""] if lines else []), *(problems or ["No problems were found."])])

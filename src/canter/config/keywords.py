@@ -1,0 +1,144 @@
+"""The settings as typed keywords, for editors and type checkers.
+
+docs/update_settings.py writes this file from the settings' declarations.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+Count = int | float  # Such as 500_000 or 1e6.
+
+
+class _Shared(TypedDict, total=False):
+    seed: int
+    steps: Count | None
+    ignore_observations: Sequence[str]
+    device: Literal["auto", "cpu", "gpu"]
+    threads: int | None
+    kernels: bool
+    instruction_set: Literal["auto", "neon", "avx2", "avx512", "avx512_bf16", "amx"]
+    precision: Literal["auto", "float32", "bfloat16"]
+    num_envs: int
+    rollout_steps: Count
+    gamma: float
+    learning_rate: float
+    critic_learning_rate: float | None
+    learning_rate_schedule: Literal["constant", "linear", "cosine"]
+    optimizer: Literal["adam", "rmsprop"]
+    max_gradient_norm: float | None
+    hidden: Sequence[int]
+    critic_hidden: Sequence[int] | None
+    critic_observations: Sequence[str]
+    activation: Literal["tanh", "relu", "swish"]
+    normalize_observations: bool
+    sparse_scaling: bool
+    normalize_rewards: bool
+    clip_rewards: bool
+    reward_scale: float
+    frame_stack: int
+    image_detection: Literal["auto", "shape"]
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"]
+    image_encoder: Literal["auto", "simple", "nature_cnn", "match3"]
+    goal_conditioning: bool
+    noise_color: float
+    gae_lambda: float
+    time_horizon: int | None
+    entropy_weight: float
+    entropy_schedule: Literal["constant", "linear", "cosine"]
+    final_entropy_weight: float
+    average_entropy: bool
+    value_weight: float
+    normalize_advantages: bool
+    shared_trunk: bool
+    initial_std: float
+    std_floor: bool
+    action_scale: float
+    state_dependent_std: bool
+    batch_size: int
+    epochs: int
+    critic_epochs: int | None
+    objective: Literal["clip", "penalty"]
+    clip_range: float
+    clip_schedule: Literal["constant", "linear", "cosine"]
+    final_clip_range: float
+    clip_separately: bool
+    clip_value: bool
+    kl_target: float
+    kl_coefficient: float
+    kl_limit: float | None
+    stop_kl: float | None
+    buffer_size: Count
+    warmup_steps: Count
+    updates_per_step: float
+    n_step: int
+    layer_norm: bool
+    tau: float
+    prioritized_replay: bool
+    priority_exponent: float
+    importance_exponent: float
+    policy_delay: int
+    exploration_noise: float
+    target_noise: float
+    target_noise_clip: float
+    critic_width: int | None
+    initial_temperature: float
+    continuous_entropy_target: float
+    discrete_entropy_target: float
+    initial_epsilon: float
+    final_epsilon: float
+    epsilon_steps: Count
+
+
+class AgentSettings(_Shared, total=False):
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn"]
+
+
+class SweepSettings(_Shared, total=False):
+    out: str | PathLike[str] | None
+    force: bool
+    init_from: str | PathLike[str] | None
+    preset: bool
+    episodes: Count | None
+    target_return: float | None
+    env_option: Mapping[str, Any]
+    max_episode_steps: Count | None
+    hook: Callable[..., Any] | str | None
+    env_backend: Literal["auto", "compiled", "gymnasium", "envpool"]
+    workers: int | None
+    ray: str | None
+    env_timeout: float | None
+    eval_env: Any
+    eval_env_option: Mapping[str, Any]
+    eval_every: Count | None
+    eval_episodes: int | None
+    eval_budget: float | None
+    final_episodes: int
+    log_every: Count | None
+    checkpoint_every: Count | None
+    keep_policies: int
+    tracker: Literal["wandb", "mlflow"] | None
+    quiet: bool
+    overlap: bool
+
+
+class TrainSettings(SweepSettings, total=False):
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn"]
+
+
+class ResumeSettings(TypedDict, total=False):
+    hook: Callable[..., Any] | str | None
+    workers: int | None
+    ray: str | None
+    env_timeout: float | None
+    eval_env: Any
+    checkpoint_every: Count | None
+    keep_policies: int
+    tracker: Literal["wandb", "mlflow"] | None
+    device: Literal["auto", "cpu", "gpu"]
+    threads: int | None
+    kernels: bool
+    instruction_set: Literal["auto", "neon", "avx2", "avx512", "avx512_bf16", "amx"]
+    precision: Literal["auto", "float32", "bfloat16"]
+    quiet: bool
+    overlap: bool

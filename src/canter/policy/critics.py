@@ -1,0 +1,78 @@
+"""The critics' networks, which learning trains and `Policy.value` reads.
+
+A saved policy holds its critic's weights in a dict of their own, where UNIT is what an output of 1
+is worth in the environment's rewards. The names in that dict say which kind of critic it is.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters, join
+from canter.policy.blocks.base import Network
+from canter.policy.blocks.dense import ACTIVATIONS, dense
+from canter.policy.distributions import log_softmax
+from canter.policy.observations import Inputs
+
+TWINS = ("q1", "q2")
+UNIT = "unit"
+ATOMS = "atoms"  # The returns that a distributional critic gives probabilities to.
+
+
+def twin_networks(architecture: Architecture) -> dict[str, Network]:
+    size = architecture.actions.continuous_size
+    return {name: architecture.critic.network(name, size) for name in TWINS}
+
+
+def twin_encoders(architecture: Architecture) -> dict[str, Network]:
+    """The twins without their hidden layers."""
+    return twin_networks(replace(architecture, critic_hidden=()))
+
+
+def q_values(
+    architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
+) -> list[Array]:
+    """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
+    arithmetic = architecture.output_arithmetic
+    return [
+        dense(critics, f"{name}.value", network.apply(critics, inputs, action), arithmetic)
+        for name, network in twin_networks(architecture).items()
+    ]
+
+
+def state_value(
+    architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
+) -> np.ndarray:
+    """[B]: the discounted return that the critic expects, in the environment's units."""
+    if architecture.head == "greedy":
+        without_epsilon = {name: array for name, array in weights.items() if name != "epsilon"}
+        value = sum(q.max(axis=1) for q in architecture.actor(without_epsilon, inputs).logits)
+    elif "value.weight" in critic:
+        # A critic that shares the actor's trunk has only its last layer.
+        features = architecture.critic.trunk.apply(weights | critic, inputs)
+        value = dense(critic, "value", features)[:, 0]
+    else:
+        value = np.minimum(*_twin_values(architecture, weights, critic, inputs))
+    return value * critic[UNIT]
+
+
+def _twin_values(
+    architecture: Architecture, weights: Parameters, critics: Parameters, inputs: Inputs
+) -> list[np.ndarray]:
+    """Each twin's Q of the likeliest continuous action, averaged over the policy's choices."""
+    distribution, size = architecture.actor(weights, inputs), architecture.actions.continuous_size
+    action = architecture.output.mode(distribution)[:, :size] if size else None
+    if ATOMS not in critics:
+        chances = [np.exp(log_softmax(logits)) for logits in distribution.logits]
+        twins = q_values(architecture, critics, inputs, action)
+        return [(q * (join(chances) if chances else 1)).sum(axis=1) for q in twins]
+    values = []
+    for name, encoders in twin_encoders(architecture).items():
+        features, layer = encoders.apply(critics, inputs, action), 0
+        while f"{name}.{layer}.weight" in critics:
+            features = dense(critics, f"{name}.{layer}", features)
+            features, layer = ACTIVATIONS[architecture.activation](features), layer + 1
+        chances = np.exp(log_softmax(dense(critics, f"{name}.atoms", features)))
+        values.append(chances @ critics[ATOMS])
+    return values

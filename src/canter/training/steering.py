@@ -1,0 +1,130 @@
+"""The user's `hook`, which steers a run between its updates."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from canter.envs.importing import import_file, import_module
+from canter.errors import CanterError, suggest
+from canter.evaluation.scoring import Evaluation
+from canter.policy.policy import Policy
+from canter.system.guard import Guard
+
+_MOST_STATE_BYTES = 1_000_000
+
+
+class Training:
+    """A run in progress, as its `hook` sees it.
+
+    Attributes:
+        state: A dict of plain values for the hook's own use, such as a curriculum's level.
+            Checkpoints hold it, so a resumed run has it again.
+    """
+
+    def __init__(self, recorder: Any, hook: Callable[["Training"], Any], guard: Guard) -> None:
+        self._recorder, self._hook, self._guard = recorder, hook, guard
+        self.state: dict[str, Any] = json.loads(recorder.position.hook_state or "{}")
+        self._evaluation: Evaluation | None = None
+        self._must_stop = False
+
+    @property
+    def run_dir(self) -> Path:
+        return self._recorder.folder.given_path
+
+    @property
+    def steps(self) -> int:
+        """The number of steps taken so far."""
+        return self._recorder.position.steps
+
+    @property
+    def progress(self) -> float:
+        """The share of the run that is over, from 0 to 1."""
+        return self._recorder.progress
+
+    @property
+    def policy(self) -> Policy:
+        """The current policy. It stays as it is when the run learns more."""
+        return self._recorder.trainer.policy(self._only_name("policy", "policies"))
+
+    @property
+    def policies(self) -> dict[str, Policy]:
+        return {name: self._recorder.trainer.policy(name) for name in self._recorder.scores}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The columns of metrics.csv as they are now, with NaN for missing values."""
+        return self.by_policy[self._only_name("metrics", "by_policy")]
+
+    @property
+    def by_policy(self) -> dict[str, dict[str, float]]:
+        """The `metrics` of each policy, by name."""
+        return {name: self._recorder.row(name, self._evaluation) for name in self._recorder.scores}
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Call a method on every training copy of the environment, and return their results."""
+        return self._recorder.trainer.call(method, *arguments, **keywords)
+
+    def save(self) -> None:
+        """Write a checkpoint now, with the best and the last policy."""
+        self._keep_state()
+        self._recorder.checkpoint()
+
+    def stop(self) -> None:
+        """End the run when the hook returns. It is saved and scored as usual."""
+        self._must_stop = True
+
+    def _steer(self, evaluation: Evaluation | None) -> bool:
+        self._evaluation = evaluation
+        with self._guard.environment(timed=False):  # If the hook fails, the run is still saved.
+            if self._hook(self) is True:  # Not any true value: `call` returns a list.
+                self.stop()
+            self._keep_state()
+        return self._must_stop
+
+    def _keep_state(self) -> None:
+        try:
+            text = json.dumps(self.state, default=_as_plain)
+        except (TypeError, ValueError) as error:
+            raise CanterError(
+                f"The hook's state cannot be saved: {error}. Keep only numbers, text, lists and "
+                "dicts in it."
+            ) from None
+        if len(text) > _MOST_STATE_BYTES:
+            raise CanterError("The hook's state is over 1 MB. Keep large data in a file.")
+        self._recorder.position.hook_state = text
+
+    def _only_name(self, asked: str, instead: str) -> str:
+        if len(names := list(self._recorder.scores)) > 1:
+            raise CanterError(
+                f"This run has the policies {', '.join(names)}. In place of {asked}, use {instead}."
+            )
+        return names[0]
+
+
+def _as_plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
+
+
+def find_hook(hook: Any) -> tuple[Callable[[Training], Any], Any]:
+    """Return the function, and the setting in a form that finds it from any folder."""
+    if callable(hook):
+        return hook, hook
+    location, _, name = hook.rpartition(":") if isinstance(hook, str) else ("", "", "")
+    if not location or hook.endswith(".py"):
+        raise CanterError(
+            f"hook must be a function, or name one, such as curriculum.py:advance, not {hook!r}."
+        )
+    if location.endswith(".py"):
+        file = Path(location).expanduser().resolve()
+        if not file.is_file():
+            raise CanterError(f"There is no file {file}. Check the path of the hook.")
+        location, module = str(file), import_file(file)
+    else:
+        module = import_module(location)
+    if not callable(function := getattr(module, name, None)):
+        known = [key for key, value in vars(module).items() if callable(value)]
+        raise CanterError(f"{location} has no function called {name}.{suggest(name, known)}")
+    return function, f"{location}:{name}"

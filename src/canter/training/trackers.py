@@ -1,0 +1,167 @@
+"""Sends a run's settings, metrics and curve to Weights & Biases or to MLflow.
+
+The run folder stays the record. A tracker that cannot start is an error before the first step,
+and one that fails later costs only a warning.
+"""
+
+import importlib.util
+import math
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from canter.errors import CanterError, missing_extra
+from canter.runs.folder import RunFolder
+from canter.system.console import Warn
+
+_PROJECT = "canter"
+
+
+class _WeightsAndBiases:
+    def __init__(self) -> None:
+        import wandb
+
+        self._wandb = wandb
+
+    def start(self, name: str, group: str | None, id: str | None, config: dict[str, Any]) -> str:
+        self._run = self._wandb.init(
+            project=os.environ.get("WANDB_PROJECT", _PROJECT),
+            name=os.environ.get("WANDB_NAME", name),
+            group=os.environ.get("WANDB_RUN_GROUP", group),
+            id=id,
+            resume="allow" if id else None,
+            reinit="create_new",  # The user's program may have a run of its own.
+            settings=self._wandb.Settings(console="off"),  # It would record the bar's every frame.
+        )
+        self._run.config.update(config, allow_val_change=True)
+        # Its own step may never go back, as a run's does when it resumes after a kill.
+        self._run.define_metric("*", step_metric="step")
+        return self._run.id
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        self._run.log({"step": step, **values})
+
+    def add_picture(self, path: Path) -> None:
+        self._run.log({"curve": self._wandb.Image(str(path))})
+
+    def finish(self, is_complete: bool) -> None:
+        self._run.finish(exit_code=0 if is_complete else 1)
+
+
+class _MLflow:
+    def __init__(self) -> None:
+        import mlflow
+
+        self._entities, self._client = mlflow.entities, mlflow.MlflowClient()
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
+        self._experiment = os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if self._experiment is None:
+            found = self._client.get_experiment_by_name(name)
+            self._experiment = (
+                found.experiment_id if found else self._client.create_experiment(name)
+            )
+
+    def start(self, name: str, group: str | None, id: str | None, config: dict[str, Any]) -> str:
+        client, tags = self._client, {"group": group} if group else {}
+        earlier = id and client.search_runs([self._experiment], f"attributes.run_id = {id!r}")
+        run = earlier[0] if earlier else client.create_run(self._experiment, None, tags, name)
+        self._id, known = run.info.run_id, run.data.params
+        client.update_run(self._id, status="RUNNING")
+        texts = {_for_mlflow(key): str(value) for key, value in config.items()}
+        new = [self._entities.Param(key, text) for key, text in texts.items() if key not in known]
+        client.log_batch(self._id, params=new)
+        for key, text in texts.items():
+            if known.get(key, text) != text:  # A parameter can never change.
+                client.set_tag(self._id, f"resumed.{key}", text)
+        return self._id
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        now, metric = int(1000 * time.time()), self._entities.Metric
+        metrics = [metric(_for_mlflow(key), value, now, step) for key, value in values.items()]
+        self._client.log_batch(self._id, metrics)
+
+    def add_picture(self, path: Path) -> None:
+        self._client.log_artifact(self._id, str(path))
+
+    def finish(self, is_complete: bool) -> None:
+        self._client.set_terminated(self._id, "FINISHED" if is_complete else "KILLED")
+
+
+def _for_mlflow(name: str) -> str:
+    """MLflow takes few characters in a name, and none that a path would read as "." or ".."."""
+    parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts)
+
+
+_SERVICES: dict[str, Any] = {"wandb": _WeightsAndBiases, "mlflow": _MLflow}
+
+
+def check_installed(kind: str | None) -> None:
+    if kind and importlib.util.find_spec(kind) is None:
+        raise missing_extra(f"--tracker {kind}", kind)
+
+
+def connect(kind: str) -> Any:
+    """A sweep calls this before its runs do, since they cannot all create MLflow's database."""
+    with _starting(kind):
+        return _SERVICES[kind]()
+
+
+@contextmanager
+def _starting(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        way_out = "Check MLFLOW_TRACKING_URI"
+        if kind == "wandb":
+            way_out = "Run `wandb login` or set WANDB_MODE=offline"
+        raise CanterError(
+            f"{kind} cannot start: {str(error).strip()}\n{way_out}, or give --tracker none."
+        ) from None
+
+
+class Tracker:
+    def __init__(self, kind: str, folder: RunFolder, warn: Warn) -> None:
+        """A resumed run carries on the tracker's run that it had."""
+        self._kind, self._folder, self._warn = kind, folder, warn
+        self._service, self._has_warned = connect(kind), False
+        config = folder.read_config()
+        for name in ("env_option", "eval_env_option"):
+            config |= {f"{name}.{key}": value for key, value in config.pop(name, {}).items()}
+        ids, parent = folder.record.get("trackers") or {}, folder.path.parent
+        group = parent.name if (parent / "sweep.json").exists() else None
+        with _starting(kind):
+            id = self._service.start(folder.path.name, group, ids.get(kind), config)
+        folder.update_record(trackers=ids | {kind: id})
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        with self._forgiving():
+            self._service.log(step, {k: float(v) for k, v in values.items() if math.isfinite(v)})
+
+    def close(self) -> None:
+        """Send the curve and any final score, and end the tracker's run."""
+        if result := self._folder.record.get("result"):
+            names = ("mean_return", "std_return", "standard_error", "success_rate")
+            final = {f"final/{name}": result[name] for name in names if result[name] is not None}
+            final |= {f"final/info/{name}": mean for name, mean in result["info"].items()}
+            self.log(result["steps"], final)
+        if self._folder.curve_file.exists():
+            with self._forgiving():
+                self._service.add_picture(self._folder.curve_file)
+        with self._forgiving():
+            self._service.finish(is_complete=bool(result))
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._has_warned:
+                self._warn(
+                    f"{self._kind} has missed some results ({error}). The run folder has all."
+                )
+            self._has_warned = True
