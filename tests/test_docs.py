@@ -45,7 +45,7 @@ def test_the_tutorial_runs_and_its_policy_needs_only_the_light_install(tmp_path,
             assert outcome.status == 0 and "Warning" not in outcome.err, outcome.err
     exported = capsys.readouterr().out.split()[-1]
     run = canter.resume("runs/bakery")
-    assert run.mean_return > 150 and run.success_rate > 0.5  # At random, it makes about 120.
+    assert run.mean_return > 150 and run.success_rate > 0.5  # At random, it makes about 95.
 
     # Without its site-packages, Python has only the packages that the manual lists.
     manual = (DOCS / "installation.md").read_text(encoding="utf-8")
