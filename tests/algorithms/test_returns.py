@@ -88,7 +88,9 @@ def test_sparing_values_equal_the_full_ones_wherever_they_are_used():
     rollout = Transitions(
         (observation,), None, None, reached[..., 0], (reached,), terminated, truncated
     )
-    sparing = jax.jit(lambda *own: next_values_sparingly(lambda seen: seen[0][:, 0], *own, 4))
+    sparing = jax.jit(
+        lambda *own: next_values_sparingly(lambda seen, _: seen[0][:, 0], *own, chunk=4)
+    )
     next_value = sparing(rollout, observation.ravel())
     assert (next_value == reached.ravel())[~terminated.ravel()].all()
 

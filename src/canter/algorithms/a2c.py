@@ -32,6 +32,7 @@ class A2C(Algorithm[A2CSettings]):
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """One gradient step on the whole rollout."""
         state, batch, metrics = on_policy.prepare(self, state, rollout)
+        batch = batch.in_sequences(rollout.reward.shape[1], self.settings.sequence_length)
         networks = state.actor, state.critic
         terms = policy_gradient_objective, on_policy.squared_error
         loss = partial(on_policy.loss, self, *terms, progress)

@@ -21,10 +21,10 @@ from canter.algorithms.optimization import Trainable
 from canter.algorithms.replay.update import Batch
 from canter.policy import critics as saved
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array, Parameters
+from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import ACTIVATIONS, dense, fan_in, init_dense, orthogonal
-from canter.policy.critics import TWINS, twin_encoders
+from canter.policy.critics import TWINS, encoded_by_twins, twin_encoders
 from canter.policy.observations import Inputs
 
 LAYERS = 3
@@ -37,12 +37,6 @@ _PARTS = ("direction", "gain", "shift")  # Of each layer.
 _EPSILON = 1e-5
 
 Moments = tuple[Array, Array]  # The mean and the variance of each unit.
-
-
-def joined(batch: Batch, next_action: Array) -> tuple[Inputs, Array]:
-    """The pairs (s, a), and after them the pairs (s', a')."""
-    now, after = (batch.inputs, batch.action), (batch.next_inputs, next_action)
-    return jax.tree.map(lambda *halves: jnp.concat(halves), now, after)
 
 
 def labels(target: Array) -> Array:
@@ -91,12 +85,12 @@ class DistributionalCritics:
 
     def q_values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
         """Q₁(s, a) and Q₂(s, a), each [B, 1]."""
-        features, _ = self._features(critics, inputs, action)
+        features, _ = self._features(critics, self._pairs(critics, inputs, action))
         return [expectation(logits)[:, None] for logits in self._logits(critics, features)]
 
     def next_values(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
         """Q₁(s', a') and Q₂(s', a'), each [B, 1]."""
-        features, _ = self._features(critics, *joined(batch, next_action))
+        features, _ = self._features(critics, self._joined(critics, batch, next_action))
         later = [values[len(next_action) :] for values in features]
         return [expectation(logits)[:, None] for logits in self._logits(critics, later)]
 
@@ -105,7 +99,7 @@ class DistributionalCritics:
     ) -> tuple[Array, tuple[Array, Parameters]]:
         """The twins' cross-entropies. Then each row's larger error, and the critics with this
         batch's statistics, which can judge any other actions by the same measure."""
-        features, statistics = self._features(critics, *joined(batch, next_action))
+        features, statistics = self._features(critics, self._joined(critics, batch, next_action))
         twins = self._logits(critics, [values[: len(target)] for values in features])
         wanted = labels(target)
         losses = sum(jax.nn.logsumexp(own, axis=-1) - (wanted * own).sum(axis=-1) for own in twins)
@@ -118,13 +112,25 @@ class DistributionalCritics:
             for name, values in zip(TWINS, features, strict=True)
         ]
 
+    def _pairs(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
+        """What each twin's first layer takes for the pairs (s, a)."""
+        return [join([own, action]) for own in encoded_by_twins(self.architecture, critics, inputs)]
+
+    def _joined(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
+        """The pairs (s, a), and after them the pairs (s', a')."""
+        now = self._pairs(critics, batch.inputs, batch.action)
+        after = self._pairs(critics, batch.next_inputs, next_action)
+        if self.architecture.memory:  # They only add to the statistics: not worth a second pass.
+            after = jax.lax.stop_gradient(after)
+        return [jnp.concat(halves) for halves in zip(now, after, strict=True)]
+
     def _features(
-        self, critics: Parameters, inputs: Inputs, action: Array
+        self, critics: Parameters, pairs: list[Array]
     ) -> tuple[list[Array], list[list[Moments]]]:
         """Each twin's last hidden layer, and the statistics that its layers used."""
         features, statistics = [], []
         for twin, name in enumerate(TWINS):
-            values, used = self._encoders[name].apply(critics, inputs, action), []
+            values, used = pairs[twin], []
             for layer in range(LAYERS):
                 given = critics[STATISTICS][twin][layer] if STATISTICS in critics else None
                 values, moments = self._layer(critics, f"{name}.{layer}", values, given)

@@ -15,6 +15,25 @@ def draw_rows(key: Array, epochs: int, size: int, batch_size: int) -> tuple[Arra
     return key, order[:, : size - size % batch_size].reshape(-1, batch_size)
 
 
+def draw_sequences(
+    key: Array, epochs: int, shape: tuple[int, int], length: int, batch_size: int
+) -> tuple[Array, Array]:
+    """`draw_rows` for a policy with memory, from a rollout of this shape. A step's rows are
+    sequences of `length`, one step after another.
+
+    The rollout's columns are laid end to end, as a ring, which is cut into sequences. So there is
+    no padding. The cuts move in each epoch, or some steps would never learn from those before them.
+    """
+    steps, columns = shape
+    size, count = steps * columns, batch_size // length
+    key, shuffle_key, offset_key = jax.random.split(key, 3)
+    order = permutations(shuffle_key, epochs, size // length)[:, : size // batch_size * count]
+    offsets = jax.random.randint(offset_key, (epochs, 1), 0, length) if steps != length else 0
+    starts = (order * length + offsets).reshape(-1, 1, count)
+    places = (starts + jnp.arange(length)[:, None]) % size
+    return key, (places % steps * columns + places // steps).reshape(-1, batch_size)
+
+
 def permutations(key: Array, count: int, size: int) -> Array:
     """[count, size]: independent shuffles of 0 to size - 1."""
     draws = jax.random.bits(key, (count, size), jnp.uint32)

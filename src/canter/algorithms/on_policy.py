@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.algorithms import recurrence
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
@@ -25,7 +26,7 @@ from canter.algorithms.optimization import (
 from canter.algorithms.returns import at_horizon, generalized_advantages, next_values_sparingly
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OnPolicySettings
-from canter.policy.arrays import Array, Parameters
+from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.dense import dense, init_dense, orthogonal
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HeadKind
@@ -45,6 +46,7 @@ class State(NamedTuple):
     key: Array
     kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
     rate_factor: Array | None = None  # Multiplies the actor's learning rate, for PPO's kl_limit.
+    critic_states: Array = None  # With memory: see recurrence.py.
 
     def with_policy(self, weights: Parameters) -> "State":
         actor, normalizer = self.actor.with_parameters(weights), self.normalizer
@@ -53,7 +55,10 @@ class State(NamedTuple):
     def resumed(self, fresh: "State", same_episodes: bool) -> "State":
         if same_episodes:
             return self
-        return self._replace(normalizer=self.normalizer.with_new_episodes(fresh.normalizer))
+        return self._replace(
+            normalizer=self.normalizer.with_new_episodes(fresh.normalizer),
+            critic_states=jax.tree.map(np.zeros_like, fresh.critic_states),
+        )
 
 
 class Batch(NamedTuple):
@@ -66,6 +71,15 @@ class Batch(NamedTuple):
     advantage: Array
     value_target: Array
     value: Array = None  # The critic's estimate before the update.
+    restarts: Array = None  # With memory: true where a row does not follow on from the one before.
+
+    def in_sequences(self, count: int, length: int) -> "Batch":
+        """For rows that are `count` sequences, one step after another. Gradients flow along each
+        of them, for at most `length` steps."""
+        if self.restarts is None:
+            return self
+        restarts = self.restarts.reshape(-1, count).at[::length].set(True)
+        return self._replace(inputs=recurrence.as_sequences(self.inputs, restarts))
 
 
 # Maps the current policy's distribution and a batch to the objective to maximise, and metrics.
@@ -98,7 +112,8 @@ def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int) -> State:
     agents = algorithm.places_for_agents(columns)
     normalizer = Normalizer.empty(architecture.observations, settings, agents)
     start = partial(_optimizer(settings).init, instruction_set=architecture.instruction_set)
-    return State(start(actor), start(critic), normalizer, new_key(rng))
+    table = recurrence.empty_table(algorithm, critic, columns)
+    return State(start(actor), start(critic), normalizer, new_key(rng), critic_states=table)
 
 
 def acting(state: State) -> Acting:
@@ -134,21 +149,32 @@ def prepare(
         is_first = next(iter(state.normalizer.observations.values())).count == 0
         statistics = select(is_first, normalizer.weights(), statistics)
 
-    size = rollout.reward.size
-    flat = jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), rollout)
-    inputs = algorithm.architecture.read(statistics, flat.observation)
+    architecture, size = algorithm.architecture, rollout.reward.size
     actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-
+    table, restarts, next_state = state.critic_states, None, None
+    if table is not None:
+        table, rollout, cells = recurrence.with_critic_states(
+            algorithm, statistics, critic, table, rollout
+        )
+    flat = jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), rollout)
+    inputs = architecture.read(statistics, flat.observation, flat.recurrent_state)
+    if architecture.recurrent:
+        if table is None:  # The critic shares the actor's memory.
+            cells = architecture.recurrent.advance(actor, inputs)[1]
+        # V(s') takes the state that led to s', even where a time limit ended the episode there.
+        next_state = join([architecture.recurrent_state(cells, flat.sample), cells])
+        restarts = recurrence.restarts_in(rollout).reshape(-1)
     predict_for = partial(predict, algorithm, actor, critic)
 
-    def value_of(observation: Leaves) -> Array:
-        return predict_for(algorithm.architecture.read(statistics, observation))[1]
+    def value_of(observation: Leaves, recurrent_state: Array) -> Array:
+        return predict_for(architecture.read(statistics, observation, recurrent_state))[1]
 
-    if reader.images or algorithm.architecture.encoder:
+    if reader.images or architecture.encoder:
         latest, value = map_in_pieces(predict_for, inputs, _has_kernels(algorithm))
-        next_value = next_values_sparingly(value_of, rollout, value)
+        next_value = next_values_sparingly(value_of, rollout, value, next_state)
     else:
-        (latest, value), next_value = predict_for(inputs), value_of(flat.next_observation)
+        latest, value = predict_for(inputs)
+        next_value = value_of(flat.next_observation, next_state)
     interrupted = rollout.interrupted
     if settings.time_horizon:
         interrupted |= at_horizon(rollout.terminated | interrupted, settings.time_horizon)
@@ -169,11 +195,13 @@ def prepare(
     if settings.normalize_advantages and len(advantage) > 1:
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     log_probability = flat.distribution.log_probability(flat.sample)
-    batch = Batch(inputs, flat.sample, flat.distribution, log_probability, advantage, target, value)
+    batch = Batch(
+        inputs, flat.sample, flat.distribution, log_probability, advantage, target, value, restarts
+    )
     # Acting is in float32, so a learner in bfloat16 also sees a policy that is not quite its own.
-    if settings.overlap or algorithm.architecture.bfloat16:
+    if settings.overlap or architecture.bfloat16:
         batch = decoupled(batch, latest)
-    return state._replace(normalizer=normalizer), batch, metrics
+    return state._replace(normalizer=normalizer, critic_states=table), batch, metrics
 
 
 def squared_error(value: Array, batch: Batch) -> Array:
@@ -208,7 +236,9 @@ def gradients(
     of_batch = partial(jax.grad(loss_of, (0, 1), has_aux=True), actor, critic)
     # The activations of a whole batch of large images would not fit in a CPU's cache.
     is_large = any(min(image.sides) >= 32 for image in algorithm.architecture.observations.images)
-    return mean_in_pieces(of_batch, batch, _has_kernels(algorithm)) if is_large else of_batch(batch)
+    if is_large and batch.inputs.sequences is None:  # A sequence's rows depend on one another.
+        return mean_in_pieces(of_batch, batch, _has_kernels(algorithm))
+    return of_batch(batch)
 
 
 def descend(

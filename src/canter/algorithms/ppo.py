@@ -10,9 +10,10 @@ import numpy as np
 
 from canter.algorithms import on_policy
 from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.algorithms.minibatches import draw_rows
+from canter.algorithms.minibatches import draw_rows, draw_sequences
 from canter.algorithms.on_policy import Batch, Objective, State, ValueLoss
 from canter.algorithms.optimization import scheduled, select
+from canter.collect.rollouts import rollout_shape
 from canter.collect.transitions import Transitions
 from canter.config.algorithms import PPOSettings
 from canter.policy.arrays import Array, join
@@ -109,7 +110,8 @@ class PPO(Algorithm[PPOSettings]):
             return state, metrics | {"clip_range": self.clip_range(progress)}
 
         actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-        distribution, _ = on_policy.predict(self, actor, critic, batch.inputs)
+        whole = batch.in_sequences(rollout.reward.shape[1], len(rollout.reward))
+        distribution, _ = on_policy.predict(self, actor, critic, whole.inputs)
         kl = batch.distribution.kl_divergence(distribution).mean()
         coefficient = adapt_kl_coefficient(state.kl_coefficient, kl, settings.kl_target)
         metrics |= {"kl": kl, "kl_coefficient": coefficient}
@@ -123,11 +125,13 @@ class PPO(Algorithm[PPOSettings]):
         descend = partial(
             on_policy.descend, settings, progress=progress, rate_factor=state.rate_factor
         )
+        length = settings.sequence_length
         always_both = settings.stop_kl is None and settings.epochs == critic_epochs
 
         def step(carry: Any, drawn: tuple[Array, Array | None]) -> tuple[Any, Metrics]:
             (networks, stopped), (epoch, rows) = carry, drawn
             minibatch = batch if rows is None else jax.tree.map(lambda array: array[rows], batch)
+            minibatch = minibatch.in_sequences(settings.batch_size // length, length)
             gradients, metrics = on_policy.gradients(self, loss, networks, minibatch)
             if always_both:
                 return (descend(networks, gradients), stopped), metrics
@@ -141,7 +145,11 @@ class PPO(Algorithm[PPOSettings]):
             return (tuple(map(select, moving, moved, networks)), stopped), metrics
 
         epochs = settings.most_epochs
-        key, rows = draw_rows(state.key, epochs, settings.rollout_size, settings.batch_size)
+        if settings.memory:
+            shape = rollout_shape(settings.rollout_steps, settings.num_envs, self.dense)
+            key, rows = draw_sequences(state.key, epochs, shape, length, settings.batch_size)
+        else:
+            key, rows = draw_rows(state.key, epochs, settings.rollout_size, settings.batch_size)
         ((actor, critic), _), metrics = jax.lax.scan(
             step,
             ((state.actor, state.critic), jnp.zeros((), bool)),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.collect.transitions import Transitions
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, take
 from canter.policy.spaces import Leaves
 
 
@@ -99,11 +99,16 @@ class RealValue(NamedTuple):
 
 
 def next_values_sparingly(
-    value_of: Callable[[Leaves], Array], rollout: Transitions, value: Array, chunk: int = 32
+    value_of: Callable[[Leaves, Array], Array],
+    rollout: Transitions,
+    value: Array,
+    next_state: Array | None = None,
+    chunk: int = 32,
 ) -> Array:
     """V(s') from V(s), both flat, for a network that is too costly to run twice on every row.
 
     Most next observations are the next row's observation. Only the others are evaluated.
+    `value_of` takes observations and their rows of `next_state`, the recurrent state before s'.
     """
     size, columns = rollout.reward.size, rollout.reward.shape[1]
     needed = (rollout.interrupted.at[-1].set(True) & ~rollout.terminated).reshape(-1)
@@ -112,7 +117,7 @@ def next_values_sparingly(
     flat = [leaf.reshape(size, *leaf.shape[2:]) for leaf in rollout.next_observation]
 
     def fill(index: Array, values: Array) -> Array:
-        found = value_of(tuple(leaf[chunks[index]] for leaf in flat))
+        found = value_of(*take((tuple(flat), next_state), chunks[index]))
         return values.at[chunks[index]].set(found, mode="drop")
 
     return jax.lax.fori_loop(0, -(-needed.sum() // chunk), fill, jnp.roll(value, -columns))

@@ -55,7 +55,7 @@ class Stream:
         return actions
 
     def observe(self, outcomes: Outcomes) -> None:
-        if self._architecture.frame_stack > 1:
+        if self._player.remembers:
             frames = self._player.observe(
                 outcomes.agents, outcomes.next_observation, outcomes.ended
             )
@@ -87,6 +87,7 @@ class Stream:
             next_observation=outcomes.next_observation,
             terminated=outcomes.terminated,
             truncated=outcomes.truncated,
+            recurrent_state=decisions.recurrent_state,
         )
         return Experience(outcomes.agents, transitions, outcomes.info)
 

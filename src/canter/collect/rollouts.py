@@ -91,5 +91,6 @@ def blank_experience(architecture: Architecture, size: int) -> Experience:
         observation,
         flags,
         flags,
+        recurrent_state=floats(architecture.recurrent_size) if architecture.memory else None,
     )
     return Experience(np.zeros(size, np.int64), transitions)

@@ -23,12 +23,13 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
-    # The remaining fields are only for rollouts in which agents share one column.
+    # The next three fields are only for rollouts in which agents share one column.
     # How many rows back this agent's previous transition is, if in an earlier rollout, or else 0.
     # In the replay buffer a link points forwards instead, to the agent's next transition.
     link: Array | None = None
     cut: Array | None = None  # The next row is another agent's. This episode may go on later.
     agent: Array | None = None
+    recurrent_state: Array = None  # With memory: the agent's, from before the observation.
 
     @property
     def ended(self) -> Array:

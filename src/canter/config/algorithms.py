@@ -34,6 +34,7 @@ _PENALIZING = Condition("objective is penalty", lambda ppo: ppo.objective == "pe
 _ENTROPY_FALLS = Condition(
     "entropy_schedule is linear or cosine", lambda settings: settings.entropy_schedule != "constant"
 )
+_REMEMBERING = Condition("memory is on", lambda settings: settings.memory is not None)
 _PRIORITIZING = Condition("prioritized_replay is on", lambda settings: settings.prioritized_replay)
 _CLIP_FALLS = Condition(
     "objective is clip and clip_schedule is linear or cosine",
@@ -119,6 +120,27 @@ class AlgorithmSettings:
         up_to(1_000, POSITIVE),
         tags=_OF_THE_POLICY,
     )
+    memory: Literal["gru", "lstm", "mingru"] | None = setting(
+        None,
+        "Give the policy a recurrent cell, for tasks where it must recall earlier steps.",
+        tags=_OF_THE_POLICY,
+        formerly=None,
+    )
+    memory_size: int = setting(
+        64,
+        "Numbers in each agent's memory. An LSTM has half as many units.",
+        up_to(4_096, POSITIVE),
+        _REMEMBERING,
+        tags=_OF_THE_POLICY,
+        formerly=64,
+    )
+    sequence_length: int = setting(
+        32,
+        "Steps in a row that the memory learns from. It can recall for longer than that.",
+        up_to(10_000, POSITIVE),
+        _REMEMBERING,
+        formerly=32,
+    )
     image_detection: Literal["auto", "shape"] = setting(
         "auto",
         "How to tell an image from a table of numbers. auto goes by dtype, bounds and size. "
@@ -169,11 +191,32 @@ class AlgorithmSettings:
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         """Raise if settings conflict. A default is adjusted to suit the settings in `chosen`."""
+        if self.memory == "lstm" and self.memory_size % 2:
+            raise CanterError(
+                f"memory_size is {self.memory_size}, and an LSTM needs an even number, since each "
+                f"of its units keeps two. Give {self.memory_size + 1}."
+            )
         return self
 
     def for_at_most(self, steps: float) -> Self:
         """Settings that learn the same in a run of at most `steps`, but may need less memory."""
         return self
+
+    def _in_sequences(self, batch_size: int, chosen: Collection[str], warn: Warn) -> dict[str, Any]:
+        """The settings that make a batch of about this size a whole number of sequences."""
+        length = self.sequence_length
+        if not self.memory:
+            return {"batch_size": batch_size}
+        if length > batch_size and "sequence_length" in chosen:
+            raise CanterError(
+                f"sequence_length is {length:,}, but a batch has only {batch_size:,} steps. Lower "
+                "sequence_length, or raise batch_size."
+            )
+        length = min(length, batch_size)
+        whole = batch_size - batch_size % length
+        if whole != batch_size and "batch_size" in chosen:
+            warn(f"batch_size is now {whole:,}, a whole number of sequences of {length:,} steps.")
+        return {"batch_size": whole, "sequence_length": length}
 
     def _refuse_own_critic(self, reason: str) -> None:
         """Raise if a setting describes a critic that is apart from the actor."""
@@ -241,6 +284,12 @@ class OnPolicySettings(AlgorithmSettings):
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         if self.shared_trunk:
             self._refuse_own_critic("shared_trunk gives it the actor's. Add --no-shared-trunk.")
+        is_cut_short = self.memory and self.sequence_length > self.rollout_steps
+        if is_cut_short and "sequence_length" in chosen:
+            warn(
+                f"sequence_length is {self.sequence_length:,}, but no sequence can be longer than "
+                f"rollout_steps, which is {self.rollout_steps:,}. Raise rollout_steps."
+            )
         return super().reconciled(chosen, warn)
 
 
@@ -323,7 +372,8 @@ class PPOSettings(OnPolicySettings):
                 "critic_epochs cannot differ from epochs with shared_trunk, where training the "
                 "critic moves the actor. Leave out critic_epochs or shared_trunk."
             )
-        return replace(super().reconciled(chosen, warn), batch_size=batch_size)
+        fitted = self._in_sequences(batch_size, chosen, warn)
+        return replace(super().reconciled(chosen, warn), **fitted)
 
 
 @dataclass(frozen=True)
@@ -393,7 +443,8 @@ class OffPolicySettings(AlgorithmSettings):
                 f"buffer_size is {self.buffer_size:,}, which cannot hold one rollout of "
                 f"{self._rollout_in_words}. Raise buffer_size, or lower num_envs or rollout_steps."
             )
-        return self
+        fitted = self._in_sequences(self.batch_size, chosen, warn)
+        return replace(super().reconciled(chosen, warn), **fitted)
 
     def for_at_most(self, steps: float) -> Self:
         return replace(self, buffer_size=int(min(self.buffer_size, steps)))

@@ -37,6 +37,9 @@ class _Shared(TypedDict, total=False):
     clip_rewards: bool
     reward_scale: float
     frame_stack: int
+    memory: Literal["gru", "lstm", "mingru"] | None
+    memory_size: int
+    sequence_length: int
     image_detection: Literal["auto", "shape"]
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"]
     image_encoder: Literal["auto", "simple", "nature_cnn", "match3"]

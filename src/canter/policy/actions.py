@@ -65,6 +65,15 @@ class ActionWriter:
             decodings.append(_decoding(leaf, slice(start, start + leaf.size), self.scale))
         return decodings
 
+    def features(self, sample: Array) -> list[Array]:
+        """Samples as a network reads them: the continuous part within ±1, and choices one-hot."""
+        size = self.continuous_size
+        parts = [clip(sample[:, :size] * np.float32(self.scale), -1, 1)] if size else []
+        for column, count in enumerate(self.branches, size):
+            is_chosen = sample[:, column, None] == np.arange(count, dtype=np.float32)
+            parts.append(is_chosen.astype(np.float32))
+        return parts
+
     def write(self, sample: Array) -> Leaves:
         """Convert samples [B, sample_size] to the leaves of B valid actions."""
         xp = namespace(sample)

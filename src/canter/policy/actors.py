@@ -18,7 +18,7 @@ from canter.policy.batching import overflowed
 from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
 from canter.policy.distributions import Distribution, gumbel_max
 from canter.policy.masks import check_something_allowed
-from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
+from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE, Inputs
 from canter.policy.spaces import Leaves
 
 _ON_NUMPY: dict[Any, Any] = ACTIVATIONS | {"tanh": np.tanh}
@@ -30,6 +30,7 @@ class Decision(NamedTuple):
     observation: Leaves  # As the policy saw it, with its frames stacked.
     sample: Array
     distribution: Distribution
+    recurrent_state: Array = None  # From before the observation.
 
 
 class Actor:
@@ -39,34 +40,56 @@ class Actor:
     def act(self, observation: Leaves, noise: Array | None, warming_up: Array = False) -> Decision:
         """Sample actions: the likeliest if `noise` is None, and uniform during the warm-up."""
         distribution = self.predict(observation)
-        if noise is None:
-            sample = self._head.mode(distribution)
-        elif warming_up is False:
-            sample = self.sample(distribution, noise)
-        else:  # Compiled code cannot know beforehand, so it draws both.
-            usual = self.sample(distribution, noise)
-            uniform = self._head.uniform_sample(distribution, noise)
-            sample = namespace(noise).where(warming_up, uniform, usual)
-        return Decision(observation, sample, distribution)
+        return Decision(observation, self._choose(distribution, noise, warming_up), distribution)
+
+    def act_from(
+        self, state: Array, observation: Leaves, noise: Array | None, warming_up: Array = False
+    ) -> tuple[Decision, Array]:
+        """`act` from a recurrent state, which is None without memory. Also returns the next one."""
+        if state is None:
+            return self.act(observation, noise, warming_up), None
+        distribution, cells = self.advance(state, observation)
+        sample = self._choose(distribution, noise, warming_up)
+        decision = Decision(observation, sample, distribution, state)
+        return decision, self._architecture.recurrent_state(cells, sample)
 
     def respond(
         self, observation: Leaves, noise: Array | None, warming_up: bool
     ) -> tuple[Decision, Leaves]:
         """`act` on NumPy, and the valid actions that its samples stand for."""
         decision = self.act(observation, noise, warming_up)
+        return decision, self.actions_of(decision)
+
+    def actions_of(self, decision: Decision) -> Leaves:
         if math.isnan(np.vdot(decision.sample, decision.sample)):  # The fastest test for NaN.
-            raise overflowed(self._architecture.observation_space, observation)
-        return decision, self._architecture.actions.write(decision.sample)
+            raise overflowed(self._architecture.observation_space, decision.observation)
+        return self._architecture.actions.write(decision.sample)
 
     def predict(self, observation: Leaves) -> Distribution:
-        architecture = self._architecture
-        inputs = architecture.read(self._weights, observation)
-        if isinstance(inputs.mask, np.ndarray):
-            check_something_allowed(architecture.actions.branches, inputs.mask)
-        return architecture.actor(self._weights, inputs)
+        return self._architecture.actor(self._weights, self._read(observation))
+
+    def advance(self, state: Array, observation: Leaves) -> tuple[Distribution, Array]:
+        """`predict` for a policy with memory. It also returns the cell's next state."""
+        return self._architecture.advance(self._weights, self._read(observation, state))
 
     def sample(self, distribution: Distribution, noise: Array) -> Array:
         return self._head.sample(distribution, noise)
+
+    def _read(self, observation: Leaves, state: Array | None = None) -> Inputs:
+        inputs = self._architecture.read(self._weights, observation, state)
+        if isinstance(inputs.mask, np.ndarray):
+            check_something_allowed(self._architecture.actions.branches, inputs.mask)
+        return inputs
+
+    def _choose(self, distribution: Distribution, noise: Array | None, warming_up: Array) -> Array:
+        if noise is None:
+            return self._head.mode(distribution)
+        usual = self.sample(distribution, noise)
+        if warming_up is False:
+            return usual
+        # Compiled code cannot know beforehand, so it draws both.
+        uniform = self._head.uniform_sample(distribution, noise)
+        return namespace(noise).where(warming_up, uniform, usual)
 
 
 class _NumpyStack:

@@ -11,7 +11,7 @@ import numpy as np
 from canter.native import library
 from canter.native.arithmetic import Arithmetic
 from canter.policy.actions import ActionWriter
-from canter.policy.arrays import Parameters
+from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
 from canter.policy.blocks.dense import (
     Activation,
@@ -24,6 +24,7 @@ from canter.policy.blocks.dense import (
 )
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
+from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.distributions import Distribution
 from canter.policy.heads import Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
@@ -58,7 +59,9 @@ class Architecture:
     bfloat16: bool = False  # Whether it learns with products in bfloat16.
     critic_hidden: tuple[int, ...] | None = None  # None for the same as `hidden`.
     critic_observations: tuple[str, ...] = ()  # The keys of a Dict that only the critic reads.
-    reads_everything: bool = False  # Whether its networks read those keys too: see `critic`.
+    reads_everything: bool = False  # Whether its networks are a critic's, and read those keys too.
+    memory: str | None = None  # The kind of recurrent cell.
+    memory_size: int = 0
     encoder: "CustomEncoder | None" = None
 
     @property
@@ -112,7 +115,7 @@ class Architecture:
     def critic(self) -> "Architecture":
         """The architecture whose `network` is a critic's."""
         hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
-        if hidden == self.hidden and not self.critic_observations:
+        if hidden == self.hidden and not self.critic_observations and not self.memory:
             return self
         return replace(self, hidden=hidden, reads_everything=True)
 
@@ -129,24 +132,63 @@ class Architecture:
         """The policy's network, without its head."""
         return self.network("trunk")
 
-    def network(self, name: str, extra_size: int = 0) -> Network:
-        """Encoders and hidden layers. `extra_size` is for more inputs, as a critic's action."""
+    @cached_property
+    def recurrent(self) -> Recurrent | None:
+        """The trunk's memory."""
+        first = self.trunk.encoders[0]
+        return first if isinstance(first, Recurrent) else None
+
+    @cached_property
+    def recurrent_size(self) -> int:
+        """The floats in an agent's recurrent state, without the critic's."""
+        return self.memory_size + self._last_action_size if self.memory else 0
+
+    @property
+    def _last_action_size(self) -> int:
+        # In a Unity game, memory_size is all that an agent keeps.
+        return 0 if self.plays_unity else self.actions.continuous_size + sum(self.actions.branches)
+
+    def recurrent_state(self, cells: Array, sample: Array) -> Array:
+        """The state after a step, from the cell's state and the sample that was acted on."""
+        return join([cells, *self.actions.features(sample)]) if self._last_action_size else cells
+
+    def network(self, name: str, extra_size: int = 0, encoders_name: str = "") -> Network:
+        """Encoders and hidden layers. `extra_size` is for more inputs, as a critic's action.
+
+        Networks that have the same `encoders_name` share their encoders' weights.
+        """
         if self.critic_observations and not self.reads_everything:
-            return self._picking_columns(self.deployed.network(name, extra_size))
-        encoders = tuple(self._encoders(name))
+            deployed = self.deployed.network(name, extra_size)
+            return replace(deployed, encoders=tuple(map(self._picking, deployed.encoders)))
+        encoders = tuple(self._encoders(encoders_name or name))
+        if self.memory:
+            encoders = (self._remembering(encoders_name or name, encoders),)
         encoded = sum(encoder.size for encoder in encoders)
         layers = tuple(self._layers(name, encoded, extra_size))
         if self.instruction_set:
             layers = with_fused_activations(layers)
         return Network(encoders, layers, layers[-1].size if layers else encoded + extra_size)
 
-    def _picking_columns(self, deployed: Network) -> Network:
+    def _picking(self, deployed: Encoder) -> Encoder:
+        """An encoder of `deployed`, changed to pick its columns from all that the critic reads."""
+        if isinstance(deployed, Recurrent):
+            return replace(deployed, encoders=tuple(map(self._picking, deployed.encoders)))
         columns = tuple(self.observations.actor_columns.tolist())
-        encoders = (
-            Columns(columns, len(columns)) if isinstance(encoder, Vector) else encoder
-            for encoder in deployed.encoders
+        return Columns(columns, len(columns)) if isinstance(deployed, Vector) else deployed
+
+    def _remembering(self, name: str, encoders: tuple[Encoder, ...]) -> Recurrent:
+        assert self.memory
+        return Recurrent(
+            f"{name}.memory",
+            self.memory,
+            self.memory_size,
+            self._last_action_size,
+            encoders,
+            self.activation,
+            is_critic=self.reads_everything,
+            emphasized=encoders[0].size if self.encoder else self.observations.vector_size,
+            arithmetic=self.arithmetic,
         )
-        return replace(deployed, encoders=tuple(encoders))
 
     def _encoders(self, name: str) -> Iterator[Encoder]:
         reader = self.observations
@@ -227,19 +269,32 @@ class Architecture:
         trunk = self.trunk.init(rng, for_trunk)
         return trunk | self.output.init(rng, self.trunk.size, for_head, std)
 
-    def read(self, weights: Parameters, observation: Leaves) -> Inputs:
+    def read(
+        self, weights: Parameters, observation: Leaves, recurrent_state: Array | None = None
+    ) -> Inputs:
         if self.encoder:
-            return self.observations.read_leaves(weights, observation)
-        return self.observations.read(weights, observation)
+            inputs = self.observations.read_leaves(weights, observation)
+        else:
+            inputs = self.observations.read(weights, observation)
+        return inputs._replace(recurrent_state=recurrent_state) if self.memory else inputs
 
     def actor(self, parameters: Parameters, inputs: Inputs) -> Distribution:
         return self.output.distribution(
             parameters, self.trunk.apply(parameters, inputs), inputs.mask
         )
 
-    def predict(self, weights: Parameters, observation: Leaves) -> Distribution:
+    def advance(self, parameters: Parameters, inputs: Inputs) -> tuple[Distribution, Array]:
+        """`actor` for a policy with memory. It also returns the cell's state after each row."""
+        assert self.recurrent
+        encoded, cells = self.recurrent.advance(parameters, inputs)
+        features = self.trunk.transform(parameters, encoded, inputs)
+        return self.output.distribution(parameters, features, inputs.mask), cells
+
+    def predict(
+        self, weights: Parameters, observation: Leaves, recurrent_state: Array | None = None
+    ) -> Distribution:
         """The policy's distribution for a batch of raw observations."""
-        return self.actor(weights, self.read(weights, observation))
+        return self.actor(weights, self.read(weights, observation, recurrent_state))
 
     def to_data(self) -> dict[str, Any]:
         """The architecture as JSON data. Of a user's encoder, only its presence is saved."""

@@ -4,6 +4,7 @@ A saved policy holds its critic's weights in a dict of their own, where UNIT is 
 is worth in the environment's rewards. The names in that dict say which kind of critic it is.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import ACTIVATIONS, dense
+from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.distributions import log_softmax
 from canter.policy.observations import Inputs
 
@@ -22,7 +24,8 @@ ATOMS = "atoms"  # The returns that a distributional critic gives probabilities 
 
 def twin_networks(architecture: Architecture) -> dict[str, Network]:
     size = architecture.actions.continuous_size
-    return {name: architecture.critic.network(name, size) for name in TWINS}
+    shared = "twins" if architecture.memory else ""  # One memory serves both, at half the cost.
+    return {name: architecture.critic.network(name, size, shared) for name in TWINS}
 
 
 def twin_encoders(architecture: Architecture) -> dict[str, Network]:
@@ -30,15 +33,41 @@ def twin_encoders(architecture: Architecture) -> dict[str, Network]:
     return twin_networks(replace(architecture, critic_hidden=()))
 
 
+def encoded_by_twins(
+    architecture: Architecture, critics: Parameters, inputs: Inputs
+) -> list[Array]:
+    """What each twin's encoders make of the inputs."""
+    first, second = twin_networks(architecture).values()
+    encoded = first.encode(critics, inputs)
+    return [encoded, encoded if architecture.memory else second.encode(critics, inputs)]
+
+
 def q_values(
     architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
 ) -> list[Array]:
     """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
-    arithmetic = architecture.output_arithmetic
-    return [
-        dense(critics, f"{name}.value", network.apply(critics, inputs, action), arithmetic)
-        for name, network in twin_networks(architecture).items()
-    ]
+    networks, values = twin_networks(architecture), []
+    for name, encoded in zip(TWINS, encoded_by_twins(architecture, critics, inputs), strict=True):
+        features = networks[name].transform(critics, encoded, inputs, action)
+        values.append(dense(critics, f"{name}.value", features, architecture.output_arithmetic))
+    return values
+
+
+def critic_memory(architecture: Architecture, critic: Collection[str]) -> Recurrent | None:
+    """The memory of a critic whose weights have these names, if it has one of its own."""
+    if not architecture.memory:
+        return None
+    for network in (architecture.critic.trunk, twin_networks(architecture)[TWINS[0]]):
+        (memory,) = network.encoders
+        if isinstance(memory, Recurrent) and f"{memory.name}.weight" in critic:
+            return memory
+    return None
+
+
+def value_network(architecture: Architecture, critic: Collection[str]) -> Network:
+    """The layers of a critic of states. One that shares the actor's has only its last layer."""
+    is_shared = architecture.memory and not critic_memory(architecture, critic)
+    return architecture.trunk if is_shared else architecture.critic.trunk
 
 
 def state_value(
@@ -49,8 +78,7 @@ def state_value(
         without_epsilon = {name: array for name, array in weights.items() if name != "epsilon"}
         value = sum(q.max(axis=1) for q in architecture.actor(without_epsilon, inputs).logits)
     elif "value.weight" in critic:
-        # A critic that shares the actor's trunk has only its last layer.
-        features = architecture.critic.trunk.apply(weights | critic, inputs)
+        features = value_network(architecture, critic).apply(weights | critic, inputs)
         value = dense(critic, "value", features)[:, 0]
     else:
         value = np.minimum(*_twin_values(architecture, weights, critic, inputs))

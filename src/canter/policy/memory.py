@@ -1,4 +1,4 @@
-"""What each agent carries from one step to the next: its recent frames, and its noise.
+"""What each agent carries from one step to the next: its frames, recurrent state and noise.
 
 With frame stacking, each leaf of an observation gains a first axis of frames, with the newest last.
 At the start of an episode the stack is filled with its first frame. Noise goes on across episodes.
@@ -29,6 +29,7 @@ class Memory(NamedTuple):
 
     frames: Leaves  # The stacked observation that each agent will act on next.
     noise: Array
+    recurrent_state: Array = None
 
 
 def first_frames(count: int, observation: Leaves) -> Leaves:
@@ -54,6 +55,7 @@ class MemoryTable:
         self._frame_count, self._leaf_count = frame_count, leaf_count
         self._noise, self.normals = noise, normals
         self._frames: dict[Hashable, list[np.ndarray]] = {}  # Each stack without its oldest frame.
+        self._states: dict[Hashable, np.ndarray] = {}
         self._noise_state = np.empty((0, *noise.state_shape), np.float32)
 
     def frames_with(self, agents: Iterable[Hashable], observation: Leaves) -> Leaves:
@@ -69,10 +71,19 @@ class MemoryTable:
         for row, agent in enumerate(agents):
             self._frames[agent] = [stack[row, 1:] for stack in stacks[: self._leaf_count]]
 
+    def recurrent_states(self, agents: Iterable[Hashable], size: int) -> np.ndarray:
+        """[agents, size], with zeros for an agent that is at the start of an episode."""
+        first = np.zeros(size, np.float32)
+        return np.array([self._states.get(agent, first) for agent in agents]).reshape(-1, size)
+
+    def keep_recurrent_states(self, agents: Iterable[Hashable], states: np.ndarray) -> None:
+        self._states.update(zip(agents, states, strict=True))
+
     def end_episodes(self, agents: Iterable[Hashable] | None = None) -> None:
-        """Forget the frames of these agents, or of all agents."""
-        for agent in list(self._frames) if agents is None else agents:
+        """Forget the frames and the recurrent states of these agents, or of all agents."""
+        for agent in [*self._frames, *self._states] if agents is None else agents:
             self._frames.pop(agent, None)
+            self._states.pop(agent, None)
 
     def next_colored_noise(self, agents: np.ndarray) -> np.ndarray:
         """The next noise, as [agents, size]. Here `agents` must be small integers."""

@@ -47,6 +47,15 @@ class Pixels(NamedTuple):
         return (clip(rows, *NORMALIZED_LIMITS) if limited else rows).reshape(self.values.shape)
 
 
+class Sequences(NamedTuple):
+    """The steps that led up to a batch. A network with memory runs through them as it learns."""
+
+    steps: "Inputs"  # T steps of S sequences, as T × S rows, one step after another.
+    restarts: Array  # [T, S]: true where a step starts from its own recurrent state.
+    # [B]: the step that each row of the batch comes after. None if the rows are the last B steps.
+    previous: Array | None = None
+
+
 class Inputs(NamedTuple):
     """A batch of observations, ready for a network."""
 
@@ -55,6 +64,8 @@ class Inputs(NamedTuple):
     mask: Array | None = None  # [B, values of all choices], true where allowed.
     leaves: Leaves = ()  # Replaces `vector` and `images` for a user's encoder.
     entities: tuple[Array, ...] = ()  # Each [B, most entities, numbers in each].
+    recurrent_state: Array = None  # [B, size], from before the observation: blocks/recurrent.py.
+    sequences: Sequences | None = None
 
 
 @dataclass(frozen=True)

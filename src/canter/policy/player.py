@@ -30,6 +30,8 @@ class Player:
         normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
         self.memory = MemoryTable(reader.frame_stack, len(reader.leaves), noise, normals)
         self._stacks_frames, self._is_colored = reader.frame_stack > 1, noise_color > 0
+        self._recurrent_size = architecture.recurrent_size
+        self.remembers = self._stacks_frames or self._recurrent_size > 0
         self.use(weights)
 
     def use(self, weights: Parameters, warming_up: bool = False) -> None:
@@ -61,7 +63,13 @@ class Player:
         else:
             noise = memory.normals.take(rows)
         actor = self._actors.get(rows) or self._new_actor(rows)
-        response = actor.respond(observation, noise, self._warming_up)
+        if self._recurrent_size:
+            state = memory.recurrent_states(agents, self._recurrent_size)
+            decision, state = actor.act_from(state, observation, noise, self._warming_up)
+            response = decision, actor.actions_of(decision)
+            memory.keep_recurrent_states(agents, state)
+        else:
+            response = actor.respond(observation, noise, self._warming_up)
         if must_stack:
             memory.keep_frames(agents, observation)
         return response
@@ -70,7 +78,7 @@ class Player:
         """Return the next observations with their frames stacked, and forget ended episodes."""
         if self._stacks_frames:
             next_observation = self.memory.frames_with(agents, next_observation)
-            self.memory.end_episodes(agents[ended])
+        self.memory.end_episodes(agents[ended])
         return next_observation
 
     def _new_actor(self, rows: int) -> Actor:

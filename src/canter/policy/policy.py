@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from canter.errors import CanterError
 from canter.policy.actors import Actor
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Parameters
+from canter.policy.arrays import Array, Parameters, join
 from canter.policy.batching import check_observation, read_batch, stack
-from canter.policy.critics import state_value
+from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.critics import critic_memory, state_value
 from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
+from canter.policy.observations import Inputs
 from canter.policy.player import Player
 from canter.policy.spaces import Group, Leaves, Space, assemble, unstack
 
@@ -22,7 +25,8 @@ class Policy:
     """Raw observations in, valid actions out. Get one from `canter.load` or a `Run`.
 
     A policy that was trained with `frame_stack` keeps each agent's recent frames itself. It also
-    takes frames that are already stacked, and then keeps nothing.
+    takes frames that are already stacked, and then keeps none. A policy with `memory` keeps each
+    agent's recurrent state. Call `reset` at the start of each episode.
     """
 
     def __init__(
@@ -31,10 +35,8 @@ class Policy:
         self._architecture, self._weights, self._critic = architecture, weights, critic or {}
         self._deployed = architecture.deployed, architecture.deployed_weights(weights)
         self._player = Player(*self._deployed, np.random.default_rng())
-        # The frames of `value`, which are apart from the actor's only if the critic reads more.
-        self._critic_frames = self._player.memory
-        if architecture.critic_observations:
-            self._critic_frames = Player(architecture, weights, np.random.default_rng()).memory
+        # What `value` remembers: the critic's recurrent states, and its frames if it reads more.
+        self._for_value = Player(architecture, weights, np.random.default_rng()).memory
 
     def act(
         self,
@@ -50,17 +52,17 @@ class Policy:
             observation: As the environment gave it.
             deterministic: Take the most likely action. False samples, as in training.
             mask: 1 for each allowed value of each discrete choice, and 0 for the others.
-            agent_id: Keeps frame stacks apart, where several agents share this policy.
+            agent_id: Keeps frame stacks and memories apart, where several agents share this policy.
         """
         leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
-        actions = self._player.act([agent_id], leaves, deterministic, is_stacked)[1]
+        actions = self._act([agent_id], leaves, deterministic, is_stacked)
         return unstack(self._architecture.action_space, actions)[0]
 
     def act_batch(self, observations: Any, *, deterministic: bool = True, mask: Any = None) -> Any:
         """Actions for several observations, batched as a Gymnasium vector environment has them.
 
         `observations` is a list of observations, or is batched in that same way. `mask` has one
-        mask for each. Row i is agent i, for frame stacks.
+        mask for each. Row i is agent i, for frame stacks and memory.
         """
 
         def batch(space: Space) -> Leaves:
@@ -71,7 +73,7 @@ class Policy:
         hint = " act_batch takes a batch, and act takes just one."
         leaves, is_stacked = _read(self._deployed[0], batch, hint)
         agents, leaves = range(len(leaves[0])), self._with_masks(leaves, mask)
-        actions = self._player.act(agents, leaves, deterministic, is_stacked)[1]
+        actions = self._act(agents, leaves, deterministic, is_stacked)
         return assemble(self._architecture.action_space, iter(actions))
 
     def probabilities(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
@@ -84,31 +86,41 @@ class Policy:
         leaves, is_stacked = self._read_one(architecture, observation, mask)
         if not is_stacked and architecture.frame_stack > 1:
             leaves = self._player.memory.frames_with([agent_id], leaves)
-        return described(architecture, Actor(architecture.for_acting(), weights).predict(leaves))
+        actor = Actor(architecture.for_acting(), weights)
+        if not architecture.memory:
+            return described(architecture, actor.predict(leaves))
+        state = self._player.memory.recurrent_states([agent_id], architecture.recurrent_size)
+        return described(architecture, actor.advance(state, leaves)[0])
 
     def value(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> float:
         """The discounted return that the critic expects from here, in the environment's units.
 
         The arguments are those of `act`. The observation must have any `critic_observations`.
+        With frame stacks or memory, call this before `act` on the same observation. If there are
+        `critic_observations` too, call it once at every step, since `act` never sees those.
         """
         if not self._critic:
             raise CanterError(
                 "This policy was saved by an earlier Canter, without its critic. Resume the run "
                 'for a few more steps, and load the policy with which="last".'
             )
-        architecture, frames = self._architecture.for_acting(), self._critic_frames
+        architecture, sees_more = self._architecture.for_acting(), self._sees_more
         needs_mask = architecture.head in ("squashed", "greedy")  # Their critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:
+            frames = self._for_value if sees_more else self._player.memory
             leaves = frames.frames_with([agent_id], leaves)
-            if frames is not self._player.memory:
+            if sees_more:
                 frames.keep_frames([agent_id], leaves)
-        inputs = architecture.read(self._weights, leaves)
+        state = None
+        if architecture.memory:
+            state = self._player.memory.recurrent_states([agent_id], architecture.recurrent_size)
+        inputs = self._critic_inputs([agent_id], leaves, state, advances=sees_more)
         return float(state_value(architecture, self._weights, self._critic, inputs)[0])
 
     def reset(self, *, agent_id: Hashable | None = None, seed: int | None = None) -> None:
         """Start an episode, for all agents or for one. A seed makes sampled actions repeatable."""
-        for memory in (self._player.memory, self._critic_frames):
+        for memory in (self._player.memory, self._for_value):
             memory.end_episodes(None if agent_id is None else [agent_id])
         if seed is not None:
             self._player.memory.normals.rng = np.random.default_rng(seed)
@@ -116,6 +128,32 @@ class Policy:
     def __repr__(self) -> str:
         architecture = self._deployed[0]
         return f"<Policy from {architecture.observation_space} to {architecture.action_space}>"
+
+    @property
+    def _sees_more(self) -> bool:
+        """Whether the critic reads parts of the observation that the actor is not given."""
+        return bool(self._architecture.critic_observations)
+
+    @cached_property
+    def _critic_memory(self) -> Recurrent | None:
+        return critic_memory(self._architecture.for_acting(), self._critic)
+
+    def _act(self, agents: Any, leaves: Leaves, deterministic: bool, is_stacked: bool) -> Leaves:
+        decision, actions = self._player.act(agents, leaves, deterministic, is_stacked)
+        if self._critic_memory and not self._sees_more:  # It must follow the episode, for `value`.
+            seen, state = decision.observation, decision.recurrent_state
+            self._critic_inputs(agents, seen, state, advances=True)
+        return actions
+
+    def _critic_inputs(self, agents: Any, leaves: Leaves, state: Array, advances: bool) -> Inputs:
+        """`state` is the actor's. With `advances`, the critic's memory also takes this step."""
+        memory, table = self._critic_memory, self._for_value
+        if memory:
+            state = join([state, table.recurrent_states(agents, memory.cell_size)])
+        inputs = self._architecture.read(self._weights, leaves, state)
+        if memory and advances:
+            table.keep_recurrent_states(agents, memory.advance(self._critic, inputs)[1])
+        return inputs
 
     def _read_one(
         self, architecture: Architecture, observation: Any, mask: Any, needs_mask: bool = True

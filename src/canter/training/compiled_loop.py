@@ -75,15 +75,23 @@ def _take_step(
 ) -> tuple[Copies, Transitions]:
     copies, result = env.step(copies, architecture.actions.write(decision.sample), keys)
     frames = next_frames(architecture.frame_stack, decision.observation, result.next_observation)
-    return copies, Transitions(*decision, *result._replace(next_observation=frames))
+    transitions = Transitions(decision.observation, decision.sample, decision.distribution, *result)
+    return copies, transitions._replace(
+        next_observation=frames, recurrent_state=decision.recurrent_state
+    )
+
+
+def _first_states(architecture: Architecture, count: int) -> Array | None:
+    return jnp.zeros((count, architecture.recurrent_size)) if architecture.memory else None
 
 
 def start(
-    env: CompiledBatch, noise: Noise, frame_stack: int, num_envs: int, key: Array
+    env: CompiledBatch, noise: Noise, architecture: Architecture, num_envs: int, key: Array
 ) -> CollectorState:
     keys = jax.random.split(key, num_envs + 2)
-    copies, frames = _new_episodes(env, frame_stack, keys[2:])
-    memory = Memory(frames, jax.random.normal(keys[0], (num_envs, *noise.state_shape)))
+    copies, frames = _new_episodes(env, architecture.frame_stack, keys[2:])
+    noise_state = jax.random.normal(keys[0], (num_envs, *noise.state_shape))
+    memory = Memory(frames, noise_state, _first_states(architecture, num_envs))
     return CollectorState(copies, memory, keys[1], jnp.int32(0), jnp.int32(0))
 
 
@@ -106,7 +114,9 @@ def collect(
     def step(carry: tuple[Copies, Memory], drawn: Any) -> tuple[tuple[Copies, Memory], Transitions]:
         (copies, memory), (innovation, step_keys, restarts) = carry, drawn
         noise_state, normal = noise.advance(memory.noise, innovation)
-        decision = actor.act(memory.frames, normal, acting.warming_up)
+        decision, state = actor.act_from(
+            memory.recurrent_state, memory.frames, normal, acting.warming_up
+        )
         copies, transitions = _take_step(env, architecture, copies, decision, step_keys)
         ended = transitions.ended
 
@@ -114,7 +124,8 @@ def collect(
             return jnp.where(ended.reshape(-1, *[1] * (restart.ndim - 1)), restart, going_on)
 
         copies, frames = jax.tree.map(choose, restarts, (copies, transitions.next_observation))
-        return (copies, Memory(frames, noise_state)), transitions
+        state = jax.tree.map(choose, _first_states(architecture, count), state)
+        return (copies, Memory(frames, noise_state, state)), transitions
 
     (copies, memory), rollout = jax.lax.scan(
         step, (collection.copies, collection.memory), (innovations, step_keys, restarts)
@@ -184,15 +195,17 @@ def play(
     """Play one deterministic episode in each of `episodes` copies. Return returns and lengths."""
 
     def step(carry: Any) -> Any:
-        copies, frames, key, playing, returns, lengths = carry
+        copies, (frames, state), key, playing, returns, lengths = carry
         keys = jax.random.split(key, episodes + 1)
-        copies, result = _take_step(env, architecture, copies, actor.act(frames, None), keys[1:])
+        decision, state = actor.act_from(state, frames, None)
+        copies, result = _take_step(env, architecture, copies, decision, keys[1:])
         returns += jnp.where(playing, result.reward, 0.0)
         lengths += playing
-        return copies, result.next_observation, keys[0], playing & ~result.ended, returns, lengths
+        memory = result.next_observation, state
+        return copies, memory, keys[0], playing & ~result.ended, returns, lengths
 
     actor, keys = Actor(architecture.for_acting(), weights), jax.random.split(key, episodes + 1)
     copies, frames = _new_episodes(env, architecture.frame_stack, keys[1:])
-    zeros = jnp.zeros(episodes)
-    carry = copies, frames, keys[0], jnp.ones(episodes, bool), zeros, zeros
+    zeros, memory = jnp.zeros(episodes), (frames, _first_states(architecture, episodes))
+    carry = copies, memory, keys[0], jnp.ones(episodes, bool), zeros, zeros
     return jax.lax.while_loop(lambda carry: carry[3].any(), step, carry)[4:]

@@ -76,7 +76,7 @@ class CompiledTrainer:
 
         noise = Noise(settings.noise_color, self._architecture.output.noise_size)
         key = new_key(Purpose.TRAINING.rng(run.seed))
-        starting = _start.trace(env, noise, settings.frame_stack, settings.num_envs, key)
+        starting = _start.trace(env, noise, self._architecture, settings.num_envs, key)
         self._collection = starting.out_info
         if saved:
             self._collection = jax.device_put(filled_from(saved["collection"], self._collection))

@@ -63,6 +63,8 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
         suited |= _sac(config, spaces)
     if isinstance(settings, DQNSettings):
         suited |= _epsilon(config, settings)
+    if settings.memory:
+        suited |= _memory(config, vars(settings) | suited)
     suited |= _true_to_what_was_given(config)
     is_open = vars(settings).keys() - config.given
     return config.replace(**{name: value for name, value in suited.items() if name in is_open})
@@ -108,6 +110,16 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
             suited |= {"rollout_steps": 256, "batch_size": 256}
         elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
             suited["rollout_steps"] = 64
+    return suited
+
+
+def _memory(config: Config, so_far: Defaults) -> Defaults:
+    length = so_far["sequence_length"]
+    suited: Defaults = {}
+    if not config.algorithm.learns_from_replay:
+        suited["rollout_steps"] = max(so_far["rollout_steps"], length)
+    if "batch_size" in so_far:
+        suited["batch_size"] = max(so_far["batch_size"], 4 * length)
     return suited
 
 

@@ -13,7 +13,7 @@ from canter.runs.tensor_files import Snapshot
 from canter.runs.upgrade import ADDED_TO_STATE
 
 _OF_ANY_LENGTH = (
-    *("replay.", "normalizer.running_return", "real_value.weight"),
+    *("replay.", "normalizer.running_return", "real_value.weight", "critic_states"),
     *("transitions.", "agents"),  # Experience that does not fill a rollout yet.
 )
 

@@ -41,6 +41,8 @@ class Replay:
     # or truncated. If only the rollout's end cut it off, its `link` may point to the successor.
     columns: int = field(metadata={"static": True})
     priorities: Priorities | None = None
+    # With memory: each row's link as the rollout had it, which points back to its predecessor.
+    back_links: Array = None
 
     @classmethod
     def empty(
@@ -51,6 +53,7 @@ class Replay:
         columns: int,
         environment_frames: int,
         zeros: Callable[..., Array],
+        recurrent_size: int = 0,
     ) -> "Replay":
         """`zeros(shape, dtype)` makes each array. To measure the buffer, it need not allocate."""
         reader, pools = architecture.observations, {}
@@ -78,7 +81,12 @@ class Replay:
             truncated=zeros((capacity,), bool),
             link=zeros((capacity,), np.int32),
         )
-        return cls(transitions, pools, np.int32(0), np.int32(0), columns)
+        back_links = None
+        if recurrent_size:
+            states = zeros((capacity, recurrent_size), np.float32)
+            transitions = transitions._replace(recurrent_state=states)
+            back_links = zeros((capacity,), np.int32)
+        return cls(transitions, pools, np.int32(0), np.int32(0), columns, back_links=back_links)
 
     @property
     def capacity(self) -> int:
@@ -103,7 +111,9 @@ class Replay:
             agent=None,
         )
         transitions = jax.tree.map(write, self.transitions, rollout)
+        back_links = self.back_links
         if back is not None:
+            back_links = None if back_links is None else write(back_links, back)
             back, offset = back.reshape(-1), jnp.arange(count)
             is_kept = (back > 0) & (back - offset <= self.capacity - count)
             rows = jnp.where(
@@ -119,28 +129,37 @@ class Replay:
             age = self._ages(position)
             size = jnp.min(age, where=pool.has_lost(transitions.observation[index]), initial=size)
         priorities = self.priorities and self.priorities.with_new_rows(self.position, count)
-        return Replay(transitions, pools, position, size, self.columns, priorities)
+        return Replay(transitions, pools, position, size, self.columns, priorities, back_links)
 
     def sample(self, key: Array, count: int, n_step: int, gamma: float) -> Replayed:
         """Draw first steps with replacement: by their priorities, or else uniformly."""
-        stored, links = self.transitions, jnp.asarray(self.transitions.link)
-        first = last = self._draw_rows(key, count)
+        stored = self.transitions
+        first = last = self.draw_rows(key, count)
         reward, discount = stored.reward[first], jnp.full(count, gamma)
         for _ in range(n_step - 1):
-            has_newer = (self.position - 1 - last) % self.capacity >= self.columns
-            is_cut = stored.terminated[last] | stored.truncated[last]
-            distance = jnp.where(has_newer & ~is_cut, self.columns, links[last])
+            distance = self.distance_to_successor(last)
             goes_on, last = distance > 0, (last + distance) % self.capacity
             reward += jnp.where(goes_on, discount * stored.reward[last], 0.0)
             discount *= jnp.where(goes_on, gamma, 1.0)
         return Replayed(
-            self._observations(stored.observation, first),
+            self.observations(stored.observation, first),
             stored.sample[first],
             reward,
-            self._observations(stored.next_observation, last),
+            self.observations(stored.next_observation, last),
             jnp.where(stored.terminated[last], 0.0, discount),
             first,
         )
+
+    def distance_to_successor(self, rows: Array) -> Array:
+        """How many rows later the next step of each row's episode is, or 0 if it is not here."""
+        stored = self.transitions
+        has_newer = self.age_of(rows) >= self.columns
+        is_cut = stored.terminated[rows] | stored.truncated[rows]
+        return jnp.where(has_newer & ~is_cut, self.columns, jnp.asarray(stored.link)[rows])
+
+    def age_of(self, rows: Array) -> Array:
+        """How many rows are newer than each of these. Those below `size` are held."""
+        return (self.position - 1 - rows) % self.capacity
 
     def cut_off(self) -> "Replay":
         """Mark the newest rows as truncated, for a restart with new episodes. NumPy only."""
@@ -155,8 +174,8 @@ class Replay:
         if empty.capacity < self.capacity:
             raise CanterError("A resumed run's buffer_size cannot shrink. Put it back as it was.")
         oldest_first = (self.position + np.arange(self.capacity)) % self.capacity
-        pairs = zip(*map(jax.tree.leaves, (empty.transitions, self.transitions)), strict=True)
-        for target, stored in pairs:
+        arrays = (jax.tree.leaves((own.transitions, own.back_links)) for own in (empty, self))
+        for target, stored in zip(*arrays, strict=True):
             target[: self.capacity] = stored[oldest_first]
         pools = {index: pool.moved_into(empty.pools[index]) for index, pool in self.pools.items()}
         if self.priorities and empty.priorities:
@@ -166,7 +185,7 @@ class Replay:
             )
         return replace(empty, pools=pools, position=np.int32(self.capacity), size=self.size)
 
-    def _draw_rows(self, key: Array, count: int) -> Array:
+    def draw_rows(self, key: Array, count: int) -> Array:
         if self.priorities:
             is_held = self._ages(self.position) < self.size
             return draw_in_proportion(key, jnp.where(is_held, self.priorities.by_row, 0.0), count)
@@ -179,7 +198,7 @@ class Replay:
         ages = position - 1 - jnp.arange(self.capacity)
         return jnp.where(ages < 0, ages + self.capacity, ages)
 
-    def _observations(self, stored: Leaves, rows: Array) -> Leaves:
+    def observations(self, stored: Leaves, rows: Array) -> Leaves:
         return tuple(
             self.pools[index].images(leaf[rows]) if index in self.pools else leaf[rows]
             for index, leaf in enumerate(stored)

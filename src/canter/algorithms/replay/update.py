@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.algorithms import recurrence
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
@@ -20,11 +22,12 @@ from canter.algorithms.optimization import (
 )
 from canter.algorithms.replay.buffer import Replay
 from canter.algorithms.replay.priorities import Priorities, importance_weights
+from canter.algorithms.replay.windows import draw_windows
 from canter.algorithms.returns import RealValue
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OffPolicySettings
-from canter.policy.arrays import Array, Parameters, take
-from canter.policy.observations import Inputs
+from canter.policy.arrays import Array, Parameters, join, take
+from canter.policy.observations import Inputs, Sequences
 
 OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicySettings.
 
@@ -42,6 +45,7 @@ class State(NamedTuple):
     update_remainder: Array  # The fraction of a gradient step that earlier rollouts left over.
     updates: Array  # Gradient steps so far.
     key: Array
+    critic_states: Array = None  # With memory: see recurrence.py.
 
     def with_policy(self, weights: Parameters) -> "State":
         return self._replace(
@@ -57,6 +61,7 @@ class State(NamedTuple):
             replay=self.replay.cut_off().moved_into(fresh.replay),
             normalizer=self.normalizer.with_new_episodes(fresh.normalizer),
             real_value=self.real_value._replace(weight=np.zeros_like(fresh.real_value.weight)),
+            critic_states=jax.tree.map(np.zeros_like, fresh.critic_states),
         )
 
 
@@ -96,7 +101,13 @@ def init(algorithm: OffPolicy, networks: Any, rng: np.random.Generator, columns:
         update_remainder=np.float32(0),
         updates=np.int32(0),
         key=new_key(rng),
+        critic_states=recurrence.empty_table(algorithm, _critics(networks), columns),
     )
+
+
+def _critics(networks: Any) -> Parameters:
+    """DQN has none."""
+    return networks.critics.parameters.unpack() if hasattr(networks, "critics") else {}
 
 
 def trainable(algorithm: OffPolicy, parameters: Parameters) -> Trainable:
@@ -107,7 +118,11 @@ def trainable(algorithm: OffPolicy, parameters: Parameters) -> Trainable:
 def empty_replay(algorithm: OffPolicy, columns: int, zeros: Any = np.zeros) -> Replay:
     size, frames = algorithm.settings.rollout_size, algorithm.environment_frames
     capacity = math.ceil(algorithm.settings.buffer_size / size) * size
-    replay = Replay.empty(algorithm.architecture, capacity, size, columns, frames, zeros)
+    architecture = algorithm.architecture
+    recurrent_size = architecture.recurrent_size
+    if architecture.memory and architecture.head != "greedy":  # The critics' state is stored too.
+        recurrent_size += architecture.memory_size
+    replay = Replay.empty(architecture, capacity, size, columns, frames, zeros, recurrent_size)
     if algorithm.settings.prioritized_replay:
         return replace(replay, priorities=Priorities(zeros((capacity,), np.float32), np.float32(1)))
     return replay
@@ -142,6 +157,11 @@ def update(
     normalizer, rollout = state.normalizer.add(
         algorithm.architecture.observations, settings, rollout
     )
+    if state.critic_states is not None:
+        table, rollout, _ = recurrence.with_critic_states(
+            algorithm, normalizer.weights(), _critics(state.networks), state.critic_states, rollout
+        )
+        state = state._replace(critic_states=table)
     warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
     due = state.update_remainder + (settings.rollout_size - warmup) * settings.updates_per_step
     count = jnp.floor(due + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
@@ -228,30 +248,60 @@ def draw_batches(
     """The next key, and `count` batches as [count, batch_size, ...]."""
     settings, architecture = algorithm.settings, algorithm.architecture
     key, rows_key, noise_key = jax.random.split(key, 3)
-    size = count * settings.batch_size
-    drawn = state.replay.sample(rows_key, size, settings.n_step, settings.gamma)
-    statistics = state.normalizer.weights()
-    is_choice = np.arange(drawn.sample.shape[1]) >= architecture.actions.continuous_size
-    batch = Batch(
-        inputs=architecture.read(statistics, drawn.observation),
-        action=jnp.where(is_choice, drawn.sample, jnp.clip(drawn.sample, -1, 1)),
-        reward=drawn.reward / state.normalizer.reward_scale(),
-        next_inputs=architecture.read(statistics, drawn.next_observation),
-        discount=drawn.discount,
-        noise=jax.random.normal(noise_key, (size, noise_size)),
-    )
     shape = (count, settings.batch_size)
-    batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
-    if priorities := state.replay.priorities:
-        rows = drawn.row.reshape(shape)
-        exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
-        batches = batches._replace(
-            row=rows, weight=importance_weights(priorities.by_row[rows], exponent)
+    if architecture.memory:
+        batches = jax.vmap(partial(_draw_sequences, algorithm, state))(
+            jax.random.split(rows_key, count)
         )
-    return key, batches
+    else:
+        batch = _draw_steps(algorithm, state, rows_key, math.prod(shape))
+        batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
+    is_choice = np.arange(batches.action.shape[-1]) >= architecture.actions.continuous_size
+    batches = batches._replace(
+        action=jnp.where(is_choice, batches.action, jnp.clip(batches.action, -1, 1)),
+        reward=batches.reward / state.normalizer.reward_scale(),
+        noise=jax.random.normal(noise_key, (*shape, noise_size)),
+    )
+    if priorities := state.replay.priorities:
+        exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
+        weight = importance_weights(priorities.by_row[batches.row], exponent)
+        return key, batches._replace(weight=weight)
+    return key, batches._replace(row=None)
+
+
+def _draw_steps(algorithm: OffPolicy, state: State, key: Array, count: int) -> Batch:
+    settings, read = algorithm.settings, algorithm.architecture.read
+    drawn = state.replay.sample(key, count, settings.n_step, settings.gamma)
+    statistics = state.normalizer.weights()
+    now, after = read(statistics, drawn.observation), read(statistics, drawn.next_observation)
+    return Batch(now, drawn.sample, drawn.reward, after, drawn.discount, None, drawn.row)
+
+
+def _draw_sequences(algorithm: OffPolicy, state: State, key: Array) -> Batch:
+    """One batch of windows. With priorities, a window's first step stands for all of it."""
+    settings, architecture, replay = algorithm.settings, algorithm.architecture, state.replay
+    size, length, stored = settings.batch_size, settings.sequence_length, replay.transitions
+    windows = draw_windows(replay, key, size // length, length, settings.n_step, settings.gamma)
+    rows, read = windows.rows.reshape(-1), partial(architecture.read, state.normalizer.weights())
+    steps = read(replay.observations(stored.observation, rows), stored.recurrent_state[rows])
+    past, last = Sequences(steps, windows.restarts), windows.last.reshape(-1)
+    # The networks work out their own cells' states for s', and need only the action before it.
+    cells = jnp.zeros((size, architecture.memory_size))
+    next_state = join([architecture.recurrent_state(cells, stored.sample[rows[last]]), cells])
+    after = read(replay.observations(stored.next_observation, rows[last]), next_state)
+    return Batch(
+        take(steps, slice(-size, None))._replace(sequences=past),
+        stored.sample[rows[-size:]],
+        windows.reward.reshape(-1),
+        after._replace(sequences=past._replace(previous=last)),
+        windows.discount.reshape(-1),
+        None,
+        jnp.tile(windows.rows[-length], length),
+    )
 
 
 def _burst_size(algorithm: OffPolicy, rollout: Transitions) -> int:
     size = algorithm.settings.rollout_size
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(rollout)) / size
+    row_bytes *= 3 if algorithm.architecture.memory else 1  # For the windows around the batch.
     return max(1, min(size, 64, int(_BURST_BYTES / row_bytes / algorithm.settings.batch_size)))

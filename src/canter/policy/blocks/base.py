@@ -72,8 +72,16 @@ class Network:
 
     def apply(self, parameters: Parameters, inputs: Inputs, extra: Array | None = None) -> Array:
         """`extra` is joined to the encoders' features. A critic reads the action that way."""
-        parts = [encoder.encode(parameters, inputs) for encoder in self.encoders]
-        values = join(parts if extra is None else [*parts, extra])
+        return self.transform(parameters, self.encode(parameters, inputs), inputs, extra)
+
+    def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
+        return join([encoder.encode(parameters, inputs) for encoder in self.encoders])
+
+    def transform(
+        self, parameters: Parameters, encoded: Array, inputs: Inputs, extra: Array | None = None
+    ) -> Array:
+        """The second half of `apply`."""
+        values = encoded if extra is None else join([encoded, extra])
         for layer in self.layers:
             values = layer.apply(parameters, values, inputs)
         return values
