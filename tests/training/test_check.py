@@ -52,7 +52,7 @@ def test_every_problem_is_found_at_once():
     found = canter.check(Faulty, algo="dqn")
     for errors, wanted in (
         (found.errors, ["dqn needs discrete", "NaN in its obs", "infinity in its", "ZeroDivision"]),
-        (found.warnings, ["outside the bounds", "--max-episode-steps", "same seed"]),
+        (found.warnings, ["outside the bounds", "same seed"]),
     ):
         assert len(errors) == len(wanted) and all(map(str.__contains__, errors, wanted)), errors
 
@@ -82,3 +82,8 @@ def test_the_command_gives_json_and_a_status():
     data = json.loads(outcome.out)
     assert outcome.status == 1 and not data["can_train"] and "eval_env" in data["errors"][0]
     assert 15 < data["mean_return"] < 30
+
+
+def test_the_held_out_environment_is_played_too():
+    (error,) = canter.check(Shop, eval_env_option={"price": np.nan}).errors
+    assert error.startswith("eval_env: The environment returned") and "reward" in error

@@ -55,3 +55,12 @@ def test_skipped_evaluations_are_reported(capsys):
     said = capsys.readouterr().err
     assert "Evaluations are being skipped: they have taken 500 steps" in said
     assert "Skipped 8 of 10 evaluations" in said
+
+
+def test_another_one_on_resume_chooses_the_best_policy_anew(tmp_path):
+    (tmp_path / "shops.py").write_text(
+        "from shop import Shop\ndef rich(): return Shop(9)\ndef poor(): return Shop(1)\n"
+    )
+    before = train_tiny(Shop, eval_env="shops.py:rich", eval_every=160, out="run").policy
+    after = canter.resume("run", steps=480, eval_env="shops.py:poor").policy
+    assert after.act([1.0]) != before.act([1.0])

@@ -100,3 +100,14 @@ def test_policies_from_after_the_checkpoint_are_dropped(tmp_path):
         kept_file(tmp_path, steps).touch()
     thin(tmp_path, 5, latest=20)
     assert kept_steps(tmp_path) == [10, 20]
+
+
+def test_a_numpy_true_stops_the_run_and_its_own_total_carries_it_on():
+    run = train_tiny(Shop, hook=lambda training: np.mean([training.steps]) > 0, out="run")
+    assert (run.stopped_by, run.steps, canter.resume("run").steps) == ("hook", 32, 32)
+    assert canter.resume("run", steps=320, hook=lambda _: None).steps == 320
+
+
+def test_a_key_of_the_state_that_would_come_back_as_text_is_refused():
+    with pytest.raises(canter.CanterError, match="the key 1 is not text"):
+        train_tiny(Shop, hook=lambda training: training.state.update(wins=[{1: 5}]))

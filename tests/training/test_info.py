@@ -72,6 +72,7 @@ def test_only_finite_single_numbers_count():
     given = {"a": True, "b": np.array([2]), "c": np.nan, "d": "3", "e": {"f": 1}, 4: 4, "g\n": 5}
     assert episode_info(given) == {"a": 1, "b": 2, "g\\n": 5}
     assert episode_info({"success": 0.7}) == {"success": 0.7}
+    assert episode_info({"success": 1.0, "huge": 1e308}) == {"success": 1, "is_success": 1}
     assert episode_info({"success": True, "is_success": False}) == {"is_success": 0}
 
 

@@ -146,7 +146,10 @@ def _environment_of(folder: Any, console: Console) -> dict[str, Any]:
     config = folder.read_config(warnings.warn)
     kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
     if "eval_env" in (folder.record.get("unsaved") or ()):
-        return kept | {"env": None}
+        raise CanterError(
+            f"{folder.given_path} was scored on an eval_env from Python, which cannot be found by "
+            "name. Give it with --env, such as --env my_env.py:make."
+        )
     env, options = config.get("eval_env"), config.get("eval_env_option") or {}
     if env or options:
         console.say("Using the run's held-out environment. --env chooses another.")

@@ -19,6 +19,11 @@ from canter.errors import CanterError, suggest
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST_WHOLE_NUMBER = 2**64
+_SCHEDULES = {
+    "learning_rate": "learning_rate_schedule",
+    "clip_range": "clip_schedule",
+    "entropy_weight": "entropy_schedule",
+}
 
 
 class _UnfitError(Exception):
@@ -30,12 +35,26 @@ def read_value(declaration: Declaration, value: Any, limited: bool = True) -> An
     name, within = declaration.name, declaration.within
     if Tag.CODE in declaration.tags and is_object(value):
         return value
+    if other_way := _other_way_to_give(declaration, value):
+        raise CanterError(f"{name} cannot be {other_way}.")
     if within and not limited:
         within = within.without_limit()
     value = read_as(name, declaration.annotation, value, within)
     if limited and within and isinstance(value, tuple) and len(value) > MOST_LAYERS:
         raise CanterError(f"{name} must have at most {MOST_LAYERS} layers, not {len(value):,}.")
     return value
+
+
+def _other_way_to_give(declaration: Declaration, value: Any) -> str | None:
+    """For the kinds of value that other libraries take for such a setting."""
+    name = declaration.name
+    if name == "hook" and isinstance(value, list):
+        return "a list. Give one function that calls the others"
+    if name == "hidden" and isinstance(value, Mapping):
+        return "a mapping. Give the actor's widths as hidden, and the critic's as critic_hidden"
+    if callable(value) and name in _SCHEDULES:
+        return f"a function. Give a number, and choose how it falls with {_SCHEDULES[name]}"
+    return None
 
 
 def is_object(value: Any) -> bool:

@@ -9,7 +9,8 @@ def call_method(env: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any
     """Call the outermost method of that name."""
     layer = env
     while not hasattr(layer, name):
-        if (inner := vars(layer).get("env")) is None:
+        # PettingZoo's conversion to a parallel game has its own name for what it wraps.
+        if (inner := vars(layer).get("env", vars(layer).get("aec_env"))) is None:
             own = [key for key in dir(type(layer)) if not key.startswith("_")]
             raise CanterError(f"{type(layer).__name__} has no method {name}.{suggest(name, own)}")
         layer = inner

@@ -1,6 +1,5 @@
 """Reads what a user's `reset` and `step` return, and raises clear errors for unusable values."""
 
-import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -109,9 +108,11 @@ def episode_info(last_info: Mapping[Any, Any]) -> dict[str, float]:
     for key, value in last_info.items():
         if isinstance(key, str) and key not in _NOT_NUMBERS and _is_one_number(value):
             name = key if key.isprintable() else key.encode("unicode_escape").decode()
-            if math.isfinite(number := float(np.asarray(value).item())):
+            if abs(number := float(np.asarray(value).item())) < 1e300:  # So that sums are finite.
                 numbers[name] = number
-    said = numbers.pop("success") if numbers.get("success") in (0, 1) else None
+    said = numbers["success"] if numbers.get("success") in (0, 1) else None
+    if said is not None and np.asarray(last_info["success"]).dtype == bool:
+        del numbers["success"]  # A number stays, since other episodes may give a fraction.
     if SUCCESS in last_info:
         said = float(flag(last_info[SUCCESS], f'info["{SUCCESS}"]'))
     return numbers if said is None else numbers | {SUCCESS: said}

@@ -90,7 +90,9 @@ class Source:
         return str(gymnasium.spec(self.id).entry_point) if self.id else ""
 
     def with_options(self, options: Mapping[str, Any]) -> "Source":
-        return replace(self, options={**self.options, **options})
+        # With other options, a failure to open says nothing about whether two copies can be open.
+        made = weakref.WeakValueDictionary() if options else self._made
+        return replace(self, options={**self.options, **options}, _made=made)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name or spec, since a worker lacks this process's modules and registry."""

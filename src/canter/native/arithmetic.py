@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from canter.native import library
-from canter.native.library import ConvolutionSizes, DenseSizes, Kernel, Source, as_floats
+from canter.native.library import (
+    ConvolutionSizes,
+    DenseSizes,
+    Kernel,
+    RecurrentSizes,
+    Source,
+    as_floats,
+)
 
 Array = Any  # A NumPy array, a JAX array or a JAX tracer.
 
@@ -66,6 +73,27 @@ class Arithmetic:
         parts = [part.reshape(images, channels) for part in statistics or ()] or [_NOTHING] * 2
         weight = weight.reshape(kernel_size**2 * channels, filters)
         return self._run(Kernel.CONVOLUTION, sizes, values, tuple(parts), weight, bias)
+
+    def run_cell(
+        self, cell: str, inputs: Array, weight: Array, stored: Array, restarts: Array
+    ) -> Array:
+        """`run_cell` of policy/blocks/cells.py, by a kernel, and always in float32."""
+        assert self.instruction_set
+        (units, width), rows = weight.shape, restarts.size
+        gates, size = {"gru": (3, units), "lstm": (4, 2 * units), "mingru": (2, units)}[cell]
+        steps, sequences = restarts.shape
+        sizes = RecurrentSizes(steps, sequences, units, library.CELLS.index(cell))
+        # Reshaping proves that each array has the size that the kernel will read.
+        inputs, weight = inputs.reshape(rows, width), weight.reshape(units, gates * units)
+        arrays = inputs, weight, stored.reshape(rows, size)
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            from canter.native import ffi
+
+            return ffi.recurrent(self.instruction_set, sizes, *arrays, restarts.astype(bool))
+        after, flags = np.empty((rows, size), np.float32), np.ascontiguousarray(restarts, bool)
+        buffers = *map(as_floats, arrays), flags, after, None, None
+        library.run(self.instruction_set, Kernel.RECURRENT, sizes, *buffers)
+        return after
 
     def _uses_bfloat16(self, values: Array, weight: Array) -> bool:
         inputs, outputs = weight.shape

@@ -15,6 +15,7 @@ from canter.native.library import Kernel
 Array = Any
 
 _TARGET = "canter_kernel"
+_KEPT_FOR_EACH_UNIT = 4  # As in c/recurrent.h.
 _BACKWARD = {Kernel.DENSE: Kernel.DENSE_BACKWARD, Kernel.CONVOLUTION: Kernel.CONVOLUTION_BACKWARD}
 
 
@@ -91,6 +92,31 @@ def _backward(instruction_set: str, kernel: Kernel, sizes: Any, kept: Any, cotan
 
 
 layer.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def recurrent(
+    instruction_set: str, sizes: Any, inputs: Array, weight: Array, stored: Array, restarts: Array
+) -> Array:
+    """A cell's state after each step of some sequences."""
+    arrays, shapes = (inputs, weight, stored, restarts), [stored.shape, (0,), (0,)]
+    return _call(instruction_set, Kernel.RECURRENT, sizes, arrays, shapes)[0]
+
+
+def _recurrent_forward(instruction_set: str, sizes: Any, *arrays: Array) -> Any:
+    _, weight, stored, restarts = arrays
+    shapes = [stored.shape, stored.shape, (len(stored), _KEPT_FOR_EACH_UNIT * sizes.units)]
+    after, before, kept = _call(instruction_set, Kernel.RECURRENT, sizes, arrays, shapes)
+    return after, (weight, restarts, before, kept)
+
+
+def _recurrent_backward(instruction_set: str, sizes: Any, kept: Any, cotangent: Array) -> Any:
+    weight, arrays = kept[0], (*kept, cotangent)
+    shapes = [(len(cotangent), weight.shape[1]), weight.shape, cotangent.shape]
+    return *_call(instruction_set, Kernel.RECURRENT_BACKWARD, sizes, arrays, shapes), None
+
+
+recurrent.defvjp(_recurrent_forward, _recurrent_backward)
 
 
 def split(

@@ -14,6 +14,7 @@ from canter.native import build
 # These are numbered as in c/processor.h and c/kernels.h.
 INSTRUCTION_SETS = ("neon", "avx2", "avx512", "avx512_bf16", "amx")
 ACTIVATIONS = (None, "relu", "tanh")
+CELLS = ("gru", "lstm", "mingru")  # As in c/recurrent.h.
 
 
 class Kernel(enum.IntEnum):
@@ -25,6 +26,8 @@ class Kernel(enum.IntEnum):
     SPLIT = 5
     CLIPPING_FACTOR = 6
     ADAM = 7
+    RECURRENT = 8
+    RECURRENT_BACKWARD = 9
 
 
 class Source(enum.IntEnum):
@@ -62,6 +65,13 @@ class ConvolutionSizes(NamedTuple):
         span = self.kernel_size // self.stride
         sides = (-(-side // self.stride) - span + 1 for side in (self.height, self.width))
         return self.images, *sides, self.filters
+
+
+class RecurrentSizes(NamedTuple):
+    steps: int
+    sequences: int
+    units: int
+    cell: int
 
 
 @functools.cache

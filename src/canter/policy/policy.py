@@ -159,9 +159,10 @@ class Policy:
         self, architecture: Architecture, observation: Any, mask: Any, needs_mask: bool = True
     ) -> tuple[Leaves, bool]:
         hint = " act takes one observation (not the pair that env.reset returns), and act_batch "
-        leaves, is_stacked = _read(
-            architecture, lambda space: stack(space, [observation]), hint + "takes several."
-        )
+        hint += "takes several."
+        if keys := architecture.critic_observations:
+            hint = f" value takes one whole observation, with the critic's {', '.join(keys)}."
+        leaves, is_stacked = _read(architecture, lambda space: stack(space, [observation]), hint)
         if mask is not None or needs_mask:
             leaves = self._with_masks(leaves, None if mask is None else [mask], stacklevel=4)
         return leaves, is_stacked

@@ -196,8 +196,14 @@ class _Checker:
             if run.eval_every == 0:
                 stack.close()  # A simulator may allow only one copy.
             environment = self._open(held_out, held_out.make(), stack)
-            environment.reset(self._seeds[1:] * environment.copies)
+            first = environment.reset(self._seeds[1:] * environment.copies)
             check_same_behaviors(architectures, environment.behaviors, held_out.name)
+            play = RandomPlay(
+                Purpose.EXPLORATION.rng(self._seeds[1]),
+                lambda text: self._found.errors.append(f"eval_env: {text}"),
+                lambda text: self._warn(f"eval_env: {text}"),
+            )
+            play.play(environment, first, _SECONDS / 3, self._guard.heartbeat)
 
 
 def _action_in_words(leaf: Leaf) -> str:

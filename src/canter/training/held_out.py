@@ -24,7 +24,7 @@ def find_held_out(source: Source, env: Any, options: Mapping[str, Any] | None) -
     try:
         if env is not None:
             held_out = find(env, options, source.max_episode_steps)
-        if env is None or (held_out.target == source.target and not source.is_ready_made):
+        if env is None or _have_one_maker(held_out, source):
             held_out = source.with_options(options or {})
     except CanterError as error:
         raise CanterError(f"eval_env: {error}") from None
@@ -34,6 +34,12 @@ def find_held_out(source: Source, env: Any, options: Mapping[str, Any] | None) -
             "eval_env_option, and score the finished run with `canter eval --env-option`."
         )
     return held_out
+
+
+def _have_one_maker(one: Source, other: Source) -> bool:
+    # A file that was imported as a module, and again by its path, gives two objects of one name.
+    is_same_name = one.reference is not None and one.reference == other.reference
+    return (is_same_name or one.target == other.target) and not other.is_ready_made
 
 
 def in_words(source: Source) -> str:

@@ -82,6 +82,7 @@ class RandomPlay:
         self.agents: dict[str, RandomAgents] = {}  # By behaviour.
         self.steps, self.seconds = 0, 0.0  # The seconds are those inside the environment.
         self._has_ended_one = False
+        self.is_complete = False  # Whether it played for all its time.
 
     def play(
         self,
@@ -109,3 +110,4 @@ class RandomPlay:
                     self.agents[name].observe(outcomes)
                     self.steps += len(outcomes.agents)
                     self._has_ended_one |= bool(outcomes.ended.any())
+        self.is_complete = True

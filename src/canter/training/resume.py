@@ -1,5 +1,6 @@
 """`canter.resume`: carries a run on from its last checkpoint."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -84,8 +85,10 @@ def carry_on(
         if result and _RESULT_KEYS - result.keys():
             console.warn(f"The result in {path / 'run.json'} is incomplete. Scoring again.")
             result = None
-        if result and total in (earlier.get("steps"), result["steps"]):
-            console.say(f"{path} has already finished. To train for longer, give a higher --steps.")
+        was_stopped = result and result.get("stopped_by") in ("hook", "callback")
+        is_extended = total != earlier.get("steps") or (was_stopped and "steps" in changes)
+        if result and (not is_extended or total == result["steps"]):
+            console.say(_already_over(path, result, bool(was_stopped)))
             return folder
 
         check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
@@ -93,13 +96,26 @@ def carry_on(
         saved = read_checkpoint(folder, console.warn)
         if saved is None and result:
             raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
-        if total != earlier.get("steps"):
+        if is_extended:
             changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
+        if saved and earlier.get("eval_env") not in (None, config.run.eval_env):
+            console.say("The eval_env is another one, so the best policy is chosen anew.")
+            for scores in saved["scores"].values():
+                scores["best_score"] = -math.inf
         config.warn_of_no_effect(changes, console.warn)
         start_run(config, source, console, encoder, callback, folder, saved)
     return folder
+
+
+def _already_over(path: Path, result: Mapping[str, Any], was_stopped: bool) -> str:
+    if was_stopped:
+        return (
+            f"{path} has already finished: its {result['stopped_by']} stopped it at step "
+            f"{result['steps']:,}. To train for longer, give a higher --steps."
+        )
+    return f"{path} has already finished. To train for longer, give a higher --steps."
 
 
 def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:

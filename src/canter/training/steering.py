@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from canter.envs.importing import import_file, import_module
 from canter.errors import CanterError, suggest
 from canter.evaluation.scoring import Evaluation
@@ -77,7 +79,8 @@ class Training:
     def _steer(self, evaluation: Evaluation | None) -> bool:
         self._evaluation = evaluation
         with self._guard.environment(timed=False):  # If the hook fails, the run is still saved.
-            if self._hook(self) is True:  # Not any true value: `call` returns a list.
+            answer = self._hook(self)  # Not any true value stops: `call` returns a list.
+            if isinstance(answer, bool | np.bool_) and answer:
                 self.stop()
             self._keep_state()
         return self._must_stop
@@ -85,6 +88,7 @@ class Training:
     def _keep_state(self) -> None:
         try:
             text = json.dumps(self.state, default=_as_plain)
+            _check_keys(self.state)
         except (TypeError, ValueError) as error:
             raise CanterError(
                 f"The hook's state cannot be saved: {error}. Keep only numbers, text, lists and "
@@ -100,6 +104,16 @@ class Training:
                 f"This run has the policies {', '.join(names)}. In place of {asked}, use {instead}."
             )
         return names[0]
+
+
+def _check_keys(value: Any) -> None:
+    """JSON would turn a key such as 1 into "1", and a resumed hook would not find it."""
+    if isinstance(value, dict):
+        if others := [key for key in value if not isinstance(key, str)]:
+            raise TypeError(f"the key {others[0]!r} is not text")
+        value = list(value.values())
+    for part in value if isinstance(value, list | tuple) else ():
+        _check_keys(part)
 
 
 def _as_plain(value: Any) -> Any:

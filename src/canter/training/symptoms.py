@@ -23,11 +23,12 @@ def of_play(
         if agents.outcomes:
             owner = f"{name}: " * (len(play.agents) > 1)
             steps, seen = concatenate(agents.outcomes), concatenate(agents.observed)
-            found = [*_of_endings(steps, time_limit), *_of_signals(steps, seen)]
+            found = [*_of_endings(steps, time_limit)] if play.is_complete else []
+            found += _of_signals(steps, seen)
             if name in algorithms:
                 found += _outliers(seen, algorithms[name])
             yield from (owner + text for text in found)
-    if play.steps and (speed := play.steps / play.seconds) < _SLOW:
+    if play.is_complete and play.steps and (speed := play.steps / play.seconds) < _SLOW:
         yield (
             f"The environment is slow: 100,000 steps would take {1e5 / speed / 60:,.0f} minutes "
             "in one process. Try --workers, or --algo sac or dqn, which need fewer steps."

@@ -35,7 +35,8 @@ class _WeightsAndBiases:
             id=id,
             resume="allow" if id else None,
             reinit="create_new",  # The user's program may have a run of its own.
-            settings=self._wandb.Settings(console="off"),  # It would record the bar's every frame.
+            # It would record the progress bar's every frame, and print summaries of its own.
+            settings=self._wandb.Settings(console="off", quiet=True),
         )
         self._run.config.update(config, allow_val_change=True)
         # Its own step may never go back, as a run's does when it resumes after a kill.
@@ -93,7 +94,8 @@ class _MLflow:
 
 def _for_mlflow(name: str) -> str:
     """MLflow takes few characters in a name, and none that a path would read as "." or ".."."""
-    parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
+    # Each character's code stands for it, so that two names never become one.
+    parts = re.sub(r"[^\w\-. /]", lambda found: f"_{ord(found[0]):x}_", name).split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts)
 
 

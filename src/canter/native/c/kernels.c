@@ -2,6 +2,7 @@
 #include "convolution.h"
 #include "dense.h"
 #include "optimizer.h"
+#include "recurrent.h"
 
 Kernel *const TABLE[KERNEL_COUNT] = {
     [DENSE] = dense,
@@ -12,4 +13,6 @@ Kernel *const TABLE[KERNEL_COUNT] = {
     [SPLIT] = split,
     [CLIPPING_FACTOR] = clipping_factor,
     [ADAM] = adam,
+    [RECURRENT] = recurrent,
+    [RECURRENT_BACKWARD] = recurrent_backward,
 };

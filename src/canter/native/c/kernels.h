@@ -19,6 +19,8 @@ enum {
     SPLIT,
     CLIPPING_FACTOR,
     ADAM,
+    RECURRENT,
+    RECURRENT_BACKWARD,
     KERNEL_COUNT
 };
 

@@ -7,6 +7,8 @@ which it multiplies by `weight`. Its state is one row for each agent, and starts
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from canter.native.arithmetic import Arithmetic
 from canter.policy.arrays import Array, join, namespace
 
@@ -62,6 +64,9 @@ def run_cell(
     With `restarts` of [T, S], the rows are T steps of S sequences, one step after another. A row
     starts from its stored state where it restarts, and otherwise from the row before it in time.
     """
+    if arithmetic.instruction_set and len(stored):
+        restarts = np.ones((1, len(stored)), bool) if restarts is None else restarts
+        return arithmetic.run_cell(kind, inputs, weight, stored, restarts)
     step = CELLS[kind].step
     if restarts is None:
         return step(inputs, weight, stored)
