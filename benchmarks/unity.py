@@ -27,7 +27,6 @@ import onnxruntime
 
 import canter
 from canter.evaluation.api import evaluate
-from canter.policy.actors import Decision
 from canter.policy.player import Player
 from canter.policy.spaces import Leaves
 
@@ -61,6 +60,8 @@ ROWS = (
     Row("canter", "Basic", "ppo", 0.9),
     Row("canter", "Basic", "sac", 0.9),
     Row("canter", "GridWorld", "ppo", 0.8),
+    Row("canter", "Hallway", "ppo", 0.8),
+    Row("canter", "Hallway", "sac", 0.8),
 )
 
 
@@ -164,14 +165,20 @@ def compare_model(run: Path, row: Row) -> str:
     model = onnxruntime.InferenceSession(run / f"{row.game}.onnx")
     names = [port.name for port in model.get_outputs() if port.name.startswith("deterministic")]
 
+    architecture, size = policy._architecture, policy._architecture.recurrent_size
+
     class ModelPlayer(Player):
-        def act(self, agents: np.ndarray, observation: Leaves, *_: object) -> Decision:
-            values = (leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation)
+        def act(self, agents: np.ndarray, observation: Leaves, *_: object) -> tuple[None, Leaves]:
+            values = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
+            values += [self.memory.recurrent_states(agents, size)[:, None]] if size else []
             ports = zip(model.get_inputs(), values, strict=True)
-            actions = model.run(names, {port.name: each.astype(np.float32) for port, each in ports})
-            if policy._architecture.actions.continuous_size:  # Canter scales a sample again.
-                actions[0] /= policy._architecture.action_scale
-            return Decision(observation, np.hstack(actions, dtype=np.float32), None)
+            inputs = {port.name: each.astype(np.float32) for port, each in ports}
+            actions = model.run(names + ["recurrent_out"] * (size > 0), inputs)
+            if size:
+                self.memory.keep_recurrent_states(agents, actions.pop()[:, 0])
+            if architecture.actions.continuous_size:  # Canter scales a sample again.
+                actions[0] /= architecture.action_scale
+            return None, architecture.actions.write(np.hstack(actions, dtype=np.float32))
 
     with mock.patch("canter.evaluation.play.Player", ModelPlayer):
         exported = evaluate(policy, game, episodes=episodes).mean_return

@@ -61,7 +61,7 @@ def ports(model):
     return [
         (port.name, kind.elem_type, [size.dim_value or "B" for size in kind.shape.dim])
         for port in (*model.graph.input, *model.graph.output)
-        if (kind := port.type.tensor_type) and not port.name.startswith("recurrent")
+        if (kind := port.type.tensor_type)
     ]
 
 
@@ -78,15 +78,16 @@ def ports(model):
     ],
 )
 def test_a_model_has_the_ports_and_constants_of_unitys_own(name, shapes, spec):
-    ours, theirs = (
-        canter.export(make_policy(shapes, spec), "a.onnx"),
-        DATA / "onnx" / f"{name}.onnx",
-    )
-    own, official = onnx.load(ours), onnx.load(theirs)
-    assert own.opset_import[0].version == official.opset_import[0].version
+    official = onnx.load(DATA / "onnx" / f"{name}.onnx")
     # The last two have memory, and are from before there were deterministic outputs.
-    is_old = "recurrent_in" in [port.name for port in official.graph.input]
-    assert [p for p in ports(own) if not (is_old and "determ" in p[0])] == ports(official)
+    is_old = next((port[2][-1] for port in ports(official) if port[0] == "recurrent_in"), 0)
+    memory = {"memory": "gru", "memory_size": is_old} if is_old else {}
+    own = onnx.load(ours := canter.export(make_policy(shapes, spec, **memory), "a.onnx"))
+    assert own.opset_import[0].version == official.opset_import[0].version
+    wanted = ports(official)
+    if is_old:  # Unity declares one row for the state, though there is one for each agent.
+        wanted[-1][2][0] = "B"
+    assert [p for p in ports(own) if not (is_old and "determ" in p[0])] == wanted
     values = {each.name: onnx.numpy_helper.to_array(each) for each in official.graph.initializer}
     values |= {
         node.output[0]: values[node.input[0]]
@@ -94,15 +95,18 @@ def test_a_model_has_the_ports_and_constants_of_unitys_own(name, shapes, spec):
         if node.op_type == "Identity" and node.input[0] in values
     }
     for port, value in run(ours).items():
-        if "actions" not in port and not (is_old and port == "memory_size"):
+        if "actions" not in port and port != "recurrent_out":
             np.testing.assert_array_equal(value, values[port], strict=True)
 
 
-@pytest.mark.parametrize("head", ["free_std", "state_std", "squashed", "bounded"])
-def test_every_kind_of_policy_keeps_to_the_contract(head):
+@pytest.mark.parametrize(
+    ("head", "memory"),
+    [("free_std", None), ("state_std", "gru"), ("squashed", "lstm"), ("bounded", None)],
+)
+def test_every_kind_of_policy_keeps_to_the_contract(head, memory):
     spec = (2, () if head == "bounded" else (2, 3))
     shapes = [(0,), (3, 21, 24), (4, 3), (2,), (2, 3, 3)]
-    path = canter.export(make_policy(shapes, spec, head, layer_norm=True), "a.onnx")
+    path = canter.export(make_policy(shapes, spec, head, layer_norm=True, memory=memory), "a.onnx")
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert (model.opset_import[0].version, model.ir_version) == (9, 4)

@@ -20,13 +20,11 @@ REFUSED = {
     "poca/SoccerTwos": ["poca", "self_play"],
     "poca/StrikersVsGoalie": ["poca", "self_play"],
     "imitation/Crawler": ["gail", "behavioral_cloning"],
-    "imitation/Hallway": ["gail", "network_settings.memory"],
+    "imitation/Hallway": ["gail"],
     "imitation/PushBlock": ["gail", "behavioral_cloning"],
     "imitation/Pyramids": ["gail", "curiosity", "behavioral_cloning"],
-    "ppo/Hallway": ["network_settings.memory"],
     "ppo/Pyramids": ["curiosity"],
     "ppo/PyramidsRND": ["rnd"],
-    "sac/Hallway": ["network_settings.memory"],
     "sac/Pyramids": ["gail"],
 }
 
@@ -262,3 +260,12 @@ def test_only_the_newest_numbered_models_are_kept():
         results.keep_model("A", steps, b"", 2)
     results.keep_model("A", 30_000, b"", -1)
     assert {path.stem for path in Path("A").iterdir()} == {"A-1000", "A-20000", "A-30000"}
+
+
+def test_memory_keeps_its_keys_and_a_batch_has_whole_sequences():
+    text = "behaviors: {A: {hyperparameters: {batch_size: 100}, network_settings: {memory: %s}}}"
+    settings = config_for(read(text % "{sequence_length: 8}").behavior("A")).algorithm
+    found = settings.memory, settings.memory_size, settings.sequence_length, settings.batch_size
+    assert found == ("gru", 128, 8, 96)
+    with pytest.raises(CanterError, match="sequence_length is 128, but a batch has only 100"):
+        read(text % "{sequence_length: 128}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
+from canter.exporting.cells import write_cell
 from canter.exporting.graph import Graph, floats
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
@@ -21,8 +22,11 @@ from canter.policy.blocks.dense import (
 )
 from canter.policy.blocks.entities import PADDING_BELOW, EntityEncoder
 from canter.policy.blocks.images import Convolution, ImageEncoder
+from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
+
+STATE_IN, STATE_OUT = "recurrent_in", "recurrent_out"  # The ports of a policy with memory.
 
 
 class NetworkWriter:
@@ -33,7 +37,10 @@ class NetworkWriter:
         self.reader, self.graph = architecture.observations, Graph(opset)
 
     def outputs(self, leaves: Sequence[str]) -> str:
-        """Write the network, from an observation's leaves to the output layer's tensor."""
+        """Write the network, from an observation's leaves to the output layer's tensor.
+
+        A memory reads the input STATE_IN, and leaves the next state of its cell in `cells`.
+        """
         trunk, self._leaves = self.architecture.trunk, leaves
         parts = [part for encoder in trunk.encoders for part in _writer(encoder)(self, encoder)]
         self._encoded = values = self.graph.join(parts)
@@ -122,6 +129,21 @@ class NetworkWriter:
         count = graph.clip(graph.total(present, axis=1), np.float32(1), np.float32(rows))
         return [graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)]
 
+    def _recurrent(self, block: Recurrent) -> list[str]:
+        graph, size = self.graph, block.cell_size
+        parts = [part for encoder in block.encoders for part in _writer(encoder)(self, encoder)]
+        state = graph.reshape(STATE_IN, size + block.action_size)
+        action = []
+        if block.action_size:
+            action = [graph.columns(state, slice(size, size + block.action_size))]
+        embedding, gates = block.layers
+        values = self._product(embedding.name, graph.join([*parts, *action]))
+        values = self._activation(Activation(block.activation, block.units), values)
+        weight = self.weights[f"{block.name}.weight"]
+        cells = write_cell(graph, block.cell, self._product(gates.name, values), weight, state)
+        self.cells = graph.join(cells)
+        return [*parts, cells[0]]
+
     def _product(self, name: str, values: str) -> str:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         return self.graph.apply("Gemm", values, weight, bias)
@@ -161,6 +183,7 @@ _WRITERS: dict[type[Block], Callable[..., Any]] = {
     Vector: NetworkWriter._vector,
     ImageEncoder: NetworkWriter._image,
     EntityEncoder: NetworkWriter._entities,
+    Recurrent: NetworkWriter._recurrent,
     Dense: NetworkWriter._dense,
     GoalDense: NetworkWriter._goal_dense,
     LayerNorm: NetworkWriter._layer_norm,

@@ -1,11 +1,12 @@
 """A policy as a plain ONNX model: from raw observations to its deterministic action."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
 
-from canter.exporting.blocks import NetworkWriter
+from canter.exporting.blocks import STATE_IN, STATE_OUT, NetworkWriter
+from canter.exporting.graph import floats
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.masks import MASK_KEY, MASKED_LOGIT, mask_size
@@ -28,8 +29,25 @@ class _ModelWriter(NetworkWriter):
             self.graph.input(_port_name("observation", path), leaf.shape)
             for path, leaf in walk(self.reader.stacked_space)
         ]
-        self.write_actions(self.sample(self.outputs(leaves), self.mask(leaves)))
+        sample = self.sample(self.outputs(leaves), self.mask(leaves))
+        self.write_actions(sample)
+        if size := self.architecture.recurrent_size:
+            self.graph.input(STATE_IN, [size])
+            state = self.graph.join([self.cells, *self.action_features(sample)])
+            self.graph.output(STATE_OUT, state, np.float32, [size])
         return self.graph.model()
+
+    def action_features(self, sample: str) -> Iterator[str]:
+        """As `ActionWriter.features`."""
+        graph, actions = self.graph, self.architecture.actions
+        if size := actions.continuous_size:
+            scaled = graph.apply(
+                "Mul", graph.columns(sample, slice(0, size)), floats(actions.scale)
+            )
+            yield graph.clip(scaled, floats(-1), floats(1))
+        for column, count in enumerate(actions.branches, size):
+            choice = graph.columns(sample, slice(column, column + 1))
+            yield graph.cast(graph.apply("Equal", choice, floats(*range(count))), np.float32)
 
     def mask(self, leaves: Sequence[str]) -> str | None:
         graph, frames, masks = self.graph, self.reader.frame_stack, []

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from canter.exporting import barracuda
-from canter.exporting.blocks import NetworkWriter
+from canter.exporting.blocks import STATE_IN, STATE_OUT, NetworkWriter
 from canter.exporting.graph import floats
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
@@ -41,7 +41,7 @@ class _ModelWriter(NetworkWriter):
             leaves.append(values)
         outputs = self.outputs(leaves)
         graph.constant_output("version_number", floats(MODEL_VERSION))
-        graph.constant_output("memory_size", floats(0))
+        graph.constant_output("memory_size", floats(self.architecture.recurrent_size))
         if size := actions.continuous_size:
             sampled, best = self._continuous(outputs, deterministic)
             graph.output("continuous_actions", sampled, np.float32, [size])
@@ -52,6 +52,9 @@ class _ModelWriter(NetworkWriter):
             graph.output("discrete_actions", sampled, np.int64, [len(branches)])
             graph.constant_output("discrete_action_output_shape", np.array([branches], np.float32))
             graph.output("deterministic_discrete_actions", best, np.int64, [len(branches)])
+        if size := self.architecture.recurrent_size:
+            graph.input(STATE_IN, [1, size])
+            graph.output(STATE_OUT, graph.reshape(self.cells, 1, size), np.float32, [1, size])
         return graph.model()
 
     def _continuous(self, outputs: str, deterministic: bool) -> tuple[str, str]:

@@ -1,75 +1,124 @@
 """Runs a model in onnxruntime, and compares it with the policy that it came from."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import onnxruntime
 
 from canter.errors import CanterError
 from canter.exporting import barracuda
+from canter.exporting.blocks import STATE_OUT
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Parameters
+from canter.policy.arrays import Array, Parameters
+from canter.policy.distributions import Distribution
 from canter.policy.observations import MEAN, SCALE
 from canter.policy.spaces import Leaf, Leaves
 
 TOLERANCE = 1e-4  # Of an action's range.
+_STEPS_WITH_MEMORY = 16
 
 
 def verify(model: bytes, architecture: Architecture, weights: Parameters) -> None:
-    rng = np.random.default_rng(0)
-    count = 64 if architecture.observations.images else 1000
-    observation = varied_observations(architecture, weights, count, rng)
-    if architecture.plays_unity:
-        actions = _run_unity_model(model, architecture, observation)
-    else:
-        actions = run_model(model, observation)
-    if not agrees(architecture, weights, observation, actions):
-        raise CanterError(
-            "In onnxruntime the exported model does not act as the policy does, so it was not "
-            "written. This is a fault in Canter: please report it, with the run's config.yaml."
-        )
+    """A model with memory runs for some steps in a row, each from the state that it returned."""
+    rng, session = np.random.default_rng(0), _session(model)
+    count, steps = 64 if architecture.observations.images else 1000, 1
+    state = None
+    if architecture.memory:
+        count, steps = count // 4, _STEPS_WITH_MEMORY
+        state = np.zeros((count, architecture.recurrent_size), np.float32)
+    for _ in range(steps):
+        observation = varied_observations(architecture, weights, count, rng)
+        actions, next_state = _step(session, architecture, observation, state)
+        if not (
+            agrees(architecture, weights, observation, actions, state)
+            and (state is None or _remembers(architecture, weights, observation, state, next_state))
+        ):
+            raise CanterError(
+                "In onnxruntime the exported model does not act as the policy does, so it was not "
+                "written. This is a fault in Canter: please report it, with the run's config.yaml."
+            )
+        state = next_state
 
 
-def run_model(model: bytes, observation: Leaves) -> list[np.ndarray]:
-    return list(_outputs_by_name(model, observation).values())
+def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
+    return list(_outputs_by_name(_session(model), inputs).values())
 
 
-def _run_unity_model(
-    model: bytes, architecture: Architecture, observation: Leaves
-) -> list[np.ndarray]:
-    """Run a Unity model on inputs in the game's form, and return its deterministic actions."""
-    inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
-    for index in barracuda.scrambled_inputs(architecture):
-        inputs[index] = barracuda.scramble(inputs[index])
-    outputs = _outputs_by_name(model, tuple(inputs))
-    return [values for name, values in outputs.items() if name.startswith("deterministic_")]
+def _step(
+    session: Any, architecture: Architecture, observation: Leaves, state: Array
+) -> tuple[list[np.ndarray], Array]:
+    """The model's deterministic actions, and its next recurrent state if it has one."""
+    inputs, is_unity = list(observation), architecture.plays_unity
+    if is_unity:  # Its inputs are in the game's form.
+        inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
+        for index in barracuda.scrambled_inputs(architecture):
+            inputs[index] = barracuda.scramble(inputs[index])
+    if state is not None:
+        inputs.append(state[:, None] if is_unity else state)
+    outputs = _outputs_by_name(session, inputs)
+    next_state = None if state is None else outputs.pop(STATE_OUT).reshape(state.shape)
+    prefix = "deterministic_" if is_unity else ""
+    return [values for name, values in outputs.items() if name.startswith(prefix)], next_state
 
 
-def _outputs_by_name(model: bytes, observation: Leaves) -> dict[str, np.ndarray]:
+def _session(model: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    ports = zip(session.get_inputs(), observation, strict=True)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _outputs_by_name(session: Any, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    ports = zip(session.get_inputs(), inputs, strict=True)
     outputs = session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
     return {port.name: values for port, values in zip(session.get_outputs(), outputs, strict=True)}
 
 
+def _remembers(
+    architecture: Architecture, weights: Parameters, observation: Leaves, state: Array, found: Array
+) -> bool:
+    """Whether `found` is the policy's next state. Its last action may differ in a near-tie."""
+    weights = _without_epsilon(weights)
+    inputs = architecture.read(weights, observation, state)
+    distribution, cells = architecture.advance(weights, inputs)
+    sample = architecture.output.mode(distribution)
+    is_close: Array = np.isclose(found, architecture.recurrent_state(cells, sample), 1e-3, 1e-3)
+    is_clear = ~_near_ties(distribution).any(axis=1)
+    return bool(is_close[:, : cells.shape[1]].all() and is_close[is_clear].all())
+
+
+def _without_epsilon(weights: Parameters) -> Parameters:
+    """A greedy head then gives its Q-values, which show where choices nearly tie."""
+    return {name: array for name, array in weights.items() if name != "epsilon"}
+
+
+def _near_ties(distribution: Distribution) -> np.ndarray:
+    """[B, choices]: where rounding may decide between the two likeliest values."""
+    part: Array = distribution.logits[0] if distribution.logits else distribution.mean
+    ties = np.zeros((len(part), len(distribution.logits)), bool)
+    for column, logits in enumerate(distribution.logits):
+        if logits.shape[1] > 1:
+            second, first = np.sort(logits, axis=1)[:, -2:].T
+            gap = first - second
+            ties[:, column] = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(first)))
+    return ties
+
+
 def agrees(
-    architecture: Architecture, weights: Parameters, observation: Leaves, actions: Leaves | list
+    architecture: Architecture,
+    weights: Parameters,
+    observation: Leaves,
+    actions: Leaves | list,
+    recurrent_state: Array = None,
 ) -> bool:
     """Whether `actions` match the policy's, up to rounding. Near-ties may go either way."""
-    # Without ε a greedy head gives its Q-values, which show where choices nearly tie.
-    weights = {name: array for name, array in weights.items() if name != "epsilon"}
-    distribution = architecture.predict(weights, observation)
+    distribution = architecture.predict(_without_epsilon(weights), observation, recurrent_state)
     sample = architecture.output.mode(distribution)
     slack = np.zeros_like(sample)
     size = architecture.actions.continuous_size
     slack[:, :size] = 2 * TOLERANCE * np.maximum(1, np.abs(sample[:, :size]))  # The range is ±1.
-    for column, logits in enumerate(distribution.logits, size):
-        ranked = np.sort(logits, axis=1)
-        if logits.shape[1] > 1:
-            gap = ranked[:, -1] - ranked[:, -2]
-            is_near_tie = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(ranked[:, -1])))
-            slack[:, column] = np.where(is_near_tie, logits.shape[1], 0)
     branches = architecture.actions.branches
+    slack[:, size:] = _near_ties(distribution) * np.array(branches)
     floor = np.array([-np.inf] * size + [0] * len(branches), np.float32)
     ceiling = np.array([np.inf] * size + [count - 1 for count in branches], np.float32)
     with np.errstate(invalid="ignore"):

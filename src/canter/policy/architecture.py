@@ -61,7 +61,7 @@ class Architecture:
     critic_observations: tuple[str, ...] = ()  # The keys of a Dict that only the critic reads.
     reads_everything: bool = False  # Whether its networks are a critic's, and read those keys too.
     memory: str | None = None  # The kind of recurrent cell.
-    memory_size: int = 0
+    memory_size: int = 64
     encoder: "CustomEncoder | None" = None
 
     @property

@@ -150,10 +150,13 @@ def _collapsed_entropy(logs: Logs, algorithm: Algorithm) -> Iterator[str]:
 def _critic_explains_nothing(logs: Logs, settings: Any) -> Iterator[str]:
     explained = logs.metric("explained_variance")
     if len(explained) and (late := np.median(explained[len(explained) // 2 :])) < 0.05:
+        recall = f"--frame-stack {4 * settings.frame_stack} or --memory gru"
+        if settings.memory:
+            recall = f"--sequence-length {2 * settings.sequence_length}"
         yield (
             f"The critic explains nothing: explained_variance was {late:.2f} in the second half of "
             "the run. If the observation lacks something that the reward depends on, add it, or "
-            f"try --frame-stack {4 * settings.frame_stack}. Otherwise try a lower --gamma."
+            f"try {recall}. Otherwise try a lower --gamma."
         )
 
 

@@ -76,7 +76,8 @@ def _check_fit(
         )
     for setting in tagged(Tag.SHAPES_POLICY):
         # The rule that detects images may change, if it finds the same images (checked below).
-        if setting != "image_detection" and getattr(earlier, setting) != getattr(wanted, setting):
+        is_free = setting == "image_detection" or (setting == "memory_size" and not wanted.memory)
+        if not is_free and getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "
                 f"which cannot change. Leave out {setting}, or put it back."

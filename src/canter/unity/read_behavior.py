@@ -9,6 +9,7 @@ from canter.unity.read_section import as_mapping, check_keys, deep_merge, read_s
 from canter.unity.schema import (
     HYPERPARAMETERS,
     Hyperparameters,
+    MemorySettings,
     NetworkSettings,
     PPOHyperparameters,
     RewardSettings,
@@ -27,6 +28,7 @@ class BehaviorConfig:
     hyperparameters: Hyperparameters
     network: NetworkSettings
     reward: RewardSettings
+    memory: MemorySettings | None = None
 
     @property
     def checkpoint_interval(self) -> int:
@@ -36,9 +38,10 @@ class BehaviorConfig:
         return settings.checkpoint_interval
 
     def to_data(self) -> dict[str, Any]:
+        memory = {"memory": asdict(self.memory)} if self.memory else {}
         return asdict(self.settings) | {
             "hyperparameters": asdict(self.hyperparameters),
-            "network_settings": asdict(self.network),
+            "network_settings": asdict(self.network) | memory,
             "reward_signals": {"extrinsic": asdict(self.reward)},
         }
 
@@ -49,9 +52,6 @@ def unsupported_keys(given: Mapping[str, Any], path: str) -> Iterator[str]:
     for place, section in _unsupported_sections(given, path).items():
         if not (isinstance(section, Mapping) and section.get("strength") == 0):
             yield place
-    network = as_mapping(given.get("network_settings"), f"{path}.network_settings")
-    if network.get("memory") is not None:
-        yield f"{path}.network_settings.memory"
 
 
 def _unsupported_sections(given: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -106,7 +106,23 @@ def read_behavior(
     if settings.even_checkpoints and settings.keep_checkpoints < 1:
         raise CanterError(f"{path}.even_checkpoints needs keep_checkpoints of 1 or more.")
     network = replace(network, deterministic=network.deterministic or deterministic)
-    return BehaviorConfig(settings, _with_schedules(hyperparameters), network, reward)
+    memory = _read_memory(given, path, batch_size or hyperparameters.buffer_size, notes)
+    return BehaviorConfig(settings, _with_schedules(hyperparameters), network, reward, memory)
+
+
+def _read_memory(
+    given: Mapping[str, Any], path: str, batch_size: int, notes: list[str]
+) -> MemorySettings | None:
+    place = f"{path}.network_settings"
+    if (section := as_mapping(given.get("network_settings"), place).get("memory")) is None:
+        return None
+    memory = read_section(MemorySettings, section, f"{place}.memory", notes)
+    if memory.sequence_length > batch_size:
+        raise CanterError(
+            f"{place}.memory.sequence_length is {memory.sequence_length:,}, but a batch has only "
+            f"{batch_size:,} steps. Lower sequence_length, or make the batch larger."
+        )
+    return memory
 
 
 def inherited(

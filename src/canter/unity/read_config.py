@@ -175,7 +175,7 @@ def _read_behaviors(
     if refused := [key for path in sections for key in unsupported_keys(sections[path], path)]:
         raise CanterError(
             f"Canter cannot train {', '.join(refused)}. It has ppo, sac, td3, a2c and dqn, on the "
-            "game's own rewards and without memory. Take that out, or use mlagents-learn."
+            "game's own rewards. Take that out, or use mlagents-learn."
         )
     notes += [
         f"{path}.framework has no effect." for path in sections if "framework" in sections[path]

@@ -53,6 +53,12 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True)
+class MemorySettings:
+    sequence_length: int = setting(64, "Steps in a row to learn from.", up_to(10_000, POSITIVE))
+    memory_size: int = setting(128, "Numbers in each agent's memory.", up_to(4_096, POSITIVE))
+
+
+@dataclass(frozen=True)
 class RewardSettings:
     gamma: float = setting(0.99, "The discount.", FRACTION)
     strength: float = setting(1.0, "Multiplies rewards.", NOT_NEGATIVE)

@@ -23,7 +23,7 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
     """`run` has settings of the run, such as its seed."""
     network, hyperparameters = behavior.network, behavior.hyperparameters
     encoder = network.vis_encode_type
-    settings = {
+    settings: dict[str, Any] = {
         "algo": behavior.settings.trainer_type,
         "preset": False,
         "steps": behavior.settings.max_steps,
@@ -54,6 +54,10 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         settings |= _on_policy(hyperparameters) | {"time_horizon": behavior.settings.time_horizon}
     if isinstance(hyperparameters, OffPolicyHyperparameters):
         settings |= _off_policy(hyperparameters)
+    if memory := behavior.memory:
+        settings |= {"memory": "gru", **vars(memory)}
+        if "batch_size" in settings:  # As in mlagents-learn, a batch has only whole sequences.
+            settings["batch_size"] -= settings["batch_size"] % memory.sequence_length
     return build_config(settings | run, {})
 
 
@@ -156,6 +160,11 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
                 "hyperparameters.gamma and target_update_interval have no effect, as in ML-Agents' "
                 "plugin. The reward signal's gamma applies, and tau."
             )
+    if behavior.memory:
+        yield "The memory is a GRU before the hidden layers, not an LSTM after them."
+        yield "Sequences have no padding, and time_horizon does not cut them."
+    if behavior.memory and isinstance(behavior.hyperparameters, OffPolicyHyperparameters):
+        yield "Each replayed sequence has a burn-in of half its length."
     if network.num_layers == 0:
         yield "num_layers 0 gives no hidden layer (not one)."
     if settings.threaded:
