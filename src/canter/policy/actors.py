@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.native import library
 from canter.native.acting import DenseStack
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array, Parameters, namespace
+from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.batching import overflowed
 from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
 from canter.policy.distributions import Distribution, gumbel_max
@@ -188,6 +189,38 @@ class _QuickChoiceActor(_QuickActor):
         return gumbel_max(distribution.logits[0], noise)
 
 
+class _QuickRecurrentActor(Actor):
+    """Runs the dense layers before the cell in one kernel, and those after it in another."""
+
+    def __init__(self, architecture: Architecture, weights: Parameters, rows: int) -> None:
+        super().__init__(architecture, weights)
+        memory, instruction_set = architecture.recurrent, architecture.instruction_set
+        assert memory and instruction_set
+        blocks: Any = architecture.trunk.layers
+        before = [_layer(weights, dense.name, dense.activation) for dense in memory.layers]
+        after = [_layer(weights, dense.name, dense.activation) for dense in blocks]
+        self._memory, self._before = memory, DenseStack(instruction_set, rows, None, before)
+        self._after = DenseStack(instruction_set, rows, None, [*after, _layer(weights, "head")])
+
+    def advance(self, state: Array, observation: Leaves) -> tuple[Distribution, Array]:
+        memory, weights, inputs = self._memory, self._weights, self._read(observation, state)
+        encoded = join([encoder.encode(weights, inputs) for encoder in memory.encoders])
+        gates = self._before(join([encoded, state[:, memory.cell_size :]]))
+        cells = memory.run_cell(weights, gates, state[:, : memory.cell_size])
+        outputs = self._after(join([encoded, cells[:, : memory.units]]))
+        return self._head.read(weights, outputs, inputs.mask), cells
+
+
+def _layer(weights: Parameters, name: str, activation: str | None = None) -> _Layer:
+    return weights[f"{name}.weight"], weights[f"{name}.bias"], activation
+
+
+def _suits_one_kernel(architecture: Architecture, rows: int) -> bool:
+    """Whether the hidden layers are plain dense blocks, with activations that kernels have."""
+    is_plain = all(type(block) is Dense for block in architecture.trunk.layers)
+    return bool(architecture.instruction_set and is_plain and rows)
+
+
 def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _Stack | None:
     """The whole network as one function, if it has only plain dense blocks and no subclasses."""
     reader, trunk = architecture.observations, architecture.trunk
@@ -198,18 +231,15 @@ def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _S
     ):
         return None
 
-    def layer(name: str, activation: str | None) -> _Layer:
-        return weights[f"{name}.weight"], weights[f"{name}.bias"], activation
-
     blocks: Any = trunk.layers
-    kinds, head = [type(block) for block in blocks], layer("head", None)
+    kinds, head = [type(block) for block in blocks], _layer(weights, "head")
     statistics = (weights[MEAN], weights[SCALE]) if reader.normalize else None
-    if architecture.instruction_set and kinds == [Dense] * len(blocks) and rows:
-        layers = [layer(dense.name, dense.activation) for dense in blocks]
+    if architecture.instruction_set and _suits_one_kernel(architecture, rows):
+        layers = [_layer(weights, dense.name, dense.activation) for dense in blocks]
         return DenseStack(architecture.instruction_set, rows, statistics, [*layers, head])
     if kinds == [Dense, Activation] * (len(blocks) // 2):
         pairs = zip(blocks[::2], blocks[1::2], strict=True)
-        layers = [layer(dense.name, after.function) for dense, after in pairs]
+        layers = [_layer(weights, dense.name, after.function) for dense, after in pairs]
         return _NumpyStack(rows, statistics, [*layers, head])
     return None
 
@@ -217,6 +247,9 @@ def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _S
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
     """The fastest actor for NumPy batches of exactly `rows` observations."""
     actions = architecture.actions
+    has_kernel = architecture.activation in library.ACTIVATIONS
+    if architecture.memory and has_kernel and _suits_one_kernel(architecture, rows):
+        return _QuickRecurrentActor(architecture, weights, rows)
     if (stack := _stack_for(architecture, weights, rows)) is None:
         return Actor(architecture, weights)
     if architecture.head == "free_std" and not actions.branches:

@@ -94,6 +94,13 @@ class Recurrent(Encoder):
             encoded, cells = self._run(parameters, inputs, cells[past.previous])
         return join([encoded, cells[:, : self.units]]), cells
 
+    def run_cell(
+        self, parameters: Parameters, gates: Array, stored: Array, restarts: Array | None = None
+    ) -> Array:
+        """The cell's states, from the output of `layers`."""
+        weight = parameters[f"{self.name}.weight"]
+        return run_cell(self.cell, self.arithmetic, gates, weight, stored, restarts)
+
     def _run(
         self, parameters: Parameters, inputs: Inputs, stored: Array, restarts: Array | None = None
     ) -> tuple[Array, Array]:
@@ -103,8 +110,7 @@ class Recurrent(Encoder):
             values = join([encoded, inputs.recurrent_state[:, start : start + self.action_size]])
         for layer in self.layers:
             values = layer.apply(parameters, values, inputs)
-        weight = parameters[f"{self.name}.weight"]
-        return encoded, run_cell(self.cell, self.arithmetic, values, weight, stored, restarts)
+        return encoded, self.run_cell(parameters, values, stored, restarts)
 
     def _cells_in(self, inputs: Inputs) -> Array:
         state, size = inputs.recurrent_state, self.cell_size
