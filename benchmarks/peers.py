@@ -37,6 +37,7 @@ LIBRARIES = {
 _PACKAGES = {
     "baselines": [
         "stable-baselines3==2.9.*",
+        "sb3-contrib==2.9.*",
         "sbx-rl==0.28.*",
         "torch==2.13.0",
         "ml_dtypes!=0.7.0; python_version < '3.12'",  # As Canter has, for a quicker start.

@@ -120,7 +120,7 @@ class AlgorithmSettings:
         up_to(1_000, POSITIVE),
         tags=_OF_THE_POLICY,
     )
-    memory: Literal["gru", "lstm", "mingru"] | None = setting(
+    memory: Literal["gru", "lstm"] | None = setting(
         None,
         "Give the policy a recurrent cell, for tasks where it must recall earlier steps.",
         tags=_OF_THE_POLICY,

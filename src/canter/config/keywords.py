@@ -37,7 +37,7 @@ class _Shared(TypedDict, total=False):
     clip_rewards: bool
     reward_scale: float
     frame_stack: int
-    memory: Literal["gru", "lstm", "mingru"] | None
+    memory: Literal["gru", "lstm"] | None
     memory_size: int
     sequence_length: int
     image_detection: Literal["auto", "shape"]

@@ -80,7 +80,7 @@ class Arithmetic:
         """`run_cell` of policy/blocks/cells.py, by a kernel, and always in float32."""
         assert self.instruction_set
         (units, width), rows = weight.shape, restarts.size
-        gates, size = {"gru": (3, units), "lstm": (4, 2 * units), "mingru": (2, units)}[cell]
+        gates, size = {"gru": (3, units), "lstm": (4, 2 * units)}[cell]
         steps, sequences = restarts.shape
         sizes = RecurrentSizes(steps, sequences, units, library.CELLS.index(cell))
         # Reshaping proves that each array has the size that the kernel will read.

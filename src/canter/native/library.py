@@ -14,7 +14,7 @@ from canter.native import build
 # These are numbered as in c/processor.h and c/kernels.h.
 INSTRUCTION_SETS = ("neon", "avx2", "avx512", "avx512_bf16", "amx")
 ACTIVATIONS = (None, "relu", "tanh")
-CELLS = ("gru", "lstm", "mingru")  # As in c/recurrent.h.
+CELLS = ("gru", "lstm")  # As in c/recurrent.h.
 
 
 class Kernel(enum.IntEnum):

@@ -116,6 +116,10 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
 def _memory(config: Config, so_far: Defaults) -> Defaults:
     length = so_far["sequence_length"]
     suited: Defaults = {}
+    if (
+        not config.run.init_from
+    ):  # What is rarely seen is what a memory is for, so let it stand out.
+        suited["sparse_scaling"] = False
     if not config.algorithm.learns_from_replay:
         suited["rollout_steps"] = max(so_far["rollout_steps"], length)
     if "batch_size" in so_far:

@@ -4,13 +4,13 @@
 
 #include "products.h"
 
-enum { GRU, LSTM, MINGRU };
+enum { GRU, LSTM };
 
 typedef struct {
     Size steps, sequences, units, cell;
 } Recurrent;
 
-static inline Size gates_of(Recurrent layer) { return layer.cell == LSTM ? 4 : layer.cell == GRU ? 3 : 2; }
+static inline Size gates_of(Recurrent layer) { return layer.cell == LSTM ? 4 : 3; }
 static inline Size state_size_of(Recurrent layer) { return layer.units << (layer.cell == LSTM); }
 
 // For each unit, the backward pass needs this many numbers from the forward pass.
@@ -93,20 +93,6 @@ INLINE void lstm_step_back(Units at, const float *kept, const float *before, flo
     }
 }
 
-INLINE void mingru_step(Units at, const float *x, const float *before, float *after, float *kept) {
-    Vector keep = sigmoid(get(at, x, 0)), new = get(at, x, 1);
-    put(at, after, 0, new + keep * (get(at, before, 0) - new));
-    put(at, kept, 0, keep);
-    put(at, kept, 1, new);
-}
-
-INLINE void mingru_step_back(Units at, const float *kept, const float *before, float *dstate, float *dx) {
-    Vector keep = get(at, kept, 0), new = get(at, kept, 1), dh = get(at, dstate, 0);
-    put(at, dx, 0, dh * (get(at, before, 0) - new) * keep * (1.0f - keep));
-    put(at, dx, 1, dh * (1.0f - keep));
-    put(at, dstate, 0, dh * keep);
-}
-
 // A block whose right operand is packed once, for all steps. The caller gives that back.
 static Block packed_for_steps(Operand right, Size rows, Size columns, Size depth) {
     float *panels = borrow(round_up(columns, LANES) * round_up(depth, LANES));
@@ -140,14 +126,13 @@ static void recurrent(const Size *sizes, void *const *buffers, Threads *threads)
                  size);
         }
         block.left = before;
-        if (layer.cell != MINGRU) multiply_float32(&block);
+        multiply_float32(&block);
         for (Size i = 0, row = first; i < count; i++, row++) {
             float *kept = all_kept ? all_kept + row * KEPT * units : scratch + count * size;
             const float *own = x + row * width, *sums = recalled + i * width;
             for (Units at = {units, 0}; at.first < units; at.first += LANES) {
                 float *state = after + row * size;
                 if (layer.cell == GRU) gru_step(at, own, sums, before + i * size, state, kept);
-                else if (layer.cell == MINGRU) mingru_step(at, own, before + i * size, state, kept);
                 else lstm_step(at, own, sums, before + i * size, state, kept);
             }
         }
@@ -178,13 +163,13 @@ static void recurrent_backward(const Size *sizes, void *const *buffers, Threads 
             const float *own = kept + row * KEPT * units, *state = before + row * size;
             float *dgates = dx + row * width, *dsums = drecalled + row * width;
             for (Units at = {units, 0}; at.first < units; at.first += LANES) {
-                if (layer.cell == GRU) gru_step_back(at, own, state, dstate + i * size, dgates, dsums);
-                else if (layer.cell == MINGRU) mingru_step_back(at, own, state, dstate + i * size, dgates);
-                else lstm_step_back(at, own, state, dstate + i * size, dgates, dsums);
+                float *dbefore = dstate + i * size;
+                if (layer.cell == GRU) gru_step_back(at, own, state, dbefore, dgates, dsums);
+                else lstm_step_back(at, own, state, dbefore, dgates, dsums);
             }
         }
         block.left = drecalled + first * width;
-        if (layer.cell != MINGRU) multiply_float32(&block);
+        multiply_float32(&block);
         for (Size i = 0, row = first; i < count; i++, row++) {
             if (first > 0 && !restarts[row]) continue;
             if (dstored) copy(dstored + row * size, dstate + i * size, size);
@@ -195,8 +180,7 @@ static void recurrent_backward(const Size *sizes, void *const *buffers, Threads 
         .rows = units, .columns = width, .depth = rows,
         .left = {before, 1, size}, .right = {drecalled, 1, width}, .out = buffers[6],
     };
-    if (layer.cell != MINGRU) multiply(&product, 1, threads);
-    else fill_with_zeros(buffers[6], units * width);
+    multiply(&product, 1, threads);
     give_back((float *)block.right);
     give_back(dstate);
     give_back(drecalled);

@@ -36,19 +36,13 @@ def _lstm(inputs: Array, weight: Array, state: Array) -> Array:
     return join([show * xp.tanh(content), content])
 
 
-def _mingru(inputs: Array, weight: Array, state: Array) -> Array:
-    units = len(weight)
-    keep, new = _sigmoid(inputs[:, :units]), inputs[:, units:]
-    return new + keep * (state - new)
-
-
 class Cell(NamedTuple):
     step: Callable[[Array, Array, Array], Array]
     gates: int  # The first is always the one that keeps the state.
     floats_per_unit: int  # Of its state.
 
 
-CELLS = {"gru": Cell(_gru, 3, 1), "lstm": Cell(_lstm, 4, 2), "mingru": Cell(_mingru, 2, 1)}
+CELLS = {"gru": Cell(_gru, 3, 1), "lstm": Cell(_lstm, 4, 2)}
 
 
 def run_cell(

@@ -21,6 +21,7 @@ from canter.policy.blocks.dense import Dense, orthogonal
 from canter.policy.observations import Inputs
 
 _LONGEST_FIRST_MEMORY = 32  # In steps.
+_GATE_GAIN = 2  # So that from the start, what a gate lets through depends on what it is shown.
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ class Recurrent(Encoder):
         # 2018). Otherwise a gradient would fade before it reached a cue of many steps ago.
         lengths = np.geomspace(1, _LONGEST_FIRST_MEMORY, self.units)
         parameters[f"{self.name}.gates.bias"][: self.units] = np.log(lengths)
-        if self.cell == "lstm":
-            parameters[f"{self.name}.gates.bias"][self.units : 2 * self.units] = -np.log(lengths)
+        parameters[f"{self.name}.gates.weight"] *= _GATE_GAIN
         gates = range(CELLS[self.cell].gates)
         weights = [orthogonal(1.0)(rng, self.units, self.units)[0] for _ in gates]
         return parameters | {f"{self.name}.weight": np.hstack(weights, dtype=np.float32).copy("C")}
