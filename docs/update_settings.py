@@ -26,7 +26,13 @@ from typing import Any, Literal, TypedDict
 Count = int | float  # Such as 500_000 or 1e6.
 '''
 PATH = "str | PathLike[str]"
-OWN_TYPES = {"out": PATH, "init_from": PATH, "eval_env": "Any", "hook": "Callable[..., Any] | str"}
+OWN_TYPES = {
+    "out": PATH,
+    "init_from": PATH,
+    "eval_env": "Any",
+    "opponent": "Any",
+    "hook": "Callable[..., Any] | str",
+}
 
 
 def updated_page() -> str:

@@ -72,6 +72,7 @@ class Batch(NamedTuple):
     value_target: Array
     value: Array = None  # The critic's estimate before the update.
     restarts: Array = None  # With memory: true where a row does not follow on from the one before.
+    group: Any = None  # For POCA: each step's mates, and its baseline.
 
     def in_sequences(self, count: int, length: int) -> "Batch":
         """For rows that are `count` sequences, one step after another. Gradients flow along each
@@ -102,13 +103,15 @@ def head(settings: OnPolicySettings) -> HeadKind:
     return "state_std" if settings.state_dependent_std else "free_std"
 
 
-def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int) -> State:
+def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int, trunk: Any = None) -> State:
+    """`trunk` is a critic's layers before its output, in place of the usual ones."""
     settings, architecture = algorithm.settings, algorithm.architecture
     hidden = orthogonal(math.sqrt(2), biased=True)
     # The head starts at zero, so the first policy ignores its observations: see `prepare`.
     actor = architecture.init(rng, hidden, orthogonal(0.0), settings.initial_std)
-    critic = {} if settings.shared_trunk else architecture.critic.trunk.init(rng, hidden)
-    critic |= init_dense(rng, "value", architecture.critic.trunk.size, 1, orthogonal(1.0))
+    trunk = trunk or architecture.critic.trunk
+    critic = {} if settings.shared_trunk else trunk.init(rng, hidden)
+    critic |= init_dense(rng, "value", trunk.size, 1, orthogonal(1.0))
     agents = algorithm.places_for_agents(columns)
     normalizer = Normalizer.empty(architecture.observations, settings, agents)
     start = partial(_optimizer(settings).init, instruction_set=architecture.instruction_set)
@@ -136,12 +139,72 @@ def predict(
     return distribution, dense(critic, "value", features, output.arithmetic)[:, 0]
 
 
+class Steps(NamedTuple):
+    """A rollout, as the networks read it."""
+
+    rollout: Transitions  # [T, B], with rewards as they are learned from.
+    inputs: Inputs  # [T × B], as are the rest.
+    next_state: Array | None  # The recurrent state before each next observation.
+    read: Callable[[Leaves, Array], Inputs]  # From observations and their recurrent states.
+
+
+class Estimates(NamedTuple):
+    """What the networks make of a rollout before the update. Every array is [T × B, ...]."""
+
+    distribution: Distribution
+    value: Array
+    value_target: Array
+    advantage: Array
+    group: Any = None  # For `Batch`.
+
+
+Estimate = Callable[[OnPolicy, Parameters, Parameters, Steps], Estimates]
+
+
+def flattened(rollout: Any) -> Any:
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), rollout)
+
+
+def estimate_by_gae(
+    algorithm: OnPolicy, actor: Parameters, critic: Parameters, steps: Steps
+) -> Estimates:
+    settings, architecture, rollout = algorithm.settings, algorithm.architecture, steps.rollout
+    predict_for = partial(predict, algorithm, actor, critic)
+
+    def value_of(observation: Leaves, recurrent_state: Array) -> Array:
+        return predict_for(steps.read(observation, recurrent_state))[1]
+
+    if architecture.observations.images or architecture.encoder:
+        latest, value = map_in_pieces(predict_for, steps.inputs, has_kernels(algorithm))
+        next_value = next_values_sparingly(value_of, rollout, value, steps.next_state)
+    else:
+        latest, value = predict_for(steps.inputs)
+        next_value = value_of(flattened(rollout.next_observation), steps.next_state)
+    advantage = generalized_advantages(
+        rollout.reward,
+        value.reshape(rollout.reward.shape),
+        next_value.reshape(rollout.reward.shape),
+        rollout.terminated,
+        rollout.interrupted | horizons_in(settings, rollout),
+        settings.gamma,
+        settings.gae_lambda,
+    ).reshape(value.shape)
+    return Estimates(latest, value, value + advantage, advantage)
+
+
+def horizons_in(settings: OnPolicySettings, rollout: Transitions) -> Array:
+    """True where `time_horizon` makes a return bootstrap."""
+    if not settings.time_horizon:
+        return np.zeros(rollout.terminated.shape, bool)
+    return at_horizon(rollout.terminated | rollout.interrupted, settings.time_horizon)
+
+
 def prepare(
-    algorithm: OnPolicy, state: State, rollout: Transitions
+    algorithm: OnPolicy, state: State, rollout: Transitions, estimate: Estimate = estimate_by_gae
 ) -> tuple[State, Batch, Metrics]:
     """Compute the advantages and value targets, and add the rollout to the running statistics."""
-    settings, reader = algorithm.settings, algorithm.architecture.observations
-    normalizer, rollout = state.normalizer.add(reader, settings, rollout)
+    settings, architecture = algorithm.settings, algorithm.architecture
+    normalizer, rollout = state.normalizer.add(architecture.observations, settings, rollout)
     # The update must see observations as the policy did when it acted, or the first ratio
     # would not be 1. The first policy ignored them, so its own rollout can seed the statistics.
     statistics = state.normalizer.weights()
@@ -149,55 +212,31 @@ def prepare(
         is_first = next(iter(state.normalizer.observations.values())).count == 0
         statistics = select(is_first, normalizer.weights(), statistics)
 
-    architecture, size = algorithm.architecture, rollout.reward.size
     actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
     table, restarts, next_state = state.critic_states, None, None
     if table is not None:
         table, rollout, cells = recurrence.with_critic_states(
             algorithm, statistics, critic, table, rollout
         )
-    flat = jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), rollout)
-    inputs = architecture.read(statistics, flat.observation, flat.recurrent_state)
+    flat, read = flattened(rollout), partial(architecture.read, statistics)
+    inputs = read(flat.observation, flat.recurrent_state)
     if architecture.recurrent:
         if table is None:  # The critic shares the actor's memory.
             cells = architecture.recurrent.advance(actor, inputs)[1]
         # V(s') takes the state that led to s', even where a time limit ended the episode there.
         next_state = join([architecture.recurrent_state(cells, flat.sample), cells])
         restarts = recurrence.restarts_in(rollout).reshape(-1)
-    predict_for = partial(predict, algorithm, actor, critic)
-
-    def value_of(observation: Leaves, recurrent_state: Array) -> Array:
-        return predict_for(architecture.read(statistics, observation, recurrent_state))[1]
-
-    if reader.images or architecture.encoder:
-        latest, value = map_in_pieces(predict_for, inputs, _has_kernels(algorithm))
-        next_value = next_values_sparingly(value_of, rollout, value, next_state)
-    else:
-        latest, value = predict_for(inputs)
-        next_value = value_of(flat.next_observation, next_state)
-    interrupted = rollout.interrupted
-    if settings.time_horizon:
-        interrupted |= at_horizon(rollout.terminated | interrupted, settings.time_horizon)
-    advantage = generalized_advantages(
-        rollout.reward / normalizer.reward_scale(),
-        value.reshape(rollout.reward.shape),
-        next_value.reshape(rollout.reward.shape),
-        rollout.terminated,
-        interrupted,
-        settings.gamma,
-        settings.gae_lambda,
-    ).reshape(-1)
-    target = value + advantage
+    rollout = rollout._replace(reward=rollout.reward / normalizer.reward_scale())
+    steps = Steps(rollout, inputs, next_state, read)
+    latest, value, target, advantage, group = estimate(algorithm, actor, critic, steps)
     metrics = {
         "value": value.mean() * normalizer.reward_scale(),
-        "explained_variance": 1 - advantage.var() / (target.var() + 1e-12),
+        "explained_variance": 1 - (target - value).var() / (target.var() + 1e-12),
     }
     if settings.normalize_advantages and len(advantage) > 1:
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-    log_probability = flat.distribution.log_probability(flat.sample)
-    batch = Batch(
-        inputs, flat.sample, flat.distribution, log_probability, advantage, target, value, restarts
-    )
+    taken = flat.sample, flat.distribution, flat.distribution.log_probability(flat.sample)
+    batch = Batch(inputs, *taken, advantage, target, value, restarts, group)
     # Acting is in float32, so a learner in bfloat16 also sees a policy that is not quite its own.
     if settings.overlap or architecture.bfloat16:
         batch = decoupled(batch, latest)
@@ -218,10 +257,20 @@ def loss(
     batch: Batch,
 ) -> tuple[Array, Metrics]:
     """-(L - c₁ (V - V_target)² + c₂ S): equation 9 of Schulman et al. 2017, to minimise."""
-    settings = algorithm.settings
     distribution, value = predict(algorithm, actor, critic, batch.inputs)
-    gain, metrics = objective(distribution, batch)
     value_loss = value_loss_of(value, batch)
+    return total_loss(algorithm.settings, objective, progress, distribution, value_loss, batch)
+
+
+def total_loss(
+    settings: OnPolicySettings,
+    objective: Objective,
+    progress: Array,
+    distribution: Distribution,
+    value_loss: Array,
+    batch: Batch,
+) -> tuple[Array, Metrics]:
+    gain, metrics = objective(distribution, batch)
     entropy = distribution.entropy(settings.average_entropy).mean()
     entropy_weight = _entropy_weight(settings, progress)
     total = -gain + settings.value_weight * value_loss - entropy_weight * entropy
@@ -237,7 +286,7 @@ def gradients(
     # The activations of a whole batch of large images would not fit in a CPU's cache.
     is_large = any(min(image.sides) >= 32 for image in algorithm.architecture.observations.images)
     if is_large and batch.inputs.sequences is None:  # A sequence's rows depend on one another.
-        return mean_in_pieces(of_batch, batch, _has_kernels(algorithm))
+        return mean_in_pieces(of_batch, batch, has_kernels(algorithm))
     return of_batch(batch)
 
 
@@ -289,5 +338,5 @@ def _optimizer(settings: OnPolicySettings) -> Optimizer:
     return Optimizer(settings.optimizer, adam_epsilon=1e-5)
 
 
-def _has_kernels(algorithm: OnPolicy) -> bool:
+def has_kernels(algorithm: OnPolicy) -> bool:
     return algorithm.architecture.instruction_set is not None

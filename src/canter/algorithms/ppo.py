@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, final
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -77,15 +77,24 @@ def clipped_value_loss(clip_range: Array, value: Array, batch: Batch) -> Array:
     ).mean()
 
 
-@final
 class PPO(Algorithm[PPOSettings]):
     warm_start_paths = on_policy.WARM_START_PATHS
     head = staticmethod(on_policy.head)
     acting = staticmethod(on_policy.acting)
     critic = on_policy.critic
 
+    # POCA replaces these three.
+    def first_state(self, rng: np.random.Generator, columns: int) -> State:
+        return on_policy.init(self, rng, columns)
+
+    def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
+        return on_policy.prepare(self, state, rollout)
+
+    def loss(self, *arguments: Any) -> tuple[Array, Metrics]:
+        return on_policy.loss(self, *arguments)
+
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        state = on_policy.init(self, rng, columns)
+        state = self.first_state(rng, columns)
         if self.settings.objective == "penalty":
             return state._replace(kl_coefficient=np.float32(self.settings.kl_coefficient))
         if self.settings.kl_limit is not None:
@@ -95,7 +104,7 @@ class PPO(Algorithm[PPOSettings]):
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Algorithm 1: several epochs of minibatch steps on one rollout."""
         settings = self.settings
-        state, batch, metrics = on_policy.prepare(self, state, rollout)
+        state, batch, metrics = self.prepare(state, rollout)
         state, steps = self.optimize(state, batch, progress)
         last_epoch = {name: steps[name][-settings.minibatches :].mean() for name in steps}
         metrics |= last_epoch | on_policy.schedules(settings, progress)
@@ -109,9 +118,8 @@ class PPO(Algorithm[PPOSettings]):
         if settings.objective == "clip":
             return state, metrics | {"clip_range": self.clip_range(progress)}
 
-        actor, critic = state.actor.parameters.unpack(), state.critic.parameters.unpack()
         whole = batch.in_sequences(rollout.reward.shape[1], len(rollout.reward))
-        distribution, _ = on_policy.predict(self, actor, critic, whole.inputs)
+        distribution = self.architecture.actor(state.actor.parameters.unpack(), whole.inputs)
         kl = batch.distribution.kl_divergence(distribution).mean()
         coefficient = adapt_kl_coefficient(state.kl_coefficient, kl, settings.kl_target)
         metrics |= {"kl": kl, "kl_coefficient": coefficient}
@@ -120,7 +128,7 @@ class PPO(Algorithm[PPOSettings]):
     def optimize(self, state: State, batch: Batch, progress: Array) -> tuple[State, Metrics]:
         """Run all the epochs. Returns the new state, and the metrics of every gradient step."""
         settings = self.settings
-        loss = partial(on_policy.loss, self, *self.losses(state, progress), progress)
+        loss = partial(self.loss, *self.losses(state, progress), progress)
         critic_epochs = settings.critic_epochs or settings.epochs
         descend = partial(
             on_policy.descend, settings, progress=progress, rate_factor=state.rate_factor

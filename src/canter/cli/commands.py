@@ -127,6 +127,7 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     names = [name for folder in folders for name in folder.policy_names]
     policies = {name: load(run, which, name=name) for name in names}
     flags = _with_options_read(flags)
+    flags["opponent"] = flags["opponent"] or _opponent_of(folders)
     if env is None:
         kept = _environment_of(folders[0], Console(flags["quiet"]))
         flags = merge(read_settings(kept), flags)
@@ -139,6 +140,18 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
     score = _score(evaluate(policies, env, deterministic=not stochastic, **flags), "over", "", ".")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
     return Answer(score.data, text)
+
+
+def _opponent_of(folders: list[Any]) -> str | None:
+    """The opponent that a run was scored against, if any."""
+    if "opponent" in (folders[0].record.get("unsaved") or ()):
+        raise CanterError(
+            f"{folders[0].given_path} played an opponent from Python, which cannot be found by "
+            "name. Give one with --opponent, such as --opponent random."
+        )
+    configs = [folder.read_config(lambda _: None) for folder in folders]
+    is_self_play = any(config.get("self_play") for config in configs)
+    return configs[0].get("opponent") or ("random" if is_self_play else None)
 
 
 def _environment_of(folder: Any, console: Console) -> dict[str, Any]:
@@ -177,6 +190,12 @@ def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
     precision = "" if error is None else f" (standard error {decimal(error)})"
     lines = [f"Mean return {_in_words(data)} {preposition} {episodes}{precision}{ending}"]
     data |= {"episodes": count, "standard_error": error}
+    if result.win_rate is not None:
+        data |= {name: getattr(result, name) for name in ("win_rate", "draw_rate", "loss_rate")}
+        lines.append(
+            f"Against the opponent it won {result.win_rate:.1%}, drew {result.draw_rate:.1%} and "
+            f"lost {result.loss_rate:.1%}."
+        )
     if result.info:
         lines.append(f"Means of info: {info_in_words(result.info)}")
         data["info"] = dict(result.info)

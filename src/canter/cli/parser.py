@@ -156,6 +156,11 @@ def _add_eval(commands: Any) -> None:
     add("--render", action="store_true", help="Show the episodes in a window.")
     add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")
     add("--env", metavar="ENV", help="Use this environment, without the run's env options.")
+    add(
+        "--opponent",
+        metavar="PLAYER",
+        help="Plays the other teams: random, a run folder or file.py:function. (default: the run's)",
+    )
     for name in ("env_option", "max_episode_steps"):
         add_flag(parser, all_declarations()[name])
     add("--quiet", action="store_true", help="Show only warnings, without progress.")

@@ -6,14 +6,15 @@ once for each collection.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from canter.collect.checks import find_fault
 from canter.collect.episodes import count_steps
+from canter.collect.groups import GroupTracker
 from canter.collect.transitions import Acting, Experience, Transitions
-from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
+from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step, TeamEnvironment
 from canter.envs.isolation import Isolation
 from canter.errors import CanterError
 from canter.policy.actors import Decision
@@ -32,9 +33,10 @@ class Stream:
         noise_color: float,
         rng: np.random.Generator,
         name_of: Callable[[int], str],
+        groups: GroupTracker | None = None,
     ) -> None:
         """`name_of` turns an agent's number into its name in error messages."""
-        self._architecture, self._name_of = architecture, name_of
+        self._architecture, self._name_of, self._groups = architecture, name_of, groups
         self._player = Player(architecture, {}, rng, noise_color, is_collecting=True)
         self._acting: Acting | None = None
         self._steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
@@ -52,6 +54,8 @@ class Stream:
             self._check(self.outcomes, agents, observation)
             raise
         self._decisions.append((agents, decision))
+        if self._groups:
+            self._groups.decide(agents)
         return actions
 
     def observe(self, outcomes: Outcomes) -> None:
@@ -60,6 +64,8 @@ class Stream:
                 outcomes.agents, outcomes.next_observation, outcomes.ended
             )
             outcomes = outcomes._replace(next_observation=frames)
+        if self._groups:
+            self._groups.observe(outcomes)
         self.outcomes.append(outcomes)
 
     def withdraw(self, agents: Sequence[int]) -> None:
@@ -67,6 +73,9 @@ class Stream:
         latest = self._decisions[-1]
         self._decisions[-1] = take(latest, ~np.isin(latest[0], agents))
         self._player.memory.end_episodes(agents)
+        if self._groups:
+            for agent in agents:
+                self._groups.leave(agent)
 
     def drain(self) -> Experience:
         """Return the completed transitions. Actions that have no outcome yet stay for later."""
@@ -88,6 +97,7 @@ class Stream:
             terminated=outcomes.terminated,
             truncated=outcomes.truncated,
             recurrent_state=decisions.recurrent_state,
+            teamwork=self._groups and self._groups.drain(),
         )
         return Experience(outcomes.agents, transitions, outcomes.info)
 
@@ -126,7 +136,9 @@ class Collector(Protocol):
     # The agents whose episodes broke off just before the last collection, for each behaviour.
     broken: Mapping[str, np.ndarray]
 
-    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
+    def start(
+        self, architectures: Mapping[str, Architecture], noise_color: float, in_groups: bool = False
+    ) -> None:
         """Start to act for these behaviours, besides any that were started earlier."""
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
@@ -158,11 +170,17 @@ class HostCollector:
             self._latest: Mapping[str, Step] = environment.reset(seeds)
         self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
 
-    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
+    def start(
+        self, architectures: Mapping[str, Architecture], noise_color: float, in_groups: bool = False
+    ) -> None:
         for name, architecture in architectures.items():
             place = name, self._environment.copies, self._first_copy
             name_of = partial(self.behaviors[name].agent_name, *place)
-            self._streams[name] = Stream(architecture, noise_color, self._rng, name_of)
+            groups = None
+            if in_groups:
+                seat_of = partial(cast(TeamEnvironment, self._environment).seat, name)
+                groups = GroupTracker(seat_of, self._rng)
+            self._streams[name] = Stream(architecture, noise_color, self._rng, name_of, groups)
 
     def collect(
         self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None

@@ -42,15 +42,17 @@ class RemoteCollector:
         self._collector: Any = None
 
     def open(
-        self, source: PackedSource, options: tuple, seeds: list[int], rng: Any, first_copy: int
+        self, source: PackedSource, options: bytes, seeds: list[int], rng: Any, first_copy: int
     ) -> tuple[dict[str, Behavior], int | None]:
-        environment = Recipe(source.open(), *options).open(seeds)
+        environment = Recipe(source.open(), *pickle.loads(options)).open(seeds)
         self._collector = HostCollector(environment, seeds, rng, self._heartbeat, first_copy)
         gc.freeze()  # The garbage collector need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit
 
-    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
-        self._collector.start(architectures, noise_color)
+    def start(
+        self, architectures: Mapping[str, Architecture], noise_color: float, in_groups: bool = False
+    ) -> None:
+        self._collector.start(architectures, noise_color, in_groups)
 
     def collect(self, acting: Mapping[str, Acting], count: int) -> dict[str, Experience]:
         return self._collector.collect(acting, count)
@@ -133,7 +135,8 @@ class WorkerPool:
         self._latest_calls: dict[str, _Call] = {}  # Of the user's methods, for a replaced worker.
         try:
             source = PackedSource.of(recipe.source, Code.of(recipe.source) if ray else None)
-            self._packed = source, (recipe.use_envpool, recipe.ignored)
+            options = recipe.use_envpool, recipe.ignored, recipe.rivalry
+            self._packed = source, pickled(options, "The opponent")
             self._open(seeds, rngs)
         except BaseException as error:
             self.close()
@@ -141,8 +144,10 @@ class WorkerPool:
                 raise CannotStartError(str(error)) from None
             raise
 
-    def start(self, architectures: Mapping[str, Architecture], noise_color: float) -> None:
-        call = _Call("start", (architectures, noise_color), _SECONDS_TO_START)
+    def start(
+        self, architectures: Mapping[str, Architecture], noise_color: float, in_groups: bool = False
+    ) -> None:
+        call = _Call("start", (architectures, noise_color, in_groups), _SECONDS_TO_START)
         for worker in self._workers:
             worker.call(call)
         self._receive()

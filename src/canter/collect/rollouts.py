@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canter.collect.transitions import Experience, Transitions
+from canter.collect.groups import find_mates
+from canter.collect.transitions import Experience, Teamwork, Transitions
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, map_arrays, take
 from canter.policy.distributions import Distribution
@@ -21,6 +22,7 @@ class RolloutQueue:
         self._pieces: list[Experience] = []  # Joined only once they fill a rollout.
         self.waiting = 0  # The number of transitions in the pieces.
         self._rows_so_far = 0
+        self._mates = 1  # The most that an agent has had. Each rise needs a new compilation.
         self._last_rows: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
 
     @property
@@ -58,6 +60,11 @@ class RolloutQueue:
             cut = np.append(agents[1:] != agents[:-1], True)
             link = self._link(agents, cut, transitions.ended)
             transitions = transitions._replace(link=link, cut=cut, agent=agents.astype(np.int32))
+            if teamwork := transitions.teamwork:
+                goes_on = ~(cut | transitions.ended)
+                mates = find_mates(teamwork, agents, transitions.terminated, goes_on, self._mates)
+                self._mates = mates.rows.shape[1]
+                transitions = transitions._replace(reward=teamwork.reward, teamwork=mates)
         transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
         return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)
 
@@ -74,7 +81,7 @@ class RolloutQueue:
         return link
 
 
-def blank_experience(architecture: Architecture, size: int) -> Experience:
+def blank_experience(architecture: Architecture, size: int, in_groups: bool = False) -> Experience:
     """An Experience of zeros, with the shapes and dtypes that the host collector gives."""
     actions = architecture.actions
 
@@ -93,4 +100,10 @@ def blank_experience(architecture: Architecture, size: int) -> Experience:
         flags,
         recurrent_state=floats(architecture.recurrent_size) if architecture.memory else None,
     )
-    return Experience(np.zeros(size, np.int64), transitions)
+    agents = np.zeros(size, np.int64)
+    if in_groups:
+        times = np.arange(size)
+        transitions = transitions._replace(
+            teamwork=Teamwork(agents, times, times + 1, np.zeros(size))
+        )
+    return Experience(agents, transitions)

@@ -1,12 +1,30 @@
 """What collectors produce and algorithms consume."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters
 from canter.policy.distributions import Distribution
 from canter.policy.spaces import Leaves
+
+
+class Teamwork(NamedTuple):
+    """How each step fits in with those of its agent's group, as it was collected."""
+
+    group: Array  # It names one group for as long as any member is in an episode.
+    decided: Array  # When the action was taken, and when its outcome came, by the group's clock.
+    answered: Array
+    reward: Array  # All that the group and its members were paid in between.
+
+
+class Mates(NamedTuple):
+    """What `Teamwork` becomes in a rollout. These are indices of its rows, or -1 for none."""
+
+    rows: Array  # [..., most mates]: the steps that the rest of the group was taking.
+    heir: Array  # The step whose return this one gets: itself, unless it ends before its group.
+    successor: Array  # The step that follows on.
+    order: Array  # All rows, from the latest to the earliest.
 
 
 class Transitions(NamedTuple):
@@ -30,6 +48,7 @@ class Transitions(NamedTuple):
     cut: Array | None = None  # The next row is another agent's. This episode may go on later.
     agent: Array | None = None
     recurrent_state: Array = None  # With memory: the agent's, from before the observation.
+    teamwork: Any = None  # For an algorithm that learns in groups: `Teamwork`, and then `Mates`.
 
     @property
     def ended(self) -> Array:

@@ -47,6 +47,7 @@ class AlgorithmSettings:
     """What all algorithms share."""
 
     learns_from_replay: ClassVar[bool] = False
+    learns_in_groups: ClassVar[bool] = False
 
     num_envs: int = setting(8, "Copies of the environment that run side by side.", POSITIVE)
     rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)
@@ -208,10 +209,13 @@ class AlgorithmSettings:
         if not self.memory:
             return {"batch_size": batch_size}
         if length > batch_size and "sequence_length" in chosen:
+            limit = "batch_size" if "batch_size" in chosen else "rollout_steps"
             raise CanterError(
                 f"sequence_length is {length:,}, but a batch has only {batch_size:,} steps. Lower "
-                "sequence_length, or raise batch_size."
+                f"sequence_length, or raise {limit}."
             )
+        if length > batch_size:
+            warn(f"sequence_length is now {batch_size:,}, since a batch has only that many steps.")
         length = min(length, batch_size)
         whole = batch_size - batch_size % length
         if whole != batch_size and "batch_size" in chosen:
@@ -285,7 +289,7 @@ class OnPolicySettings(AlgorithmSettings):
         if self.shared_trunk:
             self._refuse_own_critic("shared_trunk gives it the actor's. Add --no-shared-trunk.")
         is_cut_short = self.memory and self.sequence_length > self.rollout_steps
-        if is_cut_short and "sequence_length" in chosen:
+        if is_cut_short and ("sequence_length" in chosen or "rollout_steps" in chosen):
             warn(
                 f"sequence_length is {self.sequence_length:,}, but no sequence can be longer than "
                 f"rollout_steps, which is {self.rollout_steps:,}. Raise rollout_steps."
@@ -377,6 +381,21 @@ class PPOSettings(OnPolicySettings):
 
 
 @dataclass(frozen=True)
+class POCASettings(PPOSettings):
+    """PPO with posthumous credit assignment, for agents that work in groups."""
+
+    learns_in_groups = True
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.shared_trunk:
+            raise CanterError(
+                "poca's critic reads the whole group, so it cannot share the actor's layers. Leave "
+                "out shared_trunk."
+            )
+        return super().reconciled(chosen, warn)
+
+
+@dataclass(frozen=True)
 class A2CSettings(OnPolicySettings):
     """Advantage actor-critic."""
 
@@ -444,6 +463,9 @@ class OffPolicySettings(AlgorithmSettings):
                 f"{self._rollout_in_words}. Raise buffer_size, or lower num_envs or rollout_steps."
             )
         fitted = self._in_sequences(self.batch_size, chosen, warn)
+        if self.memory and self.n_step > (length := fitted["sequence_length"]):
+            warn(f"n_step is now {length}, since rewards are summed within one sequence.")
+            fitted["n_step"] = length
         return replace(super().reconciled(chosen, warn), **fitted)
 
     def for_at_most(self, steps: float) -> Self:
@@ -565,6 +587,7 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "td3": TD3Settings,
     "sac": SACSettings,
     "dqn": DQNSettings,
+    "poca": POCASettings,
 }
 DEFAULT_ALGORITHM = "ppo"
 

@@ -94,7 +94,7 @@ class _Shared(TypedDict, total=False):
 
 
 class AgentSettings(_Shared, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca"]
 
 
 class SweepSettings(_Shared, total=False):
@@ -107,6 +107,11 @@ class SweepSettings(_Shared, total=False):
     env_option: Mapping[str, Any]
     max_episode_steps: Count | None
     hook: Callable[..., Any] | str | None
+    self_play: bool
+    opponent: Any
+    pool_size: int
+    pool_every: Count | None
+    latest_share: float
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"]
     workers: int | None
     ray: str | None
@@ -126,11 +131,12 @@ class SweepSettings(_Shared, total=False):
 
 
 class TrainSettings(SweepSettings, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca"]
 
 
 class ResumeSettings(TypedDict, total=False):
     hook: Callable[..., Any] | str | None
+    opponent: Any
     workers: int | None
     ray: str | None
     env_timeout: float | None

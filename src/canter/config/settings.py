@@ -8,10 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from canter.config.algorithms import DEFAULT_ALGORITHM, AlgorithmName
-from canter.config.declaration import NOT_NEGATIVE, POSITIVE, Condition, Range, Tag, setting, up_to
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Condition,
+    Range,
+    Tag,
+    setting,
+    up_to,
+)
 
 EPISODE_COUNT = up_to(100_000, POSITIVE)
 _EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
+_SELF_PLAYING = Condition("self_play is on", lambda run: run.self_play)
 _OF_THE_COMMAND = Tag.NOT_SAVED | Tag.INCIDENTAL
 _OF_THE_MACHINE = Tag.RESUMABLE | Tag.INCIDENTAL
 _OF_THE_ARITHMETIC = Tag.ARITHMETIC | Tag.RESUMABLE | Tag.FOR_AGENT
@@ -76,6 +86,38 @@ class RunSettings:
         tags=Tag.CODE | Tag.RESUMABLE,
         formerly=None,
         metavar="FUNCTION",
+    )
+    self_play: bool = setting(
+        False, "In a game with rival teams, play against past and current policies.", formerly=False
+    )
+    opponent: str | None = setting(
+        None,
+        "A fixed player for the other teams: random, a run folder or file.py:function. With "
+        "self_play, it is met only in evaluation.",
+        tags=Tag.CODE | Tag.RESUMABLE | Tag.DEFINES_SCORE,
+        formerly=None,
+        metavar="PLAYER",
+    )
+    pool_size: int = setting(
+        10,
+        "Past policies that self-play keeps.",
+        up_to(1_000, POSITIVE),
+        _SELF_PLAYING,
+        formerly=10,
+    )
+    pool_every: int | None = setting(
+        None,
+        "Steps between the policies that join the pool. By default, a twentieth of the run.",
+        POSITIVE,
+        _SELF_PLAYING,
+        formerly=None,
+    )
+    latest_share: float = setting(
+        0.5,
+        "The share of games in which the current policy plays all teams.",
+        FRACTION,
+        _SELF_PLAYING,
+        formerly=0.5,
     )
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
         "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."

@@ -59,6 +59,8 @@ def _other_way_to_give(declaration: Declaration, value: Any) -> str | None:
 
 def is_object(value: Any) -> bool:
     """Whether the value is a function or an environment, which no file can hold."""
+    if isinstance(value, dict) and value and all(hasattr(own, "act") for own in value.values()):
+        return True  # Policies, by name.
     return not isinstance(value, str | os.PathLike | numbers.Real | list | dict | None)
 
 

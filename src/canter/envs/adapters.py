@@ -1,7 +1,6 @@
 """The one table of environment adapters, and advice for an environment that none of them takes."""
 
 import reprlib
-import sys
 from typing import Any
 
 import gymnasium
@@ -13,12 +12,13 @@ from canter.envs.gymnasium import GYMNASIUM
 from canter.envs.gymnasium_spaces import is_from_old_gym
 from canter.envs.pettingzoo import PETTINGZOO
 from canter.envs.results import PORTING_ADVICE
+from canter.envs.turns import TURN_BASED
 from canter.envs.unity.adapter import UNITY
 from canter.envs.unity.api import UnityEnv
 from canter.envs.vector import VECTOR
 from canter.errors import CanterError
 
-ADAPTERS = (GYMNASIUM, VECTOR, PETTINGZOO, UNITY)
+ADAPTERS = (GYMNASIUM, VECTOR, PETTINGZOO, TURN_BASED, UNITY)
 
 
 def is_environment(thing: Any) -> bool:
@@ -40,10 +40,7 @@ def adapter_for(env: Any, maker: str | None = None) -> Adapter:
     for adapter in ADAPTERS:
         if adapter.accepts(env):
             return adapter
-    zoo = sys.modules.get("pettingzoo")
     found = f"{maker} returned" if maker else "The environment is"
-    if zoo and isinstance(env, zoo.AECEnv):
-        raise CanterError(f"{found} a turn-based (AEC) PettingZoo environment. {_aec_advice(env)}")
     if is_from_stable_baselines(env, "VecEnv"):
         raise CanterError(
             f"{found} {type(env).__name__}, a VecEnv of Stable-Baselines3. Canter makes the copies "
@@ -59,16 +56,6 @@ def adapter_for(env: Any, maker: str | None = None) -> Adapter:
         )
     raise CanterError(
         f"{found} {type(env).__name__ if maker else reprlib.repr(env)}, but Canter needs a "
-        "gymnasium.Env, a VectorEnv, a PettingZoo ParallelEnv or a canter.JaxEnvironment, or an id "
+        "gymnasium.Env, a VectorEnv, a PettingZoo environment or a canter.JaxEnvironment, or an id "
         "or a function that gives one."
-    )
-
-
-def _aec_advice(env: Any) -> str:
-    if getattr(env, "metadata", {}).get("is_parallelizable"):
-        return "Use its parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
-    return (
-        "Canter cannot train games in which players take turns. Wrap it as a gymnasium.Env whose "
-        "step also plays the opponent's move, or play it in your own loop with canter.Agent and "
-        "an agent_id for each player."
     )

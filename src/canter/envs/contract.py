@@ -6,7 +6,7 @@ agents with the same spaces, and is played by one policy.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,6 +63,7 @@ class Outcomes(NamedTuple):
     terminated: np.ndarray  # [K] A real end: nothing follows.
     truncated: np.ndarray  # [K] Cut short: the future still has value. Termination wins.
     info: np.ndarray  # [K] objects: `results.episode_info` where an episode ended, or None.
+    group_reward: np.ndarray | None = None  # [K] The part of `reward` that a whole group was paid.
 
     @property
     def ended(self) -> np.ndarray:
@@ -106,6 +107,23 @@ class Environment(Protocol):
     def close(self) -> None: ...
 
 
+class Seat(NamedTuple):
+    """Where an agent plays."""
+
+    game: (
+        int | None
+    )  # Counts episodes of the whole environment. None if those cannot be told apart.
+    team: int
+    group: Hashable  # Agents of one behaviour work together if they share this and `game`.
+
+
+class TeamEnvironment(Environment, Protocol):
+    """An environment whose traits say that it `has_teams`."""
+
+    def seat(self, behavior: str, agent: int) -> Seat:
+        """The seat of an agent in the latest requests."""
+
+
 class Traits(NamedTuple):
     """What an environment allows. Code above `envs` reads these, and never asks for its kind."""
 
@@ -114,6 +132,8 @@ class Traits(NamedTuple):
     is_only_one: bool = False  # No second copy can be opened for evaluation.
     is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
+    has_teams: bool = False  # It opens as a TeamEnvironment.
+    takes_turns: bool = False
     has_held_out: bool = False  # Evaluation uses another environment.
     keeps_own_time: bool = False  # It notices by itself when a step hangs.
     no_workers: str | None = None  # What rules out workers, such as "a vector environment".

@@ -9,7 +9,7 @@ from typing import Any
 
 from canter.envs import user_files
 from canter.envs.isolation import Isolation, current_directory
-from canter.errors import CanterError
+from canter.errors import CanterError, suggest
 
 _versions: dict[str, int] = {}  # The modification time of each imported file.
 _directories: dict[str, str | None] = {}
@@ -93,3 +93,27 @@ def reference_to(factory: Callable[..., Any]) -> str | None:
     if file and file.endswith(".py") and not module.__package__:
         return f"{Path(file).resolve()}:{name}"
     return f"{module.__name__}:{name}"
+
+
+def find_function(
+    given: Any, setting: str, example: str = "file.py:function"
+) -> tuple[Callable[..., Any], Any]:
+    """Return the function, and the setting in a form that finds it from any folder."""
+    if callable(given):
+        return given, given
+    location, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
+    if not location or given.endswith(".py"):
+        raise CanterError(
+            f"{setting} must be a function, or name one, such as {example}, not {given!r}."
+        )
+    if location.endswith(".py"):
+        file = Path(location).expanduser().resolve()
+        if not file.is_file():
+            raise CanterError(f"There is no file {file}. Check the path of the {setting}.")
+        location, module = str(file), import_file(file)
+    else:
+        module = import_module(location)
+    if not callable(function := getattr(module, name, None)):
+        known = [key for key, value in vars(module).items() if callable(value)]
+        raise CanterError(f"{location} has no function called {name}.{suggest(name, known)}")
+    return function, f"{location}:{name}"

@@ -5,8 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from canter.envs.adapters import adapter_for
 from canter.envs.contract import Environment, OpenOptions, Traits
+from canter.envs.opponents.games import GameArena
+from canter.envs.opponents.players import Opponent
+from canter.envs.opponents.teams import TeamArena
 from canter.envs.results import close_all
 from canter.envs.source import Source
 from canter.system.console import Console
@@ -51,12 +56,27 @@ def open_copies(
 
 
 @dataclass(frozen=True)
+class Rivalry:
+    """Says that training has opponents."""
+
+    fixed: Opponent | None  # None for self-play.
+    turn_steps: int  # How long each team learns for, where games cannot be told apart.
+
+    def around(self, environment: Any, seed: int) -> Environment:
+        rng = np.random.default_rng([seed, 1])  # The environment may start one from `seed` itself.
+        if environment.runs_freely:
+            return TeamArena(environment, rng, self.fixed, self.turn_steps)
+        return GameArena(environment, rng, self.fixed)
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How to open the environments for training, in this process or in another."""
 
     source: Source
     use_envpool: bool = False
     ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
+    rivalry: Rivalry | None = None
 
     def open(self, seeds: Sequence[int]) -> Environment:
         """Open one copy of the environment for each seed."""
@@ -64,4 +84,8 @@ class Recipe:
             from canter.envs.envpool import EnvPoolEnvironment
 
             return EnvPoolEnvironment(self.source, len(seeds))
-        return open_copies(self.source, self.source.make(seeds[0]), seeds[1:], None, self.ignored)
+        opened = open_copies(self.source, self.source.make(seeds[0]), seeds[1:], None, self.ignored)
+        return self.with_opponents(opened, seeds)
+
+    def with_opponents(self, environment: Environment, seeds: Sequence[int]) -> Environment:
+        return self.rivalry.around(environment, seeds[0]) if self.rivalry else environment

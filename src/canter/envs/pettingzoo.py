@@ -1,33 +1,22 @@
 """Copies of a PettingZoo parallel environment, as streams of agents."""
 
-import re
 import reprlib
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.envs import results
 from canter.envs.calling import call_method
-from canter.envs.contract import DEFAULT_BEHAVIOR, Adapter, Behavior, Outcomes, Requests, Step
-from canter.envs.gymnasium_spaces import (
-    check_same_actions,
-    describe,
-    gives_masks,
-    read_mask,
-    refuse_late_mask,
-)
+from canter.envs.contract import Adapter, Outcomes, Requests, Step, Traits
 from canter.envs.importing import import_module
+from canter.envs.roster import Roster, agents_of
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate
-from canter.policy.batching import stack
-from canter.policy.masks import MASK_KEY
-from canter.policy.spaces import Leaves, Space, unstack
+from canter.policy.spaces import Leaves, unstack
 
 _FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
 
@@ -57,11 +46,10 @@ class PettingZooEnvironment:
         owned: bool = True,
         ignored: Collection[str] = (),
     ) -> None:
-        self._spaces_of = partial(_spaces_of, ignored=ignored)
         self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
-        self.behaviors: Mapping[str, Behavior] = {}
-        self._places: dict[Any, tuple[str, int]] = {}  # Each known agent's behaviour and index.
+        self.roster = Roster(len(envs), ignored)
+        self.behaviors, self.seat = self.roster.behaviors, self.roster.seat
         self._members: list[_Member] = []
         self._elapsed = [0] * len(envs)
         self._outcomes: dict[str, list[Outcomes]] = defaultdict(list)  # Of the step in progress.
@@ -73,9 +61,7 @@ class PettingZooEnvironment:
         self._members = [
             started for copy, seed in enumerate(seeds) for started in self._start(copy, seed)
         ]
-        for member in self._members:
-            action_space = self._spaces_of(self._envs[member.copy], member.name)[1]
-            check_same_actions(self.behaviors[member.behavior].action_space, action_space)
+        self.roster.check_copies(self._envs)
         return self._report()
 
     def step(self, actions: Mapping[str, Leaves]) -> Mapping[str, Step]:
@@ -102,7 +88,7 @@ class PettingZooEnvironment:
         result = results.checked_step(env.step({name: pair[1] for name, pair in acting.items()}))
         observations, rewards, terminations, truncations, infos = map(_by_agent, result, _FIELDS)
         self._elapsed[copy] += 1
-        out_of_time, present = self._elapsed[copy] == self.time_limit, set(_agents_of(env))
+        out_of_time, present = self._elapsed[copy] == self.time_limit, set(agents_of(env))
         listed = []
         for name, (member, _) in acting.items():
             info = results.info(infos.get(name))
@@ -111,7 +97,7 @@ class PettingZooEnvironment:
             terminated |= name not in observations
             truncated = results.flag(truncations.get(name), "truncated") or name not in present
             if name in observations:
-                reached = self._observe(member.behavior, observations[name], info)
+                reached = self.roster.read(member.behavior, observations[name], info)
                 member = member._replace(observation=reached)
             terminated |= member.has_ended and name not in terminations and name not in rewards
             if member.has_ended and (terminated or truncated):
@@ -127,12 +113,16 @@ class PettingZooEnvironment:
                     np.array([results.episode_info(info) if terminated or truncated else None]),
                 )
                 self._outcomes[member.behavior].append(outcome)
+                self.roster.pay(copy, name, outcome.reward[0])
             if name in present:
                 listed.append(self._still_listed(member, terminated or truncated))
+            else:
+                self.roster.leave(copy, name)
         for name in env.agents:
             if name not in acting and not out_of_time:
-                listed.append(self._join(copy, name, observations, infos, listed))
+                listed.append(self._join(copy, name, observations, infos))
         if out_of_time or all(member.has_ended for member in listed):
+            self.roster.end_game(copy)
             return [] if self._once else self._start(copy)
         return listed
 
@@ -157,65 +147,18 @@ class PettingZooEnvironment:
         env = self._envs[copy]
         observations, infos = results.reset(env, seed=seed)
         observations = _by_agent(observations, "observations")
-        if not _agents_of(env):
-            raise CanterError("The environment has no agents after reset. Fill in its `agents`.")
-        if not self.behaviors:
-            self._find_behaviors(env, infos)
+        self.roster.start_game(env, copy, infos)
         self._elapsed[copy] = 0
-        members: list[_Member] = []
-        for name in env.agents:
-            members.append(self._join(copy, name, observations, infos, members))
-        return members
+        return [self._join(copy, name, observations, infos) for name in env.agents]
 
-    def _join(
-        self, copy: int, name: Any, observations: Mapping, infos: Mapping, others: list[_Member]
-    ) -> _Member:
+    def _join(self, copy: int, name: Any, observations: Mapping, infos: Mapping) -> _Member:
         if name not in observations:
             raise CanterError(f"The agent {name!r} is in `agents`, but has no observation.")
-        if name in self._places:
-            behavior, index = self._places[name]
-        else:
-            behavior = self._match(self._envs[copy], name)
-            taken = {peer.number // self.copies for peer in others if peer.behavior == behavior}
-            index = next(n for n in count(len(self.behaviors[behavior].members)) if n not in taken)
-        observation = self._observe(behavior, observations[name], results.info(infos.get(name)))
-        return _Member(copy, name, behavior, index * self.copies + copy, observation)
-
-    def _match(self, env: Any, name: Any) -> str:
-        for key, behavior in self.behaviors.items():
-            if behavior[:2] == self._spaces_of(env, name):
-                return key
-        raise CanterError(
-            f"The agent {name!r} joined with spaces that no known agent has. List it in the "
-            "environment's `possible_agents`."
+        behavior, number = self.roster.join(self._envs[copy], copy, name)
+        info = results.info(infos.get(name))
+        return _Member(
+            copy, name, behavior, number, self.roster.read(behavior, observations[name], info)
         )
-
-    def _find_behaviors(self, env: Any, infos: Mapping) -> None:
-        groups: dict[tuple[Space, Space], list[Any]] = defaultdict(list)
-        for name in dict.fromkeys([*getattr(env, "possible_agents", ()), *env.agents]):
-            groups[self._spaces_of(env, name)].append(name)
-        behaviors = {}
-        for key, (spaces, names) in zip(
-            _name_groups(list(groups.values())), groups.items(), strict=True
-        ):
-            # Agents that join later have no info yet, so the present agents decide about masks.
-            present = [name for name in names if name in env.agents] or env.agents
-            masked = any(gives_masks(spaces[1], results.info(infos.get(name))) for name in present)
-            members = tuple(map(str, names))
-            behaviors[key] = Behavior(
-                *spaces, dense=False, separate_mask=masked, members=members, numbered_by_copy=True
-            )
-            self._places |= {name: (key, index) for index, name in enumerate(names)}
-        self.behaviors = behaviors
-
-    def _observe(self, name: str, observation: Any, info: Mapping[str, Any]) -> Leaves:
-        behavior = self.behaviors[name]
-        leaves = stack(behavior.observation_space, [observation])
-        if behavior.separate_mask:
-            return (*leaves, read_mask(behavior.action_space, info)[None])
-        if MASK_KEY in info:
-            refuse_late_mask(behavior.action_space)
-        return leaves
 
     def _report(self) -> dict[str, Step]:
         steps = {}
@@ -230,13 +173,6 @@ class PettingZooEnvironment:
         return steps
 
 
-def _agents_of(env: Any) -> Any:
-    agents = getattr(env, "agents", None)
-    if not isinstance(agents, Collection):
-        raise CanterError("The environment must list the agents that act next, as `agents`.")
-    return agents
-
-
 def _by_agent(values: Any, field: str) -> Mapping[Any, Any]:
     if field == "infos":
         return results.info(values)
@@ -246,27 +182,6 @@ def _by_agent(values: Any, field: str) -> Mapping[Any, Any]:
             f"{reprlib.repr(values)}."
         )
     return values
-
-
-def _spaces_of(env: Any, name: Any, ignored: Collection[str]) -> tuple[Space, Space]:
-    if not (callable(env.observation_space) and callable(env.action_space)):
-        raise CanterError(
-            "A PettingZoo environment's observation_space and action_space must be methods that "
-            "take an agent's name."
-        )
-    observation_space, action_space = env.observation_space(name), env.action_space(name)
-    return describe(observation_space, "observation", ignored), describe(action_space, "action")
-
-
-def _name_groups(groups: list[list[Any]]) -> list[str]:
-    """Name each group: "red" for red_0 and red_1, or its first agent's name if that is unclear."""
-    if len(groups) == 1:
-        return [DEFAULT_BEHAVIOR]
-    stems = [{re.sub(r"[_-]?\d+$", "", str(name)) for name in names} for names in groups]
-    return [
-        min(stem) if len(stem) == 1 and min(stem) and stems.count(stem) == 1 else str(names[0])
-        for stem, names in zip(stems, groups, strict=True)
-    ]
 
 
 def _is_parallel(env: Any) -> bool:
@@ -279,6 +194,7 @@ PETTINGZOO = Adapter(
     open=lambda envs, given: PettingZooEnvironment(
         envs, given.max_episode_steps, given.is_owned, given.ignored
     ),
+    traits=lambda env: Traits(has_teams=True),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseParallelWrapper(env),
 )

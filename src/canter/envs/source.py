@@ -226,12 +226,13 @@ def find(
 def _game_of(factory: Any) -> str | None:
     """The name of a PettingZoo game, from the module that offers it, as "simple_spread_v4" does.
 
-    Their factories are all made by one helper, and so are all called `par_fn`.
+    Their factories are all called `env`, or `par_fn` where one helper has made them.
     """
-    if getattr(factory, "__name__", "") != "par_fn":
+    offered_as = {"par_fn": "parallel_env", "env": "env"}.get(getattr(factory, "__name__", ""))
+    if offered_as is None:
         return None
     modules = [name for name, module in list(sys.modules.items()) if type(module) is ModuleType]
-    homes = [name for name in modules if vars(sys.modules[name]).get("parallel_env") is factory]
+    homes = [name for name in modules if vars(sys.modules[name]).get(offered_as) is factory]
     versioned = [name for name in homes if re.search(r"_v\d+$", name)]
     return next((name.rpartition(".")[2] for name in versioned or homes), None)
 

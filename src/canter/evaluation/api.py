@@ -12,10 +12,11 @@ from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
 from canter.envs.contract import Environment, lacking_policies
 from canter.envs.isolation import Isolation
-from canter.envs.opening import open_copies
+from canter.envs.opening import open_copies, traits_of
 from canter.envs.source import find
 from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluator
+from canter.evaluation.opponents import check_has_teams, find_opponent
 from canter.evaluation.scoring import Evaluation
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
@@ -34,6 +35,7 @@ def evaluate(
     render: bool = False,
     video: str | os.PathLike[str] | None = None,
     quiet: bool = False,
+    opponent: Any = None,
 ) -> Evaluation:
     """Play whole episodes in the real environment, never in a JAX twin.
 
@@ -47,6 +49,8 @@ def evaluate(
         render: Show the episodes in a window.
         video: Record the episodes to this .mp4, .webm or .gif file.
         quiet: Do not show the progress of a long evaluation.
+        opponent: Plays the other teams, while `policy` takes each team in turn. It is "random", a
+            run folder, a policy, or a function from an observation to an action.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
@@ -58,10 +62,13 @@ def evaluate(
     )
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
+    rival = None if opponent is None else find_opponent(opponent, deterministic)[0]
     made = make_watched(source, read_as("render", bool, render), video)
     ignored = (key for item in given for key in item._architecture.unread_keys)
     environment = open_copies(source, made, (), console, tuple(ignored))
     with Isolation().active(), closing(environment):
+        if rival:
+            check_has_teams(traits_of(source, made), "opponent")
         purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
         evaluator = Evaluator(
             environment,
@@ -71,7 +78,7 @@ def evaluate(
             say=console.say,
         )
         policies = _assign(policy, environment, source.name)
-        return evaluator.score(policies, episodes, purpose, seed, deterministic)
+        return evaluator.score(policies, episodes, purpose, seed, deterministic, rival)
 
 
 def _assign(

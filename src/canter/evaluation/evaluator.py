@@ -3,6 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +12,13 @@ from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
 from canter.config.seeds import Purpose
 from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
 from canter.envs.isolation import Isolation
+from canter.envs.opponents.arena import Result
+from canter.envs.opponents.games import GameArena, check_has_rivals
+from canter.envs.opponents.players import Opponent
+from canter.envs.opponents.teams import TeamArena
+from canter.envs.results import no_info
 from canter.evaluation.play import during_evaluation, play
-from canter.evaluation.scoring import Evaluation, evaluation_of
+from canter.evaluation.scoring import Evaluation, evaluation_of, with_results
 from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.system.console import Warn, WarnOnce
@@ -19,6 +26,8 @@ from canter.system.console import Warn, WarnOnce
 # Where an environment has no time limit, a policy that is stuck must not hang its evaluation.
 FALLBACK_TIME_LIMIT = 10_000
 _SECONDS_BETWEEN_NOTES = 5.0
+
+Steps = Iterator[Mapping[str, Step]]
 
 
 class Evaluator:
@@ -52,8 +61,9 @@ class Evaluator:
         purpose: Purpose,
         seed: int,
         deterministic: bool = True,
+        opponent: Opponent | None = None,
     ) -> Evaluation:
-        environment = self._environment
+        """Against an `opponent`, the policies take each team in turn."""
         rng, seeds = purpose.rng(seed, 1), purpose.env_seeds(seed, episodes)
 
         def policy_for(name: str) -> tuple[Policy, bool]:
@@ -62,20 +72,61 @@ class Evaluator:
             return policies[name], deterministic
 
         progress = _Progress(self._say, episodes)
+
+        def play_on(environment: Environment, seeds: Sequence[int]) -> Steps:
+            return progress.of(play(environment, seeds, policy_for, rng, self._env_name))
+
+        environment: Any = self._environment
+        if environment.runs_freely and opponent:
+            return self._score_teams(
+                partial(play_on, seeds=seeds), opponent, episodes, rng, progress
+            )
         if environment.runs_freely:
-            steps = progress.of(play(environment, seeds, policy_for, rng, self._env_name))
+            steps = play_on(environment, seeds)
             first = self._first_episodes(steps, policies.keys(), episodes, progress)
             return evaluation_of(first, episodes, self._warn)
+        environment = GameArena(environment, rng, opponent) if opponent else environment
         played = defaultdict(list)
         for start in range(0, episodes, environment.copies):
             some_seeds = seeds[start : start + environment.copies]
             with self._isolation.active(some_seeds[0]):
-                steps = play(environment, some_seeds, policy_for, rng, self._env_name)
-                for name, ended in self._all_episodes(progress.of(steps)).items():
+                for name, ended in self._all_episodes(play_on(environment, some_seeds)).items():
                     played[name].append(ended._replace(rows=start + ended.rows))
             progress.episodes += len(some_seeds)
+        return self._summary(played, episodes, environment.results if opponent else ())
+
+    def _score_teams(
+        self,
+        play_on: Callable[[Environment], Steps],
+        opponent: Opponent,
+        episodes: int,
+        rng: np.random.Generator,
+        progress: "_Progress",
+    ) -> Evaluation:
+        """In a game that never pauses, one team plays all its episodes and then the next."""
+        environment: Any = self._environment
+        played, results, done = defaultdict(list), [], list[int]()
+        team: int | None = None
+        while team is not None or not done:
+            arena = TeamArena(environment, rng, opponent, first_team=team)
+            first = self._first_episodes(play_on(arena), set(), -(-episodes // 2), progress)
+            check_has_rivals({f"team {number}": names for number, names in arena.teams.items()})
+            for name, ended in first.items():
+                played[name].append(ended._replace(rows=len(done) * 2**32 + ended.rows))
+            results += arena.results
+            done += [number for number in arena.teams if arena.learns("", number)]
+            team = min(arena.teams.keys() - done, default=None)
+        return self._summary(played, episodes, results)
+
+    def _summary(
+        self, played: dict[str, list[Episodes]], episodes: int, results: Sequence[Result]
+    ) -> Evaluation:
+        for game, result in enumerate(results, episodes):
+            if not result.has_moved:  # Such as a hand of poker in which the opponent folds at once.
+                columns = map(np.array, ([game], [result.own_return], [0]))
+                played[result.behaviors[0]].append(Episodes._make((*columns, no_info(1))))
         joined = {name: concatenate(parts) for name, parts in played.items()}
-        return evaluation_of(joined, episodes, self._warn)
+        return with_results(evaluation_of(joined, episodes, self._warn), results)
 
     def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> dict[str, Episodes]:
         """Play to the end. Each episode's `rows` is the copy that it was played in."""

@@ -1,15 +1,19 @@
 """From played episodes to their score."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.collect.info import InfoNames, means_of
+from canter.envs.opponents.arena import Result
 from canter.policy.arrays import concatenate
 from canter.system.console import Warn
+
+RATES = ("win_rate", "draw_rate", "loss_rate")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,11 @@ class Evaluation:
     standard_error: float | None = None  # Of mean_return. None after a single episode.
     # The mean of each number in the `info` of the episodes' last steps.
     info: Mapping[str, float] = field(default_factory=dict, hash=False)
+    # The shares of the games, if they were against an opponent.
+    win_rate: float | None = field(default=None, repr=False)
+    draw_rate: float | None = field(default=None, repr=False)
+    loss_rate: float | None = field(default=None, repr=False)
+    _results: tuple[Result, ...] = field(default=(), repr=False, compare=False)
 
 
 def evaluation_of(
@@ -52,6 +61,22 @@ def evaluation_of(
 
     by_policy = {name: summary(ended) for name, ended in played.items()}
     return replace(summary(concatenate(list(played.values()))), by_policy=by_policy)
+
+
+def with_results(evaluation: Evaluation, results: Sequence[Result]) -> Evaluation:
+    by_policy = {
+        name: with_results(own, [result for result in results if name in result.behaviors])
+        for name, own in evaluation.by_policy.items()
+    }
+    shares: Any = shares_of([result.margin for result in results])
+    return replace(evaluation, by_policy=by_policy, _results=tuple(results), **shares)
+
+
+def shares_of(margins: Collection[float]) -> dict[str, float]:
+    """Each of RATES, or nothing if there were no games."""
+    signs = np.sign(list(margins))
+    shares = zip(RATES, (1, 0, -1), strict=True) if margins else ()
+    return {name: float(np.mean(signs == sign)) for name, sign in shares}
 
 
 def success_rate(success: np.ndarray) -> float:

@@ -1,5 +1,5 @@
 # Each new size of a network, batch or rollout is compiled once, so those have few choices.
-ppo:
+ppo: &ppo
   learning_rate: &rate {low: 3e-5, high: 1e-2, log: true}
   gamma: &gamma [0.9, 0.95, 0.98, 0.99, 0.995, 0.999]
   gae_lambda: {low: 0.8, high: 1.0}
@@ -48,3 +48,4 @@ dqn:
   n_step: [1, 3, 5]
   batch_size: [128, 256]
   hidden: [[64, 64], [128, 128], [256, 256]]
+poca: *ppo

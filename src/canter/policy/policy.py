@@ -13,7 +13,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.blocks.recurrent import Recurrent
-from canter.policy.critics import critic_memory, state_value
+from canter.policy.critics import UNIT, critic_memory, state_value
 from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
 from canter.policy.observations import Inputs
@@ -105,6 +105,11 @@ class Policy:
                 'for a few more steps, and load the policy with which="last".'
             )
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
+        if self._critic.keys() == {UNIT} and architecture.head != "greedy":
+            raise CanterError(
+                "This policy has no critic for one observation, since it was trained with poca or "
+                "by imitation alone. For a value, train on from it with another algorithm."
+            )
         needs_mask = architecture.head in ("squashed", "greedy")  # Their critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:

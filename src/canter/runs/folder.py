@@ -19,7 +19,7 @@ from canter.system.files import case_safe_name, file_name, write_atomically
 from canter.system.links import check_inside
 
 Which = Literal["best", "last"]
-_FILE_SETTINGS = ("env", "eval_env", "hook")  # Each may name a function in a file.
+_FILE_SETTINGS = ("env", "eval_env", "hook", "opponent")  # Each may name a function in a file.
 
 
 class RunFolder:

@@ -20,6 +20,7 @@ from canter.system.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
 _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes", "eval": "eval"}
+_TAG_GROUPS |= dict.fromkeys(("rating", "win", "draw", "loss"), "games")
 
 
 class RunLog:

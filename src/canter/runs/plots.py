@@ -16,6 +16,13 @@ from canter.system.files import write_atomically
 
 Axis = Literal["steps", "seconds"]
 SUCCESS_TITLE = "Success rate"
+_OWN_PANELS = {
+    "success_rate": SUCCESS_TITLE,
+    "rating": "Rating",
+    "win_rate": "Win rate",
+    "draw_rate": "Draw rate",
+    "loss_rate": "Loss rate",
+}
 _MOST_POINTS, _MOST_INFO_PANELS = 60, 5
 _FORMATS = ("png", "svg", "pdf")
 
@@ -55,7 +62,7 @@ def plot_runs(
         axes.set_title(title, loc="left", fontsize=11 if axes is main else 9, parse_math=False)
         axes.set_xlabel(axis.title(), fontsize=10 if axes is main else 8)
         tidy(axes, axis == "steps", 7 if axes is main else 4)
-        scale_to_fit(axes, is_rate=title == SUCCESS_TITLE)
+        scale_to_fit(axes, is_rate=panels.get(title, "").endswith("_rate") and "/" not in title)
     if out:
         picture = io.BytesIO()
         figure.savefig(picture, format=kind)
@@ -68,7 +75,9 @@ def other_panels(files: Sequence[Path], info: Sequence[str] | None = None) -> di
     few of the environment's numbers that ever change."""
     values: dict[str, set[float]] = {}
     for table in (read_table(file) for file in files if file.exists()):
-        for name in filter(lambda name: "info/" in name or "success_rate" in name, table):
+        for name in filter(
+            lambda name: "info/" in name or name.removeprefix("eval_") in _OWN_PANELS, table
+        ):
             known = table[name][np.isfinite(table[name])]
             values.setdefault(name.removeprefix("eval_"), set()).update(known.tolist())
     names = [name.removeprefix("info/") for name in values if name.startswith("info/")]
@@ -77,8 +86,8 @@ def other_panels(files: Sequence[Path], info: Sequence[str] | None = None) -> di
         raise CanterError(f"There is no number called {name!r} in info. {found}")
     if info is None:
         info = [name for name in names if len(values[f"info/{name}"]) > 1][:_MOST_INFO_PANELS]
-    success = {SUCCESS_TITLE: "success_rate"} if values.get("success_rate") else {}
-    return success | {f"info/{name}": f"info/{name}" for name in info}
+    own = {title: name for name, title in _OWN_PANELS.items() if values.get(name)}
+    return own | {f"info/{name}": f"info/{name}" for name in info}
 
 
 def _add_legend(

@@ -53,6 +53,8 @@ class Agent:
             `rollout_steps` steps. Schedules end at `steps`, and without it they are constant.
     """
 
+    _policy: Policy | None = None
+
     def __init__(
         self,
         observation_space: Any,
@@ -87,8 +89,11 @@ class Agent:
     def policy(self) -> Policy:
         """The current policy. It stays as it is when the agent learns more."""
         architecture = dataclasses.replace(self._architecture, separate_mask=self._has_seen_mask)
-        current = self._learner.policy()
-        return Policy(architecture, current._weights, current._critic)
+        # The same object between updates, so that `agent.policy.act` keeps its memory.
+        kept, weights = self._policy, self._learner.acting.weights
+        if kept is None or kept._weights is not weights or kept._architecture != architecture:
+            kept = self._policy = Policy(architecture, weights, self._learner.policy()._critic)
+        return kept
 
     @property
     def steps(self) -> int:

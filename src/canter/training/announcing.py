@@ -1,11 +1,12 @@
 """What a run says as it starts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from canter.algorithms.algorithm import Algorithm
 from canter.config.algorithms import SACSettings
 from canter.config.config import Config
 from canter.envs.source import Source
+from canter.evaluation.opponents import RANDOM
 from canter.training.held_out import in_words
 
 
@@ -15,6 +16,7 @@ def opening_lines(
     algorithms: Mapping[str, Algorithm],
     resumed_from: int | None,
     held_out: Source | None = None,
+    teams: Sequence[str] = (),
 ) -> Iterator[str]:
     run = config.run
     architectures = {name: algorithm.architecture for name, algorithm in algorithms.items()}
@@ -27,6 +29,9 @@ def opening_lines(
         yield f"Resuming {task}, from step {resumed_from:,}."
     if held_out:
         yield f"Evaluation and the final score use {in_words(held_out)}."
+    if run.self_play or run.opponent is not None:
+        rival = "a random player" if run.opponent in (None, RANDOM) else "the opponent"
+        yield f"The teams are {', '.join(teams)}. " * bool(teams) + f"Scores are against {rival}."
     if isinstance(config.algorithm, SACSettings):
         width = config.algorithm.critic_width
         kind = f"normalised and distributional, {width} wide" if width else "the paper's"

@@ -17,6 +17,7 @@ from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.config.yaml_files import read_file
 from canter.envs.source import Source, find
 from canter.errors import CanterError
+from canter.evaluation.opponents import find_opponent
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, load
@@ -51,6 +52,11 @@ class Run:
     standard_error: float | None = None  # Of mean_return. None after a single episode.
     info: Mapping[str, float] = field(default_factory=dict, hash=False)  # As in an Evaluation.
     stopped_by: str | None = None  # "steps", "episodes", "target_return", "callback" or "hook".
+    # The shares of games against the opponent, in a run with one or with self-play.
+    win_rate: float | None = field(default=None, repr=False)
+    draw_rate: float | None = field(default=None, repr=False)
+    loss_rate: float | None = field(default=None, repr=False)
+    _loaded: dict[Any, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:
@@ -65,13 +71,20 @@ class Run:
     @property
     def policy(self) -> Policy:
         """The best policy, as `canter.load(run_dir)` gives it."""
-        return load(self._folder.path, encoder=self._encoder)
+        return self._policy(self._folder.choose_policy(None))
 
     @property
     def policies(self) -> dict[str, Policy]:
         """The best version of each policy, by name."""
-        folder, encoder = self._folder, self._encoder
-        return {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
+        return {name: self._policy(name) for name in self._folder.policy_names}
+
+    def _policy(self, name: str) -> Policy:
+        """The same object until its file changes, so that `run.policy.act` keeps its memory."""
+        file = self._folder.policy_file(name, "best")
+        key = name, file.stat().st_mtime_ns if file.exists() else None
+        if key not in self._loaded:
+            self._loaded[key] = load(self._folder.path, name=name, encoder=self._encoder)
+        return self._loaded[key]
 
 
 @listing_keywords(TrainSettings)
@@ -133,6 +146,8 @@ def with_source(source: Source, config: Config) -> Config:
         config = config.replace(eval_env=held_out.reference or run.eval_env)
     if run.hook is not None:
         config = config.replace(hook=find_hook(run.hook)[1])
+    if run.opponent is not None:
+        config = config.replace(opponent=find_opponent(run.opponent)[1])
     return config.replace(env=source.reference, env_option=dict(source.options))
 
 
@@ -162,7 +177,8 @@ def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:
     """The paths that a run reads, which --force must not delete."""
     named = [settings.get(name) for name in tagged(Tag.CODE)]
     files = [name.rpartition(":")[0] for name in named if isinstance(name, str) and ".py:" in name]
-    return [*source.files, *files, settings.get("init_from")]
+    folders = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
+    return [*source.files, *files, *folders, settings.get("init_from")]
 
 
 def check_callback(callback: Any) -> None:

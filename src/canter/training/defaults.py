@@ -19,6 +19,7 @@ from canter.config.algorithms import (
     SACSettings,
 )
 from canter.config.config import Config
+from canter.envs.contract import Traits
 from canter.policy.actions import ActionWriter
 from canter.policy.observations import ObservationReader
 
@@ -45,6 +46,16 @@ class Spaces(NamedTuple):
         )
 
 
+def for_games(config: Config, traits: Traits) -> Config:
+    """The defaults for a run with opponents. The other defaults follow from these."""
+    run, suited = config.run, Defaults()
+    if not run.self_play and run.opponent is None:
+        return config
+    if traits.takes_turns:  # Such games are short, and each one says little.
+        suited |= {"eval_episodes": 100 if run.eval_every != 0 else None, "final_episodes": 200}
+    return config.replace(**{name: suited[name] for name in suited.keys() - config.given})
+
+
 def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
     settings, steps = config.algorithm, config.run.steps
     suited: Defaults = {}
@@ -63,11 +74,12 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
         suited |= _sac(config, spaces)
     if isinstance(settings, DQNSettings):
         suited |= _epsilon(config, settings)
-    if settings.memory:
-        suited |= _memory(config, vars(settings) | suited)
+    if settings.memory:  # What is rarely seen is what a memory is for, so it should stand out.
+        suited["sparse_scaling"] = False
     suited |= _true_to_what_was_given(config)
     is_open = vars(settings).keys() - config.given
-    return config.replace(**{name: value for name, value in suited.items() if name in is_open})
+    config = config.replace(**{name: value for name, value in suited.items() if name in is_open})
+    return _with_room_for_sequences(config) if settings.memory else config
 
 
 def _true_to_what_was_given(config: Config) -> Defaults:
@@ -113,18 +125,14 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
     return suited
 
 
-def _memory(config: Config, so_far: Defaults) -> Defaults:
-    length = so_far["sequence_length"]
-    suited: Defaults = {}
-    if (
-        not config.run.init_from
-    ):  # What is rarely seen is what a memory is for, so let it stand out.
-        suited["sparse_scaling"] = False
-    if not config.algorithm.learns_from_replay:
-        suited["rollout_steps"] = max(so_far["rollout_steps"], length)
-    if "batch_size" in so_far:
-        suited["batch_size"] = max(so_far["batch_size"], 4 * length)
-    return suited
+def _with_room_for_sequences(config: Config) -> Config:
+    """This overrides a preset too, since those were tuned without memory."""
+    settings = config.algorithm
+    least = {"batch_size": 4 * settings.sequence_length}
+    if not settings.learns_from_replay:
+        least["rollout_steps"] = settings.sequence_length
+    names = least.keys() & vars(settings).keys() - config.chosen
+    return config.replace(**{name: max(getattr(settings, name), least[name]) for name in names})
 
 
 def _rules_out_distributional(settings: SACSettings, spaces: Spaces) -> bool:

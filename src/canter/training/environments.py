@@ -12,18 +12,20 @@ from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.contract import DEFAULT_BEHAVIOR, Environment, check_same_behaviors
 from canter.envs.isolation import Isolation
-from canter.envs.opening import Recipe, copies_for_evaluation, open_copies, traits_of
+from canter.envs.opening import Recipe, Rivalry, copies_for_evaluation, open_copies, traits_of
 from canter.envs.source import Source
 from canter.envs.twins import find_compiled
 from canter.envs.user_modules import generators_kept
 from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluator
+from canter.evaluation.opponents import RANDOM, find_opponent, opponent_of
 from canter.evaluation.scoring import Evaluation
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
 from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.training.held_out import find_held_out
+from canter.training.league import turn_steps
 from canter.training.plan import most_episodes_at_once, with_copies
 
 
@@ -51,6 +53,9 @@ class Environments:
         run = config.run
         self._ignored, self._episodes = run.ignore_observations, most_episodes_at_once(config)
         self.held_out = find_held_out(source, run.eval_env, run.eval_env_option)
+        # Self-play is scored against a fixed player too.
+        named = RANDOM if run.self_play and run.opponent is None else run.opponent
+        self.opponent = None if named is None else find_opponent(named)[0]
         self._held_out_evaluator: Evaluator | None = None
         with guard.environment():
             made = source.make()
@@ -71,6 +76,8 @@ class Environments:
             else:
                 self.behaviors = dict(self._ready_evaluator().behaviors)
             self.runs_freely = self._first.runs_freely
+            roster = getattr(self._first, "roster", None)
+            self.teams: list[str] = list(roster.teams) if roster else []  # Those known so far.
 
     def open_collector(self, config: Config) -> tuple[Config, Collector]:
         """The config comes back without workers, if those could not be started."""
@@ -83,7 +90,9 @@ class Environments:
         if (is_alone or self.held_out) and not is_shared:
             self._close_first()
             self._first = self._evaluator = None
-        recipe = Recipe(self._source, run.env_backend == "envpool", self._ignored)
+        fixed = None if run.self_play else self.opponent
+        rivalry = Rivalry(fixed, turn_steps(run)) if self.opponent else None
+        recipe = Recipe(self._source, run.env_backend == "envpool", self._ignored, rivalry)
         seeds = Purpose.TRAINING.env_seeds(run.seed, copies, self._steps_done)
         rngs = [
             Purpose.EXPLORATION.rng(run.seed, self._steps_done, index)
@@ -93,7 +102,7 @@ class Environments:
             self._close_collector = self._close_later(pool)
             return config, pool
         with self._guard.environment():
-            environment = first if is_shared else recipe.open(seeds)
+            environment = recipe.with_opponents(first, seeds) if is_shared else recipe.open(seeds)
             try:
                 collector = HostCollector(environment, seeds, rngs[0], self._guard.heartbeat)
             except BaseException:
@@ -113,7 +122,14 @@ class Environments:
             behaviors = self._ready_held_out(self.held_out).behaviors
         check_same_behaviors(architectures, behaviors, f"eval_env ({self.held_out.name})")
 
-    def score(self, policies: Mapping[str, Policy], episodes: int, purpose: Purpose) -> Evaluation:
+    def score(
+        self,
+        policies: Mapping[str, Policy],
+        episodes: int,
+        purpose: Purpose,
+        rivals: Mapping[str, Policy] | None = None,
+    ) -> Evaluation:
+        """Against `rivals`, in place of the run's opponent, both sides sample their actions."""
         source = self.held_out or self._source
         is_open = self._held_out_evaluator if self.held_out else self._first
         if not is_open:
@@ -121,7 +137,8 @@ class Environments:
         with self._guard.environment():
             evaluator = self._ready_held_out(source) if self.held_out else self._ready_evaluator()
         with generators_kept(source.package), self._guard.environment():
-            return evaluator.score(policies, episodes, purpose, self._seed)
+            opponent = opponent_of(rivals) if rivals else self.opponent
+            return evaluator.score(policies, episodes, purpose, self._seed, not rivals, opponent)
 
     def _open_pool(
         self, config: Config, recipe: Recipe, seeds: list[int], rngs: list[np.random.Generator]

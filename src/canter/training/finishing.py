@@ -7,7 +7,7 @@ from typing import Any
 
 from canter.config.seeds import Purpose
 from canter.errors import CanterError
-from canter.evaluation.scoring import Evaluation
+from canter.evaluation.scoring import RATES, Evaluation
 from canter.runs.folder import load
 from canter.runs.plots import draw_curve
 from canter.system.console import Console
@@ -46,6 +46,7 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
             for policy, own in score.by_policy.items()
         },
         "hints": hints,
+        **{name: getattr(score, name) for name in RATES if score.win_rate is not None},
     }
     folder.update_record(result=result)
     for hint in hints:
@@ -85,6 +86,15 @@ def _has_learned(recorder: Recorder, name: str) -> bool:
 
 def _hints(recorder: Recorder, final: Evaluation) -> Iterator[str]:
     folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
+    if recorder.settings.self_play:  # Hints go by training returns, which then say nothing.
+        return
+    has_rivals = len(final.returns) > final.episodes and recorder.settings.opponent is None
+    if has_rivals and abs(final.mean_return) < 1e-9 * final.std_return:
+        yield (
+            "The agents' returns add up to 0, so the mean return cannot choose the best policy. If "
+            "they are rivals, train with --self-play."
+        )
+        return
     for name, algorithm in recorder.trainer.algorithms.items():
         if recorder.position.stopped_by != "target" and _has_learned(recorder, name):
             owner = f"{name}: " if len(folder.policy_names) > 1 else ""

@@ -43,7 +43,10 @@ class HostTrainer:
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
         self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of)
         self.algorithms[name] = algorithm
-        self._collector.start({name: algorithm.architecture}, algorithm.settings.noise_color)
+        settings = algorithm.settings
+        self._collector.start(
+            {name: algorithm.architecture}, settings.noise_color, settings.learns_in_groups
+        )
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         started = time.perf_counter()

@@ -55,7 +55,7 @@ class Learner:
         self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
         shape = rollout_shape(settings.rollout_steps, settings.num_envs, algorithm.dense)
         self._queue, self._tracker = RolloutQueue(shape, algorithm.dense), EpisodeTracker()
-        blank = blank_experience(architecture, settings.rollout_size)
+        blank = blank_experience(architecture, settings.rollout_size, settings.learns_in_groups)
         (example,) = self._queue.emptied().add(blank)
 
         state = starting_state(algorithm, rng, shape[1], start, same_episodes=False)
@@ -66,7 +66,11 @@ class Learner:
         self._ranges = jax.tree.map(np.array, state.normalizer.ranges)  # Screening is in NumPy.
         self._on_device, self._state = on_device(algorithm), jax.device_put(state)
         lowered = _update.lower(self._on_device, self._state, example, np.float32(0))
-        self._update = jax_setup.compile_lowered(lowered, architecture, is_update=True)
+        self._compile = partial(
+            jax_setup.compile_lowered, architecture=architecture, is_update=True
+        )
+        # By the room for mates in a rollout, which only the first rollout shows.
+        self._updates = {} if settings.learns_in_groups else {0: self._compile(lowered)}
         self._metrics = saved.get("metrics") or dict.fromkeys(lowered.out_info[1], math.nan)
 
     @property
@@ -85,9 +89,11 @@ class Learner:
         updates = 0
         for rollout in self._queue.add(Experience(agents, transitions)):
             screened = self._screen(rollout)
-            self._state, metrics, acting, is_finite = self._update(
-                self._on_device, self._state, screened, np.float32(progress)
-            )
+            arguments = self._on_device, self._state, screened, np.float32(progress)
+            mates = rollout.teamwork.rows.shape[-1] if rollout.teamwork else 0
+            if mates not in self._updates:
+                self._updates[mates] = self._compile(_update.lower(*arguments))
+            self._state, metrics, acting, is_finite = self._updates[mates](*arguments)
             if not is_finite:
                 raise self._outliers.diverged()
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))

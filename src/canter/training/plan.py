@@ -14,13 +14,14 @@ from canter.config.config import Config, all_declarations
 from canter.config.declaration import declarations
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError, suggest
+from canter.evaluation.opponents import check_has_teams
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import MASK_KEY, holds_mask
 from canter.policy.observations import ObservationReader
 from canter.policy.spaces import keys_of
 from canter.system.console import Warn
-from canter.training.defaults import Spaces, with_suited_defaults
+from canter.training.defaults import Spaces, for_games, with_suited_defaults
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
 _WORK_FOR_THREADS = 5e6
@@ -49,6 +50,7 @@ def plan(
     warnings = list(traits.warnings)
     warn = warnings.append
     _check_keys(config, behaviors)
+    _check_teams(config, traits)
     if traits.is_only_one and not traits.has_held_out and not config.run.eval_every:
         config = config.replace(eval_every=0)
     if traits.is_compiled or config.run.env_backend == "auto":
@@ -59,7 +61,7 @@ def plan(
     spaces = Spaces.of(readers, [ActionWriter(own.action_space) for own in behaviors.values()])
     if any(reader.tables for reader in readers) and not spaces.has_images:
         config = config.replace(image_layout="flat")
-    config = with_suited_defaults(config, spaces)
+    config = with_suited_defaults(for_games(config, traits), spaces)
     config = with_copies(config, traits)
     config = _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)
@@ -120,6 +122,22 @@ def most_episodes_at_once(config: Config) -> int:
     run = config.run
     periodic = 0 if run.eval_every == 0 else run.eval_episodes or _EVALUATION_EPISODES
     return max(run.final_episodes, periodic)
+
+
+def _check_teams(config: Config, traits: Traits) -> None:
+    run = config.run
+    for name, is_on in (
+        ("self_play", run.self_play),
+        ("opponent", run.opponent is not None),
+        (run.algo, config.algorithm.learns_in_groups),
+    ):
+        if is_on:
+            check_has_teams(traits, name)
+    if run.ray and isinstance(run.opponent, str) and ".py:" in run.opponent and not run.self_play:
+        raise CanterError(
+            "An opponent in a file cannot be sent to a Ray cluster's workers. Install it on the "
+            "nodes, and name it as package.module:function."
+        )
 
 
 def _check_keys(config: Config, behaviors: Mapping[str, Behavior]) -> None:
@@ -220,6 +238,8 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
         may_spend = config.algorithm.learns_from_replay or run.target_return is not None
         budget = budget or (None if is_compiled else 0.5 if may_spend else 0.1)
     log_every = run.log_every or in_rollouts(min(steps / 100, 100_000))
+    if run.self_play:
+        config = config.replace(pool_every=run.pool_every or in_rollouts(steps / 20))
     return config.replace(
         eval_every=eval_every, eval_budget=budget, eval_episodes=eval_episodes, log_every=log_every
     )

@@ -39,11 +39,14 @@ class ProgressLine(Hook):
         recorder, progress, returns = self._recorder, self.progress, self.mean_returns
         seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
         seconds_left *= not recorder.has_ended
+        title = "rating" if recorder.settings.self_play else "mean return"
+        if recorder.settings.self_play:
+            returns = {name: recorder.row(name, None)["rating"] for name in returns}
         texts = {
             name: "-" if math.isnan(mean) else f"{mean:,.2f}" for name, mean in returns.items()
         }
         named = (f"{text} ({name})" if len(texts) > 1 else text for name, text in texts.items())
         return (
             f"{self.steps:,} steps, {recorder.steps_per_second:,.0f}/s, "
-            f"{timedelta(seconds=math.ceil(seconds_left))} left, mean return {', '.join(named)}"
+            f"{timedelta(seconds=math.ceil(seconds_left))} left, {title} {', '.join(named)}"
         )

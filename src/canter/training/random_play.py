@@ -8,11 +8,8 @@ import numpy as np
 from canter.collect.checks import BoundsWatch, find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
-from canter.policy.actions import ActionWriter
+from canter.envs.opponents.players import RandomMover
 from canter.policy.arrays import concatenate, take
-from canter.policy.heads import Head
-from canter.policy.masks import check_something_allowed, holds_mask
-from canter.policy.observations import ObservationReader
 from canter.policy.spaces import Leaves, walk
 from canter.system.console import Warn, WarnOnce
 
@@ -25,24 +22,15 @@ class RandomAgents:
     def __init__(
         self, behavior: Behavior, rng: np.random.Generator, fail: Warn, warn: Warn
     ) -> None:
-        self._space, actions = behavior.observation_space, behavior.action_space
-        self._head = Head("free_std", ActionWriter(actions))
-        finds_mask = holds_mask(self._space, actions)
-        self._reader = ObservationReader(self._space, False, finds_mask=finds_mask)
-        self._rng, self._fail, self._bounds = rng, WarnOnce(fail), BoundsWatch(warn)
+        self._space, self._mover = behavior.observation_space, RandomMover(behavior, rng)
+        self._fail, self._bounds = WarnOnce(fail), BoundsWatch(warn)
         self.outcomes: list[Outcomes] = []  # Without their observations.
         self.observed: list[Outcomes] = []  # The first few, whole.
         self._kept_bytes = 0
 
     def act(self, requests: Requests) -> Leaves:
-        head, count = self._head, len(requests.agents)
         self._check(requests.observation, None)
-        if (mask := self._reader.mask(requests.observation)) is not None:
-            check_something_allowed(head.actions.branches, mask)
-        outputs = np.zeros((count, head.columns[-1].stop), np.float32)
-        even = head.read({"log_std": np.zeros(1, np.float32)}, outputs, mask)
-        noise = self._rng.standard_normal((count, head.noise_size), np.float32)
-        return head.actions.write(head.uniform_sample(even, noise))
+        return self._mover.act(*requests)
 
     def observe(self, outcomes: Outcomes) -> None:
         self.outcomes.append(outcomes._replace(next_observation=()))

@@ -13,7 +13,7 @@ import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
-from canter.evaluation.scoring import Evaluation
+from canter.evaluation.scoring import RATES, Evaluation
 from canter.policy.policy import Policy
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
@@ -22,7 +22,7 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
-from canter.training.scores import RECENT_EPISODES, Scores, score_of
+from canter.training.scores import RECENT_EPISODES, Judge, Scores, score_of
 from canter.training.trainer import Budget, Hook, Learned, Stopwatch, Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
@@ -67,6 +67,7 @@ class Recorder:
         self._evaluate, self._callback = evaluate, callback
         self._guard, self._warn_once = guard, WarnOnce(warn)
         self.hooks: list[Hook] = []
+        self.judge = Judge()
         self.steering: Steering | None = None
         self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
         # Training pauses at every multiple of each of these. A hook may add one.
@@ -150,7 +151,8 @@ class Recorder:
                 self.scores[name].add(result.episodes)
                 self._log_episodes(name, result.episodes, steps, seconds)
                 if self._evaluate is None:
-                    self.scores[name].offer_by_training(partial(self.trainer.policy, name))
+                    current = partial(self.trainer.policy, name)
+                    self.judge.after_training(name, self.scores[name], current)
         self._report()
         if every := self.settings.checkpoint_every:
             is_due = self.position.steps >= next_multiple(steps, every)
@@ -230,9 +232,7 @@ class Recorder:
                     "choice of the best policy. Check the environment.",
                     "outlier",
                 )
-            # Policies that play together have learned each other's ways, so they win as a team.
-            for name, scores in self.scores.items():
-                scores.offer(policies[name], score)
+            self.judge.after_evaluation(policies, self.scores, score)
             if self.checkpointed_at is not None:
                 self.save_policies()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
@@ -284,6 +284,8 @@ class Recorder:
                 "seconds": dict(self.stopwatch.seconds),
                 "log_lengths": self.log.sync(),
             }
+            for hook in self.hooks:
+                snapshot |= hook.snapshot()
             save_checkpoint(self.folder, self.position.steps, snapshot)
             # The first checkpoint counts only once its policies are saved: --force needs both.
             is_first = self.checkpointed_at is None
@@ -309,9 +311,14 @@ class Recorder:
     def row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
         spent, metrics = self.stopwatch.seconds, self.trainer.metrics(name)
         scored = evaluation and evaluation.by_policy.get(name)
+        own = {key: value for hook in self.hooks for key, value in hook.metrics(name).items()}
+        for rate in RATES if self._evaluate and RATES[0] in own else ():
+            share = getattr(scored, rate, None)
+            own[f"eval_{rate}"] = math.nan if share is None else share
         return {
             "seconds": round(self.position.seconds, 3),
             **self.scores[name].summary(scored),
+            **own,
             **{key: value for key, value in sorted(metrics.items()) if key[0] != "_"},
             "steps_per_second": round(self.steps_per_second),
             **{f"{activity}_seconds": round(spent[activity], 3) for activity in _ACTIVITIES},

@@ -74,6 +74,11 @@ def _check_fit(
             f"{folder.given_path} holds a policy from {folder.read_config().get('algo')}, whose "
             f"outputs this {what} cannot use. Use the same one."
         )
+    if wanted.memory and not earlier.memory:
+        raise CanterError(
+            f"The policy in {folder.given_path} has no memory, and none can be added to it. Train "
+            "a new one, or go on without memory."
+        )
     for setting in tagged(Tag.SHAPES_POLICY):
         # The rule that detects images may change, if it finds the same images (checked below).
         is_free = setting == "image_detection" or (setting == "memory_size" and not wanted.memory)

@@ -23,6 +23,7 @@ from canter.system.console import Console
 from canter.system.shell import command_line
 from canter.training.api import Run, check_callback, run_in, start_run, with_source
 
+_JUDGES = ("eval_env", "opponent")  # The settings that scores depend on, and that may change.
 _RESULT_KEYS = {
     "steps",
     "steps_per_second",
@@ -100,9 +101,13 @@ def carry_on(
             changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
-        if saved and earlier.get("eval_env") not in (None, config.run.eval_env):
-            console.say("The eval_env is another one, so the best policy is chosen anew.")
-            for scores in saved["scores"].values():
+        is_other = {
+            name: earlier.get(name) not in (None, vars(config.run)[name]) for name in _JUDGES
+        }
+        is_other["opponent"] |= isinstance(config.run.opponent, str) and not earlier.get("opponent")
+        for name in filter(is_other.get, _JUDGES if saved else ()):
+            console.say(f"The {name} is another one, so the best policy is chosen anew.")
+            for scores in (saved or {})["scores"].values():
                 scores["best_score"] = -math.inf
         config.warn_of_no_effect(changes, console.warn)
         start_run(config, source, console, encoder, callback, folder, saved)
@@ -143,6 +148,17 @@ def _check_code_given(
     if not had_one and changes.get("eval_env") is not None:
         raise CanterError(
             f"{path} began without an eval_env, so its scores would not compare. Start a new run "
+            "from this one with init_from."
+        )
+    had_one = "opponent" in unsaved or earlier.get("opponent") is not None
+    if had_one and {**earlier, **changes}.get("opponent") is None:
+        raise CanterError(
+            f"{path} plays against an opponent. Pass that again: "
+            "canter.resume(run_dir, opponent=...), or --opponent file.py:function."
+        )
+    if not (had_one or earlier.get("self_play")) and changes.get("opponent") is not None:
+        raise CanterError(
+            f"{path} began without an opponent, so its scores would not compare. Start a new run "
             "from this one with init_from."
         )
     if "hook" in unsaved and "hook" not in changes:

@@ -31,7 +31,9 @@ from canter.training.driver import drive
 from canter.training.environments import Environments
 from canter.training.finishing import finish
 from canter.training.host_trainer import HostTrainer
+from canter.training.judging import SelfPlayJudge
 from canter.training.keeping import KeptPolicies
+from canter.training.league import League, LeagueHook, rules_of
 from canter.training.plan import Plan, plan, plan_hardware
 from canter.training.progress import ProgressLine
 from canter.training.recorder import Callback, Evaluate, Recorder
@@ -83,7 +85,12 @@ def train_run(setup: Setup) -> RunFolder:
         closing.enter_context(jax_setup.using(config.run.device))
         resumed_from = setup.steps_done if setup.resumed else None
         for line in opening_lines(
-            config, setup.source, algorithms, resumed_from, environments.held_out
+            config,
+            setup.source,
+            algorithms,
+            resumed_from,
+            environments.held_out,
+            environments.teams,
         ):
             console.say(line)
         config, trainer, evaluate = _build_trainer(setup, config, environments, algorithms, guard)
@@ -95,10 +102,14 @@ def train_run(setup: Setup) -> RunFolder:
             config.run, trainer, folder, setup.saved, guard, console.warn, evaluate, setup.callback
         )
 
+        league = environments.opponent and _join_league(setup, recorder, environments, guard)
+
         def recorder_for(name: str) -> Recorder:
             if name not in trainer.algorithms:
                 _add_late_policy(setup, config, recorder, name)
             recorder.add_policy(name)
+            if league:
+                league.enter(name, rules_of(config.run), (setup.saved or {}).get("league", {}))
             return recorder
 
         try:
@@ -109,6 +120,21 @@ def train_run(setup: Setup) -> RunFolder:
             _after_failure(setup, recorder, error)
             raise
     return folder
+
+
+def _join_league(
+    setup: Setup, recorder: Recorder, environments: Environments, guard: Guard
+) -> League:
+    run, league = recorder.settings, League(recorder.trainer, guard, environments.runs_freely)
+    recorder.hooks.append(LeagueHook(league, recorder, (setup.saved or {}).get("league", {})))
+
+    def match(policies: Mapping[str, Policy], rivals: Mapping[str, Policy]) -> Evaluation:
+        episodes = run.eval_episodes or 0
+        return environments.score(policies, episodes, Purpose.PERIODIC_EVALUATION, rivals)
+
+    if run.self_play:  # An opponent of the user's is a better yardstick than any match.
+        recorder.judge = SelfPlayJudge(league, match if run.opponent is None else None)
+    return league
 
 
 def _attach(setup: Setup, recorder: Recorder, guard: Guard, closing: ExitStack) -> None:

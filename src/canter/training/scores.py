@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -85,8 +85,17 @@ class Scores:
     def offer(self, policy: Policy, score: float) -> None:
         """Keep `policy` if it is the best so far. In a tie the later wins: it trained longer."""
         if score >= self.best_score:
-            self.best_score, self.best_weights = score, policy._weights
-            self._best_critic = policy._critic
+            self.keep(policy, score)
+
+    def keep(self, policy: Policy, score: float) -> None:
+        self.best_score, self.best_weights = score, policy._weights
+        self._best_critic = policy._critic
+
+    def best(self, last: Policy) -> Policy:
+        """Before the first score, that is the last policy."""
+        if not self.best_weights:
+            return last
+        return Policy(last._architecture, self.best_weights, self._best_critic)
 
     def offer_by_training(self, current: Callable[[], Policy]) -> None:
         """Offer the current policy with the score of the last 100 training episodes, if there
@@ -95,13 +104,9 @@ class Scores:
             self.offer(current(), score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
-        """Write the last and the best policy. Before the first score, they are the same."""
-        best = last
-        if self.best_weights:
-            best = Policy(last._architecture, self.best_weights, self._best_critic)
         folder.check_links()
         save_policy(folder.policy_file(name, "last"), last)
-        save_policy(folder.policy_file(name, "best"), best)
+        save_policy(folder.policy_file(name, "best"), self.best(last))
 
     def summary(self, evaluation: Evaluation | None = None) -> dict[str, float]:
         def scored(field: str) -> float:
@@ -129,3 +134,18 @@ class Scores:
     def _mean(self, column: int) -> float:
         recent = self._recent
         return sum(row[column] for row in recent) / len(recent) if recent else math.nan
+
+
+class Judge:
+    """Chooses the best policies of a run."""
+
+    def after_training(self, name: str, scores: Scores, current: Callable[[], Policy]) -> None:
+        """Called when episodes have ended, in a run that has nothing to evaluate on."""
+        scores.offer_by_training(current)
+
+    def after_evaluation(
+        self, policies: Mapping[str, Policy], scores: Mapping[str, Scores], score: float
+    ) -> None:
+        # Policies that play together have learned each other's ways, so they win as a team.
+        for name, own in scores.items():
+            own.offer(policies[name], score)

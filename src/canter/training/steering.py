@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.importing import import_file, import_module
-from canter.errors import CanterError, suggest
+from canter.envs.importing import find_function
+from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.system.guard import Guard
@@ -29,6 +29,7 @@ class Training:
         self.state: dict[str, Any] = json.loads(recorder.position.hook_state or "{}")
         self._evaluation: Evaluation | None = None
         self._must_stop = False
+        self._policies: tuple[int, dict[str, Policy]] = -1, {}  # With the step that they are from.
 
     @property
     def run_dir(self) -> Path:
@@ -47,11 +48,18 @@ class Training:
     @property
     def policy(self) -> Policy:
         """The current policy. It stays as it is when the run learns more."""
-        return self._recorder.trainer.policy(self._only_name("policy", "policies"))
+        return self.policies[self._only_name("policy", "policies")]
 
     @property
     def policies(self) -> dict[str, Policy]:
-        return {name: self._recorder.trainer.policy(name) for name in self._recorder.scores}
+        # The same objects between updates, so that `training.policy.act` keeps its memory.
+        recorder = self._recorder
+        if self._policies[0] != self.steps:
+            self._policies = (
+                self.steps,
+                {name: recorder.trainer.policy(name) for name in recorder.scores},
+            )
+        return dict(self._policies[1])
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -123,22 +131,4 @@ def _as_plain(value: Any) -> Any:
 
 
 def find_hook(hook: Any) -> tuple[Callable[[Training], Any], Any]:
-    """Return the function, and the setting in a form that finds it from any folder."""
-    if callable(hook):
-        return hook, hook
-    location, _, name = hook.rpartition(":") if isinstance(hook, str) else ("", "", "")
-    if not location or hook.endswith(".py"):
-        raise CanterError(
-            f"hook must be a function, or name one, such as curriculum.py:advance, not {hook!r}."
-        )
-    if location.endswith(".py"):
-        file = Path(location).expanduser().resolve()
-        if not file.is_file():
-            raise CanterError(f"There is no file {file}. Check the path of the hook.")
-        location, module = str(file), import_file(file)
-    else:
-        module = import_module(location)
-    if not callable(function := getattr(module, name, None)):
-        known = [key for key, value in vars(module).items() if callable(value)]
-        raise CanterError(f"{location} has no function called {name}.{suggest(name, known)}")
-    return function, f"{location}:{name}"
+    return find_function(hook, "hook", "curriculum.py:advance")

@@ -79,3 +79,11 @@ class Hook:
 
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
         """Called after an advance has been recorded, when no learner is in mid-update."""
+
+    def metrics(self, name: str) -> dict[str, float]:
+        """Return more columns for a policy's row of metrics.csv."""
+        return {}
+
+    def snapshot(self) -> Snapshot:
+        """Return more entries for a checkpoint."""
+        return {}

@@ -17,6 +17,8 @@ from canter.system.machine import available_cores
 from canter.training import jax_setup
 from canter.training.build import build_algorithms
 from canter.training.host_trainer import HostTrainer
+from canter.training.judging import SelfPlayJudge
+from canter.training.league import League, LeagueHook, Rules
 from canter.training.plan import plan_hardware
 from canter.training.recorder import Recorder
 from canter.training.restore import check_unchanged, read_warm_start
@@ -32,6 +34,7 @@ def add_behavior(
     results: Results,
     guard: Guard,
     console: Console,
+    league: League,
 ) -> Recorder:
     """Add the behaviour's policy to the trainer, resuming any checkpoint. Return its recorder."""
     behavior, folder = trainer.behaviors[name], results.folder(name)
@@ -66,6 +69,13 @@ def add_behavior(
     )
     recorder = Recorder(config.run, trainer, folder, saved, guard, console.warn)
     recorder.add_policy(name)
+    if given := section.self_play:
+        pool = given.window, given.save_steps, given.play_against_latest_model_ratio
+        rules = Rules(*pool, given.initial_elo, given.swap_steps, given.team_change or 0)
+        earlier_league = (saved or {}).get("league", {})
+        league.enter(name, rules, earlier_league, recorder.has_ended)
+        recorder.hooks.append(LeagueHook(league, recorder, earlier_league))
+        recorder.judge = SelfPlayJudge(league, None)
     return recorder
 
 

@@ -17,6 +17,7 @@ from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.results import Results
 from canter.unity.summaries import (
     CUMULATIVE_REWARD,
+    GROUP_REWARD,
     Summary,
     by_tag,
     describe_rewards,
@@ -68,11 +69,17 @@ class Summaries(Hook):
         step = recorder.position.steps // frequency * frequency
         self._written_at = step = step if step > self._written_at else recorder.position.steps
         self.summary.add("Is Training", [1.0])
+        rating = recorder.row(self._name, None).get("rating")
+        self.summary.add("Self-play/ELO", [] if rating is None else [rating])
         self.summary.write(recorder.log, step)
         if rewards := self.summary.values[CUMULATIVE_REWARD]:
             self.mean_reward = float(np.mean(rewards))
         speed = f"{recorder.position.seconds:,.1f} s, {recorder.steps_per_second:,.0f}/s"
-        self._console.say(f"{self._name}: step {step:,}, {speed}, {describe_rewards(rewards)}")
+        scores = [describe_rewards(rewards)]
+        if of_groups := self.summary.values[GROUP_REWARD]:
+            scores.append(f"mean group reward {np.mean(of_groups):,.3f}")
+        scores += [] if rating is None else [f"ELO {rating:,.1f}"]
+        self._console.say(f"{self._name}: step {step:,}, {speed}, {', '.join(scores)}")
         self.summary = Summary()
 
 

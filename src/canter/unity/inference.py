@@ -28,7 +28,9 @@ def infer(configuration: UnityConfig, console: Console, guard: Guard) -> Path:
     environment = UnityEnvironment(env, configuration.engine, samplers, console)
     steps: dict[str, int] = defaultdict(int)
     rewards: dict[str, list[float]] = defaultdict(list)
-    environment.on_returns = lambda name, returns: rewards[name].extend(returns)
+    environment.on_returns = lambda name, returns: rewards[name].extend(
+        each.own for each in returns
+    )
     rng = Purpose.USER_EVALUATION.rng(env.seed)
 
     def policy_for(name: str) -> tuple[Policy, bool]:

@@ -13,12 +13,13 @@ from canter.unity.schema import (
     NetworkSettings,
     PPOHyperparameters,
     RewardSettings,
+    SelfPlaySettings,
     TrainerSettings,
 )
 
-_UNSUPPORTED_SECTIONS = ("self_play", "behavioral_cloning")
+_UNSUPPORTED_SECTIONS = ("behavioral_cloning",)
 _UNSUPPORTED_SIGNALS = ("curiosity", "rnd", "gail")
-_SECTIONS = ("hyperparameters", "network_settings", "reward_signals")
+_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "self_play")
 _SCHEDULES = ("beta_schedule", "epsilon_schedule")
 
 
@@ -29,6 +30,7 @@ class BehaviorConfig:
     network: NetworkSettings
     reward: RewardSettings
     memory: MemorySettings | None = None
+    self_play: SelfPlaySettings | None = None
 
     @property
     def checkpoint_interval(self) -> int:
@@ -43,12 +45,11 @@ class BehaviorConfig:
             "hyperparameters": asdict(self.hyperparameters),
             "network_settings": asdict(self.network) | memory,
             "reward_signals": {"extrinsic": asdict(self.reward)},
+            **({"self_play": asdict(self.self_play)} if self.self_play else {}),
         }
 
 
 def unsupported_keys(given: Mapping[str, Any], path: str) -> Iterator[str]:
-    if str(given.get("trainer_type")).lower() == "poca":
-        yield f"{path}.trainer_type: poca"
     for place, section in _unsupported_sections(given, path).items():
         if not (isinstance(section, Mapping) and section.get("strength") == 0):
             yield place
@@ -107,7 +108,17 @@ def read_behavior(
         raise CanterError(f"{path}.even_checkpoints needs keep_checkpoints of 1 or more.")
     network = replace(network, deterministic=network.deterministic or deterministic)
     memory = _read_memory(given, path, batch_size or hyperparameters.buffer_size, notes)
-    return BehaviorConfig(settings, _with_schedules(hyperparameters), network, reward, memory)
+    if settings.trainer_type == "poca" and getattr(hyperparameters, "shared_critic", False):
+        raise CanterError(f"{place}.shared_critic cannot be used with poca. Take it out.")
+    self_play = None
+    if (section := given.get("self_play")) is not None:
+        self_play = read_section(SelfPlaySettings, section, f"{path}.self_play", notes)
+        self_play = replace(
+            self_play, team_change=self_play.team_change or 5 * self_play.save_steps
+        )
+    return BehaviorConfig(
+        settings, _with_schedules(hyperparameters), network, reward, memory, self_play
+    )
 
 
 def _read_memory(
@@ -134,10 +145,9 @@ def inherited(
     learning_rate_schedule.
     """
     merged, settled = deep_merge(defaults, overrides), default.hyperparameters
-    if (
-        isinstance(settled, PPOHyperparameters)
-        and str(merged.get("trainer_type", "ppo")).lower() == "ppo"
-    ):
+    if isinstance(settled, PPOHyperparameters) and str(
+        merged.get("trainer_type", "ppo")
+    ).lower() in ("ppo", "poca"):
         given = merged.get("hyperparameters") or {}
         if isinstance(given, Mapping):
             merged["hyperparameters"] = {

@@ -27,7 +27,9 @@ class CheckpointSettings:
 class TrainerSettings:
     """The keys directly under a behaviour, without its nested sections."""
 
-    trainer_type: Literal["ppo", "sac", "td3", "a2c", "dqn"] = setting("ppo", "The algorithm.")
+    trainer_type: Literal["ppo", "sac", "poca", "td3", "a2c", "dqn"] = setting(
+        "ppo", "The algorithm."
+    )
     max_steps: int = setting(500_000, "Decisions to learn from.", POSITIVE)
     time_horizon: int = setting(
         64, "Steps after which advantages bootstrap.", up_to(1_000_000_000, POSITIVE)
@@ -56,6 +58,16 @@ class NetworkSettings:
 class MemorySettings:
     sequence_length: int = setting(64, "Steps in a row to learn from.", up_to(10_000, POSITIVE))
     memory_size: int = setting(128, "Numbers in each agent's memory.", up_to(4_096, POSITIVE))
+
+
+@dataclass(frozen=True)
+class SelfPlaySettings:
+    save_steps: int = setting(20_000, "Steps between the policies that join the pool.", POSITIVE)
+    team_change: int | None = setting(None, "Steps in a team's turn; 5 × save_steps.", POSITIVE)
+    swap_steps: int = setting(2_000, "Opponents' steps between draws from the pool.", POSITIVE)
+    window: int = setting(10, "The policies in the pool.", up_to(1_000, POSITIVE))
+    play_against_latest_model_ratio: float = setting(0.5, "The chance of that draw.", FRACTION)
+    initial_elo: float = setting(1200.0, "The first rating.")
 
 
 @dataclass(frozen=True)
@@ -133,6 +145,7 @@ class DQNHyperparameters(OffPolicyHyperparameters):
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
+    "poca": PPOHyperparameters,
     "a2c": A2CHyperparameters,
     "sac": SACHyperparameters,
     "td3": TD3Hyperparameters,

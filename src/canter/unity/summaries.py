@@ -11,6 +11,7 @@ import numpy as np
 from canter.runs.logs import RunLog
 
 CUMULATIVE_REWARD = "Environment/Cumulative Reward"
+GROUP_REWARD = "Environment/Group Cumulative Reward"
 _AGGREGATE: dict[str, Any] = {"sum": np.sum, "latest": lambda values: values[-1]}
 _HISTOGRAM_BINS = 30
 # The tag of each metric. Where two share a tag the later wins: it follows mlagents-learn's formula.
@@ -26,6 +27,7 @@ _TAGS = {
     "_policy_loss_size": "Losses/Policy Loss",
     "value_loss": "Losses/Value Loss",
     "_value_loss_of_all_epochs": "Losses/Value Loss",
+    "baseline_loss": "Losses/Baseline Loss",
     "epsilon": "Policy/epsilon",
     "q_loss": "Losses/Value Loss",
     "q1_loss": "Losses/Q1 Loss",

@@ -7,6 +7,8 @@ from typing import Any
 
 from canter.collect.host import HostCollector
 from canter.config.seeds import Purpose
+from canter.envs.opponents.teams import TeamArena
+from canter.envs.unity.agents import Return
 from canter.envs.unity.connection import GameLostError
 from canter.envs.unity.environment import UnityEnvironment
 from canter.envs.unity.side_channels import Statistic
@@ -18,6 +20,7 @@ from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.training.driver import drive
 from canter.training.host_trainer import HostTrainer
+from canter.training.league import League
 from canter.training.recorder import Recorder
 from canter.training.trainer import Hook, Learned
 from canter.unity import translate
@@ -26,7 +29,7 @@ from canter.unity.curriculum import Curriculum
 from canter.unity.hooks import Models, Summaries
 from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
-from canter.unity.summaries import CUMULATIVE_REWARD
+from canter.unity.summaries import CUMULATIVE_REWARD, GROUP_REWARD
 
 _STEPS_BETWEEN_LESSON_CHECKS = 256
 
@@ -41,6 +44,7 @@ class GameTraining(Hook):
         self._curriculum = Curriculum(config.parameters, results.read_lessons())
         self.recorders: dict[str, Recorder] = {}
         self._summaries: dict[str, Summaries] = {}
+        self._arena: TeamArena | None = None
         self._early_statistics: list[Statistic] = []  # Sent before any behaviour had a recorder.
         # The behaviours that a resumed run had not finished. It waits for them to appear again.
         self._awaited = {
@@ -63,7 +67,9 @@ class GameTraining(Hook):
             with closing(environment):
                 with guard.environment():
                     rng = Purpose.EXPLORATION.rng(config.env.seed, done)
-                    collector = HostCollector(environment, seeds, rng)
+                    if any(behavior.self_play for behavior in config.all_behaviors):
+                        self._arena = TeamArena(environment, rng, None, takes_part=self._self_plays)
+                    collector = HostCollector(self._arena or environment, seeds, rng)
                 self._announce_lessons(list(samplers))
                 self._warn_of_unknown_measures()
                 self._trainer = HostTrainer(
@@ -73,6 +79,7 @@ class GameTraining(Hook):
                     self._console.warn,
                     is_exact=True,
                 )
+                self._league = League(self._trainer, guard, runs_freely=True)
                 drive(self._trainer, self._recorder_for, guard, [self], self._awaited)
         except GameLostError as error:  # Only the Editor raises this: its user pressed Stop.
             if not any(recorder.position.steps for recorder in self.recorders.values()):
@@ -82,6 +89,11 @@ class GameTraining(Hook):
             self._console.say(str(error))
         if missing := [name for name in config.behaviors if name not in self.recorders]:
             self._console.warn(f"The game never used {', '.join(missing)}, which the config has.")
+        if self._arena and len(self._arena.teams) == 1:
+            self._console.warn(
+                "self_play found only one team, and so no opponents. Give the rival agents "
+                "another Team Id."
+            )
         self._warn_of_stale_models()
 
     def result(self, name: str) -> dict[str, Any]:
@@ -117,7 +129,7 @@ class GameTraining(Hook):
         kinds = [str(sensor.leaf.sensor) for sensor in sensors]
         console.say(translate.describe(name, section, kinds))
         recorder = add_behavior(
-            name, self._trainer, self._config, self._results, self._guard, console
+            name, self._trainer, self._config, self._results, self._guard, console, self._league
         )
         summaries = Summaries(name, section, recorder, self._curriculum.numbers, console)
         models = Models(name, section, recorder, self._results, console.warn)
@@ -171,10 +183,18 @@ class GameTraining(Hook):
                 lesson = self._curriculum.lesson(name)
                 self._console.say(f"{name} is in the lesson {lesson.name}: {lesson.sampler}.")
 
-    def _add_returns(self, behavior: str, returns: list[float]) -> None:
-        self._curriculum.add_returns(behavior, returns)
+    def _self_plays(self, name: str) -> bool:
+        return self._config.behavior(name).self_play is not None
+
+    def _add_returns(self, behavior: str, returns: list[Return]) -> None:
+        if self._arena:  # As in mlagents-learn, only the team that is learning counts.
+            returns = [each for each in returns if self._arena.learns(behavior, each.team)]
+        own = [each.own for each in returns]
+        self._curriculum.add_returns(behavior, own)
         if behavior in self._unfinished:
-            self._summaries[behavior].summary.add(CUMULATIVE_REWARD, returns, "histogram")
+            add = self._summaries[behavior].summary.add
+            add(CUMULATIVE_REWARD, own, "histogram")
+            add(GROUP_REWARD, [each.of_group for each in returns if each.of_group is not None])
 
     def _add_statistic(self, game: int, statistic: Statistic) -> None:
         """Log a statistic for every behaviour. For "latest", only the first game's values count."""

@@ -58,6 +58,9 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         settings |= {"memory": "gru", **vars(memory)}
         if "batch_size" in settings:  # As in mlagents-learn, a batch has only whole sequences.
             settings["batch_size"] -= settings["batch_size"] % memory.sequence_length
+    if given := behavior.self_play:
+        settings |= {"self_play": True, "pool_size": given.window, "pool_every": given.save_steps}
+        settings["latest_share"] = given.play_against_latest_model_ratio
     return build_config(settings | run, {})
 
 
@@ -160,6 +163,13 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
                 "hyperparameters.gamma and target_update_interval have no effect, as in ML-Agents' "
                 "plugin. The reward signal's gamma applies, and tau."
             )
+    if settings.trainer_type == "poca":
+        yield "POCA's critic lets only the agent itself attend to its mates, and to 15 at most."
+        yield "An agent that dies is credited with the rewards that its group then really earns."
+    if behavior.self_play:
+        yield "A new opponent takes over at an agent's next episode, not in the middle of one."
+        yield "When a behaviour meets its latest self, it learns from both teams' steps."
+        yield "team_change does not reset the game. The pool and the turn survive --resume."
     if behavior.memory:
         yield "The memory is a GRU before the hidden layers, not an LSTM after them."
         yield "Sequences have no padding, and time_horizon does not cut them."

@@ -77,7 +77,9 @@ def episodes_in(outcomes):
 def test_an_oracle_gets_the_best_returns_through_every_trap(package):
     with opened("Traps", f"--package-version {package} --late-after 40", num_envs=2) as environment:
         own_returns, statistics = defaultdict(list), set()
-        environment.on_returns = lambda name, returns: own_returns[name].extend(returns)
+        environment.on_returns = lambda name, returns: own_returns[name].extend(
+            r.own for r in returns
+        )
         environment.on_statistic = lambda game, statistic: statistics.add((game, *statistic))
         first = environment.reset([5, 6])
         assert "Late" not in environment.behaviors

@@ -40,6 +40,7 @@ def _refuse_limit(game: UnityEnv, steps: int) -> None:
 _TRAITS = Traits(
     usual_copies=1,  # Each copy is a heavy process with many agents.
     is_only_one=True,
+    has_teams=True,
     keeps_own_time=True,
     no_workers="a Unity game, whose copies are processes already",
     no_drawing="A Unity game draws its own window. To watch it, set its time_scale to 1.",

@@ -1,13 +1,16 @@
 """Tracks one behaviour's agents across teams and games, reading entries and writing actions."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.envs.contract import Behavior, Outcomes, Requests, Step
+from canter.envs.contract import Behavior, Outcomes, Requests, Seat, Step
 from canter.envs.unity.messages import CONTINUOUS, MalformedError
 from canter.envs.unity.sensors import Sensor
 from canter.errors import CanterError
@@ -51,12 +54,23 @@ class Team(NamedTuple):
     entries: Sequence[Any]
 
 
+class Return(NamedTuple):
+    """What an agent was paid in one episode."""
+
+    team: int
+    own: float
+    of_group: float | None  # None for an agent that was alone, or that left before its group did.
+
+
 @dataclass(slots=True)
 class _Agent:
     """An agent that awaits the outcome of an action."""
 
     number: int  # The agent's number in Requests and Outcomes.
+    place: tuple[int, str, int]  # Its game, its team's key, and how often that game has been reset.
+    group_id: int = 0
     own_return: float = 0.0  # Without its group's rewards.
+    group_return: float = 0.0
 
 
 class AgentTable:
@@ -69,8 +83,10 @@ class AgentTable:
         self.name, self.spec, self.sensors, self._warn = name, spec, sensors, warn
         space = Group("tuple", tuple(range(len(sensors))), tuple(part.leaf for part in sensors))
         self.behavior = Behavior(space, spec.space, dense=False, separate_mask=bool(spec.branches))
-        self.own_returns: list[float] = []  # For the episodes that ended in the last `read`.
+        self.returns: list[Return] = []  # Of the episodes that ended in the last `read`.
         self._agents: dict[tuple[int, str, int], _Agent] = {}  # By game, key and id.
+        self._by_number: dict[int, _Agent] = {}
+        self._resets: Counter[int] = Counter()  # By game.
         self._free_numbers: list[int] = []
         self._numbers_used = 0
         self._deciding: list[tuple[int, str, int]] = []  # Each team's game, key and count.
@@ -94,13 +110,16 @@ class AgentTable:
         self._free_numbers += [agent.number for agent in ended]
 
         entries = ending + [entry for _, entry in deciding]
-        completing, rows, numbers = list(ended), list(range(len(ended))), []
-        for row, (identity, _) in enumerate(deciding, len(ended)):
+        completing, rows, numbers, newcomers = list(ended), list(range(len(ended))), [], set()
+        for row, (identity, entry) in enumerate(deciding, len(ended)):
             if agent := self._agents.get(identity):
                 completing.append(agent)
                 rows.append(row)
             else:  # The reward on an episode's first decision follows no action, and is dropped.
-                agent = self._agents[identity] = _Agent(self._new_number())
+                agent = _Agent(self._new_number(), (*identity[:2], self._resets[identity[0]]))
+                self._agents[identity] = self._by_number[agent.number] = agent
+                newcomers.add(agent.number)
+            agent.group_id = entry.group_id
             numbers.append(agent.number)
 
         observation = self._observe(entries) if entries else ()
@@ -111,8 +130,14 @@ class AgentTable:
         if numbers:
             current = take(observation, slice(len(ended), None)) if ended else observation
             requests = Requests(np.array(numbers), current)
-        self.own_returns = [agent.own_return for agent in ended]
+        self.returns = self._returns_of(ended, newcomers) if ended else []
         return Step(outcomes, requests)
+
+    def seat(self, number: int) -> Seat:
+        """One process may hold many arenas, so its games cannot be told apart."""
+        agent = self._by_number[number]
+        group = agent.place, agent.group_id, None if agent.group_id else number
+        return Seat(None, _team_in(agent.place[1]), group)
 
     def write(self, actions: Leaves) -> Iterator[tuple[int, str, list[dict[str, Any]]]]:
         """Yield (game, key, actions) for each team that asked, in the order of the requests."""
@@ -136,6 +161,17 @@ class AgentTable:
     def drop(self, game: int) -> None:
         """Forget a game's agents, whose episodes broke off. Their numbers are never reused."""
         self._agents = {key: agent for key, agent in self._agents.items() if key[0] != game}
+        self._resets[game] += 1
+
+    def _returns_of(self, ended: list[_Agent], newcomers: set[int]) -> list[Return]:
+        playing = (agent for agent in self._agents.values() if agent.number not in newcomers)
+        unfinished = {(agent.place, agent.group_id) for agent in playing}
+        returns = []
+        for agent in ended:
+            is_last = agent.group_id and (agent.place, agent.group_id) not in unfinished
+            of_group = agent.group_return if is_last else None
+            returns.append(Return(_team_in(agent.place[1]), agent.own_return, of_group))
+        return returns
 
     def _new_number(self) -> int:
         if self._free_numbers:
@@ -147,6 +183,7 @@ class AgentTable:
         rewards, terminated, truncated = [], [], []
         for agent, entry in zip(agents, entries, strict=True):
             agent.own_return += entry.reward
+            agent.group_return += entry.group_reward
             rewards.append(entry.reward + entry.group_reward)
             truncated.append(entry.done and entry.max_step_reached)
             terminated.append(entry.done and not entry.max_step_reached)
@@ -159,6 +196,7 @@ class AgentTable:
             np.array(terminated),
             np.array(truncated),
             np.full(len(agents), None),
+            np.array([entry.group_reward for entry in entries]),
         )
 
     def _observe(self, entries: list[Any]) -> Leaves:
@@ -196,3 +234,9 @@ class AgentTable:
             f"The game sent NaN or infinity in {place}, for agent {entry.id} of {self.name!r}. "
             "Nothing was learned from it. Look for a division by zero, or physics that exploded."
         )
+
+
+@cache
+def _team_in(key: str) -> int:
+    found = re.search(r"\?team=(-?\d{1,10})", key)
+    return int(found[1]) if found else 0

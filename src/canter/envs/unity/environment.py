@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from canter.envs.contract import Behavior, Step
+from canter.envs.contract import Behavior, Seat, Step
 from canter.envs.unity import messages, side_channels
-from canter.envs.unity.agents import ActionSpec, AgentTable, Team
+from canter.envs.unity.agents import ActionSpec, AgentTable, Return, Team
 from canter.envs.unity.connection import Game, GameLostError
 from canter.envs.unity.messages import MalformedError
 from canter.envs.unity.sensors import Sensor
@@ -43,7 +43,7 @@ class UnityEnvironment:
         self.behaviors: dict[str, Behavior] = {}
         self.agent_tables: dict[str, AgentTable] = {}
         self.on_statistic: Callable[[int, Statistic], None] = lambda game, statistic: None
-        self.on_returns: Callable[[str, list[float]], None] = lambda behavior, own_returns: None
+        self.on_returns: Callable[[str, list[Return]], None] = lambda behavior, returns: None
         self._parameters = side_channels.parameter_frames(parameters)
         self._scratch = None if logs else tempfile.TemporaryDirectory(prefix="canter-unity-")
         folder = Path(self._scratch.name) if self._scratch else logs or Path()
@@ -80,6 +80,9 @@ class UnityEnvironment:
         for game, reply in zip(self._games, replies, strict=True):
             game.send(reply)
         return self._receive()
+
+    def seat(self, behavior: str, agent: int) -> Seat:
+        return self.agent_tables[behavior].seat(agent)
 
     def set_parameters(self, parameters: Mapping[str, Sampler], reset: bool) -> None:
         """Send these with the next step. With `reset`, that step's actions get no outcome."""
@@ -127,8 +130,8 @@ class UnityEnvironment:
         for name in sorted(teams):  # The order of a map on the wire is not fixed.
             table = self.agent_tables[name]
             steps[name] = table.read(sorted(teams[name], key=lambda team: team[:2]))
-            if table.own_returns:
-                self.on_returns(name, table.own_returns)
+            if table.returns:
+                self.on_returns(name, table.returns)
         if self._blank_steps:
             self._watch_cameras(steps)
         return steps

@@ -1,0 +1,1 @@
+"""Plays some of an environment's teams with fixed players, and leaves the rest to the learner."""

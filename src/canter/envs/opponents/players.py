@@ -1,0 +1,154 @@
+"""Fixed players: one that acts at random, a policy, and a function of the user's."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from canter.envs.contract import Behavior, check_spaces
+from canter.envs.importing import find_function
+from canter.errors import CanterError
+from canter.policy.actions import ActionWriter
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Parameters, take
+from canter.policy.batching import stack
+from canter.policy.heads import Head
+from canter.policy.masks import check_something_allowed, holds_mask
+from canter.policy.observations import ObservationReader
+from canter.policy.player import Player
+from canter.policy.spaces import Leaves, assemble, leaves_of, leaves_under
+
+
+class Mover:
+    """Acts for some agents of one behaviour."""
+
+    def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
+        raise NotImplementedError
+
+    def end_episodes(self, agents: Iterable[int]) -> None:
+        """Forget what these agents have seen."""
+
+
+class Opponent(Protocol):
+    """Describes a player, in a form that can be sent to a worker."""
+
+    def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover: ...
+
+
+class RandomOpponent:
+    def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover:
+        return RandomMover(behavior, rng)
+
+
+@dataclass(frozen=True)
+class PolicyOpponent:
+    policies: Mapping[str, tuple[Architecture, Parameters]]  # By behaviour.
+    deterministic: bool = False
+
+    def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover:
+        if name not in self.policies:
+            raise CanterError(
+                f"The opponent has policies for {', '.join(self.policies)}, but none for {name}. "
+                "Give a run that was trained on this game."
+            )
+        architecture, weights = self.policies[name]
+        try:
+            check_spaces(architecture, behavior, "this game", to_act=True)
+        except CanterError as error:
+            raise CanterError(f"opponent: {error}") from None
+        player = Player(architecture.deployed, architecture.deployed_weights(weights), rng)
+        unseen = leaves_under(behavior.observation_space, architecture.critic_observations)
+        return _PolicyMover(player, unseen, self.deterministic)
+
+
+@dataclass(frozen=True)
+class FunctionOpponent:
+    function: Callable[..., Any] | str  # By name if it has one, since a worker must import it.
+
+    def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover:
+        return _FunctionMover(find_function(self.function, "opponent")[0], behavior)
+
+
+class RandomMover(Mover):
+    """Chooses evenly among the actions that a mask allows."""
+
+    def __init__(self, behavior: Behavior, rng: np.random.Generator) -> None:
+        self._head, self._rng = Head("free_std", ActionWriter(behavior.action_space)), rng
+        self._reader = _reader_for(behavior)
+
+    def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
+        head, count = self._head, len(agents)
+        if (mask := self._reader.mask(observation)) is not None:
+            check_something_allowed(head.actions.branches, mask)
+        outputs = np.zeros((count, head.columns[-1].stop), np.float32)
+        even = head.read({"log_std": np.zeros(1, np.float32)}, outputs, mask)
+        noise = self._rng.standard_normal((count, head.noise_size), np.float32)
+        return head.actions.write(head.uniform_sample(even, noise))
+
+
+class _PolicyMover(Mover):
+    def __init__(self, player: Player, unseen: list[int], deterministic: bool) -> None:
+        self._player, self._unseen, self._deterministic = player, unseen, deterministic
+
+    def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
+        seen = tuple(leaf for index, leaf in enumerate(observation) if index not in self._unseen)
+        return self._player.act(agents, seen, self._deterministic)[1]
+
+    def end_episodes(self, agents: Iterable[int]) -> None:
+        self._player.memory.end_episodes(agents)
+
+
+class _FunctionMover(Mover):
+    def __init__(self, function: Callable[..., Any], behavior: Behavior) -> None:
+        self._function, self._behavior, self._reader = function, behavior, _reader_for(behavior)
+        signature = inspect.signature(function)
+        self._takes_mask = "mask" in signature.parameters
+        try:
+            signature.bind(None, **{"mask": None} if self._takes_mask else {})
+        except TypeError:
+            raise CanterError(
+                f"An opponent must take one observation, and may also take mask=. This one takes "
+                f"{signature}."
+            ) from None
+
+    def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
+        space, masks = self._behavior.observation_space, self._reader.mask(observation)
+        actions = []
+        for row in range(len(agents)):
+            pairs = zip(leaves_of(space), take(observation, row), strict=False)
+            seen = assemble(space, (values.astype(leaf.dtype) for leaf, values in pairs))
+            mask = None if masks is None else masks[row].copy()
+            action = self._function(seen, mask=mask) if self._takes_mask else self._function(seen)
+            actions.append(self._checked(action, None if masks is None else masks[row]))
+        return tuple(map(np.concatenate, zip(*actions, strict=True)))
+
+    def _checked(self, action: Any, mask: np.ndarray | None) -> Leaves:
+        """The action, as a batch of one."""
+        space, problem = self._behavior.action_space, f"The opponent chose {reprlib.repr(action)}"
+        outside = CanterError(f"{problem}, which is not in {space}. Return one such action.")
+        try:
+            leaves = stack(space, [action])
+        except CanterError:
+            raise outside from None
+        chosen, start = [], 0
+        for leaf, values in zip(leaves_of(space), leaves, strict=True):
+            (low, high), values = leaf.bounds, values.reshape(-1)
+            if not ((values >= low.astype(np.float32)) & (values <= high.astype(np.float32))).all():
+                raise outside
+            for count, index in (
+                zip(leaf.counts, values - low, strict=True) if leaf.kind == "choice" else ()
+            ):
+                chosen.append(start + int(index))
+                start += count
+        if mask is not None and not mask[chosen].all():
+            raise CanterError(f"{problem}, which its mask forbids. Have it keep to the mask.")
+        pairs = zip(leaves_of(space), leaves, strict=True)
+        return tuple(values.astype(leaf.dtype) for leaf, values in pairs)
+
+
+def _reader_for(behavior: Behavior) -> ObservationReader:
+    finds_mask = holds_mask(behavior.observation_space, behavior.action_space)
+    return ObservationReader(behavior.observation_space, False, finds_mask=finds_mask)
