@@ -112,6 +112,7 @@ class SweepSettings(_Shared, total=False):
     pool_size: int
     pool_every: Count | None
     latest_share: float
+    averaging: float
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"]
     workers: int | None
     ray: str | None

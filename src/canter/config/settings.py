@@ -119,6 +119,14 @@ class RunSettings:
         _SELF_PLAYING,
         formerly=0.5,
     )
+    averaging: float = setting(
+        0.15,
+        "Evaluate and save an average of the policy's weights, which lies this share of the run "
+        "back. 0 for off.",
+        Range("from 0 to 0.5", lambda value: 0 <= value <= 0.5),
+        _SELF_PLAYING,
+        formerly=0.0,
+    )
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
         "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."
     )

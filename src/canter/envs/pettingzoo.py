@@ -7,15 +7,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from canter.envs import results
 from canter.envs.calling import call_method
-from canter.envs.contract import Adapter, Outcomes, Requests, Step, Traits
+from canter.envs.contract import Adapter, Step, Traits
 from canter.envs.importing import import_module
-from canter.envs.roster import Roster, agents_of
+from canter.envs.roster import Roster, Row, Seen, agents_of
 from canter.errors import CanterError
-from canter.policy.arrays import concatenate
 from canter.policy.spaces import Leaves, unstack
 
 _FIELDS = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -28,7 +25,7 @@ class _Member(NamedTuple):
     name: Any
     behavior: str
     number: int  # The agent's number in Requests and Outcomes.
-    observation: Leaves  # The latest observation, as a batch of one.
+    seen: Seen  # Its latest observation.
     # Its episode has ended, and it is still listed. Its next step shows whether it has come back
     # to life, or is only waiting for the others.
     has_ended: bool = False
@@ -52,7 +49,7 @@ class PettingZooEnvironment:
         self.behaviors, self.seat = self.roster.behaviors, self.roster.seat
         self._members: list[_Member] = []
         self._elapsed = [0] * len(envs)
-        self._outcomes: dict[str, list[Outcomes]] = defaultdict(list)  # Of the step in progress.
+        self._outcomes: dict[str, list[Row]] = defaultdict(list)  # Of the step in progress.
         self._withdrawn: dict[str, list[int]] = defaultdict(list)
         self._has_warned = False
 
@@ -97,23 +94,18 @@ class PettingZooEnvironment:
             terminated |= name not in observations
             truncated = results.flag(truncations.get(name), "truncated") or name not in present
             if name in observations:
-                reached = self.roster.read(member.behavior, observations[name], info)
-                member = member._replace(observation=reached)
+                reached = self.roster.note(member.behavior, observations[name], info)
+                member = member._replace(seen=reached)
             terminated |= member.has_ended and name not in terminations and name not in rewards
             if member.has_ended and (terminated or truncated):
                 self._withdraw(member)
             else:
                 truncated |= out_of_time
-                outcome = Outcomes(
-                    np.array([member.number]),
-                    results.rewards([rewards.get(name, 0.0)]),
-                    member.observation,
-                    np.array([terminated]),
-                    np.array([truncated]),
-                    np.array([results.episode_info(info) if terminated or truncated else None]),
-                )
-                self._outcomes[member.behavior].append(outcome)
-                self.roster.pay(copy, name, outcome.reward[0])
+                reward, has_ended = results.reward(rewards.get(name, 0.0)), terminated or truncated
+                numbers = results.episode_info(info) if has_ended else None
+                row = member.number, reward, member.seen, terminated, truncated, numbers
+                self._outcomes[member.behavior].append(row)
+                self.roster.pay(copy, name, reward)
             if name in present:
                 listed.append(self._still_listed(member, terminated or truncated))
             else:
@@ -128,10 +120,10 @@ class PettingZooEnvironment:
 
     def _still_listed(self, member: _Member, has_ended: bool) -> _Member:
         """An ended agent that is still listed must act, so lift its mask if it allows nothing."""
-        *leaves, last = member.observation
-        if has_ended and self.behaviors[member.behavior].separate_mask and not last.any():
-            last = ~last
-        return member._replace(observation=(*leaves, last), has_ended=has_ended)
+        observation, mask = member.seen
+        if has_ended and mask is not None and not mask.any():
+            mask = ~mask
+        return member._replace(seen=(observation, mask), has_ended=has_ended)
 
     def _withdraw(self, member: _Member) -> None:
         self._withdrawn[member.behavior].append(member.number)
@@ -157,19 +149,15 @@ class PettingZooEnvironment:
         behavior, number = self.roster.join(self._envs[copy], copy, name)
         info = results.info(infos.get(name))
         return _Member(
-            copy, name, behavior, number, self.roster.read(behavior, observations[name], info)
+            copy, name, behavior, number, self.roster.note(behavior, observations[name], info)
         )
 
     def _report(self) -> dict[str, Step]:
         steps = {}
         for name in self.behaviors:
-            members = [member for member in self._members if member.behavior == name]
-            requests = None
-            if members:
-                observation = concatenate([member.observation for member in members])
-                requests = Requests(np.array([member.number for member in members]), observation)
-            outcomes, withdrawn = self._outcomes.pop(name, None), self._withdrawn.pop(name, ())
-            steps[name] = Step(concatenate(outcomes) if outcomes else None, requests, (*withdrawn,))
+            acting = [(own.number, own.seen) for own in self._members if own.behavior == name]
+            step = self.roster.step(name, self._outcomes.pop(name, ()), acting)
+            steps[name] = step._replace(withdrawn=tuple(self._withdrawn.pop(name, ())))
         return steps
 
 

@@ -70,6 +70,12 @@ def rewards(values: Sequence[Any]) -> np.ndarray:
     return np.array([_number(value, "one number as reward") for value in values])
 
 
+def reward(value: Any) -> float:
+    return float(
+        value if type(value) is int or type(value) in _PLAIN_NUMBERS else rewards([value])[0]
+    )
+
+
 def flags(values: Sequence[Any], name: str) -> np.ndarray:
     """The `terminated` or `truncated` flag of each copy or agent, as a bool array."""
     if isinstance(values, np.ndarray) and values.dtype == bool and values.ndim == 1:

@@ -3,13 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import count
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from canter.envs import results
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Seat
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Seat, Step
 from canter.envs.gymnasium_spaces import (
     check_same_actions,
     describe,
@@ -21,6 +24,9 @@ from canter.errors import CanterError
 from canter.policy.batching import stack
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaves, Space
+
+Seen = tuple[Any, np.ndarray | None]  # An observation as it came, and any mask beside it.
+Row = tuple[int, float, Seen, bool, bool, dict[str, float] | None]  # Of Outcomes.
 
 
 @dataclass
@@ -95,15 +101,37 @@ class Roster:
         game, team = self._seats[behavior, agent]
         return Seat(game, team, team if self.are_teams_rivals else 0)
 
-    def read(self, name: str, observation: Any, info: Mapping[str, Any]) -> Leaves:
-        """An observation for the behaviour `name`, as a batch of one."""
+    def note(self, name: str, observation: Any, info: Mapping[str, Any]) -> Seen:
+        """Copy an observation for the behaviour `name`, before the game can change it."""
         behavior = self.behaviors[name]
-        leaves = stack(behavior.observation_space, [observation])
         if behavior.separate_mask:
-            return (*leaves, read_mask(behavior.action_space, info)[None])
+            return _copied(observation), read_mask(behavior.action_space, info)
         if MASK_KEY in info:
             refuse_late_mask(behavior.action_space)
-        return leaves
+        return _copied(observation), None
+
+    def step(self, name: str, rows: Sequence[Row], acting: Sequence[tuple[int, Seen]]) -> Step:
+        outcomes = requests = None
+        if rows:
+            agents, reward, reached, terminated, truncated, info = zip(*rows, strict=True)
+            outcomes = Outcomes(
+                np.array(agents),
+                np.array(reward),
+                self._read(name, reached),
+                np.array(terminated),
+                np.array(truncated),
+                np.array(info, object),
+            )
+        if acting:
+            agents, seen = zip(*acting, strict=True)
+            requests = Requests(np.array(agents), self._read(name, seen))
+        return Step(outcomes, requests)
+
+    def _read(self, name: str, noted: Sequence[Seen]) -> Leaves:
+        """A batch costs little more than one observation does."""
+        behavior, (observations, masks) = self.behaviors[name], zip(*noted, strict=True)
+        leaves = stack(behavior.observation_space, observations)
+        return (*leaves, np.array(masks)) if behavior.separate_mask else leaves
 
     def _team(self, name: Any) -> int:
         """A stranger joins the team that it is named after. Otherwise it plays against all."""
@@ -164,6 +192,13 @@ def agents_of(env: Any) -> Any:
     if not isinstance(agents, Collection):
         raise CanterError("The environment must list the agents that act next, as `agents`.")
     return agents
+
+
+def _copied(value: Any) -> Any:
+    """`copy.deepcopy`, with short cuts for what nearly all observations are."""
+    if type(value) is dict:
+        return {key: _copied(part) for key, part in value.items()}
+    return value.copy() if type(value) is np.ndarray else deepcopy(value)
 
 
 def _stem(name: Any) -> str:

@@ -9,15 +9,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from canter.envs import results
 from canter.envs.calling import call_method
-from canter.envs.contract import Adapter, Outcomes, Requests, Step, Traits
+from canter.envs.contract import Adapter, Step, Traits
 from canter.envs.importing import import_module
-from canter.envs.roster import Roster
+from canter.envs.roster import Roster, Row
 from canter.errors import CanterError
-from canter.policy.arrays import concatenate
 from canter.policy.spaces import Leaves, unstack
 
 _MOST_GAMES_WITHOUT_A_MOVE = 100  # A deal may decide a game, but not every time.
@@ -27,7 +24,7 @@ class _Turn(NamedTuple):
     copy: int
     behavior: str
     number: int
-    observation: Leaves  # As a batch of one.
+    seen: Any  # From `Roster.note`.
 
 
 class TurnBasedEnvironment:
@@ -44,7 +41,7 @@ class TurnBasedEnvironment:
         self._moves = [0] * len(envs)
         self._last_turns: list[dict[Any, _Turn]] = [{} for _ in envs]  # They await their outcomes.
         self._turns: dict[str, list[_Turn]] = defaultdict(list)  # To be played next, by behaviour.
-        self._outcomes: dict[str, list[tuple[Any, ...]]] = defaultdict(list)  # Rows of Outcomes.
+        self._outcomes: dict[str, list[Row]] = defaultdict(list)
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once, self._turns = once, defaultdict(list)
@@ -134,12 +131,12 @@ class TurnBasedEnvironment:
         """Record the outcome of the player's last turn, if it has had one, and return this turn."""
         roster, info, last = self.roster, results.info(info), self._last_turns[copy].pop(name, None)
         behavior, number = roster.join(self._envs[copy], copy, name)
-        reward = float(reward if type(reward) in (int, float) else results.rewards([reward])[0])
+        reward = results.reward(reward)
         roster.pay(copy, name, reward)
         if any(ends) and (observation is None or last is None):
-            seen = last.observation if last else ()
+            seen: Any = last and last.seen
         else:
-            seen = roster.read(behavior, observation, info)
+            seen = roster.note(behavior, observation, info)
         if last:
             numbers = results.episode_info(info) if any(ends) else None
             self._outcomes[behavior].append((number, reward, seen, *ends, numbers))
@@ -148,21 +145,8 @@ class TurnBasedEnvironment:
     def _report(self) -> dict[str, Step]:
         steps = {}
         for name in self.behaviors:
-            outcomes = requests = None
-            if rows := self._outcomes.pop(name, None):
-                agents, reward, seen, terminated, truncated, info = zip(*rows, strict=True)
-                outcomes = Outcomes(
-                    np.array(agents),
-                    np.array(reward),
-                    concatenate(list(seen)),
-                    np.array(terminated),
-                    np.array(truncated),
-                    np.array(info, object),
-                )
-            if turns := self._turns.get(name):
-                observation = concatenate([turn.observation for turn in turns])
-                requests = Requests(np.array([turn.number for turn in turns]), observation)
-            steps[name] = Step(outcomes, requests)
+            acting = [(turn.number, turn.seen) for turn in self._turns.get(name, ())]
+            steps[name] = self.roster.step(name, self._outcomes.pop(name, ()), acting)
         return steps
 
 

@@ -22,12 +22,13 @@ from canter.training.trainer import Budget, Learned
 
 class HostTrainer:
     def __init__(
-        self, collector: Collector, steps: int, guard: Guard, warn: Warn, is_exact: bool = False
+        self, collector: Collector, steps: int, guard: Guard, warn: Warn, is_exact: bool = False, averaging: float = 0.0
     ) -> None:
         """Each advance collects about `steps`. With `is_exact` it stops as soon as any policy has
         filled its rollout or spent its budget, which needs a collector in this process."""
         self._collector, self._steps, self._is_exact = collector, steps, is_exact
         self._guard, self._warn, self._bounds = guard, warn, BoundsWatch(warn)
+        self._averaging = averaging
         self.behaviors = collector.behaviors
         self.algorithms: dict[str, Algorithm] = {}
         self._learners: dict[str, Learner] = {}
@@ -41,7 +42,7 @@ class HostTrainer:
     ) -> None:
         """Add a policy for the behaviour `name`. `rng` draws the initial weights."""
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
-        self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of)
+        self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of, self._averaging)
         self.algorithms[name] = algorithm
         settings = algorithm.settings
         self._collector.start(

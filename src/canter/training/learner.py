@@ -18,6 +18,7 @@ from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
 from canter.training import jax_setup
+from canter.training.averaging import Average
 from canter.training.outlier_warnings import OutlierWarnings
 from canter.training.states import (
     WarmStart,
@@ -47,6 +48,7 @@ class Learner:
         start: Snapshot | WarmStart | None,
         warn: Warn,
         name_of: Callable[[int], str],
+        averaging: float = 0.0,
     ) -> None:
         """`start` is a `snapshot` or another run's policy. `name_of` names an agent in messages."""
         self.algorithm = algorithm
@@ -62,6 +64,7 @@ class Learner:
         saved = start if isinstance(start, dict) else {}
         if saved.get("overflow"):
             self._queue.hold(_cut_off(filled_from(saved["overflow"], blank)))
+        self._average = Average(averaging, saved.get("average", {})) if averaging else None
         self.acting = algorithm.acting(state)
         self._ranges = jax.tree.map(np.array, state.normalizer.ranges)  # Screening is in NumPy.
         self._on_device, self._state = on_device(algorithm), jax.device_put(state)
@@ -99,6 +102,8 @@ class Learner:
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
             self._metrics, updates = metrics, updates + 1
             self.acting = Acting(to_numpy(acting.weights), bool(acting.warming_up))
+            if self._average:
+                self._average.add(self.acting.weights)
         return Learned(len(agents), episodes, updates, transitions.distribution)
 
     def break_episodes(self, agents: np.ndarray) -> None:
@@ -112,7 +117,8 @@ class Learner:
 
     def policy(self) -> Policy:
         critic = critic_weights(self.algorithm, self._state)
-        return Policy(self.algorithm.architecture, self.acting.weights, critic)
+        weights = (self._average and self._average.weights) or self.acting.weights
+        return Policy(self.algorithm.architecture, weights, critic)
 
     def metrics(self) -> dict[str, float]:
         """Return the metrics of the latest update."""
@@ -123,6 +129,7 @@ class Learner:
             "state": named_arrays(self._state),
             "overflow": named_arrays(self._queue.overflow),
             "metrics": self.metrics(),
+            **({"average": self._average.snapshot()} if self._average else {}),
         }
 
     def _screen(self, rollout: Transitions) -> Transitions:
