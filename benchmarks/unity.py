@@ -24,6 +24,7 @@ from unittest import mock
 
 import numpy as np
 import onnxruntime
+from trials import SEEDS
 
 import canter
 from canter.evaluation.api import evaluate
@@ -33,9 +34,10 @@ from canter.policy.spaces import Leaves
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent / "examples" / "unity"
 STOCK = HERE / ".peers" / "stock"
-SEEDS, ROUNDS = (0, 1, 2), 3
+ROUNDS = 3
 TIMED_STEPS = 12_000, 96_000  # From the first report, which leaves out start-up.
-REPORT = re.compile(r"step:? ([\d,]+)[.,].*?mean reward:? (-?\d+\.\d+)", re.IGNORECASE)
+# The last reward in a report is the group's, if there is one.
+REPORT = re.compile(r"step:? ([\d,]+)[.,].*mean (?:group )?reward:? (-?\d+\.\d+)", re.IGNORECASE)
 
 
 class Report(NamedTuple):
@@ -62,6 +64,9 @@ ROWS = (
     Row("canter", "GridWorld", "ppo", 0.8),
     Row("canter", "Hallway", "ppo", 0.8),
     Row("canter", "Hallway", "sac", 0.8),
+    Row("canter", "PushBlockCollab", "poca", 0.95),
+    Row("canter", "DungeonEscape", "poca", 0.9),
+    Row("mlagents-learn", "DungeonEscape", "poca", 0.9),
 )
 
 
@@ -147,12 +152,15 @@ def scores(configs: Path, *words: str) -> None:
                 def is_done(report: Report, target: float = row.target) -> bool:
                     return report.mean_reward >= target
 
-                last = train(row, configs, seed, results, is_done)[-1]
+                reports = train(row, configs, seed, results, is_done)
+                first, last = reports[0], reports[-1]
+                rate = (last.steps - first.steps) / max(last.seconds - first.seconds, 1e-9)
                 played = compare_model(Path(results, "run"), row) if row.trainer == "canter" else ""
             print(
                 f"{row.trainer}, {row.game}, {row.algorithm}, seed {seed}: "
                 f"{'reached' if is_done(last) else 'MISSED'} {row.target} with {last.mean_reward} "
-                f"at step {last.steps:,}, after {last.seconds:.0f} s. {played}",
+                f"at step {last.steps:,}, after {last.seconds:.0f} s, at {rate:,.0f} a second. "
+                f"{played}",
                 flush=True,
             )
 

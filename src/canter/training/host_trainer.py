@@ -22,7 +22,13 @@ from canter.training.trainer import Budget, Learned
 
 class HostTrainer:
     def __init__(
-        self, collector: Collector, steps: int, guard: Guard, warn: Warn, is_exact: bool = False, averaging: float = 0.0
+        self,
+        collector: Collector,
+        steps: int,
+        guard: Guard,
+        warn: Warn,
+        is_exact: bool = False,
+        averaging: float = 0.0,
     ) -> None:
         """Each advance collects about `steps`. With `is_exact` it stops as soon as any policy has
         filled its rollout or spent its budget, which needs a collector in this process."""

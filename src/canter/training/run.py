@@ -205,7 +205,13 @@ def _build_trainer(
         return config, compiled, evaluate if has_held_out else compiled.evaluate
 
     config, collector = environments.open_collector(config)
-    trainer = HostTrainer(collector, config.algorithm.rollout_size, guard, warn, averaging=run.averaging if run.self_play else 0.0)
+    trainer = HostTrainer(
+        collector,
+        config.algorithm.rollout_size,
+        guard,
+        warn,
+        averaging=run.averaging if run.self_play else 0.0,
+    )
     for index, (name, algorithm) in enumerate(algorithms.items()):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(run.seed, index), starts[name])
     is_only_one = environments.traits.is_only_one and not has_held_out

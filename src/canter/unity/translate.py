@@ -59,7 +59,12 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         if "batch_size" in settings:  # As in mlagents-learn, a batch has only whole sequences.
             settings["batch_size"] -= settings["batch_size"] % memory.sequence_length
     if given := behavior.self_play:
-        settings |= {"self_play": True, "pool_size": given.window, "pool_every": given.save_steps, "averaging": 0.0}
+        settings |= {
+            "self_play": True,
+            "pool_size": given.window,
+            "pool_every": given.save_steps,
+            "averaging": 0.0,
+        }
         settings["latest_share"] = given.play_against_latest_model_ratio
     return build_config(settings | run, {})
 
