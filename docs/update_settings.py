@@ -29,6 +29,7 @@ PATH = "str | PathLike[str]"
 OWN_TYPES = {
     "out": PATH,
     "init_from": PATH,
+    "demonstrations": PATH,
     "eval_env": "Any",
     "opponent": "Any",
     "hook": "Callable[..., Any] | str",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from canter.training.agent import Agent
     from canter.training.api import Run, train
     from canter.training.checking import Check, check
+    from canter.training.imitating import imitate
     from canter.training.resume import resume
     from canter.training.steering import Training
 
@@ -40,6 +41,7 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "imitate",
     "load",
     "plot",
     "resume",
@@ -63,6 +65,7 @@ _MODULES = {
     "check": "canter.training.checking",
     "evaluate": "canter.evaluation.api",
     "export": "canter.exporting.api",
+    "imitate": "canter.training.imitating",
     "load": "canter.runs.folder",
     "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",

@@ -31,11 +31,13 @@ class A2C(Algorithm[A2CSettings]):
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """One gradient step on the whole rollout."""
-        state, batch, metrics = on_policy.prepare(self, state, rollout)
+        state, batch, metrics = on_policy.prepare(self, state, rollout, progress)
         batch = batch.in_sequences(rollout.reward.shape[1], self.settings.sequence_length)
         networks = state.actor, state.critic
         terms = policy_gradient_objective, on_policy.squared_error
-        loss = partial(on_policy.loss, self, *terms, progress)
+        loss = on_policy.with_cloning(
+            self, state, progress, partial(on_policy.loss, self, *terms, progress)
+        )
         gradients, losses = on_policy.gradients(self, loss, networks, batch)
         actor, critic = on_policy.descend(self.settings, networks, gradients, progress)
         actor = on_policy.above_std_floor(self.settings, state.actor, actor, progress)

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.algorithms.guidance import NO_GUIDANCE, Guidance, guidance_for
 from canter.algorithms.normalization import Normalizer
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import AlgorithmSettings
@@ -30,6 +31,8 @@ from canter.policy.spaces import keys_of
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
 # Metrics whose names start with an underscore stay out of metrics.csv.
 Metrics = dict[str, Array]
+
+DATA = ("replay", "demonstrations")  # The parts of a state that are large, and are not learned.
 
 # Agent numbers are reused, so few runs need more. Further agents share their running returns.
 _PLACES_FOR_AGENTS = 4096
@@ -57,6 +60,7 @@ class Algorithm(ABC, Generic[Settings]):
     environment_frames: int = 1  # How many frames the environment itself stacks.
     dense: bool = True  # Whether each agent has its own column in a rollout.
     extra_metrics: bool = False  # Whether to compute the metrics that only Unity's reports show.
+    guidance: Guidance = NO_GUIDANCE
 
     # The parts of the state, besides the policy, that a warm start copies from the earlier run.
     warm_start_paths: ClassVar[tuple[str, ...]] = ()
@@ -95,6 +99,12 @@ class Algorithm(ABC, Generic[Settings]):
         trunks = self.architecture.trunk, self.architecture.critic.trunk
         return max(sum(block.multiplications for block in trunk.blocks) for trunk in trunks)
 
+    @property
+    def value_count(self) -> int:
+        """How many values the critic has. With more than one, the first is of the task's reward,
+        and each of the others of one signal's. With one, it is of their sum."""
+        return 1 if self.settings.learns_from_replay else 1 + len(self.guidance.signals)
+
     def places_for_agents(self, columns: int) -> int:
         """How many agents the state keeps a running return for."""
         return columns if self.dense else max(_PLACES_FOR_AGENTS, self.settings.num_envs)
@@ -127,13 +137,20 @@ def create_algorithm(
         critic_hidden=settings.critic_hidden,
         **shaping,
     )
-    algorithm = kind(settings, architecture.with_encoder(encoder), behavior.frames, behavior.dense)
+    dense = behavior.dense and settings.rows_per_step == 1  # Hindsight adds steps as episodes end.
+    algorithm = kind(
+        settings,
+        architecture.with_encoder(encoder),
+        behavior.frames,
+        dense,
+        guidance=guidance_for(config),
+    )
     algorithm.check_spaces()
     return algorithm
 
 
 def all_finite(state: Any, metrics: Metrics) -> Array:
-    learned = [part for name, part in state._asdict().items() if name != "replay"]
+    learned = [part for name, part in state._asdict().items() if name not in DATA]
     losses = [value for name, value in metrics.items() if name.endswith("loss")]
     arrays = [leaf for leaf in jax.tree.leaves((learned, losses)) if leaf.dtype == np.float32]
     return jnp.isfinite(jnp.concat([array.reshape(-1) for array in arrays])).all()

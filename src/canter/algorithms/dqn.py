@@ -91,7 +91,7 @@ class DQN(Algorithm[DQNSettings]):
     def loss(self, parameters: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
         """E[(Q(s, a) - y)²], and each error. The paper's Huber loss undervalues rare rewards."""
         errors = self.q_value(parameters, batch.inputs, batch.action) - target
-        return batch.mean(errors**2), errors
+        return batch.mean(errors**2) + batch.cloning_loss(self.architecture, parameters), errors
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array

@@ -12,6 +12,13 @@ import numpy as np
 
 from canter.algorithms import recurrence
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
+from canter.algorithms.cloning import (
+    Examples,
+    blank_examples,
+    cloning_losses,
+    examples_in,
+    faded_weight,
+)
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
     Optimizer,
@@ -24,9 +31,12 @@ from canter.algorithms.optimization import (
     select,
 )
 from canter.algorithms.returns import at_horizon, generalized_advantages, next_values_sparingly
+from canter.algorithms.rewards import signals
+from canter.algorithms.rewards.base import Judged
+from canter.algorithms.rewards.signals import Signals
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OnPolicySettings
-from canter.policy.arrays import Array, Parameters, join
+from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.dense import dense, init_dense, orthogonal
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HeadKind
@@ -36,6 +46,7 @@ from canter.policy.spaces import Leaves
 OnPolicy = Algorithm[Any]  # An algorithm whose settings derive from OnPolicySettings.
 
 WARM_START_PATHS = ("critic.parameters", "normalizer.returns")
+_SIGNAL_BATCH, _SIGNAL_EPOCHS = 128, 2
 LARGEST_WEIGHT = 2.0  # Caps importance weights, so that one rare action cannot dominate an update.
 
 
@@ -47,6 +58,8 @@ class State(NamedTuple):
     kl_coefficient: Array | None = None  # β, for PPO's penalty objective.
     rate_factor: Array | None = None  # Multiplies the actor's learning rate, for PPO's kl_limit.
     critic_states: Array = None  # With memory: see recurrence.py.
+    signals: Signals | None = None
+    demonstrations: dict[str, Examples] | None = None
 
     def with_policy(self, weights: Parameters) -> "State":
         actor, normalizer = self.actor.with_parameters(weights), self.normalizer
@@ -73,6 +86,7 @@ class Batch(NamedTuple):
     value: Array = None  # The critic's estimate before the update.
     restarts: Array = None  # With memory: true where a row does not follow on from the one before.
     group: Any = None  # For POCA: each step's mates, and its baseline.
+    shown: Array = None  # With cloning: a random row of the demonstrations for each step.
 
     def in_sequences(self, count: int, length: int) -> "Batch":
         """For rows that are `count` sequences, one step after another. Gradients flow along each
@@ -86,6 +100,7 @@ class Batch(NamedTuple):
 # Maps the current policy's distribution and a batch to the objective to maximise, and metrics.
 Objective = Callable[[Distribution, Batch], tuple[Array, Metrics]]
 ValueLoss = Callable[[Array, Batch], Array]
+Loss = Callable[[Parameters, Parameters, Batch], tuple[Array, Metrics]]  # Of an actor and a critic.
 Networks = tuple[Trainable, Trainable]  # The actor and the critic.
 
 
@@ -111,12 +126,32 @@ def init(algorithm: OnPolicy, rng: np.random.Generator, columns: int, trunk: Any
     actor = architecture.init(rng, hidden, orthogonal(0.0), settings.initial_std)
     trunk = trunk or architecture.critic.trunk
     critic = {} if settings.shared_trunk else trunk.init(rng, hidden)
-    critic |= init_dense(rng, "value", trunk.size, 1, orthogonal(1.0))
+    critic |= init_dense(rng, "value", trunk.size, algorithm.value_count, orthogonal(1.0))
     agents = algorithm.places_for_agents(columns)
     normalizer = Normalizer.empty(architecture.observations, settings, agents)
     start = partial(_optimizer(settings).init, instruction_set=architecture.instruction_set)
     table = recurrence.empty_table(algorithm, critic, columns)
-    return State(start(actor), start(critic), normalizer, new_key(rng), critic_states=table)
+    return State(
+        start(actor),
+        start(critic),
+        normalizer,
+        new_key(rng),
+        critic_states=table,
+        signals=signals.init(algorithm, rng),
+        demonstrations=blank_examples(algorithm.guidance, architecture),
+    )
+
+
+def values_in(outputs: Array) -> Array:
+    """Only with signals do rewards and values have one more axis, at the end."""
+    return outputs if outputs.shape[1] > 1 else outputs[:, 0]
+
+
+def discounts(algorithm: OnPolicy, terminated: Array) -> Array:
+    """γ for each step, or 0 where nothing follows."""
+    if algorithm.guidance.signals:
+        return signals.discounts(algorithm, terminated)
+    return jnp.where(terminated, 0.0, algorithm.settings.gamma)
 
 
 def acting(state: State) -> Acting:
@@ -124,7 +159,9 @@ def acting(state: State) -> Acting:
 
 
 def critic(algorithm: OnPolicy, state: State) -> Parameters:
-    return state.critic.parameters.unpack() | state.normalizer.unit(algorithm.settings)
+    weights = state.critic.parameters.unpack()
+    of_task = {name: weights[name][..., :1] for name in ("value.weight", "value.bias")}
+    return weights | of_task | state.normalizer.unit(algorithm.settings)
 
 
 def predict(
@@ -136,7 +173,7 @@ def predict(
     distribution = output.distribution(actor, features, inputs.mask)
     if not algorithm.settings.shared_trunk:
         features = algorithm.architecture.critic.trunk.apply(critic, inputs)
-    return distribution, dense(critic, "value", features, output.arithmetic)[:, 0]
+    return distribution, values_in(dense(critic, "value", features, output.arithmetic))
 
 
 class Steps(NamedTuple):
@@ -176,17 +213,26 @@ def estimate_by_gae(
 
     if architecture.observations.images or architecture.encoder:
         latest, value = map_in_pieces(predict_for, steps.inputs, has_kernels(algorithm))
-        next_value = next_values_sparingly(value_of, rollout, value, steps.next_state)
+        outlasts = not all(signal.is_episodic for signal in algorithm.guidance.signals)
+        ends = rollout._replace(truncated=rollout.ended, terminated=rollout.terminated & False)
+        next_value = next_values_sparingly(
+            value_of, ends if outlasts else rollout, value, steps.next_state
+        )
     else:
         latest, value = predict_for(steps.inputs)
         next_value = value_of(flattened(rollout.next_observation), steps.next_state)
+    terminated, gamma = rollout.terminated, settings.gamma
+    interrupted = rollout.interrupted | horizons_in(settings, rollout)
+    if algorithm.guidance.signals:
+        gamma, interrupted = discounts(algorithm, terminated), (interrupted | terminated)[..., None]
+        terminated = gamma == 0
     advantage = generalized_advantages(
         rollout.reward,
         value.reshape(rollout.reward.shape),
         next_value.reshape(rollout.reward.shape),
-        rollout.terminated,
-        rollout.interrupted | horizons_in(settings, rollout),
-        settings.gamma,
+        terminated,
+        interrupted,
+        gamma,
         settings.gae_lambda,
     ).reshape(value.shape)
     return Estimates(latest, value, value + advantage, advantage)
@@ -200,7 +246,11 @@ def horizons_in(settings: OnPolicySettings, rollout: Transitions) -> Array:
 
 
 def prepare(
-    algorithm: OnPolicy, state: State, rollout: Transitions, estimate: Estimate = estimate_by_gae
+    algorithm: OnPolicy,
+    state: State,
+    rollout: Transitions,
+    progress: Array = 0.0,
+    estimate: Estimate = estimate_by_gae,
 ) -> tuple[State, Batch, Metrics]:
     """Compute the advantages and value targets, and add the rollout to the running statistics."""
     settings, architecture = algorithm.settings, algorithm.architecture
@@ -226,13 +276,18 @@ def prepare(
         # V(s') takes the state that led to s', even where a time limit ended the episode there.
         next_state = join([architecture.recurrent_state(cells, flat.sample), cells])
         restarts = recurrence.restarts_in(rollout).reshape(-1)
-    rollout = rollout._replace(reward=rollout.reward / normalizer.reward_scale())
-    steps = Steps(rollout, inputs, next_state, read)
+    state, metrics = state._replace(normalizer=normalizer, critic_states=table), Metrics()
+    reward = rollout.reward / normalizer.reward_scale()
+    if state.signals:
+        judged = Judged(inputs, flat.sample, read(flat.next_observation), flat.terminated)
+        state, rewards, metrics = _with_signals(
+            algorithm, state, judged, reward.reshape(-1), progress
+        )
+        reward = rewards.reshape(*reward.shape, -1)
+    steps = Steps(rollout._replace(reward=reward), inputs, next_state, read)
     latest, value, target, advantage, group = estimate(algorithm, actor, critic, steps)
-    metrics = {
-        "value": value.mean() * normalizer.reward_scale(),
-        "explained_variance": 1 - (target - value).var() / (target.var() + 1e-12),
-    }
+    metrics |= _value_metrics(value, target, normalizer.reward_scale())
+    advantage = advantage.sum(axis=-1) if state.signals else advantage
     if settings.normalize_advantages and len(advantage) > 1:
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     taken = flat.sample, flat.distribution, flat.distribution.log_probability(flat.sample)
@@ -240,7 +295,55 @@ def prepare(
     # Acting is in float32, so a learner in bfloat16 also sees a policy that is not quite its own.
     if settings.overlap or architecture.bfloat16:
         batch = decoupled(batch, latest)
-    return state._replace(normalizer=normalizer, critic_states=table), batch, metrics
+    if cloning := algorithm.guidance.cloning:
+        key, own_key = jax.random.split(state.key)
+        count = len(examples_in(state, cloning.source).sample)
+        state = state._replace(key=key)
+        batch = batch._replace(shown=jax.random.randint(own_key, advantage.shape, 0, count))
+    return state, batch, metrics
+
+
+def _value_metrics(value: Array, target: Array, scale: Array) -> Metrics:
+    value, target = (
+        array.reshape(len(array), -1)[:, 0] for array in (value, target)
+    )  # The task's.
+    explained = 1 - (target - value).var() / (target.var() + 1e-12)
+    return {"value": value.mean() * scale, "explained_variance": explained}
+
+
+def _with_signals(
+    algorithm: OnPolicy, state: State, steps: Judged, reward: Array, progress: Array
+) -> tuple[State, Array, Metrics]:
+    """The rollout's rewards, from signals that have not seen it yet. Then they learn from it."""
+    rewards = map_in_pieces(
+        lambda part: signals.rewards(algorithm, state.signals or {}, part[0], part[1], progress),
+        (steps, reward),
+        has_kernels(algorithm),
+    )
+    (key, own_key), size = jax.random.split(state.key), len(reward)
+    rows = min(size, _SIGNAL_BATCH)
+
+    def draw(key: Array) -> Judged:
+        return take(steps, jax.random.randint(key, (rows,), 0, size))
+
+    state, metrics = signals.learn(algorithm, state, own_key, _SIGNAL_EPOCHS * size // rows, draw)
+    return state._replace(key=key), rewards, metrics
+
+
+def with_cloning(algorithm: OnPolicy, state: State, progress: Array, loss_of: Loss) -> Loss:
+    """Add the cloning loss, if the run has one."""
+    if (cloning := algorithm.guidance.cloning) is None:
+        return loss_of
+    architecture, examples = algorithm.architecture, examples_in(state, cloning.source)
+    statistics, length = state.normalizer.weights(), algorithm.settings.sequence_length
+
+    def guided(actor: Parameters, critic: Parameters, batch: Batch) -> tuple[Array, Metrics]:
+        total, metrics = loss_of(actor, critic, batch)
+        shown = examples.batch(architecture, statistics, batch.shown, length)
+        own = cloning_losses(architecture, actor, shown).mean()
+        return total + faded_weight(cloning, progress) * own, metrics | {"cloning_loss": own}
+
+    return guided
 
 
 def squared_error(value: Array, batch: Batch) -> Array:

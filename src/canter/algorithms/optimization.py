@@ -184,6 +184,9 @@ def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array,
     """The actor's and the critic's learning rates at this point of the run."""
     actor, critic = settings.learning_rate, settings.critic_learning_rate
     decay = scheduled(1.0, settings.learning_rate_schedule, progress)
+    if (share := settings.critic_warmup) is not None:  # The actor then starts gently, too.
+        rising = jnp.clip(progress / share - 1, 0.0, 1.0)
+        return actor * decay * rising, (actor if critic is None else critic) * decay
     return actor * decay, (actor if critic is None else critic) * decay
 
 

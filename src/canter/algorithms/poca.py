@@ -95,7 +95,9 @@ class GroupCritic:
             weights = jax.nn.softmax(jnp.where(is_present, scores, MASKED_LOGIT), axis=1)
             summary = ((weights * is_present)[..., None] * mates).sum(axis=1).reshape(-1, _WIDTH)
             features = self.trunk.transform(critic, own, inputs, join([summary, count]))
-            found.append(dense(critic, name, features, architecture.output_arithmetic)[:, 0])
+            found.append(
+                on_policy.values_in(dense(critic, name, features, architecture.output_arithmetic))
+            )
         return found
 
 
@@ -139,11 +141,12 @@ def estimate_in_groups(
     group, (value, baseline) = estimate(steps.inputs, rows >= 0)
     next_inputs = steps.read(flat.next_observation, steps.next_state)
     _, (next_value, _) = estimate(next_inputs, (rows >= 0) & ~flat.terminated[rows])
-    last_value = jnp.where(flat.terminated, 0.0, next_value)
+    gamma = on_policy.discounts(algorithm, np.zeros((), bool))
+    last_value = jnp.where(on_policy.discounts(algorithm, flat.terminated) > 0, next_value, 0.0)
     decay = jnp.where(
         on_policy.horizons_in(settings, steps.rollout)[:, 0], 0.0, settings.gae_lambda
     )
-    returns = group_returns(flat.teamwork, flat.reward, value, last_value, settings.gamma, decay)
+    returns = group_returns(flat.teamwork, flat.reward, value, last_value, gamma, decay)
     latest = architecture.actor(actor, steps.inputs)
     return Estimates(latest, value, returns, returns - baseline, group._replace(baseline=baseline))
 
@@ -154,10 +157,12 @@ class POCA(PPO):
         return state.normalizer.unit(self.settings)  # One agent's observation has no value.
 
     def first_state(self, rng: np.random.Generator, columns: int) -> State:
-        return on_policy.init(self, rng, columns, GroupCritic(self.architecture))
+        return on_policy.init(self, rng, columns, GroupCritic(self.architecture, self.value_count))
 
-    def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
-        return on_policy.prepare(self, state, rollout, estimate_in_groups)
+    def prepare(
+        self, state: State, rollout: Transitions, progress: Array
+    ) -> tuple[State, Batch, Metrics]:
+        return on_policy.prepare(self, state, rollout, progress, estimate_in_groups)
 
     def loss(self, *arguments: Any) -> tuple[Array, Metrics]:
         """As `on_policy.loss`. B's loss has half the weight of V's, as in ML-Agents."""

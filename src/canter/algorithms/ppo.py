@@ -87,8 +87,10 @@ class PPO(Algorithm[PPOSettings]):
     def first_state(self, rng: np.random.Generator, columns: int) -> State:
         return on_policy.init(self, rng, columns)
 
-    def prepare(self, state: State, rollout: Transitions) -> tuple[State, Batch, Metrics]:
-        return on_policy.prepare(self, state, rollout)
+    def prepare(
+        self, state: State, rollout: Transitions, progress: Array
+    ) -> tuple[State, Batch, Metrics]:
+        return on_policy.prepare(self, state, rollout, progress)
 
     def loss(self, *arguments: Any) -> tuple[Array, Metrics]:
         return on_policy.loss(self, *arguments)
@@ -104,7 +106,7 @@ class PPO(Algorithm[PPOSettings]):
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """Algorithm 1: several epochs of minibatch steps on one rollout."""
         settings = self.settings
-        state, batch, metrics = self.prepare(state, rollout)
+        state, batch, metrics = self.prepare(state, rollout, progress)
         state, steps = self.optimize(state, batch, progress)
         last_epoch = {name: steps[name][-settings.minibatches :].mean() for name in steps}
         metrics |= last_epoch | on_policy.schedules(settings, progress)
@@ -128,7 +130,8 @@ class PPO(Algorithm[PPOSettings]):
     def optimize(self, state: State, batch: Batch, progress: Array) -> tuple[State, Metrics]:
         """Run all the epochs. Returns the new state, and the metrics of every gradient step."""
         settings = self.settings
-        loss = partial(self.loss, *self.losses(state, progress), progress)
+        own_loss = partial(self.loss, *self.losses(state, progress), progress)
+        loss = on_policy.with_cloning(self, state, progress, own_loss)
         critic_epochs = settings.critic_epochs or settings.epochs
         descend = partial(
             on_policy.descend, settings, progress=progress, rate_factor=state.rate_factor

@@ -110,7 +110,7 @@ def next_values_sparingly(
     Most next observations are the next row's observation. Only the others are evaluated.
     `value_of` takes observations and their rows of `next_state`, the recurrent state before s'.
     """
-    size, columns = rollout.reward.size, rollout.reward.shape[1]
+    size, columns = rollout.terminated.size, rollout.terminated.shape[1]
     needed = (rollout.interrupted.at[-1].set(True) & ~rollout.terminated).reshape(-1)
     (rows,) = jnp.nonzero(needed, size=size + -size % chunk, fill_value=size)
     chunks = rows.reshape(-1, chunk)
@@ -120,4 +120,4 @@ def next_values_sparingly(
         found = value_of(*take((tuple(flat), next_state), chunks[index]))
         return values.at[chunks[index]].set(found, mode="drop")
 
-    return jax.lax.fori_loop(0, -(-needed.sum() // chunk), fill, jnp.roll(value, -columns))
+    return jax.lax.fori_loop(0, -(-needed.sum() // chunk), fill, jnp.roll(value, -columns, axis=0))

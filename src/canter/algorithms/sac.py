@@ -100,13 +100,19 @@ class SAC(Algorithm[SACSettings]):
         width = self.settings.critic_width or 0
         return max(super().multiplications, (distributional.LAYERS - 1) * width**2)
 
+    @property
+    def value_count(self) -> int:
+        """Only the signals of a Unity config can have discounts of their own."""
+        signals = self.guidance.signals
+        return 1 if all(signal.is_scaled for signal in signals) else 1 + len(signals)
+
     def init(self, rng: np.random.Generator, columns: int) -> State:
         architecture = self.architecture
         actor = replay.trainable(self, architecture.init(rng, fan_in, fan_in))
         if own := self.distributional_critics:
             critics = replay.trainable(self, own.init(rng))
         else:
-            outputs = sum(architecture.actions.branches) or 1
+            outputs = (sum(architecture.actions.branches) or 1) * self.value_count
             critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
         log_temperature = replay.trainable(self, {"value": log_alpha})
@@ -121,6 +127,8 @@ class SAC(Algorithm[SACSettings]):
         critics = state.networks.critics.parameters.unpack()
         if own := self.distributional_critics:
             critics = own.folded(critics, state.networks.statistics)
+        for name in [name for name in critics if ".value." in name]:  # The task's value alone.
+            critics[name] = np.split(critics[name], self.value_count, axis=-1)[0]
         return critics | state.normalizer.unit(self.settings)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
@@ -135,7 +143,10 @@ class SAC(Algorithm[SACSettings]):
     def q_values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
         if own := self.distributional_critics:
             return own.q_values(critics, inputs, action)
-        return q_values(self.architecture, critics, inputs, action)
+        twins = q_values(self.architecture, critics, inputs, action)
+        if self.value_count == 1:
+            return twins
+        return [q.reshape(len(q), self.value_count, -1).swapaxes(0, 1) for q in twins]
 
     def soft_action(self, actor: Parameters, inputs: Inputs, noise: Array) -> SoftAction:
         distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
@@ -177,7 +188,7 @@ class SAC(Algorithm[SACSettings]):
             twins = own.next_values(critics, batch, soft.continuous)
         else:
             twins = self.q_values(critics, batch.next_inputs, soft.continuous)
-        value = soft_value(twins, soft, temperature_of(networks))
+        value = soft_value(twins, soft, temperature_of(networks) / self.value_count)
         return batch.reward + batch.discount * value, soft.continuous
 
     def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
@@ -191,7 +202,8 @@ class SAC(Algorithm[SACSettings]):
         """Equation 9: E[α log π(a | s) - Q(s, a)]."""
         soft = self.soft_action(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
         twins = self.q_values(critics, batch.inputs, soft.continuous)
-        return -soft_value(twins, soft, temperature).mean(), soft
+        value = soft_value(twins, soft, temperature / self.value_count).mean() * self.value_count
+        return batch.cloning_loss(self.architecture, actor) - value, soft
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array

@@ -97,7 +97,8 @@ class TD3(Algorithm[TD3Settings]):
     def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
         """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
         action = self.policy(actor, batch.inputs)
-        return -q_values(self.architecture, critics, batch.inputs, action)[0].mean()
+        value = q_values(self.architecture, critics, batch.inputs, action)[0].mean()
+        return batch.cloning_loss(self.architecture, actor) - value
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array

@@ -30,6 +30,12 @@ def train(**flags: Any) -> Answer:
     return _finished(train(**_with_options_read(flags)))
 
 
+def imitate(**flags: Any) -> Answer:
+    from canter.training.imitating import imitate
+
+    return _finished(imitate(**_with_options_read(flags)))
+
+
 def resume(**flags: Any) -> Answer:
     from canter.training.resume import resume
 
@@ -139,6 +145,7 @@ def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: A
         )
     score = _score(evaluate(policies, env, deterministic=not stochastic, **flags), "over", "", ".")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
+    text += f"\nThe demonstrations are in {flags['record']}" if flags["record"] else ""
     return Answer(score.data, text)
 
 
@@ -220,6 +227,7 @@ def _in_words(figures: dict[str, Any]) -> str:
 COMMANDS: dict[str, Any] = {
     "train": train,
     "check": check,
+    "imitate": imitate,
     "resume": resume,
     "eval": evaluate,
     "plot": plot,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
-from canter.config.config import all_declarations, tagged
+from canter.config.config import all_declarations, imitation_settings, tagged
 from canter.config.declaration import Tag, declarations
 from canter.config.stable_baselines import ANSWERS, answer_for
 from canter.envs.unity.settings import EngineSettings, EnvSettings
@@ -46,6 +46,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_train(commands)
     _add_check(commands)
+    _add_imitate(commands)
     _add_resume(commands)
     _add_eval(commands)
     _add_plot(commands)
@@ -121,6 +122,20 @@ def _add_check(commands: Any) -> None:
     _add_training_flags(parser, "one JSON object")
 
 
+def _add_imitate(commands: Any) -> None:
+    parser = commands.add_parser(
+        "imitate",
+        help="Clone demonstrations, and write a run folder.",
+        usage="canter imitate ENV --demonstrations PATH [--algo ALGO] [--out PATH] [flags]",
+        description="Fit a policy to demonstrations, until it stops improving on a held-out share "
+        "of them. The environment only scores it. To go on with reinforcement learning, give the "
+        "run to `canter train` with --init-from and the same --algo.",
+    )
+    parser.add_argument("--held-out", default="0.1", metavar="X", help="That share. (default: 0.1)")
+    others = all_declarations().keys() - imitation_settings()
+    _add_training_flags(parser, "one JSON object", *others)
+
+
 def _add_resume(commands: Any) -> None:
     summary = "Carry on a run from its last checkpoint."
     parser = commands.add_parser("resume", help=summary, description=summary)
@@ -155,6 +170,7 @@ def _add_eval(commands: Any) -> None:
     add("--seed", default="0", metavar="N", help="Chooses the episodes. (default: 0)")
     add("--render", action="store_true", help="Show the episodes in a window.")
     add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")
+    add("--record", metavar="FILE", help="Save the steps as demonstrations, in an .npz file.")
     add("--env", metavar="ENV", help="Use this environment, without the run's env options.")
     add(
         "--opponent",

@@ -61,6 +61,15 @@ class Transitions(NamedTuple):
         return self.truncated if self.cut is None else self.truncated | self.cut
 
 
+class Demonstrations(NamedTuple):
+    """Episodes that somebody else played, one after another, as [N, ...] arrays."""
+
+    steps: Transitions
+    is_whole: (
+        np.ndarray
+    )  # Whether a step has the reward and the next observation that replay needs.
+
+
 class Experience(NamedTuple):
     """Any number of transitions, as [N, ...] arrays. Each agent's transitions are in time order."""
 

@@ -24,6 +24,7 @@ from canter.system.console import Warn
 Schedule = Literal["constant", "linear", "cosine"]
 
 MOST_LAYERS = 100
+HINDSIGHT_GOALS = 4  # For each step, as in the paper.
 SMALLEST_NORMALIZED_BATCH = 32
 _EPOCHS = up_to(1_000, POSITIVE)
 _PERIOD = up_to(1_000_000_000, POSITIVE)  # Compiled code counts in 32 bits.
@@ -170,6 +171,60 @@ class AlgorithmSettings:
         "Exploration noise has a 1/f^color spectrum: 0 is white, 1 pink, 2 red.",
         Range("from 0 to 2", lambda value: 0 <= value <= 2),
     )
+
+    bonus: Literal["rnd", "curiosity"] | None = setting(
+        None, "Reward the agent for what is new to it, in a task that seldom pays.", formerly=None
+    )
+    bonus_weight: float = setting(
+        1.0,
+        "The size of that bonus at first. It fades out over the run.",
+        NOT_NEGATIVE,
+        Condition("bonus is on", lambda own: own.bonus is not None),
+        formerly=1.0,
+    )
+    cloning_weight: float = setting(
+        1.0,
+        "Weight of the loss for acting unlike the demonstrations, at first.",
+        NOT_NEGATIVE,
+        needs="demonstrations",
+        formerly=1.0,
+    )
+    cloning_share: float = setting(
+        0.5,
+        "The share of the run over which that loss fades out.",
+        POSITIVE_FRACTION,
+        needs="demonstrations",
+        formerly=0.5,
+    )
+    gail_weight: float = setting(
+        0.0,
+        "Weight of GAIL's reward, for steps that pass for the demonstrations.",
+        NOT_NEGATIVE,
+        needs="demonstrations",
+        formerly=0.0,
+    )
+    task_weight: float = setting(
+        1.0,
+        "Weight of the environment's own reward beside those. Reports show true rewards.",
+        NOT_NEGATIVE,
+        Condition("bonus or gail_weight is on", lambda own: own.learns_rewards),
+        formerly=1.0,
+    )
+    critic_warmup: float | None = setting(
+        None,
+        "The share of the run in which only the critic learns. 0.1 after imitation.",
+        Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5),
+        formerly=None,
+    )
+
+    @property
+    def learns_rewards(self) -> bool:
+        return self.bonus is not None or self.gail_weight > 0
+
+    @property
+    def rows_per_step(self) -> int:
+        """How many transitions it learns from for each step of the environment."""
+        return 1
 
     @property
     def rollout_size(self) -> int:
@@ -452,11 +507,24 @@ class OffPolicySettings(AlgorithmSettings):
         formerly=0.4,
     )
 
+    her: bool = setting(
+        False, "Also replay each step as if its goal had been one that was reached.", formerly=False
+    )
+
+    @property
+    def rows_per_step(self) -> int:
+        return 1 + HINDSIGHT_GOALS * self.her
+
     @property
     def gradient_steps(self) -> float:
         return self.rollout_size * self.updates_per_step
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        if self.n_step > 1 and (self.her or self.learns_rewards):
+            raise CanterError(
+                f"n_step is {self.n_step}, but her, bonus and gail_weight work out the reward of one "
+                "step at a time. Leave out n_step."
+            )
         if self.buffer_size < self.rollout_size:
             raise CanterError(
                 f"buffer_size is {self.buffer_size:,}, which cannot hold one rollout of "
@@ -469,7 +537,7 @@ class OffPolicySettings(AlgorithmSettings):
         return replace(super().reconciled(chosen, warn), **fitted)
 
     def for_at_most(self, steps: float) -> Self:
-        return replace(self, buffer_size=int(min(self.buffer_size, steps)))
+        return replace(self, buffer_size=int(min(self.buffer_size, steps * self.rows_per_step)))
 
 
 @dataclass(frozen=True)
@@ -576,6 +644,8 @@ class DQNSettings(OffPolicySettings):
             raise CanterError(
                 "dqn has one network, and no use for critic_learning_rate. Give learning_rate."
             )
+        if self.critic_warmup is not None:
+            raise CanterError("dqn has one network, and no use for critic_warmup. Leave it out.")
         self._refuse_own_critic("dqn has one network. Leave it out, or use sac or ppo.")
         return super().reconciled(chosen, warn)
 

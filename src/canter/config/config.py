@@ -118,7 +118,27 @@ def tagged(tags: Tag) -> list[str]:
 def not_for_agents() -> list[str]:
     """The names of the settings that `canter.train` takes and `canter.Agent` does not."""
     run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
-    return run + [name for name, known in all_declarations().items() if known.needs == "workers"]
+    return (
+        run
+        + [
+            name
+            for name, known in all_declarations().items()
+            if known.needs in ("workers", "demonstrations")
+        ]
+        + ["her"]
+    )
+
+
+def imitation_settings() -> list[str]:
+    """The names of the settings that `canter.imitate` takes."""
+    own = "env demonstrations algo out force seed env_option max_episode_steps ignore_observations"
+    own += " final_episodes device threads quiet learning_rate batch_size sequence_length"
+    return [
+        *own.split(),
+        *tagged(Tag.SHAPES_POLICY),
+        "state_dependent_std",
+        *tagged(Tag.ARITHMETIC),
+    ]
 
 
 def algorithms_with(name: str) -> list[str]:

@@ -60,7 +60,7 @@ class Tag(enum.Flag):
 
 
 # What some settings need in order to have any effect.
-Need = Literal["continuous actions", "discrete actions", "images", "workers"]
+Need = Literal["continuous actions", "discrete actions", "images", "workers", "demonstrations"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,6 +45,10 @@ class _Shared(TypedDict, total=False):
     image_encoder: Literal["auto", "simple", "nature_cnn", "match3"]
     goal_conditioning: bool
     noise_color: float
+    bonus: Literal["rnd", "curiosity"] | None
+    bonus_weight: float
+    task_weight: float
+    critic_warmup: float | None
     gae_lambda: float
     time_horizon: int | None
     entropy_weight: float
@@ -101,6 +105,7 @@ class SweepSettings(_Shared, total=False):
     out: str | PathLike[str] | None
     force: bool
     init_from: str | PathLike[str] | None
+    demonstrations: str | PathLike[str] | None
     preset: bool
     episodes: Count | None
     target_return: float | None
@@ -129,6 +134,10 @@ class SweepSettings(_Shared, total=False):
     tracker: Literal["wandb", "mlflow"] | None
     quiet: bool
     overlap: bool
+    cloning_weight: float
+    cloning_share: float
+    gail_weight: float
+    her: bool
 
 
 class TrainSettings(SweepSettings, total=False):

@@ -42,6 +42,11 @@ class RunSettings:
         False, "Replace the run that is already in the run folder.", tags=_OF_THE_COMMAND
     )
     init_from: str | None = setting(None, "Start from the best policy of this earlier run.")
+    demonstrations: str | None = setting(
+        None,
+        "Episodes to learn from too: an .npz or .demo file, a folder of those, or a Minari dataset.",
+        formerly=None,
+    )
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
     seed: int = setting(
         0,

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from canter.config.config import read_settings
@@ -18,6 +19,7 @@ from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluator
 from canter.evaluation.opponents import check_has_teams, find_opponent
 from canter.evaluation.scoring import Evaluation
+from canter.evaluation.tape import Tape
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
 from canter.system.console import Console
@@ -36,6 +38,7 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     quiet: bool = False,
     opponent: Any = None,
+    record: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Play whole episodes in the real environment, never in a JAX twin.
 
@@ -51,6 +54,7 @@ def evaluate(
         quiet: Do not show the progress of a long evaluation.
         opponent: Plays the other teams, while `policy` takes each team in turn. It is "random", a
             run folder, a policy, or a function from an observation to an action.
+        record: Save the steps to this .npz file, as demonstrations.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
@@ -78,7 +82,13 @@ def evaluate(
             say=console.say,
         )
         policies = _assign(policy, environment, source.name)
-        return evaluator.score(policies, episodes, purpose, seed, deterministic, rival)
+        tape = None
+        if record is not None:
+            tape = Tape(Path(read_as("record", str, record)).expanduser(), environment.behaviors)
+        score = evaluator.score(policies, episodes, purpose, seed, deterministic, rival, tape)
+    if tape:
+        tape.save()
+    return score
 
 
 def _assign(

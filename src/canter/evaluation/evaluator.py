@@ -19,6 +19,7 @@ from canter.envs.opponents.teams import TeamArena
 from canter.envs.results import no_info
 from canter.evaluation.play import during_evaluation, play
 from canter.evaluation.scoring import Evaluation, evaluation_of, with_results
+from canter.evaluation.tape import Tape
 from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.system.console import Warn, WarnOnce
@@ -62,6 +63,7 @@ class Evaluator:
         seed: int,
         deterministic: bool = True,
         opponent: Opponent | None = None,
+        tape: Tape | None = None,
     ) -> Evaluation:
         """Against an `opponent`, the policies take each team in turn."""
         rng, seeds = purpose.rng(seed, 1), purpose.env_seeds(seed, episodes)
@@ -74,7 +76,7 @@ class Evaluator:
         progress = _Progress(self._say, episodes)
 
         def play_on(environment: Environment, seeds: Sequence[int]) -> Steps:
-            return progress.of(play(environment, seeds, policy_for, rng, self._env_name))
+            return progress.of(play(environment, seeds, policy_for, rng, self._env_name, tape=tape))
 
         environment: Any = self._environment
         if environment.runs_freely and opponent:

@@ -7,6 +7,7 @@ import numpy as np
 from canter.collect.checks import find_fault
 from canter.envs.contract import Environment, Step, check_spaces
 from canter.errors import CanterError
+from canter.evaluation.tape import Tape
 from canter.policy.player import Player
 from canter.policy.policy import Policy
 from canter.policy.spaces import leaves_under
@@ -19,6 +20,7 @@ def play(
     rng: np.random.Generator,
     env_name: str,
     once: bool = True,
+    tape: Tape | None = None,
 ) -> Iterator[Mapping[str, Step]]:
     """Yield the result of the reset and then of each step, until no agent is left.
 
@@ -28,6 +30,8 @@ def play(
     players: dict[str, tuple[Player, bool]] = {}
     unseen: dict[str, list[int]] = {}  # The indices of the leaves that only a critic reads.
     steps = environment.reset(seeds, once)
+    if tape:
+        tape.restart()
     while True:
         for name in list(environment.behaviors)[len(players) :]:
             policy, deterministic = policy_for(name)
@@ -35,7 +39,6 @@ def play(
             check_spaces(policy._architecture, behavior, env_name, to_act=True)
             players[name] = Player(*policy._deployed, rng), deterministic
             unseen[name] = leaves_under(behavior.observation_space, keys)
-        yield steps
         actions = {}
         for name, (outcomes, requests, withdrawn) in steps.items():
             player, deterministic = players[name]
@@ -50,6 +53,9 @@ def play(
                 if unseen[name]:
                     seen = tuple(leaf for at, leaf in enumerate(seen) if at not in unseen[name])
                 _, actions[name] = player.act(agents, seen, deterministic)
+        if tape:
+            tape.note(steps, actions)
+        yield steps
         if not (actions or environment.runs_freely):
             return
         steps = environment.step(actions)

@@ -22,6 +22,8 @@ _OWN_PANELS = {
     "win_rate": "Win rate",
     "draw_rate": "Draw rate",
     "loss_rate": "Loss rate",
+    "cloning_loss": "Cloning loss",
+    "held_out_loss": "Held-out loss",
 }
 _MOST_POINTS, _MOST_INFO_PANELS = 60, 5
 _FORMATS = ("png", "svg", "pdf")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from canter.algorithms.algorithm import Algorithm
-from canter.config.algorithms import SACSettings
+from canter.collect.transitions import Demonstrations
+from canter.config.algorithms import AlgorithmSettings, OffPolicySettings, SACSettings
 from canter.config.config import Config
 from canter.envs.source import Source
 from canter.evaluation.opponents import RANDOM
@@ -52,3 +53,15 @@ def opening_lines(
         yield "If a table is really an image, give --image-layout channels_first or channels_last."
     if source.id is None and any(reader.images for reader in readers):
         yield "If an image is really a table of numbers, give --image-layout flat."
+
+
+def demonstrations_in_words(shown: Demonstrations, settings: AlgorithmSettings | None) -> str:
+    steps, whole = shown.steps, int(shown.is_whole.sum())
+    episodes = int(steps.ended.sum())
+    text = f"The demonstrations have {len(steps.reward):,} steps in {episodes:,} episodes"
+    text += f", with a mean return of {steps.reward.sum() / episodes:,.2f}." if whole else "."
+    if isinstance(settings, OffPolicySettings) and not whole:
+        return f"{text} They have no rewards, so they stay out of replay."
+    if isinstance(settings, OffPolicySettings):
+        return f"{text} Replay starts with {min(whole, settings.buffer_size):,} of those steps."
+    return text

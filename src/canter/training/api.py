@@ -15,6 +15,7 @@ from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.config.yaml_files import read_file
+from canter.demonstrations.reading import files_in
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.evaluation.opponents import find_opponent
@@ -134,6 +135,9 @@ def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Con
     resolved = with_source(source, build_config(base, chosen, from_preset))
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
+    if (location := resolved.run.demonstrations) is not None:
+        files_in(location)  # A mistake in the path shows at once.
+        resolved = resolved.replace(demonstrations=str(Path(location).expanduser().resolve()))
     return resolved
 
 
@@ -178,7 +182,13 @@ def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:
     named = [settings.get(name) for name in tagged(Tag.CODE)]
     files = [name.rpartition(":")[0] for name in named if isinstance(name, str) and ".py:" in name]
     folders = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
-    return [*source.files, *files, *folders, settings.get("init_from")]
+    return [
+        *source.files,
+        *files,
+        *folders,
+        settings.get("init_from"),
+        settings.get("demonstrations"),
+    ]
 
 
 def check_callback(callback: Any) -> None:

@@ -68,6 +68,9 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
         suited |= {"activation": "relu", "normalize_advantages": True}
     if isinstance(settings, OffPolicySettings) and steps:
         suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
+    if isinstance(settings, OffPolicySettings) and (settings.her or settings.learns_rewards):
+        config = config if "n_step" in config.chosen else config.replace(n_step=1)
+        suited |= {"gamma": 0.95} if settings.her else {}  # A goal is some tens of steps away.
     if isinstance(settings, SACSettings):
         if _rules_out_distributional(settings, spaces) and "critic_width" not in config.chosen:
             config = config.replace(critic_width=None)  # Even if an earlier run had them.
@@ -149,6 +152,7 @@ def _sac(config: Config, spaces: Spaces) -> Defaults:
             "hidden" in config.given  # This and layer_norm describe the critics too.
             or settings.layer_norm
             or settings.initial_temperature > 0.1  # Entropy alone would outgrow their range.
+            or settings.learns_rewards  # So could those rewards.
             or spaces.has_images  # They would pass through the convolutions twice as often.
         )
     if is_plain:

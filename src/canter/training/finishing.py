@@ -38,19 +38,28 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
         "steps": recorder.position.steps,
         "steps_per_second": recorder.steps_per_second,
         "stopped_by": _stopped_by(recorder),
-        **{
-            name: getattr(score, name) for name in (*_FIGURES, "episodes", "standard_error", "info")
-        },
-        "by_policy": {
-            policy: {name: getattr(own, name) for name in _FIGURES}
-            for policy, own in score.by_policy.items()
-        },
+        **figures_of(score),
         "hints": hints,
-        **{name: getattr(score, name) for name in RATES if score.win_rate is not None},
     }
     folder.update_record(result=result)
     for hint in hints:
         console.say(f"Hint: {hint}")
+
+
+def figures_of(score: Evaluation) -> dict[str, Any]:
+    """The final score, as run.json has it."""
+    names = (
+        *_FIGURES,
+        "episodes",
+        "standard_error",
+        "info",
+        *(() if score.win_rate is None else RATES),
+    )
+    by_policy = {
+        policy: {name: getattr(own, name) for name in _FIGURES}
+        for policy, own in score.by_policy.items()
+    }
+    return {name: getattr(score, name) for name in names} | {"by_policy": by_policy}
 
 
 def _stopped_by(recorder: Recorder) -> str:

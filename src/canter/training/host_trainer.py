@@ -9,6 +9,7 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm
 from canter.collect.checks import BoundsWatch
+from canter.collect.hindsight import Hindsight
 from canter.collect.host import Collector, HostCollector
 from canter.collect.transitions import Experience
 from canter.policy.policy import Policy
@@ -48,7 +49,15 @@ class HostTrainer:
     ) -> None:
         """Add a policy for the behaviour `name`. `rng` draws the initial weights."""
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
-        self._learners[name] = Learner(algorithm, rng, start, self._warn, name_of, self._averaging)
+        hindsight = None
+        if algorithm.settings.rows_per_step > 1:
+            spare = algorithm.settings.num_envs
+            hindsight = Hindsight(
+                algorithm.architecture, spare, self._compute_reward, rng, self._warn
+            )
+        self._learners[name] = Learner(
+            algorithm, rng, start, self._warn, name_of, self._averaging, hindsight
+        )
         self.algorithms[name] = algorithm
         settings = algorithm.settings
         self._collector.start(
@@ -85,6 +94,10 @@ class HostTrainer:
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         return self._collector.call(method, *arguments, **keywords)
+
+    def _compute_reward(self, *arguments: Any) -> Any:
+        with self._guard.environment(timed=False):
+            return self._collector.call("compute_reward", *arguments)[0]
 
     def _collect(self, budgets: Sequence[Budget]) -> dict[str, Experience]:
         acting = {name: learner.acting for name, learner in self._learners.items()}

@@ -11,6 +11,7 @@ import numpy as np
 from canter.algorithms.algorithm import Algorithm, Metrics, all_finite
 from canter.algorithms.outliers import with_ranges
 from canter.collect.episodes import EpisodeTracker, count_steps, last_rows
+from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.policy.arrays import Array
@@ -49,9 +50,10 @@ class Learner:
         warn: Warn,
         name_of: Callable[[int], str],
         averaging: float = 0.0,
+        hindsight: Hindsight | None = None,
     ) -> None:
         """`start` is a `snapshot` or another run's policy. `name_of` names an agent in messages."""
-        self.algorithm = algorithm
+        self.algorithm, self._hindsight = algorithm, hindsight
         settings, architecture = algorithm.settings, algorithm.architecture
         self._outliers, self._name_of = OutlierWarnings(algorithm, warn), name_of
         self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
@@ -89,8 +91,10 @@ class Learner:
         """Takes any number of transitions, and updates once for each rollout that they complete."""
         agents, transitions, info = experience
         episodes = self._tracker.add(agents, transitions.reward, transitions.ended, info)
-        updates = 0
-        for rollout in self._queue.add(Experience(agents, transitions)):
+        updates, steps = 0, Experience(agents, transitions)
+        for rollout in self._queue.add(
+            self._hindsight.extended(steps) if self._hindsight else steps
+        ):
             screened = self._screen(rollout)
             arguments = self._on_device, self._state, screened, np.float32(progress)
             mates = rollout.teamwork.rows.shape[-1] if rollout.teamwork else 0
@@ -109,6 +113,8 @@ class Learner:
     def break_episodes(self, agents: np.ndarray) -> None:
         """Drop the episodes of these lost agents, and link no earlier step to a later one."""
         self._tracker.unfinished[agents] = 0
+        if self._hindsight:
+            self._hindsight.forget(agents)
         state = to_numpy(self._state)
         self._state = jax.device_put(state.resumed(state, same_episodes=False))
         overflow, self._queue = self._queue.overflow, self._queue.emptied()

@@ -13,15 +13,14 @@ from canter.config.algorithms import PLAIN_SAC, AlgorithmSettings
 from canter.config.config import Config, all_declarations
 from canter.config.declaration import declarations
 from canter.envs.contract import Behavior, Traits
-from canter.errors import CanterError, suggest
-from canter.evaluation.opponents import check_has_teams
+from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
-from canter.policy.masks import MASK_KEY, holds_mask
+from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
-from canter.policy.spaces import keys_of
 from canter.system.console import Warn
 from canter.training.defaults import Spaces, for_games, with_suited_defaults
+from canter.training.requirements import check_features
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
 _WORK_FOR_THREADS = 5e6
@@ -49,8 +48,7 @@ def plan(
 ) -> Plan:
     warnings = list(traits.warnings)
     warn = warnings.append
-    _check_keys(config, behaviors)
-    _check_teams(config, traits)
+    check_features(config, traits, behaviors)
     if traits.is_only_one and not traits.has_held_out and not config.run.eval_every:
         config = config.replace(eval_every=0)
     if traits.is_compiled or config.run.env_backend == "auto":
@@ -80,7 +78,7 @@ def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int)
     work = settings.batch_rows * max(algorithm.multiplications for algorithm in algorithms)
     threads = run.threads or (min(cores, 8) if work > _WORK_FOR_THREADS else 1)
     suits_gpu = work > _WORK_FOR_GPU if run.device == "auto" else run.device == "gpu"
-    unused = _unused_settings(architectures)
+    unused = _unused_settings(architectures, run.demonstrations is not None)
     warnings = [
         f"{name} has no effect here: it applies only to {need}."
         for name, need in unused.items()
@@ -122,44 +120,6 @@ def most_episodes_at_once(config: Config) -> int:
     run = config.run
     periodic = 0 if run.eval_every == 0 else run.eval_episodes or _EVALUATION_EPISODES
     return max(run.final_episodes, periodic)
-
-
-def _check_teams(config: Config, traits: Traits) -> None:
-    run = config.run
-    for name, is_on in (
-        ("self_play", run.self_play),
-        ("opponent", run.opponent is not None),
-        (run.algo, config.algorithm.learns_in_groups),
-    ):
-        if is_on:
-            check_has_teams(traits, name)
-    if run.ray and isinstance(run.opponent, str) and ".py:" in run.opponent and not run.self_play:
-        raise CanterError(
-            "An opponent in a file cannot be sent to a Ray cluster's workers. Install it on the "
-            "nodes, and name it as package.module:function."
-        )
-
-
-def _check_keys(config: Config, behaviors: Mapping[str, Behavior]) -> None:
-    """Raise unless the settings that name keys of the observation suit the spaces."""
-    spaces = [behavior.observation_space for behavior in behaviors.values()]
-    keys = [key for space in spaces for key in keys_of(space)]
-    ignored = [key for space in spaces for key in getattr(space, "ignored", ())]
-    of_critic = config.algorithm.critic_observations
-    for name, given, known in (
-        ("ignore_observations", config.run.ignore_observations, [*keys, *ignored]),
-        ("critic_observations", of_critic, keys),
-    ):
-        for key in (key for key in given if key not in known):
-            found = f"its keys are {', '.join(dict.fromkeys(known))}" if known else "it is no Dict"
-            raise CanterError(
-                f"{name} has {key!r}, which is not in the observation: {found}."
-                + (suggest(key, known) or " Leave that out.")
-            )
-    if MASK_KEY in of_critic:
-        raise CanterError(f"The actor needs {MASK_KEY}. Take it out of critic_observations.")
-    if any(keys_of(space) and set(keys_of(space)) <= set(of_critic) for space in spaces):
-        raise CanterError("critic_observations leaves the actor nothing to observe. Drop a key.")
 
 
 def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[ObservationReader]:
@@ -245,9 +205,12 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
     )
 
 
-def _unused_settings(architectures: Sequence[Architecture]) -> dict[str, str]:
+def _unused_settings(
+    architectures: Sequence[Architecture], has_demonstrations: bool
+) -> dict[str, str]:
     """Map each setting that has no effect here to what it needs, such as "images"."""
     is_met = {
+        "demonstrations": has_demonstrations,
         "continuous actions": any(net.actions.continuous_size for net in architectures),
         "discrete actions": any(net.actions.branches for net in architectures),
         "images": any(net.observations.images for net in architectures),

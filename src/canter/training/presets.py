@@ -35,6 +35,14 @@ def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
     return min(in_ratio, max(tuned, learning_rate))
 
 
+def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
+    """A clone has no critic, and the advice of an untrained one would wreck it."""
+    settings: dict[str, Any] = {} if algo == "dqn" else {"critic_warmup": 0.1}
+    if Path(earlier["demonstrations"]).exists():
+        settings["demonstrations"] = earlier["demonstrations"]
+    return settings
+
+
 def starting_settings(
     env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
 ) -> tuple[dict[str, Any], bool]:
@@ -47,7 +55,10 @@ def starting_settings(
     if has_encoder:
         settings["normalize_observations"] = False  # An encoder expects observations as they are.
     if chosen.get("init_from") is not None:
-        earlier = RunFolder.open(chosen["init_from"]).read_config()
+        folder = RunFolder.open(chosen["init_from"])
+        earlier = folder.read_config()
+        if folder.record.get("imitation"):
+            settings |= _after_imitation(earlier, algorithm_in(chosen))
         known = declarations(ALGORITHMS[algorithm_in(chosen)]).keys() & earlier.keys()
         settings |= {name: earlier[name] for name in tagged(Tag.INHERITED) if name in known}
     return settings, bool(preset)

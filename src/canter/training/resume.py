@@ -79,6 +79,11 @@ def carry_on(
         folder = RunFolder.open(path)  # Read again, now that the lock is held.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
+        if folder.record.get("imitation"):
+            raise CanterError(
+                f"{path} is from imitation, which has finished. To go on with reinforcement "
+                "learning, give it to `canter train` with --init-from."
+            )
         folder.check_record("encoder", "most_steps")
         earlier = folder.read_config(console.warn, follow_env=env is None)
         total: Any = changes.get("steps") or earlier.get("steps")

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from canter.algorithms.algorithm import Algorithm
+from canter.algorithms.guidance import SOURCE
 from canter.config.config import Config
 from canter.config.seeds import Purpose
+from canter.demonstrations.reading import read_demonstrations
 from canter.envs.compiled.batch import check_functions
 from canter.envs.contract import Behavior
 from canter.envs.source import Source
@@ -24,7 +26,7 @@ from canter.system.guard import Guard
 from canter.system.machine import available_cores, release_freed_memory
 from canter.system.shell import command_line
 from canter.training import jax_setup
-from canter.training.announcing import opening_lines
+from canter.training.announcing import demonstrations_in_words, opening_lines
 from canter.training.build import build_algorithms
 from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.driver import drive
@@ -227,9 +229,14 @@ def _start_for(
         check_unchanged(setup.resumed, name, algorithm, behavior, env_name)
     if setup.saved and name in setup.saved["trainer"]["learners"]:
         return setup.saved["trainer"]["learners"][name]
+    start = WarmStart({}, {})
     if init_from:
-        return read_warm_start(init_from, name, algorithm, behavior, env_name, setup.encoder)
-    return None
+        start = read_warm_start(init_from, name, algorithm, behavior, env_name, setup.encoder)
+    if (location := setup.config.run.demonstrations) is not None:
+        shown = read_demonstrations(location, behavior, algorithm.architecture, setup.console.warn)
+        setup.console.say(demonstrations_in_words(shown, algorithm.settings))
+        start = start._replace(demonstrations={SOURCE: shown})
+    return start
 
 
 def _add_late_policy(setup: Setup, config: Config, recorder: Recorder, name: str) -> None:
@@ -261,7 +268,7 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
         return folder
     path = Path(run.out).expanduser() if run.out else locking.new_folder(source.name, run.algo)
     closing.enter_context(locking.locked(path))
-    locking.check_free(path, run.force, [*source.files, run.init_from])
+    locking.check_free(path, run.force, [*source.files, run.init_from, run.demonstrations])
     locking.set_aside(path)
     setup.console.say(f"Writing to {path}")
     return RunFolder.create(

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from canter.algorithms.algorithm import Algorithm
+from canter.algorithms.algorithm import DATA, Algorithm
+from canter.algorithms.cloning import Examples
+from canter.algorithms.replay.filling import filled_with
+from canter.collect.transitions import Demonstrations
 from canter.errors import CanterError
 from canter.policy.arrays import Parameters
 from canter.runs.tensor_files import Snapshot
@@ -14,15 +17,17 @@ from canter.runs.upgrade import ADDED_TO_STATE
 
 _OF_ANY_LENGTH = (
     *("replay.", "normalizer.running_return", "real_value.weight", "critic_states"),
+    "demonstrations.",
     *("transitions.", "agents"),  # Experience that does not fill a rollout yet.
 )
 
 
 class WarmStart(NamedTuple):
-    """What a new run takes from an earlier one."""
+    """What a new run takes from an earlier one, and from demonstrations. Each may be empty."""
 
     weights: Parameters
-    earlier_state: Mapping[str, np.ndarray]  # From the earlier run's checkpoint, or empty.
+    earlier_state: Mapping[str, np.ndarray]  # From the earlier run's checkpoint.
+    demonstrations: Mapping[str, Demonstrations] = {}
 
 
 def to_numpy(tree: Any) -> Any:
@@ -30,8 +35,8 @@ def to_numpy(tree: Any) -> Any:
 
 
 def critic_weights(algorithm: Algorithm, state: Any) -> Parameters:
-    """A copy, since the next update writes into the state. A replay buffer is left where it is."""
-    small = state._replace(replay=None) if algorithm.settings.learns_from_replay else state
+    """A copy, since the next update writes into the state. Large data is left where it is."""
+    small = state._replace(**{name: None for name in DATA if name in state._fields})
     return algorithm.critic(jax.tree.map(np.array, small))
 
 
@@ -86,4 +91,14 @@ def starting_state(
             return new
         return earlier if earlier.shape == np.shape(new) else new
 
-    return jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
+    state: Any = fresh
+    if start.weights:
+        state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
+    if sources := algorithm.guidance.sources:
+        shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}
+        state = state._replace(demonstrations=shown)
+    for shown_steps in (
+        start.demonstrations.values() if algorithm.settings.learns_from_replay else ()
+    ):
+        state = filled_with(algorithm, state, shown_steps)
+    return state

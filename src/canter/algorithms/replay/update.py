@@ -12,6 +12,14 @@ import numpy as np
 
 from canter.algorithms import recurrence
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
+from canter.algorithms.cloning import (
+    Examples,
+    Shown,
+    blank_examples,
+    cloning_losses,
+    examples_in,
+    faded_weight,
+)
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
     Optimizer,
@@ -24,8 +32,12 @@ from canter.algorithms.replay.buffer import Replay
 from canter.algorithms.replay.priorities import Priorities, importance_weights
 from canter.algorithms.replay.windows import draw_windows
 from canter.algorithms.returns import RealValue
+from canter.algorithms.rewards import signals
+from canter.algorithms.rewards.base import Judged
+from canter.algorithms.rewards.signals import Signals
 from canter.collect.transitions import Acting, Transitions
 from canter.config.algorithms import OffPolicySettings
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.observations import Inputs, Sequences
 
@@ -33,6 +45,7 @@ OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicyS
 
 # Batches and noise are drawn for several gradient steps at once, up to this many bytes.
 _BURST_BYTES = 2**22
+_STEPS_FOR_A_SIGNAL_STEP = 32
 
 
 class State(NamedTuple):
@@ -46,6 +59,8 @@ class State(NamedTuple):
     updates: Array  # Gradient steps so far.
     key: Array
     critic_states: Array = None  # With memory: see recurrence.py.
+    signals: Signals | None = None
+    demonstrations: dict[str, Examples] | None = None
 
     def with_policy(self, weights: Parameters) -> "State":
         return self._replace(
@@ -76,6 +91,13 @@ class Batch(NamedTuple):
     noise: Array  # Standard normal, for the algorithm's own use.
     row: Array | None = None  # With priorities: each transition's place in the buffer,
     weight: Array | None = None  # and its importance weight.
+    shown: tuple[Array, Shown] | None = None  # With cloning: its weight, and demonstrated steps.
+
+    def cloning_loss(self, architecture: Architecture, actor: Parameters) -> Array:
+        if self.shown is None:
+            return 0.0
+        weight, shown = self.shown
+        return weight * cloning_losses(architecture, actor, shown).mean()
 
     def mean(self, losses: Array) -> Array:
         """The mean of a critic's losses, which undoes the bias of any priorities."""
@@ -97,11 +119,13 @@ def init(algorithm: OffPolicy, networks: Any, rng: np.random.Generator, columns:
         Normalizer.empty(algorithm.architecture.observations, settings, agents),
         RealValue.empty(agents),
         is_untrained=np.True_,
-        warmup_left=np.int32(min(settings.warmup_steps, 2**31 - 1)),
+        warmup_left=np.int32(min(settings.warmup_steps * settings.rows_per_step, 2**31 - 1)),
         update_remainder=np.float32(0),
         updates=np.int32(0),
         key=new_key(rng),
         critic_states=recurrence.empty_table(algorithm, _critics(networks), columns),
+        signals=signals.init(algorithm, rng),
+        demonstrations=blank_examples(algorithm.guidance, algorithm.architecture),
     )
 
 
@@ -143,6 +167,25 @@ def descend(
     return Optimizer(settings.optimizer).step(network, gradient, learning_rate, factor)
 
 
+def store(algorithm: OffPolicy, state: State, rollout: Transitions) -> State:
+    """Add the rollout to replay, and to the running statistics."""
+    settings, reader = algorithm.settings, algorithm.architecture.observations
+    normalizer, rollout = state.normalizer.add(reader, settings, rollout)
+    if state.critic_states is not None:
+        table, rollout, _ = recurrence.with_critic_states(
+            algorithm, normalizer.weights(), _critics(state.networks), state.critic_states, rollout
+        )
+        state = state._replace(critic_states=table)
+    real_value = state.real_value.add(rollout, settings.gamma)
+    # Q looks beyond a time limit, so it can be many times the return of any short episode.
+    beyond_limit = jnp.where(rollout.truncated.any(), real_value.mean(), 0.0)
+    return state._replace(
+        replay=state.replay.add(rollout),
+        normalizer=normalizer.with_room_for(beyond_limit),
+        real_value=real_value,
+    )
+
+
 def update(
     algorithm: OffPolicy,
     gradient_step: GradientStep,
@@ -153,38 +196,57 @@ def update(
     progress: Array,
 ) -> tuple[State, Metrics]:
     """Store the rollout, and take `updates_per_step` gradient steps for each of its steps."""
-    settings = algorithm.settings
-    normalizer, rollout = state.normalizer.add(
-        algorithm.architecture.observations, settings, rollout
-    )
-    if state.critic_states is not None:
-        table, rollout, _ = recurrence.with_critic_states(
-            algorithm, normalizer.weights(), _critics(state.networks), state.critic_states, rollout
-        )
-        state = state._replace(critic_states=table)
+    settings, state = algorithm.settings, store(algorithm, state, rollout)
     warmup = jnp.minimum(state.warmup_left, settings.rollout_size)
-    due = state.update_remainder + (settings.rollout_size - warmup) * settings.updates_per_step
+    steps = (settings.rollout_size - warmup) / settings.rows_per_step
+    due = state.update_remainder + steps * settings.updates_per_step
     count = jnp.floor(due + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
-    real_value = state.real_value.add(rollout, settings.gamma)
-    # Q looks beyond a time limit, so it can be many times the return of any short episode.
-    beyond_limit = jnp.where(rollout.truncated.any(), real_value.mean(), 0.0)
-    state = state._replace(
-        replay=state.replay.add(rollout),
-        normalizer=normalizer.with_room_for(beyond_limit),
-        real_value=real_value,
-        warmup_left=state.warmup_left - warmup,
-        update_remainder=due - count,
-    )
+    state = state._replace(warmup_left=state.warmup_left - warmup, update_remainder=due - count)
+    of_signals: Metrics = {}
+    if state.signals:
+        state, of_signals = _train_signals(algorithm, state)
     state, batch = _take_steps(
         algorithm, gradient_step, noise_size, state, rollout, count, progress
     )
-    metrics = measure(state.networks, batch)
+    metrics = measure(state.networks, batch) | of_signals
     metrics["q_value"] *= state.normalizer.reward_scale()
     metrics["real_value"] = state.real_value.mean()
     metrics["updates"] = state.updates.astype(jnp.float32)
     metrics["replay_size"] = state.replay.size.astype(jnp.float32)
     metrics["learning_rate"] = learning_rates(settings, progress)[0]
     return state, metrics
+
+
+def _train_signals(algorithm: OffPolicy, state: State) -> tuple[State, Metrics]:
+    settings, (key, own_key) = algorithm.settings, jax.random.split(state.key)
+
+    def draw(key: Array) -> Judged:
+        return _judged(_draw_steps(algorithm, state, key, min(settings.batch_size, 128)))
+
+    count = math.ceil(settings.rollout_size / _STEPS_FOR_A_SIGNAL_STEP)
+    return signals.learn(algorithm, state._replace(key=key), own_key, count, draw)
+
+
+def _judged(batch: Batch) -> Judged:
+    now, after = (inputs._replace(sequences=None) for inputs in (batch.inputs, batch.next_inputs))
+    return Judged(now, batch.action, after, batch.discount == 0)
+
+
+def _guided(algorithm: OffPolicy, state: State, progress: Array, batch: Batch, key: Array) -> Batch:
+    """One batch, with the rewards that the signals give it now, and with steps to clone."""
+    if state.signals:
+        reward = signals.rewards(algorithm, state.signals, _judged(batch), batch.reward, progress)
+        if algorithm.value_count > 1:  # Each has a value of its own, on a first axis.
+            discount = signals.discounts(algorithm, batch.discount == 0)
+            batch = batch._replace(reward=reward.T, discount=discount.T)
+        else:
+            batch = batch._replace(reward=reward.sum(axis=-1))
+    if cloning := algorithm.guidance.cloning:
+        examples, length = examples_in(state, cloning.source), algorithm.settings.sequence_length
+        rows = jax.random.randint(key, (len(batch.action),), 0, len(examples.sample))
+        shown = examples.batch(algorithm.architecture, state.normalizer.weights(), rows, length)
+        batch = batch._replace(shown=(faded_weight(cloning, progress), shown))
+    return batch
 
 
 def _take_steps(
@@ -262,6 +324,10 @@ def draw_batches(
         reward=batches.reward / state.normalizer.reward_scale(),
         noise=jax.random.normal(noise_key, (*shape, noise_size)),
     )
+    if state.signals or algorithm.guidance.cloning:
+        key, own_key = jax.random.split(key)
+        drawn = batches, jax.random.split(own_key, count)
+        batches = jax.lax.map(lambda own: _guided(algorithm, state, progress, *own), drawn)
     if priorities := state.replay.priorities:
         exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
         weight = importance_weights(priorities.by_row[batches.row], exponent)

@@ -78,6 +78,8 @@ _SCHEMA: dict[str, dict[int, str]] = {
     "TeamActions": {1: "key string", 2: "value AgentActions"},
     "AgentActions": {1: "agents AgentAction[]"},
     "AgentAction": {1: "old_actions bytes", 6: "continuous bytes", 7: "discrete int32[]"},
+    "DemoHeader": {1: "version int32", 3: "records int32"},
+    "DemoRecord": {1: "agent AgentInfo", 2: "action AgentAction"},
 }
 
 
@@ -106,6 +108,7 @@ CLOSING: bytes = Message(header={"status": CLOSE}).SerializeToString()
 
 class MalformedError(CanterError):
     def __init__(self, problem: str) -> None:
+        self.problem = problem
         super().__init__(
             f"The game sent a malformed message: {problem}. Check its custom sensors and side "
             "channels, and that it is an ML-Agents game."

@@ -1,0 +1,133 @@
+"""Scores with demonstrations, exploration bonuses and hindsight.
+
+Usage: python benchmarks/sparse.py TRIAL ...
+
+The trials of Unity's demos read them from the folder that CANTER_UNITY_DATA names.
+"""
+
+import os
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import sparse_envs as envs
+from gymnasium import spaces
+from trials import main, new_path, summary, train
+
+import canter
+
+TEACHERS = {
+    "Hopper-v5": 300_000,
+    "HalfCheetah-v5": 300_000,
+    "CartPole-v1": 100_000,
+    "Pendulum-v1": 200_000,
+}
+BUILDS = Path(__file__).resolve().parents[1] / "examples" / "unity" / "builds"
+FOLDS = 5
+
+
+@cache
+def teacher(name: str) -> tuple[Path, float]:
+    """A file with 20 episodes of a policy that PPO has trained, and its mean return on others."""
+    policy, file = train(name, 0, steps=TEACHERS[name]).policy, new_path("teacher.npz")
+    canter.evaluate(policy, name, episodes=20, record=file, quiet=True)
+    return file, canter.evaluate(policy, name, episodes=50, seed=1, quiet=True).mean_return
+
+
+def imitate(env: Any, file: Path, seed: int, **settings: Any) -> canter.Run:
+    return canter.imitate(env, file, seed=seed, threads=1, quiet=True, out=new_path(), **settings)
+
+
+def clone(name: str, seed: int, algo: str = "ppo", **settings: Any) -> str:
+    """Then it goes on with reinforcement learning, whose worst evaluation shows any harm."""
+    file, score = teacher(name)
+    run = imitate(name, file, seed, algo=algo, final_episodes=50)
+    settings = {"steps": 50_000, "eval_every": 5_000, "eval_episodes": 3} | settings
+    further = train(name, seed, algo=algo, init_from=run.run_dir, **settings)
+    worst = np.nanmin(further.metrics["eval_return"])
+    return (
+        f"the clone has {run.mean_return:,.0f}, which is {run.mean_return / score:.0%} of "
+        f"{score:,.0f}, in {run.seconds:.0f} s. Going on, it has at least {worst:,.0f}, and {summary(further)}"
+    )
+
+
+def gail(name: str, random_score: float, steps: int, seed: int, **settings: Any) -> str:
+    """The last policy is scored, since choosing the best would use the task's reward."""
+    file, score = teacher(name)
+    settings = {"steps": steps, "gail_weight": 1, "cloning_weight": 0, "eval_every": 0} | settings
+    run = train(partial(envs.unpaid, name), seed, demonstrations=file, **settings)
+    own = canter.evaluate(run.policy, name, episodes=50, seed=1).mean_return
+    share = (own - random_score) / (score - random_score)
+    return f"{own:.0f}, which is {share:.0%} of the way to {score:.0f}, in {run.seconds:.0f} s"
+
+
+class Spaces(gymnasium.Env):
+    """Has the spaces of a game that is not at hand, and nothing to play."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.observation_space.sample(), {}
+
+    def step(self, action: Any) -> Any:
+        return self.observation_space.sample(), 0.0, True, False, {}
+
+
+def unity_demo(game: str, seed: int, **settings: Any) -> str:
+    """A demo is short, so its held-out figures are means over several splits."""
+    file = Path(os.environ["CANTER_UNITY_DATA"], "demos", f"Expert{game}.demo")
+    env: Any = canter.UnityEnv(BUILDS / game)
+    if game == "GridWorld":  # It is from before that game had a goal signal.
+        env = partial(Spaces, spaces.Box(0, 255, (3, 64, 84), np.uint8), spaces.Discrete(5))
+    runs = [
+        imitate(env, file, FOLDS * seed + fold, held_out=0.2, final_episodes=3, **settings)
+        for fold in range(FOLDS)
+    ]
+    kind = "error" if game == "3DBall" else "accuracy"
+    own, constant = (
+        np.mean(
+            [run.metrics[f"{who}_{kind}"][run.metrics["held_out_loss"].argmin()] for run in runs]
+        )
+        for who in ("held_out", "constant")
+    )
+    score = np.mean([run.mean_return for run in runs])
+    return f"held-out {kind} {own:.2f}, and a constant's {constant:.2f}. It returns {score:.2f}"
+
+
+def explore(env: Any, steps: int, bonus: str | None, seed: int, **settings: Any) -> str:
+    run = train(env, seed, **{"steps": steps, "bonus": bonus, "final_episodes": 50} | settings)
+    curve = run.metrics["mean_return"]
+    return f"{summary(run)}. Training returns by quarter: {[round(float(part[-1]), 2) for part in np.array_split(curve, 4)]}"
+
+
+def hindsight(env: Any, algo: str, steps: int, seed: int, **settings: Any) -> str:
+    settings = {"steps": steps, "her": True, "gamma": 0.95, "final_episodes": 100} | settings
+    run = train(env, seed, algo=algo, **settings)
+    return f"success {run.success_rate:.0%}, return {summary(run)}"
+
+
+TRIALS: dict[str, Any] = {
+    "hopper": partial(clone, "Hopper-v5"),
+    "cheetah": partial(clone, "HalfCheetah-v5"),
+    "gail-cartpole": partial(gail, "CartPole-v1", 22, 100_000),
+    "gail-pendulum": partial(gail, "Pendulum-v1", -1230, 200_000),
+    **{f"demo-{game}": partial(unity_demo, game) for game in ("3DBall", "Basic", "GridWorld")},
+    **{
+        f"{name}-{bonus or 'plain'}": partial(explore, env, steps, bonus)
+        for name, env, steps in (
+            ("corridor", envs.Corridor, 100_000),
+            ("rooms", envs.rooms, 300_000),
+        )
+        for bonus in ("rnd", "curiosity", None)
+    },
+    "bits": partial(hindsight, envs.BitFlipping, "dqn", 100_000),
+    "bits-plain": partial(hindsight, envs.BitFlipping, "dqn", 100_000, her=False),
+    "reach": partial(hindsight, envs.fetch_reach, "sac", 8_000),
+    "reach-plain": partial(hindsight, envs.fetch_reach, "sac", 8_000, her=False),
+}
+
+if __name__ == "__main__":
+    main(TRIALS, __doc__)

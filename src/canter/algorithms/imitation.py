@@ -1,0 +1,161 @@
+"""Fits a policy to demonstrations alone, until it stops improving on those that are held out."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.algorithms.algorithm import Algorithm, Metrics
+from canter.algorithms.cloning import Examples, cloning_losses, predicted
+from canter.algorithms.optimization import Optimizer, Trainable
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.dense import fan_in
+from canter.policy.observations import NUMBERS
+
+_OPTIMIZER = Optimizer("adam")
+_MOST_HELD_OUT = 4096  # Steps that are scored.
+_PATIENCE, _RATE_CUTS = 5, 3  # After so many epochs without a gain, the learning rate is cut.
+_MOST_EPOCHS = 500
+_STD_LIMITS = (
+    0.1,
+    0.3,
+)  # A clone needs some noise in order to learn on, and too much would upset it.
+
+
+class Epoch(NamedTuple):
+    steps: int  # The examples learned from so far.
+    metrics: dict[str, float]
+    weights: Parameters | None  # Those of the policy, if it is the best so far.
+
+
+def held_out_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """[N] flags. Whole episodes if there are enough, since neighbouring steps are nearly alike."""
+    parts = np.cumsum(is_first) - 1
+    if (parts[-1] + 1) * share < 2:
+        parts = np.arange(len(parts)) // max(1, min(20, len(parts) // 50))
+    count = min(max(1, round((parts[-1] + 1) * share)), parts[-1])
+    return np.isin(parts, rng.permutation(parts[-1] + 1)[:count])
+
+
+def fit(
+    algorithm: Algorithm, examples: Examples, is_held_out: np.ndarray, rng: np.random.Generator
+) -> Iterator[Epoch]:
+    settings, architecture = algorithm.settings, algorithm.architecture
+    statistics, length = _statistics(architecture, examples), settings.sequence_length
+    first = architecture.init(rng, fan_in, fan_in)
+    actor = _OPTIMIZER.init(first, architecture.instruction_set)
+    training, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    held_out = np.sort(rng.permutation(held_out)[:_MOST_HELD_OUT])
+    if architecture.memory:  # `Examples.batch` takes the starts of its sequences from the front.
+        held_out = np.resize(held_out[::length], len(held_out[::length]) * length)
+    shape = max(len(training) // settings.batch_rows, 10), settings.batch_rows
+    data = jax.device_put((statistics, examples, is_held_out))
+    baselines = _constant_guess(architecture, examples.sample[is_held_out])
+    rate, best, waited, cuts = settings.learning_rate, math.inf, 0, 0
+    for epoch in range(1, _MOST_EPOCHS + 1):
+        actor, loss = _descend(architecture, length, data, actor, rng.choice(training, shape), rate)
+        scores = _score(architecture, length, data, actor, held_out)
+        metrics = {"cloning_loss": float(loss), **jax.tree.map(float, scores), **baselines}
+        weights, waited = None, waited + 1
+        if (own := metrics["held_out_loss"]) < best:
+            waited = 0 if own < best - max(0.005 * own, 1e-5) else waited
+            best, parameters = own, jax.tree.map(np.array, actor).parameters.unpack()
+            weights = statistics | _with_noise(
+                algorithm, parameters, metrics.get("held_out_error", 0.0)
+            )
+        yield Epoch(epoch * math.prod(shape), metrics | {"learning_rate": rate}, weights)
+        if waited == _PATIENCE:
+            rate, waited, cuts = rate / 3, 0, cuts + 1
+        if cuts > _RATE_CUTS:
+            return
+
+
+def _mean(values: Array, counts: Array) -> Array:
+    return (values * counts).sum() / jnp.maximum(counts.sum(), 1)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _descend(
+    architecture: Architecture, length: int, data: tuple, actor: Trainable, rows: Array, rate: Array
+) -> tuple[Trainable, Array]:
+    statistics, examples, is_held_out = data
+
+    def step(actor: Trainable, rows: Array) -> tuple[Trainable, Array]:
+        shown = examples.batch(architecture, statistics, rows, length)
+
+        def loss_of(parameters: Parameters) -> Array:
+            return _mean(cloning_losses(architecture, parameters, shown), ~is_held_out[shown.row])
+
+        loss, gradient = jax.value_and_grad(loss_of)(actor.parameters.unpack())
+        return _OPTIMIZER.step(actor, gradient, rate), loss
+
+    actor, losses = jax.lax.scan(step, actor, rows)
+    return actor, losses.mean()
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _score(
+    architecture: Architecture, length: int, data: tuple, actor: Trainable, rows: Array
+) -> Metrics:
+    statistics, examples, is_held_out = data
+    shown, parameters = (
+        examples.batch(architecture, statistics, rows, length),
+        actor.parameters.unpack(),
+    )
+    counts, size = is_held_out[shown.row], architecture.actions.continuous_size
+    errors = architecture.output.mode(predicted(architecture, parameters, shown)) - shown.sample
+    metrics = {"held_out_loss": _mean(cloning_losses(architecture, parameters, shown), counts)}
+    if size:
+        squares = (errors[:, :size] ** 2).mean(axis=1)
+        metrics["held_out_error"] = architecture.action_scale * _mean(squares, counts) ** 0.5
+    if architecture.actions.branches:
+        metrics["held_out_accuracy"] = _mean((errors[:, size:] == 0).mean(axis=1), counts)
+    return metrics
+
+
+def _constant_guess(architecture: Architecture, sample: np.ndarray) -> dict[str, float]:
+    """What the best single action would score on the held-out steps."""
+    size, found = architecture.actions.continuous_size, {}
+    if size:
+        found["constant_error"] = (
+            architecture.action_scale * sample[:, :size].var(axis=0).mean() ** 0.5
+        )
+    if architecture.actions.branches:
+        commonest = [np.bincount(column.astype(int)).max() for column in sample[:, size:].T]
+        found["constant_accuracy"] = np.mean(commonest) / len(sample)
+    return {name: float(value) for name, value in found.items()}
+
+
+def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
+    """A number that the expert holds still is not magnified, since a clone will move it."""
+    reader, weights = architecture.observations, Parameters()
+    samples = reader.statistic_samples(examples.observation) if reader.statistic_sizes else {}
+    for name, values in samples.items():
+        mean, std = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+        density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
+        sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
+        is_still = std <= 1e-6 * np.abs(mean)
+        scale = np.where(is_still, 1 / np.maximum(np.abs(mean), 1), sparse / np.maximum(std, 1e-30))
+        weights |= {f"{name}.mean": np.float32(mean), f"{name}.scale": np.float32(scale)}
+    return weights
+
+
+def _with_noise(algorithm: Algorithm, parameters: Parameters, error: float) -> Parameters:
+    """Cloning sets only the likeliest action. Samples get about as much noise as its own error."""
+    architecture, size = algorithm.architecture, algorithm.architecture.actions.continuous_size
+    log_std = math.log(np.clip(error, *_STD_LIMITS) / architecture.action_scale)
+    if architecture.output.learns_std_by_state:
+        columns = architecture.output.columns[1]
+        parameters["head.weight"][:, columns], parameters["head.bias"][columns] = 0, log_std
+    elif size:
+        parameters["log_std"] = np.full(
+            size if architecture.head == "free_std" else 1, log_std, np.float32
+        )
+    elif architecture.head == "greedy":
+        parameters["epsilon"] = np.full(1, algorithm.settings.final_epsilon, np.float32)
+    return parameters

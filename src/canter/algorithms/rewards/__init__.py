@@ -1,0 +1,1 @@
+"""Rewards that are learned: bonuses for what is new, and GAIL's for acting like an expert."""

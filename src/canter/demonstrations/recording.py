@@ -1,0 +1,81 @@
+"""Steps that somebody played, in the environment's own units, and the checks that they fit it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canter.errors import CanterError
+from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
+
+MOST_BYTES = 2 * 10**9  # Unpacked. A run keeps its demonstrations in memory and in checkpoints.
+
+
+class Recording(NamedTuple):
+    """Every array is [N, ...]. Each episode's steps are in order, and its last one has `ended`."""
+
+    observation: Leaves
+    action: Leaves
+    next_observation: Leaves
+    terminated: np.ndarray
+    ended: np.ndarray
+    is_whole: np.ndarray  # Whether the step has a reward, and any next observation that it needs.
+    reward: np.ndarray
+    mask: np.ndarray | None = None  # Those that came beside the observations.
+
+
+def check_size(size: float) -> None:
+    if size > MOST_BYTES:
+        raise CanterError(
+            f"They would unpack to {size / 1e9:,.1f} GB or more, and the limit is "
+            f"{MOST_BYTES / 1e9:g} GB. Use fewer episodes."
+        )
+
+
+def bytes_of(space: Space) -> int:
+    return sum(leaf.size * leaf.stored_dtype.itemsize for _, leaf in walk(space))
+
+
+def fitted(space: Space, role: str, arrays: Any, rows: int) -> Leaves:
+    """Check one array for each leaf of the space, and give them the dtypes that Canter stores."""
+    return tuple(
+        _fitted(field_name(path, role), leaf, np.asarray(values), rows)
+        for (path, leaf), values in zip(walk(space), arrays, strict=True)
+    )
+
+
+def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray:
+    if values.dtype.kind not in "fiub":
+        raise CanterError(f"Their {field} holds {values.dtype}, not numbers. Save plain arrays.")
+    if values.shape[:1] != (rows,):
+        raise CanterError(
+            f"Their {field} has the shape {values.shape}, where {rows:,} rows are needed. Give "
+            "every array one row for each step."
+        )
+    if values.shape[1:] != leaf.shape and not (leaf.size == 1 and values.size == rows):
+        raise CanterError(
+            f"Their {field} has the shape {values.shape[1:]} at each step, but the environment's "
+            f"is {leaf}. Record them in this environment, with these options."
+        )
+    values = values.reshape(rows, *leaf.shape)
+    with np.errstate(all="ignore"):
+        stored = values.astype(leaf.stored_dtype)
+    is_valid = np.isfinite(stored) if stored.dtype.kind == "f" else stored == values
+    if leaf.kind == "choice":
+        low, high = (side.reshape(leaf.shape) for side in leaf.bounds)
+        is_valid &= (stored >= low) & (stored <= high)
+    if not is_valid.all():
+        place = tuple(np.argwhere(~is_valid)[0])
+        raise CanterError(
+            f"Their {field} is {values[place]} in row {place[0]:,}, which {leaf} of {leaf.dtype} "
+            "cannot hold. Give values in the environment's own units."
+        )
+    return stored
+
+
+def fitted_flags(name: str, values: Any, rows: int) -> np.ndarray:
+    return _fitted(name, Leaf("choice", (), "bool", (0,), (1,)), np.asarray(values), rows) > 0
+
+
+def fitted_rewards(values: Any, rows: int) -> np.ndarray:
+    number = Leaf("box", (), "float32", (-np.inf,), (np.inf,))
+    return _fitted("reward", number, np.asarray(values), rows)

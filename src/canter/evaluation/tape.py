@@ -1,0 +1,66 @@
+"""Notes the steps that a policy plays, and saves them as demonstrations."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canter.demonstrations.npz import write_npz
+from canter.demonstrations.recording import MOST_BYTES, Recording
+from canter.envs.contract import Behavior, Step
+from canter.errors import CanterError
+from canter.policy.arrays import concatenate, take
+from canter.policy.spaces import Leaves, leaves_of
+from canter.system.files import writing
+
+
+class Tape:
+    def __init__(self, path: Path, behaviors: Mapping[str, Behavior]) -> None:
+        if path.suffix.lower() != ".npz" or path.is_dir():
+            raise CanterError(f"Demonstrations are saved as an .npz file. Rename {path} to match.")
+        if len(behaviors) > 1:
+            raise CanterError(
+                f"A recording holds one behaviour's steps, and this game has {', '.join(behaviors)}. "
+                "Leave out record."
+            )
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self._path, ((self._name, self._behavior),) = path, behaviors.items()
+        self._asked: dict[int, tuple[Leaves, Leaves]] = {}  # Each agent's observation and action.
+        self._playing: dict[int, list[Any]] = {}
+        self._finished: list[Any] = []
+        self._bytes = 0
+
+    def restart(self) -> None:
+        """The episodes in progress break off. They are kept, as far as they got."""
+        for steps in self._playing.values():
+            self._finished += [*steps[:-1], (*steps[-1][:-1], np.ones(1, bool))]
+        self._playing = {}
+
+    def note(self, steps: Mapping[str, Step], actions: Mapping[str, Leaves]) -> None:
+        """`actions` answer the requests in `steps`."""
+        outcomes, requests, _ = steps.get(self._name, Step(None, None))
+        for row, agent in enumerate(outcomes.agents.tolist()) if outcomes else ():
+            assert outcomes
+            result = outcomes.next_observation, outcomes.reward, outcomes.terminated, outcomes.ended
+            self._playing.setdefault(agent, []).append((*self._asked[agent], *take(result, [row])))
+            if outcomes.ended[row]:
+                self._finished += self._playing.pop(agent)
+        if requests:
+            self._bytes += 2 * sum(leaf.nbytes for leaf in requests.observation)
+            for row, agent in enumerate(requests.agents.tolist()):
+                self._asked[agent] = take((requests.observation, actions[self._name]), [row])
+        if self._bytes > MOST_BYTES:
+            raise CanterError(
+                f"The recording has passed the limit of {MOST_BYTES / 1e9:g} GB. Play fewer episodes."
+            )
+
+    def save(self) -> None:
+        self.restart()
+        observation, action, after, reward, terminated, ended = concatenate(self._finished)
+        size = len(leaves_of(self._behavior.observation_space))
+        mask = observation[size] if self._behavior.separate_mask else None
+        seen = observation[:size], action, after[:size]
+        steps = Recording(*seen, terminated, ended, np.ones_like(ended), reward, mask)
+        write_npz(self._path, self._behavior, steps)

@@ -1,0 +1,79 @@
+"""Refuses a setting that needs something of the environment, or of the run, that is not there."""
+
+from collections.abc import Mapping
+
+from canter.collect.hindsight import goal_leaves
+from canter.config.config import Config
+from canter.envs.contract import Behavior, Traits
+from canter.errors import CanterError, suggest
+from canter.evaluation.opponents import check_has_teams
+from canter.policy.masks import MASK_KEY
+from canter.policy.spaces import keys_of
+
+
+def check_features(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
+    _check_keys(config, behaviors)
+    _check_teams(config, traits)
+    _check_demonstrations(config, behaviors)
+    if getattr(config.algorithm, "her", False):
+        _check_goals(config, traits, behaviors)
+
+
+def _check_demonstrations(config: Config, behaviors: Mapping[str, Behavior]) -> None:
+    if config.algorithm.gail_weight and config.run.demonstrations is None:
+        raise CanterError("gail_weight needs episodes to imitate. Give --demonstrations PATH.")
+    if config.run.demonstrations is not None and len(behaviors) > 1:
+        raise CanterError(
+            f"demonstrations are for one policy, and this run has {', '.join(behaviors)}. Leave them "
+            "out. For a Unity game, give each behaviour its own in the config of `canter unity`."
+        )
+
+
+def _check_goals(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
+    for obstacle, is_there in (
+        ("a game with many agents", traits.has_teams),
+        ("an environment in JAX, which has no compute_reward", traits.is_compiled),
+        ("frame_stack", config.algorithm.frame_stack > 1),
+    ):
+        if is_there:
+            raise CanterError(f"her cannot be used with {obstacle}. Leave out one of them.")
+    for behavior in behaviors.values():
+        goal_leaves(behavior.observation_space)
+
+
+def _check_teams(config: Config, traits: Traits) -> None:
+    run = config.run
+    for name, is_on in (
+        ("self_play", run.self_play),
+        ("opponent", run.opponent is not None),
+        (run.algo, config.algorithm.learns_in_groups),
+    ):
+        if is_on:
+            check_has_teams(traits, name)
+    if run.ray and isinstance(run.opponent, str) and ".py:" in run.opponent and not run.self_play:
+        raise CanterError(
+            "An opponent in a file cannot be sent to a Ray cluster's workers. Install it on the "
+            "nodes, and name it as package.module:function."
+        )
+
+
+def _check_keys(config: Config, behaviors: Mapping[str, Behavior]) -> None:
+    """Raise unless the settings that name keys of the observation suit the spaces."""
+    spaces = [behavior.observation_space for behavior in behaviors.values()]
+    keys = [key for space in spaces for key in keys_of(space)]
+    ignored = [key for space in spaces for key in getattr(space, "ignored", ())]
+    of_critic = config.algorithm.critic_observations
+    for name, given, known in (
+        ("ignore_observations", config.run.ignore_observations, [*keys, *ignored]),
+        ("critic_observations", of_critic, keys),
+    ):
+        for key in (key for key in given if key not in known):
+            found = f"its keys are {', '.join(dict.fromkeys(known))}" if known else "it is no Dict"
+            raise CanterError(
+                f"{name} has {key!r}, which is not in the observation: {found}."
+                + (suggest(key, known) or " Leave that out.")
+            )
+    if MASK_KEY in of_critic:
+        raise CanterError(f"The actor needs {MASK_KEY}. Take it out of critic_observations.")
+    if any(keys_of(space) and set(keys_of(space)) <= set(of_critic) for space in spaces):
+        raise CanterError("critic_observations leaves the actor nothing to observe. Drop a key.")
