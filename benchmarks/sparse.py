@@ -17,6 +17,11 @@ from gymnasium import spaces
 from trials import main, new_path, summary, train
 
 import canter
+from canter.demonstrations.npz import write_npz
+from canter.demonstrations.unity import read_demo
+from canter.envs.contract import Behavior
+from canter.envs.gymnasium_spaces import describe
+from canter.policy.arrays import take
 
 TEACHERS = {
     "Hopper-v5": 300_000,
@@ -26,6 +31,11 @@ TEACHERS = {
 }
 BUILDS = Path(__file__).resolve().parents[1] / "examples" / "unity" / "builds"
 FOLDS = 5
+DEMO_SPACES = {
+    "3DBall": (spaces.Box(-np.inf, np.inf, (8,)), spaces.Box(-1, 1, (2,))),
+    "Basic": (spaces.Box(0, 1, (20,)), spaces.Discrete(3)),
+    "GridWorld": (spaces.Box(0, 255, (3, 64, 84), np.uint8), spaces.Discrete(5)),
+}
 
 
 @cache
@@ -53,10 +63,15 @@ def clone(name: str, seed: int, algo: str = "ppo", **settings: Any) -> str:
     )
 
 
-def gail(name: str, random_score: float, steps: int, seed: int, **settings: Any) -> str:
+def gail(name: str, random_score: float, usual_steps: int, seed: int, **settings: Any) -> str:
     """The last policy is scored, since choosing the best would use the task's reward."""
     file, score = teacher(name)
-    settings = {"steps": steps, "gail_weight": 1, "cloning_weight": 0, "eval_every": 0} | settings
+    settings = {
+        "steps": usual_steps,
+        "gail_weight": 1,
+        "cloning_weight": 0,
+        "eval_every": 0,
+    } | settings
     run = train(partial(envs.unpaid, name), seed, demonstrations=file, **settings)
     own = canter.evaluate(run.policy, name, episodes=50, seed=1).mean_return
     share = (own - random_score) / (score - random_score)
@@ -77,34 +92,44 @@ class Spaces(gymnasium.Env):
 
 
 def unity_demo(game: str, seed: int, **settings: Any) -> str:
-    """A demo is short, so its held-out figures are means over several splits."""
+    """Cross-validation: each fifth of the demo is predicted by a clone that has seen none of it,
+    not even to tell when to stop. One more clone, of the whole demo, plays the stand-in."""
     file = Path(os.environ["CANTER_UNITY_DATA"], "demos", f"Expert{game}.demo")
-    env: Any = canter.UnityEnv(BUILDS / game)
-    if game == "GridWorld":  # It is from before that game had a goal signal.
-        env = partial(Spaces, spaces.Box(0, 255, (3, 64, 84), np.uint8), spaces.Discrete(5))
-    runs = [
-        imitate(env, file, FOLDS * seed + fold, held_out=0.2, final_episodes=3, **settings)
-        for fold in range(FOLDS)
-    ]
-    kind = "error" if game == "3DBall" else "accuracy"
-    own, constant = (
-        np.mean(
-            [run.metrics[f"{who}_{kind}"][run.metrics["held_out_loss"].argmin()] for run in runs]
+    env = partial(Spaces, *DEMO_SPACES[game])
+    behavior = Behavior(*map(describe, DEMO_SPACES[game], ("observation", "action")), dense=True)
+    steps, predicted = read_demo(file, behavior), []
+    for rows in np.array_split(np.arange(len(steps.ended)), FOLDS):
+        write_npz(
+            part := new_path("part.npz"),
+            behavior,
+            take(steps, np.setdiff1d(range(len(steps.ended)), rows)),
         )
-        for who in ("held_out", "constant")
+        policy = imitate(env, part, seed, **settings).policy
+        predicted.extend(policy.act_batch(steps.observation[0][rows]))
+    actions = steps.action[0]
+    if game == "3DBall":
+        errors = (
+            np.mean((guess - actions) ** 2) ** 0.5 for guess in (predicted, actions.mean(axis=0))
+        )
+        text = "error {:.2f}, and a constant's {:.2f}".format(*errors)
+    else:
+        shares = np.mean(predicted == actions), np.bincount(actions).max() / len(actions)
+        text = "accuracy {:.0%}, and a constant's {:.0%}".format(*shares)
+    if game == "GridWorld":  # The demo is from before that game had a goal signal.
+        return text
+    return f"{text}. It returns {imitate(canter.UnityEnv(BUILDS / game), file, seed, final_episodes=12).mean_return:.2f}"
+
+
+def explore(env: Any, usual_steps: int, bonus: str | None, seed: int, **settings: Any) -> str:
+    run = train(
+        env, seed, **{"steps": usual_steps, "bonus": bonus, "final_episodes": 50} | settings
     )
-    score = np.mean([run.mean_return for run in runs])
-    return f"held-out {kind} {own:.2f}, and a constant's {constant:.2f}. It returns {score:.2f}"
-
-
-def explore(env: Any, steps: int, bonus: str | None, seed: int, **settings: Any) -> str:
-    run = train(env, seed, **{"steps": steps, "bonus": bonus, "final_episodes": 50} | settings)
     curve = run.metrics["mean_return"]
     return f"{summary(run)}. Training returns by quarter: {[round(float(part[-1]), 2) for part in np.array_split(curve, 4)]}"
 
 
-def hindsight(env: Any, algo: str, steps: int, seed: int, **settings: Any) -> str:
-    settings = {"steps": steps, "her": True, "gamma": 0.95, "final_episodes": 100} | settings
+def hindsight(env: Any, algo: str, usual_steps: int, seed: int, **settings: Any) -> str:
+    settings = {"steps": usual_steps, "her": True, "gamma": 0.95, "final_episodes": 100} | settings
     run = train(env, seed, algo=algo, **settings)
     return f"success {run.success_rate:.0%}, return {summary(run)}"
 
@@ -114,7 +139,7 @@ TRIALS: dict[str, Any] = {
     "cheetah": partial(clone, "HalfCheetah-v5"),
     "gail-cartpole": partial(gail, "CartPole-v1", 22, 100_000),
     "gail-pendulum": partial(gail, "Pendulum-v1", -1230, 200_000),
-    **{f"demo-{game}": partial(unity_demo, game) for game in ("3DBall", "Basic", "GridWorld")},
+    **{f"demo-{game}": partial(unity_demo, game) for game in DEMO_SPACES},
     **{
         f"{name}-{bonus or 'plain'}": partial(explore, env, steps, bonus)
         for name, env, steps in (
@@ -125,8 +150,8 @@ TRIALS: dict[str, Any] = {
     },
     "bits": partial(hindsight, envs.BitFlipping, "dqn", 100_000),
     "bits-plain": partial(hindsight, envs.BitFlipping, "dqn", 100_000, her=False),
-    "reach": partial(hindsight, envs.fetch_reach, "sac", 8_000),
-    "reach-plain": partial(hindsight, envs.fetch_reach, "sac", 8_000, her=False),
+    "reach": partial(hindsight, envs.Reach, "sac", 10_000),
+    "reach-plain": partial(hindsight, envs.Reach, "sac", 10_000, her=False),
 }
 
 if __name__ == "__main__":

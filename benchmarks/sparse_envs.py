@@ -18,10 +18,6 @@ def rooms(name: str = "MiniGrid-MultiRoom-N4-S5-v0") -> gymnasium.Env:
     return ImgObsWrapper(gymnasium.make(name))
 
 
-def fetch_reach() -> gymnasium.Env:
-    return gymnasium.make("gymnasium_robotics:FetchReach-v4")
-
-
 class Corridor(gymnasium.Env):
     """The agent sees its cell. It steps on, stays, or steps back, and the far end pays 1.
 
@@ -78,3 +74,31 @@ class BitFlipping(gymnasium.Env):
 
     def _seen(self) -> dict[str, np.ndarray]:
         return {"observation": self.state, "achieved_goal": self.state, "desired_goal": self.goal}
+
+
+class Reach(gymnasium.Env):
+    """Steer a point with five dimensions to within 0.15 of a goal. Each step away from it costs 1."""
+
+    observation_space = spaces.Dict(
+        dict.fromkeys(("observation", "achieved_goal", "desired_goal"), spaces.Box(-1, 1, (5,)))
+    )
+    action_space = spaces.Box(-1, 1, (5,))
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return -(np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.15).astype(float)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        (self.place, self.goal), self.time = (
+            np.float32(self.np_random.uniform(-0.8, 0.8, (2, 5))),
+            0,
+        )
+        return self._seen(), {}
+
+    def step(self, action: Any) -> Any:
+        self.place, self.time = np.clip(self.place + 0.1 * action, -1, 1), self.time + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        return self._seen(), reward, False, self.time == 50, {"is_success": reward == 0}
+
+    def _seen(self) -> dict[str, np.ndarray]:
+        return {"observation": self.place, "achieved_goal": self.place, "desired_goal": self.goal}

@@ -12,21 +12,7 @@ from canter.config.yaml_files import to_yaml
 from canter.unity.curriculum import Curriculum
 from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results
-from canter.unity.translate import config_for
-
-REFUSED = {
-    "poca/DungeonEscape": ["poca"],
-    "poca/PushBlockCollab": ["poca"],
-    "poca/SoccerTwos": ["poca", "self_play"],
-    "poca/StrikersVsGoalie": ["poca", "self_play"],
-    "imitation/Crawler": ["gail", "behavioral_cloning"],
-    "imitation/Hallway": ["gail"],
-    "imitation/PushBlock": ["gail", "behavioral_cloning"],
-    "imitation/Pyramids": ["gail", "curiosity", "behavioral_cloning"],
-    "ppo/Pyramids": ["curiosity"],
-    "ppo/PyramidsRND": ["rnd"],
-    "sac/Pyramids": ["gail"],
-}
+from canter.unity.translate import config_for, guidance_for
 
 
 def read(text, **flags):
@@ -35,19 +21,32 @@ def read(text, **flags):
 
 
 @needs_data
-def test_the_official_configs_pass_or_are_refused_by_key(capsys):
+def test_all_the_official_configs_pass(capsys):
     files = sorted((DATA / "config").glob("*/*.yaml"))
     assert len(files) == 39
     for file in files:
-        keys = REFUSED.get(f"{file.parent.name}/{file.stem}", [])
-        assert main(["unity", str(file), "--check"]) == bool(keys), file
-        out, err = capsys.readouterr()
-        named = err.partition("cannot train")[2].partition(". It has")[0]
-        assert all(key in named for key in keys) if keys else "Canter can train" in out
-        if not keys:
-            first = read_unity_config(str(file), {})
-            assert read(to_yaml(first.to_data())).to_data() == first.to_data()
-            assert all(config_for(trainer).run.steps for trainer in first.behaviors.values())
+        assert main(["unity", str(file), "--check"]) == 0, file
+        assert "Canter can train" in capsys.readouterr().out
+        first = read_unity_config(str(file), {})
+        assert read(to_yaml(first.to_data())).to_data() == first.to_data()
+        assert all(config_for(trainer).run.steps for trainer in first.behaviors.values())
+
+
+def test_signals_keep_their_keys_and_without_extrinsic_the_game_s_reward_is_only_logged():
+    behavior = read("""
+        behaviors:
+          A:
+            max_steps: 1000
+            reward_signals:
+              gail: {gamma: 0.9, strength: 0.5, demo_path: a.demo, encoding_size: 16}
+              rnd: {gamma: 0.8, network_settings: {hidden_units: 4, num_layers: 3}}
+            behavioral_cloning: {demo_path: b.demo, steps: 100, strength: 0.25}
+    """).behavior("A")
+    (gail, rnd), cloning, _ = guidance_for(behavior)
+    assert config_for(behavior).algorithm.reward_scale == 0
+    assert gail == ("gail", 0.5, 0.9, (16, 16), 3e-4, False, False, "1")
+    assert (rnd[:5], rnd.is_episodic) == (("rnd", 1, 0.8, (4, 4, 4), 1e-4), False)
+    assert cloning == (0.25, 0.1, "0")
 
 
 def test_the_example_configs_pass(capsys):
@@ -112,8 +111,8 @@ def test_flags_beat_the_file_and_may_be_shortened():
         ("behaviors: {A: {max_steps: -1}}", {}, r"behaviors\.A\.max_steps must be above 0"),
         ("behaviors: [A]", {}, "must hold lines"),
         ("behaviors: {A: {threaded: [1]}}", {}, "true or false"),
-        ("behaviors: {A: {reward_signals: {rnd: {strength: 0.1}}}}", {}, "cannot train"),
-        ("default_settings: {self_play: {}}", {}, "default_settings.self_play"),
+        ("behaviors: {A: {reward_signals: {gail: {use_vail: true}}}}", {}, "cannot train"),
+        ("default_settings: {behavioral_cloning: {}}", {}, "cloning needs a demo_path"),
         ("environment_parameters: {g: {curriculum: [{value: 1}, {value: 2}]}}", {}, "but the last"),
         ("environment_parameters: {g: {sampler_type: normal}}", {}, "one of constant"),
         ("environment_parameters: {g: 1e39}", {}, "within"),

@@ -33,8 +33,12 @@ _DESCRIPTION_AT = 33
 
 def read_demo(path: Path, behavior: Behavior) -> Recording:
     check_size(path.stat().st_size)
+    return steps_in(path.read_bytes(), behavior)
+
+
+def steps_in(data: bytes, behavior: Behavior) -> Recording:
     try:
-        return _recording_in(path.read_bytes(), behavior)
+        return _recording_in(data, behavior)
     except (DecodeError, UnicodeDecodeError):
         raise _damaged("it holds something that is no record") from None
     except MalformedError as error:

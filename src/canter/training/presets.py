@@ -39,7 +39,7 @@ def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
     """A clone has no critic, and the advice of an untrained one would wreck it."""
     settings: dict[str, Any] = {} if algo == "dqn" else {"critic_warmup": 0.1}
     if Path(earlier["demonstrations"]).exists():
-        settings["demonstrations"] = earlier["demonstrations"]
+        settings |= {"demonstrations": earlier["demonstrations"], "cloning_share": 1.0}
     return settings
 
 

@@ -4,9 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from canter.algorithms.algorithm import Algorithm
 from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.config.seeds import Purpose
+from canter.demonstrations.reading import read_demonstrations
+from canter.envs.contract import Behavior
 from canter.envs.source import UNITY_REFERENCE
 from canter.exporting.api import checked_model
 from canter.runs.checkpoints import read_checkpoint
@@ -22,9 +25,10 @@ from canter.training.league import League, LeagueHook, Rules
 from canter.training.plan import plan_hardware
 from canter.training.recorder import Recorder
 from canter.training.restore import check_unchanged, read_warm_start
+from canter.training.states import WarmStart
 from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
-from canter.unity.translate import config_for
+from canter.unity.translate import config_for, guidance_for
 
 
 def add_behavior(
@@ -49,13 +53,16 @@ def add_behavior(
     planned = plan_hardware(config, behaviors, available_cores())
     with unity.device.starting_jax():
         config, algorithms = build_algorithms(planned, behaviors, None, most_steps, console.warn)
-    algorithm = dataclasses.replace(algorithms[name], extra_metrics=True)
+    algorithm = dataclasses.replace(
+        algorithms[name], extra_metrics=True, guidance=guidance_for(section)
+    )
     if folder:
         check_unchanged(folder, name, algorithm, behavior, "the game")
-    start = saved["trainer"]["learners"][name] if saved else None
-    if not saved and (location := _earlier_run(name, unity, console.warn)):
-        console.say(f"{name} starts from the policy in {location}.")
-        start = read_warm_start(location, name, algorithm, behavior, "the game", which="last")
+    start = (
+        saved["trainer"]["learners"][name]
+        if saved
+        else _first_start(name, unity, algorithm, behavior, console)
+    )
     with jax_setup.using(config.run.device):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
     # An export that fails must fail now, and not after hours.
@@ -77,6 +84,20 @@ def add_behavior(
         recorder.hooks.append(LeagueHook(league, recorder, earlier_league))
         recorder.judge = SelfPlayJudge(league, None)
     return recorder
+
+
+def _first_start(
+    name: str, unity: UnityConfig, algorithm: Algorithm, behavior: Behavior, console: Console
+) -> WarmStart:
+    start = WarmStart({}, {})
+    if location := _earlier_run(name, unity, console.warn):
+        console.say(f"{name} starts from the policy in {location}.")
+        start = read_warm_start(location, name, algorithm, behavior, "the game", which="last")
+    shown = {
+        str(index): read_demonstrations(path, behavior, algorithm.architecture, console.warn)
+        for index, path in enumerate(unity.behavior(name).teaching.demo_paths)
+    }
+    return start._replace(demonstrations=shown)
 
 
 def _run_settings(unity: UnityConfig) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from canter.demonstrations.reading import files_in
 from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder
-from canter.system.console import Console
+from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.shell import command_line
 from canter.unity import translate
@@ -37,6 +38,7 @@ def run(
         _warn_of_other_run(Path(config).expanduser().parent, configuration.run_path, console)
     if not (configuration.checkpoints.resume or configuration.checkpoints.inference):
         _check_init_paths(configuration)
+        _check_demo_paths(configuration, console.warn if check else None)
     if check:
         return _describe(configuration)
     require_unity_extra()
@@ -104,3 +106,17 @@ def _check_init_paths(configuration: UnityConfig) -> None:
             )
         if location:
             RunFolder.open_all(location)
+
+
+def _check_demo_paths(configuration: UnityConfig, warn: Warn | None) -> None:
+    """With `warn`, a missing file is no error, since a config may be checked away from its project."""
+    paths = (
+        path for behavior in configuration.all_behaviors for path in behavior.teaching.demo_paths
+    )
+    for path in dict.fromkeys(paths):
+        try:
+            files_in(path)
+        except CanterError as error:
+            if warn is None:
+                raise CanterError(f"demo_path: {error}") from None
+            warn(f"demo_path: {error}")

@@ -52,7 +52,7 @@ class Summaries(Hook):
         add, trainer, now = self.summary.add, self._recorder.trainer, self._recorder.position.steps
         for parameter, number in self._lessons.items():
             add(f"Environment/Lesson Number/{parameter}", [number], "latest")
-        add("Policy/Extrinsic Reward", ended.returns * self._config.reward.strength)
+        add("Policy/Extrinsic Reward", ended.returns * self._config.teaching.reward.strength)
         add("Environment/Episode Length", ended.lengths - 1.0)
         if distribution and not trainer.algorithms[self._name].architecture.output.is_deterministic:
             add("Policy/Entropy", distribution.entropy(average=True).tolist())

@@ -1,25 +1,29 @@
 """Reads a behaviour's part of a trainer configuration."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from canter.errors import CanterError
-from canter.unity.read_section import as_mapping, check_keys, deep_merge, read_section
+from canter.unity.read_section import as_mapping, deep_merge, read_section
+from canter.unity.read_signals import Teaching, read_teaching
 from canter.unity.schema import (
     HYPERPARAMETERS,
     Hyperparameters,
     MemorySettings,
     NetworkSettings,
     PPOHyperparameters,
-    RewardSettings,
     SelfPlaySettings,
     TrainerSettings,
 )
 
-_UNSUPPORTED_SECTIONS = ("behavioral_cloning",)
-_UNSUPPORTED_SIGNALS = ("curiosity", "rnd", "gail")
-_SECTIONS = ("hyperparameters", "network_settings", "reward_signals", "self_play")
+_SECTIONS = (
+    "hyperparameters",
+    "network_settings",
+    "reward_signals",
+    "behavioral_cloning",
+    "self_play",
+)
 _SCHEDULES = ("beta_schedule", "epsilon_schedule")
 
 
@@ -28,7 +32,7 @@ class BehaviorConfig:
     settings: TrainerSettings
     hyperparameters: Hyperparameters
     network: NetworkSettings
-    reward: RewardSettings
+    teaching: Teaching
     memory: MemorySettings | None = None
     self_play: SelfPlaySettings | None = None
 
@@ -44,32 +48,16 @@ class BehaviorConfig:
         return asdict(self.settings) | {
             "hyperparameters": asdict(self.hyperparameters),
             "network_settings": asdict(self.network) | memory,
-            "reward_signals": {"extrinsic": asdict(self.reward)},
+            **self.teaching.to_data(),
             **({"self_play": asdict(self.self_play)} if self.self_play else {}),
         }
-
-
-def unsupported_keys(given: Mapping[str, Any], path: str) -> Iterator[str]:
-    for place, section in _unsupported_sections(given, path).items():
-        if not (isinstance(section, Mapping) and section.get("strength") == 0):
-            yield place
-
-
-def _unsupported_sections(given: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """Return the sections that Canter does not support, such as self_play, by their paths."""
-    signals = as_mapping(given.get("reward_signals"), f"{path}.reward_signals")
-    found = {key: given[key] for key in _UNSUPPORTED_SECTIONS if given.get(key) is not None}
-    for key in _UNSUPPORTED_SIGNALS:
-        if key in signals:
-            found[f"reward_signals.{key}"] = signals[key]
-    return {f"{path}.{key}": section for key, section in found.items()}
 
 
 def read_behavior(
     given: Mapping[str, Any], path: str, deterministic: bool, notes: list[str]
 ) -> BehaviorConfig:
-    """`given` must have no `unsupported_keys`. Warnings for the user are appended to `notes`."""
-    others = (*_SECTIONS, *_UNSUPPORTED_SECTIONS, "framework")
+    """Warnings for the user are appended to `notes`."""
+    others = (*_SECTIONS, "framework")
     settings = read_section(TrainerSettings, given, path, notes, others)
     kind, place = HYPERPARAMETERS[settings.trainer_type], f"{path}.hyperparameters"
     hyperparameters = read_section(kind, given.get("hyperparameters"), place, notes)
@@ -80,20 +68,7 @@ def read_behavior(
         notes,
         ["memory"],
     )
-    signals = as_mapping(given.get("reward_signals"), f"{path}.reward_signals")
-    check_keys(signals, ["extrinsic", *_UNSUPPORTED_SIGNALS], f"{path}.reward_signals")
-    # The extrinsic signal has no network, but mlagents-learn writes the section for it anyway.
-    place_of_reward = f"{path}.reward_signals.extrinsic"
-    reward = read_section(
-        RewardSettings, signals.get("extrinsic"), place_of_reward, notes, ["network_settings"]
-    )
-
-    notes += [
-        f"{section} has a strength of 0, so it is left out. Agents learn from the game's rewards."
-        for section in _unsupported_sections(given, path)
-    ]
-    if reward.strength == 0:
-        notes.append(f"{place_of_reward}.strength is 0, so agents learn nothing from rewards.")
+    teaching = read_teaching(given, path, notes)
     if hyperparameters.learning_rate == 0:
         notes.append(f"{place}.learning_rate is 0, so agents learn nothing.")
     batch_size = getattr(hyperparameters, "batch_size", 0)
@@ -117,7 +92,7 @@ def read_behavior(
             self_play, team_change=self_play.team_change or 5 * self_play.save_steps
         )
     return BehaviorConfig(
-        settings, _with_schedules(hyperparameters), network, reward, memory, self_play
+        settings, _with_schedules(hyperparameters), network, teaching, memory, self_play
     )
 
 

@@ -13,7 +13,7 @@ from canter.config.yaml_files import read_file
 from canter.envs.unity.settings import BUILD_PORT, EDITOR_PORT, EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
 from canter.unity.devices import Device
-from canter.unity.read_behavior import BehaviorConfig, inherited, read_behavior, unsupported_keys
+from canter.unity.read_behavior import BehaviorConfig, inherited, read_behavior
 from canter.unity.read_parameters import Lesson, read_parameters
 from canter.unity.read_section import as_mapping, check_keys, read_section
 from canter.unity.schema import CheckpointSettings
@@ -172,11 +172,6 @@ def _read_behaviors(
     if given.get("default_settings") is not None or not listed:
         sections["default_settings"] = given.get("default_settings")
     sections = {path: as_mapping(section, path) for path, section in sections.items()}
-    if refused := [key for path in sections for key in unsupported_keys(sections[path], path)]:
-        raise CanterError(
-            f"Canter cannot train {', '.join(refused)}. It has ppo, sac, td3, a2c and dqn, on the "
-            "game's own rewards. Take that out, or use mlagents-learn."
-        )
     notes += [
         f"{path}.framework has no effect." for path in sections if "framework" in sections[path]
     ]

@@ -77,6 +77,37 @@ class RewardSettings:
 
 
 @dataclass(frozen=True)
+class CuriositySettings(RewardSettings):
+    learning_rate: float = setting(3e-4, "The step size of the signal's own network.", NOT_NEGATIVE)
+    encoding_size: int | None = setting(None, "An older name for its hidden_units.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class RNDSettings(CuriositySettings):
+    learning_rate: float = 1e-4
+
+
+@dataclass(frozen=True)
+class GAILSettings(CuriositySettings):
+    demo_path: str | None = setting(None, "A .demo or .npz file, or a folder of them.")
+    use_actions: bool = setting(False, "Show the discriminator the actions too.")
+    use_vail: bool = setting(False, "Canter has no variational bottleneck.")
+
+
+SIGNALS = {"curiosity": CuriositySettings, "rnd": RNDSettings, "gail": GAILSettings}
+
+
+@dataclass(frozen=True)
+class CloningSettings:
+    demo_path: str | None = setting(None, "A .demo or .npz file, or a folder of them.")
+    steps: int = setting(0, "Steps over which cloning fades out; 0 for never.", NOT_NEGATIVE)
+    strength: float = setting(1.0, "The weight of the cloning loss.", NOT_NEGATIVE)
+    samples_per_update: int = setting(0, "It has no effect in Canter.", NOT_NEGATIVE)
+    num_epoch: int | None = setting(None, "It has no effect in Canter.", POSITIVE)
+    batch_size: int | None = setting(None, "It has no effect in Canter.", POSITIVE)
+
+
+@dataclass(frozen=True)
 class Hyperparameters:
     buffer_size: int = setting(10_240, "Steps in each update, or in replay.", POSITIVE)
     learning_rate: float = setting(3e-4, "Adam's step size.", NOT_NEGATIVE)

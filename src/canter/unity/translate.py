@@ -1,8 +1,10 @@
 """Turns a behaviour's ML-Agents config into Canter's settings, and says what still differs."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
+from canter.algorithms.guidance import Cloning, Guidance, Signal
 from canter.config.config import Config, build_config
 from canter.policy.blocks.images import NAMED_ENCODERS
 from canter.unity.read_behavior import BehaviorConfig
@@ -32,8 +34,8 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         "env_timeout": None,
         "workers": 0,
         "num_envs": 1,  # The agents of all games share one rollout.
-        "gamma": behavior.reward.gamma,
-        "reward_scale": behavior.reward.strength,
+        "gamma": behavior.teaching.reward.gamma,
+        "reward_scale": behavior.teaching.reward.strength,
         "normalize_rewards": False,
         "learning_rate": hyperparameters.learning_rate or _NEARLY_ZERO,
         "learning_rate_schedule": hyperparameters.learning_rate_schedule,
@@ -67,6 +69,33 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         }
         settings["latest_share"] = given.play_against_latest_model_ratio
     return build_config(settings | run, {})
+
+
+def guidance_for(behavior: BehaviorConfig) -> Guidance:
+    """A set of demonstrations is named by its index in `demo_paths`."""
+    teaching = behavior.teaching
+    sources = {path: str(index) for index, path in enumerate(teaching.demo_paths)}
+    signals = []
+    for kind, (given, network) in teaching.signals.items():
+        hidden = (network.hidden_units,) * max(1, network.num_layers)
+        signal = Signal(
+            cast(Any, kind),
+            given.strength,
+            given.gamma,
+            hidden,
+            given.learning_rate,
+            is_scaled=False,
+        )
+        if kind == "gail":
+            signal = signal._replace(
+                reads_actions=given.use_actions, source=sources[given.demo_path]
+            )
+        signals.append(signal)
+    cloning = None
+    if given := teaching.cloning:
+        share = given.steps / behavior.settings.max_steps or math.inf
+        cloning = Cloning(given.strength, share, sources[str(given.demo_path)])
+    return Guidance(tuple(signals), cloning)
 
 
 def _on_policy(given: OnPolicyHyperparameters) -> dict[str, Any]:
@@ -175,6 +204,7 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
         yield "A new opponent takes over at an agent's next episode, not in the middle of one."
         yield "When a behaviour meets its latest self, it learns from both teams' steps."
         yield "team_change does not reset the game. The pool and the turn survive --resume."
+    yield from _differences_in_teaching(behavior)
     if behavior.memory:
         yield "The memory is a GRU before the hidden layers, not an LSTM after them."
         yield "Sequences have no padding, and time_horizon does not cut them."
@@ -204,3 +234,24 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
         yield from (f"{text[:-1]} (if the game has any)." for text in by_sensor.values())
     else:
         yield from (text for kind, text in by_sensor.items() if kind in sensors)
+
+
+def _differences_in_teaching(behavior: BehaviorConfig) -> Iterator[str]:
+    teaching, trainer = behavior.teaching, behavior.settings.trainer_type
+    if teaching.signals:
+        yield "A signal's network normalises observations, and reads images, as the behaviour's does."
+    if teaching.signals and trainer in ("td3", "dqn"):
+        yield "All signals share one value, with the gamma of extrinsic."
+    if teaching.signals and isinstance(behavior.hyperparameters, OffPolicyHyperparameters):
+        yield "Signals learn once in 32 steps, whatever reward_signal_steps_per_update is."
+    if "gail" in teaching.signals:
+        yield "GAIL pays nothing for putting off an episode's end: a last step's reward lasts for ever."
+    if teaching.cloning:
+        yield (
+            "Cloning is a term in the loss, weighted by strength. Its num_epoch, batch_size and "
+            "samples_per_update have no effect."
+        )
+    if teaching.demo_paths:
+        yield "A demonstrated action goes with the observation that it answered, at its full size."
+    if teaching.demo_paths and isinstance(behavior.hyperparameters, OffPolicyHyperparameters):
+        yield "Replay starts with the demonstrations."
