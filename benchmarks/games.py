@@ -41,7 +41,7 @@ def wins_against(policy: canter.Policy, opponent: Any, rng: np.random.Generator)
 
 
 def connect_four(seed: int, **settings: Any) -> str:
-    settings = {"steps": 3_000_000} | settings
+    settings = {"steps": 2_500_000} | settings
     run = train("pettingzoo.classic.connect_four_v3:env", seed, self_play=True, **settings)
     rng = np.random.default_rng(seed)
     random, search = (wins_against(run.policy, own, rng) for own in (None, envs.search_two_moves))

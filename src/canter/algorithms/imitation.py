@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,12 @@ from canter.algorithms.optimization import Optimizer, Trainable
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, orthogonal
-from canter.policy.observations import NUMBERS, Inputs
+from canter.policy.observations import NUMBERS
 
 _OPTIMIZER = Optimizer("adam")
 _MOST_HELD_OUT = 4096  # Steps that are scored.
 _PATIENCE, _RATE_CUTS = 5, 2  # After so many epochs without a gain, the learning rate is cut.
 _MOST_EPOCHS, _FEWEST_STEPS = 500, 10  # Those are gradient steps in an epoch.
-_SHIFTS = 0.0, 0.05, 0.3  # As shares of an image's side.
 _STD_LIMITS = (
     0.1,
     0.3,
@@ -52,80 +51,36 @@ def held_out_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) 
 def fit(
     algorithm: Algorithm, examples: Examples, is_held_out: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Epoch]:
-    """A policy with images is fitted a few times, with its images shifted by more each time. That
-    helps where only the objects' places among themselves matter, and the held-out steps tell."""
-    architecture, best, steps = algorithm.architecture, math.inf, 0
-    data = jax.device_put(_Data(_statistics(architecture, examples), examples, is_held_out))
-    baselines = _constant_guess(architecture, examples.sample, is_held_out)
-    can_shift = architecture.observations.images and not (
-        architecture.memory or architecture.encoder
-    )
-    for shift in _SHIFTS if can_shift else _SHIFTS[:1]:
-        for count, metrics, actor in _epochs(algorithm, data, shift, rng):
-            weights, steps = None, steps + count
-            if metrics["held_out_loss"] < best:
-                best, parameters = (
-                    metrics["held_out_loss"],
-                    jax.tree.map(np.array, actor).parameters.unpack(),
-                )
-                weights = _with_noise(algorithm, parameters, metrics.get("held_out_error", 0.0))
-                weights |= jax.tree.map(np.array, data.statistics)
-            yield Epoch(steps, metrics | baselines, weights)
-
-
-def _epochs(
-    algorithm: Algorithm, data: _Data, shift: float, rng: np.random.Generator
-) -> Iterator[tuple[int, dict[str, float], Trainable]]:
-    """From fresh weights. Yields each epoch's number of examples, its metrics, and the actor."""
-    settings, architecture, length = (
-        algorithm.settings,
-        algorithm.architecture,
-        algorithm.settings.sequence_length,
-    )
-    actor = _OPTIMIZER.init(
-        architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in),
-        architecture.instruction_set,
-    )
-    training, held_out = np.flatnonzero(~data.is_held_out), np.flatnonzero(data.is_held_out)
+    settings, architecture = algorithm.settings, algorithm.architecture
+    statistics, length = _statistics(architecture, examples), settings.sequence_length
+    data = jax.device_put(_Data(statistics, examples, is_held_out))
+    first = architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in)
+    actor = _OPTIMIZER.init(first, architecture.instruction_set)
+    training, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     if architecture.memory:  # `Examples.batch` takes the starts of its sequences from the front.
         starts = held_out[::length][: max(1, _MOST_HELD_OUT // length)]
         held_out = np.resize(starts, len(starts) * length)
     else:
         held_out = rng.permutation(held_out)[:_MOST_HELD_OUT]
-    size = settings.batch_rows
-    shape = max(len(training) // size, _FEWEST_STEPS * (10 if shift else 1)), size
+    shape = max(len(training) // settings.batch_rows, _FEWEST_STEPS), settings.batch_rows
+    baselines = _constant_guess(architecture, examples.sample, is_held_out)
     rate, best, waited, cuts = settings.learning_rate, math.inf, 0, 0
-    for _ in range(_MOST_EPOCHS):
-        shifts = rng.uniform(-shift, shift, (*shape, 2)).astype(np.float32) if shift else None
-        actor, loss = _descend(
-            architecture, length, data, actor, (rng.choice(training, shape), shifts), rate
-        )
-        metrics = jax.tree.map(float, _score(architecture, length, data, actor, held_out))
-        yield (
-            math.prod(shape),
-            {"cloning_loss": float(loss), **metrics, "learning_rate": rate},
-            actor,
-        )
-        waited += 1
-        if (own := metrics["held_out_loss"]) < best - max(0.005 * own, 1e-5):
-            best, waited = own, 0
-        elif waited == _PATIENCE:
+    for epoch in range(1, _MOST_EPOCHS + 1):
+        actor, loss = _descend(architecture, length, data, actor, rng.choice(training, shape), rate)
+        scores = jax.tree.map(float, _score(architecture, length, data, actor, held_out))
+        weights, waited = None, waited + 1
+        if (own := scores["held_out_loss"]) < best:
+            waited = 0 if own < best - max(0.005 * own, 1e-5) else waited
+            best, parameters = own, jax.tree.map(np.array, actor).parameters.unpack()
+            weights = statistics | _with_noise(
+                algorithm, parameters, scores.get("held_out_error", 0)
+            )
+        metrics = {"cloning_loss": float(loss), **scores, **baselines, "learning_rate": rate}
+        yield Epoch(epoch * math.prod(shape), metrics, weights)
+        if waited == _PATIENCE:
             rate, waited, cuts = rate / 3, 0, cuts + 1
         if cuts > _RATE_CUTS:
             return
-
-
-def _shifted(inputs: Inputs, shifts: Array) -> Inputs:
-    """Move each image by these shares of its sides, and repeat its edges (Kostrikov et al. 2021)."""
-
-    def move(image: Array, shares: Array) -> Array:
-        for axis, side in enumerate(image.shape[:2]):
-            places = np.arange(side) + jnp.round(shares[axis] * side).astype(int)
-            image = image.take(places, axis, mode="clip")
-        return image
-
-    moved = (own._replace(values=jax.vmap(move)(own.values, shifts)) for own in inputs.images)
-    return inputs._replace(images=tuple(moved))
 
 
 def _mean(values: Array, counts: Array) -> Array:
@@ -134,15 +89,12 @@ def _mean(values: Array, counts: Array) -> Array:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _descend(
-    architecture: Architecture, length: int, data: _Data, actor: Trainable, drawn: Any, rate: Array
+    architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array, rate: Array
 ) -> tuple[Trainable, Array]:
     statistics, examples, is_held_out = data
 
-    def step(actor: Trainable, own: Any) -> tuple[Trainable, Array]:
-        rows, shifts = own
+    def step(actor: Trainable, rows: Array) -> tuple[Trainable, Array]:
         shown = examples.batch(architecture, statistics, rows, length)
-        if shifts is not None:
-            shown = shown._replace(inputs=_shifted(shown.inputs, shifts))
 
         def loss_of(parameters: Parameters) -> Array:
             return _mean(cloning_losses(architecture, parameters, shown), ~is_held_out[shown.row])
@@ -150,7 +102,7 @@ def _descend(
         loss, gradient = jax.value_and_grad(loss_of)(actor.parameters.unpack())
         return _OPTIMIZER.step(actor, gradient, rate), loss
 
-    actor, losses = jax.lax.scan(step, actor, drawn)
+    actor, losses = jax.lax.scan(step, actor, rows)
     return actor, losses.mean()
 
 

@@ -19,7 +19,6 @@ from canter.config.algorithms import (
     SACSettings,
 )
 from canter.config.config import Config
-from canter.envs.contract import Traits
 from canter.policy.actions import ActionWriter
 from canter.policy.observations import ObservationReader
 
@@ -35,6 +34,7 @@ class Spaces(NamedTuple):
     has_choices: bool
     observation_size: int
     continuous_size: int
+    longest_side: int = 0  # Of any image.
 
     @classmethod
     def of(cls, readers: Sequence[ObservationReader], actions: Sequence[ActionWriter]) -> "Spaces":
@@ -43,20 +43,35 @@ class Spaces(NamedTuple):
             any(own.branches for own in actions),
             max(sum(leaf.size for leaf in reader.leaves) for reader in readers),
             max(own.continuous_size for own in actions),
+            max((max(image.sides) for own in readers for image in own.images), default=0),
         )
 
 
-def for_games(config: Config, traits: Traits) -> Config:
-    """The defaults for a run with opponents. The other defaults follow from these."""
-    run, suited = config.run, Defaults()
-    if not run.self_play and run.opponent is None:
-        return config
-    if traits.takes_turns:  # Such games are short, and each one says little.
-        suited |= {"eval_episodes": 100 if run.eval_every != 0 else None, "final_episodes": 200}
-    return config.replace(**{name: suited[name] for name in suited.keys() - config.given})
+def _for_turns(config: Config, spaces: Spaces) -> Config:
+    """For a turn-based game against opponents. Its episodes are short, and each says little."""
+    run, settings, given = config.run, config.algorithm, config.given
+    suited: Defaults = {"final_episodes": 200, "latest_share": 0.8}
+    suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
+    suited |= {"steps": 400_000} if run.steps else {}
+    if isinstance(settings, PPOSettings):
+        suited |= {"activation": "relu", "epochs": 4, "gae_lambda": 0.7, "gamma": 0.95}
+        if not given & {"num_envs", "rollout_steps", "batch_size"}:
+            # Few copies are at any one player's turn, so it takes many to act in batches.
+            suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
+        if not given & {"entropy_weight", "entropy_schedule"}:
+            # A policy meets only the positions that its opponents' mistakes lead to. And with hidden
+            # cards, entropy is what makes self-play settle (Sokota et al. 2023).
+            suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
+            suited["final_entropy_weight"] = 0.05
+        has_own_critic = given & {"critic_hidden", "critic_observations", "critic_epochs"}
+        if spaces.has_images and not (has_own_critic or settings.learns_in_groups):
+            suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 2e-3}
+    if spaces.has_images and spaces.longest_side < 16:  # A board. Its patterns span several cells.
+        suited["image_encoder"] = "match3"
+    return config.replace(**{name: suited[name] for name in suited.keys() - given})
 
 
-def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
+def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = False) -> Config:
     settings, steps = config.algorithm, config.run.steps
     suited: Defaults = {}
     if isinstance(settings, OnPolicySettings):
@@ -82,6 +97,8 @@ def with_suited_defaults(config: Config, spaces: Spaces) -> Config:
     suited |= _true_to_what_was_given(config)
     is_open = vars(settings).keys() - config.given
     config = config.replace(**{name: value for name, value in suited.items() if name in is_open})
+    if takes_turns and (config.run.self_play or config.run.opponent is not None):
+        config = _for_turns(config, spaces)
     return _with_room_for_sequences(config) if settings.memory else config
 
 

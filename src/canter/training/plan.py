@@ -19,7 +19,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
 from canter.system.console import Warn
-from canter.training.defaults import Spaces, for_games, with_suited_defaults
+from canter.training.defaults import Spaces, with_suited_defaults
 from canter.training.requirements import check_features
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
@@ -59,7 +59,7 @@ def plan(
     spaces = Spaces.of(readers, [ActionWriter(own.action_space) for own in behaviors.values()])
     if any(reader.tables for reader in readers) and not spaces.has_images:
         config = config.replace(image_layout="flat")
-    config = with_suited_defaults(for_games(config, traits), spaces)
+    config = with_suited_defaults(config, spaces, traits.takes_turns)
     config = with_copies(config, traits)
     config = _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)
