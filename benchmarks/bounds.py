@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from workloads import Workload
 
-from canter.config.algorithms import PPOSettings
+from canter.config.on_policy import PPOSettings
 
 # The Nature network's layers, in multiplications for one 4×84×84 picture.
 _NATURE = (20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512, 512 * 7)

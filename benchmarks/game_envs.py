@@ -146,8 +146,8 @@ def exploitability(chance_of_betting: Callable[[np.ndarray], float]) -> float:
 class Sacrifice(ParallelEnv):
     """Three agents each wait (0), pull a lever (1) or go through a door (2).
 
-    Only the one who stands at the lever can pull it. That opens the door, costs it 0.1, and takes it
-    out of the game. Each of the others earns 1 by going through the open door within six steps.
+    Only the one who stands at the lever can pull it. That opens the door, costs it 0.1, and takes
+    it out of the game. Each of the others earns 1 by going through the open door within six steps.
     """
 
     possible_agents = ("agent_0", "agent_1", "agent_2")

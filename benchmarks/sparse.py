@@ -59,7 +59,8 @@ def clone(name: str, seed: int, algo: str = "ppo", **settings: Any) -> str:
     worst = np.nanmin(further.metrics["eval_return"])
     return (
         f"the clone has {run.mean_return:,.0f}, which is {run.mean_return / score:.0%} of "
-        f"{score:,.0f}, in {run.seconds:.0f} s. Going on, it has at least {worst:,.0f}, and {summary(further)}"
+        f"{score:,.0f}, in {run.seconds:.0f} s. Going on, it has at least {worst:,.0f}, and "
+        f"{summary(further)}"
     )
 
 
@@ -117,15 +118,16 @@ def unity_demo(game: str, seed: int, **settings: Any) -> str:
         text = "accuracy {:.0%}, and a constant's {:.0%}".format(*shares)
     if game == "GridWorld":  # The demo is from before that game had a goal signal.
         return text
-    return f"{text}. It returns {imitate(canter.UnityEnv(BUILDS / game), file, seed, final_episodes=12).mean_return:.2f}"
+    run = imitate(canter.UnityEnv(BUILDS / game), file, seed, final_episodes=12)
+    return f"{text}. It returns {run.mean_return:.2f}"
 
 
 def explore(env: Any, usual_steps: int, bonus: str | None, seed: int, **settings: Any) -> str:
     run = train(
         env, seed, **{"steps": usual_steps, "bonus": bonus, "final_episodes": 50} | settings
     )
-    curve = run.metrics["mean_return"]
-    return f"{summary(run)}. Training returns by quarter: {[round(float(part[-1]), 2) for part in np.array_split(curve, 4)]}"
+    curve = [round(float(part[-1]), 2) for part in np.array_split(run.metrics["mean_return"], 4)]
+    return f"{summary(run)}. Training returns by quarter: {curve}"
 
 
 def hindsight(env: Any, algo: str, usual_steps: int, seed: int, **settings: Any) -> str:

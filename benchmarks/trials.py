@@ -1,4 +1,4 @@
-"""What the benchmarks of memory, opponents and scarce rewards share: named trials on three seeds."""
+"""Named trials on three seeds, for the benchmarks of memory, games and scarce rewards."""
 
 import os
 import sys

@@ -33,3 +33,13 @@ def test_example(name):
     else:
         score = json.loads((run / "run.json").read_text())["result"]["mean_return"]
     assert float(score) >= LEAST_RETURNS[name]
+
+
+def test_a_person_can_play_tic_tac_toe():
+    canter.train(
+        "pettingzoo.classic.tictactoe_v3:env", self_play=True, steps=1, final_episodes=1, out="a"
+    )
+    moves = "x\n" + "\n".join("123456789" * 9)
+    result = run_python(EXAMPLES / "games" / "play_tic_tac_toe.py", "a", input=moves)
+    assert result.returncode == 0 and "Choose one of 1, 2" in result.stdout, result.stderr
+    assert "go second" in result.stdout

@@ -6,7 +6,7 @@ from support import make_algorithm
 
 from canter.algorithms import distributional
 from canter.algorithms.distributional import ATOMS, LAYERS
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.policy.observations import Inputs
 
 ROWS = 6

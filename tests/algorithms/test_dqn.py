@@ -6,7 +6,7 @@ from support import UNIT, make_algorithm
 
 from canter import CanterError
 from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.policy.actors import actor_for
 from canter.policy.observations import Inputs
 

@@ -7,9 +7,10 @@ import pytest
 from gymnasium import spaces
 from support import OneStep, make_algorithm
 
-from canter.algorithms import on_policy, ppo
+from canter.algorithms import on_policy, ppo, preparation
 from canter.algorithms.a2c import policy_gradient_objective
-from canter.algorithms.on_policy import Batch, decoupled
+from canter.algorithms.on_policy import Batch
+from canter.algorithms.preparation import decoupled
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue, blank_experience
 from canter.envs.gymnasium import GymnasiumEnvironment
@@ -52,7 +53,7 @@ def test_only_with_overlap_does_an_old_rollout_start_at_a_ratio_of_1(overlap):
     training = Training(learning_rate=0.03, overlap=overlap)
     rollout, algorithm = training.rollout(), training.algorithm
     training.update()
-    _, batch, _ = jax.jit(on_policy.prepare)(algorithm, training.state, rollout)
+    _, batch, _ = jax.jit(preparation.prepare)(algorithm, training.state, rollout)
     actor = training.state.actor.parameters.unpack()
     ratio = ppo.probability_ratio(algorithm.architecture.actor(actor, batch.inputs), batch)
     assert (np.abs(ratio - 1).max() < 1e-4) == overlap
@@ -100,7 +101,7 @@ def test_a_time_horizon_and_a_reward_scale_shape_the_targets():
     steps = blank._replace(reward=np.ones(7, np.float32), terminated=np.arange(7) == 2)
     rollout = jax.tree.map(lambda array: array[:, None], steps)
     state = algorithm.init(np.random.default_rng(0), 1)  # Observations of 0 have a value of 0.
-    _, batch, _ = jax.jit(on_policy.prepare)(algorithm, state, rollout)
+    _, batch, _ = jax.jit(preparation.prepare)(algorithm, state, rollout)
     assert batch.value_target.tolist() == [20, 10, 10, 20, 10, 20, 10]
 
 
@@ -203,7 +204,7 @@ def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
 
     @jax.jit
     def first_ratio(state, rollout):
-        _, batch, _ = on_policy.prepare(algorithm, state, rollout)
+        _, batch, _ = preparation.prepare(algorithm, state, rollout)
         parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
         return ppo.probability_ratio(
             on_policy.predict(algorithm, *parameters, batch.inputs)[0], batch
@@ -277,7 +278,7 @@ def test_extra_metrics_are_over_all_minibatches_of_all_epochs():
 
     @jax.jit
     def both(state, rollout):
-        prepared, batch, _ = on_policy.prepare(algorithm, state, rollout)
+        prepared, batch, _ = preparation.prepare(algorithm, state, rollout)
         return algorithm.optimize(prepared, batch, 0.0)[1], algorithm.update(state, rollout, 0.0)[1]
 
     steps, metrics = jax.tree.map(np.asarray, both(training.state, rollout))

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from support import UNIT, make_algorithm
 
-from canter.algorithms import on_policy
+from canter.algorithms import on_policy, preparation
 from canter.algorithms.ppo import probability_ratio
 from canter.algorithms.replay.update import empty_replay
 from canter.algorithms.replay.windows import draw_windows
@@ -78,7 +78,7 @@ def test_each_agent_s_states_cross_rollouts_and_end_with_its_episodes(dense, mem
 
     @jax.jit
     def first_pass(state, rollout):
-        state, batch, _ = on_policy.prepare(algorithm, state, rollout)
+        state, batch, _ = preparation.prepare(algorithm, state, rollout)
         batch = batch.in_sequences(rollout.reward.shape[1], STEPS)
         latest = algorithm.architecture.actor(weights, batch.inputs)
         return state, batch.advantage, probability_ratio(latest, batch)

@@ -7,9 +7,9 @@ from support import UNIT, make_algorithm
 
 from canter import CanterError
 from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.algorithms.sac import squashed_sample, temperature_of
-from canter.config.algorithms import PLAIN_SAC
+from canter.config.off_policy import PLAIN_SAC
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 

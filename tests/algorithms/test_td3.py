@@ -6,7 +6,7 @@ from support import make_algorithm
 
 from canter import CanterError
 from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.update import Batch, draw_batches
+from canter.algorithms.replay.batches import Batch, draw_batches
 from canter.algorithms.td3 import TD3
 from canter.collect.transitions import Transitions
 from canter.policy.observations import Inputs

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from support import make_algorithm, random_policy
 
 import canter
-from canter.algorithms import on_policy
+from canter.algorithms import preparation
 from canter.algorithms.ppo import probability_ratio
 from canter.collect.rollouts import blank_experience
 from canter.native import library
@@ -105,7 +105,7 @@ def test_the_first_ratio_of_ppo_is_one_in_any_minibatch(bfloat16):
 
     @jax.jit
     def ratios(state, rollout, rows):
-        _, batch, _ = on_policy.prepare(ppo, state, rollout)
+        _, batch, _ = preparation.prepare(ppo, state, rollout)
         minibatch = jax.tree.map(lambda array: array[rows], batch)
         distribution = network.actor(state.actor.parameters.unpack(), minibatch.inputs)
         return probability_ratio(distribution, minibatch)

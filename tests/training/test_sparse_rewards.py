@@ -11,9 +11,9 @@ from gymnasium import spaces
 from support import TINY, UNIT, OneStep, make_algorithm, same_weights, train_tiny, train_to_solve
 
 import canter
-from canter.algorithms import on_policy
+from canter.algorithms import preparation
 from canter.algorithms.guidance import Guidance, Signal
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.algorithms.rewards import signals
 from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import blank_experience
@@ -43,8 +43,8 @@ def test_each_signal_has_its_own_discount_and_a_bonus_outlasts_an_episode():
     def read(observation, _=None):
         return algorithm.architecture.read({}, observation)
 
-    steps = on_policy.Steps(rollout, read(flat.observation), None, read)
-    targets = on_policy.estimate_by_gae(algorithm, actor, critic, steps).value_target
+    steps = preparation.Steps(rollout, read(flat.observation), None, read)
+    targets = preparation.estimate_by_gae(algorithm, actor, critic, steps).value_target
     assert targets.tolist() == [[1 + 2 / 2, 4 + (8 + 8 / 4) / 4], [2, 8 + 8 / 4]]
 
 
@@ -71,7 +71,8 @@ def test_sac_has_a_value_for_each_of_unity_s_signals():
     ],
 )
 def test_demonstrations_teach_what_the_reward_does_not(algo, settings):
-    """They say to give the observation's sign. Where the task has any reward, it is for the other."""
+    """They say to give the observation's sign. Where the task has any reward, it is for the
+    other."""
     acted, weight = UNIT if algo == "td3" else spaces.Discrete(2), "gail_weight" in settings
     seen = np.random.default_rng(0).uniform(-1, 1, 400)
     np.savez("a.npz", observations=seen, actions=seen > 0, terminations=np.ones(400))

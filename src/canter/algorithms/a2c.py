@@ -5,11 +5,11 @@ from typing import final
 
 import numpy as np
 
-from canter.algorithms import on_policy
+from canter.algorithms import on_policy, preparation
 from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.on_policy import Batch, State
 from canter.collect.transitions import Transitions
-from canter.config.algorithms import A2CSettings
+from canter.config.on_policy import A2CSettings
 from canter.policy.arrays import Array
 from canter.policy.distributions import Distribution
 
@@ -31,7 +31,7 @@ class A2C(Algorithm[A2CSettings]):
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         """One gradient step on the whole rollout."""
-        state, batch, metrics = on_policy.prepare(self, state, rollout, progress)
+        state, batch, metrics = preparation.prepare(self, state, rollout, progress)
         batch = batch.in_sequences(rollout.reward.shape[1], self.settings.sequence_length)
         networks = state.actor, state.critic
         terms = policy_gradient_objective, on_policy.squared_error

@@ -18,7 +18,7 @@ import numpy as np
 from canter.algorithms.guidance import NO_GUIDANCE, Guidance, guidance_for
 from canter.algorithms.normalization import Normalizer
 from canter.collect.transitions import Acting, Transitions
-from canter.config.algorithms import AlgorithmSettings
+from canter.config.common import AlgorithmSettings
 from canter.config.config import Config, tagged
 from canter.config.declaration import Tag
 from canter.envs.contract import Behavior

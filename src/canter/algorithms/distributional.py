@@ -18,7 +18,7 @@ import numpy as np
 
 from canter.algorithms.normalization import RETURN_LIMIT
 from canter.algorithms.optimization import Trainable
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.policy import critics as saved
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join

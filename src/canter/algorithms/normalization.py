@@ -8,7 +8,7 @@ import numpy as np
 from canter.algorithms.outliers import Ranges
 from canter.algorithms.returns import running_returns
 from canter.collect.transitions import Transitions
-from canter.config.algorithms import AlgorithmSettings
+from canter.config.common import AlgorithmSettings
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.critics import UNIT
 from canter.policy.observations import NUMBERS, ObservationReader

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.config.algorithms import AlgorithmSettings, Schedule
+from canter.config.common import AlgorithmSettings, Schedule
 from canter.native import ffi
 from canter.policy.arrays import Array, Parameters, namespace
 

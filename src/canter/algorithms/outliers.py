@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.collect.transitions import Transitions
-from canter.config.algorithms import AlgorithmSettings
+from canter.config.common import AlgorithmSettings
 from canter.policy.arrays import Array, clip, namespace
 from canter.policy.observations import ObservationReader
 from canter.policy.spaces import Leaves

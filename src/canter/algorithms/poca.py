@@ -1,8 +1,9 @@
 """Multi-agent posthumous credit assignment (MA-POCA, Cohen et al. 2021, arXiv 2111.05992).
 
 The actor and its objective are PPO's. The reward is the whole group's, and the critic attends to an
-agent's mates. It gives the value V, from what they all see, and the counterfactual baseline B, which
-also knows what the mates did. The advantage G - B thus shows what an agent's own action added.
+agent's mates. It gives the value V, from what they all see, and the counterfactual baseline B,
+which also knows what the mates did. The advantage G - B thus shows what an agent's own action
+added.
 
 An agent that dies goes on with the returns of a mate, so it is credited with what its group earns
 afterwards. In the paper it gets only the critic's estimate of that.
@@ -17,11 +18,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import on_policy
+from canter.algorithms import on_policy, preparation
 from canter.algorithms.algorithm import Metrics
-from canter.algorithms.on_policy import Batch, Estimates, OnPolicy, State, Steps, flattened
+from canter.algorithms.on_policy import Batch, OnPolicy, State
 from canter.algorithms.optimization import map_in_pieces
 from canter.algorithms.ppo import PPO
+from canter.algorithms.preparation import Estimates, Steps, flattened
 from canter.collect.transitions import Mates, Transitions
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, take
@@ -47,8 +49,8 @@ class Group(NamedTuple):
 class GroupCritic:
     """PPO's critic, whose hidden layers also read a summary of the mates.
 
-    In the paper every member attends to every other, for each member's estimate. Here only the agent
-    itself asks, so a step costs in proportion to the group's size and not to its square.
+    In the paper every member attends to every other, for each member's estimate. Here only the
+    agent itself asks, so a step costs in proportion to the group's size and not to its square.
     """
 
     architecture: Architecture
@@ -141,10 +143,10 @@ def estimate_in_groups(
     group, (value, baseline) = estimate(steps.inputs, rows >= 0)
     next_inputs = steps.read(flat.next_observation, steps.next_state)
     _, (next_value, _) = estimate(next_inputs, (rows >= 0) & ~flat.terminated[rows])
-    gamma = on_policy.discounts(algorithm, np.zeros((), bool))
-    last_value = jnp.where(on_policy.discounts(algorithm, flat.terminated) > 0, next_value, 0.0)
+    gamma = preparation.discounts(algorithm, np.zeros((), bool))
+    last_value = jnp.where(preparation.discounts(algorithm, flat.terminated) > 0, next_value, 0.0)
     decay = jnp.where(
-        on_policy.horizons_in(settings, steps.rollout)[:, 0], 0.0, settings.gae_lambda
+        preparation.horizons_in(settings, steps.rollout)[:, 0], 0.0, settings.gae_lambda
     )
     returns = group_returns(flat.teamwork, flat.reward, value, last_value, gamma, decay)
     latest = architecture.actor(actor, steps.inputs)
@@ -162,7 +164,7 @@ class POCA(PPO):
     def prepare(
         self, state: State, rollout: Transitions, progress: Array
     ) -> tuple[State, Batch, Metrics]:
-        return on_policy.prepare(self, state, rollout, progress, estimate_in_groups)
+        return preparation.prepare(self, state, rollout, progress, estimate_in_groups)
 
     def loss(self, *arguments: Any) -> tuple[Array, Metrics]:
         """As `on_policy.loss`. B's loss has half the weight of V's, as in ML-Agents."""

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import on_policy
+from canter.algorithms import on_policy, preparation
 from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.minibatches import draw_rows, draw_sequences
 from canter.algorithms.on_policy import Batch, Objective, State, ValueLoss
 from canter.algorithms.optimization import scheduled, select
 from canter.collect.rollouts import rollout_shape
 from canter.collect.transitions import Transitions
-from canter.config.algorithms import PPOSettings
+from canter.config.on_policy import PPOSettings
 from canter.policy.arrays import Array, join
 from canter.policy.distributions import Distribution
 
@@ -90,7 +90,7 @@ class PPO(Algorithm[PPOSettings]):
     def prepare(
         self, state: State, rollout: Transitions, progress: Array
     ) -> tuple[State, Batch, Metrics]:
-        return on_policy.prepare(self, state, rollout, progress)
+        return preparation.prepare(self, state, rollout, progress)
 
     def loss(self, *arguments: Any) -> tuple[Array, Metrics]:
         return on_policy.loss(self, *arguments)

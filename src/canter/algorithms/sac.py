@@ -21,9 +21,10 @@ from canter.algorithms.algorithm import Algorithm, Metrics
 from canter.algorithms.distributional import DistributionalCritics
 from canter.algorithms.optimization import Optimizer, Packed, Trainable, learning_rates
 from canter.algorithms.replay import update as replay
-from canter.algorithms.replay.update import Batch, State
+from canter.algorithms.replay.batches import Batch
+from canter.algorithms.replay.update import State
 from canter.collect.transitions import Acting, Transitions
-from canter.config.algorithms import SACSettings
+from canter.config.off_policy import SACSettings
 from canter.errors import CanterError
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.algorithms.algorithm import Metrics
-from canter.algorithms.replay.update import Batch
+from canter.algorithms.replay.batches import Batch
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters

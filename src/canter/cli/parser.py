@@ -175,7 +175,8 @@ def _add_eval(commands: Any) -> None:
     add(
         "--opponent",
         metavar="PLAYER",
-        help="Plays the other teams: random, a run folder or file.py:function. (default: the run's)",
+        help="Plays the other teams: random, a run folder or file.py:function. (default: the "
+        "run's)",
     )
     for name in ("env_option", "max_episode_steps"):
         add_flag(parser, all_declarations()[name])

@@ -109,7 +109,8 @@ def find_mates(
 def _overlapping(
     group: np.ndarray, agents: np.ndarray, decided: np.ndarray, answered: np.ndarray, fewest: int
 ) -> np.ndarray:
-    """For each row, those of other agents that had been decided and not answered at its decision."""
+    """For each row, those of other agents that had been decided and not answered at its
+    decision."""
     members, member = np.unique(group * (agents.max() + 1) + agents, return_inverse=True)
     place = member - np.searchsorted(members, group * (agents.max() + 1))  # Within its group.
     places = place.max() + 1

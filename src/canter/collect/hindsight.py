@@ -1,7 +1,7 @@
-"""Hindsight experience replay (Andrychowicz et al. 2017), for Gymnasium-Robotics' goal environments.
+"""Hindsight experience replay (Andrychowicz et al. 2017), for environments with goals.
 
-When an episode ends, copies of its steps get goals that it did reach, and the rewards for those. The
-copies then go to the learner as the steps of one more agent.
+When an episode ends, copies of its steps get goals that it did reach, and the rewards for those.
+The copies then go to the learner as the steps of one more agent.
 """
 
 import reprlib
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from canter.collect.transitions import Experience, Transitions
-from canter.config.algorithms import HINDSIGHT_GOALS
+from canter.config.off_policy import HINDSIGHT_GOALS
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
@@ -114,7 +114,8 @@ class Hindsight:
         )
 
     def _draw(self, length: int) -> np.ndarray:
-        """[2, copies]: steps of an episode, and for each a step from then on, whose goal it gets."""
+        """[2, copies]: steps of an episode, and for each a step from then on, whose goal it
+        gets."""
         count = HINDSIGHT_GOALS * length
         if not self._has_memory:
             rows = np.arange(count) // HINDSIGHT_GOALS
@@ -132,7 +133,8 @@ class Hindsight:
         is_usable = rewards.size == len(achieved) and rewards.dtype.kind in "fiub"
         if not (is_usable and np.isfinite(rewards).all()):
             raise CanterError(
-                f"For {len(achieved):,} pairs of goals, compute_reward returned {reprlib.repr(found)}. "
+                f"For {len(achieved):,} pairs of goals, compute_reward returned "
+                f"{reprlib.repr(found)}. "
                 "her needs a finite reward for each pair, so compare the goals along axis=-1."
             )
         return rewards.reshape(-1).astype(np.float64)

@@ -5,7 +5,8 @@ import functools
 from collections.abc import Container, Mapping
 from typing import Any
 
-from canter.config.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_in
+from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.common import AlgorithmSettings
 from canter.config.declaration import Declaration, Tag, declarations
 from canter.config.settings import RunSettings
 from canter.config.stable_baselines import refuse_foreign_settings

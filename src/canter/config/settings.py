@@ -1,4 +1,4 @@
-"""The settings of a run. The algorithm's settings are in algorithms.py.
+"""The settings of a run. The algorithm's settings are in the classes that algorithms.py lists.
 
 The flags, the Python keywords and the keys of a config file all come from these declarations. A
 default of None is worked out from the other settings, or means "off", as the help says.
@@ -44,7 +44,8 @@ class RunSettings:
     init_from: str | None = setting(None, "Start from the best policy of this earlier run.")
     demonstrations: str | None = setting(
         None,
-        "Episodes to learn from too: an .npz or .demo file, a folder of those, or a Minari dataset.",
+        "Episodes to learn from too: an .npz or .demo file, a folder of those, or a Minari "
+        "dataset.",
         formerly=None,
     )
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")

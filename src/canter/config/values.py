@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from decimal import Decimal, DecimalException
 from typing import Any, Literal
 
-from canter.config.algorithms import MOST_LAYERS
 from canter.config.ambiguity import comma_in_list, point_in_count, point_in_number
+from canter.config.common import MOST_LAYERS
 from canter.config.declaration import Declaration, Range, Tag
 from canter.errors import CanterError, suggest
 

@@ -40,7 +40,8 @@ def files_in(location: str) -> list[Path]:
     path = Path(location).expanduser()
     if not path.exists():
         raise CanterError(
-            f"There are no demonstrations at {path}. Give an .npz or .demo file, a folder of those, "
+            f"There are no demonstrations at {path}. Give an .npz or .demo file, a folder of "
+            "those, "
             "or the folder of a Minari dataset."
         )
     if data_folder(path) or not path.is_dir():

@@ -66,8 +66,8 @@ def _recording_in(data: bytes, behavior: Behavior) -> Recording:
     rows = np.flatnonzero(~is_done[:-1])  # A step leads from such a record to the next.
     if not len(rows):
         raise CanterError("They have no steps. Record some.")
-    # A record has the action that led to it. Recorders from before there were teams wrote the action
-    # that followed it. Nothing but the name shows which kind it was.
+    # A record has the action that led to it. Recorders from before there were teams wrote the
+    # action that followed it. Nothing but the name shows which kind it was.
     chosen = [records[row].action for row in rows + ("?team=" in brain.name)]
     observation, reached = _observations(agents, behavior), [agents[row] for row in rows + 1]
     is_cut = np.array([agent.max_step_reached for agent in reached])
@@ -112,7 +112,8 @@ def _observations(agents: Sequence[Any], behavior: Behavior) -> Leaves:
     if [sensors[index].leaf.size for index in used] != [leaf.size for leaf in leaves if leaf.size]:
         raise CanterError(
             f"Their sensors have the shapes {[sensor.leaf.shape for sensor in sensors]}, but the "
-            f"environment's have {[leaf.shape for leaf in leaves]}. Record them with this behaviour."
+            f"environment's have {[leaf.shape for leaf in leaves]}. Record them with this "
+            "behaviour."
         )
     read = (sensors[index].read([agent.observations[index] for agent in agents]) for index in used)
     arrays = [

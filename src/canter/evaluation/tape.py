@@ -21,7 +21,8 @@ class Tape:
             raise CanterError(f"Demonstrations are saved as an .npz file. Rename {path} to match.")
         if len(behaviors) > 1:
             raise CanterError(
-                f"A recording holds one behaviour's steps, and this game has {', '.join(behaviors)}. "
+                "A recording holds one behaviour's steps, and this game has "
+                f"{', '.join(behaviors)}. "
                 "Leave out record."
             )
         with writing(path):
@@ -53,7 +54,8 @@ class Tape:
                 self._asked[agent] = take((requests.observation, actions[self._name]), [row])
         if self._bytes > MOST_BYTES:
             raise CanterError(
-                f"The recording has passed the limit of {MOST_BYTES / 1e9:g} GB. Play fewer episodes."
+                f"The recording has passed the limit of {MOST_BYTES / 1e9:g} GB. Play fewer "
+                "episodes."
             )
 
     def save(self) -> None:

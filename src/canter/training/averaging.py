@@ -1,7 +1,7 @@
 """A running average of a policy's weights.
 
-In self-play the policy circles around an equilibrium, as rock, paper and scissors chase one another.
-The average lies near the centre of that circle.
+In self-play the policy circles around an equilibrium, as rock, paper and scissors chase one
+another. The average lies near the centre of that circle.
 """
 
 from canter.policy.arrays import Parameters

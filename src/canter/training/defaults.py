@@ -8,17 +8,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from canter.config.algorithms import (
+from canter.config.config import Config
+from canter.config.off_policy import (
     PLAIN_SAC,
     SMALLEST_NORMALIZED_BATCH,
-    A2CSettings,
     DQNSettings,
     OffPolicySettings,
-    OnPolicySettings,
-    PPOSettings,
     SACSettings,
 )
-from canter.config.config import Config
+from canter.config.on_policy import A2CSettings, OnPolicySettings, PPOSettings
 from canter.policy.actions import ActionWriter
 from canter.policy.observations import ObservationReader
 
@@ -54,13 +52,22 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
     suited |= {"steps": 400_000} if run.steps else {}
     if isinstance(settings, PPOSettings):
-        suited |= {"activation": "relu", "epochs": 4, "gae_lambda": 0.7, "gamma": 0.95}
-        if not given & {"num_envs", "rollout_steps", "batch_size"}:
+        suited |= {"activation": "relu", "epochs": 4 if spaces.has_images else 8, "gae_lambda":
+        0.7, "gamma": 0.95} if not given & {"num_envs",
+        "rollout_steps",
+      
+       
+      
+       
+      
+       
+        "batch_size"}:
             # Few copies are at any one player's turn, so it takes many to act in batches.
-            suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
+            suited |= {"num_envs":
+            64, "rollout_steps": 16, "batch_size": 256}
         if not given & {"entropy_weight", "entropy_schedule"}:
-            # A policy meets only the positions that its opponents' mistakes lead to. And with hidden
-            # cards, entropy is what makes self-play settle (Sokota et al. 2023).
+            # A policy meets only the positions that its opponents' mistakes lead to. And with
+            # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
             suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
             suited["final_entropy_weight"] = 0.05
         has_own_critic = given & {"critic_hidden", "critic_observations", "critic_epochs"}

@@ -116,6 +116,8 @@ def _no_reward(algorithm: Algorithm, returns: np.ndarray) -> str:
     return (
         f"{seen}: all {len(returns):,} episodes returned {returns[0]:g}. Try {cure}, or reward "
         "progress towards the goal."
+    ) + " --bonus rnd or --demonstrations can also help to find it." * (
+        algorithm.settings.bonus is None
     )
 
 

@@ -16,8 +16,9 @@ _CLEAR = 2.5  # Standard errors that make a defeat more than bad luck.
 
 
 class SelfPlayJudge(Judge):
-    """A policy that beats a random player by more is not always the stronger one. So with a `match`,
-    each evaluated policy plays the best so far, and takes its place unless it clearly loses."""
+    """A policy that beats a random player by more is not always the stronger one. So with a
+    `match`, each evaluated policy plays the best so far, and takes its place unless it clearly
+    loses."""
 
     def __init__(self, league: League, match: Match | None) -> None:
         self._league, self._match = league, match

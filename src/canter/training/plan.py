@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from canter.algorithms.algorithm import create_algorithm
-from canter.config.algorithms import PLAIN_SAC, AlgorithmSettings
+from canter.config.common import AlgorithmSettings
 from canter.config.config import Config, all_declarations
 from canter.config.declaration import declarations
+from canter.config.off_policy import PLAIN_SAC
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter

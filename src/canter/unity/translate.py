@@ -239,13 +239,18 @@ def _differences(behavior: BehaviorConfig, sensors: Sequence[str] | None) -> Ite
 def _differences_in_teaching(behavior: BehaviorConfig) -> Iterator[str]:
     teaching, trainer = behavior.teaching, behavior.settings.trainer_type
     if teaching.signals:
-        yield "A signal's network normalises observations, and reads images, as the behaviour's does."
+        yield (
+            "A signal's network normalises observations, and reads images, as the behaviour's does."
+        )
     if teaching.signals and trainer in ("td3", "dqn"):
         yield "All signals share one value, with the gamma of extrinsic."
     if teaching.signals and isinstance(behavior.hyperparameters, OffPolicyHyperparameters):
         yield "Signals learn once in 32 steps, whatever reward_signal_steps_per_update is."
     if "gail" in teaching.signals:
-        yield "GAIL pays nothing for putting off an episode's end: a last step's reward lasts for ever."
+        yield (
+            "GAIL pays nothing for putting off an episode's end: a last step's reward lasts "
+            "for ever."
+        )
     if teaching.cloning:
         yield (
             "Cloning is a term in the loss, weighted by strength. Its num_epoch, batch_size and "

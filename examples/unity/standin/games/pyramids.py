@@ -1,8 +1,8 @@
 """Pyramids: press the switch at one end of a line, and then reach the brick at the other.
 
 The sensors and actions have the sizes of ML-Agents' game, so its demonstrations can be loaded,
-though they show another world. Eight agents step on (1) or back (2), and the other actions do nothing.
-The brick pays 2, and each step costs 0.001.
+though they show another world. Eight agents step on (1) or back (2), and the other actions do
+nothing. The brick pays 2, and each step costs 0.001.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +13,7 @@ from canter.algorithms import recurrence
 from canter.algorithms.algorithm import Algorithm, Metrics, new_key
 from canter.algorithms.cloning import (
     Examples,
-    Shown,
     blank_examples,
-    cloning_losses,
-    examples_in,
-    faded_weight,
 )
 from canter.algorithms.normalization import Normalizer
 from canter.algorithms.optimization import (
@@ -26,20 +21,17 @@ from canter.algorithms.optimization import (
     Trainable,
     clipping_factor,
     learning_rates,
-    scheduled,
 )
+from canter.algorithms.replay.batches import Batch, draw_batches, draw_steps, judged
 from canter.algorithms.replay.buffer import Replay
-from canter.algorithms.replay.priorities import Priorities, importance_weights
-from canter.algorithms.replay.windows import draw_windows
+from canter.algorithms.replay.priorities import Priorities
 from canter.algorithms.returns import RealValue
 from canter.algorithms.rewards import signals
 from canter.algorithms.rewards.base import Judged
 from canter.algorithms.rewards.signals import Signals
 from canter.collect.transitions import Acting, Transitions
-from canter.config.algorithms import OffPolicySettings
-from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array, Parameters, join, take
-from canter.policy.observations import Inputs, Sequences
+from canter.config.off_policy import OffPolicySettings
+from canter.policy.arrays import Array, Parameters, take
 
 OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicySettings.
 
@@ -78,30 +70,6 @@ class State(NamedTuple):
             real_value=self.real_value._replace(weight=np.zeros_like(fresh.real_value.weight)),
             critic_states=jax.tree.map(np.zeros_like, fresh.critic_states),
         )
-
-
-class Batch(NamedTuple):
-    """Replayed transitions, ready to learn from. Every array is [batch_size, ...]."""
-
-    inputs: Inputs
-    action: Array  # The sample, within its bounds.
-    reward: Array
-    next_inputs: Inputs
-    discount: Array  # γⁿ, or 0 after termination.
-    noise: Array  # Standard normal, for the algorithm's own use.
-    row: Array | None = None  # With priorities: each transition's place in the buffer,
-    weight: Array | None = None  # and its importance weight.
-    shown: tuple[Array, Shown] | None = None  # With cloning: its weight, and demonstrated steps.
-
-    def cloning_loss(self, architecture: Architecture, actor: Parameters) -> Array:
-        if self.shown is None:
-            return 0.0
-        weight, shown = self.shown
-        return weight * cloning_losses(architecture, actor, shown).mean()
-
-    def mean(self, losses: Array) -> Array:
-        """The mean of a critic's losses, which undoes the bias of any priorities."""
-        return (losses if self.weight is None else self.weight * losses).mean()
 
 
 # Takes the networks, a batch, the step's number in the run (from 1) and the run's progress. Returns
@@ -221,32 +189,10 @@ def _train_signals(algorithm: OffPolicy, state: State) -> tuple[State, Metrics]:
     settings, (key, own_key) = algorithm.settings, jax.random.split(state.key)
 
     def draw(key: Array) -> Judged:
-        return _judged(_draw_steps(algorithm, state, key, min(settings.batch_size, 128)))
+        return judged(draw_steps(algorithm, state, key, min(settings.batch_size, 128)))
 
     count = math.ceil(settings.rollout_size / _STEPS_FOR_A_SIGNAL_STEP)
     return signals.learn(algorithm, state._replace(key=key), own_key, count, draw)
-
-
-def _judged(batch: Batch) -> Judged:
-    now, after = (inputs._replace(sequences=None) for inputs in (batch.inputs, batch.next_inputs))
-    return Judged(now, batch.action, after, batch.discount == 0)
-
-
-def _guided(algorithm: OffPolicy, state: State, progress: Array, batch: Batch, key: Array) -> Batch:
-    """One batch, with the rewards that the signals give it now, and with steps to clone."""
-    if state.signals:
-        reward = signals.rewards(algorithm, state.signals, _judged(batch), batch.reward, progress)
-        if algorithm.value_count > 1:  # Each has a value of its own, on a first axis.
-            discount = signals.discounts(algorithm, batch.discount == 0)
-            batch = batch._replace(reward=reward.T, discount=discount.T)
-        else:
-            batch = batch._replace(reward=reward.sum(axis=-1))
-    if cloning := algorithm.guidance.cloning:
-        examples, length = examples_in(state, cloning.source), algorithm.settings.sequence_length
-        rows = jax.random.randint(key, (len(batch.action),), 0, len(examples.sample))
-        shown = examples.batch(algorithm.architecture, state.normalizer.weights(), rows, length)
-        batch = batch._replace(shown=(faded_weight(cloning, progress), shown))
-    return batch
 
 
 def _take_steps(
@@ -297,73 +243,6 @@ def _take_steps(
     )
     state = with_priorities(priorities)._replace(networks=networks, updates=updates, key=key)
     return state, take(batches, 0)
-
-
-def draw_batches(
-    algorithm: OffPolicy,
-    state: State,
-    key: Array,
-    count: int,
-    noise_size: int,
-    progress: Array = 0.0,
-) -> tuple[Array, Batch]:
-    """The next key, and `count` batches as [count, batch_size, ...]."""
-    settings, architecture = algorithm.settings, algorithm.architecture
-    key, rows_key, noise_key = jax.random.split(key, 3)
-    shape = (count, settings.batch_size)
-    if architecture.memory:
-        batches = jax.vmap(partial(_draw_sequences, algorithm, state))(
-            jax.random.split(rows_key, count)
-        )
-    else:
-        batch = _draw_steps(algorithm, state, rows_key, math.prod(shape))
-        batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
-    is_choice = np.arange(batches.action.shape[-1]) >= architecture.actions.continuous_size
-    batches = batches._replace(
-        action=jnp.where(is_choice, batches.action, jnp.clip(batches.action, -1, 1)),
-        reward=batches.reward / state.normalizer.reward_scale(),
-        noise=jax.random.normal(noise_key, (*shape, noise_size)),
-    )
-    if state.signals or algorithm.guidance.cloning:
-        key, own_key = jax.random.split(key)
-        drawn = batches, jax.random.split(own_key, count)
-        batches = jax.lax.map(lambda own: _guided(algorithm, state, progress, *own), drawn)
-    if priorities := state.replay.priorities:
-        exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
-        weight = importance_weights(priorities.by_row[batches.row], exponent)
-        return key, batches._replace(weight=weight)
-    return key, batches._replace(row=None)
-
-
-def _draw_steps(algorithm: OffPolicy, state: State, key: Array, count: int) -> Batch:
-    settings, read = algorithm.settings, algorithm.architecture.read
-    drawn = state.replay.sample(key, count, settings.n_step, settings.gamma)
-    statistics = state.normalizer.weights()
-    now, after = read(statistics, drawn.observation), read(statistics, drawn.next_observation)
-    return Batch(now, drawn.sample, drawn.reward, after, drawn.discount, None, drawn.row)
-
-
-def _draw_sequences(algorithm: OffPolicy, state: State, key: Array) -> Batch:
-    """One batch of windows. With priorities, a window's first step stands for all of it."""
-    settings, architecture, replay = algorithm.settings, algorithm.architecture, state.replay
-    size, length, stored = settings.batch_size, settings.sequence_length, replay.transitions
-    windows = draw_windows(replay, key, size // length, length, settings.n_step, settings.gamma)
-    rows, read = windows.rows.reshape(-1), partial(architecture.read, state.normalizer.weights())
-    steps = read(replay.observations(stored.observation, rows), stored.recurrent_state[rows])
-    past, last = Sequences(steps, windows.restarts), windows.last.reshape(-1)
-    # The networks work out their own cells' states for s', and need only the action before it.
-    cells = jnp.zeros((size, architecture.memory_size))
-    next_state = join([architecture.recurrent_state(cells, stored.sample[rows[last]]), cells])
-    after = read(replay.observations(stored.next_observation, rows[last]), next_state)
-    return Batch(
-        take(steps, slice(-size, None))._replace(sequences=past),
-        stored.sample[rows[-size:]],
-        windows.reward.reshape(-1),
-        after._replace(sequences=past._replace(previous=last)),
-        windows.discount.reshape(-1),
-        None,
-        jnp.tile(windows.rows[-length], length),
-    )
 
 
 def _burst_size(algorithm: OffPolicy, rollout: Transitions) -> int:

@@ -1,9 +1,10 @@
 """Generative adversarial imitation (Ho and Ermon 2016).
 
-A discriminator D learns to tell demonstrated steps from the policy's, and the reward is -log(1 - D).
-That is never negative, so it would pay an agent to put off the end of an episode. Here the reward of
-a terminal step goes on for ever, as in an absorbing state (Kostrikov et al. 2019). An end like the
-expert's is then as good as playing on like the expert, and any other end is worth nothing.
+A discriminator D learns to tell demonstrated steps from the policy's, and the reward is -log(1 -
+D). That is never negative, so it would pay an agent to put off the end of an episode. Here the
+reward of a terminal step goes on for ever, as in an absorbing state (Kostrikov et al. 2019). An
+end like the expert's is then as good as playing on like the expert, and any other end is worth
+nothing.
 """
 
 from functools import cached_property

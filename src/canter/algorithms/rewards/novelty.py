@@ -1,4 +1,4 @@
-"""Two bonuses for what is new. Each is the error of a network that learns from the agent's steps."""
+"""Two bonuses for what is new. Each is the error of a network that learns as the agent plays."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ _WIDTH = 256  # Of the hidden layer in the forward model and in the inverse one,
 
 
 class RandomDistillation(RewardModel):
-    """RND (Burda et al. 2019): a network learns the outputs of another, which is random and fixed."""
+    """RND (Burda et al. 2019): a network learns the outputs of another, which is random and
+    fixed."""
 
     def init(self, rng: np.random.Generator) -> Parameters:
         parameters: Parameters = {}
@@ -42,8 +43,9 @@ class RandomDistillation(RewardModel):
 
 
 class Curiosity(RewardModel):
-    """The intrinsic curiosity module (Pathak et al. 2017). Its features φ learn to show which action
-    was taken, so they leave out what the agent cannot affect. A forward model predicts them."""
+    """The intrinsic curiosity module (Pathak et al. 2017). Its features φ learn to show which
+    action was taken, so they leave out what the agent cannot affect. A forward model predicts
+    them."""
 
     def init(self, rng: np.random.Generator) -> Parameters:
         network, actions = self.body.network("features"), self.action_size

@@ -1,6 +1,6 @@
 """Train tic-tac-toe by self-play, and then play against the policy in the terminal.
 
-Usage: python examples/play_tic_tac_toe.py [RUN]
+Usage: python examples/games/play_tic_tac_toe.py [RUN]
 
 The first time, training takes a minute or two. It needs the pettingzoo extra, and pygame.
 """

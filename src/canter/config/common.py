@@ -1,0 +1,272 @@
+"""The settings that all algorithms share, and the rules among them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+from canter.config.declaration import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_FRACTION,
+    Condition,
+    Range,
+    Tag,
+    setting,
+    up_to,
+)
+from canter.errors import CanterError
+from canter.system.console import Warn
+
+Schedule = Literal["constant", "linear", "cosine"]
+
+MOST_LAYERS = 100
+PERIOD = up_to(1_000_000_000, POSITIVE)  # Compiled code counts in 32 bits.
+OF_THE_POLICY = Tag.SHAPES_POLICY | Tag.INHERITED
+
+_REMEMBERING = Condition("memory is on", lambda settings: settings.memory is not None)
+
+
+@dataclass(frozen=True)
+class AlgorithmSettings:
+    """What all algorithms share."""
+
+    learns_from_replay: ClassVar[bool] = False
+    learns_in_groups: ClassVar[bool] = False
+
+    num_envs: int = setting(8, "Copies of the environment that run side by side.", POSITIVE)
+    rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)
+    overlap: bool = setting(
+        False,
+        "Have workers collect during each update, with the policy from before the update.",
+        tags=Tag.RESUMABLE,
+        needs="workers",
+        formerly=False,
+    )
+    gamma: float = setting(0.99, "The discount.", FRACTION)
+    learning_rate: float = setting(1e-3, "The step size of the optimiser.", POSITIVE)
+    critic_learning_rate: float | None = setting(
+        None, "The critic's step size. If you give learning_rate alone, it is the same.", POSITIVE
+    )
+    learning_rate_schedule: Schedule = setting(
+        "linear", "linear and cosine take both learning rates to 0 over the run."
+    )
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "The optimiser.")
+    max_gradient_norm: float | None = setting(
+        0.5, "Scale gradients down to this global norm; none for off.", POSITIVE
+    )
+    hidden: tuple[int, ...] = setting(
+        (64, 64),
+        f"Widths of the hidden layers. At most {MOST_LAYERS} layers.",
+        POSITIVE,
+        tags=OF_THE_POLICY,
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the critic's hidden layers. By default, hidden.",
+        POSITIVE,
+        tags=Tag.INHERITED,
+        formerly=None,
+    )
+    critic_observations: tuple[str, ...] = setting(
+        (),
+        "Keys of a Dict observation that only the critic sees. The trained policy needs none.",
+        tags=OF_THE_POLICY,
+        formerly=(),
+        metavar="KEY",
+    )
+    activation: Literal["tanh", "relu", "swish"] = setting(
+        "tanh", "The hidden layers' activation.", tags=OF_THE_POLICY
+    )
+    normalize_observations: bool = setting(
+        True, "Standardise observations by their running mean and deviation.", tags=OF_THE_POLICY
+    )
+    sparse_scaling: bool = setting(
+        True,
+        "Scale a number that is usually exactly 0 by the size of its other values.",
+        only=Condition("normalize_observations is on", lambda own: own.normalize_observations),
+        tags=Tag.INHERITED,
+        formerly=False,
+    )
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running size of the discounted return."
+    )
+    clip_rewards: bool = setting(
+        False, "Limit rewards to ±1 for learning. Reports show true rewards. On for Atari."
+    )
+    reward_scale: float = setting(
+        1.0,
+        "Multiply rewards by this for learning. Reports show true rewards.",
+        NOT_NEGATIVE,
+        Condition("normalize_rewards is off", lambda settings: not settings.normalize_rewards),
+    )
+    frame_stack: int = setting(
+        1,
+        "Show the policy this many of the latest observations. 4 for Atari.",
+        up_to(1_000, POSITIVE),
+        tags=OF_THE_POLICY,
+    )
+    memory: Literal["gru", "lstm"] | None = setting(
+        None,
+        "Give the policy a recurrent cell, for tasks where it must recall earlier steps.",
+        tags=OF_THE_POLICY,
+        formerly=None,
+    )
+    memory_size: int = setting(
+        64,
+        "Numbers in each agent's memory. An LSTM has half as many units.",
+        up_to(4_096, POSITIVE),
+        _REMEMBERING,
+        tags=OF_THE_POLICY,
+        formerly=64,
+    )
+    sequence_length: int = setting(
+        32,
+        "Steps in a row that the memory learns from. It can recall for longer than that.",
+        up_to(10_000, POSITIVE),
+        _REMEMBERING,
+        formerly=32,
+    )
+    image_detection: Literal["auto", "shape"] = setting(
+        "auto",
+        "How to tell an image from a table of numbers. auto goes by dtype, bounds and size. "
+        "shape takes every array with two sides of 5 or more for an image.",
+        tags=OF_THE_POLICY,
+        formerly="shape",
+    )
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
+        "auto",
+        "How to read observations of several axes. flat treats none of them as an image.",
+        tags=OF_THE_POLICY,
+    )
+    image_encoder: Literal["auto", "simple", "nature_cnn", "match3"] = setting(
+        "auto",
+        "The convolutions that read images. auto picks by size; the others are ML-Agents'.",
+        tags=OF_THE_POLICY,
+        needs="images",
+    )
+    goal_conditioning: bool = setting(
+        True,
+        "Let a Unity game's goal signals shift the weights of the last hidden layer.",
+        tags=OF_THE_POLICY,
+    )
+    noise_color: float = setting(
+        0.0,
+        "Exploration noise has a 1/f^color spectrum: 0 is white, 1 pink, 2 red.",
+        Range("from 0 to 2", lambda value: 0 <= value <= 2),
+    )
+
+    bonus: Literal["rnd", "curiosity"] | None = setting(
+        None, "Reward the agent for what is new to it, in a task that seldom pays.", formerly=None
+    )
+    bonus_weight: float = setting(
+        1.0,
+        "The size of that bonus at first. It fades out over the run.",
+        NOT_NEGATIVE,
+        Condition("bonus is on", lambda own: own.bonus is not None),
+        formerly=1.0,
+    )
+    cloning_weight: float = setting(
+        1.0,
+        "Weight of the loss for acting unlike the demonstrations, at first.",
+        NOT_NEGATIVE,
+        needs="demonstrations",
+        formerly=1.0,
+    )
+    cloning_share: float = setting(
+        0.5,
+        "The share of the run over which that loss fades out.",
+        POSITIVE_FRACTION,
+        needs="demonstrations",
+        formerly=0.5,
+    )
+    gail_weight: float = setting(
+        0.0,
+        "Weight of GAIL's reward, for steps that pass for the demonstrations.",
+        NOT_NEGATIVE,
+        needs="demonstrations",
+        formerly=0.0,
+    )
+    task_weight: float = setting(
+        1.0,
+        "Weight of the environment's own reward beside those. Reports show true rewards.",
+        NOT_NEGATIVE,
+        Condition("bonus or gail_weight is on", lambda own: own.learns_rewards),
+        formerly=1.0,
+    )
+    critic_warmup: float | None = setting(
+        None,
+        "The share of the run in which only the critic learns. 0.1 after imitation.",
+        Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5),
+        formerly=None,
+    )
+
+    @property
+    def learns_rewards(self) -> bool:
+        return self.bonus is not None or self.gail_weight > 0
+
+    @property
+    def rows_per_step(self) -> int:
+        """How many transitions it learns from for each step of the environment."""
+        return 1
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def batch_rows(self) -> int:
+        """The number of transitions in each gradient step."""
+        return getattr(self, "batch_size", self.rollout_size)
+
+    @property
+    def gradient_steps(self) -> float:
+        """The number of gradient steps in each update."""
+        return 1
+
+    @property
+    def bounds_returns(self) -> bool:
+        """Whether the critic can predict only returns within a fixed range."""
+        return False
+
+    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
+        """Raise if settings conflict. A default is adjusted to suit the settings in `chosen`."""
+        if self.memory == "lstm" and self.memory_size % 2:
+            raise CanterError(
+                f"memory_size is {self.memory_size}, and an LSTM needs an even number, since each "
+                f"of its units keeps two. Give {self.memory_size + 1}."
+            )
+        return self
+
+    def for_at_most(self, steps: float) -> Self:
+        """Settings that learn the same in a run of at most `steps`, but may need less memory."""
+        return self
+
+    def _in_sequences(self, batch_size: int, chosen: Collection[str], warn: Warn) -> dict[str, Any]:
+        """The settings that make a batch of about this size a whole number of sequences."""
+        length = self.sequence_length
+        if not self.memory:
+            return {"batch_size": batch_size}
+        if length > batch_size and "sequence_length" in chosen:
+            limit = "batch_size" if "batch_size" in chosen else "rollout_steps"
+            raise CanterError(
+                f"sequence_length is {length:,}, but a batch has only {batch_size:,} steps. Lower "
+                f"sequence_length, or raise {limit}."
+            )
+        if length > batch_size:
+            warn(f"sequence_length is now {batch_size:,}, since a batch has only that many steps.")
+        length = min(length, batch_size)
+        whole = batch_size - batch_size % length
+        if whole != batch_size and "batch_size" in chosen:
+            warn(f"batch_size is now {whole:,}, a whole number of sequences of {length:,} steps.")
+        return {"batch_size": whole, "sequence_length": length}
+
+    def _refuse_own_critic(self, reason: str) -> None:
+        """Raise if a setting describes a critic that is apart from the actor."""
+        for name in ("critic_hidden", "critic_observations"):
+            if getattr(self, name) != getattr(AlgorithmSettings, name):
+                raise CanterError(f"{name} needs a critic with layers of its own, and {reason}")
+
+    @property
+    def _rollout_in_words(self) -> str:
+        return f"{self.rollout_size:,} steps (num_envs × rollout_steps)"
