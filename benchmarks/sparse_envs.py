@@ -12,7 +12,7 @@ def unpaid(name: str) -> gymnasium.Env:
     return TransformReward(gymnasium.make(name), lambda reward: 0.0)
 
 
-def rooms(name: str = "MiniGrid-MultiRoom-N4-S5-v0") -> gymnasium.Env:
+def rooms(name: str = "MiniGrid-MultiRoom-N4-S5-v1") -> gymnasium.Env:
     from minigrid.wrappers import ImgObsWrapper
 
     return ImgObsWrapper(gymnasium.make(name))

@@ -61,10 +61,28 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
        
       
        
+      
+       
+      
+       
+      
+       
+      
+       
+      
+       
+      
+       
         "batch_size"}:
             # Few copies are at any one player's turn, so it takes many to act in batches.
-            suited |= {"num_envs":
-            64, "rollout_steps": 16, "batch_size": 256}
+           
+           
+           
+           
+           
+            suited
+            |= {"num_envs": 64,
+            "rollout_steps": 16, "batch_size": 256}
         if not given & {"entropy_weight", "entropy_schedule"}:
             # A policy meets only the positions that its opponents' mistakes lead to. And with
             # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
