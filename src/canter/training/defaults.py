@@ -52,37 +52,11 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
     suited |= {"steps": 400_000} if run.steps else {}
     if isinstance(settings, PPOSettings):
-        suited |= {"activation": "relu", "epochs": 4 if spaces.has_images else 8, "gae_lambda":
-        0.7, "gamma": 0.95} if not given & {"num_envs",
-        "rollout_steps",
-      
-       
-      
-       
-      
-       
-      
-       
-      
-       
-      
-       
-      
-       
-      
-       
-      
-       
-        "batch_size"}:
+        suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95}
+        suited["epochs"] = 4 if spaces.has_images else 8
+        if not given & {"num_envs", "rollout_steps", "batch_size"}:
             # Few copies are at any one player's turn, so it takes many to act in batches.
-           
-           
-           
-           
-           
-            suited
-            |= {"num_envs": 64,
-            "rollout_steps": 16, "batch_size": 256}
+            suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
         if not given & {"entropy_weight", "entropy_schedule"}:
             # A policy meets only the positions that its opponents' mistakes lead to. And with
             # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
