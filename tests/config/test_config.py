@@ -88,7 +88,7 @@ def test_a_network_has_a_limit_on_its_depth():
 
 
 def test_another_algorithms_setting_is_refused():
-    with pytest.raises(CanterError, match=r"td3 has no use for clip_range \(for ppo\)"):
+    with pytest.raises(CanterError, match=r"td3 has no use for clip_range \(for ppo and poca\)"):
         build_config({}, {"algo": "td3", "clip_range": 0.1})
 
 

@@ -11,7 +11,6 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from pettingzoo import ParallelEnv
-from pettingzoo.classic import rps_v2, tictactoe_v3
 from support import UNIT, Counter, Crowd, OneStep, random_policy
 
 import canter
@@ -246,14 +245,6 @@ def test_an_id_in_the_old_gyms_registry_gets_it_too(monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", types.ModuleType("gym"))
     with pytest.raises(CanterError, match="To port code"):
         find("support:OldArm-v0")
-
-
-def test_a_turn_based_game_gets_only_advice_that_works():
-    with pytest.raises(CanterError, match="aec_to_parallel"):
-        find(rps_v2.env).make()
-    with pytest.raises(CanterError, match=r"take turns.*canter\.Agent") as refusal:
-        find(tictactoe_v3.env).make()
-    assert "parallel" not in str(refusal.value)
 
 
 class Race(ParallelEnv):

@@ -56,7 +56,8 @@ Estimate = Callable[[OnPolicy, Parameters, Parameters, Steps], Estimates]
 
 
 def flattened(rollout: Any) -> Any:
-    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), rollout)
+    """[T, B, ...] to [T × B, ...]. A reshape cannot work out -1 for an array that is empty."""
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), rollout)
 
 
 def estimate_by_gae(
@@ -161,9 +162,8 @@ def prepare(
 
 
 def _value_metrics(value: Array, target: Array, scale: Array) -> Metrics:
-    value, target = (
-        array.reshape(len(array), -1)[:, 0] for array in (value, target)
-    )  # The task's.
+    """Of the task's value, which comes before those of any signals."""
+    value, target = (array.reshape(len(array), -1)[:, 0] for array in (value, target))
     explained = 1 - (target - value).var() / (target.var() + 1e-12)
     return {"value": value.mean() * scale, "explained_variance": explained}
 
