@@ -7,7 +7,11 @@ import canter
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.source import find
 
-gymnax = pytest.importorskip("gymnax")
+
+@pytest.fixture(autouse=True)
+def gymnax():
+    """Importing it starts JAX, which must wait until the tests have chosen their threads."""
+    return pytest.importorskip("gymnax")
 
 
 def test_a_time_limit_is_told_from_a_real_end():
@@ -26,7 +30,7 @@ def test_a_time_limit_is_told_from_a_real_end():
 
 
 @pytest.mark.slow
-def test_a_wrapped_environment_trains_compiled(no_plots):
+def test_a_wrapped_environment_trains_compiled(gymnax, no_plots):
     from gymnax.wrappers.purerl import FlattenObservationWrapper
 
     env, parameters = gymnax.make("Catch-bsuite")
