@@ -13,7 +13,7 @@ from trials import main, summary, train
 
 import canter
 
-GAMES, OPENING_MOVES = 400, 2
+GAMES, OPENING_MOVES = 1000, 2
 
 
 def tic_tac_toe(seed: int, **settings: Any) -> str:

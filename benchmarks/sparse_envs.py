@@ -77,8 +77,7 @@ class BitFlipping(gymnasium.Env):
 
 
 class Reach(gymnasium.Env):
-    """Steer a point with five dimensions to within 0.15 of a goal. Each step away from it costs
-    1."""
+    """Steer a point in five dimensions to within 0.15 of a goal. Each step elsewhere costs 1."""
 
     observation_space = spaces.Dict(
         dict.fromkeys(("observation", "achieved_goal", "desired_goal"), spaces.Box(-1, 1, (5,)))

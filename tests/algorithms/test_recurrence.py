@@ -20,9 +20,8 @@ AGENTS, STEPS, GAMMA = 3, 4, 0.9
 SETTINGS = {"memory": "gru", "memory_size": 6, "sequence_length": STEPS, "hidden": [8]}
 SETTINGS |= {"num_envs": AGENTS, "rollout_steps": STEPS, "batch_size": 12, "gamma": GAMMA}
 SETTINGS |= {"normalize_observations": False, "normalize_rewards": False}
-LENGTHS = np.array(
-    [3, 6, 11]
-)  # Of each agent's episodes. The first terminate; the others time out.
+# Of each agent's episodes. The first terminate; the others time out.
+LENGTHS = np.array([3, 6, 11])
 
 
 def algorithm_for(algo, dense, **settings):

@@ -71,8 +71,7 @@ def test_sac_has_a_value_for_each_of_unity_s_signals():
     ],
 )
 def test_demonstrations_teach_what_the_reward_does_not(algo, settings):
-    """They say to give the observation's sign. Where the task has any reward, it is for the
-    other."""
+    """They say to give the observation's sign. Any reward of the task's is for the opposite."""
     acted, weight = UNIT if algo == "td3" else spaces.Discrete(2), "gail_weight" in settings
     seen = np.random.default_rng(0).uniform(-1, 1, 400)
     np.savez("a.npz", observations=seen, actions=seen > 0, terminations=np.ones(400))

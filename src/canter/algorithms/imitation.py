@@ -21,10 +21,8 @@ _OPTIMIZER = Optimizer("adam")
 _MOST_HELD_OUT = 4096  # Steps that are scored.
 _PATIENCE, _RATE_CUTS = 5, 2  # After so many epochs without a gain, the learning rate is cut.
 _MOST_EPOCHS, _FEWEST_STEPS = 500, 10  # Those are gradient steps in an epoch.
-_STD_LIMITS = (
-    0.1,
-    0.3,
-)  # A clone needs some noise in order to learn on, and too much would upset it.
+# A clone needs some noise in order to learn on, and too much would upset it.
+_STD_LIMITS = 0.1, 0.3
 
 
 class Epoch(NamedTuple):

@@ -52,9 +52,8 @@ class GroupTracker:
     def observe(self, outcomes: Outcomes) -> None:
         self._clock, self._has_decided = self._clock + 1, False
         agents, shared = outcomes.agents.tolist(), outcomes.group_reward
-        shared = (
-            np.zeros(len(agents)) if shared is None else shared
-        )  # Each member reports all of it.
+        # Each member reports all of it.
+        shared = np.zeros(len(agents)) if shared is None else shared
         groups = [self._group_of[agent] for agent in agents]
         for group, own in zip(groups, (outcomes.reward - shared).tolist(), strict=True):
             group.paid += own
@@ -109,8 +108,7 @@ def find_mates(
 def _overlapping(
     group: np.ndarray, agents: np.ndarray, decided: np.ndarray, answered: np.ndarray, fewest: int
 ) -> np.ndarray:
-    """For each row, those of other agents that had been decided and not answered at its
-    decision."""
+    """For each row, the rows of other agents that were awaiting an outcome at its decision."""
     members, member = np.unique(group * (agents.max() + 1) + agents, return_inverse=True)
     place = member - np.searchsorted(members, group * (agents.max() + 1))  # Within its group.
     places = place.max() + 1

@@ -114,8 +114,7 @@ class Hindsight:
         )
 
     def _draw(self, length: int) -> np.ndarray:
-        """[2, copies]: steps of an episode, and for each a step from then on, whose goal it
-        gets."""
+        """[2, copies]: steps of an episode, and for each the later step that gives its goal."""
         count = HINDSIGHT_GOALS * length
         if not self._has_memory:
             rows = np.arange(count) // HINDSIGHT_GOALS

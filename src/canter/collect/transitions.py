@@ -65,9 +65,8 @@ class Demonstrations(NamedTuple):
     """Episodes that somebody else played, one after another, as [N, ...] arrays."""
 
     steps: Transitions
-    is_whole: (
-        np.ndarray
-    )  # Whether a step has the reward and the next observation that replay needs.
+    # Whether a step has the reward and the next observation that replay needs.
+    is_whole: np.ndarray
 
 
 class Experience(NamedTuple):

@@ -88,8 +88,7 @@ class OffPolicySettings(AlgorithmSettings):
         if self.n_step > 1 and (self.her or self.learns_rewards):
             raise CanterError(
                 f"n_step is {self.n_step}, but her, bonus and gail_weight work out the reward "
-                "of one "
-                "step at a time. Leave out n_step."
+                "of one step at a time. Leave out n_step."
             )
         if self.buffer_size < self.rollout_size:
             raise CanterError(

@@ -41,8 +41,7 @@ def files_in(location: str) -> list[Path]:
     if not path.exists():
         raise CanterError(
             f"There are no demonstrations at {path}. Give an .npz or .demo file, a folder of "
-            "those, "
-            "or the folder of a Minari dataset."
+            "those, or the folder of a Minari dataset."
         )
     if data_folder(path) or not path.is_dir():
         return [path]

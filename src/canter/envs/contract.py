@@ -110,9 +110,8 @@ class Environment(Protocol):
 class Seat(NamedTuple):
     """Where an agent plays."""
 
-    game: (
-        int | None
-    )  # Counts episodes of the whole environment. None if those cannot be told apart.
+    # Counts episodes of the whole environment. None if those cannot be told apart.
+    game: int | None
     team: int
     group: Hashable  # Agents of one behaviour work together if they share this and `game`.
 

@@ -22,8 +22,7 @@ class Tape:
         if len(behaviors) > 1:
             raise CanterError(
                 "A recording holds one behaviour's steps, and this game has "
-                f"{', '.join(behaviors)}. "
-                "Leave out record."
+                f"{', '.join(behaviors)}. Leave out record."
             )
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

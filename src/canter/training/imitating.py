@@ -150,6 +150,5 @@ def _in_words(metrics: Mapping[str, float]) -> Iterator[str]:
     if "held_out_error" in metrics:
         yield (
             f"It misses held-out actions by {metrics['held_out_error']:.3f}, where the best "
-            "constant "
-            f"guess misses by {metrics['constant_error']:.3f} (the bounds are at ±1)."
+            f"constant guess misses by {metrics['constant_error']:.3f} (the bounds are at ±1)."
         )

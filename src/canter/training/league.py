@@ -100,9 +100,8 @@ class League:
         if rules and not standing.pool:
             standing.add_to_pool(self._trainer.policy(name)._weights)
         turn = Turn(*saved.get("turn", ()))
-        is_later = (
-            turn[:2] > self.turn[:2]
-        )  # Behaviours write their checkpoints at different times.
+        # Behaviours write their checkpoints at different times.
+        is_later = turn[:2] > self.turn[:2]
         self.turn = turn if is_later else self.turn
         self.send_pools(turn if is_later else None)
 

@@ -25,8 +25,8 @@ def _check_demonstrations(config: Config, behaviors: Mapping[str, Behavior]) -> 
     if config.run.demonstrations is not None and len(behaviors) > 1:
         raise CanterError(
             f"demonstrations are for one policy, and this run has {', '.join(behaviors)}. "
-            "Leave them "
-            "out. For a Unity game, give each behaviour its own in the config of `canter unity`."
+            "Leave them out. For a Unity game, give each behaviour its own in the config of "
+            "`canter unity`."
         )
 
 

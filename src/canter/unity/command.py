@@ -109,8 +109,7 @@ def _check_init_paths(configuration: UnityConfig) -> None:
 
 
 def _check_demo_paths(configuration: UnityConfig, warn: Warn | None) -> None:
-    """With `warn`, a missing file is no error, since a config may be checked away from its
-    project."""
+    """With `warn`, a missing file is no error: a config may be checked outside its project."""
     paths = (
         path for behavior in configuration.all_behaviors for path in behavior.teaching.demo_paths
     )

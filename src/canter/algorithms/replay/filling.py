@@ -19,9 +19,8 @@ def filled_with(algorithm: OffPolicy, state: Any, demonstrations: Demonstrations
         return state
     size, columns = algorithm.settings.rollout_size, state.replay.columns
     count = min(len(whole) + -len(whole) % size, state.replay.capacity)
-    rows = (
-        np.resize(whole, count).reshape(columns, -1).T
-    )  # Each column is a stretch of them, in order.
+    # Each column is a stretch of them, in order.
+    rows = np.resize(whole, count).reshape(columns, -1).T
     breaks = np.diff(rows, axis=0, append=-1) != 1
     state = jax.device_put(state)
     for start in range(0, len(rows), size // columns):

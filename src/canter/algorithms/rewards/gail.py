@@ -45,9 +45,8 @@ class Discriminator(RewardModel):
         slope = jax.grad(lambda at: self._logits(parameters, at).sum())(
             jax.lax.stop_gradient(between)
         )
-        return (
-            loss + _PENALTY * (slope[:, :-1] ** 2).sum(axis=-1).mean()
-        )  # An end is no gradual thing.
+        # An end is no gradual thing.
+        return loss + _PENALTY * (slope[:, :-1] ** 2).sum(axis=-1).mean()
 
     @property
     def _extra_size(self) -> int:

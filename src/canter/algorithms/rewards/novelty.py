@@ -14,8 +14,7 @@ _WIDTH = 256  # Of the hidden layer in the forward model and in the inverse one,
 
 
 class RandomDistillation(RewardModel):
-    """RND (Burda et al. 2019): a network learns the outputs of another, which is random and
-    fixed."""
+    """RND (Burda et al. 2019): a network learns the outputs of a fixed, random one."""
 
     def init(self, rng: np.random.Generator) -> Parameters:
         parameters: Parameters = {}

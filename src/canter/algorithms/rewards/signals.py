@@ -74,8 +74,7 @@ def rewards(
 def learn(
     algorithm: Algorithm, state: Any, key: Array, count: int, draw: Any
 ) -> tuple[Any, Metrics]:
-    """Take `count` gradient steps for each signal. `draw(key)` gives a batch of the policy's
-    steps."""
+    """Take `count` gradient steps for each signal. `draw(key)` gives a batch of played steps."""
     statistics = state.normalizer.weights()
 
     def step(states: Signals, key: Array) -> tuple[Signals, Metrics]:

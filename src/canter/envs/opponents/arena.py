@@ -37,9 +37,8 @@ class Result(NamedTuple):
 
     team: int
     behaviors: Sequence[str]  # Those in the learner's team.
-    opponent: tuple[
-        str, int | None
-    ]  # A behaviour, and its key in the pool, or None for the latest.
+    # A behaviour, and its key in the pool, or None for the latest.
+    opponent: tuple[str, int | None]
     own_return: float
     margin: float  # Above 0 for a win, and below 0 for a loss.
     has_moved: bool = True  # A game may be over before the learner's first turn.

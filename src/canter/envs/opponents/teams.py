@@ -118,8 +118,7 @@ class TeamArena(Arena):
         return super()._own_outcomes(name, outcomes)
 
     def _rate(self, name: str, outcomes: Outcomes) -> None:
-        """By ML-Agents' rule: the sign of the last reward, for each agent that ends with its
-        group."""
+        """As in ML-Agents: the sign of the last reward of each agent that ends with its group."""
         roles, ended = self._roles[name], set(outcomes.agents[outcomes.ended].tolist())
         unfinished = {role.seat.group for agent, role in roles.items() if agent not in ended}
         for row in np.flatnonzero(outcomes.terminated):
