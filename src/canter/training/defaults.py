@@ -91,6 +91,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = Fal
         suited |= _sac(config, spaces)
     if isinstance(settings, DQNSettings):
         suited |= _epsilon(config, settings)
+    if config.run.demonstrations is not None and not spaces.has_choices:
+        suited["cloning_weight"] = 10.0  # A squared error that matters is far below 1.
     if settings.memory:  # What is rarely seen is what a memory is for, so it should stand out.
         suited["sparse_scaling"] = False
     suited |= _true_to_what_was_given(config)
