@@ -23,6 +23,7 @@ from canter.policy.observations import ObservationReader
 Defaults = dict[str, Any]
 
 _SHORT_RUN, _LONG_RUN = 200_000, 500_000  # Steps.
+_BOARD_SIDES = range(5, 16)  # The match3 encoder needs five cells.
 
 
 class Spaces(NamedTuple):
@@ -32,7 +33,7 @@ class Spaces(NamedTuple):
     has_choices: bool
     observation_size: int
     continuous_size: int
-    longest_side: int = 0  # Of any image.
+    image_sides: tuple[int, ...] = ()  # The heights and widths of all images.
 
     @classmethod
     def of(cls, readers: Sequence[ObservationReader], actions: Sequence[ActionWriter]) -> "Spaces":
@@ -41,7 +42,7 @@ class Spaces(NamedTuple):
             any(own.branches for own in actions),
             max(sum(leaf.size for leaf in reader.leaves) for reader in readers),
             max(own.continuous_size for own in actions),
-            max((max(image.sides) for own in readers for image in own.images), default=0),
+            tuple(side for own in readers for image in own.images for side in image.sides),
         )
 
 
@@ -52,8 +53,7 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
     suited |= {"steps": 400_000} if run.steps else {}
     if isinstance(settings, PPOSettings):
-        suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95}
-        suited["epochs"] = 4 if spaces.has_images else 8
+        suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95, "epochs": 8}
         if not given & {"num_envs", "rollout_steps", "batch_size"}:
             # Few copies are at any one player's turn, so it takes many to act in batches.
             suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
@@ -62,12 +62,23 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
             # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
             suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
             suited["final_entropy_weight"] = 0.05
-        has_own_critic = given & {"critic_hidden", "critic_observations", "critic_epochs"}
-        if spaces.has_images and not (has_own_critic or settings.learns_in_groups):
-            suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 2e-3}
-    if spaces.has_images and spaces.longest_side < 16:  # A board. Its patterns span several cells.
-        suited["image_encoder"] = "match3"
+        if spaces.has_images:
+            suited |= _ppo_for_a_board(config, spaces)
+    if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
+        suited["image_encoder"] = "match3"  # A board's patterns span several cells.
     return config.replace(**{name: suited[name] for name in suited.keys() - given})
+
+
+def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
+    # Tactics are learned soonest if a quick win is worth much more than a late one. A larger board
+    # makes for a longer game, which needs a longer horizon.
+    gamma = min(max(1 - 8 / max(spaces.image_sides) ** 2, 0.8), 0.99)
+    suited: Defaults = {"gamma": round(gamma, 2), "gae_lambda": 0.5, "epochs": 4}
+    has_own_critic = config.given & {"critic_hidden", "critic_observations", "critic_epochs"}
+    if not (has_own_critic or config.algorithm.learns_in_groups):
+        suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 3e-3}
+        suited["hidden"] = (128,)
+    return suited
 
 
 def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = False) -> Config:
