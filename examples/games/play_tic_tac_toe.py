@@ -2,7 +2,8 @@
 
 Usage: python examples/games/play_tic_tac_toe.py [RUN]
 
-The first time, training takes a minute or two. It needs the pettingzoo extra, and pygame.
+Without RUN, it first trains runs/tic-tac-toe, which takes a minute or two. It needs the pettingzoo
+extra, and pygame.
 """
 
 import sys
@@ -42,7 +43,7 @@ def play(policy: canter.Policy, seat: int) -> None:
 
 if __name__ == "__main__":
     run_dir = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/tic-tac-toe")
-    if not run_dir.exists():
+    if len(sys.argv) == 1 and not run_dir.exists():
         canter.train(tictactoe.env, self_play=True, out=run_dir)
     policy, games = canter.load(run_dir), 0
     try:

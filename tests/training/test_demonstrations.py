@@ -48,6 +48,7 @@ def test_steps_get_the_policy_s_units_their_frames_and_their_next_observations()
         ({"rewards": [0, 0, np.nan, 0, 0]}, "reward is nan in row 2"),
         ({"actions": np.array([{}] * 5)}, "does not unpickle"),
         ({"actions": ["1"] * 5}, "not numbers"),
+        ({"terminals": [0, 0, 1, 0, 0]}, "ends of episodes with terminals"),
         ({"actions": []}, "no steps"),
         ({"terminations": [0, 0, 0.5, 0, 0]}, "terminations is 0.5 in row 2"),
     ],
@@ -71,10 +72,11 @@ def test_files_that_are_cut_short_or_claim_too_much_are_refused():
         read()
 
 
-def test_strange_arrays_and_actions_out_of_bounds_get_warnings():
-    np.savez("a.npz", **STEPS | {"actions": [0, 5, 20, 5, 5], "dones": [0] * 5})
+def test_strange_arrays_and_values_out_of_bounds_get_warnings():
+    strays = {"actions": [0, 5, 20, 5, 5], "observations": [1, 2, 3, 4, 255], "notes": [0] * 5}
+    np.savez("a.npz", **strays)
     assert read(warn=(warnings := []).append).steps.sample[2] == 1
-    assert "has dones" in warnings[0] and "clipped" in warnings[1]
+    assert "has notes" in warnings[0] and "1 to 255" in warnings[1] and "clipped" in warnings[2]
 
 
 def test_a_recording_reads_back_as_it_was_played():
@@ -83,6 +85,8 @@ def test_a_recording_reads_back_as_it_was_played():
     policy = random_policy(observed, acted)
     env = OneStep(observed, acted, lambda observation, action: action[1][0])
     score = canter.evaluate(policy, env, episodes=7, record="a.npz")
+    with pytest.raises(canter.CanterError, match="exists already"):
+        canter.evaluate(policy, env, record="a.npz")
     steps, _ = read(observed=observed, acted=acted)
     assert np.allclose(steps.reward, score.returns) and steps.terminated.all()
     again = policy.act_batch(dict(zip("ab", steps.observation, strict=True)))
@@ -199,6 +203,8 @@ def test_a_clone_with_memory_scores_and_is_not_wrecked_by_going_on(algo):
     more = {"warmup_steps": 64, "batch_size": 32} if algo == "sac" else {}
     run = train_tiny(Halve, algo=algo, init_from="clone", steps=640, **settings, **more)
     assert run.mean_return > -0.25
-    assert algo == "ppo" or state_of(run.run_dir)["replay.size"] == 1280
+    scales = (canter.load(own)._weights["observation.scale"] for own in ("clone", run.run_dir))
+    assert np.allclose(*scales, rtol=1e-6, atol=0)
+    assert algo == "ppo" or state_of(run.run_dir)["replay.size"] >= 1200 + 640
     Path("a.npz").unlink()  # The run has its own copy.
     assert canter.resume(run.run_dir, env=Halve, steps=700).steps == 704

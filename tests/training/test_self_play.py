@@ -42,6 +42,36 @@ def test_a_reward_on_the_other_player_s_move_reaches_the_move_before_it():
     assert rows == [(0, 0, 1, False, False), (1, -1, 0, True, False), (0, 1, 0, True, False)]
 
 
+def test_players_that_are_removed_without_a_last_turn_are_paid():
+    class Cleared(Nim):
+        def step(self, action):
+            super().step(action)
+            self.agents = [] if any(self.terminations.values()) else self.agents
+
+    rows = taking_one(TurnBasedEnvironment([Cleared(2)], None, True, ()), 2)
+    assert [row[:2] for row in rows] == [(0, -1), (1, 1)]
+
+
+def test_with_three_teams_a_game_is_rated_by_the_share_of_rivals_beaten():
+    class Ranked(Nim):
+        possible_agents = ("gold", "silver", "bronze")
+
+        def step(self, action):
+            self.agent_selection = (*self.agents, None)[self.agents.index(self.agent_selection) + 1]
+            if self.agent_selection is None:
+                self.agents, self._cumulative_rewards = [], {"gold": 3, "silver": 2, "bronze": 1}
+
+    game = TurnBasedEnvironment([Ranked()], None, True, ())
+    arena = GameArena(game, np.random.default_rng(0), FunctionOpponent(lambda sticks: 0))
+    taking_one(arena, 3)
+    assert [(own.score, own.margin > 0) for own in arena.results] == [(1, 1), (0.5, 0), (0, 0)]
+
+
+def test_rivals_that_train_as_one_group_are_told_of_self_play(capsys):
+    run = train_tiny(Nim, algo="poca")
+    assert "If some are rivals" in capsys.readouterr().err and "--self-play" in run.hints[0]
+
+
 def test_a_time_limit_cuts_off_every_player():
     rows = taking_one(TurnBasedEnvironment([Nim()], 2, True, ()), 2)
     assert rows == [(0, 0, 5, False, True), (1, 0, 5, False, True)]
@@ -102,11 +132,11 @@ def test_an_environment_of_one_agent_is_refused(settings):
 
 
 def test_ratings_matches_and_averages_by_hand():
-    assert rating_change(1200, 1200, 3.0) == 0.5
-    assert rating_change(1600, 1200, 0.0) == pytest.approx(0.5 - 10 / 11)
+    assert rating_change(1200, 1200, 1.0) == 0.5
+    assert rating_change(1600, 1200, 0.5) == pytest.approx(0.5 - 10 / 11)
 
     def games(*margins):
-        return [Result(n % 2, (), ("", 0), 0, margin) for n, margin in enumerate(margins * 10)]
+        return [Result(n % 2, (), ("", 0), 0, margin, 0) for n, margin in enumerate(margins * 10)]
 
     assert has_clearly_lost(games(-1, -1, -1, 1, 0, -1))
     assert not has_clearly_lost(games(1, -1))  # The first seat always wins.
@@ -141,6 +171,7 @@ def test_self_play_solves_nim_and_its_league_survives_a_resume():
         return read_checkpoint(RunFolder.open("a"), print)["league"]["standings"]["default"]
 
     before = league()
+    assert run.metrics["rating"][-1] == pytest.approx(before["rating"])
     canter.resume("a", steps=run.steps + 1, quiet=True)
     after, last = league(), max(before["pool"], key=int)
     assert len(after["pool"]) == 3 and abs(after["rating"] - before["rating"]) < 10

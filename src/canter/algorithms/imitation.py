@@ -115,10 +115,9 @@ def _score(
     )
     counts, size = is_held_out[shown.row], architecture.actions.continuous_size
     errors = architecture.output.mode(predicted(architecture, parameters, shown)) - shown.sample
-    # For a choice, 1 - exp(-loss) is the chance of another. So no one confident mistake decides.
-    metrics = {
-        "held_out_loss": _mean(-jnp.expm1(-cloning_losses(architecture, parameters, shown)), counts)
-    }
+    losses = cloning_losses(architecture, parameters, shown)
+    # No one large mistake should decide. For a choice, 1 - exp(-loss) is the chance of another.
+    metrics = {"held_out_loss": _mean(jnp.log1p(losses) if size else -jnp.expm1(-losses), counts)}
     if size:
         squares = (errors[:, :size] ** 2).mean(axis=1)
         metrics["held_out_error"] = architecture.action_scale * _mean(squares, counts) ** 0.5

@@ -139,6 +139,12 @@ class Normalizer(NamedTuple):
         }
         return self._replace(observations=observations)
 
+    def held_still(self) -> "Normalizer":
+        """The observation statistics get such a count that no run will move them."""
+        count = np.float32(1e15)
+        held = {name: own._replace(count=count) for name, own in self.observations.items()}
+        return self._replace(observations=held)
+
     def with_new_episodes(self, fresh: "Normalizer") -> "Normalizer":
         return self._replace(running_return=np.zeros_like(fresh.running_return))
 

@@ -158,7 +158,10 @@ def _opponent_of(folders: list[Any]) -> str | None:
         )
     configs = [folder.read_config(lambda _: None) for folder in folders]
     is_self_play = any(config.get("self_play") for config in configs)
-    return configs[0].get("opponent") or ("random" if is_self_play else None)
+    saved = configs[0].get("opponent")
+    if saved and Path(saved).is_absolute() and ":" not in saved[2:] and not Path(saved).exists():
+        raise CanterError(f"The run's opponent is no longer at {saved}. Give one with --opponent.")
+    return saved or ("random" if is_self_play else None)
 
 
 def _environment_of(folder: Any, console: Console) -> dict[str, Any]:

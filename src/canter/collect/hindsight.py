@@ -21,6 +21,10 @@ from canter.policy.spaces import Space, walk
 from canter.system.console import Warn, WarnOnce
 
 _KEYS = ("achieved_goal", "desired_goal")
+_HOW_IT_IS_CALLED = (
+    "her calls compute_reward(achieved_goal, desired_goal, info) with batches of goals, and with "
+    "an array of empty dicts for info."
+)
 
 
 def goal_leaves(space: Space) -> list[int]:
@@ -91,7 +95,8 @@ class Hindsight:
         if not np.allclose(checked, real.reward, rtol=1e-3, atol=1e-4):
             self._warn(
                 "compute_reward, given empty infos, differs from the rewards of step. her then "
-                "learns another task. Make the reward depend on the two goals alone."
+                "learns another task. Make the reward depend on the two goals alone, and have any "
+                "wrapper that changes it change compute_reward too."
             )
         # An end at the real goal is no end for another goal, but an end for any other reason is.
         has_arrived = checked >= best
@@ -127,7 +132,11 @@ class Hindsight:
 
     def _rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         goals = achieved.astype(self._dtype), desired.astype(self._dtype)
-        found = self._compute_reward(*goals, np.array([{} for _ in achieved]))
+        try:
+            found = self._compute_reward(*goals, np.array([{} for _ in achieved]))
+        except Exception as error:
+            error.add_note(_HOW_IT_IS_CALLED)
+            raise
         rewards = np.asarray(found)
         is_usable = rewards.size == len(achieved) and rewards.dtype.kind in "fiub"
         if not (is_usable and np.isfinite(rewards).all()):

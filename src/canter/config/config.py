@@ -119,15 +119,9 @@ def tagged(tags: Tag) -> list[str]:
 def not_for_agents() -> list[str]:
     """The names of the settings that `canter.train` takes and `canter.Agent` does not."""
     run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
-    return (
-        run
-        + [
-            name
-            for name, known in all_declarations().items()
-            if known.needs in ("workers", "demonstrations")
-        ]
-        + ["her"]
-    )
+    lacking = ("workers", "demonstrations")
+    others = [name for name, known in all_declarations().items() if known.needs in lacking]
+    return [*run, *others, "her"]
 
 
 def imitation_settings() -> list[str]:

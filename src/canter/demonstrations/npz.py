@@ -15,11 +15,13 @@ from canter.demonstrations.recording import (
     fitted_rewards,
 )
 from canter.envs.contract import Behavior
-from canter.errors import CanterError, suggest
+from canter.errors import CanterError
 from canter.policy.masks import mask_size
 from canter.policy.spaces import Leaf, Leaves, Space, walk
 from canter.system.console import Warn
 from canter.system.files import replacing
+
+_OTHER_ENDINGS = ("done", "termin", "trunc", "timeout", "episode_start")
 
 
 def read_npz(path: Path, behavior: Behavior, warn: Warn) -> Recording:
@@ -30,6 +32,7 @@ def read_npz(path: Path, behavior: Behavior, warn: Warn) -> Recording:
         raise CanterError("They have no steps. Record some.")
     action = fitted(acted, "action", _take(arrays, "actions", acted), rows)
     observation = fitted(observed, "observation", _take(arrays, "observations", observed), rows)
+    _refuse_other_endings(arrays)
     terminated, truncated = (
         fitted_flags(name, arrays.pop(name, np.zeros(rows)), rows)
         for name in ("terminations", "truncations")
@@ -71,6 +74,16 @@ def write_npz(path: Path, behavior: Behavior, steps: Recording) -> None:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
+def _refuse_other_endings(arrays: Mapping[str, np.ndarray]) -> None:
+    """Left unread, they would join all the episodes into one."""
+    others = [name for name in arrays if name.startswith(_OTHER_ENDINGS)]
+    if others and not arrays.keys() & {"terminations", "truncations"}:
+        raise CanterError(
+            f"They mark the ends of episodes with {', '.join(others)}. Save real ends as "
+            "terminations, and time limits as truncations."
+        )
+
+
 def _names(role: str, space: Space) -> list[str]:
     """A part of a Dict or a Tuple is named by its path, such as "observations.arm.0"."""
     return [".".join([role, *map(str, path)]) for path, _ in walk(space)]
@@ -86,8 +99,8 @@ def _take(arrays: dict[str, np.ndarray], role: str, space: Space) -> list[np.nda
         names = [role]
     for name in (name for name in names if name not in arrays):
         raise CanterError(
-            f"They have no array called {name}, but only {', '.join(arrays) or 'none'}."
-            + (suggest(name, arrays) or " Save it under that name.")
+            f"They have no array called {name}, but only {', '.join(arrays) or 'none'}. "
+            "Save it under that name."
         )
     return [arrays.pop(name) for name in names]
 

@@ -15,24 +15,30 @@ from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.masks import mask_size
-from canter.policy.spaces import Leaves
+from canter.policy.spaces import Leaves, Space, field_name, walk
 from canter.system.console import Warn
 
 
 def read_demonstrations(
     location: str, behavior: Behavior, architecture: Architecture, warn: Warn
 ) -> Demonstrations:
+    steps = read_recording(location, behavior, architecture.frame_stack, warn)
+    _warn_of_strays(behavior.observation_space, steps.observation, warn)
+    return _for_policy(steps, architecture, warn)
+
+
+def read_recording(location: str, behavior: Behavior, frame_stack: int, warn: Warn) -> Recording:
     parts, size = [], 0
     for path in files_in(location):
         try:
             parts.append(_with_mask(_read(path, behavior, warn), behavior))
-            size += sum(leaf.nbytes for leaf in parts[-1].observation) * architecture.frame_stack
+            size += sum(leaf.nbytes for leaf in parts[-1].observation) * frame_stack
             check_size(size)
         except CanterError as error:
             raise CanterError(f"Cannot use the demonstrations in {path}. {error}") from None
         except OSError as error:
             raise CanterError(f"Cannot read {path}: {error.strerror}.") from None
-    return _for_policy(concatenate(parts), architecture, warn)
+    return concatenate(parts)
 
 
 def files_in(location: str) -> list[Path]:
@@ -41,7 +47,7 @@ def files_in(location: str) -> list[Path]:
     if not path.exists():
         raise CanterError(
             f"There are no demonstrations at {path}. Give an .npz or .demo file, a folder of "
-            "those, or the folder of a Minari dataset."
+            "those, or the folder of a Minari dataset, such as ~/.minari/datasets/ID."
         )
     if data_folder(path) or not path.is_dir():
         return [path]
@@ -69,6 +75,19 @@ def _with_mask(steps: Recording, behavior: Behavior) -> Recording:
     if not behavior.separate_mask or steps.mask is not None:
         return steps if behavior.separate_mask else steps._replace(mask=None)
     return steps._replace(mask=np.ones((len(steps.ended), mask_size(behavior.action_space)), bool))
+
+
+def _warn_of_strays(space: Space, observation: Leaves, warn: Warn) -> None:
+    """Environments often pass their own bounds by a little, so only a wide miss is a sign."""
+    for (path, leaf), values in zip(walk(space), observation, strict=True):
+        (low, high), rows = leaf.bounds, values.reshape(len(values), -1)
+        room = (high - low) / 2
+        if (rows.min(axis=0) < low - room).any() or (rows.max(axis=0) > high + room).any():
+            warn(
+                f"The demonstrated {field_name(path, 'observation')} runs from {rows.min():g} to "
+                f"{rows.max():g}, far outside its bounds. Check that it is in the environment's "
+                "own units."
+            )
 
 
 def _for_policy(steps: Recording, architecture: Architecture, warn: Warn) -> Demonstrations:

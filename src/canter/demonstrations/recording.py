@@ -49,12 +49,14 @@ def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray
     if values.shape[:1] != (rows,):
         raise CanterError(
             f"Their {field} has the shape {values.shape}, where {rows:,} rows are needed. Give "
-            "every array one row for each step."
+            "every array one row for each step. What an episode's last step led to belongs in "
+            "next_observations, or can be left out."
         )
     if values.shape[1:] != leaf.shape and not (leaf.size == 1 and values.size == rows):
         raise CanterError(
             f"Their {field} has the shape {values.shape[1:]} at each step, but the environment's "
-            f"is {leaf}. Record them in this environment, with these options."
+            f"is {leaf}. Give a row for each step, in the form that the environment uses, with "
+            "the episodes one after another."
         )
     values = values.reshape(rows, *leaf.shape)
     with np.errstate(all="ignore"):
@@ -65,9 +67,11 @@ def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray
         is_valid &= (stored >= low) & (stored <= high)
     if not is_valid.all():
         place = tuple(np.argwhere(~is_valid)[0])
+        is_number = np.isfinite(values[place])
+        cure = "Give values in the environment's own units" if is_number else "Drop that episode"
         raise CanterError(
             f"Their {field} is {values[place]} in row {place[0]:,}, which {leaf} of {leaf.dtype} "
-            "cannot hold. Give values in the environment's own units."
+            f"cannot hold. {cure}."
         )
     return stored
 

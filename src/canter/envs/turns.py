@@ -86,10 +86,8 @@ class TurnBasedEnvironment:
         env, roster = self._envs[copy], self.roster
         is_out_of_time, has_left = self._moves[copy] == self.time_limit, set()
         while env.agents:
-            name, (observation, reward, terminated, truncated, info) = (
-                env.agent_selection,
-                env.last(),
-            )
+            name = env.agent_selection
+            observation, reward, terminated, truncated, info = env.last()
             ends = results.flag(terminated, "terminated"), results.flag(truncated, "truncated")
             if name in has_left and any(ends):
                 raise CanterError(
@@ -108,7 +106,8 @@ class TurnBasedEnvironment:
             roster.leave(copy, name)
             env.step(None)
         for name in list(self._last_turns[copy]):  # They were removed without a last turn.
-            self._arrive(copy, name, None, 0.0, (True, False), None)
+            unpaid = env._cumulative_rewards.get(name, 0.0)
+            self._arrive(copy, name, None, unpaid, (True, False), None)
         roster.end_game(copy)
         return False
 

@@ -19,6 +19,8 @@ class Tape:
     def __init__(self, path: Path, behaviors: Mapping[str, Behavior]) -> None:
         if path.suffix.lower() != ".npz" or path.is_dir():
             raise CanterError(f"Demonstrations are saved as an .npz file. Rename {path} to match.")
+        if path.exists():
+            raise CanterError(f"{path} exists already. Remove it, or record to another name.")
         if len(behaviors) > 1:
             raise CanterError(
                 "A recording holds one behaviour's steps, and this game has "

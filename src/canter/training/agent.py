@@ -274,7 +274,9 @@ class Agent:
 
 def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:
     if foreign := [name for name in chosen if name in not_for_agents()]:
-        raise CanterError(f"An Agent has no use for {', '.join(foreign)}: your loop does that.")
+        raise CanterError(
+            f"An Agent has no use for {', '.join(foreign)}. Leave that out, or use canter.train."
+        )
     schedules = [name for name, value in chosen.items() if value in ("linear", "cosine")]
     if schedules and horizon is None:
         name = schedules[0]

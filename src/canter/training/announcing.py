@@ -34,6 +34,11 @@ def opening_lines(
     if run.self_play or run.opponent is not None:
         rival = "a random player" if run.opponent in (None, RANDOM) else "the opponent"
         yield f"The teams are {', '.join(teams)}. " * bool(teams) + f"Scores are against {rival}."
+    elif config.algorithm.learns_in_groups and len(teams) > 1:
+        yield (
+            "Agents that share a policy are one group, and add up their rewards. If some are "
+            "rivals, give --self-play."
+        )
     if isinstance(config.algorithm, SACSettings):
         width = config.algorithm.critic_width
         kind = f"normalised and distributional, {width} wide" if width else "the paper's"
@@ -59,10 +64,12 @@ def opening_lines(
 def demonstrations_in_words(shown: Demonstrations, settings: AlgorithmSettings | None) -> str:
     steps, whole = shown.steps, int(shown.is_whole.sum())
     episodes = int(steps.ended.sum())
-    text = f"The demonstrations have {len(steps.reward):,} steps in {episodes:,} episodes"
+    text = f"The demonstrations have {len(steps.reward):,} steps in {episodes:,} episode"
+    text += "s" * (episodes != 1)
     text += f", with a mean return of {steps.reward.sum() / episodes:,.2f}." if whole else "."
     if isinstance(settings, OffPolicySettings) and not whole:
         return f"{text} They have no rewards, so they stay out of replay."
     if isinstance(settings, OffPolicySettings):
-        return f"{text} Replay starts with {min(whole, settings.buffer_size):,} of those steps."
+        text += f" Replay starts with {min(whole, settings.buffer_size):,} of those steps"
+        return text + (", which fill buffer_size." if whole > settings.buffer_size else ".")
     return text

@@ -28,7 +28,6 @@ def build_algorithms(
             "critic_observations cannot be used with your own encoder, which reads the whole "
             "observation for both networks. Leave out one of them."
         )
-    most_steps *= 1 if config.run.demonstrations is None else 2  # Replay holds those too.
     sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
     # The user's encoder is added later, since tracing it would start JAX too early.
     algorithms = {name: create_algorithm(sized, behavior) for name, behavior in behaviors.items()}

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from canter.config.seeds import Purpose
 from canter.errors import CanterError
 from canter.evaluation.scoring import RATES, Evaluation
-from canter.runs.folder import load
+from canter.runs.folder import RunFolder, load
 from canter.runs.plots import draw_curve
 from canter.system.console import Console
 from canter.training.environments import Environments
@@ -33,7 +35,7 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     draw_curve(folder, console.warn)
     best = {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
-    hints = list(_hints(recorder, score))
+    hints = list(_hints(recorder, score, len(environments.teams) > 1))
     result = {
         "steps": recorder.position.steps,
         "steps_per_second": recorder.steps_per_second,
@@ -93,12 +95,19 @@ def _has_learned(recorder: Recorder, name: str) -> bool:
     return metrics.get("updates") != 0 and not math.isnan(metrics["learning_rate"])
 
 
-def _hints(recorder: Recorder, final: Evaluation) -> Iterator[str]:
+def _is_zero_sum(folder: RunFolder) -> bool:
+    """A run may end with one agent's episode logged, and its rival's not."""
+    with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
+        returns = np.concatenate([Logs(folder, name).episodes()[1] for name in folder.policy_names])
+        return np.count_nonzero(returns) >= 20 and abs(returns.sum()) <= np.abs(returns).max()
+    return False
+
+
+def _hints(recorder: Recorder, final: Evaluation, has_teams: bool) -> Iterator[str]:
     folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
     if recorder.settings.self_play:  # Hints go by training returns, which then say nothing.
         return
-    has_rivals = len(final.returns) > final.episodes and recorder.settings.opponent is None
-    if has_rivals and abs(final.mean_return) < 1e-9 * final.std_return:
+    if has_teams and recorder.settings.opponent is None and _is_zero_sum(folder):
         yield (
             "The agents' returns add up to 0, so the mean return cannot choose the best policy. If "
             "they are rivals, train with --self-play."

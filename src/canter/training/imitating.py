@@ -111,6 +111,11 @@ def _clone(
         raise CanterError("Imitation diverged at once. Lower learning_rate.")
     for line in _in_words(best.metrics):
         console.say(line)
+    if _is_worse_than_a_constant(best.metrics):
+        console.warn(
+            "The clone does worse on held-out steps than a constant guess. Record more steps, add "
+            "--memory gru if the actions depend on the past, or give large actions their bounds."
+        )
 
     path = Path(run.out).expanduser() if run.out else locking.new_folder(source.name, "imitation")
     stack.enter_context(locking.locked(path))
@@ -141,6 +146,12 @@ def _save(
     return policy
 
 
+def _is_worse_than_a_constant(metrics: Mapping[str, float]) -> bool:
+    if "held_out_error" in metrics:
+        return metrics["held_out_error"] > metrics["constant_error"] > 0
+    return metrics["held_out_accuracy"] < metrics["constant_accuracy"]
+
+
 def _in_words(metrics: Mapping[str, float]) -> Iterator[str]:
     if "held_out_accuracy" in metrics:
         yield (
@@ -150,5 +161,5 @@ def _in_words(metrics: Mapping[str, float]) -> Iterator[str]:
     if "held_out_error" in metrics:
         yield (
             f"It misses held-out actions by {metrics['held_out_error']:.3f}, where the best "
-            f"constant guess misses by {metrics['constant_error']:.3f} (the bounds are at ±1)."
+            f"constant guess misses by {metrics['constant_error']:.3f} (any bounds are at ±1)."
         )

@@ -77,9 +77,8 @@ class Standing:
         }
 
 
-def rating_change(rating: float, other: float, margin: float) -> float:
+def rating_change(rating: float, other: float, score: float) -> float:
     """Elo's S - E, with ML-Agents' K of 1."""
-    score = 0.5 if margin == 0 else float(margin > 0)
     return score - 1 / (1 + 10 ** ((other - rating) / 400))
 
 
@@ -143,7 +142,7 @@ class League:
                 continue
             standing.margins.append(result.margin)
             if standing.rules and rival:
-                change = rating_change(standing.rating, rival.rating, result.margin)
+                change = rating_change(standing.rating, rival.rating, result.score)
                 standing.rating += change
                 rival.rating -= change
                 standing.has_met_itself |= other == name
@@ -157,9 +156,11 @@ class LeagueHook(Hook):
         self._steps = recorder.position.steps
         self._absent = saved.get("standings", {})  # A behaviour may be slow to appear again.
 
+    def before_recording(self) -> None:
+        self._league.take_results()
+
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
         league, recorder, has_changed = self._league, self._recorder, False
-        league.take_results()
         before, self._steps = self._steps, recorder.position.steps
         for name in recorder.scores:
             standing = league.standings[name]

@@ -146,6 +146,8 @@ class Recorder:
         steps, seconds = self.position.steps, self.position.seconds
         self.position.steps += sum(result.steps for result in learned.values())
         self._tick()
+        for hook in self.hooks:
+            hook.before_recording()
         for name, result in learned.items():
             if len(result.episodes.rows):
                 self.scores[name].add(result.episodes)

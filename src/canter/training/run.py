@@ -11,7 +11,7 @@ from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.guidance import SOURCE
 from canter.config.config import Config
 from canter.config.seeds import Purpose
-from canter.demonstrations.reading import read_demonstrations
+from canter.demonstrations.reading import read_demonstrations, read_recording
 from canter.envs.compiled.batch import check_functions
 from canter.envs.contract import Behavior
 from canter.envs.source import Source
@@ -174,7 +174,17 @@ def _build_algorithms(
     setup: Setup, planned: Plan, behaviors: Mapping[str, Behavior]
 ) -> tuple[Config, dict[str, Algorithm]]:
     most_steps = setup.most_steps or math.inf
+    if planned.config.algorithm.learns_from_replay:
+        most_steps += sum(_demonstrated_steps(setup, *each) for each in behaviors.items())
     return build_algorithms(planned, behaviors, setup.encoder, most_steps, setup.console.warn)
+
+
+def _demonstrated_steps(setup: Setup, name: str, behavior: Behavior) -> int:
+    if (location := setup.config.run.demonstrations) is None:
+        return 0
+    if setup.saved and (learner := setup.saved["trainer"]["learners"].get(name)):
+        return len(learner["state"][f"demonstrations.{SOURCE}.sample"])
+    return len(read_recording(location, behavior, 1, lambda _: None).ended)
 
 
 def _build_trainer(
@@ -236,6 +246,14 @@ def _start_for(
         shown = read_demonstrations(location, behavior, algorithm.architecture, setup.console.warn)
         setup.console.say(demonstrations_in_words(shown, algorithm.settings))
         start = start._replace(demonstrations={SOURCE: shown})
+    elif init_from and "demonstrations" not in setup.config.chosen:
+        earlier = RunFolder.open(init_from)
+        if earlier.record.get("imitation"):
+            setup.console.warn(
+                f"The clone's demonstrations are no longer at "
+                f"{earlier.read_config()['demonstrations']}, so it may forget them as it learns. "
+                "Give --demonstrations to go on cloning."
+            )
     return start
 
 

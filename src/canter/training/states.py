@@ -94,6 +94,8 @@ def starting_state(
     state: Any = fresh
     if start.weights:
         state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
+        if algorithm.settings.critic_warmup is not None:  # They would move the waiting actor.
+            state = state._replace(normalizer=state.normalizer.held_still())
     if sources := algorithm.guidance.sources:
         shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}
         state = state._replace(demonstrations=shown)

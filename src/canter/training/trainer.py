@@ -77,6 +77,9 @@ class Hook:
         """Return a context that wraps the recorder's work, including its last checkpoint."""
         return nullcontext()
 
+    def before_recording(self) -> None:
+        """Called after an advance, in time for its row of metrics and its checkpoint."""
+
     def after_advance(self, learned: Mapping[str, Learned]) -> None:
         """Called after an advance has been recorded, when no learner is in mid-update."""
 

@@ -41,7 +41,12 @@ class Result(NamedTuple):
     opponent: tuple[str, int | None]
     own_return: float
     margin: float  # Above 0 for a win, and below 0 for a loss.
+    score: float  # The share of the other teams that it beat. A draw counts as half.
     has_moved: bool = True  # A game may be over before the learner's first turn.
+
+
+def score_of(margin: float) -> float:
+    return 0.5 if margin == 0 else float(margin > 0)
 
 
 class Turn(NamedTuple):

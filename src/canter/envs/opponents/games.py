@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from canter.envs.contract import Seat, Step
-from canter.envs.opponents.arena import Arena, Result, Role
+from canter.envs.opponents.arena import Arena, Result, Role, score_of
 from canter.envs.opponents.players import Mover, Opponent
 from canter.envs.roster import Roster
 from canter.errors import CanterError
@@ -59,13 +60,13 @@ class GameArena(Arena):
         if game is None or game.team is None:
             return
         teams = list(self._roster.teams.values())
-        others = [team for team in range(len(teams)) if team != game.team]
-        rival = max(others, key=lambda team: returns.get(team, 0.0))
-        own, theirs, name = returns.get(game.team, 0.0), returns.get(rival, 0.0), teams[rival][0]
-        margin = 0.0 if math.isclose(own, theirs) else own - theirs
-        opponent = name, game.opponents[name][0]
+        own = returns.get(game.team, 0.0)
+        others = {team: returns.get(team, 0.0) for team in range(len(teams)) if team != game.team}
+        margins = [0.0 if math.isclose(own, theirs) else own - theirs for theirs in others.values()]
+        name = teams[max(others, key=others.__getitem__)][0]
+        opponent, score = (name, game.opponents[name][0]), fmean(map(score_of, margins))
         self.results.append(
-            Result(game.team, teams[game.team], opponent, own, margin, game.has_moved)
+            Result(game.team, teams[game.team], opponent, own, min(margins), score, game.has_moved)
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from canter.envs.contract import Behavior, check_spaces
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces
 from canter.envs.importing import find_function
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
@@ -49,12 +49,14 @@ class PolicyOpponent:
     deterministic: bool = False
 
     def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover:
-        if name not in self.policies:
+        own = self.policies.get(name) or self.policies.get(DEFAULT_BEHAVIOR)  # That has no name.
+        if own is None:
+            wanted = "this game's agents" if name == DEFAULT_BEHAVIOR else name
             raise CanterError(
-                f"The opponent has policies for {', '.join(self.policies)}, but none for {name}. "
+                f"The opponent has policies for {', '.join(self.policies)}, but none for {wanted}. "
                 "Give a run that was trained on this game."
             )
-        architecture, weights = self.policies[name]
+        architecture, weights = own
         try:
             check_spaces(architecture, behavior, "this game", to_act=True)
         except CanterError as error:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from canter.envs.contract import Outcomes, Requests, Seat, Step, TeamEnvironment
-from canter.envs.opponents.arena import Arena, Result, Role, Turn
+from canter.envs.opponents.arena import Arena, Result, Role, Turn, score_of
 from canter.envs.opponents.players import Mover, Opponent
 from canter.policy.spaces import Leaves
 
@@ -110,9 +110,8 @@ class TeamArena(Arena):
         roles, agents = self._roles[name], outcomes.agents.tolist()
         if outcomes.terminated.any():
             self._rate(name, outcomes)
-        if self._takes_part(
-            name
-        ):  # A change of turn cuts every episode short, even an endless one.
+        # A change of turn cuts every episode short, even an endless one.
+        if self._takes_part(name):
             is_stale = np.array([roles[agent].turn != self._turn.number for agent in agents])
             outcomes = outcomes._replace(truncated=outcomes.truncated | is_stale)
         return super()._own_outcomes(name, outcomes)
@@ -124,4 +123,5 @@ class TeamArena(Arena):
         for row in np.flatnonzero(outcomes.terminated):
             role, reward = roles[outcomes.agents[row]], float(outcomes.reward[row])
             if role.opponent and role.seat.group not in unfinished:
-                self.results.append(Result(role.seat.team, [name], role.opponent, reward, reward))
+                outcome = reward, reward, score_of(reward)
+                self.results.append(Result(role.seat.team, [name], role.opponent, *outcome))
