@@ -54,12 +54,13 @@ def test_players_that_are_removed_without_a_last_turn_are_paid():
 
 def test_with_three_teams_a_game_is_rated_by_the_share_of_rivals_beaten():
     class Ranked(Nim):
-        possible_agents = ("gold", "silver", "bronze")
+        possible_agents = ("player_0", "player_1", "player_2")
 
         def step(self, action):
             self.agent_selection = (*self.agents, None)[self.agents.index(self.agent_selection) + 1]
             if self.agent_selection is None:
-                self.agents, self._cumulative_rewards = [], {"gold": 3, "silver": 2, "bronze": 1}
+                self._cumulative_rewards = dict(zip(self.agents, (3, 2, 1), strict=True))
+                self.agents = []
 
     game = TurnBasedEnvironment([Ranked()], None, True, ())
     arena = GameArena(game, np.random.default_rng(0), FunctionOpponent(lambda sticks: 0))
