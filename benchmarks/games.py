@@ -14,6 +14,8 @@ from trials import main, summary, train
 import canter
 
 GAMES, OPENING_MOVES = 1000, 2
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
+SPREAD_SETTINGS = {"rollout_steps": 300, "batch_size": 300, "gamma": 0.9}  # PPO's, in learning.py.
 
 
 def tic_tac_toe(seed: int, **settings: Any) -> str:
@@ -69,7 +71,8 @@ TRIALS = {
     "connect-four": connect_four,
     "kuhn": kuhn,
     "sacrifice": partial(beside_ppo, envs.Sacrifice, 50_000),
-    "spread": partial(beside_ppo, "mpe2.simple_spread_v4:parallel_env", 300_000),
+    "spread": partial(beside_ppo, SPREAD, 300_000, **SPREAD_SETTINGS),
+    "spread-defaults": partial(beside_ppo, SPREAD, 300_000),
 }
 
 if __name__ == "__main__":
