@@ -2,10 +2,11 @@
 
 Usage: python benchmarks/unity.py CONFIGS speed
        python benchmarks/unity.py CONFIGS scores [WORD ...]
+       python benchmarks/unity.py CONFIGS groups GAME
 
 CONFIGS is the `config` folder of the ML-Agents repository. Words pick rows, such as Basic or sac.
 mlagents-learn is installed with micromamba, since it needs Python 3.10.12 at most.
-Keep the machine idle for `speed`.
+Keep the machine idle for `speed`, and for `groups`, which trains POCA with both trainers.
 """
 
 import os
@@ -64,10 +65,8 @@ ROWS = (
     Row("canter", "GridWorld", "ppo", 0.8),
     Row("canter", "Hallway", "ppo", 0.8),
     Row("canter", "Hallway", "sac", 0.8),
-    Row("canter", "PushBlockCollab", "poca", 0.95),
-    Row("canter", "DungeonEscape", "poca", 0.9),
-    Row("mlagents-learn", "DungeonEscape", "poca", 0.9),
 )
+GROUP_STEPS = 120_000
 
 
 def stock_command() -> list[str]:
@@ -144,6 +143,18 @@ def speed(configs: Path) -> None:
         print(f"Ratio: {ours / theirs:.1f}x", flush=True)
 
 
+def groups(configs: Path, game: str) -> None:
+    for seed in SEEDS:
+        for trainer in ("canter", "mlagents-learn"):
+            with tempfile.TemporaryDirectory() as results:
+                row = Row(trainer, game, "poca", 1)
+                reports = train(row, configs, seed, results, lambda at: at.steps >= GROUP_STEPS)
+            first, last = reports[0], reports[-1]
+            rate = (last.steps - first.steps) / (last.seconds - first.seconds)
+            rewards = ", ".join(f"{own.mean_reward} by step {own.steps:,}" for own in reports)
+            print(f"{trainer}, seed {seed}: {rewards}, at {rate:,.0f} a second", flush=True)
+
+
 def scores(configs: Path, *words: str) -> None:
     for row in ROWS:
         for seed in SEEDS if set(words) <= set(map(str, row)) else ():
@@ -194,8 +205,9 @@ def compare_model(run: Path, row: Row) -> str:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[2] not in ("speed", "scores"):
+    commands = {"speed": speed, "scores": scores, "groups": groups}
+    if len(sys.argv) < 3 or sys.argv[2] not in commands:
         raise SystemExit(__doc__)
     # The stand-in runs on whichever python3 comes first, and both trainers get the same one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    {"speed": speed, "scores": scores}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])
+    commands[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

@@ -27,17 +27,17 @@ class Member(Agent):
         super().__init__(arena.scene, behavior, group_id)
         self.arena, self.is_alive, self.cell = arena, False, 0
         self.direction = -1 if behavior.team else 1  # Each team sees the line from its own end.
-        self._sensor = VectorSensor("line", 5)
+        self._sensor = VectorSensor("line", 4)
 
     def begin_episode(self) -> None:
-        self.cell = self.scene.random.randrange(2, CELLS - 2)
+        """The arena places it later, or its mates' last observations would show its next game."""
 
     def observe(self) -> Sequence[Message]:
         arena, middle = self.arena, CELLS // 2
         mates = [own.cell for own in arena.group(self.group_id) if own is not self] or [self.cell]
         places = self.cell - middle, arena.target - self.cell, sum(mates) / len(mates) - self.cell
         seen = [self.direction * place / middle for place in places]
-        return (self._sensor.read([*seen, float(arena.is_open), arena.time / arena.limit]),)
+        return (self._sensor.read([*seen, float(arena.is_open)]),)
 
     def act(self) -> None:
         _, (choice,) = self.action
@@ -65,6 +65,7 @@ class Arena:
     def begin(self) -> None:
         self.time, self.is_open = 0, False
         for member in self.members:
+            member.cell = self.scene.random.randrange(2, CELLS - 2)
             if not member.is_alive:
                 member.is_alive = True
                 member.enable()
