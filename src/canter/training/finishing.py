@@ -99,7 +99,7 @@ def _is_zero_sum(folder: RunFolder) -> bool:
     """A run may end with one agent's episode logged, and its rival's not."""
     with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
         returns = np.concatenate([Logs(folder, name).episodes()[1] for name in folder.policy_names])
-        return np.count_nonzero(returns) >= 20 and abs(returns.sum()) <= np.abs(returns).max()
+        return bool(np.count_nonzero(returns) >= 20 and abs(returns.sum()) <= np.abs(returns).max())
     return False
 
 
