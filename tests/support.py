@@ -156,6 +156,17 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all((first[key] == second[key]).all() for key in first)
 
 
+def train_whole_and_resumed(env, stop_step, **settings):
+    def interrupt(row):
+        if row["step"] == stop_step:
+            raise KeyboardInterrupt
+
+    whole = canter.train(env, out="whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        canter.train(env, out="parts", callback=interrupt, **settings)
+    return whole, canter.resume("parts")
+
+
 class Outcome(NamedTuple):
     status: int
     out: str

@@ -5,7 +5,16 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from support import TINY, Crowd, OneStep, random_policy, same_weights, train_tiny, train_to_solve
+from support import (
+    TINY,
+    Crowd,
+    OneStep,
+    random_policy,
+    same_weights,
+    train_tiny,
+    train_to_solve,
+    train_whole_and_resumed,
+)
 
 import canter
 
@@ -54,15 +63,8 @@ def test_a_cue_outlives_a_rollout_and_not_an_episode():
 @pytest.mark.slow
 def test_a_compiled_run_resumes_to_the_same_weights():
     settings = TINY | SMALL | {"steps": 320, "log_every": 32, "eval_every": 0}
-    whole = canter.train("CartPole-v1", out="whole", **settings)
-
-    def interrupt(row):
-        if row["step"] == 96:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        canter.train("CartPole-v1", out="parts", callback=interrupt, **settings)
-    assert same_weights(canter.resume("parts").run_dir, whole.run_dir)
+    whole, resumed = train_whole_and_resumed("CartPole-v1", 96, **settings)
+    assert same_weights(resumed.run_dir, whole.run_dir)
     again = train_tiny(
         "CartPole-v1", init_from="whole", learning_rate=1e-30, eval_every=0, sequence_length=4
     )

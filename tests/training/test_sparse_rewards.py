@@ -8,7 +8,16 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import TINY, UNIT, OneStep, make_algorithm, same_weights, train_tiny, train_to_solve
+from support import (
+    TINY,
+    UNIT,
+    OneStep,
+    make_algorithm,
+    same_weights,
+    train_tiny,
+    train_to_solve,
+    train_whole_and_resumed,
+)
 
 import canter
 from canter.algorithms import preparation
@@ -132,15 +141,8 @@ def test_a_compiled_run_with_all_of_it_resumes_to_the_same_weights():
     np.savez("a.npz", observations=np.eye(4), actions=[0, 1, 0, 1])
     settings = TINY | {"steps": 192, "log_every": 32, "eval_every": 0, "demonstrations": "a.npz"}
     settings |= {"bonus": "rnd", "gail_weight": 1, "memory": "gru", "sequence_length": 4}
-    whole = canter.train("CartPole-v1", out="whole", **settings)
-
-    def interrupt(row):
-        if row["step"] == 96:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        canter.train("CartPole-v1", out="parts", callback=interrupt, **settings)
-    assert same_weights(canter.resume("parts").run_dir, whole.run_dir)
+    whole, resumed = train_whole_and_resumed("CartPole-v1", 96, **settings)
+    assert same_weights(resumed.run_dir, whole.run_dir)
     assert np.isfinite(whole.policy.value(np.zeros(4)))
 
 

@@ -93,9 +93,12 @@ INLINE void lstm_step_back(Units at, const float *kept, const float *before, flo
     }
 }
 
-// A block whose right operand is packed once, for all steps. The caller gives that back.
-static Block packed_for_steps(Operand right, Size rows, Size columns, Size depth) {
-    float *panels = borrow(round_up(columns, LANES) * round_up(depth, LANES));
+static float *borrow_panels(Size columns, Size depth) {
+    return borrow(round_up(columns, LANES) * round_up(depth, LANES));
+}
+
+// A block whose right operand is packed into `panels` once, for all steps.
+static Block packed_for_steps(float *panels, Operand right, Size rows, Size columns, Size depth) {
     pack_right(panels, right, columns, depth, false);
     return (Block){
         .rows = rows, .columns = columns, .words = depth, .left_word_stride = 1,
@@ -114,7 +117,8 @@ static void recurrent(const Size *sizes, void *const *buffers, Threads *threads)
     const bool *restarts = buffers[3];
     float *after = buffers[4], *all_before = buffers[5], *all_kept = buffers[6];
     float *recalled = borrow(count * width), *scratch = borrow(count * size + KEPT * units);
-    Block block = packed_for_steps((Operand){buffers[1], 1, width}, count, width, units);
+    float *panels = borrow_panels(width, units);
+    Block block = packed_for_steps(panels, (Operand){buffers[1], 1, width}, count, width, units);
     block.left_row_stride = size;
     block.out = recalled;
     block.out_stride = width;
@@ -137,7 +141,7 @@ static void recurrent(const Size *sizes, void *const *buffers, Threads *threads)
             }
         }
     }
-    give_back((float *)block.right);
+    give_back(panels);
     give_back(scratch);
     give_back(recalled);
 }
@@ -151,7 +155,8 @@ static void recurrent_backward(const Size *sizes, void *const *buffers, Threads 
     const float *before = buffers[2], *kept = buffers[3], *dafter = buffers[4];
     float *dx = buffers[5], *dstored = buffers[7];
     float *drecalled = borrow(rows * width), *dstate = borrow(count * size);
-    Block block = packed_for_steps((Operand){buffers[0], width, 1}, count, units, width);
+    float *panels = borrow_panels(units, width);
+    Block block = packed_for_steps(panels, (Operand){buffers[0], width, 1}, count, units, width);
     block.left_row_stride = width;
     block.start = block.out = dstate;
     block.start_stride = block.out_stride = size;
@@ -181,7 +186,7 @@ static void recurrent_backward(const Size *sizes, void *const *buffers, Threads 
         .left = {before, 1, size}, .right = {drecalled, 1, width}, .out = buffers[6],
     };
     multiply(&product, 1, threads);
-    give_back((float *)block.right);
+    give_back(panels);
     give_back(dstate);
     give_back(drecalled);
 }
