@@ -146,7 +146,7 @@ TRIALS: dict[str, Any] = {
         f"{name}-{bonus or 'plain'}": partial(explore, env, steps, bonus)
         for name, env, steps in (
             ("corridor", envs.Corridor, 100_000),
-            ("rooms", envs.rooms, 600_000),
+            ("rooms", envs.rooms, 300_000),
         )
         for bonus in ("rnd", "curiosity", None)
     },

@@ -24,6 +24,7 @@ from canter.algorithms import preparation
 from canter.algorithms.guidance import Guidance, Signal
 from canter.algorithms.replay.batches import Batch
 from canter.algorithms.rewards import signals
+from canter.algorithms.rewards.revisits import revisits
 from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import blank_experience
 from canter.collect.transitions import Experience, Transitions
@@ -134,6 +135,40 @@ def test_a_bonus_is_larger_for_what_was_seldom_seen(bonus):
     tried = steps(np.array([0, 2]), np.array([1, 1]))
     (task, old), (_, new) = signals.rewards(algorithm, state.signals, tried, np.full(2, 3.0), 0.0)
     assert task == 3 and old < 0.05 and 0.1 < new < 4 * 5 * 0.01 + 1e-6  # Five deviations at most.
+
+
+def test_a_revisit_is_an_observation_that_this_agent_has_reached_in_this_episode():
+    rng, shape = np.random.default_rng(0), (200, 3)
+    leaves = (
+        rng.integers(2, size=shape),
+        rng.integers(2, size=(*shape, 2, 1), dtype=np.uint8),
+        rng.choice(np.float32([1, -1, 1.0000001]), (*shape, 1)),
+    )
+    terminated, truncated, cut = rng.random((3, *shape)) < 0.02
+    expected = np.zeros(shape, bool)
+    for column in range(shape[1]):
+        seen = set()
+        for row in range(shape[0]):
+            place = tuple(leaf[row, column].tobytes() for leaf in leaves)
+            expected[row, column] = place in seen
+            seen = set() if (terminated | truncated | cut)[row, column] else seen | {place}
+    rollout = Transitions((), None, None, None, leaves, terminated, truncated, cut=cut)
+    assert expected.any() and (jax.jit(revisits)(rollout) == expected).all()
+
+
+@pytest.mark.slow
+def test_only_the_first_visit_in_an_episode_earns_a_bonus():
+    algorithm = make_algorithm("ppo", spaces.Discrete(4), spaces.Discrete(2), bonus="rnd", gamma=0)
+    state = algorithm.init(np.random.default_rng(0), 1)
+    # With this mean and variance, a reward of 0 stays 0.
+    state.signals["rnd"].moments[:] = 0, 1, 1
+    flat = blank_experience(algorithm.architecture, 5).transitions
+    flat = flat._replace(
+        next_observation=(np.int32([1, 2, 1, 2, 1]),), terminated=np.bool_([0, 0, 0, 1, 0])
+    )
+    rollout = map_arrays(lambda array: array[:, None], flat)
+    _, batch, _ = jax.jit(preparation.prepare, static_argnums=0)(algorithm, state, rollout)
+    assert (batch.value_target[:, 1] > 1e-4).tolist() == [True, True, False, False, True]
 
 
 @pytest.mark.slow

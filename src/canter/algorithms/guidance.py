@@ -24,6 +24,10 @@ class Signal(NamedTuple):
     source: str = SOURCE
 
     @property
+    def is_scaled_bonus(self) -> bool:
+        return self.is_scaled and self.kind != "gail"
+
+    @property
     def is_episodic(self) -> bool:
         """A bonus that is always positive must outlast an episode, or it would pay to linger."""
         return self.is_scaled or self.kind == "gail"

@@ -22,6 +22,7 @@ from canter.algorithms.optimization import (
 from canter.algorithms.returns import at_horizon, generalized_advantages, next_values_sparingly
 from canter.algorithms.rewards import signals
 from canter.algorithms.rewards.base import Judged
+from canter.algorithms.rewards.revisits import revisits
 from canter.collect.transitions import Transitions
 from canter.config.on_policy import OnPolicySettings
 from canter.policy.arrays import Array, Parameters, join, take
@@ -138,6 +139,8 @@ def prepare(
     reward = rollout.reward / normalizer.reward_scale()
     if state.signals:
         judged = Judged(inputs, flat.sample, read(flat.next_observation), flat.terminated)
+        if any(signal.is_scaled_bonus for signal in algorithm.guidance.signals):
+            judged = judged._replace(revisits=revisits(rollout).reshape(-1))
         state, rewards, metrics = _with_signals(
             algorithm, state, judged, reward.reshape(-1), progress
         )

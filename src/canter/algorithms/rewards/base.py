@@ -24,6 +24,7 @@ class Judged(NamedTuple):
     sample: Array
     next_inputs: Inputs
     terminated: Array
+    revisits: Array = None  # Only in a rollout: see revisits.py.
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,8 @@ def rewards(
     columns = [algorithm.guidance.task_weight * task_reward]
     for signal in algorithm.guidance.signals:
         network, (mean, variance, count) = states[signal.kind]
-        reward = _model(algorithm, signal).reward(network.parameters.unpack(), steps)
-        if signal.is_scaled and signal.kind != "gail":
+        reward = _raw_reward(_model(algorithm, signal), network.parameters.unpack(), steps)
+        if signal.is_scaled_bonus:
             # With a mean of 0, a bonus pays neither for staying alive nor for ending an episode.
             reward = (reward - mean) * jax.lax.rsqrt(variance + (1e-3 * mean) ** 2 + 1e-20)
             reward = _BONUS_SCALE * reward.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
@@ -87,7 +87,7 @@ def learn(
                 shown = _shown(algorithm, statistics, examples, keys[1], len(steps.sample))
             before = network.parameters.unpack()
             loss, gradient = jax.value_and_grad(model.loss)(before, steps, shown, keys[2])
-            reward = model.reward(before, steps)
+            reward = _raw_reward(model, before, steps)
             network = _OPTIMIZER.step(network, gradient, signal.learning_rate)
             moved[signal.kind] = SignalState(network, _with_batch(moments, reward))
             metrics |= {f"{signal.kind}_loss": loss, f"{signal.kind}_reward": reward.mean()}
@@ -99,6 +99,13 @@ def learn(
 
 def _model(algorithm: Algorithm, signal: Signal) -> RewardModel:
     return _MODELS[signal.kind](signal, algorithm.architecture)
+
+
+def _raw_reward(model: RewardModel, parameters: Parameters, steps: Judged) -> Array:
+    reward = model.reward(parameters, steps)
+    if model.signal.is_scaled_bonus and steps.revisits is not None:
+        return jnp.where(steps.revisits, 0.0, reward)
+    return reward
 
 
 def _shown(
