@@ -61,7 +61,7 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
             # A policy meets only the positions that its opponents' mistakes lead to. And with
             # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
             suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
-            suited["final_entropy_weight"] = 0.05
+            suited["final_entropy_weight"] = 0.05 if spaces.has_images else 0.1
         if spaces.has_images:
             suited |= _ppo_for_a_board(config, spaces)
     if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
