@@ -1,7 +1,8 @@
 """The small runs that each release leaves in tests/runs/fixtures, and the tasks that they had.
 
-To save a release's runs, put its `src` first on PYTHONPATH and run this file with the folder to
-fill, such as tests/runs/fixtures/format-2. It uses only Canter's public interface.
+To save a release's runs, put its `src` first on PYTHONPATH and run this file with the format's
+number. It uses only Canter's public interface. Runs record the paths that they had, so do that in a
+copy of the project at /project, with TMPDIR=/project.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from nim import Nim
 from support import UNIT, Crowd, OneStep, run_python
 from unity_support import BUILDS
 
@@ -42,9 +44,33 @@ def screen():
     return OneStep(SCREEN, UNIT, lambda observation, action: action[0])
 
 
+class Reach(gymnasium.Env):
+    """Five steps along a line, towards a goal."""
+
+    observation_space = spaces.Dict(achieved_goal=UNIT, desired_goal=UNIT)
+    action_space = UNIT
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.goal = 0, self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return {"achieved_goal": np.zeros(1, np.float32), "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(self.compute_reward(action, self.goal, {}))
+        seen = {"achieved_goal": action, "desired_goal": self.goal}
+        return seen, reward, False, self.steps == 5, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (np.abs(achieved - desired).sum(axis=-1) > 0.2)
+
+
 # By folder: the environment, its settings, and an observation space for each policy.
 PENDULUM = {"default": gymnasium.make("Pendulum-v1").observation_space}
-RUNS = {
+POLE = {"default": spaces.Box(-1, 1, (4,))}
+CROWD = {"walker": Crowd().observation_space("walker_0"), "flyer": spaces.Box(0, 9, (2,))}
+ON_HOST = {"env_backend": "gymnasium", "max_episode_steps": 10}
+FORMAT_1 = {
     "sac": (
         "Pendulum-v1",
         {"algo": "sac", "env_backend": "gymnasium", "max_episode_steps": 10, **REPLAY},
@@ -63,9 +89,40 @@ RUNS = {
     "many-agents": (
         lambda: Crowd(),
         {"algo": "sac", "rollout_steps": 3, **REPLAY, "warmup_steps": 6},
-        {"walker": Crowd().observation_space("walker_0"), "flyer": spaces.Box(0, 9, (2,))},
+        CROWD,
     ),
 }
+FORMAT_2 = {
+    "memory": (
+        "Pendulum-v1",
+        {"memory": "lstm", "memory_size": 4, "sequence_length": 4, "batch_size": 16, **ON_HOST},
+        PENDULUM,
+    ),
+    "self-play": (
+        lambda: Nim(),
+        {"self_play": True, "batch_size": 8, "pool_every": 16, "eval_episodes": 2},
+        {"default": Nim().observation_space("player_0")},
+    ),
+    "poca": (lambda: Crowd(), {"algo": "poca", "batch_size": 8}, CROWD),
+    "dqn": ("CartPole-v1", {"algo": "dqn", "max_episode_steps": 10, **REPLAY}, POLE),
+    "sac-critics": (
+        "Pendulum-v1",
+        {"algo": "sac", "critic_width": 4, **ON_HOST, **REPLAY, "batch_size": 32},
+        PENDULUM,
+    ),
+    "hindsight": (
+        lambda: Reach(),
+        {"algo": "td3", "her": True, **REPLAY, "n_step": 1},
+        {"default": Reach.observation_space},
+    ),
+    "signals": (
+        "CartPole-v1",
+        {"bonus": "rnd", "gail_weight": 0.5, "demonstrations": "shown.npz", "batch_size": 8}
+        | ON_HOST,
+        POLE,
+    ),
+}
+RUNS = {1: FORMAT_1, 2: FORMAT_2}
 
 
 def actions_of(run_dir, observation_spaces):
@@ -75,8 +132,9 @@ def actions_of(run_dir, observation_spaces):
         for which in ("best", "last"):
             policy = canter.load(run_dir, which, name=name)
             policy.reset(seed=0)
+            mask = [1, 1] if isinstance(space, spaces.Discrete) else None  # Nim's.
             actions[f"{name} {which}"] = [
-                np.ravel(policy.act(_observation(space, index), **options)).tolist()
+                np.ravel(policy.act(_observation(space, index), mask=mask, **options)).tolist()
                 for index in range(8)
                 for options in ({}, {"deterministic": False})
             ]
@@ -86,6 +144,10 @@ def actions_of(run_dir, observation_spaces):
 def _observation(space, index):
     if isinstance(space, tuple):
         return tuple(_observation(part, index) for part in space)
+    if isinstance(space, spaces.Dict):
+        return {key: _observation(part, index + len(key)) for key, part in space.items()}
+    if isinstance(space, spaces.Discrete):
+        return index % space.n
     share = (np.arange(space.low.size).reshape(space.shape) * 7 + index * 3) % 11 / 10
     return (space.low + share * (space.high - space.low)).astype(space.dtype)
 
@@ -107,15 +169,22 @@ def unity_command(steps):
     return ["unity", "basic.yaml", *game, "--results-dir", ".", "--run-id", "unity"]
 
 
-OBSERVATION_SPACES = {name: own for name, (_, _, own) in RUNS.items()} | {
-    "agent": PENDULUM,
-    "unity": {"Basic": (spaces.Box(0, 1, (20,)),)},
-    "sweep/a2c,seed=1": PENDULUM,
-}
+def observation_spaces(version):
+    return {name: own for name, (_, _, own) in RUNS[version].items()} | {
+        "agent": PENDULUM,
+        "unity": {"Basic": (spaces.Box(0, 1, (20,)),)},
+        "sweep/a2c,seed=1": PENDULUM,
+    }
 
 
-def save_all():
-    for name, (env, settings, _) in RUNS.items():
+def folder_of(version):
+    return Path(__file__).parent / "runs" / "fixtures" / f"format-{version}"
+
+
+def save_all(version):
+    seen = np.linspace(-0.1, 0.1, 80).reshape(20, 4)
+    np.savez("shown.npz", observations=seen, actions=np.arange(20) % 2)
+    for name, (env, settings, _) in RUNS[version].items():
         canter.train(env, steps=32, out=name, **TINY | settings)
     env = gymnasium.make("Pendulum-v1")
     agent = canter.Agent(env.observation_space, env.action_space, hidden=[4], rollout_steps=16)
@@ -123,16 +192,12 @@ def save_all():
     agent.save("agent")
     run_python("-m", "canter", *unity_command(100), check=True)
     canter.sweep("Pendulum-v1", steps=32, out="sweep", **SWEEP)
-    actions = {name: actions_of(name, own) for name, own in OBSERVATION_SPACES.items()}
+    actions = {name: actions_of(name, own) for name, own in observation_spaces(version).items()}
     Path("actions.json").write_text(json.dumps(actions))
 
 
 if __name__ == "__main__":
-    fixtures = Path(sys.argv[1]).absolute()
-    os.chdir(scratch := os.path.realpath(tempfile.mkdtemp()))
-    save_all()
-    for file in Path().rglob("*.yaml"):  # As if from another machine.
-        text = file.read_text().replace(str(BUILDS), "/project/builds")
-        file.write_text(text.replace(scratch, "/project/results"))
-    left_out = shutil.ignore_patterns("curve.png", ".lock", "*.log", "basic.yaml")
-    shutil.copytree(scratch, fixtures, ignore=left_out, dirs_exist_ok=True)
+    os.chdir(scratch := tempfile.mkdtemp())
+    save_all(int(sys.argv[1]))
+    left_out = shutil.ignore_patterns("curve.png", ".lock", "*.log", "basic.yaml", "shown.npz")
+    shutil.copytree(scratch, folder_of(sys.argv[1]), ignore=left_out, dirs_exist_ok=True)

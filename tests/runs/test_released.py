@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from released import OBSERVATION_SPACES, RUNS, SWEEP, actions_of, play, unity_command
+import yaml
+from released import RUNS, SWEEP, actions_of, folder_of, observation_spaces, play, unity_command
 from support import read_csv
 
 import canter
@@ -16,12 +17,15 @@ pytestmark = [
     pytest.mark.usefixtures("no_plots"),
     pytest.mark.filterwarnings("ignore:.*masks", "error:.*has no effect"),
 ]
+each_format = pytest.mark.parametrize("version", RUNS)
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+def copy_of(name, version=1):
+    return Path(shutil.copytree(folder_of(version) / name, name))
 
 
-def copy_of(name):
-    return Path(shutil.copytree(FORMAT_1 / name, name))
+def settings_of(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
 
 
 def assert_carried_on(run, steps_before, steps):
@@ -29,10 +33,12 @@ def assert_carried_on(run, steps_before, steps):
     assert steps_before in logged and logged == sorted(logged) and logged[-1] == steps
 
 
-@pytest.mark.parametrize("name", OBSERVATION_SPACES)
-def test_policies_act_as_they_did(name):
-    then = json.loads((FORMAT_1 / "actions.json").read_text())[name]
-    now = actions_of(FORMAT_1 / name, OBSERVATION_SPACES[name])
+@pytest.mark.parametrize(
+    ("version", "name"), [(each, name) for each in RUNS for name in observation_spaces(each)]
+)
+def test_policies_act_as_they_did(version, name):
+    then = json.loads((folder_of(version) / "actions.json").read_text())[name]
+    now = actions_of(folder_of(version) / name, observation_spaces(version)[name])
     assert now.keys() == then.keys()
     for policy in then:
         np.testing.assert_allclose(now[policy], then[policy], atol=1e-5)
@@ -49,29 +55,35 @@ def test_a_compiled_run_acts_and_resumes(algo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_resumes_with_the_network_that_it_had(name):
-    run, (env, _, policies) = copy_of(name), RUNS[name]
-    before = json.loads((run / "run.json").read_text())["result"]["steps"]
+@pytest.mark.parametrize(
+    ("version", "name"), [(each, name) for each in RUNS for name in RUNS[each]]
+)
+def test_a_run_resumes_with_the_network_and_the_values_that_it_had(version, name):
+    run, (env, _, policies) = copy_of(name, version), RUNS[version][name]
+    before, had = json.loads((run / "run.json").read_text())["result"]["steps"], settings_of(run)
     assert_carried_on(run, before, canter.resume(run, steps=64, env=env).steps)
+    changed = {key for key, value in had.items() if settings_of(run)[key] != value}
+    assert changed <= {"steps", "instruction_set"}  # This processor may have other instructions.
     for policy in policies:
-        then, now = (canter.load(each, "last", name=policy) for each in (FORMAT_1 / name, run))
-        assert now._architecture == then._architecture
+        saved = folder_of(version) / name
+        then, now = (canter.load(each, "last", name=policy) for each in (saved, run))
+        assert now._architecture.without_kernels() == then._architecture.without_kernels()
         moved = [np.abs(now._weights[key] - then._weights[key]).max() for key in ["head.weight"]]
         assert 0 < max(moved) < 0.05
 
 
 @pytest.mark.slow
 def test_a_new_run_starts_from_one_that_read_a_table_as_an_image():
-    env, settings, _ = RUNS["a2c-table"]
+    env, settings, _ = RUNS[1]["a2c-table"]
     settings = settings | {"num_envs": 2, "rollout_steps": 8, "final_episodes": 1}
-    run = canter.train(env, init_from=FORMAT_1 / "a2c-table", steps=16, **settings)
+    run = canter.train(env, init_from=folder_of(1) / "a2c-table", steps=16, **settings)
     assert run.policy._architecture.observations.images
 
 
 @pytest.mark.slow
-def test_an_agent_carries_on():
-    agent = canter.Agent.load(run := copy_of("agent"))
+@each_format
+def test_an_agent_carries_on(version):
+    agent = canter.Agent.load(run := copy_of("agent", version))
     before = agent.policy._weights["head.weight"]
     play(agent, 10)  # Six steps were waiting, so these fill a rollout.
     agent.save(run)
@@ -80,16 +92,18 @@ def test_an_agent_carries_on():
 
 
 @pytest.mark.slow
-def test_unity_results_resume():
-    run = copy_of("unity")
+@each_format
+def test_unity_results_resume(version):
+    run = copy_of("unity", version)
     assert main([*unity_command(150), "--resume"]) == 0
     assert_carried_on(run / "Basic", 100, 150)
     assert (run / "Basic" / "Basic-150.onnx").exists()
 
 
 @pytest.mark.slow
-def test_a_sweep_is_reported_and_carried_on():
-    study = copy_of("sweep")
+@each_format
+def test_a_sweep_is_reported_and_carried_on(version):
+    study = copy_of("sweep", version)
     assert main(["report", str(study)]) == 0
     finished = canter.sweep("Pendulum-v1", steps=32, out=study, **SWEEP)
     assert [run.seconds for run in finished] == [0, 0]
