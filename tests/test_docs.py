@@ -49,7 +49,7 @@ def test_the_tutorial_runs_and_its_policy_needs_only_the_light_install(tmp_path,
 
     # Without its site-packages, Python has only the packages that the manual lists.
     manual = (DOCS / "installation.md").read_text(encoding="utf-8")
-    for package in re.search(r"--no-deps \.\npip install (.*)", manual)[1].split():
+    for package in re.search(r"pip install (.*)\npip install --no-deps", manual)[1].split():
         for file in importlib.metadata.files(package):
             if file.parts[0] != ".." and file.suffix != ".pyc":
                 (tmp_path / "light" / file).parent.mkdir(parents=True, exist_ok=True)

@@ -80,7 +80,10 @@ def _find(name: str) -> Any:
         return import_module("importlib.metadata").version("canter")
     if name not in _MODULES:
         raise AttributeError(f"module 'canter' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    try:
+        return getattr(import_module(_MODULES[name]), name)
+    except ModuleNotFoundError as error:
+        raise import_module("canter.errors").missing_package(error) or error from None
 
 
 if TYPE_CHECKING:

@@ -6,6 +6,20 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+# The extras whose packages a user's own environment may import.
+_EXTRAS = {
+    "ale_py": "atari",
+    "Box2D": "box2d",
+    "envpool": "envpool",
+    "gymnax": "gymnax",
+    "mujoco": "mujoco",
+    "pettingzoo": "pettingzoo",
+}
+_LEFT_OUT_OF_THE_LIGHT_INSTALL = (
+    *("cloudpickle", "filelock", "google_crc32c", "gymnasium"),
+    *("jax", "matplotlib", "optax", "rich"),
+)
+
 
 class CanterError(Exception):
     """Something that the user can put right. The message names the cause and the way out."""
@@ -37,6 +51,19 @@ def missing_extra(purpose: str, extra: str) -> CanterError:
         f"{purpose} needs Canter's '{extra}' extra. "
         f'In a checkout of Canter, run: pip install ".[{extra}]"'
     )
+
+
+def missing_package(error: ModuleNotFoundError) -> CanterError | None:
+    """The error for a package that Canter's own install would bring, or None for any other."""
+    package = str(error.name).partition(".")[0]
+    if package in _EXTRAS:
+        return missing_extra(f"Importing {package}", _EXTRAS[package])
+    if package in _LEFT_OUT_OF_THE_LIGHT_INSTALL:
+        return CanterError(
+            f"This needs {package}, which the light install leaves out: it can only load a policy "
+            "and act. For the rest, in a checkout of Canter, run: pip install ."
+        )
+    return None
 
 
 def describe_exit(status: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from canter.envs import user_files
 from canter.envs.isolation import Isolation, current_directory
-from canter.errors import CanterError, suggest
+from canter.errors import CanterError, missing_package, suggest
 
 _versions: dict[str, int] = {}  # The modification time of each imported file.
 _directories: dict[str, str | None] = {}
@@ -53,7 +53,12 @@ def _import(name: str) -> ModuleType:
     """Import with the global generators seeded, so that every process gets the same module."""
     with Isolation().active(seed=0):
         before = current_directory()
-        module = importlib.import_module(name)
+        try:
+            module = importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if missing := missing_package(error):
+                raise missing from None
+            raise
         if (after := current_directory()) != before:
             _directories[name] = after
     return module

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.envs.contract import Behavior, Outcomes, Requests, Seat, Step
-from canter.envs.unity.messages import CONTINUOUS, MalformedError
+from canter.envs.unity.malformed import MalformedError
+from canter.envs.unity.messages import CONTINUOUS
 from canter.envs.unity.sensors import Sensor
 from canter.errors import CanterError
 from canter.policy.arrays import take

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.envs.unity import messages
-from canter.envs.unity.messages import MalformedError
+from canter.envs.unity.malformed import MalformedError
 from canter.envs.unity.process import GameProcess, find_executable
 from canter.envs.unity.server import BusyPortError, Server
 from canter.envs.unity.settings import EngineSettings, EnvSettings

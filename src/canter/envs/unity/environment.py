@@ -13,7 +13,7 @@ from canter.envs.contract import Behavior, Seat, Step
 from canter.envs.unity import messages, side_channels
 from canter.envs.unity.agents import ActionSpec, AgentTable, Return, Team
 from canter.envs.unity.connection import Game, GameLostError
-from canter.envs.unity.messages import MalformedError
+from canter.envs.unity.malformed import MalformedError
 from canter.envs.unity.sensors import Sensor
 from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.envs.unity.side_channels import Sampler, Statistic

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from canter.errors import CanterError
+from canter.envs.unity.malformed import MalformedError
 
 PROTOCOL_VERSION = "1.5.0"
 OK, CLOSE = 200, 400  # A header's status.
@@ -104,15 +104,6 @@ def _build() -> dict[str, Any]:
 CLASSES = _build()
 Message = CLASSES["Message"]
 CLOSING: bytes = Message(header={"status": CLOSE}).SerializeToString()
-
-
-class MalformedError(CanterError):
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
-        super().__init__(
-            f"The game sent a malformed message: {problem}. Check its custom sensors and side "
-            "channels, and that it is an ML-Agents game."
-        )
 
 
 def parse(request: bytes) -> Any:

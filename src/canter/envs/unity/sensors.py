@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from canter.envs.unity.messages import GOAL_SIGNAL, PNG, MalformedError
+from canter.envs.unity.malformed import MalformedError
+from canter.envs.unity.messages import GOAL_SIGNAL, PNG
 from canter.envs.unity.packages import version_numbers
 from canter.policy.spaces import Leaf
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 from uuid import UUID
 
-from canter.envs.unity.messages import MalformedError
+from canter.envs.unity.malformed import MalformedError
 from canter.envs.unity.settings import EngineSettings
 from canter.errors import CanterError
 
