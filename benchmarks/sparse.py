@@ -98,7 +98,7 @@ def unity_demo(game: str, seed: int, **settings: Any) -> str:
     file = Path(os.environ["CANTER_UNITY_DATA"], "demos", f"Expert{game}.demo")
     env = partial(Spaces, *DEMO_SPACES[game])
     behavior = Behavior(*map(describe, DEMO_SPACES[game], ("observation", "action")), dense=True)
-    steps, predicted = read_demo(file, behavior), []
+    steps, predicted = read_demo(file, behavior)._replace(mask=None, next_mask=None), []
     for rows in np.array_split(np.arange(len(steps.ended)), FOLDS):
         write_npz(
             part := new_path("part.npz"),

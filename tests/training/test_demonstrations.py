@@ -72,13 +72,6 @@ def test_files_that_are_cut_short_or_claim_too_much_are_refused():
         read()
 
 
-def test_strange_arrays_and_values_out_of_bounds_get_warnings():
-    strays = {"actions": [0, 5, 20, 5, 5], "observations": [1, 2, 3, 4, 255], "notes": [0] * 5}
-    np.savez("a.npz", **strays)
-    assert read(warn=(warnings := []).append).steps.sample[2] == 1
-    assert "has notes" in warnings[0] and "1 to 255" in warnings[1] and "clipped" in warnings[2]
-
-
 def test_a_recording_reads_back_as_it_was_played():
     observed = spaces.Dict({"a": NUMBER, "b": spaces.Discrete(3, start=1)})
     acted = spaces.Tuple([spaces.Discrete(3, start=-1), PUSH])

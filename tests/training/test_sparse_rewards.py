@@ -173,7 +173,7 @@ def test_only_the_first_visit_in_an_episode_earns_a_bonus():
 
 @pytest.mark.slow
 def test_a_compiled_run_with_all_of_it_resumes_to_the_same_weights():
-    np.savez("a.npz", observations=np.eye(4), actions=[0, 1, 0, 1])
+    np.savez("a.npz", observations=np.eye(4) / 10, actions=[0, 1, 0, 1])
     settings = TINY | {"steps": 192, "log_every": 32, "eval_every": 0, "demonstrations": "a.npz"}
     settings |= {"bonus": "rnd", "gail_weight": 1, "memory": "gru", "sequence_length": 4}
     whole, resumed = train_whole_and_resumed("CartPole-v1", 96, **settings)

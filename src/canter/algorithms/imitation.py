@@ -145,7 +145,10 @@ def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
     reader, weights = architecture.observations, Parameters()
     samples = reader.statistic_samples(examples.observation) if reader.statistic_sizes else {}
     for name, values in samples.items():
-        mean, std = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+        mean = values.mean(axis=0, dtype=np.float64)
+        # In blocks, since `std` would make a float64 copy of all the demonstrations.
+        blocks = np.array_split(values, 1 + values.size // 2**20)
+        std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(values))
         density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
         sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
         is_still = std <= 1e-6 * np.abs(mean)

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.demonstrations.memory import MOST_BYTES
 from canter.errors import CanterError
+from canter.policy.masks import mask_size
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
 
-MOST_BYTES = 2 * 10**9  # Unpacked. A run keeps its demonstrations in memory and in checkpoints.
+__all__ = ["MOST_BYTES", "Recording", "fitted", "fitted_flags", "fitted_masks", "fitted_rewards"]
 
 
 class Recording(NamedTuple):
@@ -21,22 +23,14 @@ class Recording(NamedTuple):
     is_whole: np.ndarray  # Whether the step has a reward, and any next observation that it needs.
     reward: np.ndarray
     mask: np.ndarray | None = None  # Those that came beside the observations.
-
-
-def check_size(size: float) -> None:
-    if size > MOST_BYTES:
-        raise CanterError(
-            f"They would unpack to {size / 1e9:,.1f} GB or more, and the limit is "
-            f"{MOST_BYTES / 1e9:g} GB. Use fewer episodes."
-        )
-
-
-def bytes_of(space: Space) -> int:
-    return sum(leaf.size * leaf.stored_dtype.itemsize for _, leaf in walk(space))
+    next_mask: np.ndarray | None = None
 
 
 def fitted(space: Space, role: str, arrays: Any, rows: int) -> Leaves:
-    """Check one array for each leaf of the space, and give them the dtypes that Canter stores."""
+    """Check one array for each leaf of the space, and give them the dtypes that Canter stores.
+
+    Numbers that float32 would round are float64 instead, until a policy's own units are known.
+    """
     return tuple(
         _fitted(field_name(path, role), leaf, np.asarray(values), rows)
         for (path, leaf), values in zip(walk(space), arrays, strict=True)
@@ -60,11 +54,15 @@ def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray
         )
     values = values.reshape(rows, *leaf.shape)
     with np.errstate(all="ignore"):
-        stored = values.astype(leaf.stored_dtype)
-    is_valid = np.isfinite(stored) if stored.dtype.kind == "f" else stored == values
+        stored = values.astype(leaf.stored_dtype, copy=False)
+        is_valid = np.isfinite(stored) if stored.dtype.kind == "f" else stored == values
     if leaf.kind == "choice":
         low, high = (side.reshape(leaf.shape) for side in leaf.bounds)
         is_valid &= (stored >= low) & (stored <= high)
+    elif stored.dtype.kind == "f" and np.dtype(leaf.dtype).kind != "f":
+        least, most = (0, 1) if leaf.dtype == "bool" else _range_of(leaf.dtype)
+        is_valid &= (values >= least) & (values <= most)
+        is_valid &= values.dtype.kind != "f" or np.floor(values) == values
     if not is_valid.all():
         place = tuple(np.argwhere(~is_valid)[0])
         is_number = np.isfinite(values[place])
@@ -73,13 +71,24 @@ def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray
             f"Their {field} is {values[place]} in row {place[0]:,}, which {leaf} of {leaf.dtype} "
             f"cannot hold. {cure}."
         )
-    return stored
+    is_rounded = stored.dtype.kind == "f" and not np.can_cast(values.dtype, stored.dtype)
+    return values.astype(np.float64, copy=False) if is_rounded else stored
+
+
+def _range_of(dtype: str) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def fitted_flags(name: str, values: Any, rows: int) -> np.ndarray:
     return _fitted(name, Leaf("choice", (), "bool", (0,), (1,)), np.asarray(values), rows) > 0
 
 
+def fitted_masks(action_space: Space, name: str, values: Any, rows: int) -> np.ndarray:
+    """[rows, values]. As from an environment, any count above 0 allows an action."""
+    counts = Leaf("box", (mask_size(action_space),), "uint8", (0,), (255,))
+    return _fitted(name, counts, np.asarray(values), rows) > 0
+
+
 def fitted_rewards(values: Any, rows: int) -> np.ndarray:
     number = Leaf("box", (), "float32", (-np.inf,), (np.inf,))
-    return _fitted("reward", number, np.asarray(values), rows)
+    return _fitted("reward", number, np.asarray(values), rows).astype(np.float32, copy=False)

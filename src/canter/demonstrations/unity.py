@@ -12,13 +12,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from canter.demonstrations.recording import (
-    Recording,
-    bytes_of,
-    check_size,
-    fitted,
-    fitted_rewards,
-)
+from canter.demonstrations.memory import Budget
+from canter.demonstrations.recording import Recording, fitted, fitted_rewards
 from canter.envs.contract import Behavior
 from canter.envs.unity.agents import ActionSpec
 from canter.envs.unity.messages import CLASSES, MalformedError
@@ -29,16 +24,18 @@ from canter.policy.arrays import take
 from canter.policy.spaces import Leaf, Leaves, leaves_of
 
 _DESCRIPTION_AT = 33
+_RECORD_BYTES = 1_500  # What a parsed record takes, beside its own bytes.
 
 
-def read_demo(path: Path, behavior: Behavior) -> Recording:
-    check_size(path.stat().st_size)
-    return steps_in(path.read_bytes(), behavior)
+def read_demo(path: Path, behavior: Behavior, budget: Budget | None = None) -> Recording:
+    budget = budget or Budget(behavior)
+    budget.spend(0, while_reading=path.stat().st_size)
+    return steps_in(path.read_bytes(), behavior, budget)
 
 
-def steps_in(data: bytes, behavior: Behavior) -> Recording:
+def steps_in(data: bytes, behavior: Behavior, budget: Budget | None = None) -> Recording:
     try:
-        return _recording_in(data, behavior)
+        return _recording_in(data, behavior, budget or Budget(behavior))
     except (DecodeError, UnicodeDecodeError):
         raise _damaged("it holds something that is no record") from None
     except MalformedError as error:
@@ -47,11 +44,13 @@ def steps_in(data: bytes, behavior: Behavior) -> Recording:
         raise _damaged(f"record {error.args[0]:,} observes NaN or infinity") from None
 
 
-def _recording_in(data: bytes, behavior: Behavior) -> Recording:
+def _recording_in(data: bytes, behavior: Behavior, budget: Budget) -> Recording:
     count = CLASSES["DemoHeader"].FromString(next(_messages(data, 0))).records
     if count < 1:
         raise _damaged("it counts no steps, as when a game is killed while it records")
-    check_size(count * bytes_of(behavior.observation_space))
+    if count > len(data):
+        raise _damaged("it is cut short")
+    budget.spend(count, while_reading=2 * len(data) + count * _RECORD_BYTES)
     messages = _messages(data, _DESCRIPTION_AT)
     brain = CLASSES["Brain"].FromString(next(messages))
     records = [CLASSES["DemoRecord"].FromString(message) for message in islice(messages, count)]
@@ -71,6 +70,7 @@ def _recording_in(data: bytes, behavior: Behavior) -> Recording:
     chosen = [records[row].action for row in rows + ("?team=" in brain.name)]
     observation, reached = _observations(agents, behavior), [agents[row] for row in rows + 1]
     is_cut = np.array([agent.max_step_reached for agent in reached])
+    masks = _masks(agents, sum(spec.branches)) if spec.branches else None
     return Recording(
         take(observation, rows),
         _actions(chosen, spec, behavior),
@@ -79,7 +79,7 @@ def _recording_in(data: bytes, behavior: Behavior) -> Recording:
         is_done[rows + 1] | (rows == rows[-1]),
         np.ones(len(rows), bool),
         fitted_rewards([agent.reward + agent.group_reward for agent in reached], len(rows)),
-        _masks([agents[row] for row in rows], sum(spec.branches)) if spec.branches else None,
+        *(() if masks is None else (masks[rows], masks[rows + 1])),
     )
 
 
@@ -117,7 +117,7 @@ def _observations(agents: Sequence[Any], behavior: Behavior) -> Leaves:
         )
     read = (sensors[index].read([agent.observations[index] for agent in agents]) for index in used)
     arrays = [
-        _as_leaf(leaf, next(read)) if leaf.size else np.zeros((len(agents), *leaf.shape))
+        _as_leaf(leaf, next(read)) if leaf.size else np.zeros((len(agents), *leaf.shape), bool)
         for leaf in leaves
     ]
     return fitted(behavior.observation_space, "observation", arrays, len(agents))
@@ -130,7 +130,7 @@ def _as_leaf(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     if leaf.shape != values.shape[1:]:
         values = values.transpose(0, 2, 3, 1)
     if leaf.dtype == "uint8" and values.dtype != np.uint8:
-        return np.rint(values.clip(0, 1) * 255)
+        return np.rint(values * 255)
     return values / np.float32(255) if values.dtype == np.uint8 != leaf.stored_dtype else values
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from canter.demonstrations.memory import Budget
 from canter.demonstrations.npz import write_npz
 from canter.demonstrations.recording import MOST_BYTES, Recording
 from canter.envs.contract import Behavior, Step
@@ -32,7 +33,7 @@ class Tape:
         self._asked: dict[int, tuple[Leaves, Leaves]] = {}  # Each agent's observation and action.
         self._playing: dict[int, list[Any]] = {}
         self._finished: list[Any] = []
-        self._bytes = 0
+        self._bytes, self._step_bytes = 0, Budget(self._behavior).step_bytes()
 
     def restart(self) -> None:
         """The episodes in progress break off. They are kept, as far as they got."""
@@ -50,7 +51,7 @@ class Tape:
             if outcomes.ended[row]:
                 self._finished += self._playing.pop(agent)
         if requests:
-            self._bytes += 2 * sum(leaf.nbytes for leaf in requests.observation)
+            self._bytes += len(requests.agents) * self._step_bytes  # As when it is read.
             for row, agent in enumerate(requests.agents.tolist()):
                 self._asked[agent] = take((requests.observation, actions[self._name]), [row])
         if self._bytes > MOST_BYTES:
@@ -63,7 +64,7 @@ class Tape:
         self.restart()
         observation, action, after, reward, terminated, ended = concatenate(self._finished)
         size = len(leaves_of(self._behavior.observation_space))
-        mask = observation[size] if self._behavior.separate_mask else None
+        masks = (observation[size], after[size]) if self._behavior.separate_mask else ()
         seen = observation[:size], action, after[:size]
-        steps = Recording(*seen, terminated, ended, np.ones_like(ended), reward, mask)
+        steps = Recording(*seen, terminated, ended, np.ones_like(ended), reward, *masks)
         write_npz(self._path, self._behavior, steps)

@@ -15,7 +15,7 @@ from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.config.yaml_files import read_file
-from canter.demonstrations.reading import files_in
+from canter.demonstrations.reading import files_in, located
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.evaluation.opponents import find_opponent
@@ -137,7 +137,7 @@ def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Con
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
     if (location := resolved.run.demonstrations) is not None:
         files_in(location)  # A mistake in the path shows at once.
-        resolved = resolved.replace(demonstrations=str(Path(location).expanduser().resolve()))
+        resolved = resolved.replace(demonstrations=str(located(location).resolve()))
     return resolved
 
 

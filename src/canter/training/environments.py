@@ -5,6 +5,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from canter.collect.host import Collector, HostCollector
 from canter.collect.pool import CannotStartError, WorkerPool
@@ -59,6 +60,8 @@ class Environments:
         self._held_out_evaluator: Evaluator | None = None
         with guard.environment():
             made = source.make()
+            spec = getattr(made, "spec", None) if run.demonstrations else None
+            self.spec = spec if isinstance(spec, EnvSpec) else None  # A dataset must be of it.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
             traits.check_settings(config)

@@ -93,7 +93,7 @@ def _clone(
     config, algorithms = build_algorithms(planned, opened.behaviors, encoder, 1_000, console.warn)
     ((name, algorithm),), behavior = algorithms.items(), next(iter(opened.behaviors.values()))
     shown = read_demonstrations(
-        str(run.demonstrations), behavior, algorithm.architecture, console.warn
+        str(run.demonstrations), behavior, algorithm.architecture, console.warn, opened.spec
     )
     console.say(demonstrations_in_words(shown, None))
     examples, rng = Examples.of(shown.steps), Purpose.WEIGHTS.rng(run.seed, 0)

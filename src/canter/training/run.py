@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
+
 from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.guidance import SOURCE
 from canter.config.config import Config
@@ -198,7 +200,7 @@ def _build_trainer(
     if setup.resumed and not environments.runs_freely:  # A game may show behaviours one by one.
         check_same_policies(setup.resumed, algorithms, setup.source.name)
     starts = {
-        name: _start_for(setup, name, algorithm, environments.behaviors[name])
+        name: _start_for(setup, name, algorithm, environments.behaviors[name], environments.spec)
         for name, algorithm in algorithms.items()
     }
     environments.check_held_out(
@@ -231,7 +233,7 @@ def _build_trainer(
 
 
 def _start_for(
-    setup: Setup, name: str, algorithm: Algorithm, behavior: Behavior
+    setup: Setup, name: str, algorithm: Algorithm, behavior: Behavior, spec: EnvSpec | None = None
 ) -> Snapshot | WarmStart | None:
     """Return the policy's part of the checkpoint, or its warm start from `init_from`, or None."""
     env_name, init_from = setup.source.name, setup.config.run.init_from
@@ -243,7 +245,9 @@ def _start_for(
     if init_from:
         start = read_warm_start(init_from, name, algorithm, behavior, env_name, setup.encoder)
     if (location := setup.config.run.demonstrations) is not None:
-        shown = read_demonstrations(location, behavior, algorithm.architecture, setup.console.warn)
+        shown = read_demonstrations(
+            location, behavior, algorithm.architecture, setup.console.warn, spec
+        )
         setup.console.say(demonstrations_in_words(shown, algorithm.settings))
         start = start._replace(demonstrations={SOURCE: shown})
     elif init_from and "demonstrations" not in setup.config.chosen:
