@@ -55,17 +55,28 @@ def library_name(system: str) -> str:
     return f"kernels-{machine}-{digest.hexdigest()[:12]}{_SUFFIXES.get(kind, '')}"
 
 
-def build(folder: Path, system: str, compiler: Sequence[str] = ()) -> Path:
+def checksum_file(library: Path) -> Path:
+    return library.with_name(f"{library.name}.sha256")
+
+
+def checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
+def build(
+    folder: Path, system: str, compiler: Sequence[str] = (), zig: Sequence[str] = ZIG
+) -> Path:
     """Build the library in `folder`. `compiler` is a command with flags, to use in place of Zig."""
-    compiler = compiler or (*_zig_for(system), "-O3", "-g0")
+    compiler = compiler or (*_zig_for(system, zig), "-O3", "-g0")
     library = folder / library_name(system)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         objects = _compile(compiler, system, Path(scratch))
         linked = Path(scratch, library.name)
         subprocess.run([*compiler, "-shared", "-s", *objects, "-o", linked], check=True)
         machine = system.split("-")[0]
-        for outdated in folder.glob(f"kernels-{machine}-*{library.suffix}"):
+        for outdated in folder.glob(f"kernels-{machine}-*{library.suffix}*"):
             outdated.unlink()
+        checksum_file(library).write_bytes(checksum(linked))
         linked.replace(library)
     return library
 
@@ -78,9 +89,9 @@ def lint() -> None:
             _compile((*_zig_for(system), *_WARNINGS, *unoptimized), system, Path(scratch))
 
 
-def _zig_for(system: str) -> tuple[str, ...]:
+def _zig_for(system: str, zig: Sequence[str] = ZIG) -> tuple[str, ...]:
     # Without a named processor, Zig would use every instruction of the one that builds.
-    return *ZIG, "-target", TARGETS[system], "-mcpu=baseline"
+    return *zig, "-target", TARGETS[system], "-mcpu=baseline"
 
 
 def _compile(compiler: Sequence[str], system: str, folder: Path) -> list[Path]:

@@ -11,6 +11,8 @@ import numpy as np
 
 from canter.native import build
 
+NO_KERNELS = "Canter runs without its native kernels"
+
 # These are numbered as in c/processor.h and c/kernels.h.
 INSTRUCTION_SETS = ("neon", "avx2", "avx512", "avx512_bf16", "amx")
 ACTIVATIONS = (None, "relu", "tanh")
@@ -76,10 +78,14 @@ class RecurrentSizes(NamedTuple):
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    """Raises OSError if the library is missing or cannot be loaded."""
+    """Raises OSError if the library is missing, is damaged or cannot be loaded."""
     path = build.HERE / build.library_name(build.this_system())
     if not path.exists():
         raise OSError("they were not built when Canter was installed, or their source has changed")
+    # A loader checks little more than the header. Any other damage would crash the process, or
+    # give wrong numbers.
+    if build.checksum(path) != build.checksum_file(path).read_bytes().strip():
+        raise OSError(f"{path} is damaged")
     library = ctypes.CDLL(str(path))
     library.canter_supports.argtypes = [ctypes.c_int64]
     library.canter_supports.restype = library.canter_is_intel.restype = ctypes.c_bool
@@ -103,8 +109,7 @@ def supported() -> tuple[str, ...]:
 
 
 def warn_of_no_kernels(reason: str) -> None:
-    message = f"Canter runs without its native kernels, which is slower: {reason}."
-    warnings.warn(message, stacklevel=1)
+    warnings.warn(f"{NO_KERNELS}, which is slower: {reason}.", stacklevel=1)
 
 
 def nearest_supported(instruction_set: str) -> str | None:
