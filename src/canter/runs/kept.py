@@ -19,14 +19,15 @@ def kept_steps(folder: Path) -> list[int]:
 def thin(folder: Path, most: int, latest: int) -> None:
     """Leave `most` policies, the newest of them from step `latest`.
 
-    A run that was extended has too many, and loses those that follow another most closely. One
-    that was killed may have policies from after its checkpoint, which no longer belong to it.
+    A run that was extended has too many, and loses one of the two that lie closest together: the
+    later, unless that is the newest. A run that was killed may have policies from after its
+    checkpoint, which no longer belong to it.
     """
     present = kept_steps(folder)
     kept = [steps for steps in present if steps <= latest]
     while len(kept) > most:
-        gaps = {later: later - earlier for earlier, later in pairwise([0, *kept[:-1]])}
-        kept.remove(min(gaps, key=gaps.__getitem__))
+        earlier, later = min(pairwise([0, *kept]), key=lambda pair: pair[1] - pair[0])
+        kept.remove(earlier if later == kept[-1] else later)
     for steps in set(present) - set(kept):
         with suppress(OSError):  # Another program may have it open. The next call tries again.
             kept_file(folder, steps).unlink()
