@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
@@ -15,6 +16,7 @@ from typing import Any, TextIO
 from canter.cli.commands import COMMANDS, Answer
 from canter.cli.parser import parse
 from canter.errors import CanterError, users_traceback
+from canter.system.text import plain_lines
 
 # Python's default would walk all that JAX has imported so far, many times over, as it starts.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
@@ -26,6 +28,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     if words is None:  # Run as a program, so the garbage collector is ours to tune.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        sys.excepthook = _show_traceback  # For --debug.
     try:
         return _run(sys.argv[1:] if words is None else words)
     finally:
@@ -67,7 +70,7 @@ def _call(command: str, flags: dict[str, Any]) -> Answer:
 
 def _print_result(text: str) -> None:
     try:
-        print(text, flush=True)
+        print(plain_lines(text), flush=True)
     except OSError as error:
         raise CanterError(
             f"The command finished, but its result cannot be printed: {error.strerror}. Check the "
@@ -78,7 +81,7 @@ def _print_result(text: str) -> None:
 def _print_to_stderr(text: str) -> None:
     # The terminal may have closed, and the exit status must still be right.
     with suppress(OSError):
-        print(text, file=sys.stderr)
+        print(plain_lines(text), file=sys.stderr)
 
 
 def _flush_or_discard(stream: TextIO | None) -> None:
@@ -95,7 +98,21 @@ def _flush_or_discard(stream: TextIO | None) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, CanterError):
         return "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
+    if _is_about_a_path(error):
+        return f"Error: A path cannot be used. {str(error).rstrip('.')}. Check the paths you gave."
     return users_traceback(error) + "Add --debug to see Canter's own part of the traceback."
+
+
+def _is_about_a_path(error: Exception) -> bool:
+    """Whether pathlib refused a path that Canter gave it, such as ~nobody or one too long."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames]
+    is_ours = set(packages) <= {"canter", "pathlib", "contextlib"}
+    return is_ours and packages[-1:] == ["pathlib"] and isinstance(error, OSError | RuntimeError)
+
+
+def _show_traceback(_: Any, error: BaseException, __: Any) -> None:
+    _print_to_stderr("".join(traceback.format_exception(error)).rstrip())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

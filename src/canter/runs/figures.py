@@ -15,6 +15,7 @@ from matplotlib.ticker import (
 )
 
 _FAR = 20  # Times the usual size of a chart's values.
+_TINY = 1e-100  # Below this, the ratio of the largest value to the usual one may overflow.
 
 
 class ShownFigure(Figure):
@@ -45,7 +46,7 @@ def scale_to_fit(axes: Any, is_rate: bool = False) -> None:
         return
     values = np.concatenate([np.zeros(0), *(line.get_ydata() for line in axes.lines)])
     usual = np.percentile(np.abs(values), 70, method="lower") if len(values) else 0
-    if not 0 < _FAR * usual < np.abs(values).max(initial=0):
+    if not _TINY < _FAR * usual < np.abs(values).max(initial=0):
         return
     round_numbers = np.array([2, 5, 10, 20]) * 10.0 ** math.floor(math.log10(usual))
     edge = round_numbers[round_numbers >= 1.2 * usual][0]

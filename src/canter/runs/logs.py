@@ -19,6 +19,7 @@ from canter.system.files import RefusedError, patiently, write_atomically, writi
 from canter.system.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
+LARGEST = 1e150  # Beyond this a square overflows, and so does the arithmetic of a chart.
 _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes", "eval": "eval"}
 _TAG_GROUPS |= dict.fromkeys(("rating", "win", "draw", "loss"), "games")
 
@@ -250,6 +251,14 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
         warnings.warn(f"{path} has rows that cannot be read. They are left out.", stacklevel=1)
 
 
+def read_points(path: Path, policy: str, x: str, y: str) -> np.ndarray:
+    """Return the points [rows, 2] that can be drawn, by x: a spreadsheet may have sorted them."""
+    pair: Any = np.dtype((float, 2))
+    points = np.fromiter(read_rows(path, policy, x, y), pair)
+    points = points[(np.abs(points) < LARGEST).all(axis=1)]
+    return points[np.argsort(points[:, 0], kind="stable")]
+
+
 def read_table(path: Path) -> dict[str, np.ndarray]:
     """A whole log, by column. "policy" holds text, "step" whole numbers, and an empty cell NaN."""
     try:
@@ -258,6 +267,7 @@ def read_table(path: Path) -> dict[str, np.ndarray]:
         raise CanterError(
             f"Cannot read {path}: {error.strerror}. Restore it from a copy."
         ) from None
+    rows = [row for row in rows if abs(float(row[header.index("step")])) < 2**63]
     table = {}
     for at, name in enumerate(header):
         if name == "policy":

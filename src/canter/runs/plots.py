@@ -10,9 +10,11 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder, environment_name
-from canter.runs.logs import read_rows, read_table
+from canter.runs.logs import is_info, read_points, read_table
+from canter.runs.results import unsaved_in
 from canter.system.console import Warn
 from canter.system.files import write_atomically
+from canter.system.text import plain_line
 
 Axis = Literal["steps", "seconds"]
 SUCCESS_TITLE = "Success rate"
@@ -52,16 +54,17 @@ def plot_runs(
     curves = [(folder, name) for folder in folders for name in folder.policy_names]
     for index, (folder, name) in enumerate(curves):
         color, metrics = f"C{index % 10}", folder.metrics_file
-        _draw_episodes(main, _points(folder.episodes_file, name, column, "return"), color)
-        _draw_evaluations(main, _points(metrics, name, column, "eval_return"), color)
+        _draw_episodes(main, read_points(folder.episodes_file, name, column, "return"), color)
+        _draw_evaluations(main, read_points(metrics, name, column, "eval_return"), color)
         for axes, metric in zip(others, panels.values(), strict=True):
-            axes.plot(*_points(metrics, name, column, metric).T, color=color)
-            _draw_evaluations(axes, _points(metrics, name, column, f"eval_{metric}"), color)
+            axes.plot(*read_points(metrics, name, column, metric).T, color=color)
+            _draw_evaluations(axes, read_points(metrics, name, column, f"eval_{metric}"), color)
     _add_legend(main, folders, curves)
     main.set(ylabel="Return")
     for axes, title in zip([main, *others], [_title(folders), *panels], strict=True):
         # Names come from the user, so a pair of dollar signs must not start a formula.
-        axes.set_title(title, loc="left", fontsize=11 if axes is main else 9, parse_math=False)
+        size = 11 if axes is main else 9
+        axes.set_title(plain_line(title), loc="left", fontsize=size, parse_math=False)
         axes.set_xlabel(axis.title(), fontsize=10 if axes is main else 8)
         tidy(axes, axis == "steps", 7 if axes is main else 4)
         scale_to_fit(axes, is_rate=panels.get(title, "").endswith("_rate") and "/" not in title)
@@ -77,9 +80,7 @@ def other_panels(files: Sequence[Path], info: Sequence[str] | None = None) -> di
     few of the environment's numbers that ever change."""
     values: dict[str, set[float]] = {}
     for table in (read_table(file) for file in files if file.exists()):
-        for name in filter(
-            lambda name: "info/" in name or name.removeprefix("eval_") in _OWN_PANELS, table
-        ):
+        for name in (n for n in table if is_info(n) or n.removeprefix("eval_") in _OWN_PANELS):
             known = table[name][np.isfinite(table[name])]
             values.setdefault(name.removeprefix("eval_"), set()).update(known.tolist())
     names = [name.removeprefix("info/") for name in values if name.startswith("info/")]
@@ -107,16 +108,18 @@ def _add_legend(
     entries.append((Line2D([], [], color=color), label))
     label = "held-out evaluation" if all(map(_has_held_out, folders)) else "evaluation"
     entries.append((Line2D([], [], color=color, marker="o", markersize=4, ls=":"), label))
-    legend = axes.legend(*zip(*entries, strict=True), fontsize=8, edgecolor="none", loc="best")
+    # The names are set afterwards, since Matplotlib may leave out one that begins with "_".
+    lines, labels = zip(*entries, strict=True)
+    legend = axes.legend(lines, ["-"] * len(lines), fontsize=8, edgecolor="none", loc="best")
     legend.set_in_layout(False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=plain_line(label), parse_math=False)
 
 
 def _has_held_out(folder: RunFolder) -> bool:
     config = folder.read_config()
     is_named = config.get("eval_env") or config.get("eval_env_option")
-    return bool(is_named) or "eval_env" in (folder.record.get("unsaved") or ())
+    return bool(is_named) or "eval_env" in unsaved_in(folder)
 
 
 def draw_curve(folder: RunFolder, warn: Warn) -> None:
@@ -126,14 +129,6 @@ def draw_curve(folder: RunFolder, warn: Warn) -> None:
     except Exception as error:
         cause = str(error) if isinstance(error, CanterError) else f"{error!r}."
         warn(f"The learning curve was not drawn. {cause} `canter plot` tries again.")
-
-
-def _points(path: Path, name: str, *columns: str) -> np.ndarray:
-    """Return the finite points [rows, 2] by x, since a spreadsheet may have reordered them."""
-    pair: Any = np.dtype((float, 2))
-    points = np.fromiter(read_rows(path, name, *columns), pair)
-    points = points[np.isfinite(points).all(axis=1)]
-    return points[np.argsort(points[:, 0], kind="stable")]
 
 
 def _draw_episodes(axes: Any, episodes: np.ndarray, color: str) -> None:

@@ -40,7 +40,8 @@ def whole_records(content: bytes) -> bytes:
 def _scalar(tag: str, value: float) -> bytes:
     """Summary.Value, with its tag and simple_value."""
     single = ctypes.c_float(value).value  # Infinite if too large, where `pack` would raise.
-    return _delimited(1, tag.encode()) + _key(2, _FIXED_32) + struct.pack("<f", single)
+    name = tag.encode(errors="backslashreplace")
+    return _delimited(1, name) + _key(2, _FIXED_32) + struct.pack("<f", single)
 
 
 def _record(fields: bytes) -> bytes:

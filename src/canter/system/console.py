@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
+from canter.system.text import plain_line, plain_lines
+
 Warn = Callable[[str], None]
 
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -54,15 +56,16 @@ class Console:
         if self._quiet or (now - self._shown_at < pause and not final):
             return
         self._shown_at = now
+        text = plain_line(str(status))
         if not self._live:
-            self._print(f"{status.progress:4.0%}  {status}")
+            self._print(f"{status.progress:4.0%}  {text}")
             return
         with self._printing():
             if self._bar is None:
                 self._bar = _make_bar()
                 self._bar.start()
             (task,) = self._bar.task_ids
-            self._bar.update(task, completed=status.progress, description=str(status), refresh=True)
+            self._bar.update(task, completed=status.progress, description=text, refresh=True)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -71,6 +74,7 @@ class Console:
             self._bar = None
 
     def _print(self, text: str) -> None:
+        text = plain_lines(text)
         with self._printing():
             if self._bar is None:
                 print(text, file=sys.stderr, flush=True)

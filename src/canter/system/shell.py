@@ -6,6 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from canter.system.text import plain_line
+
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:+-]+")
 # Even inside double quotes, cmd.exe expands %NAME%, and PowerShell acts on the rest.
 _ACTIVE_IN_QUOTES = re.compile(r'%.*%|[$`"“”„]')
@@ -14,7 +16,15 @@ _ACTIVE_IN_QUOTES = re.compile(r'%.*%|[$`"“”„]')
 def command_line(*words: str | Path) -> str:
     """Return `canter WORDS`, quoted for the shell. It may span lines, so end a message with it."""
     command = ["canter", *map(_as_word, words)]
-    return _for_windows(command) if sys.platform == "win32" else shlex.join(command)
+    return _for_windows(command) if sys.platform == "win32" else " ".join(map(_for_posix, command))
+
+
+def _for_posix(word: str) -> str:
+    """A control character is never printed as it is, so $'...' spells out its bytes."""
+    if plain_line(word) == word:
+        return shlex.quote(word)
+    spelled = re.sub(rb"[^\w ./=,-]", lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(word))
+    return f"$'{spelled.decode()}'"
 
 
 def _as_word(word: str | Path) -> str:
