@@ -109,22 +109,33 @@ def test_a_search_in_which_nothing_works_gives_up():
         search(lambda number: None, 500)
 
 
-def test_a_lucky_trial_loses_on_fresh_seeds(monkeypatch):
-    scores = {"start": [1, 1], "trial1": [9, 0], "trial2": [5, 6], "trial3": [99]}
+def checked(monkeypatch, checks, scores):
+    """Each name has a list of the scores that its runs get in turn. None is a failure."""
+    seeds = {"checks": set(), "scores": set()}
 
-    def run_all(scheduler, path, runs, encoder):
-        assert min(settings["seed"] for _, settings in runs.values()) >= 1_000_000
-        return [
-            canter.Run(Path(name), 0, own.pop(), *[None] * 7)
-            for name in runs
-            if (own := scores[name.split(",")[0]])
-        ]
+    def run_all(scheduler, path, runs, encoder, **options):
+        seeds[path.name] |= {settings["seed"] for _, settings in runs.values()}
+        table = checks if path.name == "checks" else scores
+        drawn = {name: table[name.split(",")[0]].pop(0) for name in runs}
+        return [canter.Run(Path(n), 0, own, *[None] * 7) for n, own in drawn.items() if own]
 
     monkeypatch.setattr(tuning, "run_all", run_all)
     tuner = tuning._Tuner("CartPole-v1", {}, Path(), None, Console(quiet=True))
     candidates = {f"trial{number}": {"epochs": number} for number in (1, 2, 3)}
     found = tuner.check(None, tuning.find_source("CartPole-v1", {}), candidates, 2)
-    assert (found.mean_return, found.start_return, found.settings["epochs"]) == (5.5, 1, 2)
+    assert min(seeds["checks"]) >= 1_000_000 and not seeds["checks"] & seeds["scores"]
+    return found.mean_return, found.start_return, found.settings.get("epochs")
+
+
+def test_the_checks_choose_and_other_seeds_give_the_score(monkeypatch):
+    checks = {"start": [1, 1], "trial1": [9, 1], "trial2": [5, 6], "trial3": [99, None]}
+    assert checked(monkeypatch, checks, {"start": [4, 5], "trial2": [2, 4]}) == (3, 4.5, 2)
+
+
+def test_a_winner_that_fails_while_it_is_scored_gives_way(monkeypatch):
+    checks = {"start": [1, 1], "trial1": [9, 1], "trial2": [5, 6], "trial3": [2, 2]}
+    scores = {"start": [1, 1, 2, 3], "trial2": [50, None], "trial1": [7, 8]}
+    assert checked(monkeypatch, checks, scores) == (7.5, 2.5, 1)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "td3", "sac"])

@@ -4,10 +4,10 @@ The same command may carry on in it. A different one must not take the old resul
 """
 
 import functools
-import hashlib
 import inspect
 import itertools
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,12 +18,12 @@ from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.envs.source import Source
 from canter.errors import CanterError
+from canter.experiments.fingerprints import SUFFIX, changed, fingerprints, only_fingerprints
 from canter.runs import locking
 from canter.runs.record import FORMAT_VERSION
 from canter.system.console import Warn
-from canter.system.files import write_atomically
+from canter.system.files import write_atomically, writing
 
-_FILE = "env_file_sha256"
 _SUPERSEDED = "superseded"  # A file in a run that --force is to replace. It goes with that run.
 
 
@@ -50,10 +50,39 @@ def request(source: Source, settings: Mapping[str, Any], encoder: Any) -> dict[s
     for name in asked.keys() & tagged(Tag.CODE):  # A file may move, as the environment's may.
         is_text = isinstance(asked[name], str)
         asked[name] = Path(asked[name]).name if is_text else _describe(asked[name])
-    if source.files:
-        asked[_FILE] = hashlib.sha256(source.files[0].read_bytes()).hexdigest()
+    asked |= fingerprints(source, settings)
     asked |= {} if encoder is None else {"encoder": _describe(encoder)}
-    return json.loads(json.dumps(asked, default=lambda value: type(value).__name__))
+    return json.loads(json.dumps(_with_text_keys(asked), default=lambda own: type(own).__name__))
+
+
+def _with_text_keys(value: Any) -> Any:
+    """JSON spells a number or None as a key, but refuses a tuple or a date."""
+    if isinstance(value, list | tuple):
+        return [_with_text_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key if isinstance(key, str | int | float | None) else str(key): _with_text_keys(item)
+        for key, item in value.items()
+    }
+
+
+def difference(earlier: Mapping[str, Any], asked: Mapping[str, Any]) -> str | None:
+    """The first setting that two requests differ in, if any. Fingerprints are left out."""
+    names = sorted(name for name in earlier.keys() | asked.keys() if not name.endswith(SUFFIX))
+    # As text, since NaN is not equal to itself.
+    spell = functools.partial(json.dumps, sort_keys=True)
+    pairs = ((name, earlier.get(name, "not given"), asked.get(name, "not given")) for name in names)
+    return next((name for name, was, now in pairs if was != now and spell(was) != spell(now)), None)
+
+
+def as_trained(earlier: Mapping[str, Any], asked: Mapping[str, Any], goes_on: bool) -> Any:
+    """The request to record for a run that is kept, with the code that it really trained on."""
+    request = dict(asked)
+    for name in changed(earlier, asked):
+        digests = only_fingerprints(earlier)[name].split("+")
+        request[name] = "+".join(digests + [asked[name]] * (goes_on and digests[-1] != asked[name]))
+    return request
 
 
 def _identity(source: Source) -> str:
@@ -115,13 +144,12 @@ class ExperimentRecord:
         warn: Warn,
     ) -> None:
         """An edited environment may just have been mended, so that is no error."""
-        for key in sorted((earlier.keys() | asked.keys()) - {_FILE}):
-            if earlier.get(key, "not given") != asked.get(key, "not given"):
-                raise CanterError(
-                    f"{self._file.parent} has {name} with other settings: {key} was "
-                    f"{earlier.get(key, 'not given')}, and is now {asked.get(key, 'not given')}. "
-                    "Choose another --out, or start again with --force."
-                )
+        if key := difference(earlier, asked):
+            raise CanterError(
+                f"{self._file.parent} has {name} with other settings: {key} was "
+                f"{earlier.get(key, 'not given')}, and is now {asked.get(key, 'not given')}. "
+                "Choose another --out, or start again with --force."
+            )
         if self._had_other_defaults:
             self._had_other_defaults = False  # One warning is enough.
             warn(
@@ -129,11 +157,13 @@ class ExperimentRecord:
                 "settings, but new runs get the present defaults. To compare like with like, "
                 "choose another --out."
             )
-        if earlier.get(_FILE) != asked.get(_FILE) and not self._has_warned:
+        if (edited := changed(earlier, asked)) and not self._has_warned:
             self._has_warned = True
+            what = edited[0].removesuffix(SUFFIX).replace("env_file", "environment's file")
             warn(
-                f"The environment's file has changed since {self._file.parent} was begun. What is "
-                "finished there is kept; --force starts again."
+                f"The {what} has changed since {self._file.parent} was begun. What is finished "
+                "there is kept, but scores from before and after the change are never averaged; "
+                "--force starts again."
             )
 
     def is_superseded(self, name: str) -> bool:
@@ -145,8 +175,7 @@ class ExperimentRecord:
 
     def is_replacing(self, name: str, asked: Mapping[str, Any]) -> bool:
         """Whether this is what an earlier --force asked for, and has yet to get."""
-        anywhere = {_FILE: None}
-        return self.is_superseded(name) and self.entries[name] | anywhere == {**asked, **anywhere}
+        return self.is_superseded(name) and not difference(self.entries.get(name, {}), asked)
 
     def record(self, asked: Mapping[str, dict[str, Any]], replacing: Collection[str] = ()) -> None:
         """`replacing` are those of `asked` whose folders have runs that are to be replaced."""
@@ -181,17 +210,25 @@ class ExperimentRecord:
 
 
 def _requests(by_name: Any) -> dict[str, dict[str, Any]]:
-    if any(Path(name).name != name or name == ".." for name in by_name):
+    if any(Path(name).name != name or name in ("", "..") or "\0" in name for name in by_name):
         raise ValueError("A run's name is that of one folder.")
+    for name, asked in by_name.items():
+        os.fsencode(name)
+        kinds = {"steps": int | None, "env": str | None, "algo": str, "space": dict}
+        if not all(isinstance(asked[key], kinds[key]) for key in kinds.keys() & asked.keys()):
+            raise ValueError("A request has settings of the types that Canter writes.")
     return {name: dict(asked) for name, asked in by_name.items()}
 
 
 @contextmanager
-def claimed(path: Path, kind: str) -> Iterator[ExperimentRecord]:
+def claimed(path: Path, kind: str) -> Iterator[Path]:
+    """Lock the folder, and yield the file of its record."""
     file = path / f"{kind}.json"
-    if not file.exists() and not locking.is_empty(path):
+    with writing(path):
+        is_foreign = not file.exists() and not locking.is_empty(path)
+    if is_foreign:
         raise CanterError(
             f"{path} already exists and is not from canter {kind}. Choose another --out."
         )
     with locking.locked(path):
-        yield ExperimentRecord(file, kind)
+        yield file

@@ -3,9 +3,11 @@
 import math
 import pickle
 import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +26,7 @@ from canter.remote.shipping import PackedSource
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
+from canter.system.text import plain_lines
 from canter.training.api import resolve, start_run
 from canter.training.resume import carry_on
 
@@ -118,17 +121,36 @@ class JobRunner:
 def work(job: Job, reporter: Reporter) -> JobResult:
     started, state = time.perf_counter(), ProcessState()
     try:
-        if job.kind == "trial":
-            with TemporaryDirectory(prefix="canter-trial-") as scratch:
-                value = _work(replace(job, out=Path(scratch, "run")), reporter, state)
-        else:
-            value = _work(job, reporter, state)
+        with _warnings_sent(reporter):
+            if job.kind == "trial":
+                with TemporaryDirectory(prefix="canter-trial-") as scratch:
+                    value = _work(replace(job, out=Path(scratch, "run")), reporter, state)
+            else:
+                value = _work(job, reporter, state)
         result = JobResult("finished", value, time.perf_counter() - started)
     except KeyboardInterrupt:
         result = JobResult("stopped")
     except (Exception, SystemExit) as error:
         result = JobResult("failed", explain(error))
     return result._replace(changed_process=state.has_changed())
+
+
+@contextmanager
+def _warnings_sent(reporter: Reporter) -> Iterator[None]:
+    """The command shows each of Python's warnings once, however many processes give it."""
+    before = warnings.showwarning
+
+    def send(message: Warning | str, *details: Any, **named: Any) -> None:
+        if threading.current_thread() is thread:
+            reporter.warn(str(message))
+        else:  # Two threads must not write to the pipe at once.
+            before(plain_lines(str(message)), *details, **named)
+
+    thread, warnings.showwarning = threading.current_thread(), send
+    try:
+        yield
+    finally:
+        warnings.showwarning = before
 
 
 def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:

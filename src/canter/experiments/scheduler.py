@@ -16,6 +16,7 @@ from canter.errors import CanterError
 from canter.experiments import transfer
 from canter.experiments.jobs import Job, JobProgress, JobResult, JobRunner
 from canter.experiments.progress import ProgressLine
+from canter.native import library
 from canter.remote.cluster import connected
 from canter.remote.local import SECONDS_TO_SAVE, LocalRemote
 from canter.remote.protocol import Remote, Reply, close_all
@@ -27,6 +28,7 @@ from canter.system.signals import STOP_SIGNALS, Interrupted, handling
 if TYPE_CHECKING:
     from canter.experiments.ray_jobs import RayJobs
 
+WITHOUT_FORCE = "The same command without --force carries on from here."
 _POLL_SECONDS = 0.05
 _MOST_RETRIES = 5  # Ray cannot tell a lost node from an environment that crashes its process.
 
@@ -48,6 +50,7 @@ class Scheduler:
     ) -> None:
         self.console, self.cores = console, cores
         self.signal_number: int | None = None
+        self.way_on = "The same command carries on from here."  # Said after a signal.
         self._encoder, self._cluster = pickled(encoder), cluster
         self._code: Code | None = None
         self._waiting: dict[str, Job] = {}  # On a cluster, they wait in Ray's queue instead.
@@ -103,9 +106,8 @@ class Scheduler:
                     if self._line:
                         self._line.update(name, event)
                     yield name, event
-                elif event not in self._warned:  # Most warnings come from every seed.
-                    self._warned.add(event)
-                    self.console.warn(f"{name}: {event}")
+                else:
+                    self._warn(name, event)
             if self._line and not self.signal_number:
                 self.console.show(self._line.status(), final=not (self._waiting or self._running))
         if self.signal_number:
@@ -122,6 +124,14 @@ class Scheduler:
         remotes = [*self._idle, *(attempt.remote for attempt in self._running.values())]
         self._stop_each()
         close_all(remotes, 0 if self._cluster else SECONDS_TO_SAVE)
+
+    def _warn(self, name: str, text: str) -> None:
+        # This process has the same library, and warns of it once, now or when it loaded a policy.
+        if text.startswith(library.NO_KERNELS) and not self._cluster and not library.supported():
+            return
+        if text not in self._warned:  # Most warnings come from every seed.
+            self._warned.add(text)
+            self.console.warn(f"{name}: {text}")
 
     def _stop_each(self) -> None:
         for name in [*self._waiting, *self._running]:
@@ -259,5 +269,5 @@ def open_scheduler(
                         scheduler.stop_all()
                     raise
         except KeyboardInterrupt as interruption:
-            interruption.add_note("The same command carries on from here.")
+            interruption.add_note(scheduler.way_on)
             raise

@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +11,7 @@ from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
 from canter.envs.source import Source
 from canter.errors import CanterError
@@ -26,10 +28,30 @@ class Search:
     def __init__(self, database: Path, space: Space, seed: int, scheduler: Scheduler) -> None:
         """The caller holds the folder's lock, so no trial in the study is really running."""
         self._space, self._scheduler = space, scheduler
+        self._database = database
+        try:
+            self._open(seed)
+        except Exception as error:  # Optuna lets through whatever a damaged row makes it raise.
+            raise self._unusable(error) from None
+        self._running: dict[str, optuna.Trial] = {}
+        self._reported: dict[str, int] = {}
+        self._pruned: set[str] = set()
+        self._failures: list[str] = []
+
+    def _open(self, seed: int) -> None:
+        connect = partial(sqlite3.connect, self._database.absolute())
+        with closing(connect()) as connection:
+            if (finding := connection.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
+                raise ValueError(finding)
         # In a URL, "?" and "%" in the path would mean something else.
-        self.storage = optuna.storages.RDBStorage(
-            "sqlite://", engine_kwargs={"creator": partial(sqlite3.connect, database.absolute())}
-        )
+        self.storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": connect})
+        try:
+            self._load(seed)
+        except BaseException:
+            self.close()  # Windows cannot replace a file that is open.
+            raise
+
+    def _load(self, seed: int) -> None:
         self.study = optuna.create_study(
             storage=self.storage,
             study_name="canter",
@@ -37,17 +59,29 @@ class Search:
             load_if_exists=True,
             pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _CHECKS_BEFORE_PRUNING),
         )
+        trials = self.study.trials
+        if self.study.direction != optuna.study.StudyDirection.MAXIMIZE:
+            raise ValueError("it is not a search for the highest score")
+        for trial in trials:
+            if any(self._space.get(name) != own for name, own in trial.distributions.items()):
+                raise ValueError(f"trial {trial.number} is from another search space")
+            is_whole = trial.value is not None and trial.params.keys() == self._space.keys()
+            if trial.state == TrialState.COMPLETE and not is_whole:
+                raise ValueError(f"trial {trial.number} lacks its score or its settings")
         # With the seed alone, a study that carries on would draw its first trials again.
-        self.study.sampler = optuna.samplers.TPESampler(
-            seed=(seed + len(self.study.trials)) % 2**32
-        )
+        self.study.sampler = optuna.samplers.TPESampler(seed=(seed + len(trials)) % 2**32)
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):
             self.study.tell(trial.number, state=TrialState.FAIL)
             self.study.enqueue_trial(trial.params)
-        self._running: dict[str, optuna.Trial] = {}
-        self._reported: dict[str, int] = {}
-        self._pruned: set[str] = set()
-        self._failures: list[str] = []
+
+    def _unusable(self, error: BaseException) -> CanterError:
+        while error.__cause__:
+            error = error.__cause__
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        return CanterError(
+            f"{self._database} is damaged, or cannot be written: {cause}. Free some space if the "
+            "disk is full, restore the file from a copy, or start again with --force."
+        )
 
     def run(
         self,
@@ -69,13 +103,16 @@ class Search:
                 self._running[name := f"trial {trial.number}"] = trial
                 scheduler.submit(name, "trial", *prepare(trial), suits_gpu=suits_gpu)
 
-        fill()
-        for name, event in scheduler.events():
-            if isinstance(event, JobProgress):
-                self._judge(name, event)
-            else:
-                self._conclude(name, event)
-                fill()
+        try:
+            fill()
+            for name, event in scheduler.events():
+                if isinstance(event, JobProgress):
+                    self._judge(name, event)
+                else:
+                    self._conclude(name, event)
+                    fill()
+        except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            raise self._unusable(error) from None
         if self._failures:
             scheduler.console.warn(f"{len(self._failures)} of the trials failed.")
 
@@ -111,7 +148,7 @@ class Search:
                 )
         elif result.status == "failed":
             self._scheduler.console.warn(
-                f"Trial {trial.number} failed: {result.value.splitlines()[-1]}"
+                f"Trial {trial.number} failed: {(result.value.splitlines() or [''])[-1]}"
             )
             self._failures.append(result.value)
             self.study.tell(trial, -math.inf)  # From a trial marked as failed it learns nothing.

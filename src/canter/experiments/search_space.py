@@ -21,6 +21,7 @@ from canter.errors import CanterError
 from canter.experiments.grids import settings_at
 
 Space = dict[str, BaseDistribution]
+_WIDEST = 1e15  # A study stores each number as a float, which must hold whole ones exactly.
 _FORMS = "a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
 
 
@@ -29,6 +30,8 @@ def read_space(given: Mapping[str, Any] | str | os.PathLike[str] | None, algo: s
         given = read_file(Path(__file__).with_name("search_spaces.yaml")).get(algo)
     if given is None:
         raise CanterError(f"{algo} has no built-in search space. Give one with --space.")
+    if not isinstance(given, Mapping | str | os.PathLike):
+        raise CanterError(f"space must be a YAML file, or a mapping of settings to {_FORMS}.")
     place = "The search space" if isinstance(given, Mapping) else os.fspath(given)
     entries = given if isinstance(given, Mapping) else read_file(place)
     if not entries:
@@ -60,15 +63,23 @@ def _read_entry(key: str, entry: Any, algo: str) -> tuple[str, BaseDistribution]
         point = settings_at(key, value)
         return next(iter(point.get("env_option", point).values()))
 
+    def as_choice(value: Any) -> str:
+        try:
+            return json.dumps(checked(value), default=str)
+        except (TypeError, ValueError):
+            raise CanterError(f"{key} needs plain choices, not {value!r}.") from None
+
     if isinstance(entry, list | tuple) and entry:
         # As JSON, since a study can store only plain choices.
-        return key, CategoricalDistribution([json.dumps(checked(v), default=str) for v in entry])
+        return key, CategoricalDistribution([as_choice(value) for value in entry])
     if not isinstance(entry, Mapping) or entry.keys() - {"log"} != {"low", "high"}:
         raise CanterError(f"{key} needs {_FORMS}.")
     low, high = checked(entry["low"]), checked(entry["high"])
     log = read_as(f"{key}.log", bool, entry.get("log", False))
     if not {type(low), type(high)} <= {int, float}:
         raise CanterError(f"{key} is no number, so it needs a list of choices.")
+    if not all(abs(end) < _WIDEST for end in (low, high)):
+        raise CanterError(f"{key} needs a low and a high within ±{_WIDEST:.0e}.")
     if low >= high or (log and low <= 0):
         raise CanterError(f"{key} needs a low below its high, and with log, above 0.")
     kind = IntDistribution if type(low) is type(high) is int else FloatDistribution

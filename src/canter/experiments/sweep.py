@@ -10,13 +10,15 @@ from canter.config.keywords import SweepSettings
 from canter.config.signatures import listing_keywords
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments import folder, grids, totals, transfer
+from canter.experiments import fingerprints, folder, grids, totals, transfer
 from canter.experiments.jobs import JobResult
-from canter.experiments.scheduler import Scheduler, open_scheduler
+from canter.experiments.needs import needed_by
+from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.runs import locking
 from canter.runs.folder import RunFolder
+from canter.runs.results import damaged, result_in
 from canter.system.console import Console, Warn
-from canter.training.api import Run, files_needed, find_source, gather_settings, resolve, run_in
+from canter.training.api import Run, find_source, gather_settings, resolve, run_in
 from canter.training.trackers import connect
 
 _DEFAULT_SEEDS = "0-4"
@@ -90,13 +92,25 @@ def sweep(
     source = next(iter(runs.values()))[0]
     path = folder.choose_folder(out, began_in, source, "sweep")
     with open_scheduler(ray, console, encoder, source) as scheduler:
-        return run_all(scheduler, path, runs, encoder)
+        if common.get("force"):
+            scheduler.way_on = WITHOUT_FORCE
+        return run_all(scheduler, path, runs, encoder, [config and began_in / config, config])
 
 
-def run_all(scheduler: Scheduler, path: Path, runs: _Runs, encoder: Any) -> list[Run]:
-    with folder.claimed(path, "sweep") as record:
+def run_all(
+    scheduler: Scheduler,
+    path: Path,
+    runs: _Runs,
+    encoder: Any,
+    also_needed: Sequence[Any] = (),
+    renews: bool = False,
+) -> list[Run]:
+    """`also_needed` are files of the command. With `renews`, a run is trained again if its code
+    has been edited since."""
+    with folder.claimed(path, "sweep") as file:
+        record, warn = folder.ExperimentRecord(file, "sweep"), scheduler.console.warn
         transfer.remove_arrivals(path)
-        waiting = _enter(record, path, runs, encoder, scheduler.console.warn)
+        waiting = _enter(record, path, runs, encoder, warn, also_needed, renews)
         seconds = dict.fromkeys(runs, 0.0)
         finished = len(runs) - len(waiting)
         noun = "runs" if len(runs) > 1 else "run"
@@ -116,7 +130,7 @@ def run_all(scheduler: Scheduler, path: Path, runs: _Runs, encoder: Any) -> list
                     record.record_failures({name: event.value})
                     scheduler.console.warn(f"{name} failed: {record.failures[name]}")
     done = [
-        run_in(RunFolder.open(path / name), seconds[name], encoder)
+        _finished(RunFolder.open(path / name), seconds[name], encoder)
         for name in runs
         if name not in failures
     ]
@@ -125,16 +139,32 @@ def run_all(scheduler: Scheduler, path: Path, runs: _Runs, encoder: Any) -> list
     return done
 
 
+def _finished(run: RunFolder, seconds: float, encoder: Any) -> Run:
+    try:
+        return run_in(run, seconds, encoder)
+    except TypeError:  # The result lacks a field, or has one that Canter never writes.
+        raise damaged(run, "result") from None
+
+
 def _enter(
-    record: folder.ExperimentRecord, path: Path, runs: _Runs, encoder: Any, warn: Warn
+    record: folder.ExperimentRecord,
+    path: Path,
+    runs: _Runs,
+    encoder: Any,
+    warn: Warn,
+    also_needed: Sequence[Any],
+    renews: bool,
 ) -> _Runs:
     """Check the runs against what is there, and record them. Returns those with work to do."""
     asked = {name: folder.request(*run, encoder) for name, run in runs.items()}
+    needed = needed_by(runs.values(), *also_needed)  # One run may need the folder of another.
     replacing, waiting = [], {}
     for name, (source, settings) in runs.items():
         must_replace = settings.get("force") or record.is_replacing(name, asked[name])
+        if renews and fingerprints.changed(record.earlier(name, asked[name]), asked[name]):
+            must_replace = True
         if must_replace:
-            locking.check_free(path / name, True, files_needed(source, settings))
+            locking.check_free(path / name, True, needed)
         if not locking.is_run(path / name):
             waiting[name] = source, settings | {"force": False}
         elif must_replace:
@@ -142,10 +172,12 @@ def _enter(
             waiting[name] = source, settings | {"force": True}
         else:
             run, earlier = RunFolder.open(path / name), record.earlier(name, asked[name])
+            is_finished = result_in(run) is not None
             earlier = totals.allow_more(run, earlier, asked[name], warn)
             record.check(name, earlier, asked[name], warn)
-            if not run.record.get("result") or totals.falls_short(run, settings.get("steps")):
+            if not is_finished or totals.falls_short(run, settings.get("steps")):
                 waiting[name] = source, settings | {"force": False}
+            asked[name] = folder.as_trained(earlier, asked[name], goes_on=name in waiting)
     record.record(asked, replacing)
     return waiting
 

@@ -7,6 +7,7 @@ from typing import Any
 from canter.errors import CanterError
 from canter.runs.checkpoints import checkpointed_steps, read_checkpoint
 from canter.runs.folder import RunFolder
+from canter.runs.results import damaged, result_in
 from canter.system.console import Warn
 
 
@@ -66,5 +67,7 @@ def allow_more(
 
 
 def _steps_taken(folder: RunFolder) -> int:
-    result = folder.record.get("result")
+    result = result_in(folder)
+    if result and "steps" not in result:
+        raise damaged(folder, "result")
     return result["steps"] if result else checkpointed_steps(folder)

@@ -1,40 +1,43 @@
-"""`canter.tune`: a search for settings, and a second look at the best of them on fresh seeds."""
+"""`canter.tune`: a search for settings, a second look at the best of them, and a fair score."""
 
 import importlib.util
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Unpack
 
 from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import Config, merge, read_settings
-from canter.config.declaration import POSITIVE
+from canter.config.declaration import POSITIVE, up_to
 from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.values import read_as
 from canter.config.yaml_files import to_yaml
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
-from canter.experiments import folder
-from canter.experiments.scheduler import Scheduler, open_scheduler
+from canter.experiments import fingerprints, folder, study_folder
+from canter.experiments.needs import needed_by
+from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.experiments.sweep import SweepError, run_all
 from canter.system.console import Console
 from canter.system.files import write_atomically
 from canter.training.api import find_source, gather_settings, resolve
 from canter.training.presets import starting_settings
 
-# Trial n trains on the run's seed + n, and the checks on seeds from this far beyond it.
-_FIRST_CHECK_SEED = 1_000_000
-_START = "start"
+# Trial n trains on the run's seed + n. The checks' seeds begin this far beyond the run's, and those
+# of the score as far again.
+_SEEDS_APART = 1_000_000
+_COUNT = up_to(_SEEDS_APART // 10, POSITIVE)
+_START, _STUDY = "start", "a study"
+_ALL_FIXED = "Every setting of the search space is held fixed. Give fewer flags."
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """The result of `canter.tune`. Returns are means over the fresh seeds."""
+    """The result of `canter.tune`. Returns are means over fresh seeds, which chose nothing."""
 
     config: Path  # best.yaml
     settings: Mapping[str, Any]  # What is in it.
@@ -62,12 +65,13 @@ def tune(
         space: A YAML file or a mapping, in place of the built-in search space. Each setting has a
             list of choices, or a mapping of `low`, `high` and perhaps `log`.
         finalists: How many of the best trials are trained again, beside the starting settings.
-        check_seeds: The fresh seeds for each of those. The best mean wins.
+        check_seeds: The fresh seeds for each of those. The best mean wins. The winner and the
+            starting settings are then scored on as many further seeds.
         config: A YAML file of starting settings. Those that are in the search space are searched.
         **settings: As for `train`, and held fixed. `ray` spreads the trials over a cluster.
     """
     counts = {"trials": trials, "finalists": finalists, "check_seeds": check_seeds}
-    counts = {name: read_as(name, int, value, POSITIVE) for name, value in counts.items()}
+    counts = {name: read_as(name, int, value, _COUNT) for name, value in counts.items()}
     if importlib.util.find_spec("optuna") is None:
         raise missing_extra("Tuning", "tune")
     began_in = Path.cwd()
@@ -86,24 +90,23 @@ def tune(
         space = began_in / Path(space).expanduser()
     tuner = _Tuner(env, start, path, encoder, console)
     tuner.choose_space(space, resolved, fixed=read_settings(settings))
+    files = [name for name in (config, space) if isinstance(name, str | os.PathLike)]
+    needed = needed_by([(source, start), *tuner.choices()], *files, *map(began_in.joinpath, files))
     with open_scheduler(ray, console, encoder, source) as scheduler, _optuna_quiet():
         plan = tuner.plan(scheduler, source)
-        with folder.claimed(path, "tune") as record:
-            begun = {} if force else record.entries.get("a study", {}).get("space", {})
-            if plan.has_critic_width and "hidden" not in begun:
-                tuner.keep_critics()
-            searched = {name: repr(values) for name, values in tuner.space.items()}
-            asked = folder.request(source, start | {"space": searched}, encoder)
-            if force:
-                (path / "study.db").unlink(missing_ok=True)
-                (path / "best.yaml").unlink(missing_ok=True)
-                shutil.rmtree(path / "checks", ignore_errors=True)
-            else:
-                # Not even steps may change, since trials of two lengths cannot be ranked.
-                record.check("a study", record.earlier("a study", asked), asked, console.warn)
-            record.record({"a study": asked})
-            candidates = tuner.search(scheduler, plan, counts["trials"], counts["finalists"])
-            return tuner.check(scheduler, source, candidates, counts["check_seeds"])
+        with folder.claimed(path, "tune"):
+            study_folder.settle(path)
+            is_replacing = tuner.choose_study(scheduler, source, plan, force, needed)
+            try:
+                candidates = tuner.search(scheduler, plan, counts["trials"], counts["finalists"])
+                found = tuner.check(scheduler, source, candidates, counts["check_seeds"])
+            except BaseException as error:
+                if is_replacing:
+                    error.add_note(f"The old study in {path} is as it was.")
+                raise
+            if is_replacing:
+                study_folder.adopt(path)
+            return replace(found, config=path / study_folder.BEST)
 
 
 class _Tuner:
@@ -136,10 +139,70 @@ class _Tuner:
         )
         return result.value
 
-    def keep_critics(self) -> None:
+    def choices(self) -> list[tuple[Source, dict[str, Any]]]:
+        """A run for each choice in the search space, since any of them may name a file."""
+        from canter.experiments.search_space import as_settings
+
+        source = find_source(self._env, self._start)
+        return [
+            (source, as_settings({name: choice}))
+            for name, values in self.space.items()
+            for choice in getattr(values, "choices", ())
+        ]
+
+    def choose_study(
+        self, scheduler: Scheduler, source: Source, plan: Any, force: bool, needed: list[Path]
+    ) -> bool:
+        """Settle the folder that the search runs in, and record the request there. Returns whether
+        the search is to replace the study that the user's folder holds."""
+        path = self._path
+
+        def read(place: Path) -> tuple[folder.ExperimentRecord, dict[str, Any], dict[str, Any]]:
+            record = folder.ExperimentRecord(place / study_folder.RECORD, "tune")
+            space = self._space_for(plan, record.entries.get(_STUDY, {}).get("space", {}))
+            searched = {name: repr(values) for name, values in space.items()}
+            asked = folder.request(source, self._start | {"space": searched}, self._encoder)
+            return record, space, asked
+
+        def holds_this_search(place: Path) -> bool:
+            with suppress(CanterError):  # Its record is damaged.
+                record, _, asked = read(place)
+                earlier = record.entries.get(_STUDY, {})
+                return not (
+                    folder.difference(earlier, asked) or fingerprints.changed(earlier, asked)
+                )
+            return False
+
+        is_lost, new = study_folder.has_lost_database(path), study_folder.unfinished(path)
+        is_same = holds_this_search(path) and not is_lost
+        if new and not force and not is_same and holds_this_search(new):
+            study_folder.check_replaceable(path, needed)
+            self._path = new
+        elif (force and (path / study_folder.RECORD).exists()) or is_lost:
+            if not force:
+                record, _, asked = read(path)
+                record.check(_STUDY, record.earlier(_STUDY, asked), asked, self._console.warn)
+            study_folder.check_replaceable(path, needed)
+            self._path = study_folder.begin(path, needed)
+        if force:
+            is_undone = is_same and self._path != path
+            scheduler.way_on = "The same command starts again." if is_undone else WITHOUT_FORCE
+        record, self.space, asked = read(self._path)
+        # Not even steps may change, since trials of two lengths cannot be ranked.
+        record.check(_STUDY, record.earlier(_STUDY, asked), asked, self._console.warn)
+        if self._path == path:
+            study_folder.discard_unfinished(path, needed)
+        record.record({_STUDY: asked})
+        return self._path != path
+
+    def _space_for(self, plan: Any, begun: Mapping[str, Any]) -> dict[str, Any]:
         """Searching `hidden` would swap SAC's distributional critics for the paper's."""
-        if self._is_built_in:
-            self._leave_out({"hidden": "would select the paper's critics"})
+        space = dict(self.space)
+        if self._is_built_in and plan.has_critic_width and "hidden" not in begun:
+            space.pop("hidden", None)
+        if not space:
+            raise CanterError(_ALL_FIXED)
+        return space
 
     def search(
         self, scheduler: Scheduler, plan: Any, trials: int, finalists: int
@@ -156,7 +219,8 @@ class _Tuner:
             return find_source(self._env, own), own
 
         self._console.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
-        with closing(Search(self._path / "study.db", self.space, self._seed, scheduler)) as search:
+        database = self._path / study_folder.DATABASE
+        with closing(Search(database, self.space, self._seed, scheduler)) as search:
             search.run(trials, max(1, scheduler.cores // cores), prepare, plan.suits_gpu)
             if not (best := search.ranking()[:finalists]):
                 raise search.nothing_finished()
@@ -169,32 +233,51 @@ class _Tuner:
         candidates: dict[str, dict[str, Any]],
         seed_count: int,
     ) -> Tuning:
-        """A trial's own score is partly luck, and the best trials are the luckiest."""
+        """A trial's own score is partly luck, and the best trials are the luckiest. So is the best
+        of the checks, which is why the winner is scored on yet other seeds."""
         candidates = {_START: self._start} | candidates
-        seeds = [self._seed + _FIRST_CHECK_SEED + index for index in range(seed_count)]
+        self._console.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
+        means, failure = self._means(scheduler, study_folder.CHECKS, candidates, 1, seed_count)
+        # Of equals, the first wins: the starting settings, and then the best trial.
+        ranking = sorted(means, key=means.__getitem__, reverse=True)
+        # If a winner fails, its seeds have had a say, so the runner-up gets others.
+        for block, winner in enumerate(ranking, 2):
+            pair = {name: candidates[name] for name in (_START, winner) if name in means}
+            self._console.say(f"Scoring {' and '.join(pair)} on {seed_count} further seeds.")
+            scores, failure = self._means(scheduler, study_folder.SCORES, pair, block, seed_count)
+            if winner in scores:
+                best = self._write_best(source, candidates[winner])
+                config = self._path / study_folder.BEST
+                return Tuning(config, best, scores[winner], scores.get(_START))
+        raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
+
+    def _means(
+        self,
+        scheduler: Scheduler,
+        place: str,
+        candidates: dict[str, dict[str, Any]],
+        block: int,
+        seed_count: int,
+    ) -> tuple[dict[str, float], SweepError | None]:
+        """Train each on the same seeds. Settings that fail on any seed have no mean."""
+        seeds = [self._seed + block * _SEEDS_APART + index for index in range(seed_count)]
         runs = {
             f"{name},seed={seed}": (find_source(self._env, own), own | {"seed": seed})
             for name, own in candidates.items()
             for seed in seeds
         }
-        self._console.say(f"Checking {', '.join(candidates)} on {seed_count} fresh seeds.")
         failure = None
         try:
-            finished = run_all(scheduler, self._path / "checks", runs, self._encoder)
+            finished = run_all(scheduler, self._path / place, runs, self._encoder, renews=True)
         except SweepError as error:
             finished, failure = error.runs, error
         scores, means = {run.run_dir.name: run.mean_return for run in finished}, {}
         for name in candidates:
             own = [scores[key] for seed in seeds if (key := f"{name},seed={seed}") in scores]
-            if len(own) == len(seeds):  # Settings that fail on any seed are out.
+            if len(own) == len(seeds):
                 means[name] = fmean(own)
                 self._console.say(f"  {name}: {means[name]:,.2f}")
-        if not means:
-            raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
-        # Of equals, the first wins: the starting settings, and then the best trial.
-        winner = max(means, key=means.__getitem__)
-        best = self._write_best(source, candidates[winner])
-        return Tuning(self._path / "best.yaml", best, means[winner], means.get(_START))
+        return means, failure
 
     def _settings_for(self, parameters: Mapping[str, Any], plan: Any) -> dict[str, Any]:
         from canter.experiments.search_space import as_settings
@@ -215,7 +298,7 @@ class _Tuner:
                 raise CanterError(f"{name} is in the search space, but {reasons[name]}. Drop it.")
             del self.space[name]
         if not self.space:
-            raise CanterError("Every setting of the search space is held fixed. Give fewer flags.")
+            raise CanterError(_ALL_FIXED)
 
     def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
         """With the preset's values written out, so that a later preset cannot change it."""
@@ -234,7 +317,7 @@ class _Tuner:
         best = {name: saved[name] for name in saved if name in wanted - {"seed"}} | {
             "preset": False
         }
-        write_atomically(self._path / "best.yaml", to_yaml(best).encode())
+        write_atomically(self._path / study_folder.BEST, to_yaml(best).encode())
         return best
 
 

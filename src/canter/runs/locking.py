@@ -1,6 +1,7 @@
 """Who may write to a run folder: one process at a time, and never over someone's files."""
 
 import itertools
+import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -71,8 +72,12 @@ def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()
 
 
 def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
+    place = Path(os.path.realpath(path))
     for other in filter(None, (*needed, Path.cwd())):
-        if Path(other).resolve().is_relative_to(path.resolve()):
+        given = Path(other).expanduser().absolute()
+        # The way to it counts too, since that may be a link in the folder.
+        steps = [given, *Path(os.path.normpath(given)).parents]
+        if any(Path(os.path.realpath(step)).is_relative_to(place) for step in steps):
             raise CanterError(
                 f"--force would delete {other}, which is still needed. Move it out of {path}, or "
                 "write the run elsewhere."
