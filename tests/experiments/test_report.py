@@ -10,7 +10,7 @@ from canter.cli.main import main
 from canter.reports.charts import curve
 from canter.reports.groups import compare
 from canter.reports.listing import find_runs
-from canter.reports.statistics import bootstrap_interval, interquartile_mean
+from canter.reports.statistics import bootstrap_interval, interquartile_mean, interval
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 
@@ -99,3 +99,75 @@ def test_a_real_run_and_mistakes(trained_run, capsys):
         main(["report", "."]) == main(["report", str(trained_run.run_dir), "--out", "a.pdf"]) == 1
     )
     assert "holds no runs" in (err := capsys.readouterr().err) and ".html" in err
+
+
+def change_record(path, **changes):
+    RunFolder.open(path).update_record(**changes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "record"),
+    [
+        ({}, {"unsaved": ["opponent"]}),
+        ({}, {"unsaved": ["eval_env"]}),
+        ({}, {"unsaved": ["hook"]}),
+        ({}, {"encoder": True}),
+        ({"env": None}, {}),
+    ],
+)
+def test_runs_with_objects_from_python_are_never_averaged(settings, record):
+    for seed, score in enumerate([1, 9]):
+        write_run(f"all/{seed}", score, seed, **settings)
+        change_record(f"all/{seed}", **record)
+    Path("all/sweep.json").write_text('{"format_version": 2, "asked": {}}')  # It lists neither.
+    assert sorted(group.score for group in compare(find_runs(["all"]))) == [1, 9]
+
+
+def test_a_run_counts_as_what_it_was_trained_on():
+    Path("env.py").touch()  # Resuming would take this for the file of either.
+    for name, score in (("a", 1), ("b", 9)):
+        write_run(f"moved/{name}", score, score, env=f"/{name}/env.py:make")
+        write_run(f"edited/{name}", score, score, max_episode_steps=score)
+        write_run(f"cloned/{name}", score, score)
+    file = Path("edited/b/config.yaml")
+    file.write_text(file.read_text().replace("max_episode_steps: 9", "max_episode_steps: 1"))
+    change_record("cloned/a", imitation=True)
+    for folder in ("moved", "edited", "cloned"):
+        assert sorted(group.score for group in compare(find_runs([folder]))) == [1, 9]
+
+
+def test_a_difference_of_task_shows_between_algorithms():
+    write_run("all/a", 2, 0, env_option={"g": 5}, gamma=0.5)
+    write_run("all/b", 1, 0, env_option={"g": 9}, gamma=0.9, algo="sac")
+    labels = [group.label for group in compare(find_runs(["all"]))]
+    assert labels == ["ppo env_option.g=5", "sac env_option.g=9"]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_the_interval_of_a_few_runs_covers_the_truth_as_often_as_it_says(count):
+    low, high = np.array([*map(interval, np.random.default_rng(0).normal(size=(999, count)))]).T
+    assert 0.92 <= ((low < 0) & (high > 0)).mean() <= 0.97
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"result": {"steps": 1}},
+        {"result": {"by_policy": {"default": {"mean_return": "high"}}}},
+        {"result": {"by_policy": {"default": {"mean_return": float("nan")}}}},
+        {"result": {"by_policy": {}, "info": [1]}},
+        {"unsaved": 3},
+    ],
+)
+def test_odd_values_in_a_record_are_named(record, capsys):
+    write_run("run", 1, 0)
+    change_record("run", **record)
+    assert main(["report", "run"]) == 1 and "run.json is damaged" in capsys.readouterr().err
+
+
+def test_a_curve_leaves_out_what_cannot_be_drawn_and_sorts_the_rest():
+    write_run("run", 1, 0)
+    rows = "3,default,6\n1,default,2\ninf,default,1\n2,default,1e308\n"
+    Path("run/episodes.csv").write_text(f"step,policy,return\n{rows}")
+    points, values = curve(compare(find_runs(["run"]))[0], "step")
+    assert (points.tolist(), values.tolist()) == ([2], [[4]])

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from canter.reports.groups import Group, Member
-from canter.reports.statistics import bootstrap_interval, interquartile_mean
+from canter.reports.statistics import band, interquartile_mean
 from canter.runs.figures import scale_to_fit, tidy
-from canter.runs.logs import read_rows
+from canter.runs.logs import read_points
 
 _COLORS = "#1f77b4 #e66a00 #2a9d3a #d62728 #8e5fc0 #8c564b #d957b0 #666666 #a0a010 #10a8b8"
 _POINTS = 50
@@ -88,7 +88,7 @@ def _draw_groups(
             (points, values), (color, line) = found, style(index)
             marker = "o" if len(points) == 1 else ""
             axes.plot(points, interquartile_mean(values), color=color, ls=line, marker=marker)
-            axes.fill_between(points, *bootstrap_interval(values), color=color, alpha=0.15, lw=0)
+            axes.fill_between(points, *band(values), color=color, alpha=0.15, lw=0)
     tidy(axes, in_steps=column == "step")
 
 
@@ -138,8 +138,7 @@ def diagnostics(group: Group, index: int) -> bytes | None:
 def _series(member: Member, across: str, column: str, file: str = "metrics") -> np.ndarray:
     """Return the columns `across` and `column` of a log as [rows, 2], or no rows without it."""
     path = member.folder.metrics_file if file == "metrics" else member.folder.episodes_file
-    rows = list(read_rows(path, member.policy, across, column)) if path.exists() else []
-    return np.array(rows).reshape(-1, 2)
+    return read_points(path, member.policy, across, column) if path.exists() else np.zeros((0, 2))
 
 
 def _as_svg(figure: Figure) -> bytes:

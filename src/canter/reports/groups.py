@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.config.algorithms import algorithm_in
-from canter.config.config import OPTIONS
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.experiments.grids import spell
+from canter.reports import tasks
 from canter.reports.listing import Listed
-from canter.reports.statistics import bootstrap_interval, interquartile_mean
-from canter.runs.folder import RunFolder, environment_name
-from canter.runs.logs import read_rows
-
-# Runs are grouped regardless of these settings, which matter no more than the seed.
-_IGNORED = {"seed", "threads", "workers", "device", "preset"}
-_IGNORED |= {"env_timeout", "log_every", "checkpoint_every", "keep_policies", "tracker"}
+from canter.reports.statistics import interquartile_mean, interval
+from canter.runs.folder import RunFolder
+from canter.runs.logs import read_points
+from canter.runs.results import is_number, result_in
+from canter.system.text import plain_line
 
 
 class Member(NamedTuple):
@@ -49,18 +47,18 @@ class Group:
 
     @property
     def interval(self) -> list[float] | None:
-        return bootstrap_interval(self.scores).tolist() if len(self.scores) > 1 else None
+        return interval(self.scores).tolist() if len(self.scores) > 1 else None
 
     @property
     def own_numbers(self) -> dict[str, float]:
         """The IQM of the final success rates, and of each "info/NAME"."""
         values: dict[str, list[float]] = {}
         for member in self.members:
-            result = member.folder.record.get("result") or {}
+            result = result_in(member.folder) or {}
             of_policy = result.get("by_policy", {}).get(member.policy, {})
             own = {"success_rate": of_policy.get("success_rate")}
             own |= {f"info/{name}": mean for name, mean in result.get("info", {}).items()}
-            for name in (name for name in own if own[name] is not None):
+            for name in (name for name in own if is_number(own[name])):
                 values.setdefault(name, []).append(own[name])
         return {name: float(interquartile_mean(np.array(own))) for name, own in values.items()}
 
@@ -96,22 +94,15 @@ def number(value: float | None) -> str:
 def compare(runs: Sequence[Listed]) -> list[Group]:
     """Group the runs, and sort the groups by environment and then from the best score down."""
     groups: dict[str, Group] = {}
-    configs = [run.config for run in runs]
     # A run without a folder comes last, and takes its policies' names from a run beside it.
     neighbours = {run.path.parent: run.folder for run in runs if run.folder}
-    for run in sorted(runs, key=lambda run: run.folder is None):
-        path, config, folder, _ = run
-        env = environment_name(config)
-        if not env:  # Only a sweep's runs are known to have had the same callable.
-            is_swept = (path.resolve().parent / "sweep.json").exists()
-            env = f"The environment of {path.parent if is_swept else path}"
-        elif len({other["env"] for other in configs if environment_name(other) == env}) > 1:
-            env = config["env"]
-        ignored = ("env", *OPTIONS, *_IGNORED)
-        settings = {name: value for name, value in config.items() if name not in ignored}
-        settings |= {f"{own}.{k}": v for own in OPTIONS for k, v in config.get(own, {}).items()}
-        template = folder or neighbours.get(path.parent)
-        settings |= {"encoder": "own"} if template and template.record.get("encoder") else {}
+    runs = sorted(runs, key=lambda run: run.folder is None)
+    titles = tasks.titles(runs)
+    versions = tasks.versions(runs, titles)
+    for run, env, version in zip(runs, titles, versions, strict=True):
+        config, folder = run.config, run.folder
+        template = folder or neighbours.get(run.path.parent)
+        settings = tasks.identity(run, template) | version
         for name in template.policy_names if template else [DEFAULT_BEHAVIOR]:
             identity = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
             group = groups.setdefault(repr((env, sorted(identity.items()))), Group(env, identity))
@@ -127,6 +118,10 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
         others = [name for name in names if name != "eval_every"]
         if len({repr([g.settings.get(name) for name in others]) for g in peers}) == len(peers):
             names = others
+        # Between algorithms, other settings differ anyway. A difference of task must still show.
+        neighbours_in_table = [other for other in groups.values() if other.env == group.env]
+        of_task = filter(tasks.defines_task, differing(neighbours_in_table))
+        names = list(dict.fromkeys([*names, *of_task]))
         pairs = (f"{name}={spell(group.settings.get(name, 'unset'))}" for name in names)
         group.label = " ".join([algo, *pairs])
         group.members.sort(key=lambda member: member.seed or 0)
@@ -148,8 +143,7 @@ def as_table(groups: Sequence[Group]) -> str:
     lines = []
     for env, env_groups in by_environment(groups).items():
         rows = [[env, *HEADINGS[1:]], *(group.cells() for group in env_groups)]
-        # Escape control characters, which a terminal would obey.
-        rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+        rows = [list(map(plain_line, row)) for row in rows]  # Now, so that the columns line up.
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines += [
             "   ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows
@@ -186,9 +180,9 @@ def _runs_as_data(group: Group) -> list[dict[str, Any]]:
 
 def _score(folder: RunFolder, name: str) -> float | None:
     """Return the final score. Unity and Agent runs have none, so use their last training mean."""
-    if result := folder.record.get("result"):
+    if result := result_in(folder):
         return result["by_policy"].get(name, {}).get("mean_return")
     if not (folder.record.get("unity") or folder.record.get("agent")):
         return None
-    means = list(read_rows(folder.metrics_file, name, "mean_return"))
-    return means[-1][0] if means else None
+    means = read_points(folder.metrics_file, name, "step", "mean_return")
+    return float(means[-1, 1]) if len(means) else None

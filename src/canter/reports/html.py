@@ -10,11 +10,12 @@ from canter.errors import CanterError
 from canter.experiments.grids import spell
 from canter.reports import charts
 from canter.reports.groups import HEADINGS, Group, Member, by_environment, differing, number
+from canter.reports.statistics import FEWEST_TO_BOOTSTRAP
 from canter.runs.logs import read_rows
 from canter.runs.plots import other_panels
 from canter.system.files import write_atomically
+from canter.system.text import plain_line
 
-_FEW_SEEDS = 5
 _LAST_VALUES = {
     "kl": "KL",
     "clip_fraction": "Clip fraction",
@@ -72,10 +73,9 @@ def _scores(groups: Sequence[Group]) -> list[_Markup]:
     method = (
         "A run's score is the mean return of its best policy on fresh episodes (in Unity or an "
         "Agent, of its last 100 in training). Each dot is a run, the mark is their interquartile "
-        "mean (IQM), and the bar is its 95% bootstrap interval."
+        "mean (IQM), and the bar is its 95% interval: a bootstrap's, or with fewer than "
+        f"{FEWEST_TO_BOOTSTRAP} runs, Student's."
     )
-    if min(len(group.scores) for group in groups) < _FEW_SEEDS:
-        method += f" With fewer than {_FEW_SEEDS} runs, an interval is much too narrow."
     chart = _image(charts.final_scores(groups), "The final scores of the table above")
     return [_table(HEADINGS, rows), chart, _legend(groups), _tag("p", method)]
 
@@ -96,8 +96,9 @@ def _curves(groups: Sequence[Group]) -> list[_Markup]:
         _legend(groups),
         _tag(
             "p",
-            "Training episodes, exploration included: the IQM of the runs, with its 95% interval. "
-            "Seconds leave out start-up, and depend on what else the machine was doing.",
+            "Training episodes, exploration included: the IQM of the runs, with its 95% interval, "
+            f"or with fewer than {FEWEST_TO_BOOTSTRAP} runs, their range. Seconds leave out "
+            "start-up, and depend on what else the machine was doing.",
         ),
     ]
 
@@ -183,7 +184,7 @@ def _share(member: Member, activity: str) -> str:
 def _key(index: int, group: Group | None = None) -> _Markup:
     color, line = charts.style(index)
     swatch = _tag("span", style=f"border-top: 3px {line} {color}")
-    return _Markup(swatch + html.escape(f"{index + 1}. {group.label}" if group else f"{index + 1}"))
+    return _Markup(swatch + _escape(f"{index + 1}. {group.label}" if group else f"{index + 1}"))
 
 
 def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> _Markup:
@@ -194,10 +195,14 @@ def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> _Markup:
 
 def _image(svg: bytes, description: str) -> _Markup:
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-    return _Markup(f'<img alt="{html.escape(description)}" src="{source}">')
+    return _Markup(f'<img alt="{_escape(description)}" src="{source}">')
+
+
+def _escape(text: str) -> str:
+    return html.escape(plain_line(text))
 
 
 def _tag(name: str, *content: str, **attributes: str) -> _Markup:
-    inside = "".join(part if isinstance(part, _Markup) else html.escape(part) for part in content)
-    pairs = "".join(f' {key}="{html.escape(value)}"' for key, value in attributes.items())
+    inside = "".join(part if isinstance(part, _Markup) else _escape(part) for part in content)
+    pairs = "".join(f' {key}="{_escape(value)}"' for key, value in attributes.items())
     return _Markup(f"<{name}{pairs}>{inside}</{name}>")

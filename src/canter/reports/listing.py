@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from canter.config.algorithms import DEFAULT_ALGORITHM
-from canter.config.config import read_settings
+from canter.config.config import OPTIONS, read_settings, tagged
+from canter.config.declaration import Tag
 from canter.errors import CanterError
 from canter.experiments import totals
+from canter.experiments.fingerprints import SUFFIX
 from canter.experiments.folder import ExperimentRecord
 from canter.runs.folder import RunFolder
+from canter.runs.results import result_in, unsaved_in
+from canter.runs.settings import read_saved
 
 _SWEEP_FILE = "sweep.json"
 # Ignored between the seeds of one grid point. eval_every follows from the total when a seed began,
@@ -25,19 +29,23 @@ class Listed(NamedTuple):
     config: dict[str, Any]  # The settings to group it by.
     folder: RunFolder | None  # None for a run of a sweep that has saved nothing.
     failure: str | None = None  # Why it has no folder. None if it has not started.
+    asked: Mapping[str, Any] | None = None  # What its sweep asked of it, if it is from one.
 
 
 def find_runs(locations: Iterable[str]) -> list[Listed]:
     found: dict[Path, Listed] = {}
+    records: dict[Path, Mapping[str, Any]] = {}
     for location in locations:
-        if not (top := Path(location).expanduser()).is_dir():
+        if not os.path.isdir(top := Path(os.path.expanduser(location))):  # noqa: PTH111, PTH112
             raise CanterError(f"There is no folder {top}. Give the --out of a sweep or of a run.")
         runs: dict[Path, Listed] = {}
         for folder, inner, files in os.walk(top):
             is_run = "run.json" in files
             inner[:] = [] if is_run else sorted(name for name in inner if name[0] != ".")
             if is_run and Path(folder) not in runs:
-                runs |= {run.given_path: _listed(run) for run in RunFolder.open_all(folder)}
+                runs |= {
+                    run.given_path: _listed(run, records) for run in RunFolder.open_all(folder)
+                }
             elif _SWEEP_FILE in files:
                 runs |= {run.path: run for run in runs_of_sweep(Path(folder))}
         if not runs:
@@ -59,10 +67,11 @@ def runs_of_sweep(path: Path) -> list[Listed]:
     firsts: dict[Any, Any] = {}
     failures: dict[str, str] = {}
     for name, asked in record.entries.items():
-        if not record.is_superseded(name) and (path / name / "run.json").exists():
+        if os.path.lexists(path / name / "run.json") and not record.is_superseded(name):
             try:
                 folder = RunFolder.open(path / name)
-                saved[name] = Listed(path / name, _as_swept(folder, asked, firsts), folder)
+                config = _as_swept(folder, asked, firsts)
+                saved[name] = Listed(path / name, config, folder, asked=asked)
             except CanterError as error:  # One damaged run must not hide the others.
                 warnings.warn(failures.setdefault(name, str(error)), stacklevel=1)
     runs = []
@@ -73,25 +82,45 @@ def runs_of_sweep(path: Path) -> list[Listed]:
             others = [(record.entries[other], run.config) for other, run in saved.items()]
             config = _likely_config(asked, others)
             failure = failures.get(name) or record.failures.get(name)
-            runs.append(Listed(path / name, config, None, failure))
+            runs.append(Listed(path / name, config, None, failure, asked))
     return runs
 
 
-def _listed(folder: RunFolder) -> Listed:
-    return Listed(folder.given_path, folder.read_config(), folder)
+def _listed(folder: RunFolder, records: dict[Path, Mapping[str, Any]]) -> Listed:
+    """A run that was named by itself may still be from a sweep. `records` holds those read."""
+    if (parent := folder.path.parent) not in records:
+        records[parent] = {}
+        with suppress(CanterError):
+            record = ExperimentRecord(parent / _SWEEP_FILE, "sweep")
+            records[parent] = {name: record.earlier(name, {}) for name in record.entries}
+    asked = records[parent].get(folder.path.name)
+    return Listed(folder.given_path, _as_trained(folder), folder, asked=asked)
+
+
+def _as_trained(folder: RunFolder) -> dict[str, Any]:
+    """The settings that gave the run its scores. `read_config` gives those that it would go on
+    with: any edits since, and for a file that is missing, one of the same name."""
+    result_in(folder), unsaved_in(folder)  # Any damage shows here, where a sweep can pass it over.
+    copy, by_agent = folder.record.get("config"), "agent" in folder.record
+    config, former = read_saved(folder.config_file, copy, by_agent, warnings.warn)
+    return config | {name: was for name, was in former.items() if was or name not in OPTIONS}
 
 
 def _as_swept(
     folder: RunFolder, asked: Mapping[str, Any], firsts: dict[Any, Any]
 ) -> dict[str, Any]:
     """Return the config to group by, so that a point's seeds stay together in a resumed sweep."""
-    config, steps = folder.read_config(), asked.get("steps")
+    config, steps = _as_trained(folder), asked.get("steps")
     if steps and steps > (config.get("steps") or 0) and not totals.falls_short(folder, steps):
         config["steps"] = steps  # It stopped early, as it would have with the new total.
     point = folder.given_path.name.rpartition(",seed=")[0], config.get("steps")
     for name in _VARY_WITH_START:
         if name in config and name not in asked:
             config[name] = firsts.setdefault((point, name), config[name])
+    for name in ("env", *tagged(Tag.CODE)):  # A sweep knows its files again after a move.
+        digest = asked.get(f"{name}{SUFFIX}", asked.get(f"{name}_file{SUFFIX}"))
+        if digest and config.get(name):
+            config[name] = firsts.setdefault(repr((name, asked.get(name), digest)), config[name])
     return config
 
 

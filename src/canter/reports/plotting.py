@@ -32,6 +32,8 @@ def plot(
         x: "steps" or "seconds".
         info: The numbers of the environment's `info` to draw. By default, the first five that vary.
     """
+    if not isinstance(out, str | os.PathLike | None):
+        raise CanterError(f"out must be the path of a .png, .svg or .pdf file, not {out!r}.")
     given: Sequence[Any] = runs if isinstance(runs, list | tuple) else [runs]
     if not given:
         raise CanterError("plot needs at least one run.")

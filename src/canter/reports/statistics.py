@@ -3,6 +3,8 @@
 import numpy as np
 
 _RESAMPLES = 2000
+FEWEST_TO_BOOTSTRAP = 5
+_STUDENT = {2: 12.706, 3: 4.303, 4: 3.182}  # The 97.5th percentile of t, by the number of runs.
 
 
 def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -10,6 +12,25 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
     count = values.shape[axis]
     middle = np.arange(count // 4, count - count // 4)
     return np.sort(values, axis=axis).take(middle, axis=axis).mean(axis=axis)
+
+
+def interval(scores: np.ndarray) -> np.ndarray:
+    """The 95% interval of the interquartile mean of two scores or more.
+
+    A bootstrap never leaves the range of its values, which for two runs misses the truth half of
+    the time. So a few runs get Student's interval.
+    """
+    if (count := len(scores)) >= FEWEST_TO_BOOTSTRAP:
+        return bootstrap_interval(scores)
+    reach = _STUDENT[count] * scores.std(ddof=1) / np.sqrt(count)
+    return interquartile_mean(scores) + np.array([-reach, reach])
+
+
+def band(curves: np.ndarray) -> np.ndarray:
+    """[2, points] from [runs, points]: the 95% interval, or for a few runs, their range."""
+    if len(curves) >= FEWEST_TO_BOOTSTRAP:
+        return bootstrap_interval(curves)
+    return np.array([curves.min(axis=0), curves.max(axis=0)])
 
 
 def bootstrap_interval(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""What makes two runs' tasks differ, so that their scores are never averaged or confused."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from canter.config.config import OPTIONS, tagged
+from canter.config.declaration import Tag
+from canter.experiments.fingerprints import SUFFIX, only_fingerprints
+from canter.reports.listing import Listed
+from canter.runs.folder import RunFolder, environment_name
+from canter.runs.results import unsaved_in
+
+_SHOWN_DIGITS = 6  # Of each fingerprint.
+
+
+def defines_task(name: str) -> bool:
+    """Whether a name of `identity` is one that scores can be compared only within."""
+    names = {*tagged(Tag.DEFINES_SCORE), *tagged(Tag.CODE), *OPTIONS, "env", "self_play", "policy"}
+    return name.partition(".")[0] in names or name.endswith("_version")
+
+
+def titles(runs: Sequence[Listed]) -> list[str]:
+    """The heading that each run goes under. Files of one name are told apart by their folders."""
+    names = [environment_name(run.config) for run in runs]
+    distinct = {(name, run.config.get("env")) for name, run in zip(names, runs, strict=True)}
+    counts = Counter(name for name, _ in distinct)
+    return [
+        (run.config["env"] if counts[name] > 1 else name)
+        if name
+        else f"The environment of {_home(run)}"
+        for name, run in zip(names, runs, strict=True)
+    ]
+
+
+def identity(run: Listed, template: RunFolder | None) -> dict[str, Any]:
+    """A run's settings, without those that matter no more than its seed, and with what config.yaml
+    cannot say. `template` is its folder, or if it has none, that of a run beside it."""
+    ignored = {"env", "seed", "preset", "log_every", *OPTIONS, *tagged(Tag.INCIDENTAL)}
+    settings = {name: value for name, value in run.config.items() if name not in ignored}
+    for name in OPTIONS:
+        settings |= {f"{name}.{key}": value for key, value in run.config.get(name, {}).items()}
+    objects = [] if run.config.get("env") else ["env"]
+    if template:
+        objects += [*unsaved_in(template), *["encoder"] * bool(template.record.get("encoder"))]
+        settings |= {"imitation": True} if template.record.get("imitation") else {}
+    # Only a sweep can know that two runs had the same object from Python.
+    for name in objects:
+        described = f" {run.asked[name]}" if run.asked and name in run.asked else ""
+        settings[name] = f"Python's{described} in {_home(run)}"
+    return settings
+
+
+def _home(run: Listed) -> str:
+    """The folder of its sweep, or else its own."""
+    if run.asked is None:
+        return str(run.path)
+    is_direct = run.path.parent.resolve() == run.path.resolve().parent
+    return str(run.path.parent if is_direct else run.path.resolve().parent)
+
+
+def versions(runs: Sequence[Listed], titles: Sequence[str]) -> list[dict[str, str]]:
+    """For each run, the fingerprints of any code that another run had in a different version."""
+    known: dict[Any, set[str]] = {}
+    by_run = []
+    for run, title in zip(runs, titles, strict=True):
+        own = {}
+        for key, digest in only_fingerprints(run.asked or {}).items():
+            name = key.removesuffix(SUFFIX)
+            own[name] = digest, known.setdefault(repr((title, name, run.config.get(name))), set())
+            own[name][1].add(digest)
+        by_run.append(own)
+    return [
+        {f"{name}_version": _short(digest) for name, (digest, seen) in own.items() if len(seen) > 1}
+        for own in by_run
+    ]
+
+
+def _short(digests: str) -> str:
+    """A run that went on after an edit has the fingerprint of each version, joined by "+"."""
+    return "+".join(digest[:_SHOWN_DIGITS] for digest in digests.split("+"))
