@@ -54,7 +54,8 @@ def score(row: Row, seed: int) -> tuple[int, float]:
         run = canter.train(
             row.env, seed=seed, out=out, quiet=True, final_episodes=1, **row.settings
         )
-        return run.steps, canter.evaluate(run.policy, row.env, episodes=100, seed=seed).mean_return
+        score = canter.evaluate(run.policy, row.env, episodes=100, seed=seed, deterministic=True)
+        return run.steps, score.mean_return
 
 
 def main(words: list[str]) -> int:

@@ -50,7 +50,10 @@ def score(row: Row) -> tuple[int, list[float]]:
     out = place_for(row.env, with_preset(row.env, row.settings))
     runs = canter.sweep(row.env, seeds=range(row.seeds), out=out, **UNWATCHED, **row.settings)
     policies = (canter.load(run.run_dir, "last") for run in runs)
-    scores = [canter.evaluate(each, row.env, episodes=EPISODES).mean_return for each in policies]
+    scores = [
+        canter.evaluate(each, row.env, episodes=EPISODES, deterministic=True).mean_return
+        for each in policies
+    ]
     return runs[0].steps, scores
 
 

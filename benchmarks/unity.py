@@ -180,7 +180,7 @@ def compare_model(run: Path, row: Row) -> str:
     """Both play the same game, from the same seed, with their deterministic actions."""
     game, episodes = canter.UnityEnv(EXAMPLES / "builds" / row.game), 12 if row.target > 1 else 100
     policy = canter.load(run, "last")
-    own = evaluate(policy, game, episodes=episodes).mean_return
+    own = evaluate(policy, game, episodes=episodes, deterministic=True).mean_return
     model = onnxruntime.InferenceSession(run / f"{row.game}.onnx")
     names = [port.name for port in model.get_outputs() if port.name.startswith("deterministic")]
 

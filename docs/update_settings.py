@@ -32,6 +32,7 @@ OWN_TYPES = {
     "demonstrations": PATH,
     "eval_env": "Any",
     "opponent": "Any",
+    "teams": "Mapping[str, Sequence[str]] | Sequence[Sequence[str]]",
     "hook": "Callable[..., Any] | str",
 }
 

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 # Tests share one cache of compiled code, apart from the user's own.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/canter-test-cache")
+# The runs that tests make must not be trusted in the user's own name.
+os.environ["XDG_DATA_HOME"] = f"{tempfile.gettempdir()}/canter-test-data"
 # The stand-in Unity player runs on the first python3 that it finds.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 os.environ["SDL_VIDEODRIVER"] = "dummy"

@@ -138,12 +138,13 @@ def test_a_wild_reward_is_limited_to_a_hundred_ordinary_ones(value, rows, is_spa
     assert found == [pytest.approx(value)]
 
 
-@pytest.mark.parametrize(("size", "in_the_end"), [(1e5, 1e5), (1e10, 100)])
+@pytest.mark.parametrize(("size", "in_the_end"), [(1e5, 1e5), (1e10, 256)])
 def test_large_rewards_that_keep_coming_count_in_full_within_reason(size, in_the_end):
     observation, reward = ordinary(2560)
     reward[63::64] = size
     _, seen, _ = learn_from(experience(observation, reward))
-    assert seen.reward.ravel()[63::64].tolist() == [100] * 20 + [in_the_end] * 20
+    # From the second on, each counts as four times the 64 rewards of 1 that it comes after.
+    assert seen.reward.ravel()[63::64].tolist() == [100] + [256] * 19 + [in_the_end] * 20
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ def test_eval_and_plot(trained_run, capsys):
     assert main(["plot", run, run, "--x", "seconds"]) == 0
     assert capsys.readouterr().out.splitlines() == [
         "Mean return 7.00 ± 0.00 over 2 episodes (standard error 0.00).",
+        "The policy samples its actions.",
         "The plot is in curves.png",
     ]
     assert Path("curves.png").stat().st_size > 10_000

@@ -26,7 +26,7 @@ def test_json_is_all_that_stdout_holds():
     result = json.loads(trained.stdout)
     assert result.keys() == {
         *("run_dir", "steps", "seconds", "steps_per_second", "stopped_by"),
-        *("mean_return", "std_return", "standard_error", "episodes"),
+        *("mean_return", "std_return", "standard_error", "episodes", "deterministic"),
     }
     assert (result["run_dir"], result["steps"]) == ("run", 64)
     assert "from C" in trained.stderr and "100%  64 steps" in trained.stderr
@@ -36,6 +36,12 @@ def test_json_is_all_that_stdout_holds():
     folder = Path("run").resolve()
     scored = run_python("-m", "canter", "eval", folder, "--episodes", "3", "--json", cwd="run")
     result = json.loads(scored.stdout)
-    assert result.keys() == {"mean_return", "std_return", "standard_error", "episodes"}
+    assert result.keys() == {
+        "mean_return",
+        "std_return",
+        "standard_error",
+        "episodes",
+        "deterministic",
+    }
     assert result["episodes"] == 3
     assert -17 < result["mean_return"] < 0, "the run's time limit of one step holds"

@@ -130,11 +130,11 @@ def test_an_action_after_an_agents_end_is_no_transition():
         def step(self, actions):
             results = super().step(actions)
             results[2]["walker_0"] = self.time >= 2
+            results[1]["walker_0"] *= self.time <= 2
             self.agents = ["walker_0", "walker_1"]
             return results
 
-    with pytest.warns(UserWarning, match="`agents`"):
-        walkers = collect(Lingering, 14)["walker"]
+    walkers = collect(Lingering, 14)["walker"]
     assert [row[0] for row in story(walkers, 0)] == [0, 1, 0, 1]
     assert [row[0] for row in story(walkers, 1)] == [0, 1, 2, 3, 4] * 2
 

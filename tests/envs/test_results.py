@@ -276,12 +276,13 @@ class Race(ParallelEnv):
         }
         if self.comes_back is None and self.time > 2:
             del ended["hare"]
-        return dict.fromkeys(infos, (0,)), dict.fromkeys(ended, 1), ended, {}, infos
+        is_out = self.time > 2 and not self.comes_back
+        rewards = {name: float(name == "tortoise" or not is_out) for name in ended}
+        return dict.fromkeys(infos, (0,)), rewards, ended, {}, infos
 
 
 def test_an_agent_that_is_still_listed_after_its_end_makes_no_more_episodes():
     policy = random_policy(UNIT, spaces.Discrete(2), separate_mask=True, frame_stack=2)
     for race in (Race(False), Race(None)):  # The second says no more of the hare.
-        with pytest.warns(UserWarning, match="`agents`"):
-            assert canter.evaluate(policy, race, episodes=1).returns == (2, 5)
+        assert canter.evaluate(policy, race, episodes=1).returns == (2, 5)
     assert canter.evaluate(policy, Race(True), episodes=1).returns == (2, 3, 5)

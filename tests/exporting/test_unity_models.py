@@ -149,7 +149,7 @@ def outputs_after_merging(model):
     ],
 )
 def test_no_two_outputs_become_one_tensor_in_the_importer(spec, head, deterministic):
-    model = checked_model(make_policy([(3,)], spec, head), deterministic)
+    model = checked_model(make_policy([(3,)], spec, head)._forced(deterministic))
     merged = outputs_after_merging(onnx.load_from_string(model))
     assert len(set(merged)) == len(merged)
     if deterministic or head == "bounded":

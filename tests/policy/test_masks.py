@@ -48,7 +48,7 @@ def test_one_legal_action_of_1400_has_no_entropy_and_survives_the_warm_up():
     ).all()
     noise = np.random.default_rng(0).standard_normal((2, 2800), np.float32)
     assert architecture.output.uniform_sample(distribution, noise).tolist() == [[7], [1399]]
-    with pytest.warns(UserWarning, match="trained with action masks"):
+    with pytest.raises(CanterError, match="trained with action masks"):
         policy.act([0])
 
 

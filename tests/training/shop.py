@@ -30,7 +30,7 @@ class Shop(gymnasium.Env):
         info = {"profit": self.time * self.price, "note": "text", "pair": np.ones(2)}
         if self.episodes > self.late:
             info['late, "odd"'] = np.float32(7)
-        info["success"] = self.episodes % 2 == 0
+        info["success"] = self.time == 4 and self.episodes % 2 == 0
         return np.float32([self.time]), self.price + self.level, False, self.time == 4, info
 
 

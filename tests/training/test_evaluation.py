@@ -31,7 +31,7 @@ class ShortOrLong(Counter):
 def test_short_episodes_do_not_crowd_out_long_ones():
     result = canter.evaluate(POLICY, ShortOrLong, episodes=10)
     assert (result.mean_return, result.std_return, result.episodes) == (0.5, 0.5, 10)
-    assert result.lengths == (100, 1) * 5
+    assert result.lengths == (1, 100) * 5
 
 
 def test_seeds_and_sampling():
@@ -93,7 +93,7 @@ def test_render_opens_a_window(trained_run, monkeypatch):
     shown = []
     monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(1))
     canter.evaluate(trained_run.policy, "CartPole-v1", episodes=1, max_episode_steps=3, render=True)
-    assert len(shown) == 2 + 3  # Two resets: the first only finds out what the environment is.
+    assert len(shown) == 1 + 3
 
 
 def test_an_environment_that_cannot_draw_says_so():

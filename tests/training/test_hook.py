@@ -71,15 +71,17 @@ def test_it_sees_every_update_of_a_compiled_run_and_can_save_and_stop(capsys):
     assert "The hook stopped the run at step 96." in said and " 30%" in said and "100%" not in said
 
 
-def test_a_failing_hook_loses_nothing(capsys):
+def test_a_failing_hook_loses_nothing():
     def hook(training):
         training.state["bad"] = object() if training.steps else None
 
     with pytest.raises(canter.CanterError, match="state cannot be saved") as caught:
         train_tiny(Shop, hook=hook, out="run")
     assert "Step 32 is saved. To carry on: canter.resume('run', hook=...)" in caught.value.__notes__
-    assert canter.resume("run").stopped_by == "steps"
-    assert "had a hook, and goes on without it" in capsys.readouterr().err
+    for given in ({}, {"hook": None}):
+        with pytest.raises(canter.CanterError, match="steered by a hook"):
+            canter.resume("run", **given)
+    assert canter.resume("run", hook=lambda training: None).stopped_by == "steps"
 
 
 def test_kept_policies_are_those_of_their_steps():
@@ -92,7 +94,7 @@ def test_kept_policies_are_those_of_their_steps():
     assert all(canter.load("run", step).act([1.0]) == actions[step] for step in run.kept_steps)
     with pytest.raises(canter.CanterError, match=r"no policy from step 100. Choose one of 64, 128"):
         canter.load("run", "100")
-    assert canter.resume("run", steps=640, hook=None).kept_steps == [128, 256, 384, 512, 640]
+    assert canter.resume("run", steps=640, hook=note).kept_steps == [128, 256, 384, 512, 640]
 
 
 def test_policies_from_after_the_checkpoint_are_dropped(tmp_path):

@@ -56,7 +56,7 @@ def test_a_run_resumes_from_before_a_name_came(no_plots, capsys):
     options = {"env_option": {"late": 20}, "eval_every": 0}
     train_tiny(Shop, out="run", hook=copy_as_if_killed, **options)
     assert f"info/{LATE}" in read_csv(Path("killed/metrics.csv"))[0]
-    table = canter.resume("killed", hook=None).metrics
+    table = canter.resume("killed", hook=lambda training: None).metrics
     assert "Warning" not in capsys.readouterr().err
     assert table["step"].tolist() == list(range(32, 321, 32)) and table[f"info/{LATE}"][-1] == 7
 

@@ -29,8 +29,10 @@ def test_the_best_evaluation_is_kept_and_each_use_has_its_own_seeds():
     constant = {"learning_rate_schedule": "constant", "eval_every": 32, "eval_episodes": 2}
     train_tiny(Seasons, out="long", steps=128, **constant)
     # The very first reset only finds out what the environment is like.
-    training, periodic, final = Seasons.seeds[1:3], Seasons.seeds[3:-1], Seasons.seeds[-1:]
-    assert periodic == periodic[:2] * 4 and len({*training, *periodic, *final}) == 5
+    training, periodic, final = Seasons.seeds[1:3], Seasons.seeds[3:-5], Seasons.seeds[-1:]
+    choosing = Seasons.seeds[-5:-1]  # The same episodes, with and without sampling.
+    assert periodic == periodic[:2] * (len(periodic) // 2) and choosing == choosing[:2] * 2
+    assert len({*training, *periodic, *choosing, *final}) == 7
     Seasons.steps, Seasons.seeds = 0, ()
     train_tiny(Seasons, out="short", steps=64, **constant)
     np.testing.assert_equal(weights_of("long", "best"), weights_of("short", "last"))
@@ -44,7 +46,7 @@ def test_a_success_rate_is_reported_where_the_environment_gives_one():
         def step(self, action):
             *result, _ = super().step(action)
             self.episodes += result[3]
-            return *result, {"is_success": self.episodes % 4 == 0}
+            return *result, {"is_success": result[3] and self.episodes % 4 == 0}
 
     run = train_tiny(Sometimes, steps=96, final_episodes=8, eval_episodes=4)
     last = read_csv(run.run_dir / "metrics.csv")[-1]
@@ -65,4 +67,5 @@ def test_by_default_evaluation_is_a_small_part_of_the_run():
 
     run = train_tiny(lambda: Long(length=90), steps=32_000)
     evaluations = sum(bool(row["eval_return"]) for row in read_csv(run.run_dir / "metrics.csv"))
-    assert evaluations == 4 and Long.steps == 32_000 + (4 * 10 + 1) * 90
+    # The choice of how to act plays 8 episodes each way, and the final score one.
+    assert evaluations == 4 and Long.steps == 32_000 + (4 * 10 + 2 * 8 + 1) * 90

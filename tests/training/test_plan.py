@@ -14,7 +14,7 @@ TRAITS = {
     "plain": Traits(),
     "compiled": Traits(is_compiled=True, no_workers="a compiled environment"),
     "slow": Traits(is_slow=True, usual_copies=4),
-    "only one": Traits(copies=1, is_only_one=True, keeps_own_time=True, warnings=("Careful.",)),
+    "only one": Traits(copies=1, is_only_one=True, keeps_own_time=True),
 }
 
 

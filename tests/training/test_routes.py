@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from pettingzoo import ParallelEnv
-from support import UNIT, Counter, weights_of
+from support import UNIT, Counter
 
 import canter
 from canter.runs.checkpoints import read_checkpoint
@@ -70,7 +70,7 @@ class InJax(canter.JaxEnvironment):
 
 
 def by_gymnasium():
-    made = iter([False, False, True])  # The first is for evaluation.
+    made = iter([False, True, False])  # The last is for evaluation.
     canter.train(lambda: Steady(next(made)), **RUN)
 
 
@@ -132,7 +132,7 @@ def test_every_route_gives_the_same_statistics_and_names_an_outlier(route, sourc
     assert state["normalizer.observations.observation.mean"] == pytest.approx(31.5, abs=0.1)
 
 
-def test_one_wild_return_neither_chooses_the_best_policy_nor_meets_the_target(capsys):
+def test_one_wild_return_counts_in_full_towards_the_target():
     class Lucky(Counter):
         steps = 0
 
@@ -143,5 +143,5 @@ def test_one_wild_return_neither_chooses_the_best_policy_nor_meets_the_target(ca
 
     settings = RUN | {"eval_every": 64, "eval_episodes": 4, "target_return": 10}
     run = canter.train(Lucky, **settings)
-    assert run.steps == 128 and "has a return of 1e+06" in capsys.readouterr().err
-    np.testing.assert_equal(weights_of("run", "best"), weights_of("run", "last"))
+    assert run.stopped_by == "target_return"
+    assert run.metrics["eval_return"][-1] == (1e6 + 2 + 3 * 3) / 4

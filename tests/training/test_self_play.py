@@ -15,6 +15,7 @@ import canter
 from canter.envs.opponents.arena import SET_POOLS, Pool, Result
 from canter.envs.opponents.games import GameArena
 from canter.envs.opponents.players import FunctionOpponent
+from canter.envs.reading import Reading
 from canter.envs.turns import TurnBasedEnvironment
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
@@ -38,7 +39,7 @@ def taking_one(environment, steps):
 
 
 def test_a_reward_on_the_other_player_s_move_reaches_the_move_before_it():
-    rows = taking_one(TurnBasedEnvironment([Nim(3)], None, True, ()), 3)
+    rows = taking_one(TurnBasedEnvironment([Nim(3)], None, True, Reading()), 3)
     assert rows == [(0, 0, 1, False, False), (1, -1, 0, True, False), (0, 1, 0, True, False)]
 
 
@@ -48,7 +49,7 @@ def test_players_that_are_removed_without_a_last_turn_are_paid():
             super().step(action)
             self.agents = [] if any(self.terminations.values()) else self.agents
 
-    rows = taking_one(TurnBasedEnvironment([Cleared(2)], None, True, ()), 2)
+    rows = taking_one(TurnBasedEnvironment([Cleared(2)], None, True, Reading()), 2)
     assert [row[:2] for row in rows] == [(0, -1), (1, 1)]
 
 
@@ -62,7 +63,7 @@ def test_with_three_teams_a_game_is_rated_by_the_share_of_rivals_beaten():
                 self._cumulative_rewards = dict(zip(self.agents, (3, 2, 1), strict=True))
                 self.agents = []
 
-    game = TurnBasedEnvironment([Ranked()], None, True, ())
+    game = TurnBasedEnvironment([Ranked()], None, True, Reading())
     arena = GameArena(game, np.random.default_rng(0), FunctionOpponent(lambda sticks: 0))
     taking_one(arena, 3)
     assert [(own.score, own.margin > 0) for own in arena.results] == [(1, 1), (0.5, 0), (0, 0)]
@@ -74,7 +75,7 @@ def test_rivals_that_train_as_one_group_are_told_of_self_play(capsys):
 
 
 def test_a_time_limit_cuts_off_every_player():
-    rows = taking_one(TurnBasedEnvironment([Nim()], 2, True, ()), 2)
+    rows = taking_one(TurnBasedEnvironment([Nim()], 2, True, Reading()), 2)
     assert rows == [(0, 0, 5, False, True), (1, 0, 5, False, True)]
 
 
@@ -88,15 +89,17 @@ def test_a_game_without_dead_steps_is_told_what_it_lacks():
 
 def test_each_game_draws_an_opponent_and_the_learner_plays_both_sides_of_the_rest():
     arena = GameArena(
-        TurnBasedEnvironment([Nim(2)], None, True, ()), np.random.default_rng(0), None
+        TurnBasedEnvironment([Nim(2)], None, True, Reading()), np.random.default_rng(0), None
     )
     members = {4: FunctionOpponent(nim.perfect), 9: FunctionOpponent(lambda sticks: 0)}
     arena.call(SET_POOLS, {"default": Pool(members, latest_share=0.5)}, None)
     rows = taking_one(arena, 1200)
     # Taking one stick of two loses going first. Going second it wins, unless it never gets to move.
-    found = {(own.team, own.opponent[1], own.margin, own.has_moved) for own in arena.results}
-    assert found == {(0, 4, -2, True), (0, 9, -2, True), (1, 4, -2, False), (1, 9, 2, True)}
-    against_itself = (len(rows) - sum(own.has_moved for own in arena.results)) / 2
+    found = {(own.team, own.opponent[1], own.margin) for own in arena.results}
+    assert found == {(0, 4, -2), (0, 9, -2), (1, 4, -2), (1, 9, 2)}
+    against_itself = (
+        len(rows) - sum((own.team, own.opponent[1]) != (1, 4) for own in arena.results)
+    ) / 2
     assert against_itself / len(arena.results) == pytest.approx(1, abs=0.2)
 
 

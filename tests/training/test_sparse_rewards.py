@@ -203,10 +203,13 @@ def test_hindsight_gives_each_step_a_goal_from_later_in_its_episode(memory):
     now, goal = np.float32([[0], [1], [2], [10]]), np.full((4, 1), 3, np.float32)
     reward, ended = compute_reward(now + 1, goal, None), np.bool_([0, 0, 1, 0])
     steps = Transitions((now, goal), now, None, reward, (now + 1, goal), ended, ended & False)
-    hindsight = Hindsight(architecture, 9, compute_reward, np.random.default_rng(0), pytest.fail)
-    real = Experience(np.zeros(4, int), steps)
+    rng = np.random.default_rng(0)
+    hindsight = Hindsight(
+        architecture, 9, lambda _, *goals: compute_reward(*goals), False, rng, pytest.fail
+    )
+    real = Experience(np.zeros(4, int), steps, None, np.array([{}] * 4))
     assert len(hindsight.extended(take(real, slice(2))).agents) == 2
-    agents, copies, _ = take(hindsight.extended(take(real, slice(2, 4))), slice(2, None))
+    agents, copies, *_ = take(hindsight.extended(take(real, slice(2, 4))), slice(2, None))
     (place, wanted), (reached, still_wanted) = np.squeeze(
         [copies.observation, copies.next_observation]
     )
@@ -246,3 +249,13 @@ def test_hindsight_solves_bit_flipping_in_workers_and_resumes():
 def test_what_cannot_work_is_refused_by_name(settings, message):
     with pytest.raises(canter.CanterError, match=message):
         train_tiny("Pendulum-v1", **settings)
+
+
+@pytest.mark.slow
+def test_demonstrations_that_only_fill_replay_keep_their_room_on_a_resume():
+    ends = {"rewards": np.ones(64), "terminations": np.arange(64) % 8 == 7}
+    np.savez("a.npz", observations=np.zeros((64, 4)), actions=np.arange(64) % 2, **ends)
+    given = {"algo": "dqn", "demonstrations": "a.npz", "cloning_weight": 0, "warmup_steps": 32}
+    train_tiny("CartPole-v1", steps=64, env_backend="gymnasium", eval_every=0, out="run", **given)
+    Path("a.npz").unlink()
+    assert canter.resume("run", steps=128).metrics["replay_size"][-1] == 64 + 128

@@ -89,6 +89,19 @@ class Algorithm(ABC, Generic[Settings]):
     def update(self, state: Any, rollout: Transitions, progress: Array) -> tuple[Any, Metrics]:
         """Learn from one rollout. `progress` is the share of the run that came before it."""
 
+    def unit(self, state: Any) -> Parameters:
+        """The critic's UNIT. One value for the task and its signals together has none."""
+        is_mixed = self.guidance.signals and self.settings.learns_from_replay
+        return state.normalizer.unit(self.settings, 0.0 if is_mixed else self.guidance.task_weight)
+
+    @property
+    def heeds_reward(self) -> bool:
+        """False where the user has turned the environment's reward off."""
+        settings = self.settings
+        return bool(
+            self.guidance.task_weight and (settings.normalize_rewards or settings.reward_scale)
+        )
+
     def concern(self, metrics: Mapping[str, float]) -> str | None:
         """The warning to give if the metrics stay like this for a while, or None."""
         return None
@@ -132,6 +145,7 @@ def create_algorithm(
         head=kind.head(settings),
         separate_mask=behavior.separate_mask,
         unity_package=behavior.unity_package,
+        teams=behavior.teams,
         instruction_set=arithmetic.instruction_set,
         bfloat16=arithmetic.bfloat16,
         critic_hidden=settings.critic_hidden,

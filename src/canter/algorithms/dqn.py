@@ -57,7 +57,7 @@ class DQN(Algorithm[DQNSettings]):
         return replay.acting(state, weights | {"epsilon": self.epsilon(state).reshape(1)})
 
     def critic(self, state: State) -> Parameters:
-        return state.normalizer.unit(self.settings)  # The policy's own outputs are Q-values.
+        return self.unit(state)  # The policy's own outputs are Q-values.
 
     def epsilon(self, state: State) -> Array:
         """ε follows the steps learned from, so it needs no total, and a new one cannot raise it."""

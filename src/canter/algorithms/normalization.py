@@ -99,7 +99,8 @@ class Normalizer(NamedTuple):
         """Add a screened rollout to the statistics. Also returns the rollout, with its rewards
         clipped or scaled as the settings ask, but not yet normalised."""
         observations, returns, running_return, ranges, peak = self
-        if settings.clip_rewards:
+        if settings.clip_rewards:  # A twin's rollouts are not screened.
+            ranges = ranges.noting_clipped(rollout.reward)
             rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
         counted = ranges.nearest_ordinary(reader, rollout.observation)
         samples = reader.statistic_samples(counted) if observations else {}
@@ -161,7 +162,9 @@ class Normalizer(NamedTuple):
             scale = xp.maximum(scale, self.returns_peak / (RETURN_LIMIT / 2))
         return xp.where(scale > 0, scale, 1.0)
 
-    def unit(self, settings: AlgorithmSettings) -> Parameters:
-        """What a critic's output of 1 is worth in the environment's rewards. NumPy only."""
-        factor = 1.0 if settings.normalize_rewards else settings.reward_scale or 1.0
-        return {UNIT: np.full(1, self.reward_scale() / factor, np.float32)}
+    def unit(self, settings: AlgorithmSettings, task_weight: float) -> Parameters:
+        """What a critic's output of 1 is worth in the environment's rewards, or NaN where the
+        critic has not learned those. NumPy only."""
+        factor = task_weight * (1.0 if settings.normalize_rewards else settings.reward_scale)
+        unit = self.reward_scale() / factor if factor and not self.ranges.has_clipped else np.nan
+        return {UNIT: np.full(1, unit, np.float32)}

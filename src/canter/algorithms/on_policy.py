@@ -137,7 +137,7 @@ def acting(state: State) -> Acting:
 def critic(algorithm: OnPolicy, state: State) -> Parameters:
     weights = state.critic.parameters.unpack()
     of_task = {name: weights[name][..., :1] for name in ("value.weight", "value.bias")}
-    return weights | of_task | state.normalizer.unit(algorithm.settings)
+    return weights | of_task | algorithm.unit(state)
 
 
 def predict(

@@ -2,7 +2,8 @@
 
 Running statistics never forget, so one reward of -1e10 would shrink all later rewards to 0.
 Each number is therefore compared with the range of the ordinary values that came before it. A
-rollout without outliers passes through unchanged.
+rollout without outliers passes through unchanged. A wild reward that comes again may be a rare,
+real loss, so from then on it is never made so small that the ordinary rewards outweigh it.
 
 A rollout is screened where it was collected: in NumPy for a Python environment, which saves a
 compilation, and inside the compiled loop for a JAX environment.
@@ -24,6 +25,7 @@ _WILD_OBSERVATION = 1000.0  # Farther values are reported too.
 _NARROWEST_OBSERVATIONS = 0.01  # A narrower range may be no more than rounding.
 # Sizes of rewards, as multiples of the largest ordinary reward.
 _WILD_REWARD, _LIMITED_REWARD, _MOST_RECURRING_REWARD = 2000.0, 100.0, 1e6
+_OUTWEIGHING = 4.0  # A wild reward that recurs counts as this many times all those in between.
 # A goal often pays a round number, however small the other rewards are. So up to this size, the
 # outlier threshold is five times higher, and there is none if no reward has been positive yet.
 _USUAL_GOAL = 1000.0
@@ -88,6 +90,9 @@ class Interval(NamedTuple):
 class Ranges(NamedTuple):
     rewards: Interval
     observations: dict[int, Interval]  # By the index of each leaf that can hold large numbers.
+    quiet_steps: Array  # Since the last wild reward, or -1 before the first.
+    has_rare_losses: Array  # Whether a wild reward has come again, and was a loss.
+    has_clipped: Array  # Whether clip_rewards has ever changed a reward.
 
     @classmethod
     def empty(cls, reader: ObservationReader) -> "Ranges":
@@ -97,7 +102,19 @@ class Ranges(NamedTuple):
             for index, leaf in enumerate(reader.leaves)
             if leaf.kind == "box" and leaf.size and np.dtype(leaf.dtype).itemsize > 1
         }
-        return cls(Interval.empty(1)._replace(low=np.zeros(1, np.float32)), observations)
+        rewards = Interval.empty(1)._replace(low=np.zeros(1, np.float32))
+        return cls(
+            rewards, observations, np.array(-1, np.float32), np.array(False), np.array(False)
+        )
+
+    def after(self, steps: int) -> "Ranges":
+        """The ranges after a rollout without wild rewards."""
+        quiet = self.quiet_steps
+        return self._replace(quiet_steps=namespace(quiet).where(quiet < 0, quiet, quiet + steps))
+
+    def noting_clipped(self, reward: Array) -> "Ranges":
+        is_clipped = (abs(reward) > 1).any() | self.has_clipped
+        return self._replace(has_clipped=namespace(reward).asarray(is_clipped))
 
     @property
     def latest(self) -> tuple[Outlier, dict[int, Outlier]]:
@@ -119,9 +136,14 @@ class Ranges(NamedTuple):
     ) -> tuple["Ranges", Transitions]:
         """Returns the new ranges, and the rollout to learn from."""
         xp = namespace(rollout.reward)
-        reward = clip(rollout.reward, -1, 1) if settings.clip_rewards else rollout.reward
-        rewards, reward = _screen_rewards(self.rewards, reward, settings)
-        ranges = Ranges(rewards, {})
+        ranges, reward = self.after(rollout.reward.size), rollout.reward
+        if settings.clip_rewards:
+            ranges, reward = ranges.noting_clipped(reward), clip(reward, -1, 1)
+        rewards, reward = _screen_rewards(self.rewards, reward, ranges.quiet_steps, settings)
+        quiet_steps = xp.where(rewards.latest.is_found, np.float32(0), ranges.quiet_steps)
+        is_loss = rewards.latest.is_found & (rewards.latest.value < 0) & (self.quiet_steps >= 0)
+        has_losses = xp.asarray(self.has_rare_losses | is_loss)
+        ranges = Ranges(rewards, {}, quiet_steps, has_losses, ranges.has_clipped)
         now, after = list(rollout.observation), list(rollout.next_observation)
         for index, before in self.observations.items():
             leaf, is_numbers = reader.leaves[index], index in dict(reader.number_parts)
@@ -161,7 +183,7 @@ class Ranges(NamedTuple):
 
 
 def _screen_rewards(
-    interval: Interval, reward: Array, settings: AlgorithmSettings
+    interval: Interval, reward: Array, quiet_steps: Array, settings: AlgorithmSettings
 ) -> tuple[Interval, Array]:
     """Return the new interval, and the rewards with outliers clipped. Large rewards that recur are
     accepted as part of the task, unless they would drown out all the others."""
@@ -180,7 +202,9 @@ def _screen_rewards(
     interval = interval.including(values, ~is_wild)
 
     largest = xp.maximum(interval.high, -interval.low)
-    limit = xp.where(largest > 0, _LIMITED_REWARD * largest, 1.0)
+    between = quiet_steps / xp.maximum(is_wild.sum(dtype=np.float32), 1)
+    times = clip(xp.asarray(_OUTWEIGHING * between), _LIMITED_REWARD, _MOST_RECURRING_REWARD)
+    limit = xp.where(largest > 0, times * largest, 1.0)
     limited = xp.where(is_wild, clip(values, -limit, limit), values)
     if not settings.normalize_rewards:
         is_wild |= size > _TOO_LARGE_WITHOUT_NORMALIZING

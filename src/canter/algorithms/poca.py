@@ -156,7 +156,7 @@ def estimate_in_groups(
 @final
 class POCA(PPO):
     def critic(self, state: State) -> Parameters:
-        return state.normalizer.unit(self.settings)  # One agent's observation has no value.
+        return self.unit(state)  # One agent's observation has no value.
 
     def first_state(self, rng: np.random.Generator, columns: int) -> State:
         return on_policy.init(self, rng, columns, GroupCritic(self.architecture, self.value_count))

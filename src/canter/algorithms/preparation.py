@@ -150,7 +150,11 @@ def prepare(
     metrics |= _value_metrics(value, target, normalizer.reward_scale())
     advantage = advantage.sum(axis=-1) if state.signals else advantage
     if settings.normalize_advantages and len(advantage) > 1:
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        # By its own deviation, a rollout that missed a rare loss would weigh as much as one that
+        # met it. The root mean square of the whole run's returns is the same for both.
+        of_run = normalizer.returns is not None and normalizer.ranges.has_rare_losses
+        deviation = jnp.where(of_run, 1.0, advantage.std() + 1e-8)
+        advantage = (advantage - advantage.mean()) / deviation
     taken = flat.sample, flat.distribution, flat.distribution.log_probability(flat.sample)
     batch = Batch(inputs, *taken, advantage, target, value, restarts, group)
     # Acting is in float32, so a learner in bfloat16 also sees a policy that is not quite its own.

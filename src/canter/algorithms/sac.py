@@ -130,7 +130,7 @@ class SAC(Algorithm[SACSettings]):
             critics = own.folded(critics, state.networks.statistics)
         for name in [name for name in critics if ".value." in name]:  # The task's value alone.
             critics[name] = np.split(critics[name], self.value_count, axis=-1)[0]
-        return critics | state.normalizer.unit(self.settings)
+        return critics | self.unit(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         if self.distributional_critics:  # Weights grow slowly, so once in an update is enough.

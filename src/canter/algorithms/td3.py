@@ -65,7 +65,7 @@ class TD3(Algorithm[TD3Settings]):
         return replay.acting(state, actor.unpack() | {"log_std": xp.log(noise.reshape(1))})
 
     def critic(self, state: State) -> Parameters:
-        return state.networks.critics.parameters.unpack() | state.normalizer.unit(self.settings)
+        return state.networks.critics.parameters.unpack() | self.unit(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         noise_size = self.architecture.actions.continuous_size

@@ -4,15 +4,13 @@ Imports wait until a command runs, so that `canter --help` is instant.
 """
 
 import time
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from canter.cli.wording import check_in_words, decimal, info_in_words
-from canter.config.config import OPTIONS, merge, read_settings
+from canter.config.config import OPTIONS
 from canter.config.yaml_files import read_option
 from canter.errors import CanterError
-from canter.system.console import Console
 from canter.system.shell import command_line
 
 _STARTED = time.perf_counter()
@@ -50,14 +48,19 @@ def check(**flags: Any) -> Answer:
     return Answer({"can_train": found.can_train, **vars(found)}, check_in_words(found), failure)
 
 
-def export(run: str, out: str | None, which: Any, name: str | None) -> Answer:
+def export(
+    run: str, out: str | None, which: Any, name: str | None, deterministic: bool | None
+) -> Answer:
     from canter.exporting.api import export
     from canter.runs.folder import load
     from canter.system.files import file_name
 
     path = Path(out) if out else Path(run) / f"{file_name(name or 'policy')}.onnx"
-    export(load(run, which, name=name), path)
-    return Answer({}, f"The model is in {path}. In onnxruntime it acts as the policy does.")
+    export(policy := load(run, which, name=name), path, deterministic=deterministic)
+    text = f"The model is in {path}. In onnxruntime it acts as the policy does."
+    if not (policy._forced(deterministic).deterministic or policy._architecture.plays_unity):
+        text += " It samples its actions. To repeat them, give it your own `noise`."
+    return Answer({}, text)
 
 
 def unity(**flags: Any) -> Answer:
@@ -122,63 +125,13 @@ def _finished(run: Any, seconds: float | None = None) -> Answer:
     )
 
 
-def evaluate(run: str, which: Any, stochastic: bool, env: str | None, **flags: Any) -> Answer:
-    from canter.evaluation.api import evaluate
-    from canter.runs import locking
-    from canter.runs.folder import RunFolder, load
+def evaluate(**flags: Any) -> Answer:
+    from canter.cli.evaluating import evaluate_run
 
-    folders = RunFolder.open_all(run)
-    if folders[0].record.get("unity") and locking.is_run(folders[0].path.parent):
-        folders = RunFolder.open_all(run := str(folders[0].path.parent))  # The game needs them all.
-    names = [name for folder in folders for name in folder.policy_names]
-    policies = {name: load(run, which, name=name) for name in names}
-    flags = _with_options_read(flags)
-    flags["opponent"] = flags["opponent"] or _opponent_of(folders)
-    if env is None:
-        kept = _environment_of(folders[0], Console(flags["quiet"]))
-        flags = merge(read_settings(kept), flags)
-        env = flags.pop("env")
-    if env is None:
-        raise CanterError(
-            f"{run} was trained from Python, on an environment that cannot be found by name. "
-            "Give it with --env, such as --env my_env.py:make."
-        )
-    score = _score(evaluate(policies, env, deterministic=not stochastic, **flags), "over", "", ".")
+    score = _score(evaluate_run(**_with_options_read(flags)), "over", "", ".")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
     text += f"\nThe demonstrations are in {flags['record']}" if flags["record"] else ""
     return Answer(score.data, text)
-
-
-def _opponent_of(folders: list[Any]) -> str | None:
-    """The opponent that a run was scored against, if any."""
-    if "opponent" in (folders[0].record.get("unsaved") or ()):
-        raise CanterError(
-            f"{folders[0].given_path} played an opponent from Python, which cannot be found by "
-            "name. Give one with --opponent, such as --opponent random."
-        )
-    configs = [folder.read_config(lambda _: None) for folder in folders]
-    is_self_play = any(config.get("self_play") for config in configs)
-    saved = configs[0].get("opponent")
-    if saved and Path(saved).is_absolute() and ":" not in saved[2:] and not Path(saved).exists():
-        raise CanterError(f"The run's opponent is no longer at {saved}. Give one with --opponent.")
-    return saved or ("random" if is_self_play else None)
-
-
-def _environment_of(folder: Any, console: Console) -> dict[str, Any]:
-    """The settings of the environment that gave a run its final score."""
-    config = folder.read_config(warnings.warn)
-    kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
-    if "eval_env" in (folder.record.get("unsaved") or ()):
-        raise CanterError(
-            f"{folder.given_path} was scored on an eval_env from Python, which cannot be found by "
-            "name. Give it with --env, such as --env my_env.py:make."
-        )
-    env, options = config.get("eval_env"), config.get("eval_env_option") or {}
-    if env or options:
-        console.say("Using the run's held-out environment. --env chooses another.")
-    if env in (None, kept["env"]):
-        return merge(kept | {"env_option": kept["env_option"] or {}}, {"env_option": options})
-    return kept | {"env": env, "env_option": options}
 
 
 def plot(runs: list[str], out: str | None, x: Any, info: list[str] | None) -> Answer:
@@ -199,7 +152,15 @@ def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
     episodes = f"{count or ''} {kind}episode{'s' * (count != 1)}".strip()
     precision = "" if error is None else f" (standard error {decimal(error)})"
     lines = [f"Mean return {_in_words(data)} {preposition} {episodes}{precision}{ending}"]
-    data |= {"episodes": count, "standard_error": error}
+    data |= {"episodes": count, "standard_error": error, "deterministic": result.deterministic}
+    if cut := result.cut_episodes:
+        data["cut_episodes"] = cut
+        lines = [
+            f"This is no whole score: {cut} of the episodes would not end, and were cut off.",
+            f"Up to there: {lines[0][0].lower()}{lines[0][1:]}",
+        ]
+    form = "takes its likeliest action" if result.deterministic else "samples its actions"
+    lines.append(f"The policy {form}.")
     if result.win_rate is not None:
         data |= {name: getattr(result, name) for name in ("win_rate", "draw_rate", "loss_rate")}
         lines.append(

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from canter.config.algorithms import ALGORITHMS
 from canter.config.config import algorithms_with, all_declarations
 from canter.config.declaration import Declaration, declarations
-from canter.config.values import without_none
+from canter.config.values import TEAMS, without_none
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()) -> None:
@@ -41,6 +41,8 @@ def add_flag(
         form = {"nargs": "*", "metavar": declaration.metavar or "N"}
     elif origin is list:
         form = {"nargs": argparse.REMAINDER}
+    elif kind == TEAMS:
+        form = {"nargs": "+", "metavar": declaration.metavar}
     elif origin is dict:
         form = {"action": "append", "metavar": "KEY=VALUE"}
     else:

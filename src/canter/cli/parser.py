@@ -15,6 +15,9 @@ from canter.unity.schema import CheckpointSettings
 
 _ENV_HELP = all_declarations()["env"].help
 _WHICH_HELP = "Which policy. STEP is one that --keep-policies has kept. (default: best)"
+_TRUST_HELP = (
+    "Run the code that the folder names, though you did not make the run here. Needed once."
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -143,6 +146,7 @@ def _add_resume(commands: Any) -> None:
     add("run_dir", metavar="RUN", help="A run folder.")
     add("--steps", metavar="TOTAL", help="A new total, counted from the start of the run.")
     add("--env", metavar="ENV", help="The environment, if it has moved or the run names none.")
+    add("--trust", action="store_true", help=_TRUST_HELP)
     add("--json", action="store_true", help="Print the result as one JSON object.")
     kept = parser.add_argument_group("as the run had them, unless given")
     for name in tagged(Tag.RESUMABLE):
@@ -152,11 +156,23 @@ def _add_resume(commands: Any) -> None:
 
 def _add_export(commands: Any) -> None:
     summary = "Write a run's policy as one ONNX file, from raw observations to actions."
-    add = commands.add_parser("export", help=summary, description=summary).add_argument
+    parser = commands.add_parser("export", help=summary, description=summary)
+    add = parser.add_argument
     add("run", metavar="RUN", help="A run folder.")
     add("--out", metavar="FILE", help="Where to write it. (default: RUN/policy.onnx)")
     add("--which", default="best", metavar="best|last|STEP", help=_WHICH_HELP)
     add("--name", help="Which policy, in a run that has several.")
+    _add_form_flags(parser)
+
+
+def _add_form_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    for flag, value, what in (
+        ("--deterministic", True, "Take the likeliest action"),
+        ("--stochastic", False, "Sample actions"),
+    ):
+        words = f"{what}, whatever the run chose."
+        add(flag, dest="deterministic", action="store_const", const=value, help=words)
 
 
 def _add_eval(commands: Any) -> None:
@@ -166,7 +182,7 @@ def _add_eval(commands: Any) -> None:
     add("run", metavar="RUN", help="A run folder.")
     add("--episodes", default="20", metavar="N", help="How many to play. (default: 20)")
     add("--which", default="best", metavar="best|last|STEP", help=_WHICH_HELP)
-    add("--stochastic", action="store_true", help="Sample actions, in place of the likeliest.")
+    _add_form_flags(parser)
     add("--seed", default="0", metavar="N", help="Chooses the episodes. (default: 0)")
     add("--render", action="store_true", help="Show the episodes in a window.")
     add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")
@@ -178,8 +194,9 @@ def _add_eval(commands: Any) -> None:
         help="Plays the other teams: random, a run folder or file.py:function. (default: the "
         "run's)",
     )
-    for name in ("env_option", "max_episode_steps"):
+    for name in ("env_option", "max_episode_steps", "teams"):
         add_flag(parser, all_declarations()[name])
+    add("--trust", action="store_true", help=_TRUST_HELP)
     add("--quiet", action="store_true", help="Show only warnings, without progress.")
     add("--json", action="store_true", help="Print the result as one JSON object.")
 
@@ -264,7 +281,8 @@ def _add_tune(commands: Any) -> None:
         usage="canter tune ENV [--algo ALGO] [--trials N] [--steps N] [--out PATH] [flags]",
         description="Search for good settings with Optuna. The search starts from --config and the "
         "preset. A setting given as a flag is held fixed. The same command again carries on. "
-        "--out is the study's folder (runs/ENV-ALGO-tuning), and --force deletes the study in it.",
+        "--out is the study's folder (runs/ENV-ALGO-tuning), and --force replaces the study in "
+        "it once the new one has a result.",
     )
     add = parser.add_argument
     add("--trials", default="50", metavar="N", help="The total number of trials. (default: 50)")

@@ -46,7 +46,8 @@ def within_bounds(leaf: Leaf, values: Array) -> Array:
 @functools.lru_cache(maxsize=256)
 def _limits(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
     """The leaf's low and high. A Box gets some slack, since its bounds are often rounded."""
-    low, high = (np.clip(side, -_LARGEST, _LARGEST).reshape(leaf.shape) for side in leaf.bounds)
+    sides = (side.reshape(leaf.shape) - leaf.offsets for side in leaf.bounds)
+    low, high = (np.clip(side, -_LARGEST, _LARGEST) for side in sides)
     if leaf.kind == "choice":
         return low.astype(np.int32), high.astype(np.int32)
     low, high = low - 1e-4 * (1 + np.abs(low)), high + 1e-4 * (1 + np.abs(high))

@@ -1,10 +1,10 @@
 """Adds up rewards into episodes, across any number of collections."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.envs.results import SUCCESS, no_info
+from canter.envs.results import PAID_BEFORE, SUCCESS, no_info
 
 
 class Episodes(NamedTuple):
@@ -24,6 +24,13 @@ class Episodes(NamedTuple):
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What the logs keep of each episode."""
         return self.returns, self.lengths, self.success
+
+
+def unplayed_episodes(rows: Any, rewards: Any) -> Episodes:
+    """Episodes of no steps, in which an agent was paid though it never acted."""
+    count = len(rewards)
+    rows = np.broadcast_to(rows, count).astype(np.int64)
+    return Episodes(rows, np.array(rewards, np.float64), np.zeros(count, np.int64), no_info(count))
 
 
 def last_rows(agents: np.ndarray) -> np.ndarray:
@@ -70,4 +77,6 @@ class EpisodeTracker:
         by_end = np.argsort(rows)
         rows, totals = rows[by_end], totals[finished][by_end]
         last_info = no_info(len(rows)) if info is None else info[rows]
+        if info is not None:
+            totals[:, 0] += [own.get(PAID_BEFORE, 0.0) if own else 0.0 for own in last_info]
         return Episodes(rows, totals[:, 0], totals[:, 1].astype(np.int64), last_info)

@@ -5,8 +5,9 @@ The copies then go to the learner as the steps of one more agent.
 """
 
 import reprlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -14,17 +15,20 @@ import numpy as np
 
 from canter.collect.transitions import Experience, Transitions
 from canter.config.off_policy import HINDSIGHT_GOALS
+from canter.envs import results
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
+from canter.policy.batching import as_given, restored_as
 from canter.policy.spaces import Space, walk
 from canter.system.console import Warn, WarnOnce
 
 _KEYS = ("achieved_goal", "desired_goal")
 _HOW_IT_IS_CALLED = (
-    "her calls compute_reward(achieved_goal, desired_goal, info) with batches of goals, and with "
-    "an array of empty dicts for info."
+    "her calls {}(achieved_goal, desired_goal, info) with batches of goals, and with an array of "
+    "each step's info."
 )
+_STEPS_TO_JUDGE_BY, _MOST_MISMATCHES = 50, 0.05  # A share. Rounding may move a step across a goal.
 
 
 def goal_leaves(space: Space) -> list[int]:
@@ -44,66 +48,72 @@ class Hindsight:
         self,
         architecture: Architecture,
         agent: int,
-        compute_reward: Callable[..., Any],
+        call: Callable[..., Any],
+        computes_terminated: bool,
         rng: np.random.Generator,
         warn: Warn,
     ) -> None:
-        """`agent` is a number that no real agent has."""
+        """`agent` is a number that no real agent has. `call` calls a method of the environment."""
         self._achieved, self._desired = goal_leaves(architecture.observation_space)
-        self._dtype = architecture.observations.leaves[self._achieved].dtype
+        self._leaves = architecture.observations.leaves
         self._has_memory, self._agent = bool(architecture.memory), agent
-        self._compute_reward, self._rng, self._warn = compute_reward, rng, WarnOnce(warn)
-        self._playing: dict[int, list[Transitions]] = defaultdict(list)
-        self._ends_at_goal = False  # Whether the environment has been seen to.
+        self._call, self._computes_terminated = call, computes_terminated
+        self._rng, self._warn = rng, WarnOnce(warn)
+        self._playing: dict[int, list[tuple[Transitions, np.ndarray]]] = defaultdict(list)
+        self._seen = Counter[str]()  # Kinds of real step.
 
     def extended(self, experience: Experience) -> Experience:
-        """Add copies of the episodes that these steps end."""
-        episodes = []
-        for agent in np.unique(experience.agents).tolist():
-            own = take(experience.transitions, experience.agents == agent)
-            *last_parts, rest = np.split(np.arange(len(own.ended)), np.flatnonzero(own.ended) + 1)
+        """The steps to learn from: these, and copies of the episodes that they end."""
+        agents, transitions, episodes = experience.agents, experience.transitions, []
+        for agent in np.unique(agents).tolist():
+            own: Any = take((transitions, experience.step_info), agents == agent)
+            ends = np.flatnonzero(own[0].ended) + 1
+            *last_parts, rest = np.split(np.arange(len(own[0].ended)), ends)
             for rows in last_parts:
                 episodes.append(concatenate([*self._playing.pop(agent, []), take(own, rows)]))
             self._playing[agent].append(take(own, rest))
         if not episodes:
-            return experience
+            return Experience(agents, transitions)
         copies = self._relabelled(episodes)
-        return concatenate(
-            [experience, Experience(np.full(len(copies.ended), self._agent), copies)]
-        )
+        added = Experience(np.full(len(copies.ended), self._agent), copies)
+        return concatenate([Experience(agents, transitions), added])
 
     def forget(self, agents: np.ndarray) -> None:
         for agent in agents.tolist():
             self._playing.pop(agent, None)
 
-    def _relabelled(self, episodes: list[Transitions]) -> Transitions:
-        starts = np.cumsum([0, *(len(episode.ended) for episode in episodes)])
+    def _relabelled(self, episodes: list[tuple[Transitions, np.ndarray]]) -> Transitions:
+        starts = np.cumsum([0, *(len(infos) for _, infos in episodes)])
         rows, later = np.hstack(
             [start + self._draw(end - start) for start, end in pairwise(starts)]
         )
-        real = concatenate(episodes)
-        achieved, desired = (
-            real.next_observation[index] for index in (self._achieved, self._desired)
+        real, infos = concatenate(episodes)
+        achieved_leaf, desired_leaf = self._leaves[self._achieved], self._leaves[self._desired]
+        reached = real.next_observation[self._achieved]
+        goal = restored_as(desired_leaf, achieved_leaf, reached[later]).astype(
+            desired_leaf.stored_dtype
         )
-        goal = achieved[later].astype(desired.dtype)
-        # One call finds the copies' rewards, the real ones, and those for being at the goal.
-        found = self._rewards(
+        achieved = as_given(achieved_leaf, reached)
+        # The goal that each action was for. An environment may set a new one as it is reached.
+        desired = as_given(desired_leaf, real.observation[self._desired])
+        # One call judges the copies, the real steps, and those steps if they were at their goals.
+        asked = (
             np.concatenate([achieved[rows], achieved, achieved]),
-            np.concatenate([goal, desired, achieved]),
+            np.concatenate([achieved[later], desired, achieved]),
+            np.concatenate([infos[rows], infos, infos]),
         )
-        reward, checked, best = np.split(found, [len(rows), len(rows) + len(achieved)])
-        if not np.allclose(checked, real.reward, rtol=1e-3, atol=1e-4):
-            self._warn(
-                "compute_reward, given empty infos, differs from the rewards of step. her then "
-                "learns another task. Make the reward depend on the two goals alone, and have any "
-                "wrapper that changes it change compute_reward too."
-            )
-        # An end at the real goal is no end for another goal, but an end for any other reason is.
-        has_arrived = checked >= best
-        self._ends_at_goal |= bool((real.terminated & has_arrived).any())
-        terminated = (real.terminated & ~has_arrived)[rows] | (
-            self._ends_at_goal & (reward >= best[rows])
-        )
+        places = [len(rows), len(rows) + len(achieved)]
+        reward, checked, best = np.split(self._rewards(*asked), places)
+        self._check_rewards(real, infos, achieved, desired, checked, best)
+        if (ends := self._terminations(*take(asked, slice(places[1])))) is not None:
+            copy_ends, real_ends = np.split(ends, places[:1])
+        else:
+            real_ends = checked >= best
+            self._seen["ended at a goal"] += int((real_ends & real.terminated).sum())
+            self._seen["went on at a goal"] += int((real_ends & ~real.ended).sum())
+            # Until a real goal is reached, take it to be the end. It could otherwise pay for ever.
+            ends_at_goal = self._seen["ended at a goal"] >= self._seen["went on at a goal"]
+            copy_ends = ends_at_goal & (reward >= best[rows])
         goes_on = (np.diff(rows, append=-1) == 1) & (np.diff(later, append=-1) == 0)
         copies = take(real, rows)
         now, after = (
@@ -114,9 +124,47 @@ class Hindsight:
             observation=now,
             next_observation=after,
             reward=reward,
-            terminated=terminated,
+            # An end at the real goal is no end for another goal, but any other end is.
+            terminated=(real.terminated & ~real_ends)[rows] | copy_ends,
             truncated=~goes_on,
         )
+
+    def _check_rewards(
+        self,
+        real: Transitions,
+        infos: np.ndarray,
+        achieved: np.ndarray,
+        desired: np.ndarray,
+        checked: np.ndarray,
+        best: np.ndarray,
+    ) -> None:
+        """Copies teach the task only if compute_reward gives the real rewards, from the goals."""
+        seen, differs = self._seen, ~np.isclose(checked, real.reward, rtol=1e-3, atol=1e-4)
+        moved = as_given(self._leaves[self._desired], real.next_observation[self._desired])
+        if differs.any() and (moved != desired).any():  # A moving goal may be judged where it went.
+            again = self._rewards(achieved, moved, infos)
+            differs &= ~np.isclose(again, real.reward, rtol=1e-3, atol=1e-4)
+        seen["steps"] += len(infos)
+        seen["mismatched"] += int(differs.sum())
+        seen["away from the goal"] += int(
+            (achieved != desired).reshape(len(infos), -1).any(1).sum()
+        )
+        seen["paid less"] += int((checked != best).sum())
+        if differs.any():
+            row = differs.argmax()
+            problem = (
+                f"step gave a reward of {real.reward[row]:g} where compute_reward gives "
+                f"{checked[row]:g}, so her would learn another task. Have step return what "
+                "compute_reward does, and have any wrapper that changes one change the other too."
+            )
+            if seen["mismatched"] > _MOST_MISMATCHES * max(seen["steps"], _STEPS_TO_JUDGE_BY):
+                raise CanterError(problem)
+            self._warn(problem, "mismatch")
+        if seen["away from the goal"] >= 10 * _STEPS_TO_JUDGE_BY and not seen["paid less"]:
+            raise CanterError(
+                "compute_reward gives the same reward whatever the goal is, so her has nothing to "
+                "learn from. Work the reward out from its two goals, and not from info or self."
+            )
 
     def _draw(self, length: int) -> np.ndarray:
         """[2, copies]: steps of an episode, and for each the later step that gives its goal."""
@@ -130,12 +178,34 @@ class Hindsight:
         rows = np.concatenate([np.arange(end + 1) for end in ends])
         return np.stack([rows, np.repeat(ends, ends + 1)])[:, -count:]
 
-    def _rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        goals = achieved.astype(self._dtype), desired.astype(self._dtype)
+    def _terminations(
+        self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray
+    ) -> np.ndarray | None:
+        """None if the environment does not say. Many take only one pair of goals at a time."""
+        if not self._computes_terminated:
+            return None
+        with suppress(Exception):
+            found = np.asarray(self._call("compute_terminated", achieved, desired, infos))
+            if found.size == len(infos):
+                return found.reshape(-1).astype(bool)
         try:
-            found = self._compute_reward(*goals, np.array([{} for _ in achieved]))
+            rows = zip(achieved, desired, infos, strict=True)
+            return results.flags(
+                [self._call("compute_terminated", *row) for row in rows], "terminated"
+            )
         except Exception as error:
-            error.add_note(_HOW_IT_IS_CALLED)
+            # Gymnasium-Robotics' base class raises this. From a worker, only its name comes back.
+            if isinstance(error, NotImplementedError) or "NotImplementedError" in str(error):
+                self._computes_terminated = False
+                return None
+            error.add_note(_HOW_IT_IS_CALLED.format("compute_terminated"))
+            raise
+
+    def _rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
+        try:
+            found = self._call("compute_reward", achieved, desired, infos)
+        except Exception as error:
+            error.add_note(_HOW_IT_IS_CALLED.format("compute_reward"))
             raise
         rewards = np.asarray(found)
         is_usable = rewards.size == len(achieved) and rewards.dtype.kind in "fiub"

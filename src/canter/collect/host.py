@@ -42,6 +42,7 @@ class Stream:
         self._steps_taken = np.zeros(0, np.int64)  # By each agent, up to the last drain.
         self._decisions: list[tuple[np.ndarray, Decision]] = []  # As (agents, decision).
         self.outcomes: list[Outcomes] = []
+        self.unplayed: list[float] = []
 
     def decide(self, acting: Acting, requests: Requests) -> Leaves:
         agents, observation = requests
@@ -99,7 +100,8 @@ class Stream:
             recurrent_state=decisions.recurrent_state,
             teamwork=self._groups and self._groups.drain(),
         )
-        return Experience(outcomes.agents, transitions, outcomes.info)
+        unplayed, self.unplayed = tuple(self.unplayed), []
+        return Experience(outcomes.agents, transitions, outcomes.info, outcomes.step_info, unplayed)
 
     def _check(self, so_far: list[Outcomes], agents: np.ndarray, observation: Leaves) -> None:
         """Raise for the first bad number in the outcomes so far, or else in these observations."""
@@ -181,6 +183,8 @@ class HostCollector:
                 seat_of = partial(cast(TeamEnvironment, self._environment).seat, name)
                 groups = GroupTracker(seat_of, self._rng)
             self._streams[name] = Stream(architecture, noise_color, self._rng, name_of, groups)
+            for own in self._latest[name].unplayed if name in self._latest else ():
+                self._streams[name].unplayed.append(own.reward)
 
     def collect(
         self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None
@@ -210,6 +214,8 @@ class HostCollector:
             for name, step in latest.items():
                 if step.withdrawn:
                     streams[name].withdraw(step.withdrawn)
+                if step.unplayed:
+                    streams[name].unplayed += [own.reward for own in step.unplayed]
                 if step.outcomes is not None:
                     streams[name].observe(step.outcomes)
                     count -= len(step.outcomes.agents)

@@ -135,7 +135,7 @@ class WorkerPool:
         self._latest_calls: dict[str, _Call] = {}  # Of the user's methods, for a replaced worker.
         try:
             source = PackedSource.of(recipe.source, Code.of(recipe.source) if ray else None)
-            options = recipe.use_envpool, recipe.ignored, recipe.rivalry
+            options = recipe.use_envpool, recipe.reading, recipe.rivalry
             self._packed = source, pickled(options, "The opponent")
             self._open(seeds, rngs)
         except BaseException as error:
@@ -274,17 +274,22 @@ class WorkerPool:
         return member * self._copies + worker.copies[copy]
 
     def _merge(self, name: str, answers: list[dict[str, Experience]]) -> Experience:
-        parts, times = [], []
+        parts, times, unplayed = [], [], tuple[float, ...]()
         for worker, answer in zip(self._workers, answers, strict=True):
             if name in answer:
                 agents, seen = answer[name].agents, worker.agent_counts.get(name, 0)
                 worker.agent_counts[name] = max(seen, int(agents.max()) + 1)
-                parts.append(answer[name]._replace(agents=self._numbers_in_run(worker, agents)))
+                in_run, unplayed = (
+                    self._numbers_in_run(worker, agents),
+                    unplayed + answer[name].unplayed,
+                )
+                parts.append(answer[name]._replace(agents=in_run, unplayed=()))
                 times.append(np.arange(len(agents)) // len(worker.copies))
         if len(parts) == 1:
-            return parts[0]
+            return parts[0]._replace(unplayed=unplayed)
         # In order of time, as if one process had stepped them all.
-        return take(concatenate(parts), np.argsort(np.concatenate(times), kind="stable"))
+        order = np.argsort(np.concatenate(times), kind="stable")
+        return take(concatenate(parts), order)._replace(unplayed=unplayed)
 
 
 def _explain(worker: _Worker, reply: Reply) -> str:

@@ -75,6 +75,10 @@ class Experience(NamedTuple):
     agents: np.ndarray
     transitions: Transitions
     info: np.ndarray | None = None  # As in `Outcomes`. Learning has no use for it.
+    step_info: np.ndarray | None = None  # As in `Outcomes`.
+    unplayed: tuple[
+        float, ...
+    ] = ()  # The returns of episodes without an action. They have no rows.
 
 
 class Acting(NamedTuple):

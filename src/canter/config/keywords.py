@@ -114,6 +114,8 @@ class SweepSettings(_Shared, total=False):
     hook: Callable[..., Any] | str | None
     self_play: bool
     opponent: Any
+    teams: Mapping[str, Sequence[str]] | Sequence[Sequence[str]]
+    separate_policies: bool | None
     pool_size: int
     pool_every: Count | None
     latest_share: float

@@ -16,6 +16,8 @@ class Purpose(IntEnum):
     PERIODIC_EVALUATION = 3
     FINAL_SCORE = 4
     USER_EVALUATION = 5
+    HAND_OVER = 6  # The episodes that choose the form in which a policy is handed over.
+    FIRST_LOOK = 7
 
     def rng(self, seed: int, *indices: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *indices)))

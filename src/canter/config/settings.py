@@ -104,6 +104,20 @@ class RunSettings:
         formerly=None,
         metavar="PLAYER",
     )
+    teams: dict[str, list[str]] = setting(
+        {},
+        "Who plays with whom in a PettingZoo game, such as player_0,player_2 player_1,player_3. "
+        "By default, that follows from the agents' names and rewards.",
+        tags=Tag.DEFINES_SCORE,
+        formerly={},
+        metavar="[NAME=]AGENT,AGENT",
+    )
+    separate_policies: bool | None = setting(
+        None,
+        "Give each team a policy of its own. By default, only where rivals see the same thing and "
+        "need different actions.",
+        formerly=False,
+    )
     pool_size: int = setting(
         10,
         "Past policies that self-play keeps.",

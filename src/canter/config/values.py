@@ -18,6 +18,7 @@ from canter.errors import CanterError, suggest
 
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TEAMS = dict[str, list[str]]
 _LARGEST_WHOLE_NUMBER = 2**64
 _SCHEDULES = {
     "learning_rate": "learning_rate_schedule",
@@ -100,6 +101,8 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
         return tuple(_convert(item, int, within) for item in items)
     if origin is list:
         return _words(value)
+    if kind == TEAMS:
+        return _teams(value)
     if origin is dict:
         return _mapping(value)
     if kind is bool:
@@ -157,6 +160,28 @@ def _mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise _UnfitError("a mapping from names to values")
     return dict(value)
+
+
+def _teams(value: Any) -> dict[str, list[str]]:
+    """From a mapping or a list. Each team is a list of agents, or text such as "north=a,b"."""
+    wanted = _UnfitError("two teams or more, each with its agents, such as a,b c,d")
+    if value is None or (isinstance(value, Mapping | list | tuple) and not value):
+        return {}
+    if not isinstance(value, Mapping | list | tuple | str):
+        raise wanted
+    items = re.sub(r"\s*([,=])\s*", r"\1", value).split() if isinstance(value, str) else value
+    teams = {}
+    for name, members in (
+        items.items() if isinstance(items, Mapping) else (("", own) for own in items)
+    ):
+        if isinstance(members, str):
+            name, _, members = members.rpartition("=") if name == "" else (name, "", members)
+            members = [part.strip() for part in members.split(",") if part.strip()]
+        agents = _words(members, "teams, each a list of agents")
+        teams[str(name) or "+".join(agents)] = agents
+    if len(teams) < max(2, len(items)) or not all(teams.values()):
+        raise wanted
+    return teams
 
 
 def _truth(value: Any) -> bool:

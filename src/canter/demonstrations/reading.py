@@ -107,7 +107,8 @@ def _for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
 def _as_stored(architecture: Architecture, observation: Leaves) -> Leaves:
     """The one place where float64 observations lose digits. They are single frames, unmasked."""
     pairs = zip(leaves_of(architecture.observation_space), observation, strict=True)
-    return tuple(values.astype(leaf.stored_dtype, copy=False) for leaf, values in pairs)
+    shifted = ((leaf, own - leaf.offsets if leaf.offset else own) for leaf, own in pairs)
+    return tuple(values.astype(leaf.stored_dtype, copy=False) for leaf, values in shifted)
 
 
 def _samples(actions: ActionWriter, leaves: Leaves) -> np.ndarray:

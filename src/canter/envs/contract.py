@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from canter.config.config import Config
+from canter.envs.reading import AS_DECLARED, Reading
 from canter.errors import CanterError
-from canter.policy.architecture import Architecture
+from canter.policy.architecture import Architecture, Teams
+from canter.policy.batching import restored_as
 from canter.policy.spaces import Leaves, Space, walk, without
 from canter.system.console import Console
 
@@ -33,6 +35,8 @@ class Behavior(NamedTuple):
     unity_package: str | None = None  # The version of a Unity game's ML-Agents package.
     # Whether agent k of copy i has the number k × copies + i. `members` names the first few k.
     numbered_by_copy: bool = False
+    teams: Teams = ()  # Of the whole game, unless the agents' names give them.
+    computes_terminated: bool = False  # Whether it has that method of Gymnasium-Robotics.
 
     def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:
         """The agent's name as the subject of a message, such as "Environment 3"."""
@@ -64,10 +68,28 @@ class Outcomes(NamedTuple):
     truncated: np.ndarray  # [K] Cut short: the future still has value. Termination wins.
     info: np.ndarray  # [K] objects: `results.episode_info` where an episode ended, or None.
     group_reward: np.ndarray | None = None  # [K] The part of `reward` that a whole group was paid.
+    step_info: np.ndarray | None = None  # [K] objects: each whole `info`, if the reading keeps it.
 
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
+
+
+class Seat(NamedTuple):
+    """Where an agent plays."""
+
+    # Counts episodes of the whole environment. None if those cannot be told apart.
+    game: int | None
+    team: int
+    group: Hashable  # Agents of one behaviour work together if they share this and `game`.
+
+
+class Unplayed(NamedTuple):
+    """An episode that ended before its agent's first action, as when everyone else folds."""
+
+    agent: int
+    seat: Seat
+    reward: float
 
 
 class Step(NamedTuple):
@@ -78,6 +100,7 @@ class Step(NamedTuple):
     # Agents whose latest action turned out to come after their episode's end. The action gets no
     # outcome.
     withdrawn: tuple[int, ...] = ()
+    unplayed: tuple[Unplayed, ...] = ()  # They count in scores, and teach nothing.
 
 
 class Environment(Protocol):
@@ -90,6 +113,9 @@ class Environment(Protocol):
     @property
     def behaviors(self) -> Mapping[str, Behavior]:
         """Known after the first reset. An environment that `runs_freely` may add more later."""
+
+    def declared(self) -> Mapping[str, Behavior]:
+        """The behaviours as far as they are known without a reset: their spaces, or nothing."""
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """Start afresh, with a seed for each copy. Actions that await an outcome are void.
@@ -105,15 +131,6 @@ class Environment(Protocol):
         """Call a method of the user's on each copy, and return what each call returned."""
 
     def close(self) -> None: ...
-
-
-class Seat(NamedTuple):
-    """Where an agent plays."""
-
-    # Counts episodes of the whole environment. None if those cannot be told apart.
-    game: int | None
-    team: int
-    group: Hashable  # Agents of one behaviour work together if they share this and `game`.
 
 
 class TeamEnvironment(Environment, Protocol):
@@ -132,20 +149,20 @@ class Traits(NamedTuple):
     is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
     has_teams: bool = False  # It opens as a TeamEnvironment.
+    names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
     takes_turns: bool = False
     has_held_out: bool = False  # Evaluation uses another environment.
     keeps_own_time: bool = False  # It notices by itself when a step hangs.
     no_workers: str | None = None  # What rules out workers, such as "a vector environment".
     no_drawing: str | None = None  # Why it cannot be shown or recorded, as a whole message.
     check_settings: Callable[[Config], None] = lambda config: None  # Raises for unusable settings.
-    warnings: tuple[str, ...] = ()
 
 
 class OpenOptions(NamedTuple):
     is_owned: bool  # False for an environment that the user has made, and closes.
     max_episode_steps: int | None
     console: Console
-    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
+    reading: Reading = AS_DECLARED
 
 
 class Adapter(NamedTuple):
@@ -174,6 +191,22 @@ def check_spaces(
                 f"The policy was trained with {role} in {trained}, but {env_name} has {given}. "
                 "Use the environment and the env options that it was trained with."
             )
+
+
+def view_for(architecture: Architecture, behavior: Behavior) -> Callable[[Leaves], Leaves]:
+    """A function from the behaviour's observations to those that the policy acts on. They lack the
+    keys that only its critic reads, and have the policy's own offsets."""
+    wanted, offered = (
+        dict(walk(architecture.deployed.observation_space)),
+        list(walk(behavior.observation_space)),
+    )
+    kept = [(at, wanted[path], leaf) for at, (path, leaf) in enumerate(offered) if path in wanted]
+    if len(kept) == len(offered) and all(own.offset == leaf.offset for _, own, leaf in kept):
+        return lambda observation: observation
+    return lambda observation: (
+        *(restored_as(own, leaf, observation[at]) for at, own, leaf in kept),
+        *observation[len(offered) :],  # Any mask.
+    )
 
 
 def check_same_behaviors(

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from canter.envs.adapters import adapter_for
-from canter.envs.gymnasium_spaces import MASK_METHOD, mask_method
+from canter.envs.calling import find_method
+from canter.envs.gymnasium_spaces import MASK_METHOD
 from canter.envs.isolation import change_directory, current_directory
 
 
@@ -24,7 +25,7 @@ def in_directory(env: Any, directory: str | None) -> Any:
             change_directory(outer)
 
     methods = {name: getattr(env, name, None) for name in ("reset", "step", "render", "close")}
-    for name, method in (methods | {MASK_METHOD: mask_method(env)}).items():
+    for name, method in (methods | {MASK_METHOD: find_method(env, MASK_METHOD)}).items():
         if method is not None:
             setattr(wrapper, name, partial(call_there, method))
     return wrapper

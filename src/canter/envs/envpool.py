@@ -10,15 +10,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from canter.envs.atari import is_atari
+from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.envs.vector import VectorEnvironment
 from canter.errors import CanterError, missing_extra
 
 
 class EnvPoolEnvironment(VectorEnvironment):
-    def __init__(self, source: Source, copies: int) -> None:
+    def __init__(self, source: Source, copies: int, reading: Reading) -> None:
         self._pool = _Pool(source, copies)
-        super().__init__(self._pool, owned=True)
+        super().__init__(self._pool, owned=True, reading=reading)
         self.time_limit = self._pool.time_limit
 
     def _reset(self, seeds: Sequence[int]) -> tuple[Any, Mapping[str, Any]]:

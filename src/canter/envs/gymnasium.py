@@ -1,7 +1,7 @@
 """Copies of a Gymnasium environment, stepped in a plain loop, as streams of agents."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
-from canter.envs.calling import call_method
+from canter.envs.calling import call_method, find_method, layers
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -20,13 +20,15 @@ from canter.envs.contract import (
     Traits,
 )
 from canter.envs.gymnasium_spaces import (
+    MASK_METHOD,
     check_same_actions,
     describe,
     gives_masks,
-    mask_method,
     read_mask,
     refuse_late_mask,
 )
+from canter.envs.reading import AS_DECLARED, Reading
+from canter.envs.statistics import refuse_running_statistics
 from canter.policy.arrays import concatenate, take
 from canter.policy.batching import stack
 from canter.policy.masks import MASK_KEY
@@ -39,21 +41,26 @@ class GymnasiumEnvironment:
     runs_freely = False
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env], owned: bool = True, ignored: Collection[str] = ()
+        self, envs: Sequence[gymnasium.Env], owned: bool = True, reading: Reading = AS_DECLARED
     ) -> None:
         self._envs, self._owned, self._once = envs, owned, False
-        self._observation_space = describe(envs[0].observation_space, "observation", ignored)
+        self._observation_space = reading.describe(envs[0].observation_space)
         self._action_space = describe(envs[0].action_space, "action")
         for env in envs[1:]:
             check_same_actions(self._action_space, describe(env.action_space, "action"))
         self._share_a_buffer = False  # Whether all copies write observations into one array.
-        self._mask_methods = list(map(mask_method, envs))
+        self._mask_methods = [find_method(env, MASK_METHOD) for env in envs]
+        self._keeps_info = reading.keeps_info
+        self._successes: set[int] = set()  # The agents whose present episodes have flagged one.
         self._masked: bool | None = None
         self.behaviors: Mapping[str, Behavior] = {}
         self.copies, self.time_limit = len(envs), time_limit_of(envs[0])
 
+    def declared(self) -> Mapping[str, Behavior]:
+        return {DEFAULT_BEHAVIOR: Behavior(self._observation_space, self._action_space, True)}
+
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
-        self._once = once
+        self._once, self._successes = once, set()
         self._set_playing(np.arange(len(seeds)))
         raw, leaves = zip(*(self._start(*pair) for pair in enumerate(seeds)), strict=True)
         first, last = (split(self._observation_space, value) for value in (raw[0], raw[-1]))
@@ -66,6 +73,7 @@ class GymnasiumEnvironment:
             separate_mask=bool(self._masked),
             frames=frames_stacked_by(self._envs[0]),
             numbered_by_copy=True,
+            computes_terminated=find_method(self._envs[0], "compute_terminated") is not None,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         return {DEFAULT_BEHAVIOR: Step(None, Requests(self._agents, observation))}
@@ -84,17 +92,25 @@ class GymnasiumEnvironment:
                 results.checked_step(result)
             raise
         reached = self._observe(observations, infos, self._playing_methods)
-        reward = results.rewards(rewards)
+        reward, kept = results.rewards(rewards), None
+        if any(infos):
+            self._note_successes(infos)
+        if self._keeps_info:  # Copies, since an environment may reuse its dict.
+            kept = np.array([copy.deepcopy(dict(results.info(info))) for info in infos], object)
         if results.all_false(terminated + truncated):
             false = self._all_false
-            outcomes = Outcomes(self._agents, reward, reached, false, false, self._no_info)
+            outcomes = Outcomes(
+                self._agents, reward, reached, false, false, self._no_info, None, kept
+            )
             return {DEFAULT_BEHAVIOR: Step(outcomes, Requests(self._agents, reached))}
 
         ends = results.flags(terminated, "terminated"), results.flags(truncated, "truncated")
         ended, info = ends[0] | ends[1], self._no_info.copy()
         rows = np.flatnonzero(ended).tolist()
-        info[rows] = [results.episode_info(results.info(infos[row])) for row in rows]
-        outcomes = Outcomes(self._agents, reward, reached, *ends, info)
+        for row, agent in zip(rows, self._agents[rows].tolist(), strict=True):
+            info[row] = results.episode_info(results.info(infos[row]), agent in self._successes)
+            self._successes.discard(agent)
+        outcomes = Outcomes(self._agents, reward, reached, *ends, info, None, kept)
         if self._once:
             self._set_playing(self._agents[~ended])
             requests = Requests(self._agents, take(reached, ~ended)) if self._playing else None
@@ -111,6 +127,14 @@ class GymnasiumEnvironment:
     def close(self) -> None:
         if self._owned:
             results.close_all(self._envs)
+
+    def _note_successes(self, infos: Sequence[Any]) -> None:
+        for row, info in enumerate(infos):
+            # This runs at every step, so the commonest case takes no call.
+            if type(info) is dict and results.SUCCESS not in info and "success" not in info:
+                continue
+            if results.flags_success(results.info(info)):
+                self._successes.add(int(self._agents[row]))
 
     def _set_playing(self, agents: np.ndarray) -> None:
         self._agents, self._playing = agents, [self._envs[agent] for agent in agents]
@@ -170,30 +194,13 @@ def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
 
 
 def _wrappers(env: Any, kind: type) -> list[Any]:
-    found = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, kind):
-            found.append(env)
-        env = env.env
-    return found
-
-
-def warnings_about_wrappers(env: Any) -> tuple[str, ...]:
-    found = []
-    while env is not None:
-        if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
-            found.append(
-                f"The statistics of the {name} wrapper are not saved, and differ in evaluation. "
-                "Remove it: Canter normalises by itself."
-            )
-        env = vars(env).get("env")
-    return tuple(found)
+    return [layer for layer in layers(env) if isinstance(layer, kind)]
 
 
 GYMNASIUM = Adapter(
     accepts=lambda env: isinstance(env, gymnasium.Env),
-    open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.ignored),
-    traits=lambda env: Traits(warnings=warnings_about_wrappers(env)),
+    open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.reading),
+    traits=lambda env: Traits(check_settings=lambda _: refuse_running_statistics(env)),
     limit_episodes=limit_episodes,
     wrap=gymnasium.Wrapper,
 )

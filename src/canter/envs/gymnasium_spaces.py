@@ -1,7 +1,7 @@
 """Reads Gymnasium's spaces, and the action masks that come beside observations."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -92,15 +92,6 @@ def _leaf(kind: Literal["box", "choice"], space: Any, low: Any, high: Any) -> Le
 def _short(bound: Any) -> tuple[float, ...]:
     values = np.ravel(bound).astype(np.float64)
     return tuple((values[:1] if (values == values[0]).all() else values).tolist())
-
-
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The outermost `action_masks` method, looking through any wrappers."""
-    while env is not None:
-        if callable(method := getattr(env, MASK_METHOD, None)):
-            return method
-        env = vars(env).get("env")
-    return None
 
 
 def gives_masks(action_space: Space, info: Mapping[str, Any], method: Any = None) -> bool:

@@ -12,6 +12,7 @@ from canter.envs.contract import Environment, OpenOptions, Traits
 from canter.envs.opponents.games import GameArena
 from canter.envs.opponents.players import Opponent
 from canter.envs.opponents.teams import TeamArena
+from canter.envs.reading import AS_DECLARED, Reading
 from canter.envs.results import close_all
 from canter.envs.source import Source
 from canter.system.console import Console
@@ -39,12 +40,12 @@ def open_copies(
     first: Any,
     other_seeds: Sequence[int] = (),
     console: Console | None = None,
-    ignored: tuple[str, ...] = (),
+    reading: Reading = AS_DECLARED,
 ) -> Environment:
     """Open `first` and one more copy for each seed, unless `first` fixes the number of copies."""
     envs, adapter = [first], adapter_for(first)
     is_owned = not source.is_ready_made
-    options = OpenOptions(is_owned, source.max_episode_steps, console or Console(), ignored)
+    options = OpenOptions(is_owned, source.max_episode_steps, console or Console(), reading)
     try:
         for seed in () if traits_of(source, first).copies else other_seeds:
             envs.append(source.make(seed))
@@ -75,16 +76,17 @@ class Recipe:
 
     source: Source
     use_envpool: bool = False
-    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
+    reading: Reading = AS_DECLARED
     rivalry: Rivalry | None = None
 
-    def open(self, seeds: Sequence[int]) -> Environment:
-        """Open one copy of the environment for each seed."""
+    def open(self, seeds: Sequence[int], first: Any = None) -> Environment:
+        """Open one copy of the environment for each seed. `first` is one that is made already."""
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment
 
-            return EnvPoolEnvironment(self.source, len(seeds))
-        opened = open_copies(self.source, self.source.make(seeds[0]), seeds[1:], None, self.ignored)
+            return EnvPoolEnvironment(self.source, len(seeds), self.reading)
+        first = self.source.make(seeds[0]) if first is None else first
+        opened = open_copies(self.source, first, seeds[1:], None, self.reading)
         return self.with_opponents(opened, seeds)
 
     def with_opponents(self, environment: Environment, seeds: Sequence[int]) -> Environment:

@@ -2,16 +2,16 @@
 
 import reprlib
 import sys
-import warnings
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from canter.envs import results
 from canter.envs.calling import call_method
-from canter.envs.contract import Adapter, Step, Traits
+from canter.envs.contract import Adapter, Behavior, Step, Traits
 from canter.envs.importing import import_module
-from canter.envs.roster import Roster, Row, Seen, agents_of
+from canter.envs.reading import AS_DECLARED, Reading
+from canter.envs.roster import Roster, Seen, agents_of, refuse_late_reward
 from canter.errors import CanterError
 from canter.policy.spaces import Leaves, unstack
 
@@ -41,17 +41,20 @@ class PettingZooEnvironment:
         envs: Sequence[Any],
         time_limit: int | None,
         owned: bool = True,
-        ignored: Collection[str] = (),
+        reading: Reading = AS_DECLARED,
     ) -> None:
         self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
-        self.roster = Roster(len(envs), ignored)
+        self.roster = Roster(len(envs), reading)
         self.behaviors, self.seat = self.roster.behaviors, self.roster.seat
         self._members: list[_Member] = []
         self._elapsed = [0] * len(envs)
-        self._outcomes: dict[str, list[Row]] = defaultdict(list)  # Of the step in progress.
+        # Those who have left each copy's game, and whether it flagged the end of their episodes.
+        self._gone: list[dict[Any, bool]] = [{} for _ in envs]
         self._withdrawn: dict[str, list[int]] = defaultdict(list)
-        self._has_warned = False
+
+    def declared(self) -> Mapping[str, Behavior]:
+        return self.roster.declared(self._envs[0])
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once = once
@@ -86,33 +89,44 @@ class PettingZooEnvironment:
         observations, rewards, terminations, truncations, infos = map(_by_agent, result, _FIELDS)
         self._elapsed[copy] += 1
         out_of_time, present = self._elapsed[copy] == self.time_limit, set(agents_of(env))
-        listed = []
+        listed, gone = [], self._gone[copy]
         for name, (member, _) in acting.items():
-            info = results.info(infos.get(name))
-            # An agent that is gone without even a last observation has nothing to bootstrap from.
+            info, reward = results.info(infos.get(name)), results.reward(rewards.get(name, 0.0))
             terminated = results.flag(terminations.get(name), "terminated")
+            truncated = results.flag(truncations.get(name), "truncated")
+            if name not in present:
+                gone[name] = terminated or truncated or member.has_ended
+            # An agent that is gone without even a last observation has nothing to bootstrap from.
             terminated |= name not in observations
-            truncated = results.flag(truncations.get(name), "truncated") or name not in present
+            truncated |= name not in present
             if name in observations:
-                reached = self.roster.note(member.behavior, observations[name], info)
+                playing = (env, name) if name in present else None
+                reached = self.roster.note(member.behavior, observations[name], info, playing)
                 member = member._replace(seen=reached)
             terminated |= member.has_ended and name not in terminations and name not in rewards
             if member.has_ended and (terminated or truncated):
-                self._withdraw(member)
+                refuse_late_reward(name, reward)
+                self._withdrawn[member.behavior].append(member.number)
             else:
                 truncated |= out_of_time
-                reward, has_ended = results.reward(rewards.get(name, 0.0)), terminated or truncated
-                numbers = results.episode_info(info) if has_ended else None
-                row = member.number, reward, member.seen, terminated, truncated, numbers
-                self._outcomes[member.behavior].append(row)
-                self.roster.pay(copy, name, reward)
+                ends = terminated, truncated
+                self.roster.add_outcome(copy, name, reward, member.seen, ends, info)
             if name in present:
                 listed.append(self._still_listed(member, terminated or truncated))
             else:
                 self.roster.leave(copy, name)
-        for name in env.agents:
-            if name not in acting and not out_of_time:
-                listed.append(self._join(copy, name, observations, infos))
+        for name in dict.fromkeys([*env.agents, *rewards]):
+            if name in acting:
+                continue
+            reward = results.reward(rewards.get(name, 0.0))
+            if name in present and not out_of_time:
+                listed.append(self._join(copy, name, observations, infos, reward))
+            elif name in present or (reward and name not in gone and name in observations):
+                self.roster.join(env, copy, name)  # It comes and goes without a step of its own.
+                self.roster.pay_before_acting(copy, name, reward)
+                self.roster.leave(copy, name)
+            else:
+                refuse_late_reward(name, reward)
         if out_of_time or all(member.has_ended for member in listed):
             self.roster.end_game(copy)
             return [] if self._once else self._start(copy)
@@ -125,38 +139,36 @@ class PettingZooEnvironment:
             mask = ~mask
         return member._replace(seen=(observation, mask), has_ended=has_ended)
 
-    def _withdraw(self, member: _Member) -> None:
-        self._withdrawn[member.behavior].append(member.number)
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                "The environment keeps an agent in `agents` after its episode has ended. Its "
-                "later steps and rewards are not counted. Take it out of `agents` when it ends.",
-                stacklevel=1,
-            )
-
     def _start(self, copy: int, seed: int | None = None) -> list[_Member]:
         env = self._envs[copy]
         observations, infos = results.reset(env, seed=seed)
         observations = _by_agent(observations, "observations")
         self.roster.start_game(env, copy, infos)
-        self._elapsed[copy] = 0
-        return [self._join(copy, name, observations, infos) for name in env.agents]
+        self._elapsed[copy], self._gone[copy] = 0, {}
+        return [self._join(copy, name, observations, infos, 0.0) for name in env.agents]
 
-    def _join(self, copy: int, name: Any, observations: Mapping, infos: Mapping) -> _Member:
+    def _join(
+        self, copy: int, name: Any, observations: Mapping, infos: Mapping, reward: float
+    ) -> _Member:
         if name not in observations:
             raise CanterError(f"The agent {name!r} is in `agents`, but has no observation.")
-        behavior, number = self.roster.join(self._envs[copy], copy, name)
-        info = results.info(infos.get(name))
-        return _Member(
-            copy, name, behavior, number, self.roster.note(behavior, observations[name], info)
-        )
+        if not self._gone[copy].pop(name, True):
+            raise CanterError(
+                f"The agent {name!r} left `agents` without a termination or a truncation, and then "
+                "came back. In PettingZoo, `agents` lists all who are still playing, and each of "
+                "them acts at every step. If players take turns, write the game as an AECEnv."
+            )
+        env, info = self._envs[copy], results.info(infos.get(name))
+        behavior, number = self.roster.join(env, copy, name)
+        self.roster.pay_before_acting(copy, name, reward)
+        seen = self.roster.note(behavior, observations[name], info, (env, name))
+        return _Member(copy, name, behavior, number, seen)
 
     def _report(self) -> dict[str, Step]:
         steps = {}
         for name in self.behaviors:
             acting = [(own.number, own.seen) for own in self._members if own.behavior == name]
-            step = self.roster.step(name, self._outcomes.pop(name, ()), acting)
+            step = self.roster.report(name, acting)
             steps[name] = step._replace(withdrawn=tuple(self._withdrawn.pop(name, ())))
         return steps
 
@@ -180,9 +192,9 @@ def _is_parallel(env: Any) -> bool:
 PETTINGZOO = Adapter(
     accepts=_is_parallel,
     open=lambda envs, given: PettingZooEnvironment(
-        envs, given.max_episode_steps, given.is_owned, given.ignored
+        envs, given.max_episode_steps, given.is_owned, given.reading
     ),
-    traits=lambda env: Traits(has_teams=True),
+    traits=lambda env: Traits(has_teams=True, names_agents=True),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseParallelWrapper(env),
 )

@@ -10,6 +10,10 @@ from canter.errors import CanterError
 from canter.system.signals import Stalled
 
 SUCCESS = "is_success"
+# Among an episode's numbers: what its agent was paid before its first action. That is part of the
+# return, but no action earned it. The names of the user's numbers are printable, and this is not.
+PAID_BEFORE = "\0paid before"
+CUT = "\0cut"  # Also among them, for an episode that an evaluation gave up on.
 _NOT_NUMBERS = (SUCCESS, "action_mask", "TimeLimit.truncated")  # Keys with another meaning.
 _PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (
@@ -108,8 +112,18 @@ def info(value: Any) -> Mapping[Any, Any]:
     raise _unfit(value, "a dict as info")
 
 
-def episode_info(last_info: Mapping[Any, Any]) -> dict[str, float]:
-    """The finite numbers in the `info` of an episode's last step. Success is under SUCCESS."""
+def flags_success(step_info: Mapping[Any, Any]) -> bool:
+    """Whether one step says that the task is done. Some tasks say so only while it is."""
+    said = step_info[SUCCESS] if SUCCESS in step_info else step_info.get("success")
+    try:
+        return said is not None and bool(said == 1)
+    except Exception:  # Such as an array of several. Each array library has errors of its own.
+        return False
+
+
+def episode_info(last_info: Mapping[Any, Any], has_succeeded: bool = False) -> dict[str, float]:
+    """The finite numbers in the `info` of an episode's last step. Success is under SUCCESS, and
+    `has_succeeded` says whether an earlier step flagged it."""
     numbers = {}
     for key, value in last_info.items():
         if isinstance(key, str) and key not in _NOT_NUMBERS and _is_one_number(value):
@@ -121,6 +135,7 @@ def episode_info(last_info: Mapping[Any, Any]) -> dict[str, float]:
         del numbers["success"]  # A number stays, since other episodes may give a fraction.
     if SUCCESS in last_info:
         said = float(flag(last_info[SUCCESS], f'info["{SUCCESS}"]'))
+    said = 1.0 if has_succeeded else said
     return numbers if said is None else numbers | {SUCCESS: said}
 
 

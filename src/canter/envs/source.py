@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
-from canter.envs import atari, gymnax
+from canter.envs import atari, gymnax, zoo_registry
 from canter.envs.adapters import adapter_for, check_has_spaces, is_environment
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.directories import in_directory
@@ -272,7 +272,7 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
     if text.endswith(".py"):
         raise CanterError(f"Name the function that makes the environment too: {text}:make")
     if not colon:
-        return _registered(name), name, None
+        return *_registered(name), None
     if location == "gymnax" and name != "make":
         return gymnax.factory_for(name), text, None
     if location.endswith(".py"):
@@ -284,6 +284,8 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
         return name, f"{location}:{name}", directory_of(module)
     if callable(factory := getattr(module, name, None)):
         return factory, f"{location}:{name}", directory_of(module)
+    if "pettingzoo" in sys.modules and (game := zoo_registry.find_game(name)):
+        return game[0], f"{location}:{game[1]}", directory_of(module)
     if "gym" in sys.modules and re.search(r"-v\d+$", name):
         raise CanterError(
             f"{location} registers no {name} with Gymnasium, and it imports the old Gym. "
@@ -296,13 +298,17 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
     )
 
 
-def _registered(id: str) -> str:
+def _registered(id: str) -> tuple[Any, str]:
+    """What makes the environment, and its id."""
     if id not in gymnasium.registry or atari.is_atari(id):
         atari.register_games(id)
     if id in gymnasium.registry:
-        return id
+        return id, id
+    if game := zoo_registry.find_game(id):
+        return game
     versions = [key for key, spec in gymnasium.registry.items() if spec.name == id.split("-v")[0]]
-    hint = f" Did you mean {versions[-1]}?" if versions else suggest(id, gymnasium.registry)
+    known = [*gymnasium.registry, *zoo_registry.known_ids()]
+    hint = f" Did you mean {versions[-1]}?" if versions else suggest(id, known)
     raise CanterError(
         f"Gymnasium has no environment called {id}.{hint} For an id that a package registers, "
         "write package:Id, and for your own environment, my_env.py:make."

@@ -6,14 +6,16 @@ then, and its reward is all that it has been paid meanwhile, on anyone's move.
 
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from canter.envs import results
 from canter.envs.calling import call_method
-from canter.envs.contract import Adapter, Step, Traits
+from canter.envs.contract import Adapter, Behavior, Step, Traits
 from canter.envs.importing import import_module
-from canter.envs.roster import Roster, Row
+from canter.envs.ledger import Ledger
+from canter.envs.reading import Reading
+from canter.envs.roster import Roster
 from canter.errors import CanterError
 from canter.policy.spaces import Leaves, unstack
 
@@ -31,17 +33,20 @@ class TurnBasedEnvironment:
     runs_freely = False
 
     def __init__(
-        self, envs: Sequence[Any], time_limit: int | None, owned: bool, ignored: Collection[str]
+        self, envs: Sequence[Any], time_limit: int | None, owned: bool, reading: Reading
     ) -> None:
         """`time_limit` counts the moves of all players."""
         self._envs, self._owned, self._once = envs, owned, False
         self.copies, self.time_limit = len(envs), time_limit
-        self.roster = Roster(len(envs), ignored)
+        self.roster = Roster(len(envs), reading)
         self.behaviors, self.seat = self.roster.behaviors, self.roster.seat
         self._moves = [0] * len(envs)
         self._last_turns: list[dict[Any, _Turn]] = [{} for _ in envs]  # They await their outcomes.
         self._turns: dict[str, list[_Turn]] = defaultdict(list)  # To be played next, by behaviour.
-        self._outcomes: dict[str, list[Row]] = defaultdict(list)
+        self._ledgers: dict[int, Ledger] = {}
+
+    def declared(self) -> Mapping[str, Behavior]:
+        return self.roster.declared(self._envs[0])
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once, self._turns = once, defaultdict(list)
@@ -57,6 +62,7 @@ class TurnBasedEnvironment:
             for (copy, *_), move in zip(turns[name], moves, strict=True):
                 self._envs[copy].step(move)
                 self._moves[copy] += 1
+                self._ledgers[copy].note_move()
                 if not self._find_turn(copy) and not self._once:
                     self._start(copy)
         return self._report()
@@ -73,8 +79,8 @@ class TurnBasedEnvironment:
         for attempt in range(_MOST_GAMES_WITHOUT_A_MOVE):
             env.reset(seed=None if attempt else seed)
             self.roster.start_game(env, copy, results.info(env.infos), takes_turns=True)
-            self._moves[copy], self._last_turns[copy] = 0, {}
-            if self._find_turn(copy):
+            self._moves[copy], self._last_turns[copy], self._ledgers[copy] = 0, {}, Ledger(env)
+            if self._find_turn(copy) or self._once:
                 return
         raise CanterError(
             "Each game is over before its first move. Clear `terminations` and `truncations` in "
@@ -85,6 +91,7 @@ class TurnBasedEnvironment:
         """Queue the next turn, once any finished players have left. False if the game is over."""
         env, roster = self._envs[copy], self.roster
         is_out_of_time, has_left = self._moves[copy] == self.time_limit, set()
+        self._settle_with_the_removed(copy)
         while env.agents:
             name = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
@@ -105,11 +112,17 @@ class TurnBasedEnvironment:
             has_left.add(name)
             roster.leave(copy, name)
             env.step(None)
-        for name in list(self._last_turns[copy]):  # They were removed without a last turn.
-            unpaid = env._cumulative_rewards.get(name, 0.0)
-            self._arrive(copy, name, None, unpaid, (True, False), None)
+            self._ledgers[copy].note_departure(name)
+            self._settle_with_the_removed(copy)
         roster.end_game(copy)
         return False
+
+    def _settle_with_the_removed(self, copy: int) -> None:
+        """End the episodes of players that were taken out of `agents` without a last turn."""
+        for name, unpaid in self._ledgers[copy].removed():
+            self._arrive(copy, name, None, unpaid, (True, False), None)
+            self._ledgers[copy].note_departure(name)
+            self.roster.leave(copy, name)
 
     def _cut_off(self, copy: int) -> None:
         env = self._envs[copy]
@@ -129,23 +142,24 @@ class TurnBasedEnvironment:
     ) -> _Turn:
         """Record the outcome of the player's last turn, if it has had one, and return this turn."""
         roster, info, last = self.roster, results.info(info), self._last_turns[copy].pop(name, None)
-        behavior, number = roster.join(self._envs[copy], copy, name)
-        reward = results.reward(reward)
-        roster.pay(copy, name, reward)
+        env, reward = self._envs[copy], results.reward(reward)
+        behavior, number = roster.join(env, copy, name)
+        self._ledgers[copy].settle(name, reward)
         if any(ends) and (observation is None or last is None):
             seen: Any = last and last.seen
         else:
-            seen = roster.note(behavior, observation, info)
+            seen = roster.note(behavior, observation, info, None if ends[0] else (env, name))
         if last:
-            numbers = results.episode_info(info) if any(ends) else None
-            self._outcomes[behavior].append((number, reward, seen, *ends, numbers))
+            roster.add_outcome(copy, name, reward, seen, ends, info)
+        else:
+            roster.pay_before_acting(copy, name, reward)
         return _Turn(copy, behavior, number, seen)
 
     def _report(self) -> dict[str, Step]:
         steps = {}
         for name in self.behaviors:
             acting = [(turn.number, turn.seen) for turn in self._turns.get(name, ())]
-            steps[name] = self.roster.step(name, self._outcomes.pop(name, ()), acting)
+            steps[name] = self.roster.report(name, acting)
         return steps
 
 
@@ -157,9 +171,9 @@ def _is_turn_based(env: Any) -> bool:
 TURN_BASED = Adapter(
     accepts=_is_turn_based,
     open=lambda envs, given: TurnBasedEnvironment(
-        envs, given.max_episode_steps, given.is_owned, given.ignored
+        envs, given.max_episode_steps, given.is_owned, given.reading
     ),
-    traits=lambda env: Traits(has_teams=True, takes_turns=True),
+    traits=lambda env: Traits(has_teams=True, names_agents=True, takes_turns=True),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseWrapper(env),
 )

@@ -14,6 +14,7 @@ from canter.envs.compiled.cartpole import CartPole
 from canter.envs.compiled.mountain_car import MountainCar, MountainCarContinuous
 from canter.envs.compiled.pendulum import Pendulum
 from canter.envs.gymnasium import time_limit_of
+from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.system.console import Console
@@ -38,9 +39,8 @@ def find_compiled(
     if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
         return None
     if isinstance(getattr(env, "unwrapped", None), JaxAsGymnasium):
-        return CompiledBatch(
-            env.unwrapped.jax_environment, time_limit_of(env), run.ignore_observations
-        )
+        reading = Reading(run.ignore_observations)
+        return CompiledBatch(env.unwrapped.jax_environment, time_limit_of(env), reading)
     if not has_twin(source):
         if run.env_backend == "compiled":
             raise CanterError(

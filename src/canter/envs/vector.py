@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter.envs import results
-from canter.envs.calling import call_method
+from canter.envs.calling import FINGERPRINT, call_method, find_method
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -21,19 +21,22 @@ from canter.envs.contract import (
     Step,
     Traits,
 )
-from canter.envs.gymnasium import frames_stacked_by, warnings_about_wrappers
+from canter.envs.gymnasium import frames_stacked_by
 from canter.envs.gymnasium_spaces import (
     MASK_METHOD,
     describe,
     gives_masks,
-    mask_method,
     refuse_late_mask,
 )
+from canter.envs.reading import AS_DECLARED, Reading
+from canter.envs.statistics import refuse_running_statistics
 from canter.errors import CanterError
 from canter.policy.arrays import Tree, take
 from canter.policy.batching import read_batch, stack
 from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
 from canter.policy.spaces import Leaves, assemble, leaves_of
+
+_ENDS_THAT_PROVE_REUSE = 8  # In a row, of episodes that end just as the next ones start.
 
 
 class VectorEnvironment:
@@ -41,12 +44,14 @@ class VectorEnvironment:
 
     runs_freely = False
 
-    def __init__(self, env: VectorEnv, owned: bool, ignored: Collection[str] = ()) -> None:
+    def __init__(self, env: VectorEnv, owned: bool, reading: Reading = AS_DECLARED) -> None:
         self._env, self._owned = env, owned
         self._mode = _autoreset_mode(env)
-        self._observation_space = describe(env.single_observation_space, "observation", ignored)
+        self._observation_space = reading.describe(env.single_observation_space)
         self._action_space = describe(env.single_action_space, "action")
-        self._mask_method = _mask_method(env)
+        self._mask_method, self._keeps_info = _method(env, MASK_METHOD), reading.keeps_info
+        self._computes_terminated = _method(env, "compute_terminated") is not None
+        self._lost_ends = 0
         self._masked: bool | None = None
         self.behaviors: Mapping[str, Behavior] = {}
         self.copies = env.num_envs
@@ -54,6 +59,9 @@ class VectorEnvironment:
         self._actions: Leaves = ()  # Each copy's last action, repeated while it is idle.
         self._asked = self._playing = np.ones(self.copies, bool)
         self._once = self._is_stepping = False
+
+    def declared(self) -> Mapping[str, Behavior]:
+        return {DEFAULT_BEHAVIOR: Behavior(self._observation_space, self._action_space, True)}
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         observations, info = self._reset(seeds)
@@ -67,10 +75,11 @@ class VectorEnvironment:
             separate_mask=self._masked,
             frames=frames_stacked_by(first),
             numbered_by_copy=True,
+            computes_terminated=self._computes_terminated,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         self._once, self._playing = once, np.arange(self.copies) < len(seeds)
-        self._asked = np.ones(self.copies, bool)
+        self._asked, self._successes = np.ones(self.copies, bool), np.zeros(self.copies, bool)
         self._observation = self._observe(observations, info)
         return {DEFAULT_BEHAVIOR: Step(None, self._requests())}
 
@@ -86,11 +95,14 @@ class VectorEnvironment:
         terminated = results.flags(self._per_copy(terminated, "terminated"), "terminated")
         truncated = results.flags(self._per_copy(truncated, "truncated"), "truncated")
         ended = terminated | truncated
+        before, last_info = self._observation, info
         reached = self._observation = self._observe(observations, info)
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
-            reached, info = self._final_observations(info, ended), info.get("final_info", {})
+            reached, last_info = self._final_observations(info, ended), info.get("final_info", {})
+            self._check_final_observations(before, reached, truncated & ~terminated)
+        numbers, kept = self._read_infos(info, last_info, ended)
         everyone = np.arange(self.copies), reward, reached, terminated, truncated
-        outcomes = self._rows(Outcomes(*everyone, self._episode_info(info, ended)), acted)
+        outcomes = self._rows(Outcomes(*everyone, numbers, None, kept), acted)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._asked = ~ended
@@ -105,6 +117,8 @@ class VectorEnvironment:
         inner = self._env.unwrapped
         if isinstance(inner, SyncVectorEnv):
             return [call_method(env, method, *arguments, **keywords) for env in inner.envs]
+        if isinstance(inner, AsyncVectorEnv) and method == FINGERPRINT:
+            return []  # Its copies' attributes are out of reach.
         if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", method)):
             return list(inner.call(method, *arguments, **keywords))
         return [call_method(self._env, method, *arguments, **keywords)]  # It is one object.
@@ -129,21 +143,34 @@ class VectorEnvironment:
             )
         return values
 
-    def _episode_info(self, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray:
-        found = results.no_info(self.copies)
-        if not ended.any():
-            return found
-        if results.SUCCESS in info:
-            self._per_copy(info[results.SUCCESS], f'info["{results.SUCCESS}"]')
-        columns = {
-            key: (values, np.broadcast_to(_given(info, key), self.copies))
-            for key, values in info.items()
-            if _has_rows(values, self.copies) and not (str(key)[:1] == "_" and key[1:] in info)
-        }
-        for row in np.flatnonzero(ended):
-            own = {key: values[row] for key, (values, given) in columns.items() if given[row]}
-            found[row] = results.episode_info(own)
-        return found
+    def _read_infos(
+        self, info: Mapping[str, Any], last_info: Mapping[str, Any], ended: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The `info` and the `step_info` of Outcomes. `last_info` is of the episodes that ended."""
+        numbers, own = results.no_info(self.copies), results.no_info(self.copies)
+        if self._keeps_info or results.SUCCESS in info or "success" in info:
+            own[:] = self._split_info(info, np.arange(self.copies))
+            self._successes |= (
+                np.array(list(map(results.flags_success, own))) & self._asked & ~ended
+            )
+        if ended.any():
+            if results.SUCCESS in last_info:
+                self._per_copy(last_info[results.SUCCESS], f'info["{results.SUCCESS}"]')
+            own[ended] = self._split_info(last_info, np.flatnonzero(ended))
+            numbers[ended] = list(map(results.episode_info, own[ended], self._successes[ended]))
+            self._successes[ended] = False
+        return numbers, copy.deepcopy(own) if self._keeps_info else None
+
+    def _split_info(self, info: Mapping[str, Any], rows: np.ndarray) -> list[dict[str, Any]]:
+        """The `info` of each of these copies."""
+        split: list[dict[str, Any]] = [{} for _ in rows]
+        for key, values in info.items():
+            is_nested = isinstance(values, Mapping)
+            if (is_nested or _has_rows(values, self.copies)) and not _marks_a_key(info, key):
+                parts = self._split_info(values, rows) if is_nested else [values[at] for at in rows]
+                for place in np.flatnonzero(np.broadcast_to(_given(info, key), self.copies)[rows]):
+                    split[place][key] = parts[place]
+        return split
 
     def _requests(self) -> Requests | None:
         agents = np.flatnonzero(self._asked & self._playing)
@@ -203,6 +230,20 @@ class VectorEnvironment:
             leaves = (*leaves, self._masks(info.get("final_info", {}), None)[ended])
         return _replaced(self._observation, ended, leaves)
 
+    def _check_final_observations(self, before: Leaves, final: Leaves, is_cut: np.ndarray) -> None:
+        """In another process, a reset that reuses its buffer overwrites the last observation."""
+        for row in np.flatnonzero(is_cut & isinstance(self._env.unwrapped, AsyncVectorEnv)):
+            last, first, earlier = (take(own, row) for own in (final, self._observation, before))
+            is_lost = all(map(np.array_equal, last, first))
+            has_moved = not all(map(np.array_equal, last, earlier))
+            self._lost_ends = self._lost_ends + has_moved if is_lost else 0
+        if self._lost_ends >= _ENDS_THAT_PROVE_REUSE:
+            raise CanterError(
+                "Each episode's last observation is the next episode's first. In same-step mode, "
+                "AsyncVectorEnv loses it if the environment reuses its buffer. Return a copy from "
+                "step, or use the next-step autoreset mode."
+            )
+
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
     # The attribute comes first: before Gymnasium 1.4, vector environments shared their metadata.
@@ -210,17 +251,21 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
 
-def _mask_method(env: VectorEnv) -> Any:
-    inner, method = env.unwrapped, mask_method(env)
+def _method(env: VectorEnv, name: str) -> Any:
+    """The vector environment's own method, or one that calls each copy's, or None."""
+    inner, method = env.unwrapped, find_method(env, name)
     if method is not None or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
         return method
-    has_method = all(inner.call("has_wrapper_attr", MASK_METHOD))
-    return (lambda: inner.call(MASK_METHOD)) if has_method else None
+    return (lambda: inner.call(name)) if all(inner.call("has_wrapper_attr", name)) else None
 
 
 def _has_rows(values: Any, count: int) -> bool:
     is_sized = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
     return is_sized and len(values) == count
+
+
+def _marks_a_key(info: Mapping[str, Any], key: Any) -> bool:
+    return str(key)[:1] == "_" and key[1:] in info
 
 
 def _given(info: Mapping[str, Any], key: str) -> Any:
@@ -265,11 +310,11 @@ class _CopyLast(gymnasium.Wrapper):
 
 VECTOR = Adapter(
     accepts=lambda env: isinstance(env, VectorEnv),
-    open=lambda envs, options: VectorEnvironment(envs[0], options.is_owned, options.ignored),
+    open=lambda envs, options: VectorEnvironment(envs[0], options.is_owned, options.reading),
     traits=lambda env: Traits(
         copies=env.num_envs,
         no_workers="a vector environment",
-        warnings=warnings_about_wrappers(env),
+        check_settings=lambda _: refuse_running_statistics(env),
     ),
     wrap=gymnasium.vector.VectorWrapper,
 )

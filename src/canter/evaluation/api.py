@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,17 @@ from canter.config.config import read_settings
 from canter.config.seeds import Purpose
 from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
-from canter.envs.contract import Environment, lacking_policies
 from canter.envs.isolation import Isolation
+from canter.envs.lineup import Lineup
 from canter.envs.opening import open_copies, traits_of
-from canter.envs.source import find
+from canter.envs.opponents.players import Opponent, PolicyOpponent
+from canter.envs.opponents.survey import Survey
+from canter.envs.reading import Reading, teams_from
+from canter.envs.source import Source, find
 from canter.errors import CanterError
+from canter.evaluation.comparing import forced
 from canter.evaluation.evaluator import Evaluator
-from canter.evaluation.opponents import check_has_teams, find_opponent
+from canter.evaluation.opponents import check_has_teams, check_names_agents, find_opponent
 from canter.evaluation.scoring import Evaluation
 from canter.evaluation.tape import Tape
 from canter.evaluation.video import make_watched
@@ -30,7 +34,7 @@ def evaluate(
     env: Any,
     *,
     episodes: int = 20,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     seed: int = 0,
     env_option: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
@@ -38,6 +42,7 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     quiet: bool = False,
     opponent: Any = None,
+    teams: Any = None,
     record: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Play whole episodes in the real environment, never in a JAX twin.
@@ -47,56 +52,84 @@ def evaluate(
             mapping from names to policies, such as a run's `policies`.
         env: As for `canter.train`. So are `env_option` and `max_episode_steps`.
         episodes: How many to play. In a Unity game, that many agents' episodes for each behaviour.
-        deterministic: Take the most likely action. False samples, with white noise.
+        deterministic: True takes the likeliest action, and False samples, with white noise. By
+            default, each policy does what its run chose.
         seed: The same seed gives the same episodes, which no training run has seen.
         render: Show the episodes in a window.
         video: Record the episodes to this .mp4, .webm or .gif file.
         quiet: Do not show the progress of a long evaluation.
         opponent: Plays the other teams, while `policy` takes each team in turn. It is "random", a
             run folder, a policy, or a function from an observation to an action.
+        teams: As for `canter.train`. By default, those that the policy was trained with.
         record: Save the steps to this .npz file, as demonstrations.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
         raise CanterError(f"evaluate takes a policy, such as canter.load(run_dir), not {policy!r}.")
     episodes = read_as("episodes", int, episodes, EPISODE_COUNT)
-    deterministic = read_as("deterministic", bool, deterministic)
-    settings = read_settings(
-        {"seed": seed, "env_option": env_option, "max_episode_steps": max_episode_steps}
-    )
+    deterministic = read_as("deterministic", bool | None, deterministic)
+    own = {"env_option": env_option, "max_episode_steps": max_episode_steps, "teams": teams}
+    settings = read_settings({"seed": seed, **own})
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
     rival = None if opponent is None else find_opponent(opponent, deterministic)[0]
+    tape = None if record is None else Tape(Path(read_as("record", str, record)).expanduser())
+    reading = _reading_for(given, rival, settings["teams"], shows_all=bool(rival or tape))
+    if rival and not reading.teams and not given[0]._architecture.plays_unity:
+        reading = _with_partners(source, reading)
     made = make_watched(source, read_as("render", bool, render), video)
-    ignored = (key for item in given for key in item._architecture.unread_keys)
-    environment = open_copies(source, made, (), console, tuple(ignored))
+    environment = open_copies(source, made, (), console, reading)
     with Isolation().active(), closing(environment):
+        traits, purpose, seed = traits_of(source, made), Purpose.USER_EVALUATION, settings["seed"]
         if rival:
-            check_has_teams(traits_of(source, made), "opponent")
-        purpose, seed = Purpose.USER_EVALUATION, settings["seed"]
+            check_has_teams(traits, "opponent")
+        if settings["teams"]:
+            check_names_agents(traits, "teams")
+        if environment.runs_freely:  # A game heeds only the seed of its first reset.
+            environment.reset(purpose.env_seeds(seed, 1), once=True)
         evaluator = Evaluator(
             environment,
-            lambda text: warnings.warn(text, stacklevel=6),
-            seeds=purpose.env_seeds(seed, 1),
+            lambda text: warnings.warn(text, stacklevel=7),
             env_name=source.name,
             say=console.say,
         )
-        policies = _assign(policy, environment, source.name)
-        tape = None
-        if record is not None:
-            tape = Tape(Path(read_as("record", str, record)).expanduser(), environment.behaviors)
-        score = evaluator.score(policies, episodes, purpose, seed, deterministic, rival, tape)
+        playing = (
+            policy._forced(deterministic)
+            if isinstance(policy, Policy)
+            else forced(policy, deterministic)
+        )
+        score = evaluator.score(playing, episodes, purpose, seed, rival, tape)
     if tape:
         tape.save()
     return score
 
 
-def _assign(
-    given: Policy | Mapping[str, Policy], environment: Environment, env_name: str
-) -> Mapping[str, Policy]:
-    behaviors = environment.behaviors
-    policies = given if isinstance(given, Mapping) else {next(iter(behaviors)): given}
-    # A game may not have shown all its behaviours yet.
-    if policies.keys() != behaviors.keys() and not environment.runs_freely:
-        raise lacking_policies(env_name, behaviors)
-    return policies
+def _reading_for(
+    policies: Sequence[Policy], rival: Opponent | None, teams: Mapping[str, Any], shows_all: bool
+) -> Reading:
+    """Read the environment as training did. With `shows_all`, it keeps the critics' keys."""
+    own = [policy._architecture for policy in policies]
+    others = (
+        [each[0] for each in rival.policies.values()] if isinstance(rival, PolicyOpponent) else []
+    )
+    ignored = [key for each in own for key in each.unread_keys]
+    if shows_all:
+        ignored = [
+            key for key in ignored if not any(key in each.critic_observations for each in own)
+        ]
+    are_separate = any(
+        len({(each.observation_space, each.action_space) for each in side}) < len(side)
+        for side in (own, others)
+    )
+    reading = Reading(tuple(ignored), (), teams_from(teams) or own[0].teams, are_separate)
+    return reading.with_evidence_in(each.observation_space for each in (*own, *others))
+
+
+def _with_partners(source: Source, reading: Reading) -> Reading:
+    """Find the partners among three teams or more, from games that are no part of the score."""
+    made = source.make()
+    with Isolation().active(0), closing(open_copies(source, made, (), None, reading)) as game:
+        traits, names = traits_of(source, made), getattr(made, "possible_agents", ())
+        if traits.names_agents and len(Lineup(names, ()).members) > 2:
+            return reading._replace(teams=Survey(game, traits.takes_turns).partners())
+    return reading

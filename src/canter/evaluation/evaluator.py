@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.collect.episodes import Episodes, EpisodeTracker, last_rows
+from canter.collect.episodes import Episodes, EpisodeTracker, last_rows, unplayed_episodes
 from canter.config.seeds import Purpose
 from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
 from canter.envs.isolation import Isolation
@@ -16,7 +16,8 @@ from canter.envs.opponents.arena import Result
 from canter.envs.opponents.games import GameArena, check_has_rivals
 from canter.envs.opponents.players import Opponent
 from canter.envs.opponents.teams import TeamArena
-from canter.envs.results import no_info
+from canter.envs.results import CUT
+from canter.evaluation.patience import Patience
 from canter.evaluation.play import during_evaluation, play
 from canter.evaluation.scoring import Evaluation, evaluation_of, with_results
 from canter.evaluation.tape import Tape
@@ -24,11 +25,10 @@ from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.system.console import Warn, WarnOnce
 
-# Where an environment has no time limit, a policy that is stuck must not hang its evaluation.
-FALLBACK_TIME_LIMIT = 10_000
 _SECONDS_BETWEEN_NOTES = 5.0
 
 Steps = Iterator[Mapping[str, Step]]
+Played = dict[str, list[Episodes]]  # By behaviour.
 
 
 class Evaluator:
@@ -42,75 +42,85 @@ class Evaluator:
         environment: Environment,
         warn: Warn,
         on_step: Callable[[], None] = lambda: None,
-        seeds: Sequence[int] = (0,),
         env_name: str = "The environment",
         say: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """`seeds` are for the first reset. Only a Unity game keeps using them afterwards.
-        `say` is told how far a long evaluation has come."""
+        """`say` is told how far a long evaluation has come."""
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
         self._warn, self._say = WarnOnce(warn), say
-        self._isolation = Isolation()
-        with self._isolation.active(seeds[0]):
-            environment.reset(seeds, once=True)  # Its behaviours are known only after a reset.
-        self.behaviors = environment.behaviors
+        self._isolation, self._patience = Isolation(), Patience(environment.time_limit)
 
     def score(
         self,
-        policies: Mapping[str, Policy],
+        given: Policy | Mapping[str, Policy],
         episodes: int,
         purpose: Purpose,
         seed: int,
-        deterministic: bool = True,
         opponent: Opponent | None = None,
         tape: Tape | None = None,
+        first: int = 0,
     ) -> Evaluation:
-        """Against an `opponent`, the policies take each team in turn."""
-        rng, seeds = purpose.rng(seed, 1), purpose.env_seeds(seed, episodes)
+        """Play the episodes that follow the `first` ones of this purpose and seed.
 
-        def policy_for(name: str) -> tuple[Policy, bool]:
-            if name not in policies:
-                raise lacking_policies(self._env_name, self.behaviors)
-            return policies[name], deterministic
-
-        progress = _Progress(self._say, episodes)
+        Against an `opponent`, the policies take each team in turn.
+        """
+        rng = purpose.rng(seed, 1, *[first] * bool(first))
+        seeds = purpose.env_seeds(seed, first + episodes)[first:]
+        policies = [given] if isinstance(given, Policy) else list(given.values())
+        self._patience.note_lengths(policy._handover.longest_episode for policy in policies)
+        policy_for, progress = partial(self._policy_for, given), _Progress(self._say, episodes)
 
         def play_on(environment: Environment, seeds: Sequence[int]) -> Steps:
             return progress.of(play(environment, seeds, policy_for, rng, self._env_name, tape=tape))
 
         environment: Any = self._environment
+        played: Played = defaultdict(list)
+        results: Sequence[Result] = ()
         if environment.runs_freely and opponent:
-            return self._score_teams(
-                partial(play_on, seeds=seeds), opponent, episodes, rng, progress
+            arenas = partial(TeamArena, environment, rng, opponent)
+            results = self._play_teams(
+                arenas, partial(play_on, seeds=seeds), episodes, progress, played
             )
-        if environment.runs_freely:
-            steps = play_on(environment, seeds)
-            first = self._first_episodes(steps, policies.keys(), episodes, progress)
-            return evaluation_of(first, episodes, self._warn)
-        environment = GameArena(environment, rng, opponent) if opponent else environment
-        played = defaultdict(list)
-        for start in range(0, episodes, environment.copies):
-            some_seeds = seeds[start : start + environment.copies]
-            with self._isolation.active(some_seeds[0]):
-                for name, ended in self._all_episodes(play_on(environment, some_seeds)).items():
-                    played[name].append(ended._replace(rows=start + ended.rows))
-            progress.episodes += len(some_seeds)
-        return self._summary(played, episodes, environment.results if opponent else ())
+        elif environment.runs_freely:
+            names = set() if isinstance(given, Policy) else given.keys()
+            found = self._first_episodes(play_on(environment, seeds), names, episodes, progress)
+            played = {name: [ended] for name, ended in found.items()}
+        else:
+            environment = GameArena(environment, rng, opponent) if opponent else environment
+            for start in range(0, episodes, environment.copies):
+                some_seeds = seeds[start : start + environment.copies]
+                with self._isolation.active(some_seeds[0]):
+                    for name, ended in self._all_episodes(play_on(environment, some_seeds)):
+                        played[name].append(ended._replace(rows=start + ended.rows))
+                progress.episodes += len(some_seeds)
+            results = environment.results if opponent else ()
+        joined = {name: concatenate(parts) for name, parts in played.items()}
+        deterministic = all(policy.deterministic for policy in policies)
+        return with_results(evaluation_of(joined, episodes, self._warn, deterministic), results)
 
-    def _score_teams(
+    def _policy_for(self, given: Policy | Mapping[str, Policy], name: str) -> Policy:
+        behaviors = self._environment.behaviors
+        if isinstance(given, Policy):
+            if behaviors[name][:2] == next(iter(behaviors.values()))[:2]:
+                return given
+        # A game may not have shown all its behaviours yet.
+        elif name in given and (self._environment.runs_freely or given.keys() == behaviors.keys()):
+            return given[name]
+        raise lacking_policies(self._env_name, behaviors)
+
+    def _play_teams(
         self,
+        new_arena: Callable[..., TeamArena],
         play_on: Callable[[Environment], Steps],
-        opponent: Opponent,
         episodes: int,
-        rng: np.random.Generator,
         progress: "_Progress",
-    ) -> Evaluation:
+        played: Played,
+    ) -> list[Result]:
         """In a game that never pauses, one team plays all its episodes and then the next."""
-        environment: Any = self._environment
-        played, results, done = defaultdict(list), [], list[int]()
+        results, done = [], list[int]()
         team: int | None = None
         while team is not None or not done:
-            arena = TeamArena(environment, rng, opponent, first_team=team)
+            arena = new_arena(first_team=team)
             first = self._first_episodes(play_on(arena), set(), -(-episodes // 2), progress)
             check_has_rivals({f"team {number}": names for number, names in arena.teams.items()})
             for name, ended in first.items():
@@ -118,39 +128,39 @@ class Evaluator:
             results += arena.results
             done += [number for number in arena.teams if arena.learns("", number)]
             team = min(arena.teams.keys() - done, default=None)
-        return self._summary(played, episodes, results)
+        return results
 
-    def _summary(
-        self, played: dict[str, list[Episodes]], episodes: int, results: Sequence[Result]
-    ) -> Evaluation:
-        for game, result in enumerate(results, episodes):
-            if not result.has_moved:  # Such as a hand of poker in which the opponent folds at once.
-                columns = map(np.array, ([game], [result.own_return], [0]))
-                played[result.behaviors[0]].append(Episodes._make((*columns, no_info(1))))
-        joined = {name: concatenate(parts) for name, parts in played.items()}
-        return with_results(evaluation_of(joined, episodes, self._warn), results)
-
-    def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> dict[str, Episodes]:
+    def _all_episodes(self, steps: Iterable[Mapping[str, Step]]) -> Iterator[tuple[str, Episodes]]:
         """Play to the end. Each episode's `rows` is the copy that it was played in."""
         outcomes: dict[str, list[Outcomes]] = defaultdict(list)
-        # A vector environment may state a shorter limit than it really has.
-        limit = max(self._environment.time_limit or 0, FALLBACK_TIME_LIMIT)
+        copies, patience = self._environment.copies, self._patience
+        usual, most, in_time = patience.usual_steps, patience.most_steps, {}
         for count, latest in enumerate(steps):
             self._on_step()
             for name, step in latest.items():
                 if step.outcomes is not None:
                     outcomes[name].append(step.outcomes._replace(next_observation=()))
-            if count == limit and any(step.requests for step in latest.values()):
-                self._warn_of_cut(limit, "max_episode_steps")
+                for agent, _, reward in step.unplayed:
+                    yield name, unplayed_episodes(agent % copies, [reward])
+            if count == usual:
+                in_time = {
+                    name: sum(len(own.agents) for own in parts) for name, parts in outcomes.items()
+                }
+            if count == most and any(step.requests for step in latest.values()):
+                self._give_up(usual, "max_episode_steps")
                 break
-        # By agent, so that the order is that of the seeds, however many copies there are.
-        played = {}
+        else:
+            patience.note_lengths([count])
         for name, parts in outcomes.items():
             joined = concatenate(parts)
-            ended = _episodes_in(ordered := take(joined, np.argsort(joined.agents, kind="stable")))
-            copies = ordered.agents[ended.rows] % self._environment.copies
-            played[name] = ended._replace(rows=copies)
-        return played
+            # An episode that was cut off counts as far as any other would have got.
+            endless = joined.agents[last := last_rows(joined.agents)][~joined.ended[last]]
+            is_late = np.arange(len(joined.agents)) >= in_time.get(name, len(joined.agents))
+            rows = np.flatnonzero(~(is_late & np.isin(joined.agents, endless)))
+            # By agent, so that the order is that of the seeds, however many copies there are.
+            ordered = take(joined, rows[np.argsort(joined.agents[rows], kind="stable")])
+            ended = _episodes_in(ordered)
+            yield name, ended._replace(rows=ordered.agents[ended.rows] % copies)
 
     def _first_episodes(
         self,
@@ -178,15 +188,17 @@ class Evaluator:
             absent = sorted(names - started.keys())
             if not any(playing.values()) and count in started.values() and not absent:
                 break
-            if number - last_end >= FALLBACK_TIME_LIMIT:
+            is_waiting = any(playing.values())
+            limit = self._patience.most_steps if is_waiting else self._patience.usual_steps
+            if number - last_end >= limit:
                 if absent:
                     self._warn(
                         f"{', '.join(absent)} did not appear during evaluation, and has no score."
                     )
-                if any(playing.values()):
-                    self._warn_of_cut(FALLBACK_TIME_LIMIT, "the agents' Max Step")
+                if is_waiting:
+                    self._give_up(limit, "the agents' Max Step")
                 break
-            for name, (_, requests, _) in latest.items():
+            for name, (_, requests, *_) in latest.items():
                 if requests is not None:
                     newcomers = [
                         agent for agent in requests.agents.tolist() if agent not in playing[name]
@@ -195,10 +207,12 @@ class Evaluator:
                     started[name] += len(counted)
         return {name: _episodes_in(concatenate(parts)) for name, parts in outcomes.items()}
 
-    def _warn_of_cut(self, limit: int, way_out: str) -> None:
+    def _give_up(self, limit: int, way_out: str) -> None:
+        self._patience.note_endless()
         self._warn(
-            f"An evaluation episode was cut off at {limit:,} steps, since the environment has no "
-            f"known time limit. Set one with {way_out}."
+            f"An evaluation episode would not end, and was cut off at {limit:,} steps, so its "
+            f"return is not whole. If episodes need a time limit, set one with {way_out}.",
+            "cut",
         )
 
 
@@ -225,6 +239,6 @@ class _Progress:
 def _episodes_in(outcomes: Outcomes) -> Episodes:
     if not np.isfinite(outcomes.reward).all():
         raise during_evaluation("NaN or infinity in its reward")
-    ended = outcomes.ended
-    ended[last_rows(outcomes.agents)] = True  # An episode that was cut off counts as far as it got.
-    return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, outcomes.info)
+    ended, info, last = outcomes.ended, outcomes.info.copy(), last_rows(outcomes.agents)
+    info[last[~ended[last]]], ended[last] = {CUT: 1.0}, True
+    return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, info)

@@ -9,14 +9,18 @@ from canter.envs.contract import DEFAULT_BEHAVIOR, Traits
 from canter.envs.importing import find_function
 from canter.envs.opponents.players import FunctionOpponent, Opponent, PolicyOpponent, RandomOpponent
 from canter.errors import CanterError
+from canter.evaluation.comparing import forced
 from canter.policy.policy import Policy
-from canter.runs.folder import RunFolder, load
+from canter.runs.folder import RunFolder, Which, load
 
 RANDOM = "random"
 
 
-def find_opponent(given: Any, deterministic: bool = False) -> tuple[Opponent, Any]:
-    """Return the opponent, and the setting in a form that finds it from any folder."""
+def find_opponent(given: Any, deterministic: bool | None = False) -> tuple[Opponent, Any]:
+    """Return the opponent, and the setting in a form that finds it from any folder.
+
+    With a `deterministic` of None, a policy acts as its run chose.
+    """
     if isinstance(given, Policy):
         return opponent_of({DEFAULT_BEHAVIOR: given}, deterministic), given
     if isinstance(given, Mapping) and all(isinstance(own, Policy) for own in given.values()):
@@ -24,9 +28,7 @@ def find_opponent(given: Any, deterministic: bool = False) -> tuple[Opponent, An
     if given == RANDOM:
         return RandomOpponent(), given
     if isinstance(given, str | os.PathLike) and (path := Path(given).expanduser()).is_dir():
-        names = [name for folder in RunFolder.open_all(path) for name in folder.policy_names]
-        policies = {name: load(path, name=name) for name in names}
-        return opponent_of(policies, deterministic), str(path.resolve())
+        return opponent_of(policies_in(path), deterministic), str(path.resolve())
     if not (callable(given) or (isinstance(given, str) and ":" in given[2:])):
         raise CanterError(
             f"opponent must be {RANDOM}, a run folder or file.py:function, and {given!r} is none "
@@ -36,9 +38,19 @@ def find_opponent(given: Any, deterministic: bool = False) -> tuple[Opponent, An
     return FunctionOpponent(reference), reference
 
 
-def opponent_of(policies: Mapping[str, Policy], deterministic: bool = False) -> PolicyOpponent:
-    parts = {name: (policy._architecture, policy._weights) for name, policy in policies.items()}
-    return PolicyOpponent(parts, deterministic)
+def policies_in(location: str | Path, which: Which | int = "best") -> dict[str, Policy]:
+    """Every policy of a run, or of a folder of `canter unity` results, by name."""
+    names = [name for folder in RunFolder.open_all(location) for name in folder.policy_names]
+    return {name: load(location, which, name=name) for name in names}
+
+
+def opponent_of(policies: Mapping[str, Policy], deterministic: bool | None) -> PolicyOpponent:
+    return PolicyOpponent(
+        {
+            name: (own._architecture.for_acting(), own._weights, own.deterministic)
+            for name, own in forced(policies, deterministic).items()
+        }
+    )
 
 
 def check_has_teams(traits: Traits, setting: str) -> None:
@@ -46,4 +58,12 @@ def check_has_teams(traits: Traits, setting: str) -> None:
         raise CanterError(
             f"{setting} needs a game with several agents: a PettingZoo environment or a Unity "
             "game. Leave that out."
+        )
+
+
+def check_names_agents(traits: Traits, setting: str) -> None:
+    if not traits.names_agents:
+        raise CanterError(
+            f"{setting} needs a PettingZoo game, whose agents have names. In Unity, give each "
+            "agent a Team Id and a Behavior Name. Leave that out."
         )

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from canter.collect.checks import find_fault
-from canter.envs.contract import Environment, Step, check_spaces
+from canter.envs.contract import Environment, Step, check_spaces, view_for
 from canter.errors import CanterError
 from canter.evaluation.tape import Tape
 from canter.policy.player import Player
 from canter.policy.policy import Policy
-from canter.policy.spaces import leaves_under
+from canter.policy.spaces import Leaves
 
 
 def play(
     environment: Environment,
     seeds: Sequence[int],
-    policy_for: Callable[[str], tuple[Policy, bool]],
+    policy_for: Callable[[str], Policy],
     rng: np.random.Generator,
     env_name: str,
     once: bool = True,
@@ -24,24 +24,22 @@ def play(
 ) -> Iterator[Mapping[str, Step]]:
     """Yield the result of the reset and then of each step, until no agent is left.
 
-    `policy_for(name)` returns a behaviour's policy and whether it acts deterministically. It is
-    called when the behaviour appears. `seeds` and `once` are passed to the environment's `reset`.
+    `policy_for(name)` returns a behaviour's policy, and is called when the behaviour appears.
+    `seeds` and `once` are passed to the environment's `reset`.
     """
-    players: dict[str, tuple[Player, bool]] = {}
-    unseen: dict[str, list[int]] = {}  # The indices of the leaves that only a critic reads.
+    players: dict[str, tuple[Player, Callable[[Leaves], Leaves], bool]] = {}
     steps = environment.reset(seeds, once)
     if tape:
-        tape.restart()
+        tape.restart(environment.behaviors)
     while True:
         for name in list(environment.behaviors)[len(players) :]:
-            policy, deterministic = policy_for(name)
-            behavior, keys = environment.behaviors[name], policy._architecture.critic_observations
+            policy, behavior = policy_for(name), environment.behaviors[name]
             check_spaces(policy._architecture, behavior, env_name, to_act=True)
-            players[name] = Player(*policy._deployed, rng), deterministic
-            unseen[name] = leaves_under(behavior.observation_space, keys)
+            view = view_for(policy._architecture, behavior)
+            players[name] = Player(*policy._deployed, rng), view, policy.deterministic
         actions = {}
-        for name, (outcomes, requests, withdrawn) in steps.items():
-            player, deterministic = players[name]
+        for name, (outcomes, requests, withdrawn, _) in steps.items():
+            player, view, deterministic = players[name]
             player.memory.end_episodes(withdrawn)
             if outcomes is not None:
                 player.memory.end_episodes(outcomes.agents[outcomes.ended])
@@ -49,10 +47,7 @@ def play(
                 space = environment.behaviors[name].observation_space
                 if fault := find_fault(space, requests.observation):
                     raise during_evaluation(fault.description)
-                agents, seen = requests
-                if unseen[name]:
-                    seen = tuple(leaf for at, leaf in enumerate(seen) if at not in unseen[name])
-                _, actions[name] = player.act(agents, seen, deterministic)
+                _, actions[name] = player.act(requests[0], view(requests[1]), deterministic)
         if tape:
             tape.note(steps, actions)
         yield steps

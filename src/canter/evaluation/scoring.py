@@ -10,6 +10,7 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.collect.info import InfoNames, means_of
 from canter.envs.opponents.arena import Result
+from canter.envs.results import CUT
 from canter.policy.arrays import concatenate
 from canter.system.console import Warn
 
@@ -26,7 +27,7 @@ class Evaluation:
     mean_return: float
     std_return: float
     episodes: int  # Counts episodes of the environment, not of its agents.
-    success_rate: float | None  # None unless the last `info` of an episode reports success.
+    success_rate: float | None  # None unless the `info` of an episode reports success.
     returns: tuple[float, ...] = field(repr=False)
     lengths: tuple[int, ...] = field(repr=False)
     by_policy: Mapping[str, "Evaluation"] = field(default_factory=dict, repr=False, hash=False)
@@ -37,17 +38,25 @@ class Evaluation:
     win_rate: float | None = field(default=None, repr=False)
     draw_rate: float | None = field(default=None, repr=False)
     loss_rate: float | None = field(default=None, repr=False)
+    # How many episodes would not end, and were cut off. Above 0, the returns are only partial.
+    cut_episodes: int = 0
+    deterministic: bool = field(default=True, repr=False)  # False if the actions were sampled.
+    _by_game: tuple[float, ...] = field(default=(), repr=False, compare=False)  # Mean returns.
     _results: tuple[Result, ...] = field(default=(), repr=False, compare=False)
 
 
 def evaluation_of(
-    played: Mapping[str, Episodes], episodes: int, warn: Warn = lambda _: None
+    played: Mapping[str, Episodes],
+    episodes: int,
+    warn: Warn = lambda _: None,
+    deterministic: bool = True,
 ) -> Evaluation:
     """Score each policy's episodes. Episodes with the same `rows` were played in one game."""
     names = InfoNames(warn)
 
     def summary(ended: Episodes) -> Evaluation:
         returns, rate = ended.returns.astype(np.float64), success_rate(ended.success)
+        games = np.unique(ended.rows, return_inverse=True)[1]
         return Evaluation(
             float(returns.mean()),
             float(returns.std()),
@@ -57,6 +66,11 @@ def evaluation_of(
             tuple(map(int, ended.lengths)),
             standard_error=standard_error(returns, ended.rows),
             info=means_of(map(names.kept, ended.info)),
+            cut_episodes=len(
+                {game for game, own in zip(games, ended.info, strict=True) if own and CUT in own}
+            ),
+            deterministic=deterministic,
+            _by_game=tuple((np.bincount(games, returns) / np.bincount(games)).tolist()),
         )
 
     by_policy = {name: summary(ended) for name, ended in played.items()}

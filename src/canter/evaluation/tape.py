@@ -12,30 +12,37 @@ from canter.demonstrations.recording import MOST_BYTES, Recording
 from canter.envs.contract import Behavior, Step
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate, take
+from canter.policy.batching import as_given
 from canter.policy.spaces import Leaves, leaves_of
 from canter.system.files import writing
 
 
 class Tape:
-    def __init__(self, path: Path, behaviors: Mapping[str, Behavior]) -> None:
+    def __init__(self, path: Path) -> None:
         if path.suffix.lower() != ".npz" or path.is_dir():
             raise CanterError(f"Demonstrations are saved as an .npz file. Rename {path} to match.")
         if path.exists():
             raise CanterError(f"{path} exists already. Remove it, or record to another name.")
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        self._path = path
+        self._asked: dict[int, tuple[Leaves, Leaves]] = {}  # Each agent's observation and action.
+        self._playing: dict[int, list[Any]] = {}
+        self._finished: list[Any] = []
+        self._bytes = 0
+
+    def restart(self, behaviors: Mapping[str, Behavior]) -> None:
+        """Call it after each reset."""
         if len(behaviors) > 1:
             raise CanterError(
                 "A recording holds one behaviour's steps, and this game has "
                 f"{', '.join(behaviors)}. Leave out record."
             )
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, ((self._name, self._behavior),) = path, behaviors.items()
-        self._asked: dict[int, tuple[Leaves, Leaves]] = {}  # Each agent's observation and action.
-        self._playing: dict[int, list[Any]] = {}
-        self._finished: list[Any] = []
-        self._bytes, self._step_bytes = 0, Budget(self._behavior).step_bytes()
+        ((self._name, self._behavior),) = behaviors.items()
+        self._step_bytes = Budget(self._behavior).step_bytes()
+        self._break_off()
 
-    def restart(self) -> None:
+    def _break_off(self) -> None:
         """The episodes in progress break off. They are kept, as far as they got."""
         for steps in self._playing.values():
             self._finished += [*steps[:-1], (*steps[-1][:-1], np.ones(1, bool))]
@@ -43,7 +50,7 @@ class Tape:
 
     def note(self, steps: Mapping[str, Step], actions: Mapping[str, Leaves]) -> None:
         """`actions` answer the requests in `steps`."""
-        outcomes, requests, _ = steps.get(self._name, Step(None, None))
+        outcomes, requests, *_ = steps.get(self._name, Step(None, None))
         for row, agent in enumerate(outcomes.agents.tolist()) if outcomes else ():
             assert outcomes
             result = outcomes.next_observation, outcomes.reward, outcomes.terminated, outcomes.ended
@@ -61,10 +68,12 @@ class Tape:
             )
 
     def save(self) -> None:
-        self.restart()
+        self._break_off()
         observation, action, after, reward, terminated, ended = concatenate(self._finished)
-        size = len(leaves_of(self._behavior.observation_space))
+        leaves = leaves_of(self._behavior.observation_space)
+        size = len(leaves)
         masks = (observation[size], after[size]) if self._behavior.separate_mask else ()
-        seen = observation[:size], action, after[:size]
+        now, after = (tuple(map(as_given, leaves, own)) for own in (observation, after))
+        seen = now, action, after
         steps = Recording(*seen, terminated, ended, np.ones_like(ended), reward, *masks)
         write_npz(self._path, self._behavior, steps)

@@ -1,7 +1,8 @@
 """Where Barracuda, which runs models in ML-Agents packages before 3.0, departs from ONNX.
 
 It holds an input of [B, rows, numbers] as [B, numbers, rows], but a sensor fills that memory row
-by row. So the model gets each such table scrambled, and must put it back in order.
+by row. So the model gets each such table scrambled, and must put it back in order. And on its CPU
+device, it gets a MatMul of two batches of matrices wrong.
 """
 
 import numpy as np
@@ -17,10 +18,20 @@ def tables(architecture: Architecture) -> list[int]:
     return [index for index, leaf in leaves if len(leaf.shape) == 2 and min(leaf.shape) > 1]
 
 
+def runs(architecture: Architecture) -> bool:
+    """Whether Barracuda will run the policy's model. An unknown package counts as 3.0 or later."""
+    return () < version_numbers(architecture.unity_package or "") < (3,)
+
+
 def scrambled_inputs(architecture: Architecture) -> list[int]:
-    """The indices of the inputs that Barracuda scrambles. An unknown package counts as 3.0+."""
-    version = version_numbers(architecture.unity_package or "")
-    return tables(architecture) if version and version < (3,) else []
+    """The indices of the inputs that Barracuda scrambles."""
+    return tables(architecture) if runs(architecture) else []
+
+
+def products(graph: Graph, left: str, right: str, rows: int, inner: int, columns: int) -> str:
+    """[B, rows, inner] times [B, inner, columns], without a MatMul."""
+    pairs = graph.reshape(left, rows, inner, 1), graph.reshape(right, 1, inner, columns)
+    return graph.reshape(graph.total(graph.apply("Mul", *pairs), axis=2), rows, columns)
 
 
 def unscramble(graph: Graph, table: str, shape: tuple[int, ...]) -> str:

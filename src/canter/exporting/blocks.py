@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
+from canter.exporting import barracuda
 from canter.exporting.cells import write_cell
 from canter.exporting.graph import Graph, floats
 from canter.policy.architecture import Architecture
@@ -121,13 +122,20 @@ class NetworkWriter:
             graph.reshape(self._product(f"{name}.{part}", embedded), rows, size)
             for part in ("query", "key", "value")
         )
-        scores = apply("MatMul", query, apply("Transpose", key, perm=[0, 2, 1]))
+        scores = self._products(query, apply("Transpose", key, perm=[0, 2, 1]), rows, size, rows)
         scores = apply("Mul", scores, floats(size**-0.5))
         scores = self.masked(scores, graph.reshape(present, 1, rows))
-        attended = apply("Relu", apply("MatMul", apply("Softmax", scores, axis=2), value))
+        shares = apply("Softmax", scores, axis=2)
+        attended = apply("Relu", self._products(shares, value, rows, rows, size))
         mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), attended), present)
         count = graph.clip(graph.total(present, axis=1), np.float32(1), np.float32(rows))
         return [graph.reshape(apply("Div", graph.total(mixed, axis=1), count), size)]
+
+    def _products(self, left: str, right: str, rows: int, inner: int, columns: int) -> str:
+        """[B, rows, inner] times [B, inner, columns]."""
+        if barracuda.runs(self.architecture):
+            return barracuda.products(self.graph, left, right, rows, inner, columns)
+        return self.graph.apply("MatMul", left, right)
 
     def _recurrent(self, block: Recurrent) -> list[str]:
         graph, size = self.graph, block.cell_size

@@ -22,9 +22,28 @@ class Graph:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
 
-    def input(self, name: str, shape: Sequence[int]) -> str:
-        self._inputs.append(self._port(name, np.float32, ["batch", *shape]))
+    def input(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> str:
+        self._inputs.append(self._port(name, dtype, ["batch", *shape]))
         return self._inputs[-1].name
+
+    def optional_input(self, name: str, shape: Sequence[int], default: str) -> str:
+        """The input if it is given, and otherwise the tensor `default`."""
+        port = self._port(name, np.float32, ["batch", *shape])
+        self._inputs.append(
+            helper.make_value_info(name, helper.make_optional_type_proto(port.type))
+        )
+
+        def branch(operator: str, source: str) -> onnx.GraphProto:
+            result = helper.make_value_info(f"{name}_from_{operator}", port.type)
+            node = helper.make_node(operator, [source], [result.name])
+            return helper.make_graph([node], result.name, [], [result])
+
+        return self.apply(
+            "If",
+            self.apply("OptionalHasElement", name),
+            then_branch=branch("OptionalGetElement", name),
+            else_branch=branch("Identity", default),
+        )
 
     def output(self, name: str, tensor: str, dtype: Any, shape: Sequence[int]) -> None:
         self._add_output(tensor, self._port(name, dtype, ["batch", *shape]))
@@ -63,6 +82,11 @@ class Graph:
                 "Clip", tensor, min=np.float32(low).item(), max=np.float32(high).item()
             )
         return self.apply("Min", self.apply("Max", tensor, low), high)
+
+    def finite(self, tensor: str, limit: float) -> str:
+        """The tensor within ±limit, with 0 for NaN."""
+        known = self.apply("Where", self.apply("IsNaN", tensor), floats(0), tensor)
+        return self.clip(known, floats(-limit), floats(limit))
 
     def total(self, tensor: str, axis: int) -> str:
         """The sum over an axis, which is kept."""

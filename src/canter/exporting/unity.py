@@ -17,6 +17,7 @@ from canter.policy.arrays import Parameters
 from canter.policy.heads import LOG_STD_LIMITS
 
 OPSET, MODEL_VERSION = 9, 3
+_STEPS = 2.0**30  # Between 0 and 1: finer than float32, and within int32.
 
 
 def translate(
@@ -57,6 +58,14 @@ class _ModelWriter(NetworkWriter):
             graph.output(STATE_OUT, graph.reshape(self.cells, 1, size), np.float32, [1, size])
         return graph.model()
 
+    def _within(self, values: str, low: float, high: float) -> str:
+        """Clip to limits within ±1. NaN would pass through Clip, but no integer is NaN, and this
+        way needs only operators that Unity's own models have."""
+        graph = self.graph
+        steps = graph.apply("Mul", graph.clip(values, low, high), floats(_STEPS))
+        whole = graph.cast(graph.cast(steps, np.int32), np.float32)
+        return graph.clip(graph.apply("Div", whole, floats(_STEPS)), low, high)
+
     def _continuous(self, outputs: str, deterministic: bool) -> tuple[str, str]:
         graph, apply, architecture = self.graph, self.graph.apply, self.architecture
 
@@ -65,7 +74,7 @@ class _ModelWriter(NetworkWriter):
                 scaled = apply("Tanh", sample)  # A runtime's approximation of it may pass 1.
             else:
                 scaled = apply("Mul", sample, floats(architecture.action_scale))
-            return graph.clip(scaled, -1.0, 1.0)
+            return self._within(scaled, -1.0, 1.0)
 
         mean_columns, std_columns = architecture.output.columns[:2]
         mean = graph.columns(outputs, mean_columns)
@@ -94,7 +103,10 @@ class _ModelWriter(NetworkWriter):
             return graph.join(likeliest), best
         # Log-probabilities, as in Unity's own models. The floor keeps masked values finite.
         floor = floats(1e-30)
-        logs = (apply("Log", apply("Add", part, floor)) for part in probabilities)
+        logs = (
+            apply("Log", apply("Add", self._within(part, 0.0, 1.0), floor))
+            for part in probabilities
+        )
         drawn = [
             apply("Multinomial", part, dtype=onnx.TensorProto.INT64, sample_size=1) for part in logs
         ]

@@ -9,6 +9,7 @@ import onnxruntime
 from canter.errors import CanterError
 from canter.exporting import barracuda
 from canter.exporting.blocks import STATE_OUT
+from canter.exporting.plain import NOISE
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.distributions import Distribution
@@ -23,22 +24,26 @@ def verify(model: bytes, architecture: Architecture, weights: Parameters) -> Non
     """A model with memory runs for some steps in a row, each from the state that it returned."""
     rng, session = np.random.default_rng(0), _session(model)
     count, steps = 64 if architecture.observations.images else 1000, 1
-    state = None
+    state = noise = None
     if architecture.memory:
         count, steps = count // 4, _STEPS_WITH_MEMORY
         state = np.zeros((count, architecture.recurrent_size), np.float32)
     for _ in range(steps):
         observation = varied_observations(architecture, weights, count, rng)
-        actions, next_state = _step(session, architecture, observation, state)
+        if session.get_inputs()[-1].name == NOISE:
+            noise = rng.standard_normal((count, architecture.output.noise_size), np.float32)
+        actions, after = _step(session, architecture, observation, state, noise)
         if not (
-            agrees(architecture, weights, observation, actions, state)
-            and (state is None or _remembers(architecture, weights, observation, state, next_state))
+            agrees(architecture, weights, observation, actions, state, noise)
+            and (
+                state is None or _remembers(architecture, weights, observation, state, noise, after)
+            )
         ):
             raise CanterError(
                 "In onnxruntime the exported model does not act as the policy does, so it was not "
                 "written. This is a fault in Canter: please report it, with the run's config.yaml."
             )
-        state = next_state
+        state = after
 
 
 def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
@@ -46,17 +51,19 @@ def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
 
 
 def _step(
-    session: Any, architecture: Architecture, observation: Leaves, state: Array
+    session: Any, architecture: Architecture, observation: Leaves, state: Array, noise: Array
 ) -> tuple[list[np.ndarray], Array]:
-    """The model's deterministic actions, and its next recurrent state if it has one."""
+    """The model's actions (for a game, its deterministic ones), and any next recurrent state."""
     inputs, is_unity = list(observation), architecture.plays_unity
+    for index, leaf in enumerate(architecture.observations.leaves):
+        inputs[index] = inputs[index] + leaf.offsets if leaf.offset else inputs[index]
     if is_unity:  # Its inputs are in the game's form.
         inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
         for index in barracuda.scrambled_inputs(architecture):
             inputs[index] = barracuda.scramble(inputs[index])
     if state is not None:
         inputs.append(state[:, None] if is_unity else state)
-    outputs = _outputs_by_name(session, inputs)
+    outputs = _outputs_by_name(session, inputs if noise is None else [*inputs, noise])
     next_state = None if state is None else outputs.pop(STATE_OUT).reshape(state.shape)
     prefix = "deterministic_" if is_unity else ""
     return [values for name, values in outputs.items() if name.startswith(prefix)], next_state
@@ -70,26 +77,39 @@ def _session(model: bytes) -> Any:
 
 def _outputs_by_name(session: Any, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     ports = zip(session.get_inputs(), inputs, strict=True)
-    outputs = session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
+    dtypes = {"tensor(double)": np.float64}
+    feed = {port.name: own.astype(dtypes.get(port.type, np.float32)) for port, own in ports}
+    outputs = session.run(None, feed)
     return {port.name: values for port, values in zip(session.get_outputs(), outputs, strict=True)}
 
 
 def _remembers(
-    architecture: Architecture, weights: Parameters, observation: Leaves, state: Array, found: Array
+    architecture: Architecture,
+    weights: Parameters,
+    observation: Leaves,
+    state: Array,
+    noise: Array,
+    found: Array,
 ) -> bool:
     """Whether `found` is the policy's next state. Its last action may differ in a near-tie."""
-    weights = _without_epsilon(weights)
-    inputs = architecture.read(weights, observation, state)
-    distribution, cells = architecture.advance(weights, inputs)
-    sample = architecture.output.mode(distribution)
+    cells = architecture.advance(weights, architecture.read(weights, observation, state))[1]
+    sample, is_tied = _sample(architecture, weights, observation, state, noise)
     is_close: Array = np.isclose(found, architecture.recurrent_state(cells, sample), 1e-3, 1e-3)
-    is_clear = ~_near_ties(distribution).any(axis=1)
-    return bool(is_close[:, : cells.shape[1]].all() and is_close[is_clear].all())
+    return bool(is_close[:, : cells.shape[1]].all() and is_close[~is_tied.any(axis=1)].all())
 
 
-def _without_epsilon(weights: Parameters) -> Parameters:
-    """A greedy head then gives its Q-values, which show where choices nearly tie."""
-    return {name: array for name, array in weights.items() if name != "epsilon"}
+def _sample(
+    architecture: Architecture, weights: Parameters, observation: Leaves, state: Array, noise: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's sample, which without noise is its mode. Also returns its near-ties."""
+    # Without epsilon, a greedy head gives its Q-values, which show where choices nearly tie.
+    plain = {name: array for name, array in weights.items() if name != "epsilon"}
+    distribution, head = architecture.predict(plain, observation, state), architecture.output
+    if noise is None:
+        return head.mode(distribution), _near_ties(distribution)
+    is_tied = _near_ties(distribution)
+    distribution = architecture.predict(weights, observation, state)
+    return head.sample(distribution, noise), is_tied | _near_ties(distribution.perturbed(noise))
 
 
 def _near_ties(distribution: Distribution) -> np.ndarray:
@@ -110,15 +130,15 @@ def agrees(
     observation: Leaves,
     actions: Leaves | list,
     recurrent_state: Array = None,
+    noise: Array = None,
 ) -> bool:
     """Whether `actions` match the policy's, up to rounding. Near-ties may go either way."""
-    distribution = architecture.predict(_without_epsilon(weights), observation, recurrent_state)
-    sample = architecture.output.mode(distribution)
+    sample, is_tied = _sample(architecture, weights, observation, recurrent_state, noise)
     slack = np.zeros_like(sample)
     size = architecture.actions.continuous_size
     slack[:, :size] = 2 * TOLERANCE * np.maximum(1, np.abs(sample[:, :size]))  # The range is ±1.
     branches = architecture.actions.branches
-    slack[:, size:] = _near_ties(distribution) * np.array(branches)
+    slack[:, size:] = is_tied * np.array(branches)
     floor = np.array([-np.inf] * size + [0] * len(branches), np.float32)
     ceiling = np.array([np.inf] * size + [count - 1 for count in branches], np.float32)
     with np.errstate(invalid="ignore"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,8 @@ from canter.policy.spaces import Leaves, Space, field_name, space_from_data, wal
 if TYPE_CHECKING:
     from canter.policy.blocks.custom import CustomEncoder
 
+Teams: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]  # Each team's name, and its agents'.
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -62,6 +64,7 @@ class Architecture:
     reads_everything: bool = False  # Whether its networks are a critic's, and read those keys too.
     memory: str | None = None  # The kind of recurrent cell.
     memory_size: int = 64
+    teams: Teams = ()  # Of the game that it learned in, unless the agents' names gave them.
     encoder: "CustomEncoder | None" = None
 
     @property
@@ -309,6 +312,7 @@ class Architecture:
         rebuilt: dict[str, Any] = {
             "observation_space": space_from_data(data["observation_space"]),
             "action_space": space_from_data(data["action_space"]),
+            "teams": tuple((name, tuple(members)) for name, members in data.get("teams", ())),
             "encoder": None,
         }
         tuples: dict[str, Any] = {

@@ -1,6 +1,6 @@
 """Copies raw observations into the arrays that Canter stores, and never changes a value silently.
 
-The one exception is float32's own rounding, of which `collect.checks` warns where it matters.
+The one exception is float32's own rounding. Where that would matter, a leaf has an offset.
 """
 
 import contextvars
@@ -25,7 +25,8 @@ def stack(space: Space, observations: Sequence[Any]) -> Leaves:
     """Copy a list of observations into batched leaves, safe from an environment's reused buffer."""
     if isinstance(space, Leaf):
         return (_as_batch((), space, observations),)
-    columns = zip(*(split(space, observation) for observation in observations), strict=True)
+    rows = [split(space, observation) for observation in observations]
+    columns = zip(*rows, strict=True) if rows else [()] * len(leaves_of(space))
     return tuple(
         _as_batch(*part, column) for part, column in zip(walk(space), columns, strict=True)
     )
@@ -34,7 +35,29 @@ def stack(space: Space, observations: Sequence[Any]) -> Leaves:
 def read_batch(space: Space, batch: Any) -> Leaves:
     """Copy a batch into leaves. It is nested as the space is, as from a vector environment."""
     parts = zip(walk(space), split(space, batch), strict=True)
-    return tuple(_as_batch(*part, values) for part, values in parts)
+    leaves = tuple(_as_batch(*part, values) for part, values in parts)
+    if len(set(map(len, leaves))) > 1:
+        sizes = zip(walk(space), map(len, leaves), strict=True)
+        raise CanterError(
+            "Every part of a batch must have as many rows, but "
+            + " and ".join(f"{field_name(path)} has {size}" for (path, _), size in sizes)
+            + "."
+        )
+    return leaves
+
+
+def as_given(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    """Stored values, in the environment's own units and dtype."""
+    if leaf.offset:
+        values = values + leaf.offsets
+    return (values.round() if leaf.offset and leaf.is_whole else values).astype(leaf.dtype)
+
+
+def restored_as(wanted: Leaf, stored: Leaf, values: np.ndarray) -> np.ndarray:
+    """The values of the leaf `stored`, as a leaf with another offset stores them."""
+    if wanted.offset == stored.offset:
+        return values
+    return (values + (stored.offsets - wanted.offsets)).astype(wanted.stored_dtype)
 
 
 def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
@@ -45,18 +68,26 @@ def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
         batch = np.array(None)
     has_shape = batch.shape[1:] == leaf.shape and batch.ndim
     # This runs at every step, and nearly all observations take one of these two short cuts.
-    if has_shape and batch.dtype is leaf.stored_dtype:
+    if (
+        has_shape
+        and batch.dtype is leaf.stored_dtype
+        and (leaf.is_plain_float or batch.dtype.kind != "f")
+    ):
         return batch
-    if has_shape and batch.dtype is _FLOAT64 and leaf.stored_dtype is _FLOAT32:
+    if has_shape and batch.dtype is _FLOAT64 and leaf.is_plain_float:
         return _as_floats(path, batch)
     if not has_shape or batch.dtype.kind not in "fiub":
         rows = values if isinstance(values, list | tuple) or batch.ndim else [values]
         batch = np.array([_as_numbers(path, leaf, row) for row in rows]).reshape(-1, *leaf.shape)
         if rows is not values:
             raise _unfit(path, leaf, "is a single value, where a batch is needed")
-    if leaf.stored_dtype.kind == "f":
-        return _as_floats(path, batch)
-    return _as_whole(path, leaf, batch)
+    if leaf.stored_dtype.kind != "f":
+        return _as_whole(path, leaf, batch)
+    if leaf.is_whole and batch.dtype != leaf.dtype:
+        _check_fits_whole(path, leaf, batch)
+    if leaf.stored_dtype == _FLOAT64:
+        return batch.astype(_FLOAT64)
+    return _as_floats(path, batch - leaf.offsets if leaf.offset else batch)
 
 
 def _as_floats(path: tuple, batch: np.ndarray) -> np.ndarray:
@@ -101,6 +132,17 @@ def _as_whole(path: tuple, leaf: Leaf, batch: np.ndarray) -> np.ndarray:
             f"and cannot hold that. {way_out}, or declare a Box with dtype=np.float32."
         )
     return whole
+
+
+def _check_fits_whole(path: tuple, leaf: Leaf, batch: np.ndarray) -> None:
+    """For a Box of integers, or a MultiBinary. NaN is left to the checks that name its step."""
+    with np.errstate(invalid="ignore"):
+        is_changed = (batch.astype(leaf.dtype) != batch) & np.isfinite(batch)
+    if is_changed.any():
+        raise CanterError(
+            f"An {field_name(path)} holds {batch[is_changed][0]:g}, but its space {leaf} is "
+            f"{leaf.dtype} and cannot hold that. Round it, or declare a Box with dtype=np.float32."
+        )
 
 
 def _unfit(path: tuple, leaf: Leaf, problem: str) -> CanterError:

@@ -23,16 +23,19 @@ class Distribution(NamedTuple):
 
     def sample(self, noise: Array) -> Array:
         """Turn standard normal noise [B, noise_size] into samples."""
-        xp = namespace(noise)
-        parts, start = [], 0
-        if self.mean is not None:
-            start = self.mean.shape[-1]
-            parts.append(self.mean + xp.exp(self.log_std) * noise[:, :start])
+        return self.perturbed(noise).mode()
+
+    def perturbed(self, noise: Array) -> "Distribution":
+        """The distribution whose mode is the sample that this noise gives."""
+        mean, scores, start = self.mean, [], 0
+        if mean is not None:
+            start = mean.shape[-1]
+            mean = mean + namespace(noise).exp(self.log_std) * noise[:, :start]
         for logits in self.logits:
             end = start + 2 * logits.shape[-1]
-            parts.append(gumbel_max(logits, noise[:, start:end]))
+            scores.append(_with_gumbel(logits, noise[:, start:end]))
             start = end
-        return join(parts)
+        return Distribution(mean, self.log_std, tuple(scores))
 
     def log_probability(self, sample: Array) -> Array:
         return _total(self.log_probabilities(sample))
@@ -80,9 +83,13 @@ def gumbel_max(logits: Array, noise: Array) -> Array:
     The Gumbel variable is -log((a² + b²) / 2) of two normals. So noise that persists over time
     makes choices persist too, and each single choice still has exactly its probability.
     """
+    return _index_of_largest(_with_gumbel(logits, noise))
+
+
+def _with_gumbel(logits: Array, noise: Array) -> Array:
     xp, count = namespace(noise), logits.shape[-1]
     squares = xp.square(noise)
-    return _index_of_largest(logits - xp.log(squares[:, :count] + squares[:, count:] + 1e-30))
+    return logits - xp.log(squares[:, :count] + squares[:, count:] + 1e-30)
 
 
 def log_softmax(logits: Array) -> Array:

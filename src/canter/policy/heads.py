@@ -26,7 +26,7 @@ LOG_STD_LIMITS = (-10.0, 2.0)
 # bounded:   tanh applied to the mean; "log_std" is not learned: it is the exploration noise.
 # greedy:    choices only. The outputs are Q-values, and "epsilon" is the chance of a random one.
 HeadKind = Literal["free_std", "state_std", "squashed", "bounded", "greedy"]
-_LARGEST_EPSILON = np.float32(0.9999)  # So that the best choice is always the likeliest.
+LARGEST_EPSILON = np.float32(0.9999)  # So that the best choice is always the likeliest.
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Head:
 def _epsilon_greedy(values: Array, epsilon: Array) -> Array:
     """The logits of taking the best choice, or with the chance ε any allowed one, from masked Q."""
     xp, allowed = namespace(values), values > MASKED_LOGIT
-    epsilon = xp.minimum(epsilon, _LARGEST_EPSILON)
+    epsilon = xp.minimum(epsilon, LARGEST_EPSILON)
     is_best = values.argmax(axis=-1, keepdims=True) == np.arange(values.shape[-1])
     count = xp.maximum(allowed.sum(axis=-1, keepdims=True, dtype=np.float32), 1)
     chances = epsilon / count + (1 - epsilon) * is_best

@@ -62,15 +62,19 @@ def looks_like_image(leaf: Leaf) -> bool:
         return False  # Its elements have different bounds.
     if np.dtype(leaf.dtype).kind != "f" and high - low <= 255:  # Pixels, or the cells of a board.
         return len(shape) == 3 or (low, high) == (0, 255) or has_sides(SMALLEST_SIDE)
-    has_pixel_bounds = (low, high) == (-1, 1) or (low == 0 and high <= 255)
     if len(shape) == 2:
-        return has_sides(16 if has_pixel_bounds else 64) or has_sides(32, 1)
+        return has_sides(16 if has_pixel_bounds(leaf) else 64) or has_sides(32, 1)
     has_colors = min(shape[0], shape[2]) <= 4
     return (
         (has_colors and has_sides(16, math.inf))
         or has_sides(16, 1)
-        or (has_pixel_bounds and has_sides(SMALLEST_SIDE))
+        or (has_pixel_bounds(leaf) and has_sides(SMALLEST_SIDE))
     )
+
+
+def has_pixel_bounds(leaf: Leaf) -> bool:
+    low, high = min(leaf.low), max(leaf.high)
+    return (low, high) == (-1, 1) or (low == 0 and high <= 255)
 
 
 def channels_come_last(shape: tuple[int, ...], layout: str) -> bool | None:

@@ -21,7 +21,9 @@ def stacked(space: Space, count: int) -> Space:
     if isinstance(space, Group):
         return replace(space, parts=tuple(stacked(part, count) for part in space.parts))
     low, high = (side if len(side) == 1 else side * count for side in (space.low, space.high))
-    return replace(space, shape=(count, *space.shape), low=low, high=high)
+    return replace(
+        space, shape=(count, *space.shape), low=low, high=high, offset=space.offset * count
+    )
 
 
 class Memory(NamedTuple):

@@ -201,9 +201,10 @@ class ObservationReader:
             return "an action mask"
         if leaf.kind == "choice":
             return f"{leaf.size} one-hot choices" if leaf.size > 1 else "a one-hot choice"
+        shifted = ", with a large offset taken off" * bool(leaf.offset)
         if len(leaf.shape) > 1:
-            return f"a table of {shape} numbers"
-        return f"{leaf.size} numbers" if leaf.size != 1 else "a number"
+            return f"a table of {shape} numbers{shifted}"
+        return (f"{leaf.size} numbers" if leaf.size != 1 else "a number") + shifted
 
     def statistic_samples(self, observation: Leaves) -> dict[str, Array]:
         """[N, size] for each of `statistic_sizes`. Any leading axes are flattened."""
@@ -262,7 +263,8 @@ class ObservationReader:
 
     def _channels_come_last(self, leaf: Leaf) -> bool | None:
         if leaf.sensor is None:
-            if self.image_layout == self.image_detection == "auto" and not looks_like_image(leaf):
+            is_image = looks_like_image(leaf) if leaf.is_image is None else leaf.is_image
+            if self.image_layout == self.image_detection == "auto" and not is_image:
                 return None
             return channels_come_last(leaf.shape, self.image_layout)
         is_image = leaf.sensor == "image" and min(leaf.shape[1:]) >= SMALLEST_SIDE

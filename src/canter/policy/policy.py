@@ -1,12 +1,15 @@
 """The trained policy that users hold. It runs on NumPy."""
 
+import os
 import warnings
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.config.declaration import NOT_NEGATIVE
+from canter.config.values import read_as
 from canter.errors import CanterError
 from canter.policy.actors import Actor
 from canter.policy.architecture import Architecture
@@ -21,6 +24,16 @@ from canter.policy.player import Player
 from canter.policy.spaces import Group, Leaves, Space, assemble, unstack
 
 
+class Handover(NamedTuple):
+    """What a run found out about playing a policy, and saves with it."""
+
+    deterministic: bool | None = None  # None where nothing chose. It then acts as for True.
+    longest_episode: int = 0  # Of those that training saw end.
+
+
+_UNCHOSEN = Handover()
+
+
 class Policy:
     """Raw observations in, valid actions out. Get one from `canter.load` or a `Run`.
 
@@ -30,19 +43,30 @@ class Policy:
     """
 
     def __init__(
-        self, architecture: Architecture, weights: Parameters, critic: Parameters | None = None
+        self,
+        architecture: Architecture,
+        weights: Parameters,
+        critic: Parameters | None = None,
+        handover: Handover = _UNCHOSEN,
     ) -> None:
+        self._handover = handover
+        self._seeded_in: int | None = os.getpid()  # The process, or None if the user gave a seed.
         self._architecture, self._weights, self._critic = architecture, weights, critic or {}
         self._deployed = architecture.deployed, architecture.deployed_weights(weights)
         self._player = Player(*self._deployed, np.random.default_rng())
         # What `value` remembers: the critic's recurrent states, and its frames if it reads more.
         self._for_value = Player(architecture, weights, np.random.default_rng()).memory
 
+    @property
+    def deterministic(self) -> bool:
+        """Whether it takes its likeliest action. If not, its run chose that it should sample."""
+        return self._handover.deterministic is not False
+
     def act(
         self,
         observation: Any,
         *,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         mask: Any = None,
         agent_id: Hashable = 0,
     ) -> Any:
@@ -50,7 +74,8 @@ class Policy:
 
         Args:
             observation: As the environment gave it.
-            deterministic: Take the most likely action. False samples, as in training.
+            deterministic: True takes the likeliest action, and False samples, as in training. By
+                default, it does what its run chose.
             mask: 1 for each allowed value of each discrete choice, and 0 for the others.
             agent_id: Keeps frame stacks and memories apart, where several agents share this policy.
         """
@@ -58,7 +83,9 @@ class Policy:
         actions = self._act([agent_id], leaves, deterministic, is_stacked)
         return unstack(self._architecture.action_space, actions)[0]
 
-    def act_batch(self, observations: Any, *, deterministic: bool = True, mask: Any = None) -> Any:
+    def act_batch(
+        self, observations: Any, *, deterministic: bool | None = None, mask: Any = None
+    ) -> Any:
         """Actions for several observations, batched as a Gymnasium vector environment has them.
 
         `observations` is a list of observations, or is batched in that same way. `mask` has one
@@ -73,7 +100,11 @@ class Policy:
         hint = " act_batch takes a batch, and act takes just one."
         leaves, is_stacked = _read(self._deployed[0], batch, hint)
         agents, leaves = range(len(leaves[0])), self._with_masks(leaves, mask)
-        actions = self._act(agents, leaves, deterministic, is_stacked)
+        writer = self._architecture.actions
+        if agents:
+            actions = self._act(agents, leaves, deterministic, is_stacked)
+        else:
+            actions = writer.write(np.zeros((0, writer.sample_size), np.float32))
         return assemble(self._architecture.action_space, iter(actions))
 
     def probabilities(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
@@ -110,6 +141,12 @@ class Policy:
                 "This policy has no critic for one observation, since it was trained with poca or "
                 "by imitation alone. For a value, train on from it with another algorithm."
             )
+        if np.isnan(self._critic[UNIT]).any():
+            raise CanterError(
+                "This policy's critic did not learn the environment's own return: its rewards were "
+                "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
+                "it without clip_rewards, bonus and gail_weight."
+            )
         needs_mask = architecture.head in ("squashed", "greedy")  # Their critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:
@@ -128,6 +165,7 @@ class Policy:
         for memory in (self._player.memory, self._for_value):
             memory.end_episodes(None if agent_id is None else [agent_id])
         if seed is not None:
+            seed, self._seeded_in = read_as("seed", int, seed, NOT_NEGATIVE), None
             self._player.memory.normals.rng = np.random.default_rng(seed)
 
     def __repr__(self) -> str:
@@ -143,7 +181,21 @@ class Policy:
     def _critic_memory(self) -> Recurrent | None:
         return critic_memory(self._architecture.for_acting(), self._critic)
 
-    def _act(self, agents: Any, leaves: Leaves, deterministic: bool, is_stacked: bool) -> Leaves:
+    def _with(self, **handover: Any) -> "Policy":
+        parts = self._architecture, self._weights, self._critic
+        return Policy(*parts, self._handover._replace(**handover))
+
+    def _forced(self, deterministic: bool | None) -> "Policy":
+        """With that choice in place of its run's, unless it is None."""
+        return self if deterministic is None else self._with(deterministic=deterministic)
+
+    def _act(
+        self, agents: Any, leaves: Leaves, deterministic: bool | None, is_stacked: bool
+    ) -> Leaves:
+        deterministic = self.deterministic if deterministic is None else deterministic
+        if not deterministic and self._seeded_in not in (None, os.getpid()):
+            # Processes that were forked from one would otherwise all sample the same actions.
+            self._player.memory.normals.rng, self._seeded_in = np.random.default_rng(), os.getpid()
         decision, actions = self._player.act(agents, leaves, deterministic, is_stacked)
         if self._critic_memory and not self._sees_more:  # It must follow the episode, for `value`.
             seen, state = decision.observation, decision.recurrent_state
@@ -174,13 +226,21 @@ class Policy:
 
     def _with_masks(self, observation: Leaves, masks: Any, stacklevel: int = 3) -> Leaves:
         if masks is not None:
+            if not hasattr(masks, "__len__") or getattr(masks, "ndim", 1) == 0:
+                raise CanterError(f"act_batch takes a mask for each observation, not {masks!r}.")
             rows = [flatten_mask(self._architecture.action_space, mask) for mask in masks]
             if len(rows) != (count := len(observation[0])):
                 raise CanterError(f"There are {len(rows)} masks for {count} observations.")
             return (*observation, np.array(rows))
-        if self._architecture.separate_mask:
+        if self._architecture.separate_mask and not self._architecture.plays_unity:
+            raise CanterError(
+                "This policy was trained with action masks, and without one it would choose "
+                'actions that are not allowed. Pass mask=info["action_mask"] or '
+                "mask=env.action_masks(), or a mask of ones to allow everything."
+            )
+        if self._architecture.separate_mask:  # A game has masks, whether or not it ever uses them.
             warnings.warn(
-                "This policy was trained with action masks. Without mask=, it may choose an "
+                "If the game uses action masks, then without mask= this policy may choose an "
                 "action that is not allowed.",
                 stacklevel=stacklevel,
             )

@@ -5,7 +5,7 @@ MultiBinary in it, in a fixed order.
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -30,6 +30,9 @@ class Leaf:
     # The kind of Unity sensor that it comes from, which says what its axes are. An image has its
     # channels first, and entities are rows.
     sensor: Literal["vector", "goal", "image", "entities"] | None = None
+    # The last two come from real observations: see evidence.py.
+    offset: tuple[float, ...] = ()  # Subtracted from each element before float32 rounds it.
+    is_image: bool | None = None  # None where its shape, dtype and bounds decide.
 
     @cached_property
     def size(self) -> int:
@@ -53,12 +56,35 @@ class Leaf:
             return np.dtype(np.int32)
         return np.dtype(np.uint8 if self.dtype == "uint8" else np.float32)
 
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """`offset`, in the leaf's shape."""
+        return np.full(self.size, self.offset or 0, np.float64).reshape(self.shape)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether it is declared to hold whole numbers."""
+        return np.dtype(self.dtype).kind != "f"
+
+    @cached_property
+    def is_plain_float(self) -> bool:
+        """Whether any float fits it, and is stored with no more than rounding."""
+        return not (self.is_whole or self.offset) and self.stored_dtype == np.float32
+
     def __str__(self) -> str:
         if self.kind == "box":
             return f"Box({_spell(self.low)}, {_spell(self.high)}, {self.shape})"
         if self.shape:
             return f"MultiDiscrete({list(self.counts)})"
         return f"Discrete({self.counts[0]}{f', start={self.low[0]:g}' if self.low[0] else ''})"
+
+
+class ExactLeaf(Leaf):
+    """A Box that is stored with all its digits, to find what float32 would lose."""
+
+    @cached_property
+    def stored_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.dtype == "uint8" else np.float64)
 
 
 def _spell(bound: tuple[float, ...]) -> str:
@@ -90,6 +116,16 @@ def walk(space: Space, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple
     else:
         for key, part in zip(space.keys, space.parts, strict=True):
             yield from walk(part, (*path, key))
+
+
+def map_leaves(function: Callable[[tuple, Leaf], Leaf], space: Space, path: tuple = ()) -> Space:
+    """The space with each leaf replaced by `function(path, leaf)`."""
+    if isinstance(space, Leaf):
+        return function(path, space)
+    pairs = zip(space.keys, space.parts, strict=True)
+    return replace(
+        space, parts=tuple(map_leaves(function, part, (*path, key)) for key, part in pairs)
+    )
 
 
 def keys_of(space: Space) -> list[str]:
@@ -159,4 +195,5 @@ def space_from_data(data: dict[str, Any]) -> Space:
         parts = tuple(map(space_from_data, data["parts"]))
         return Group(data["kind"], tuple(data["keys"]), parts, tuple(data.get("ignored", ())))
     shape, low, high = (tuple(data[key]) for key in ("shape", "low", "high"))
-    return Leaf(data["kind"], shape, data["dtype"], low, high, data.get("sensor"))
+    found = data.get("sensor"), tuple(data.get("offset", ())), data.get("is_image")
+    return Leaf(data["kind"], shape, data["dtype"], low, high, *found)

@@ -67,6 +67,8 @@ class Group:
         counts = Counter({"unfinished": len(self.members) - len(self.scores)})
         counts.update(map(absence, self.absent))
         notes = [f"(+{count} {status})" for status, count in counts.items() if count]
+        if any((result_in(own.folder) or {}).get("cut_episodes") for own in self.members):
+            notes.append("(episodes were cut off)")
         if len({member.seed for member in self.members}) < len(self.members):
             notes.append("(a seed repeats)")
         interval = self.interval

@@ -4,12 +4,14 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from canter.config.values import read_as
 from canter.config.yaml_files import to_yaml
 from canter.errors import CanterError, suggest
+from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
+from canter.runs import trust
 from canter.runs.kept import kept_file, kept_steps
 from canter.runs.policies import read_policy
 from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
@@ -38,6 +40,7 @@ class RunFolder:
     def create(cls, path: Path, config: Mapping[str, Any], **record: Any) -> "RunFolder":
         """The caller holds the folder's lock. `record` must include `policies`."""
         folder = cls(path, {"format": FORMAT, "format_version": FORMAT_VERSION, **record})
+        folder.record["id"] = os.urandom(16).hex()
         folder.write_config(config)
         return folder
 
@@ -68,6 +71,10 @@ class RunFolder:
     @property
     def policy_names(self) -> list[str]:
         return list(self.record["policies"])
+
+    @property
+    def identity(self) -> trust.Run:
+        return trust.Run(str(self.record.get("id") or self.path), self.path, self.given_path)
 
     def policy_file(self, name: str, which: Which) -> Path:
         parent = self.path / "policies"
@@ -111,6 +118,11 @@ class RunFolder:
                     )
         return config
 
+    def edited_settings(self) -> list[str]:
+        """The settings that config.yaml has other values for than the run last wrote."""
+        saved = self.record.get("config"), "agent" in self.record
+        return list(read_saved(self.config_file, *saved, lambda _: None)[1])
+
     def write_config(self, config: Mapping[str, Any]) -> None:
         places, text = {}, to_yaml(config)
         for key in _FILE_SETTINGS:
@@ -120,6 +132,7 @@ class RunFolder:
             places[f"{key}_file_from_here"] = relative
         self.update_record(**places, config=text)
         write_atomically(self.config_file, text.encode())
+        trust.remember(self.identity, config)  # Whoever writes the config is running its code.
 
     def update_record(self, **changes: Any) -> None:
         self.check_links()
@@ -183,15 +196,20 @@ def load(
     is_step = not isinstance(which, str) or which.strip()[:1].isdigit()
     which = read_as("which", int if is_step else Which, which)
     folder = RunFolder.open(run_dir, name)
-    name = folder.choose_policy(name)
+    if name is None and folder.record.get("by_agent"):
+        policies = {
+            own: load(run_dir, which, name=own, encoder=encoder) for own in folder.policy_names
+        }
+        return cast(Policy, PolicyByAgent(policies, folder.record["policies"]))
+    name, config = folder.choose_policy(name), folder.record.get("config")
     if isinstance(which, int):
-        return read_policy(_kept_policy(folder, name, which), encoder)
+        return read_policy(_kept_policy(folder, name, which), encoder, config)
     if not folder.policy_file(name, which).exists():
         raise CanterError(
             f"{folder.given_path} has no {which} policy yet. One is saved at each evaluation and "
             "checkpoint: wait for the first, or resume the run if it has stopped."
         )
-    return read_policy(folder.policy_file(name, which), encoder)
+    return read_policy(folder.policy_file(name, which), encoder, config)
 
 
 def _kept_policy(folder: RunFolder, name: str, steps: int) -> Path:

@@ -20,6 +20,7 @@ from canter.system.links import is_shared, leads_out
 
 EPISODE_COLUMNS = ("step", "policy", "seconds", "return", "length", "success")
 LARGEST = 1e150  # Beyond this a square overflows, and so does the arithmetic of a chart.
+CUT_COLUMN = "eval_cut_episodes"  # It appears once an evaluation has had such an episode.
 _TAG_GROUPS = {"mean": "episodes", "success": "episodes", "episodes": "episodes", "eval": "eval"}
 _TAG_GROUPS |= dict.fromkeys(("rating", "win", "draw", "loss"), "games")
 
@@ -76,7 +77,9 @@ class RunLog:
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
         """A value that is missing or NaN gives an empty cell."""
         header = self._headers["metrics"]
-        if new := [name for name in values if is_info(name) and name not in header]:
+        if new := [
+            name for name in values if name not in header and (is_info(name) or name == CUT_COLUMN)
+        ]:
             self._add_columns(new)
         cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])

@@ -1,24 +1,26 @@
 """A policy as one file: its weights, and its architecture as data."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
-from canter.policy.policy import Policy
+from canter.policy.policy import Handover, Policy
 from canter.runs.tensor_files import DamagedError, read_tensors, write_tensors
+from canter.runs.upgrade import upgraded_policy
 
 
 def save_policy(path: Path, policy: Policy) -> None:
-    data = policy._architecture.to_data()
-    write_tensors(
-        path, {"architecture": data, "weights": policy._weights, "critic": policy._critic}
-    )
+    data = {"architecture": policy._architecture.to_data(), "handover": policy._handover._asdict()}
+    write_tensors(path, data | {"weights": policy._weights, "critic": policy._critic})
 
 
-def read_policy(path: Path, encoder: Any = None) -> Policy:
+def read_policy(path: Path, encoder: Any = None, config: str | None = None) -> Policy:
+    """`config` is the text of its run's config.yaml, which a policy of format 2 needs."""
     try:
-        saved = read_tensors(path)
+        saved = upgraded_policy(read_tensors(path), config)
+        handover = Handover(**saved["handover"])
         architecture, weights = Architecture.from_data(saved["architecture"]), saved["weights"]
     except (DamagedError, KeyError, TypeError) as error:
         problem = error if isinstance(error, DamagedError) else f"{path} holds no policy."
@@ -30,7 +32,14 @@ def read_policy(path: Path, encoder: Any = None) -> Policy:
     architecture = architecture.with_encoder(encoder)
     if architecture.encoder:
         architecture.encoder.check(weights)
-    return Policy(architecture, weights, saved.get("critic"))
+    return Policy(architecture, weights, saved.get("critic"), handover)
+
+
+def read_architecture(path: Path) -> Architecture | None:
+    """None if the file is missing or damaged."""
+    with suppress(DamagedError, KeyError, TypeError):
+        return Architecture.from_data(read_tensors(path)["architecture"])
+    return None
 
 
 def check_encoder_given(path: Path, needed: bool, encoder: Any) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from canter.system.files import write_atomically
 
 FORMAT = "canter-run"
 RESULTS_FORMAT = "canter-unity-results"  # A folder of run folders, one for each behaviour.
-FORMAT_VERSION = 2  # Earlier versions are read too, and upgraded at their next write.
+FORMAT_VERSION = 3  # Earlier versions are read too, and upgraded at their next write.
 SPARE = "record"  # The key under which a checkpoint holds a copy of run.json.
 
 
@@ -73,6 +74,8 @@ def _rebuilt(path: Path) -> Any:
 def _is_well_formed(record: dict[str, Any]) -> bool:
     kinds: dict[str, Any] = {"result": dict, "most_steps": int, "config": str}
     if not all(isinstance(record.get(key), kind | None) for key, kind in kinds.items()):
+        return False
+    if re.search("[\ud800-\udfff]", record.get("config") or ""):  # No file could have held it.
         return False
     names = record.get("policies")
     return record["format"] == RESULTS_FORMAT or (

@@ -1,11 +1,15 @@
-"""Brings what an earlier Canter saved up to date: its settings, and its checkpoints."""
+"""Brings what an earlier Canter saved up to date: its settings, policies and checkpoints."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from canter.config.algorithms import ALGORITHMS
 from canter.config.config import all_declarations, saved_names
+from canter.config.yaml_files import read_yaml
+from canter.policy.critics import UNIT
 from canter.runs.tensor_files import Snapshot
 
 # Format 1's names for parts of a checkpoint. They also match as prefixes that end at a dot.
@@ -23,6 +27,17 @@ def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, 
     in_effect = saved_names({**former, **settings}, by_agent)
     lacking = [name for name in in_effect if name in former and name not in settings]
     return {**settings, **{name: former[name] for name in lacking}}
+
+
+def upgraded_policy(saved: Snapshot, config: str | None) -> Snapshot:
+    """Before format 3, nothing chose how a policy acts, and its unit left out `task_weight`."""
+    if "handover" in saved:
+        return saved
+    had = read_yaml(config.encode(), Path("run.json")) if config else {}
+    if UNIT in saved.get("critic", ()) and (had.get("bonus") or had.get("gail_weight")):
+        is_own = had["task_weight"] and not ALGORITHMS[had["algo"]].learns_from_replay
+        saved["critic"][UNIT] = saved["critic"][UNIT] / (had["task_weight"] if is_own else np.nan)
+    return saved | {"handover": {}}
 
 
 def upgraded_checkpoint(saved: Snapshot) -> Snapshot:

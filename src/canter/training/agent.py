@@ -20,9 +20,12 @@ from canter.config.seeds import Purpose
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Traits
 from canter.envs.gymnasium_spaces import describe
+from canter.envs.reading import Reading
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
+from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
+from canter.policy.evidence import SAMPLES, Questions
 from canter.policy.masks import flatten_mask, mask_size
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves, Space, unstack
@@ -54,6 +57,7 @@ class Agent:
     """
 
     _policy: Policy | None = None
+    _watch: "_Watch | None" = None
 
     def __init__(
         self,
@@ -65,7 +69,12 @@ class Agent:
     ) -> None:
         chosen = read_settings(settings)
         observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
-        self._build(observed, describe(action_space, "action"), chosen, encoder, None)
+        self._build(observed, describe(action_space, "action"), dict(chosen), encoder, None)
+        layout = (
+            chosen.get("image_layout", "auto") == chosen.get("image_detection", "auto") == "auto"
+        )
+        if encoder is None:
+            self._watch = _Watch(Questions(layout, offsets=True), observed, chosen)
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
@@ -92,7 +101,8 @@ class Agent:
         # The same object between updates, so that `agent.policy.act` keeps its memory.
         kept, weights = self._policy, self._learner.acting.weights
         if kept is None or kept._weights is not weights or kept._architecture != architecture:
-            kept = self._policy = Policy(architecture, weights, self._learner.policy()._critic)
+            critic, handover = self._learner.policy()._critic, self._scores.handover
+            kept = self._policy = Policy(architecture, weights, critic, handover)
         return kept
 
     @property
@@ -113,6 +123,8 @@ class Agent:
             number = min(set(range(len(self._numbers) + 1)) - set(self._numbers.values()))
         action = self._stream.decide(self._learner.acting, Requests(np.array([number]), leaves))
         self._numbers[agent_id], self._awaiting[agent_id] = number, mask is not None
+        if self._watch and not self._watch.add(observation):
+            self._watch = None
         return unstack(self._architecture.action_space, action)[0]
 
     def observe(
@@ -136,11 +148,15 @@ class Agent:
         if not abs(rewards[0]) < np.finfo(np.float32).max:
             raise CanterError(f"The reward is {reward}, and must be finite. Nothing was recorded.")
         leaves, number = self._read(next_observation, next_mask), self._numbers[agent_id]
-        lacks_mask = self._awaiting.pop(agent_id) and next_mask is None and not ends[0][0]
+        lacks_mask = self._awaiting[agent_id] and next_mask is None and not np.any(ends)
         if lacks_mask and self._learner.algorithm.reads_next_mask:
             algo = self._config.run.algo
-            _warn(f"{algo} needs next_mask in observe. Without it, it counts on forbidden actions.")
+            raise CanterError(
+                f"{algo} needs next_mask in observe, or it would count on forbidden actions. "
+                "Nothing was recorded."
+            )
 
+        del self._awaiting[agent_id]
         self._stream.observe(
             Outcomes(np.array([number]), rewards, leaves, *ends, results.no_info(1))
         )
@@ -148,7 +164,9 @@ class Agent:
         if ends[0][0] or ends[1][0]:
             del self._numbers[agent_id], self._next_masks[agent_id]
         self._steps += 1
-        if len(self._stream.outcomes) >= self._learner.steps_until_update:
+        if self._watch and self._watch.has_enough and not self._awaiting:
+            self._start_over(self._watch)
+        elif len(self._stream.outcomes) >= self._learner.steps_until_update:
             self._learn()
 
     def save(self, run_dir: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -208,7 +226,7 @@ class Agent:
         planned = plan(config, Traits(), behaviors, None, available_cores())
         self._config, algorithms = build_algorithms(planned, behaviors, encoder, math.inf, _warn)
         seed, saved = config.run.seed, saved or {}
-        start = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved else None
+        start = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved.get("trainer") else None
         with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
             self._learner = Learner(
@@ -229,6 +247,25 @@ class Agent:
         self._numbers: dict[Hashable, int] = {}  # The index of each agent that is in an episode.
         self._awaiting: dict[Hashable, bool] = {}  # For each pending action, whether it had a mask.
         self._next_masks: dict[Hashable, Any] = {}
+
+    def _start_over(self, watch: "_Watch") -> None:
+        """If its first observations show that they are misread, begin again with the right reading.
+        That loses the little that it has learned, and keeps the count of steps and episodes."""
+        self._watch, space = None, watch.space_shown()
+        self._learn()
+        if space != self._architecture.observation_space:
+            counts: Snapshot = self._snapshot() | {
+                "scores": self._scores.snapshot() | {"best_weights": {}}
+            }
+            kept = self._save_ids, self._numbers, self._next_masks, self._learner.tracker
+            self._build(
+                space,
+                self._architecture.action_space,
+                watch.chosen,
+                None,
+                counts | {"trainer": None},
+            )
+            self._save_ids, self._numbers, self._next_masks, self._learner.tracker = kept
 
     def _read(self, observation: Any, mask: Any) -> Leaves:
         architecture = self._architecture
@@ -251,7 +288,8 @@ class Agent:
                 np.stack([before + ended.rows + 1, seconds, *ended.columns], axis=1)
             )
             self._scores.add(ended)
-            self._scores.offer_by_training(self._learner.policy)
+            if self._learner.algorithm.heeds_reward:
+                self._scores.offer_by_training(self._learner.policy)
 
     def _snapshot(self) -> Snapshot:
         return {
@@ -270,6 +308,28 @@ class Agent:
         with closing(RunLog(folder, row)) as log:
             log.write_episodes(DEFAULT_BEHAVIOR, *np.concatenate(self._episodes).T.tolist())
             log.write_metrics(self._steps, DEFAULT_BEHAVIOR, row)
+
+
+class _Watch:
+    """Keeps an agent's first observations, for as long as they could show how to read them."""
+
+    def __init__(self, questions: Questions, space: Space, chosen: dict[str, Any]) -> None:
+        self._questions, self.chosen = questions, chosen
+        self._space, self._seen = Reading(is_exact=True).applied_to(space), list[Leaves]()
+
+    def add(self, observation: Any) -> bool:
+        """Returns whether to go on watching."""
+        if len(self._seen) < SAMPLES:
+            self._seen.append(stack(self._space, [observation]))
+        return len(self._seen) > 1 or self._questions.are_open(self._space, self._seen[0])
+
+    @property
+    def has_enough(self) -> bool:
+        return len(self._seen) == SAMPLES
+
+    def space_shown(self) -> Space:
+        answered = self._questions.answered(self._space, concatenate(self._seen))
+        return Reading().with_evidence_in([answered]).applied_to(answered)
 
 
 def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from canter.config.declaration import Tag
 from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.stable_baselines import PAGE, is_from_stable_baselines
+from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.demonstrations.reading import files_in, located
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.evaluation.opponents import find_opponent
+from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, load
@@ -57,6 +59,8 @@ class Run:
     win_rate: float | None = field(default=None, repr=False)
     draw_rate: float | None = field(default=None, repr=False)
     loss_rate: float | None = field(default=None, repr=False)
+    deterministic: bool = field(default=True, repr=False)  # False if the policy samples.
+    cut_episodes: int = 0  # As in an Evaluation.
     _loaded: dict[Any, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -72,6 +76,8 @@ class Run:
     @property
     def policy(self) -> Policy:
         """The best policy, as `canter.load(run_dir)` gives it."""
+        if self._folder.record.get("by_agent"):
+            return cast(Policy, PolicyByAgent(self.policies, self._folder.record["policies"]))
         return self._policy(self._folder.choose_policy(None))
 
     @property
@@ -161,6 +167,7 @@ def gather_settings(
     given = read_settings(settings)
     if file is None:
         return given
+    file = read_as("config", str, file)
     from_file = read_settings(read_file(Path(file)), os.fspath(file))
     if Path(file).name == "config.yaml" and locking.is_run(Path(file).expanduser().parent):
         # An older run is repeated without the features that came after it, but with the kernels.

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -28,6 +29,7 @@ from canter.system.guard import Guard
 from canter.system.machine import available_cores
 from canter.training import symptoms
 from canter.training.api import find_source, gather_settings, resolve
+from canter.training.first_look import first_reading, look_at, questions_for
 from canter.training.held_out import find_held_out
 from canter.training.random_play import RandomPlay
 
@@ -96,6 +98,7 @@ class _Checker:
     def __init__(self, config: Config, source: Source, found: Check) -> None:
         self._config, self._source, self._found = config, source, found
         self._guard, self._warn = Guard(config.run.env_timeout), found.warnings.append
+        self._reading = first_reading(config, None)
         self._seeds = Purpose.TRAINING.env_seeds(config.run.seed, 2)
 
     def run(self) -> None:
@@ -106,6 +109,10 @@ class _Checker:
             with self._guard.environment():
                 made = source.make()
                 environment, traits = self._open(source, made, stack), traits_of(source, made)
+                if not environment.runs_freely:
+                    with _noting(found):
+                        self._look(made, traits)
+                    environment = open_copies(source, made, (), Console(True), self._reading)
                 first = environment.reset(self._seeds[:1] * environment.copies)
             with _noting(found):
                 algorithms = self._plan(made, environment, traits)
@@ -121,8 +128,19 @@ class _Checker:
                 )
 
     def _open(self, source: Source, made: Any, stack: ExitStack) -> Environment:
-        ignored = self._config.run.ignore_observations
-        return stack.enter_context(closing(open_copies(source, made, (), Console(True), ignored)))
+        opened = open_copies(source, made, (), Console(True), self._reading)
+        return stack.enter_context(closing(opened))
+
+    def _look(self, made: Any, traits: Traits) -> None:
+        config, open_with = (
+            self._config,
+            partial(open_copies, self._source, made, (), Console(True)),
+        )
+        questions = questions_for(config, is_resumed=False, has_encoder=False)
+        found = look_at(
+            open_with, self._reading, questions, config, traits, False, self._guard.heartbeat
+        )
+        self._reading, self._config = found.reading, found.settled(config)
 
     def _plan(self, made: Any, environment: Environment, traits: Traits) -> Mapping[str, Any]:
         # Imported here, so that an environment which cannot open is reported without JAX.
@@ -195,7 +213,8 @@ class _Checker:
         if held_out and architectures:
             if run.eval_every == 0:
                 stack.close()  # A simulator may allow only one copy.
-            environment = self._open(held_out, held_out.make(), stack)
+            environment = self._open(held_out, made := held_out.make(), stack)
+            traits_of(held_out, made).check_settings(self._config)
             first = environment.reset(self._seeds[1:] * environment.copies)
             check_same_behaviors(architectures, environment.behaviors, held_out.name)
             play = RandomPlay(

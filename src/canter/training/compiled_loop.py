@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, all_finite
 from canter.algorithms.outliers import with_ranges
@@ -191,13 +192,18 @@ def play(
     episodes: int,
     weights: Parameters,
     key: Array,
+    deterministic: Array,
 ) -> tuple[Array, Array]:
-    """Play one deterministic episode in each of `episodes` copies. Return returns and lengths."""
+    """Play one episode in each of `episodes` copies. Return returns and lengths."""
+    # Noise of 0 gives a Gaussian's mean, and equal noise gives a choice its likeliest value.
+    size = architecture.output.noise_size
+    still = (np.arange(size) >= architecture.actions.continuous_size).astype(np.float32)
 
     def step(carry: Any) -> Any:
         copies, (frames, state), key, playing, returns, lengths = carry
         keys = jax.random.split(key, episodes + 1)
-        decision, state = actor.act_from(state, frames, None)
+        noise = jax.random.normal(jax.random.fold_in(keys[0], 1), (episodes, size))
+        decision, state = actor.act_from(state, frames, jnp.where(deterministic, still, noise))
         copies, result = _take_step(env, architecture, copies, decision, keys[1:])
         returns += jnp.where(playing, result.reward, 0.0)
         lengths += playing

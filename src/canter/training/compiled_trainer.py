@@ -1,6 +1,5 @@
 """Trains on an environment written in JAX, a fraction of a second at a time."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -19,7 +18,6 @@ from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.envs.results import no_info
 from canter.errors import CanterError
-from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT
 from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.policy.noise import Noise
 from canter.policy.policy import Policy
@@ -63,8 +61,6 @@ class CompiledTrainer:
         self.algorithms = {DEFAULT_BEHAVIOR: algorithm}
         self._architecture, self._is_twin = algorithm.architecture, env.is_twin
         self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
-        time_limit = env.time_limit or FALLBACK_TIME_LIMIT
-        evaluation_env = dataclasses.replace(env, time_limit=time_limit)
         self._size, self._tracker = settings.rollout_size, EpisodeTracker()
         most_rollouts = max(1, _STEPS_PER_CALL // self._size)
         affordable = int(_GRADIENT_STEPS_PER_CALL / settings.gradient_steps)
@@ -92,8 +88,10 @@ class CompiledTrainer:
             if not saved:
                 self._collection = compile_(starting.lower())(key)
             if run.eval_every and evaluates:
-                fixed = evaluation_env, self._architecture, run.eval_episodes
-                playing = _play.lower(*fixed, to_numpy(self._weights), self._evaluation_key)
+                fixed = env, self._architecture, run.eval_episodes
+                playing = _play.lower(
+                    *fixed, to_numpy(self._weights), self._evaluation_key, np.True_
+                )
                 self._play = compile_(playing)
         self._train = compiling.result()
         metrics = start["metrics"] if isinstance(start, dict) else None
@@ -139,10 +137,15 @@ class CompiledTrainer:
 
     def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
         """Play the same episodes each time, on the compiled environment."""
-        weights = policies[DEFAULT_BEHAVIOR]._weights
-        returns, lengths = to_numpy(self._play(weights, self._evaluation_key))
+        weights, deterministic = (
+            (policy := policies[DEFAULT_BEHAVIOR])._weights,
+            policy.deterministic,
+        )
+        returns, lengths = to_numpy(
+            self._play(weights, self._evaluation_key, np.bool_(deterministic))
+        )
         played = Episodes(np.arange(len(returns)), returns, lengths, no_info(len(returns)))
-        return evaluation_of({DEFAULT_BEHAVIOR: played}, len(returns))
+        return evaluation_of({DEFAULT_BEHAVIOR: played}, len(returns), deterministic=deterministic)
 
     def _arguments(self, rollouts: int) -> tuple[Any, ...]:
         return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)
@@ -154,6 +157,8 @@ class CompiledTrainer:
         for (path, leaf), codes in zip(walk(space), np.moveaxis(leaf_faults, -1, 0), strict=True):
             if (worst := codes.max()) == compiled_loop.UNUSABLE:
                 what = "NaN or infinity" if leaf.kind == "box" else f"a value outside {leaf}"
+                if leaf.kind == "box" and leaf.is_whole:
+                    what = f"a value that {leaf.dtype} cannot hold"
                 faults.append(Fault(int(codes.argmax()), f"{what} in its {field_name(path)}"))
             elif worst == compiled_loop.OUT_OF_BOUNDS:
                 self._bounds.report(path, leaf)

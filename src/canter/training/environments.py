@@ -1,8 +1,10 @@
 """Opens a run's environments for training and evaluation, and closes them whatever happens."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -14,6 +16,7 @@ from canter.config.seeds import Purpose
 from canter.envs.contract import DEFAULT_BEHAVIOR, Environment, check_same_behaviors
 from canter.envs.isolation import Isolation
 from canter.envs.opening import Recipe, Rivalry, copies_for_evaluation, open_copies, traits_of
+from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.envs.twins import find_compiled
 from canter.envs.user_modules import generators_kept
@@ -22,81 +25,128 @@ from canter.evaluation.evaluator import Evaluator
 from canter.evaluation.opponents import RANDOM, find_opponent, opponent_of
 from canter.evaluation.scoring import Evaluation
 from canter.policy.architecture import Architecture
+from canter.policy.evidence import Questions, is_in_doubt
+from canter.policy.images import has_pixel_bounds
 from canter.policy.policy import Policy
+from canter.policy.spaces import leaves_of
+from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.guard import Guard
+from canter.training.first_look import Found, first_reading, look_at, questions_for
 from canter.training.held_out import find_held_out
 from canter.training.league import turn_steps
 from canter.training.plan import most_episodes_at_once, with_copies
 
 
+class _Opened(NamedTuple):
+    """The copies that an evaluation plays on."""
+
+    source: Source
+    environment: Environment
+    evaluator: Evaluator
+    close: Callable[[], None]
+
+
 class Environments:
-    """One copy is made first, to learn its traits and spaces. Evaluation then keeps it.
+    """One copy is made first, to learn its traits and spaces. That takes a reset, so it goes on to
+    training, and evaluation gets copies that start at the start of their data.
 
     A simulator may allow only one copy. So where training needs just one and nothing is evaluated
-    meanwhile, no two are ever open at once.
+    meanwhile, that first copy serves for everything, and no two are ever open at once.
     """
 
     def __init__(
         self,
         config: Config,
         source: Source,
-        steps_done: int,
         guard: Guard,
         console: Console,
         closing: ExitStack,
+        has_encoder: bool = False,
+        resumed: RunFolder | None = None,
+        steps_done: int = 0,
     ) -> None:
         """`config` is not planned yet. A resumed run's seeds follow from `steps_done`."""
         self._source, self._seed, self._steps_done = source, config.run.seed, steps_done
-        self._guard, self._console, self._closing = guard, console, closing
-        self._evaluator: Evaluator | None = None
+        self._config, self._guard, self._console, self._closing = config, guard, console, closing
+        self._evaluators: dict[bool, _Opened] = {}  # By whether it is the held-out environment's.
         self._close_collector: Callable[[], None] = lambda: None
-        run = config.run
-        self._ignored, self._episodes = run.ignore_observations, most_episodes_at_once(config)
+        run, self._episodes = config.run, most_episodes_at_once(config)
         self.held_out = find_held_out(source, run.eval_env, run.eval_env_option)
         # Self-play is scored against a fixed player too.
         named = RANDOM if run.self_play and run.opponent is None else run.opponent
         self.opponent = None if named is None else find_opponent(named)[0]
-        self._held_out_evaluator: Evaluator | None = None
+        reading = first_reading(config, resumed)
         with guard.environment():
-            made = source.make()
+            self._made = made = source.make(self._training_seeds(1)[0])
             spec = getattr(made, "spec", None) if run.demonstrations else None
             self.spec = spec if isinstance(spec, EnvSpec) else None  # A dataset must be of it.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
-            traits.check_settings(config)
             if traits.keeps_own_time:
                 guard.timeout = None
-            self._copies = 1 if self.held_out else copies_for_evaluation(source, self._episodes)
-            if traits.is_only_one:  # It serves training too.
-                self._copies = with_copies(config, traits).algorithm.num_envs
-            self._first: Environment | None = self._open(made)
-            self.time_limit = self._first.time_limit
+            # The only one serves training too.
+            copies = with_copies(config, traits).algorithm.num_envs if traits.is_only_one else 1
+            first = open_copies(source, made, [0] * (copies - 1), console, reading)
+            self._first_owner = self._closing.enter_context(ExitStack())
+            self._first_owner.push(self._closer_of(first))
+            traits.check_settings(config)
+            self.time_limit, self.runs_freely = first.time_limit, first.runs_freely
             self.compiled = find_compiled(config, source, made, console)
-            if self.compiled:  # Its first reset would start JAX, before the threads are chosen.
+            questions = questions_for(config, resumed is not None, has_encoder)
+            self.found = self._look(config, made, first, reading, questions, resumed is not None)
+            self.behaviors, reading = self.found.behaviors, self.found.reading
+            if self.compiled:
+                self.compiled = dataclasses.replace(self.compiled, reading=reading)
                 self.behaviors = {DEFAULT_BEHAVIOR: self.compiled.behavior}
                 self.traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
-            else:
-                self.behaviors = dict(self._ready_evaluator().behaviors)
-            self.runs_freely = self._first.runs_freely
-            roster = getattr(self._first, "roster", None)
-            self.teams: list[str] = list(roster.teams) if roster else []  # Those known so far.
+            if not self.runs_freely:
+                first = open_copies(source, made, (), console, reading)
+            self._first = first
+
+    def _look(
+        self,
+        config: Config,
+        made: Any,
+        first: Environment,
+        reading: Reading,
+        questions: Questions,
+        is_resumed: bool,
+    ) -> Found:
+        if first.runs_freely:  # Its sensors say what they are, and only its first seeds count.
+            first.reset(self._training_seeds(first.copies), once=True)
+            return Found(reading, dict(first.behaviors), [])
+        if self.compiled:  # A reset starts JAX, before the threads are chosen. So it needs a cause.
+            leaves = leaves_of(self.compiled.behavior.observation_space)
+            if not (
+                questions.images
+                and any(is_in_doubt(own) and not has_pixel_bounds(own) for own in leaves)
+            ):
+                return Found(reading, {}, [])
+            questions = questions._replace(offsets=False)  # It has no more digits than float32.
+        open_with = partial(open_copies, self._source, made, (), self._console)
+        asked = reading, questions, config, self.traits, is_resumed
+        return look_at(open_with, *asked, self._guard.heartbeat)
+
+    @property
+    def only_copy(self) -> Any:
+        """The environment itself, if the user made it, and can therefore change it."""
+        return self._source.target if self._source.is_ready_made else None
 
     def open_collector(self, config: Config) -> tuple[Config, Collector]:
         """The config comes back without workers, if those could not be started."""
         run, copies, first = config.run, config.algorithm.num_envs, self._first
-        assert first is not None
         is_whole = copies == 1 or self.traits.copies or self.traits.is_only_one
         is_spare = run.eval_every == 0 or self.held_out is not None  # No evaluation needs it now.
         is_alone = is_spare and first.copies == copies and is_whole
-        is_shared = is_alone and not run.workers and run.env_backend != "envpool"
-        if (is_alone or self.held_out) and not is_shared:
-            self._close_first()
-            self._first = self._evaluator = None
+        is_here = not run.workers and run.env_backend != "envpool"
+        if is_shared := is_alone and is_here:
+            self._evaluators[False] = self._evaluating(first, self._source, self._first_owner.close)
+        made = self._take_first(is_wanted=is_here) if not is_shared else None
         fixed = None if run.self_play else self.opponent
         rivalry = Rivalry(fixed, turn_steps(run)) if self.opponent else None
-        recipe = Recipe(self._source, run.env_backend == "envpool", self._ignored, rivalry)
-        seeds = Purpose.TRAINING.env_seeds(run.seed, copies, self._steps_done)
+        recipe = Recipe(self._source, run.env_backend == "envpool", self.found.reading, rivalry)
+        seeds = self._training_seeds(copies)
         rngs = [
             Purpose.EXPLORATION.rng(run.seed, self._steps_done, index)
             for index in range(run.workers or 1)
@@ -105,7 +155,9 @@ class Environments:
             self._close_collector = self._close_later(pool)
             return config, pool
         with self._guard.environment():
-            environment = recipe.with_opponents(first, seeds) if is_shared else recipe.open(seeds)
+            environment = (
+                recipe.with_opponents(first, seeds) if is_shared else recipe.open(seeds, made)
+            )
             try:
                 collector = HostCollector(environment, seeds, rngs[0], self._guard.heartbeat)
             except BaseException:
@@ -113,35 +165,42 @@ class Environments:
                     with suppress(Exception):
                         environment.close()
                 raise
-        self._close_collector = self._close_first if is_shared else self._close_later(collector)
+        if not is_shared:
+            self._close_collector = self._close_later(collector)
         return config.replace(workers=0, overlap=False), collector
 
-    def check_held_out(self, config: Config, architectures: Mapping[str, Architecture]) -> None:
-        """Open the held-out environment, so that a mistake shows before training. A simulator
+    def prepare_evaluation(self, config: Config, architectures: Mapping[str, Architecture]) -> None:
+        """Open what evaluation plays on, so that a mistake shows before training. A simulator
         that allows only one copy has to wait until the end."""
-        if self.held_out is None or (config.run.eval_every == 0 and config.algorithm.num_envs == 1):
-            return
-        with self._guard.environment():
-            behaviors = self._ready_held_out(self.held_out).behaviors
-        check_same_behaviors(architectures, behaviors, f"eval_env ({self.held_out.name})")
+        is_alone = config.run.eval_every == 0 and config.algorithm.num_envs == 1
+        if self.held_out and not is_alone:
+            environment = self._opened(is_held_out=True).environment
+            if behaviors := environment.declared():
+                check_same_behaviors(architectures, behaviors, f"eval_env ({self.held_out.name})")
+        elif config.run.eval_every:
+            self._opened(is_held_out=False)
 
     def score(
         self,
         policies: Mapping[str, Policy],
         episodes: int,
         purpose: Purpose,
+        first: int = 0,
         rivals: Mapping[str, Policy] | None = None,
+        may_be_held_out: bool = True,
     ) -> Evaluation:
-        """Against `rivals`, in place of the run's opponent, both sides sample their actions."""
-        source = self.held_out or self._source
-        is_open = self._held_out_evaluator if self.held_out else self._first
-        if not is_open:
+        """`rivals` take the place of the run's opponent, and sample their actions."""
+        is_held_out = may_be_held_out and self.held_out is not None
+        if is_held_out not in self._evaluators:  # Then training is over.
             self._close_collector()
-        with self._guard.environment():
-            evaluator = self._ready_held_out(source) if self.held_out else self._ready_evaluator()
-        with generators_kept(source.package), self._guard.environment():
-            opponent = opponent_of(rivals) if rivals else self.opponent
-            return evaluator.score(policies, episodes, purpose, self._seed, not rivals, opponent)
+            while self._evaluators:
+                self._evaluators.popitem()[1].close()
+        opened = self._opened(is_held_out)
+        with generators_kept(opened.source.package), self._guard.environment():
+            opponent = opponent_of(rivals, deterministic=False) if rivals else self.opponent
+            return opened.evaluator.score(
+                policies, episodes, purpose, self._seed, opponent, None, first
+            )
 
     def _open_pool(
         self, config: Config, recipe: Recipe, seeds: list[int], rngs: list[np.random.Generator]
@@ -156,41 +215,53 @@ class Environments:
             self._console.warn(f"The environment runs in this process, without workers. {reason}")
         return None
 
-    def _open(self, made: Any) -> Environment:
-        others = [0] * (self._copies - 1)
-        environment = open_copies(self._source, made, others, self._console, self._ignored)
-        self._close_first = self._close_later(environment)
-        return environment
+    def _training_seeds(self, copies: int) -> list[int]:
+        return Purpose.TRAINING.env_seeds(self._seed, copies, self._steps_done)
 
-    def _ready_evaluator(self) -> Evaluator:
-        if self._evaluator is None:
-            self._first = first = self._first or self._open(self._source.make())
-            seeds = [0]
-            if first.runs_freely:  # It heeds only the seeds of its first reset, which is here.
-                seeds = Purpose.TRAINING.env_seeds(self._seed, first.copies, self._steps_done)
-            self._evaluator = self._evaluator_on(first, self._source, seeds)
-        return self._evaluator
+    def _take_first(self, is_wanted: bool) -> Any:
+        """The first copy, for the caller to close. None if it is gone, or is not wanted."""
+        made, self._made = self._made, None
+        owner = self._first_owner.pop_all()
+        if is_wanted:
+            return made
+        owner.close()
+        return None
 
-    def _ready_held_out(self, source: Source) -> Evaluator:
-        if self._held_out_evaluator is None:
-            others = [0] * (copies_for_evaluation(source, self._episodes) - 1)
-            try:
-                opened = open_copies(source, source.make(), others, self._console, self._ignored)
-            except CanterError as error:
-                raise CanterError(f"eval_env: {error}") from None
-            self._close_later(opened)
-            self._held_out_evaluator = self._evaluator_on(opened, source, [0])
-        return self._held_out_evaluator
+    def _opened(self, is_held_out: bool) -> _Opened:
+        if is_held_out in self._evaluators:
+            return self._evaluators[is_held_out]
+        source = self.held_out if is_held_out and self.held_out else self._source
+        if self.runs_freely:  # A game is too slow to start twice.
+            return self._evaluating(self._first, source, self._first_owner.close)
+        # Where nothing has trained on the first copy, it is still free.
+        made = None if self._evaluators else self._take_first(is_wanted=not is_held_out)
+        others = [0] * (copies_for_evaluation(source, self._episodes) - 1)
+        reading = self.found.reading._replace(keeps_info=False)
+        try:
+            with self._guard.environment():
+                made = source.make() if made is None else made
+                environment = open_copies(source, made, others, self._console, reading)
+                close = self._close_later(environment)
+                traits_of(source, made).check_settings(self._config)
+        except CanterError as error:
+            raise CanterError(f"eval_env: {error}") if is_held_out else error from None
+        self._evaluators[is_held_out] = self._evaluating(environment, source, close)
+        return self._evaluators[is_held_out]
 
-    def _evaluator_on(self, opened: Environment, source: Source, seeds: list[int]) -> Evaluator:
-        console = self._console
-        return Evaluator(
-            opened, console.warn, self._guard.heartbeat, seeds, source.name, console.say
-        )
+    def _evaluating(
+        self, environment: Environment, source: Source, close: Callable[[], None]
+    ) -> _Opened:
+        warn, say = self._console.warn, self._console.say
+        evaluator = Evaluator(environment, warn, self._guard.heartbeat, source.name, say)
+        return _Opened(source, environment, evaluator, close)
 
     def _close_later(self, resource: Any) -> Callable[[], None]:
         """Returns a function that closes it early."""
+        own = self._closing.enter_context(ExitStack())
+        own.push(self._closer_of(resource))
+        return own.close
 
+    def _closer_of(self, resource: Any) -> Callable[..., None]:
         def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
             # An environment that has failed may fail to close, which must not hide the first error.
             with (
@@ -200,6 +271,4 @@ class Environments:
             ):
                 resource.close()
 
-        own = self._closing.enter_context(ExitStack())
-        own.push(close)
-        return own.close
+        return close

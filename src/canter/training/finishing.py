@@ -1,19 +1,24 @@
 """The end of a run: why it stopped, its curve, its final score and its hints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 
 from canter.config.seeds import Purpose
 from canter.errors import CanterError
+from canter.evaluation.comparing import forced
 from canter.evaluation.scoring import RATES, Evaluation
-from canter.runs.folder import RunFolder, load
+from canter.policy.policy import Policy
+from canter.runs.folder import Which, load
 from canter.runs.plots import draw_curve
+from canter.runs.policies import save_policy
 from canter.system.console import Console
 from canter.training.environments import Environments
+from canter.training.handing_over import Chooser
 from canter.training.hints import Logs, hints_for
 from canter.training.recorder import Recorder
 
@@ -33,9 +38,16 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
                 "rollout. Train for longer, or shorten the warm-up or the rollout."
             )
     draw_curve(folder, console.warn)
-    best = {name: load(folder.path, name=name, encoder=encoder) for name in folder.policy_names}
+    are_rivals = _are_rivals(recorder, environments)
+    best = _hand_over(recorder, environments, console, encoder, are_rivals)
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
-    hints = list(_hints(recorder, score, len(environments.teams) > 1))
+    if recorder.position.has_changed_task and environments.only_copy is None:
+        console.say(
+            "The hook changed the task, so the best policy is the one that did best in training "
+            "since then. The score is on a new copy, which the hook has not changed. "
+            "--eval-env-option chooses the task for both."
+        )
+    hints = list(_hints(recorder, score, are_rivals))
     result = {
         "steps": recorder.position.steps,
         "steps_per_second": recorder.steps_per_second,
@@ -48,6 +60,44 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
         console.say(f"Hint: {hint}")
 
 
+def _hand_over(
+    recorder: Recorder, environments: Environments, console: Console, encoder: Any, are_rivals: bool
+) -> Mapping[str, Policy]:
+    """Settle which policies are the best and how they act, and save them so."""
+    folder, scores = recorder.folder, recorder.scores
+    best: Mapping[str, Policy]
+    best, last = (
+        {name: load(folder.path, which, name=name, encoder=encoder) for name in folder.policy_names}
+        for which in get_args(Which)
+    )
+    if not recorder.heeds_reward:
+        return best
+    chooser = Chooser(
+        environments, recorder.settings, console, recorder.position.steps, scores.values()
+    )
+    in_form = chooser.in_better_form if recorder.may_choose_form else dict
+    if are_rivals:  # Their mean return is 0 either way, and only sampling cannot be exploited.
+        in_form = partial(forced, deterministic=False)
+    best = in_form(best)
+    is_on_its_task = not recorder.position.has_changed_task or environments.only_copy is not None
+    if is_on_its_task and all(name in scores and scores[name].start for name in best):
+        start = {
+            name: Policy(own._architecture, handover=own._handover, **scores[name].start)
+            for name, own in best.items()
+        }
+        best = chooser.better_of(best, in_form(start))
+    for name, policy in best.items():
+        # An evaluation of the last policy itself may have shown that it has to sample.
+        deterministic = policy.deterministic and last[name].deterministic
+        is_same = all(map(np.array_equal, policy._weights.values(), last[name]._weights.values()))
+        save_policy(
+            folder.policy_file(name, "last"),
+            policy if is_same else last[name]._forced(deterministic),
+        )
+        save_policy(folder.policy_file(name, "best"), policy)
+    return best
+
+
 def figures_of(score: Evaluation) -> dict[str, Any]:
     """The final score, as run.json has it."""
     names = (
@@ -55,6 +105,8 @@ def figures_of(score: Evaluation) -> dict[str, Any]:
         "episodes",
         "standard_error",
         "info",
+        "deterministic",
+        *["cut_episodes"] * bool(score.cut_episodes),
         *(() if score.win_rate is None else RATES),
     )
     by_policy = {
@@ -95,19 +147,20 @@ def _has_learned(recorder: Recorder, name: str) -> bool:
     return metrics.get("updates") != 0 and not math.isnan(metrics["learning_rate"])
 
 
-def _is_zero_sum(folder: RunFolder) -> bool:
-    """A run may end with one agent's episode logged, and its rival's not."""
+def _are_rivals(recorder: Recorder, environments: Environments) -> bool:
+    """Whether agents that trained as if they were friends have returns that add up to 0."""
+    if len(environments.found.teams) < 2 or environments.opponent is not None:
+        return False
+    folder = recorder.folder  # It may have one agent's last episode logged, and not its rival's.
     with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
         returns = np.concatenate([Logs(folder, name).episodes()[1] for name in folder.policy_names])
         return bool(np.count_nonzero(returns) >= 20 and abs(returns.sum()) <= np.abs(returns).max())
     return False
 
 
-def _hints(recorder: Recorder, final: Evaluation, has_teams: bool) -> Iterator[str]:
-    folder, is_warm_start = recorder.folder, recorder.settings.init_from is not None
-    if recorder.settings.self_play:  # Hints go by training returns, which then say nothing.
-        return
-    if has_teams and recorder.settings.opponent is None and _is_zero_sum(folder):
+def _hints(recorder: Recorder, final: Evaluation, are_rivals: bool) -> Iterator[str]:
+    folder = recorder.folder
+    if are_rivals:
         yield (
             "The agents' returns add up to 0, so the mean return cannot choose the best policy. If "
             "they are rivals, train with --self-play."
@@ -118,5 +171,5 @@ def _hints(recorder: Recorder, final: Evaluation, has_teams: bool) -> Iterator[s
             owner = f"{name}: " if len(folder.policy_names) > 1 else ""
             with suppress(CanterError):  # Drawing the curve has warned of a log that is unreadable.
                 score = final.by_policy.get(name, final).mean_return
-                for hint in hints_for(Logs(folder, name), algorithm, score, is_warm_start):
+                for hint in hints_for(Logs(folder, name), algorithm, recorder.settings, score):
                     yield owner + hint

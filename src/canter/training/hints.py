@@ -13,10 +13,12 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm
 from canter.algorithms.ppo import KL_COEFFICIENT_LIMITS
+from canter.config.settings import RunSettings
 from canter.runs.folder import RunFolder
 from canter.runs.logs import read_rows
 
 _FEWEST_EPISODES, _FEWEST_ROWS = 20, 10  # With less, a run is too short to judge.
+_FEWEST_EVALUATIONS = 6
 _CLEAR = 3.0  # Standard errors that make a difference between mean returns more than luck.
 _STEPS_TO_END_ONE = 50_000  # A run this long should see an episode end.
 _EARLY = 0.25  # The share of the run.
@@ -43,18 +45,27 @@ class Logs:
         return np.array(values if len(values) >= fewest else [])
 
 
-def hints_for(logs: Logs, algorithm: Algorithm, score: float, is_warm_start: bool) -> list[str]:
+def hints_for(logs: Logs, algorithm: Algorithm, run: RunSettings, score: float) -> list[str]:
     """`score` is the run's final score."""
-    steps, returns = logs.episodes()
+    (steps, returns), is_warm_start = logs.episodes(), run.init_from is not None
     if not len(returns) and logs.metric("step", fewest=1).max(initial=0) > _STEPS_TO_END_ONE:
-        return ["No training episode ever ended. Give --max-episode-steps, so that they do."]
+        lower = "a lower " * bool(run.max_episode_steps)
+        return [
+            f"No training episode ever ended. Give {lower}--max-episode-steps, so that they do."
+        ]
+    if not algorithm.heeds_reward:  # The other hints go by returns, which it was not asked for.
+        return list(_kl_coefficient_at_cap(logs))
     # A warm start may begin at its best, so that returns which never change are a good sign.
     if len(returns) >= 5 and np.ptp(returns) == 0 and returns[0] <= 0 and not is_warm_start:
-        return [_no_reward(algorithm, returns)]
+        return [_no_reward(algorithm, run, returns)]
     if len(returns) < _FEWEST_EPISODES:
         return []
     hints = list(_kl_coefficient_at_cap(logs))
-    if (rise := _late_rise(steps, returns, score)) and not _evaluations_stopped_varying(logs):
+    if run.self_play:  # Against itself, its returns stay level however well it plays.
+        returns = logs.metric("eval_return", fewest=_FEWEST_EVALUATIONS)
+        if len(returns) and returns[-len(returns) // 3 :].mean() <= returns[0] < returns.max():
+            hints += _collapsed_entropy(logs, algorithm)
+    elif (rise := _late_rise(steps, returns, score)) and not _evaluations_stopped_varying(logs):
         hints.append(
             f"The return was still rising, from {rise[0]:,.4g} to {rise[1]:,.4g} over the last "
             "third of the run. Train for longer, with a higher --steps."
@@ -108,17 +119,17 @@ def _evaluations_stopped_varying(logs: Logs) -> bool:
     return len(spread) > 0 and spread[-1] == 0 < spread.max()
 
 
-def _no_reward(algorithm: Algorithm, returns: np.ndarray) -> str:
-    cure = "--noise-color 1, which makes exploration persist"
-    if algorithm.settings.noise_color >= 1:
+def _no_reward(algorithm: Algorithm, run: RunSettings, returns: np.ndarray) -> str:
+    settings, cure = algorithm.settings, "--noise-color 1, which makes exploration persist"
+    if settings.noise_color >= 1:
         cure = "a higher --steps"
     seen = "No reward was ever seen" + " that depended on the actions" * bool(returns[0])
+    helps = {"--bonus rnd": settings.bonus, "--demonstrations": run.demonstrations}
+    unused = " or ".join(flag for flag, value in helps.items() if value is None)
     return (
         f"{seen}: all {len(returns):,} episodes returned {returns[0]:g}. Try {cure}, or reward "
         "progress towards the goal."
-    ) + " --bonus rnd or --demonstrations can also help to find it." * (
-        algorithm.settings.bonus is None
-    )
+    ) + f" {unused} can also help to find it." * bool(unused)
 
 
 def _kl_coefficient_at_cap(logs: Logs) -> Iterator[str]:

@@ -51,9 +51,9 @@ class HostTrainer:
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
         hindsight = None
         if algorithm.settings.rows_per_step > 1:
-            spare = algorithm.settings.num_envs
+            spare, can_end = algorithm.settings.num_envs, self.behaviors[name].computes_terminated
             hindsight = Hindsight(
-                algorithm.architecture, spare, self._compute_reward, rng, self._warn
+                algorithm.architecture, spare, self._ask, can_end, rng, self._warn
             )
         self._learners[name] = Learner(
             algorithm, rng, start, self._warn, name_of, self._averaging, hindsight
@@ -72,7 +72,7 @@ class HostTrainer:
         seconds = time.perf_counter() - started
         for name, agents in self._collector.broken.items():
             self._learners[name].break_episodes(agents)
-        for name, (_, transitions, _) in collected.items():
+        for name, (_, transitions, *_) in collected.items():
             for observation in (transitions.observation, transitions.next_observation):
                 self._bounds.check(self.behaviors[name].observation_space, observation)
         learned = {}
@@ -95,9 +95,9 @@ class HostTrainer:
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         return self._collector.call(method, *arguments, **keywords)
 
-    def _compute_reward(self, *arguments: Any) -> Any:
+    def _ask(self, method: str, *arguments: Any) -> Any:
         with self._guard.environment(timed=False):
-            return self._collector.call("compute_reward", *arguments)[0]
+            return self._collector.call(method, *arguments)[0]
 
     def _collect(self, budgets: Sequence[Budget]) -> dict[str, Experience]:
         acting = {name: learner.acting for name, learner in self._learners.items()}

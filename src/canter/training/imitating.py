@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from canter.config.values import read_as
 from canter.demonstrations.reading import read_demonstrations
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.policy.architecture import Architecture
 from canter.policy.critics import UNIT
 from canter.policy.policy import Policy
 from canter.runs import locking
@@ -35,6 +34,7 @@ from canter.training.api import Run, files_needed, find_source, gather_settings,
 from canter.training.build import build_algorithms
 from canter.training.environments import Environments
 from canter.training.finishing import figures_of
+from canter.training.handing_over import Chooser
 from canter.training.plan import plan
 
 _SHARE = Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
@@ -88,7 +88,7 @@ def _clone(
     config: Config, source: Source, share: float, encoder: Any, guard: Guard, stack: ExitStack
 ) -> RunFolder:
     console, run = Console(config.run.quiet), config.run
-    opened = Environments(config, source, 0, guard, console, stack)
+    opened = Environments(config, source, guard, console, stack, encoder is not None)
     planned = plan(config, opened.traits, opened.behaviors, opened.time_limit, available_cores())
     config, algorithms = build_algorithms(planned, opened.behaviors, encoder, 1_000, console.warn)
     ((name, algorithm),), behavior = algorithms.items(), next(iter(opened.behaviors.values()))
@@ -127,23 +127,27 @@ def _clone(
         "encoder": encoder is not None,
     }
     folder = RunFolder.create(path, config.to_save(console.warn), **record)
-    policy = _save(folder, name, algorithm.architecture, best.weights, epochs)
-    score = opened.score({name: policy}, run.final_episodes, Purpose.FINAL_SCORE)
+    longest = np.diff(np.flatnonzero(shown.steps.ended), prepend=-1).max()
+    clone = Policy(algorithm.architecture, best.weights, {UNIT: np.ones(1, np.float32)})
+    _write_metrics(folder, name, epochs)
+    _save(folder, policies := {name: clone._with(longest_episode=int(longest))})
+    _save(folder, policies := Chooser(opened, run, console).in_better_form(policies))
+    score = opened.score(policies, run.final_episodes, Purpose.FINAL_SCORE)
     folder.update_record(result={"steps": 0, "steps_per_second": 0.0, **figures_of(score)})
     draw_curve(folder, console.warn)
     return folder
 
 
-def _save(
-    folder: RunFolder, name: str, architecture: Architecture, weights: Any, epochs: Iterable[Epoch]
-) -> Policy:
-    policy, rows = Policy(architecture, weights, {UNIT: np.ones(1, np.float32)}), list(epochs)
-    save_policy(folder.policy_file(name, "best"), policy)
-    save_policy(folder.policy_file(name, "last"), policy)
-    with closing(RunLog(folder, rows[0].metrics)) as log:
-        for epoch in rows:
+def _save(folder: RunFolder, policies: Mapping[str, Policy]) -> None:
+    for name, policy in policies.items():
+        save_policy(folder.policy_file(name, "last"), policy)
+        save_policy(folder.policy_file(name, "best"), policy)
+
+
+def _write_metrics(folder: RunFolder, name: str, epochs: Sequence[Epoch]) -> None:
+    with closing(RunLog(folder, epochs[0].metrics)) as log:
+        for epoch in epochs:
             log.write_metrics(epoch.steps, name, epoch.metrics)
-    return policy
 
 
 def _is_worse_than_a_constant(metrics: Mapping[str, float]) -> bool:

@@ -6,6 +6,7 @@ from math import sqrt
 from statistics import fmean, pvariance
 
 from canter.envs.opponents.arena import Result
+from canter.evaluation.comparing import forced
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.training.league import RECENT_GAMES, League
@@ -37,7 +38,9 @@ class SelfPlayJudge(Judge):
             return super().after_evaluation(policies, scores, score)
         best = {name: own.best(policies[name]) for name, own in scores.items()}
         has_best = all(own.best_weights for own in scores.values())
-        if not has_best or not has_clearly_lost(self._match(policies, best)._results):
+        if not has_best or not has_clearly_lost(
+            self._match(forced(policies, False), best)._results
+        ):
             for name, own in scores.items():
                 own.keep(policies[name], score)
         return None

@@ -30,7 +30,7 @@ class KeptPolicies(Hook):
                 recorder.folder.check_links()
                 for name in recorder.scores:
                     folder = recorder.folder.policy_folder(name)
-                    save_policy(kept_file(folder, steps), recorder.trainer.policy(name))
+                    save_policy(kept_file(folder, steps), recorder.policy(name))
                     thin(folder, self._count, steps)
 
     def _shares(self) -> int:

@@ -123,7 +123,7 @@ class League:
     def _pool(self, name: str, rules: Rules) -> Pool:
         standing, architecture = self.standings[name], self._trainer.algorithms[name].architecture
         members = {
-            key: PolicyOpponent({name: (architecture, past.weights)})
+            key: PolicyOpponent({name: (architecture, past.weights, False)})
             for key, past in standing.pool.items()
         }
         latest = partial(self._latest, name) if self._runs_freely else None
@@ -131,7 +131,7 @@ class League:
         return Pool(members, rules.latest_share, latest, rules.swap_steps, turn_steps)
 
     def _latest(self, name: str) -> PolicyOpponent:
-        return opponent_of({name: self._trainer.policy(name)})
+        return opponent_of({name: self._trainer.policy(name)}, deterministic=False)
 
     def _book(self, result: Result) -> None:
         other, key = result.opponent

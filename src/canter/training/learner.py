@@ -10,11 +10,11 @@ import numpy as np
 
 from canter.algorithms.algorithm import Algorithm, Metrics, all_finite
 from canter.algorithms.outliers import with_ranges
-from canter.collect.episodes import EpisodeTracker, count_steps, last_rows
+from canter.collect.episodes import EpisodeTracker, count_steps, last_rows, unplayed_episodes
 from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, concatenate
 from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
@@ -58,7 +58,7 @@ class Learner:
         self._outliers, self._name_of = OutlierWarnings(algorithm, warn), name_of
         self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
         shape = rollout_shape(settings.rollout_steps, settings.num_envs, algorithm.dense)
-        self._queue, self._tracker = RolloutQueue(shape, algorithm.dense), EpisodeTracker()
+        self._queue, self.tracker = RolloutQueue(shape, algorithm.dense), EpisodeTracker()
         blank = blank_experience(architecture, settings.rollout_size, settings.learns_in_groups)
         (example,) = self._queue.emptied().add(blank)
 
@@ -89,11 +89,13 @@ class Learner:
 
     def learn(self, experience: Experience, progress: float) -> Learned:
         """Takes any number of transitions, and updates once for each rollout that they complete."""
-        agents, transitions, info = experience
-        episodes = self._tracker.add(agents, transitions.reward, transitions.ended, info)
+        agents, transitions, info, _, unplayed = experience
+        episodes = self.tracker.add(agents, transitions.reward, transitions.ended, info)
+        if unplayed:
+            episodes = concatenate([episodes, unplayed_episodes(len(agents) - 1, unplayed)])
         updates, steps = 0, Experience(agents, transitions)
         for rollout in self._queue.add(
-            self._hindsight.extended(steps) if self._hindsight else steps
+            self._hindsight.extended(experience) if self._hindsight else steps
         ):
             screened = self._screen(rollout)
             arguments = self._on_device, self._state, screened, np.float32(progress)
@@ -112,7 +114,7 @@ class Learner:
 
     def break_episodes(self, agents: np.ndarray) -> None:
         """Drop the episodes of these lost agents, and link no earlier step to a later one."""
-        self._tracker.unfinished[agents] = 0
+        self.tracker.unfinished[agents] = 0
         if self._hindsight:
             self._hindsight.forget(agents)
         state = to_numpy(self._state)
@@ -142,6 +144,7 @@ class Learner:
         reader, settings = self.algorithm.architecture.observations, self.algorithm.settings
         # The first rollout is always screened, so that a resumed run warns of huge values again.
         if self._steps_learned.size and self._ranges.hold(reader, rollout):
+            self._ranges = self._ranges.after(rollout.reward.size)
             return rollout
         with np.errstate(over="ignore", under="ignore"):
             self._ranges, screened = self._ranges.screen(reader, settings, rollout)

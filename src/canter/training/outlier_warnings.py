@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from canter.algorithms.algorithm import Algorithm
-from canter.algorithms.outliers import Outlier, patience
+from canter.algorithms.outliers import Outlier
 from canter.errors import CanterError
 from canter.policy.spaces import field_name, walk
 from canter.system.console import Warn, WarnOnce
@@ -43,8 +43,8 @@ class OutlierWarnings:
         finding = f"{who} returned a reward of {float(outlier.value):g} at its step {step}."
         advice = (
             "That is thousands of times the usual size, so learning takes a smaller one. If such "
-            f"rewards are meant, do nothing: once {patience(self._settings)} have come they count "
-            "in full, up to a million times the usual size. Otherwise check the environment."
+            "rewards are meant, do nothing: from the next on, they outweigh all those in between. "
+            "Scores count them in full. Otherwise check the environment."
         )
         if not self._settings.normalize_rewards:
             advice = "That is very large to learn from. Check the environment, or turn on "

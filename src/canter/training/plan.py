@@ -47,7 +47,7 @@ def plan(
     cores: int,
     is_resumed: bool = False,
 ) -> Plan:
-    warnings = list(traits.warnings)
+    warnings: list[str] = []
     warn = warnings.append
     check_features(config, traits, behaviors)
     if traits.is_only_one and not traits.has_held_out and not config.run.eval_every:
@@ -123,6 +123,11 @@ def most_episodes_at_once(config: Config) -> int:
     return max(run.final_episodes, periodic)
 
 
+def evaluates_compiled(traits: Traits, time_limit: int | None) -> bool:
+    """Compiled code cannot judge how long to wait for an episode, so it needs a time limit."""
+    return traits.is_compiled and not traits.has_held_out and time_limit is not None
+
+
 def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[ObservationReader]:
     settings = config.algorithm
     return [
@@ -175,7 +180,7 @@ def _with_workers(config: Config, traits: Traits, cores: int, warn: Warn) -> Con
 def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> Config:
     """Settle how often to log and to evaluate."""
     run, size = config.run, config.algorithm.rollout_size
-    is_compiled = traits.is_compiled and not traits.has_held_out  # Of the evaluations.
+    is_compiled = evaluates_compiled(traits, time_limit)
     if traits.is_only_one and run.eval_every and not traits.has_held_out:
         raise CanterError(
             "eval_every needs an environment of its own, and one that is already made or a Unity "

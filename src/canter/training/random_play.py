@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from canter.collect.checks import BoundsWatch, find_fault
-from canter.collect.episodes import Episodes, EpisodeTracker
+from canter.collect.episodes import Episodes, EpisodeTracker, unplayed_episodes
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step
 from canter.envs.opponents.players import RandomMover
 from canter.policy.arrays import concatenate, take
@@ -26,6 +26,7 @@ class RandomAgents:
         self._fail, self._bounds = WarnOnce(fail), BoundsWatch(warn)
         self.outcomes: list[Outcomes] = []  # Without their observations.
         self.observed: list[Outcomes] = []  # The first few, whole.
+        self.unplayed: list[float] = []
         self._kept_bytes = 0
 
     def act(self, requests: Requests) -> Leaves:
@@ -42,6 +43,7 @@ class RandomAgents:
     def episodes(self) -> Episodes:
         steps = concatenate(self.outcomes)
         ended = EpisodeTracker().add(steps.agents, steps.reward, steps.ended, steps.info)
+        ended = concatenate([ended, unplayed_episodes(0, self.unplayed)])
         return take(ended, np.isfinite(ended.returns))
 
     def _check(self, observation: Leaves, reward: np.ndarray | None) -> None:
@@ -93,7 +95,9 @@ class RandomPlay:
             latest = environment.step(actions)
             self.seconds += time.perf_counter() - before
             on_step()
-            for name, (outcomes, *_) in latest.items():
+            for name, (outcomes, *_, unplayed) in latest.items():
+                if unplayed:
+                    self.agents[name].unplayed += [own.reward for own in unplayed]
                 if outcomes is not None:
                     self.agents[name].observe(outcomes)
                     self.steps += len(outcomes.agents)

@@ -13,6 +13,7 @@ import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
+from canter.evaluation.comparing import Comparison, forced
 from canter.evaluation.scoring import RATES, Evaluation
 from canter.policy.policy import Policy
 from canter.runs.checkpoints import save_checkpoint
@@ -22,7 +23,7 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
-from canter.training.scores import RECENT_EPISODES, Judge, Scores, score_of
+from canter.training.scores import Judge, Scores
 from canter.training.trainer import Budget, Hook, Learned, Stopwatch, Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
@@ -48,6 +49,7 @@ class Position:
     seconds: float = 0.0
     stopped_by: str | None = None  # "target", "callback" or "hook", where it ended early.
     hook_state: str | None = None  # As JSON.
+    has_changed_task: bool = False  # Whether a hook has made training's task another one.
 
 
 class Recorder:
@@ -68,6 +70,7 @@ class Recorder:
         self._guard, self._warn_once = guard, WarnOnce(warn)
         self.hooks: list[Hook] = []
         self.judge = Judge()
+        self.may_choose_form = True  # Between sampling and the likeliest action.
         self.steering: Steering | None = None
         self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
         # Training pauses at every multiple of each of these. A hook may add one.
@@ -89,6 +92,41 @@ class Recorder:
         """Start recording a policy, which the trainer must already have."""
         self.scores[name] = self._absent_scores.pop(name, Scores(None, self._warn_once))
         self._absent_learners.pop(name, None)
+
+    def policy(self, name: str) -> Policy:
+        """The latest policy, as it would be handed over."""
+        return self.scores[name].current(self.trainer.policy(name))
+
+    def always_sample(self, name: str) -> None:
+        scores, self.may_choose_form = self.scores[name], False
+        scores.handover = scores.handover._replace(deterministic=False)
+
+    def change_task(self) -> None:
+        """Call it when a hook has changed the training environment."""
+        if self._evaluate is None or not self.has_held_out:
+            self.position.has_changed_task = True
+            for name, scores in self.scores.items():
+                agents = len(self.trainer.behaviors[name].members) or 1
+                scores.change_task(agents * self.trainer.algorithms[name].settings.num_envs)
+
+    @property
+    def has_held_out(self) -> bool:
+        return self.settings.eval_env is not None or bool(self.settings.eval_env_option)
+
+    @property
+    def heeds_reward(self) -> bool:
+        """Whether returns may choose anything. They may not if the user turned the reward off."""
+        return all(self.trainer.algorithms[name].heeds_reward for name in self.scores)
+
+    @property
+    def hidden_risk(self) -> float:
+        return max(scores.hidden_risk for scores in self.scores.values())
+
+    @property
+    def evaluates_its_task(self) -> bool:
+        """Whether periodic evaluations score the task that the user is now asking for."""
+        is_periodic = self._evaluate is not None and bool(self.settings.eval_every)
+        return is_periodic and not self.position.has_changed_task
 
     @property
     def progress(self) -> float:
@@ -124,6 +162,8 @@ class Recorder:
                     self._report()
                 elif self.steering and not self.has_ended:
                     self.steering(None)  # A stop that it asks for waits until there is a policy.
+                if self.settings.init_from and self.checkpointed_at is None:
+                    self._enter_the_start()
                 yield
             except BaseException as error:
                 if self._guard.left_state_whole(error) and self.position.steps:
@@ -152,9 +192,8 @@ class Recorder:
             if len(result.episodes.rows):
                 self.scores[name].add(result.episodes)
                 self._log_episodes(name, result.episodes, steps, seconds)
-                if self._evaluate is None:
-                    current = partial(self.trainer.policy, name)
-                    self.judge.after_training(name, self.scores[name], current)
+                if self.heeds_reward and (self._evaluate is None or self.position.has_changed_task):
+                    self.judge.after_training(name, self.scores[name], partial(self.policy, name))
         self._report()
         if every := self.settings.checkpoint_every:
             is_due = self.position.steps >= next_multiple(steps, every)
@@ -220,40 +259,62 @@ class Recorder:
             )
         return True
 
+    def _enter_the_start(self) -> None:
+        """The policy that a run starts from may be better than all that it then learns."""
+        if self.evaluates_its_task:
+            self._evaluate_and_judge()
+            return
+        for name, scores in self.scores.items():  # The end of the run compares them.
+            start = self.trainer.policy(name)
+            scores.start = {"weights": start._weights, "critic": start._critic}
+
     def _evaluate_and_keep_best(self) -> Evaluation | None:
         if self._evaluate is None or not self.settings.eval_every:
             return None
-        policies = {name: self.trainer.policy(name) for name in self.scores}
-        with self.stopwatch.timing("evaluate"):
-            evaluation = self._evaluate(policies)
-            score, outlier = score_of(evaluation.returns)
-            if outlier is not None:
-                self._warn_once(
-                    f"An episode of the evaluation at step {self.position.steps:,} has a return of "
-                    f"{outlier:g}, far beyond the others. It counts as an ordinary one in the "
-                    "choice of the best policy. Check the environment.",
-                    "outlier",
-                )
-            self.judge.after_evaluation(policies, self.scores, score)
-            if self.checkpointed_at is not None:
-                self.save_policies()
+        evaluation = self._evaluate_and_judge()
         if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
             self.checkpoint()
+        else:
+            with self.stopwatch.timing("evaluate"):
+                self.save_policies()
         self.position.evaluations += 1
         self.position.evaluation_steps += sum(evaluation.lengths)
         self._tick()
         return evaluation
+
+    def _evaluate_and_judge(self) -> Evaluation:
+        with self.stopwatch.timing("evaluate"):
+            policies, evaluation = self._evaluate_in_better_form()
+            if self.heeds_reward and self.evaluates_its_task:
+                self.judge.after_evaluation(policies, self.scores, evaluation.mean_return)
+        return evaluation
+
+    def _evaluate_in_better_form(self) -> tuple[dict[str, Policy], Evaluation]:
+        """Training samples its actions. So sampling is tried too where training does better."""
+        assert self._evaluate
+        policies = {name: self.policy(name) for name in self.scores}
+        if not (self.may_choose_form and self.heeds_reward):
+            return policies, self._evaluate(policies)
+        evaluation = self._evaluate(forced(policies, True))
+        if evaluation.cut_episodes or any(
+            self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
+            for name, own in evaluation.by_policy.items()
+        ):
+            sampled = self._evaluate(forced(policies, False))
+            is_better = Comparison.of(evaluation, sampled, self.hidden_risk).is_clear
+            evaluation, other = (sampled, evaluation) if is_better else (evaluation, sampled)
+            self.position.evaluation_steps += sum(other.lengths)
+        for scores in self.scores.values():
+            scores.handover = scores.handover._replace(deterministic=evaluation.deterministic)
+        return forced(policies, evaluation.deterministic), evaluation
 
     def _has_reached_target(self, evaluation: Evaluation | None) -> bool:
         target = self.settings.target_return
         if target is None:
             return False
         if self.settings.eval_every:
-            return evaluation is not None and score_of(evaluation.returns)[0] >= target
-        return all(
-            scores.episodes >= RECENT_EPISODES and scores.score >= target
-            for scores in self.scores.values()
-        )
+            return evaluation is not None and evaluation.mean_return >= target
+        return all(scores.score >= target for scores in self.scores.values())
 
     def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
         if self._callback is None:
@@ -268,7 +329,7 @@ class Recorder:
     def save_policies(self, is_needed: bool = False) -> None:
         for name, scores in self.scores.items():
             try:
-                scores.save_policies(self.folder, name, self.trainer.policy(name))
+                scores.save_policies(self.folder, name, self.policy(name))
             except RefusedError as error:  # Checkpoints hold the weights too, so this can wait.
                 if is_needed:
                     raise

@@ -6,7 +6,7 @@ from canter.collect.hindsight import goal_leaves
 from canter.config.config import Config
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError, suggest
-from canter.evaluation.opponents import check_has_teams
+from canter.evaluation.opponents import check_has_teams, check_names_agents
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import keys_of
 
@@ -51,6 +51,9 @@ def _check_teams(config: Config, traits: Traits) -> None:
     ):
         if is_on:
             check_has_teams(traits, name)
+    for name in ("teams", "separate_policies"):
+        if getattr(run, name):
+            check_names_agents(traits, name)
     if run.ray and isinstance(run.opponent, str) and ".py:" in run.opponent and not run.self_play:
         raise CanterError(
             "An opponent in a file cannot be sent to a Ray cluster's workers. Install it on the "

@@ -12,7 +12,7 @@ from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder, Which, load
-from canter.runs.tensor_files import DamagedError, read_tensors
+from canter.runs.policies import read_architecture
 from canter.training.states import WarmStart
 
 
@@ -51,11 +51,8 @@ def check_unchanged(
     folder: RunFolder, name: str, algorithm: Algorithm, behavior: Behavior, env_name: str
 ) -> None:
     # Resuming writes the policy again, so one that is missing or damaged is no obstacle.
-    with suppress(DamagedError):
-        saved = read_tensors(folder.policy_file(name, "last"))["architecture"]
-        _check_fit(
-            folder, Architecture.from_data(saved), algorithm.architecture, behavior, env_name
-        )
+    if saved := read_architecture(folder.policy_file(name, "last")):
+        _check_fit(folder, saved, algorithm.architecture, behavior, env_name)
 
 
 def _check_fit(

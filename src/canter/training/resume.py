@@ -11,6 +11,7 @@ from canter.config.config import build_config, read_settings, tagged
 from canter.config.declaration import Tag
 from canter.config.keywords import ResumeSettings
 from canter.config.signatures import listing_keywords
+from canter.config.values import read_as
 from canter.envs.source import Source, find
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
@@ -19,11 +20,13 @@ from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
+from canter.runs.trust import check_trust
 from canter.system.console import Console
 from canter.system.shell import command_line
 from canter.training.api import Run, check_callback, run_in, start_run, with_source
 
 _JUDGES = ("eval_env", "opponent")  # The settings that scores depend on, and that may change.
+_OF_THE_TASK = {*_JUDGES, "env_option", "eval_env_option", "max_episode_steps", "teams"}
 _RESULT_KEYS = {
     "steps",
     "steps_per_second",
@@ -42,6 +45,7 @@ def resume(
     env: Any = None,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     encoder: Any = None,
+    trust: bool = False,
     **settings: Unpack[ResumeSettings],
 ) -> Run:
     """Carry on a run from its last checkpoint.
@@ -52,13 +56,16 @@ def resume(
         env: The environment again, for a run that began from a callable.
         callback: As for `train`.
         encoder: Your own encoder again, for a run that had one.
+        trust: Run the code that the folder names, though the run was not made by you here.
         **settings: Only the flags of `canter resume --help`, such as quiet or env_timeout.
     """
     started = time.perf_counter()
     check_callback(callback)
     changes = _resumable_changes({**settings} | ({} if steps is None else {"steps": steps}))
     console = Console(changes.get("quiet", False))
-    folder = carry_on(run_dir, changes, env, console, encoder, callback)
+    folder = carry_on(
+        run_dir, changes, env, console, encoder, callback, read_as("trust", bool, trust)
+    )
     return run_in(folder, time.perf_counter() - started, encoder)
 
 
@@ -69,6 +76,7 @@ def carry_on(
     console: Console,
     encoder: Any,
     callback: Callable[[dict[str, Any]], Any] | None = None,
+    is_trusted: bool = False,
 ) -> RunFolder:
     first, *_ = RunFolder.open_all(run_dir)
     path = first.given_path
@@ -98,7 +106,11 @@ def carry_on(
             return folder
 
         check_encoder_given(path, bool(folder.record.get("encoder")), encoder)
-        _check_code_given(folder, earlier, changes, console)
+        _check_code_given(folder, earlier, changes)
+        given = {*changes, *["env"] * (env is not None)}  # The user vouches for these.
+        check_trust(
+            folder.identity, {key: earlier[key] for key in earlier.keys() - given}, is_trusted
+        )
         saved = read_checkpoint(folder, console.warn)
         if saved is None and result:
             raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
@@ -110,7 +122,8 @@ def carry_on(
             name: earlier.get(name) not in (None, vars(config.run)[name]) for name in _JUDGES
         }
         is_other["opponent"] |= isinstance(config.run.opponent, str) and not earlier.get("opponent")
-        for name in filter(is_other.get, _JUDGES if saved else ()):
+        is_other |= dict.fromkeys(_OF_THE_TASK & set(folder.edited_settings()), True)
+        for name in filter(is_other.get, is_other if saved else ()):
             console.say(f"The {name} is another one, so the best policy is chosen anew.")
             for scores in (saved or {})["scores"].values():
                 scores["best_score"] = -math.inf
@@ -140,7 +153,7 @@ def _resumable_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_code_given(
-    folder: RunFolder, earlier: Mapping[str, Any], changes: Mapping[str, Any], console: Console
+    folder: RunFolder, earlier: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> None:
     """An `eval_env` or a `hook` that was an object in Python is not in config.yaml."""
     path, unsaved = folder.given_path, folder.record.get("unsaved") or ()
@@ -166,8 +179,14 @@ def _check_code_given(
             f"{path} began without an opponent, so its scores would not compare. Start a new run "
             "from this one with init_from."
         )
-    if "hook" in unsaved and "hook" not in changes:
-        console.warn(f"{path} had a hook, and goes on without it. To keep it, pass hook= again.")
+    had_one = (
+        "hook" in unsaved or earlier.get("hook") is not None or "hook" in folder.edited_settings()
+    )
+    if had_one and {**earlier, **changes}.get("hook") is None:
+        raise CanterError(
+            f"{path} is steered by a hook, and would be another run without it. Pass that again: "
+            "canter.resume(run_dir, hook=...), or --hook file.py:function."
+        )
 
 
 def _extend(

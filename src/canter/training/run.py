@@ -34,11 +34,12 @@ from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.driver import drive
 from canter.training.environments import Environments
 from canter.training.finishing import finish
+from canter.training.first_look import record_of
 from canter.training.host_trainer import HostTrainer
 from canter.training.judging import SelfPlayJudge
 from canter.training.keeping import KeptPolicies
 from canter.training.league import League, LeagueHook, rules_of
-from canter.training.plan import Plan, plan, plan_hardware
+from canter.training.plan import Plan, evaluates_compiled, plan, plan_hardware
 from canter.training.progress import ProgressLine
 from canter.training.recorder import Callback, Evaluate, Recorder
 from canter.training.restore import check_same_policies, check_unchanged, read_warm_start
@@ -94,7 +95,7 @@ def train_run(setup: Setup) -> RunFolder:
             algorithms,
             resumed_from,
             environments.held_out,
-            environments.teams,
+            environments.found.teams,
         ):
             console.say(line)
         config, trainer, evaluate = _build_trainer(setup, config, environments, algorithms, guard)
@@ -112,18 +113,27 @@ def train_run(setup: Setup) -> RunFolder:
             if name not in trainer.algorithms:
                 _add_late_policy(setup, config, recorder, name)
             recorder.add_policy(name)
+            if _could_be_exploited(config, environments, trainer.algorithms[name]):
+                recorder.always_sample(name)
             if league:
                 league.enter(name, rules_of(config.run), (setup.saved or {}).get("league", {}))
             return recorder
 
         try:
-            _attach(setup, recorder, guard, closing)
+            _attach(setup, recorder, environments, guard, closing)
             drive(trainer, recorder_for, guard)
             finish(recorder, environments, console, setup.encoder)
         except BaseException as error:
             _after_failure(setup, recorder, error)
             raise
     return folder
+
+
+def _could_be_exploited(config: Config, environments: Environments, algorithm: Algorithm) -> bool:
+    """Where something is hidden, self-play learns how often to do what. A rival could predict its
+    likeliest action, though no score against a fixed player would show that."""
+    has_odds = not algorithm.architecture.output.is_deterministic
+    return config.run.self_play and has_odds and not environments.found.hides_nothing
 
 
 def _join_league(
@@ -134,21 +144,25 @@ def _join_league(
 
     def match(policies: Mapping[str, Policy], rivals: Mapping[str, Policy]) -> Evaluation:
         episodes = run.eval_episodes or 0
-        return environments.score(policies, episodes, Purpose.PERIODIC_EVALUATION, rivals)
+        return environments.score(policies, episodes, Purpose.PERIODIC_EVALUATION, rivals=rivals)
 
     if run.self_play:  # An opponent of the user's is a better yardstick than any match.
         recorder.judge = SelfPlayJudge(league, match if run.opponent is None else None)
     return league
 
 
-def _attach(setup: Setup, recorder: Recorder, guard: Guard, closing: ExitStack) -> None:
+def _attach(
+    setup: Setup, recorder: Recorder, environments: Environments, guard: Guard, closing: ExitStack
+) -> None:
     """Add all that follows the run as it trains."""
     run = recorder.settings
     if run.keep_policies:
         recorder.hooks.append(KeptPolicies(recorder, guard))
     recorder.hooks.append(ProgressLine(recorder, setup.console))
     if run.hook is not None:
-        recorder.steering = Training(recorder, find_hook(run.hook)[0], guard)._steer
+        recorder.steering = Training(
+            recorder, find_hook(run.hook)[0], guard, environments.only_copy
+        )._steer
         recorder.intervals.append(1)  # A compiled trainer must pause after every update too.
     if run.tracker:
         tracker = Tracker(run.tracker, recorder.folder, setup.console.warn)
@@ -163,8 +177,9 @@ def _attach(setup: Setup, recorder: Recorder, guard: Guard, closing: ExitStack) 
 
 
 def _open_and_plan(setup: Setup, guard: Guard, closing: ExitStack) -> tuple[Environments, Plan]:
-    config = setup.config
-    opened = Environments(config, setup.source, setup.steps_done, guard, setup.console, closing)
+    earlier = setup.encoder is not None, setup.resumed, setup.steps_done
+    opened = Environments(setup.config, setup.source, guard, setup.console, closing, *earlier)
+    config = opened.found.settled(setup.config)
     traits, is_resumed = opened.traits, setup.resumed is not None
     if setup.encoder is not None:
         traits = traits._replace(no_workers=traits.no_workers or "your own encoder")
@@ -185,7 +200,12 @@ def _demonstrated_steps(setup: Setup, name: str, behavior: Behavior) -> int:
     if (location := setup.config.run.demonstrations) is None:
         return 0
     if setup.saved and (learner := setup.saved["trainer"]["learners"].get(name)):
-        return len(learner["state"][f"demonstrations.{SOURCE}.sample"])
+        if (shown := learner["state"].get(f"demonstrations.{SOURCE}.sample")) is not None:
+            return len(shown)
+        # They only filled the replay buffer, which keeps the room that it had for them.
+        room = len(learner["state"]["replay.transitions.reward"])
+        had = (setup.resumed and setup.resumed.record["most_steps"]) or room
+        return max(0, room // setup.config.algorithm.rows_per_step - had)
     return len(read_recording(location, behavior, 1, lambda _: None).ended)
 
 
@@ -203,22 +223,22 @@ def _build_trainer(
         name: _start_for(setup, name, algorithm, environments.behaviors[name], environments.spec)
         for name, algorithm in algorithms.items()
     }
-    environments.check_held_out(
-        config, {name: own.architecture for name, own in algorithms.items()}
-    )
+    architectures = {name: own.architecture for name, own in algorithms.items()}
 
     def evaluate(policies: Mapping[str, Policy]) -> Evaluation:
         return environments.score(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
 
-    has_held_out = environments.held_out is not None
     if env := environments.compiled:
+        if not (evaluates := evaluates_compiled(environments.traits, environments.time_limit)):
+            environments.prepare_evaluation(config, architectures)
         check_functions(env.env)
         (algorithm,), (start,) = algorithms.values(), starts.values()
         saved = setup.saved["trainer"] if setup.saved else None
-        compiled = CompiledTrainer(config, env, algorithm, warn, start, saved, not has_held_out)
-        return config, compiled, evaluate if has_held_out else compiled.evaluate
+        compiled = CompiledTrainer(config, env, algorithm, warn, start, saved, evaluates)
+        return config, compiled, compiled.evaluate if evaluates else evaluate
 
     config, collector = environments.open_collector(config)
+    environments.prepare_evaluation(config, architectures)
     trainer = HostTrainer(
         collector,
         config.algorithm.rollout_size,
@@ -228,7 +248,7 @@ def _build_trainer(
     )
     for index, (name, algorithm) in enumerate(algorithms.items()):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(run.seed, index), starts[name])
-    is_only_one = environments.traits.is_only_one and not has_held_out
+    is_only_one = environments.traits.is_only_one and environments.held_out is None
     return config, trainer, None if is_only_one else evaluate
 
 
@@ -300,6 +320,7 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
         encoder=setup.encoder is not None,
         unsaved=config.unsaved_code(),
         most_steps=setup.most_steps,
+        **record_of(trainer.behaviors, run),
         observations={name: trainer.algorithms[name].architecture.readings() for name in members},
     )
 

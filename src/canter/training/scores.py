@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -10,28 +10,15 @@ from canter.collect.episodes import Episodes
 from canter.collect.info import Info, InfoNames, means_of
 from canter.evaluation.scoring import Evaluation, success_rate
 from canter.policy.arrays import Parameters, take
-from canter.policy.policy import Policy
+from canter.policy.policy import Handover, Policy
 from canter.runs.folder import RunFolder
+from canter.runs.logs import CUT_COLUMN
 from canter.runs.policies import save_policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
 
 RECENT_EPISODES = 100
-_OUTLIER_FACTOR = 1e4  # A return this many times the usual size is an outlier.
-
-
-def score_of(returns: Sequence[float]) -> tuple[float, float | None]:
-    """Return the mean, with outliers clipped to the usual size, and the first outlier or None.
-
-    One huge reward would otherwise decide the best policy for the rest of the run.
-    """
-    sizes = sorted(map(abs, returns))
-    usual = sizes[(len(sizes) - 1) * 3 // 4]
-    outliers = [value for value in returns if abs(value) > _OUTLIER_FACTOR * usual > 0]
-    if not outliers:
-        return sum(returns) / len(returns), None
-    limited = (math.copysign(usual, value) if value in outliers else value for value in returns)
-    return sum(limited) / len(returns), outliers[0]
+_RARE_LOSS = 100.0  # Times the size of the largest ordinary return.
 
 
 class Scores:
@@ -41,6 +28,13 @@ class Scores:
         self.best_score: float = saved.get("best_score", -math.inf)
         self.best_weights: Parameters = saved.get("best_weights", {})
         self._best_critic: Parameters = saved.get("best_critic", {})
+        self._is_best_deterministic: bool | None = saved.get("is_best_deterministic")
+        self.handover = Handover(**saved.get("handover", {}))  # Of the latest policy.
+        # The weights and the critic that a run started from, until they can be compared.
+        self.start: dict[str, Parameters] = saved.get("start", {})
+        self._on_this_task_from: int = saved.get("on_this_task_from", 0)  # An episode's number.
+        self._largest_ordinary: float = saved.get("largest_ordinary", 0.0)
+        self._rare_losses: float = saved.get("rare_losses", 0.0)  # Their total size.
         # [return, length, success] for each recent episode.
         self._recent: deque[list[float]] = deque(saved.get("recent", ()), RECENT_EPISODES)
         self._recent_info: deque[Info] = deque(saved.get("recent_info", ()), RECENT_EPISODES)
@@ -52,6 +46,12 @@ class Scores:
             "best_score": self.best_score,
             "best_weights": self.best_weights,
             "best_critic": self._best_critic,
+            "is_best_deterministic": self._is_best_deterministic,
+            "handover": self.handover._asdict(),
+            "start": self.start,
+            "on_this_task_from": self._on_this_task_from,
+            "largest_ordinary": self._largest_ordinary,
+            "rare_losses": self._rare_losses,
             "recent": list(self._recent),
             "recent_info": list(self._recent_info),
             "info_names": list(self._info_names.names),
@@ -59,6 +59,9 @@ class Scores:
 
     def add(self, episodes: Episodes) -> None:
         self.episodes += len(episodes.rows)
+        longest = max(self.handover.longest_episode, int(episodes.lengths.max()))
+        self.handover = self.handover._replace(longest_episode=longest)
+        self._note_rare_losses(episodes.returns)
         latest = take(episodes, slice(-RECENT_EPISODES, None))
         self._recent.extend(np.stack(latest.columns, axis=1).tolist())
         self._recent_info.extend(map(self._info_names.kept, latest.info))
@@ -69,39 +72,57 @@ class Scores:
 
     @property
     def score(self) -> float:
-        """The mean return of the recent training episodes, with outliers clipped."""
-        return score_of([row[0] for row in self._recent])[0] if self._recent else math.nan
+        """`mean_return`, or NaN until there are enough recent episodes of the present task."""
+        is_enough = self.episodes - self._on_this_task_from >= RECENT_EPISODES
+        return self.mean_return if is_enough and len(self._recent) == RECENT_EPISODES else math.nan
+
+    @property
+    def hidden_risk(self) -> float:
+        """What rare, huge losses have cost an average training episode. The few episodes of a score
+        will often miss them, so a smaller lead than this shows nothing."""
+        return self._rare_losses / max(self.episodes, 1)
 
     @property
     def mean_length(self) -> float:
         return self._mean(1)
 
-    def forget_scores(self) -> None:
-        """Forget the best policy and the recent episodes, because the task has changed."""
+    def change_task(self, playing: int = 0) -> None:
+        """Earlier returns, and those of the episodes now `playing`, compete with no later ones."""
         self.best_score, self.best_weights = -math.inf, {}
+        self._on_this_task_from = self.episodes + playing
+
+    def forget_scores(self) -> None:
+        """As `change_task`, and the recent episodes also leave the reports."""
+        self.change_task()
         self._recent.clear()
         self._recent_info.clear()
 
+    def current(self, policy: Policy) -> Policy:
+        """The trainer's latest policy, as it would be handed over."""
+        return policy._with(**self.handover._asdict())
+
     def offer(self, policy: Policy, score: float) -> None:
         """Keep `policy` if it is the best so far. In a tie the later wins: it trained longer."""
-        if score >= self.best_score:
+        if score >= self.best_score - self.hidden_risk:
             self.keep(policy, score)
 
     def keep(self, policy: Policy, score: float) -> None:
         self.best_score, self.best_weights = score, policy._weights
-        self._best_critic = policy._critic
+        self._best_critic, self._is_best_deterministic = (
+            policy._critic,
+            policy._handover.deterministic,
+        )
 
     def best(self, last: Policy) -> Policy:
         """Before the first score, that is the last policy."""
         if not self.best_weights:
             return last
-        return Policy(last._architecture, self.best_weights, self._best_critic)
+        handover = self.handover._replace(deterministic=self._is_best_deterministic)
+        return Policy(last._architecture, self.best_weights, self._best_critic, handover)
 
     def offer_by_training(self, current: Callable[[], Policy]) -> None:
-        """Offer the current policy with the score of the last 100 training episodes, if there
-        are that many."""
-        if len(self._recent) == RECENT_EPISODES and (score := self.score) >= self.best_score:
-            self.offer(current(), score)
+        if self.score >= self.best_score - self.hidden_risk:
+            self.offer(current(), self.score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
         folder.check_links()
@@ -121,7 +142,9 @@ class Scores:
             "eval_return": scored("mean_return"),
             "eval_std": scored("std_return"),
             "eval_success_rate": scored("success_rate"),
-        }
+        } | (
+            {CUT_COLUMN: evaluation.cut_episodes} if evaluation and evaluation.cut_episodes else {}
+        )
 
     def info(self, evaluation: Evaluation | None = None) -> dict[str, float]:
         """The environment's own numbers, as columns of metrics.csv."""
@@ -130,6 +153,13 @@ class Scores:
         return {f"info/{name}": means.get(name, math.nan) for name in names.names} | {
             f"eval_info/{name}": scored.get(name, math.nan) for name in names.names
         }
+
+    def _note_rare_losses(self, returns: np.ndarray) -> None:
+        sizes = np.abs(returns)
+        usual = self._largest_ordinary or float(np.median(sizes))
+        is_rare = (returns < -_RARE_LOSS * usual) & (usual > 0)
+        self._rare_losses += float(sizes[is_rare].sum())
+        self._largest_ordinary = float(sizes[~is_rare].max(initial=self._largest_ordinary))
 
     def _mean(self, column: int) -> float:
         recent = self._recent
@@ -147,5 +177,7 @@ class Judge:
         self, policies: Mapping[str, Policy], scores: Mapping[str, Scores], score: float
     ) -> None:
         # Policies that play together have learned each other's ways, so they win as a team.
+        risk = max(own.hidden_risk for own in scores.values())
         for name, own in scores.items():
-            own.offer(policies[name], score)
+            if score >= own.best_score - risk:
+                own.keep(policies[name], score)

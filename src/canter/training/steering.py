@@ -12,6 +12,7 @@ from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.system.guard import Guard
+from canter.training.changes import Changes
 
 _MOST_STATE_BYTES = 1_000_000
 
@@ -24,7 +25,13 @@ class Training:
             Checkpoints hold it, so a resumed run has it again.
     """
 
-    def __init__(self, recorder: Any, hook: Callable[["Training"], Any], guard: Guard) -> None:
+    def __init__(
+        self, recorder: Any, hook: Callable[["Training"], Any], guard: Guard, only_copy: Any = None
+    ) -> None:
+        """`only_copy` is the environment, if the hook can change it without `call`."""
+        self._changes = Changes(recorder.trainer.call, only_copy)
+        # A resumed run has new copies, which the hook first brings back to the task that they had.
+        self._is_restoring = recorder.position.steps > 0
         self._recorder, self._hook, self._guard = recorder, hook, guard
         self.state: dict[str, Any] = json.loads(recorder.position.hook_state or "{}")
         self._evaluation: Evaluation | None = None
@@ -57,7 +64,7 @@ class Training:
         if self._policies[0] != self.steps:
             self._policies = (
                 self.steps,
-                {name: recorder.trainer.policy(name) for name in recorder.scores},
+                {name: recorder.policy(name) for name in recorder.scores},
             )
         return dict(self._policies[1])
 
@@ -73,7 +80,7 @@ class Training:
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         """Call a method on every training copy of the environment, and return their results."""
-        return self._recorder.trainer.call(method, *arguments, **keywords)
+        return self._changes.call(method, *arguments, **keywords)
 
     def save(self) -> None:
         """Write a checkpoint now, with the best and the last policy."""
@@ -87,7 +94,11 @@ class Training:
     def _steer(self, evaluation: Evaluation | None) -> bool:
         self._evaluation = evaluation
         with self._guard.environment(timed=False):  # If the hook fails, the run is still saved.
+            self._changes.start_watching()
             answer = self._hook(self)  # Not any true value stops: `call` returns a list.
+            if self._changes.has_changed() and not self._is_restoring:
+                self._recorder.change_task()
+            self._is_restoring = False
             if isinstance(answer, bool | np.bool_) and answer:
                 self.stop()
             self._keep_state()

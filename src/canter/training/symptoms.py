@@ -8,7 +8,6 @@ import numpy as np
 
 from canter.collect.transitions import Transitions
 from canter.envs.contract import Outcomes, Step
-from canter.evaluation.evaluator import FALLBACK_TIME_LIMIT
 from canter.policy.arrays import concatenate, map_arrays
 from canter.training.random_play import RandomPlay
 
@@ -24,7 +23,7 @@ def of_play(
             owner = f"{name}: " * (len(play.agents) > 1)
             steps, seen = concatenate(agents.outcomes), concatenate(agents.observed)
             found = [*_of_endings(steps, time_limit)] if play.is_complete else []
-            found += _of_signals(steps, seen)
+            found += _of_signals(steps, seen, algorithms.get(name))
             if name in algorithms:
                 found += _outliers(seen, algorithms[name])
             yield from (owner + text for text in found)
@@ -52,18 +51,19 @@ def _of_endings(steps: Outcomes, time_limit: int | None) -> Iterator[str]:
     if time_limit is None and not steps.ended.any():
         yield (
             f"No episode ended in {len(steps.agents):,} steps, and there is no known time limit. "
-            f"Evaluation would cut episodes off at {FALLBACK_TIME_LIMIT:,} steps. If they never "
-            "end, give --max-episode-steps."
+            "If episodes never end, they can have no score, so give --max-episode-steps."
         )
 
 
-def _of_signals(steps: Outcomes, seen: Outcomes) -> Iterator[str]:
+def _of_signals(steps: Outcomes, seen: Outcomes, algorithm: Any) -> Iterator[str]:
     if len(seen.agents) < _FEWEST_STEPS:
         return
-    if not steps.reward.any():
+    if not steps.reward.any() and (algorithm is None or algorithm.heeds_reward):
+        is_white = algorithm is None or algorithm.settings.noise_color < 1
         yield (
             f"Every reward in {len(steps.agents):,} random steps was 0, so training may find "
-            "nothing to learn from. Try --noise-color 1, or reward progress towards the goal."
+            f"nothing to learn from. {'Try --noise-color 1, or reward' if is_white else 'Reward'} "
+            "progress towards the goal."
         )
     has_long_episodes = not steps.ended.all()  # One-step tasks may have nothing to observe.
     if has_long_episodes and all((leaf == leaf[:1]).all() for leaf in seen.next_observation):

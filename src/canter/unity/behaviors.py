@@ -66,12 +66,13 @@ def add_behavior(
     with jax_setup.using(config.run.device):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
     # An export that fails must fail now, and not after hours.
-    checked_model(trainer.policy(name), section.network.deterministic)
+    checked_model(trainer.policy(name)._forced(section.network.deterministic or None))
     folder = RunFolder.create(
         results.folder_path(name),
         config.to_save(console.warn),
         policies={name: []},
         unity=True,
+        has_parameters=bool(unity.parameters),
         most_steps=most_steps,
     )
     recorder = Recorder(config.run, trainer, folder, saved, guard, console.warn)
@@ -83,6 +84,8 @@ def add_behavior(
         league.enter(name, rules, earlier_league, recorder.has_ended)
         recorder.hooks.append(LeagueHook(league, recorder, earlier_league))
         recorder.judge = SelfPlayJudge(league, None)
+        if not (section.network.deterministic or algorithm.architecture.output.is_deterministic):
+            recorder.always_sample(name)  # As its model does. Rivals could exploit anything else.
     return recorder
 
 

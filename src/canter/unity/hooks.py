@@ -117,7 +117,7 @@ class Models(Hook):
 
     def export(self, numbered: bool) -> None:
         name, recorder, config = self._name, self._recorder, self._config
-        model = checked_model(recorder.trainer.policy(name), config.network.deterministic)
+        model = checked_model(recorder.policy(name)._forced(config.network.deterministic or None))
         self._results.write_model(name, model)
         if numbered:
             most_kept = config.settings.keep_checkpoints

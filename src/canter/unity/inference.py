@@ -33,14 +33,14 @@ def infer(configuration: UnityConfig, console: Console, guard: Guard) -> Path:
     )
     rng = Purpose.USER_EVALUATION.rng(env.seed)
 
-    def policy_for(name: str) -> tuple[Policy, bool]:
+    def policy_for(name: str) -> Policy:
         deterministic = configuration.behavior(name).network.deterministic
         if results.folder(name) is None:
             raise CanterError(f"{path} has no policy for the behaviour {name!r}. Train it first.")
         policy = load(results.folder_path(name), "last")
         console.say(f"Playing {name} from {path}. Ctrl-C stops.")
         # As in the exported model, a policy such as TD3's plays without its exploration noise.
-        return policy, deterministic or policy._architecture.output.is_deterministic
+        return policy._forced(deterministic or policy._architecture.output.is_deterministic)
 
     seeds = [env.seed + index for index in range(env.num_envs)]
     try:

@@ -150,7 +150,7 @@ def read(table, data):
 def test_any_requests_pair_each_action_with_its_own_outcome(requests):
     table, number_of = new_roster(), {}
     for agents in requests:
-        outcomes, asking, _ = read(table, request(agents))
+        outcomes, asking, *_ = read(table, request(agents))
         expected = []
         for agent in sorted(agents, key=lambda agent: not agent["done"]):
             if agent["id"] in number_of:

@@ -1,6 +1,5 @@
 """Runs many copies of a JAX environment, with time limits."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,9 +11,10 @@ import numpy as np
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.contract import Behavior
 from canter.envs.gymnasium_spaces import describe
+from canter.envs.reading import AS_DECLARED, Reading
 from canter.errors import CanterError
 from canter.policy.arrays import Array
-from canter.policy.spaces import Leaves, assemble, leaves_of, split
+from canter.policy.spaces import Leaf, Leaves, assemble, leaves_of, split
 
 
 class Copies(NamedTuple):
@@ -35,7 +35,7 @@ class Result(NamedTuple):
 class CompiledBatch:
     env: JaxEnvironment
     time_limit: int | None
-    ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
+    reading: Reading = AS_DECLARED
 
     def __hash__(self) -> int:
         # It is a static argument of compiled code, and a user's environment may have no hash.
@@ -54,7 +54,7 @@ class CompiledBatch:
     @cached_property
     def behavior(self) -> Behavior:
         return Behavior(
-            describe(self.env.observation_space, "observation", self.ignored),
+            self.reading.describe(self.env.observation_space),
             describe(self.env.action_space, "action"),
             dense=True,
         )
@@ -77,10 +77,19 @@ class CompiledBatch:
 
     def _leaves(self, observation: Any) -> Leaves:
         space = self.behavior.observation_space
-        return tuple(
-            jnp.asarray(values, leaf.stored_dtype)
-            for leaf, values in zip(leaves_of(space), split(space, observation), strict=True)
-        )
+        return tuple(map(_stored, leaves_of(space), split(space, observation)))
+
+
+def _stored(leaf: Leaf, values: Array) -> Array:
+    """Compiled code cannot raise. So a value that does not fit the leaf becomes one that the
+    checks after each rollout refuse: NaN, or a choice below the first."""
+    values = jnp.asarray(values)
+    stored = (values - leaf.offsets if leaf.offset else values).astype(leaf.stored_dtype)
+    if not leaf.is_whole or np.can_cast(values.dtype, leaf.dtype) or leaf.dtype == "uint8":
+        return stored
+    if leaf.kind == "choice":
+        return jnp.where(stored == values, stored, int(min(leaf.low)) - 1)
+    return jnp.where(values == values.astype(leaf.dtype.replace("64", "32")), stored, jnp.nan)
 
 
 def check_functions(env: JaxEnvironment) -> None:
@@ -102,12 +111,11 @@ def check_functions(env: JaxEnvironment) -> None:
                     f"{name}.{function.__name__} returned an observation of shape {shape}, but "
                     f"the observation space {leaf} needs an array of shape {leaf.shape}."
                 )
-            if leaf.stored_dtype.kind != "f" and not np.can_cast(values.dtype, leaf.stored_dtype):
-                warnings.warn(
-                    f"{name} returns an observation of {values.dtype} for the space {leaf}, so it "
-                    f"is cast to {leaf.stored_dtype}, which drops fractions and wraps large values "
-                    "round. Return that dtype, or declare a Box with dtype=np.float32.",
-                    stacklevel=2,
+            if leaf.stored_dtype == np.uint8 and not np.can_cast(values.dtype, np.uint8):
+                raise CanterError(
+                    f"{name} returns an observation of {values.dtype} for the space {leaf}, which "
+                    "is uint8 and cannot hold fractions or large values. Return that dtype, or "
+                    "declare a Box with dtype=np.float32."
                 )
         return result
 

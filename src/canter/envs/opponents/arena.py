@@ -42,7 +42,6 @@ class Result(NamedTuple):
     own_return: float
     margin: float  # Above 0 for a win, and below 0 for a loss.
     score: float  # The share of the other teams that it beat. A draw counts as half.
-    has_moved: bool = True  # A game may be over before the learner's first turn.
 
 
 def score_of(margin: float) -> float:
@@ -90,6 +89,9 @@ class Arena(ABC):
     @property
     def behaviors(self) -> Mapping[str, Behavior]:
         return self._environment.behaviors
+
+    def declared(self) -> Mapping[str, Behavior]:
+        return self.behaviors
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._roles.clear()
@@ -151,10 +153,12 @@ class Arena(ABC):
     def _split(self, steps: Mapping[str, Step]) -> dict[str, Step]:
         """Return the learner's part of these steps, and keep the rest."""
         own, self._asked = {}, {}
-        for name, (outcomes, requests, withdrawn) in steps.items():
+        for name, (outcomes, requests, withdrawn, unplayed) in steps.items():
             withdrawn = tuple(agent for agent in withdrawn if not self._dismiss(name, agent).mover)
             outcomes = outcomes and self._own_outcomes(name, outcomes)
-            own[name] = Step(outcomes, requests and self._own_requests(name, requests), withdrawn)
+            unplayed = tuple(each for each in unplayed if not self._cast(name, each.seat).mover)
+            requests = requests and self._own_requests(name, requests)
+            own[name] = Step(outcomes, requests, withdrawn, unplayed)
         return own
 
     def _own_outcomes(self, name: str, outcomes: Outcomes) -> Outcomes | None:
@@ -182,5 +186,5 @@ class Arena(ABC):
 
 def _joined(earlier: Step, later: Step) -> Step:
     outcomes = [step.outcomes for step in (earlier, later) if step.outcomes]
-    withdrawn = earlier.withdrawn + later.withdrawn
-    return Step(concatenate(outcomes) if outcomes else None, later.requests, withdrawn)
+    withdrawn, unplayed = earlier.withdrawn + later.withdrawn, earlier.unplayed + later.unplayed
+    return Step(concatenate(outcomes) if outcomes else None, later.requests, withdrawn, unplayed)

@@ -20,7 +20,6 @@ from canter.errors import CanterError
 class _Game:
     team: int | None = None  # The learner's, or None if it plays them all.
     opponents: dict[str, tuple[int, Mover]] = field(default_factory=dict)  # By behaviour.
-    has_moved: bool = False
 
 
 class GameArena(Arena):
@@ -30,6 +29,7 @@ class GameArena(Arena):
         super().__init__(environment, rng, fixed)
         self._roster: Roster = environment.roster
         self._games: dict[int | None, _Game] = {}
+        self._over: list[int] = []  # The games that ended in the step that is being split.
         self._rated_games = count()
         self._roster.on_game_end, self._roster.are_teams_rivals = self._end_game, True
 
@@ -37,14 +37,20 @@ class GameArena(Arena):
         self._games.clear()
         return super().reset(seeds, once)
 
+    def _split(self, steps: Mapping[str, Step]) -> dict[str, Step]:
+        own = super()._split(steps)
+        while self._over:
+            self._games.pop(self._over.pop(), None)
+        return own
+
     def _cast(self, name: str, seat: Seat) -> Role:
-        if seat.game not in self._games:
-            self._games[seat.game] = self._new_game()
-        game = self._games[seat.game]
-        if game.team in (None, seat.team):
-            game.has_moved = True
-            return Role(None, seat)
-        return Role(game.opponents[name][1], seat)
+        game = self._game(seat.game)
+        return Role(None if game.team in (None, seat.team) else game.opponents[name][1], seat)
+
+    def _game(self, number: int | None) -> _Game:
+        if number not in self._games:
+            self._games[number] = self._new_game()
+        return self._games[number]
 
     def _new_game(self) -> _Game:
         check_has_rivals(self._roster.teams)
@@ -56,8 +62,9 @@ class GameArena(Arena):
         return _Game(team, {name: self._draw(name, pool, place) for name, pool in pools.items()})
 
     def _end_game(self, number: int, returns: dict[int, float]) -> None:
-        game = self._games.pop(number, None)
-        if game is None or game.team is None:
+        game = self._game(number)  # The deal may have decided it, before anyone was cast.
+        self._over.append(number)
+        if game.team is None:
             return
         teams = list(self._roster.teams.values())
         own = returns.get(game.team, 0.0)
@@ -65,9 +72,7 @@ class GameArena(Arena):
         margins = [0.0 if math.isclose(own, theirs) else own - theirs for theirs in others.values()]
         name = teams[max(others, key=others.__getitem__)][0]
         opponent, score = (name, game.opponents[name][0]), fmean(map(score_of, margins))
-        self.results.append(
-            Result(game.team, teams[game.team], opponent, own, min(margins), score, game.has_moved)
-        )
+        self.results.append(Result(game.team, teams[game.team], opponent, own, min(margins), score))
 
 
 def check_has_rivals(teams: Mapping[str, Any]) -> None:

@@ -8,18 +8,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, view_for
 from canter.envs.importing import find_function
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters, take
-from canter.policy.batching import stack
+from canter.policy.batching import as_given, stack
 from canter.policy.heads import Head
 from canter.policy.masks import check_something_allowed, holds_mask
 from canter.policy.observations import ObservationReader
 from canter.policy.player import Player
-from canter.policy.spaces import Leaves, assemble, leaves_of, leaves_under
+from canter.policy.spaces import Leaves, assemble, leaves_of
 
 
 class Mover:
@@ -45,8 +45,8 @@ class RandomOpponent:
 
 @dataclass(frozen=True)
 class PolicyOpponent:
-    policies: Mapping[str, tuple[Architecture, Parameters]]  # By behaviour.
-    deterministic: bool = False
+    # By behaviour: an architecture, its weights, and whether it takes the likeliest action.
+    policies: Mapping[str, tuple[Architecture, Parameters, bool]]
 
     def mover(self, name: str, behavior: Behavior, rng: np.random.Generator) -> Mover:
         own = self.policies.get(name) or self.policies.get(DEFAULT_BEHAVIOR)  # That has no name.
@@ -56,14 +56,13 @@ class PolicyOpponent:
                 f"The opponent has policies for {', '.join(self.policies)}, but none for {wanted}. "
                 "Give a run that was trained on this game."
             )
-        architecture, weights = own
+        architecture, weights, deterministic = own
         try:
             check_spaces(architecture, behavior, "this game", to_act=True)
         except CanterError as error:
             raise CanterError(f"opponent: {error}") from None
         player = Player(architecture.deployed, architecture.deployed_weights(weights), rng)
-        unseen = leaves_under(behavior.observation_space, architecture.critic_observations)
-        return _PolicyMover(player, unseen, self.deterministic)
+        return _PolicyMover(player, view_for(architecture, behavior), deterministic)
 
 
 @dataclass(frozen=True)
@@ -92,12 +91,13 @@ class RandomMover(Mover):
 
 
 class _PolicyMover(Mover):
-    def __init__(self, player: Player, unseen: list[int], deterministic: bool) -> None:
-        self._player, self._unseen, self._deterministic = player, unseen, deterministic
+    def __init__(
+        self, player: Player, view: Callable[[Leaves], Leaves], deterministic: bool
+    ) -> None:
+        self._player, self._view, self._deterministic = player, view, deterministic
 
     def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
-        seen = tuple(leaf for index, leaf in enumerate(observation) if index not in self._unseen)
-        return self._player.act(agents, seen, self._deterministic)[1]
+        return self._player.act(agents, self._view(observation), self._deterministic)[1]
 
     def end_episodes(self, agents: Iterable[int]) -> None:
         self._player.memory.end_episodes(agents)
@@ -121,7 +121,7 @@ class _FunctionMover(Mover):
         actions = []
         for row in range(len(agents)):
             pairs = zip(leaves_of(space), take(observation, row), strict=False)
-            seen = assemble(space, (values.astype(leaf.dtype) for leaf, values in pairs))
+            seen = assemble(space, (as_given(leaf, values) for leaf, values in pairs))
             mask = None if masks is None else masks[row].copy()
             action = self._function(seen, mask=mask) if self._takes_mask else self._function(seen)
             actions.append(self._checked(action, None if masks is None else masks[row]))

@@ -14,7 +14,10 @@ def _open(games: list[UnityEnv], options: OpenOptions) -> Environment:
     from canter.envs.unity.environment import UnityEnvironment
 
     game = games[0]
-    parameters = {name: Sampler("constant", (value,)) for name, value in game._parameters.items()}
+    parameters = {
+        name: value if isinstance(value, Sampler) else Sampler("constant", (value,))
+        for name, value in game._parameters.items()
+    }
     settings = replace(game._env, num_envs=len(games))
     return UnityEnvironment(settings, game._engine, parameters, options.console)
 

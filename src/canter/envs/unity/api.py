@@ -10,6 +10,7 @@ from typing import Any
 from canter.config.declaration import NOT_NEGATIVE, declarations
 from canter.config.values import read_as, read_value
 from canter.envs.unity.settings import BUILD_PORT, FLOAT32, EngineSettings, EnvSettings
+from canter.envs.unity.side_channels import Sampler
 from canter.errors import CanterError, missing_extra
 
 
@@ -56,8 +57,10 @@ class UnityEnv:
             num_areas=num_areas,
             float_image_order=float_image_order,
         )
-        self._parameters = {
-            name: read_as(f"The parameter {name}", float, value, FLOAT32)
+        self._parameters = {  # `canter eval` passes the samplers of a run's config.
+            name: value
+            if isinstance(value, Sampler)
+            else read_as(f"The parameter {name}", float, value, FLOAT32)
             for name, value in read_as("parameters", dict[str, Any], parameters).items()
         }
         if path is None and (worker_id or env["env_args"] or engine["no_graphics"]):

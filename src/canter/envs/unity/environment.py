@@ -55,6 +55,9 @@ class UnityEnvironment:
         self._blank_steps: dict[tuple[str, int], int] = {}  # For cameras still blank so far.
         self._warn_once = WarnOnce(console.warn)
 
+    def declared(self) -> Mapping[str, Behavior]:
+        return self.behaviors
+
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         """With `once` a lost game is an error, since its episodes would be missing from a score."""
         self._may_restart = not once

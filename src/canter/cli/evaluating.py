@@ -1,0 +1,96 @@
+"""`canter eval`: finds the task that a run had, and plays its policies on that."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from canter.config.config import merge, read_settings
+from canter.errors import CanterError
+from canter.evaluation.api import evaluate
+from canter.evaluation.comparing import forced
+from canter.evaluation.opponents import RANDOM, policies_in
+from canter.evaluation.scoring import Evaluation
+from canter.runs import locking
+from canter.runs.folder import RunFolder
+from canter.runs.trust import check_trust
+from canter.system.console import Console
+
+
+def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: Any) -> Evaluation:
+    folders = RunFolder.open_all(run)
+    folder = folders[0]
+    if folder.record.get("unity") and locking.is_run(folder.path.parent):
+        folders = RunFolder.open_all(run := str(folder.path.parent))  # The game needs them all.
+    policies, used = policies_in(run, which), {}  # The run's own settings that name code.
+    if flags["opponent"] is None:
+        used["opponent"] = flags["opponent"] = _opponent_of(folders)
+        if flags["opponent"] and Path(flags["opponent"]).is_dir():  # It samples, as in the run.
+            flags["opponent"] = forced(policies_in(flags["opponent"]), False)
+    if env is None:
+        config = folder.read_config(warnings.warn)
+        kept = _environment_of(folder, config, Console(flags["quiet"]))
+        names = ["eval_env", "eval_env_option"] if config.get("eval_env") else ["eval_env_option"]
+        names += ["env", "env_option"] if kept["env"] == config.get("env") else []
+        used |= {name: config.get(name) for name in names}
+        flags = merge(read_settings(kept), flags)
+        if (env := flags.pop("env")) is None:
+            raise CanterError(
+                f"{run} was trained from Python, on an environment that cannot be found by name. "
+                "Give it with --env, such as --env my_env.py:make."
+            )
+        if folder.record.get("unity"):
+            given = flags["env_option"].get("parameters") or {}
+            flags["env_option"]["parameters"] = _parameters_of(folder, given)
+    check_trust(folder.identity, used, trust)
+    return evaluate(policies, env, **flags)
+
+
+def _opponent_of(folders: list[RunFolder]) -> str | None:
+    """The opponent that a run was scored against, if any."""
+    if "opponent" in (folders[0].record.get("unsaved") or ()):
+        raise CanterError(
+            f"{folders[0].given_path} played an opponent from Python, which cannot be found by "
+            "name. Give one with --opponent, such as --opponent random."
+        )
+    configs = [folder.read_config(lambda _: None) for folder in folders]
+    is_self_play = any(config.get("self_play") for config in configs)
+    saved = configs[0].get("opponent")
+    if saved and Path(saved).is_absolute() and ":" not in saved[2:] and not Path(saved).exists():
+        raise CanterError(f"The run's opponent is no longer at {saved}. Give one with --opponent.")
+    return saved or (RANDOM if is_self_play else None)
+
+
+def _environment_of(folder: RunFolder, config: dict[str, Any], console: Console) -> dict[str, Any]:
+    """The settings of the environment that gave a run its final score."""
+    kept = {key: config.get(key) for key in ("env", "env_option", "max_episode_steps")}
+    if "eval_env" in (folder.record.get("unsaved") or ()):
+        raise CanterError(
+            f"{folder.given_path} was scored on an eval_env from Python, which cannot be found by "
+            "name. Give it with --env, such as --env my_env.py:make."
+        )
+    env, options = config.get("eval_env"), config.get("eval_env_option") or {}
+    if env or options:
+        console.say("Using the run's held-out environment. --env chooses another.")
+    if env in (None, kept["env"]):
+        return merge(kept | {"env_option": kept["env_option"] or {}}, {"env_option": options})
+    return kept | {"env": env, "env_option": options}
+
+
+def _parameters_of(folder: RunFolder, given: Any) -> Any:
+    """The environment parameters of a run of `canter unity`, in the lessons that it had reached."""
+    from canter.unity.curriculum import Curriculum
+    from canter.unity.read_config import read_unity_config
+    from canter.unity.results import Results
+
+    file = folder.path.parent / "configuration.yaml"
+    if not isinstance(given, dict):
+        return given  # The game's own check names the mistake.
+    if file.is_file():
+        lessons = Results(file.parent).read_lessons()
+        return Curriculum(read_unity_config(str(file), {}).parameters, lessons).samplers() | given
+    if folder.record.get("has_parameters") and not given:
+        raise CanterError(
+            f"The run's environment_parameters were in {file}, which is missing. Put it back, or "
+            'give them with --env-option "parameters={name: value}".'
+        )
+    return given
