@@ -95,3 +95,5 @@ def test_a_missing_package_names_its_extra(
 def test_the_light_install_says_what_it_cannot_do():
     code = "import sys; sys.modules['gymnasium'] = None; import canter; canter.train"
     assert "the light install leaves out" in run_python("-c", code).stderr.splitlines()[-1]
+    command = code.replace("canter.train", "import canter.cli.main as it; it.main(['eval', 'a'])")
+    assert run_python("-c", command).stderr.startswith("Error: This needs gymnasium")

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from canter.cli.commands import COMMANDS, Answer
 from canter.cli.parser import parse
-from canter.errors import CanterError, users_traceback
+from canter.errors import CanterError, missing_package, users_traceback
 from canter.system.text import plain_lines
 
 # Python's default would walk all that JAX has imported so far, many times over, as it starts.
@@ -96,6 +96,8 @@ def _flush_or_discard(stream: TextIO | None) -> None:
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        error = missing_package(error) or error
     if isinstance(error, CanterError):
         return "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
     if _is_about_a_path(error):
