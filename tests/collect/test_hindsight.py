@@ -1,5 +1,8 @@
 """The rewards and the ends of hindsight's copies."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,24 +13,26 @@ from support import TINY, UNIT, make_algorithm
 import canter
 from canter.collect.hindsight import Hindsight
 from canter.collect.transitions import Experience, Transitions
+from canter.envs.calling import TERMINATIONS, call_method
 from canter.policy.arrays import take
 
 GOALS = spaces.Dict(dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(-99, 99, (1,))))
 
 
-def copies_of(steps, real_goal, methods, real_reward=None):
-    """An episode that counts up from 0, and is cut off. Step k costs an effort of k."""
+def copies_of(steps, real_goal, methods, real_reward=None, terminates=False):
+    """An episode that counts up from 0. Step k costs an effort of k."""
     now, goal = (
         np.arange(steps, dtype=np.float32)[:, None],
         np.full((steps, 1), real_goal, np.float32),
     )
-    infos, no = np.array([{"effort": step} for step in range(steps)]), np.zeros(steps, bool)
+    infos = np.array([{"effort": step} for step in range(steps)])
     reward = (real_reward or methods["compute_reward"])(now + 1, goal, infos)
-    real = Transitions((now, goal), now, None, reward, (now + 1, goal), no, now[:, 0] == steps - 1)
+    last = now[:, 0] == steps - 1
+    real = Transitions((now, goal), now, None, reward, (now + 1, goal), last & terminates, last)
     hindsight = Hindsight(
         make_algorithm("sac", GOALS).architecture,
         9,
-        lambda name, *arguments: methods[name](*arguments),
+        partial(call_method, SimpleNamespace(**methods)),
         "compute_terminated" in methods,
         np.random.default_rng(0),
         pytest.fail,
@@ -65,6 +70,27 @@ def test_compute_terminated_decides_whether_or_not_it_takes_batches(method, ends
         10, 50, {"compute_reward": prize, "compute_terminated": method}
     )
     assert (copies.terminated == (has_arrived & ends)).all()
+
+
+@pytest.mark.parametrize("denied", [False, True])
+def test_a_real_end_near_a_goal_shows_how_near_is_enough(denied):
+    methods = {"compute_reward": lambda achieved, desired, infos: -abs(achieved - desired)[:, 0]}
+    methods |= {"compute_terminated": lambda *given: False} if denied else {}
+    copies, *_ = copies_of(10, 11, methods, terminates=True)
+    distance = abs(np.subtract(*copies.next_observation))[:, 0]
+    assert {0, 1, 2} <= set(distance) and (copies.terminated == (distance <= 1)).all()
+
+
+def test_asking_about_other_goals_leaves_the_real_goal_where_it_is():
+    class Maze:
+        goal = 1
+
+        def compute_terminated(self, achieved, desired, info):
+            self.goal += 1
+            return achieved == desired
+
+    found = call_method(maze := Maze(), TERMINATIONS, np.arange(2), np.ones(2), np.zeros(2))
+    assert found == [False, True] and maze.goal == 1
 
 
 def test_a_reward_that_would_teach_another_task_is_refused():

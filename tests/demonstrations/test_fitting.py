@@ -60,11 +60,11 @@ def test_strange_arrays_and_other_units_are_refused(changes, message):
 
 
 def test_noise_is_clipped_but_actions_in_other_units_are_refused():
-    noise, seen = np.random.default_rng(0).normal(size=1000), np.zeros(1000)
+    noise, seen = np.random.default_rng(0).normal(0, 0.7, 1000), np.zeros(1000)
     np.savez("a.npz", observations=seen, actions=noise)
     sample = read(warn=(warnings := []).append).steps.sample
     assert np.allclose(sample.ravel(), noise.clip(-1, 1)) and "clipped" in warnings[0]
-    for actions in (np.linspace(-2, 2, 1000), noise.clip(-2, 2), np.r_[seen[1:], 90]):
+    for actions in (np.linspace(-1.5, 1.5, 1000), noise.clip(-1.2, 1.2), np.r_[seen[1:], 90]):
         np.savez("a.npz", observations=seen, actions=actions)
         with pytest.raises(CanterError, match="outside its bounds of -1 to 1"):
             read()

@@ -51,7 +51,7 @@ def story(experience, agent):
 
 
 class Turns(Counter):
-    """Only the action that equals the count is allowed, and the mask comes in one of three ways."""
+    """Only the action that equals the count is allowed, and the mask comes in several ways."""
 
     action_space = spaces.Discrete(4)
 
@@ -65,7 +65,10 @@ class Turns(Counter):
         return np.arange(4) == self.buffer[0]
 
     def info(self):
-        return {"is_success": True} | ({"action_mask": self.mask()} if self.way == "info" else {})
+        if self.way == "attribute":
+            self.action_masks = self.mask()
+        key = {"info": "action_mask", "plural": "action_masks"}.get(self.way)
+        return {"is_success": True} | ({key: self.mask()} if key else {})
 
     def reset(self, **arguments):
         return super().reset(**arguments)[0], self.info()
@@ -78,7 +81,7 @@ class Turns(Counter):
 THREE_STEPS = [(0, 1, 1, False), (1, 1, 2, False), (2, 1, 3, True)]
 
 
-@pytest.mark.parametrize("way", ["info", "method"])
+@pytest.mark.parametrize("way", ["info", "plural", "method", "attribute"])
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_every_autoreset_mode_gives_the_same_transitions_and_masks(mode, way):
     lengths = iter([3, 2])

@@ -14,6 +14,7 @@ from support import UNIT, Counter, random_policy, run_command, train_tiny, weigh
 
 import canter
 from canter.evaluation.comparing import Comparison
+from canter.training.rare_losses import RareLosses
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 DOORS = {"hidden": [8], "num_envs": 2, "rollout_steps": 16, "learning_rate": 0.01, "quiet": True}
@@ -123,6 +124,38 @@ def test_returns_from_before_a_hook_changed_the_task_do_not_compete(how):
     given = DOORS | {"num_envs": 1, "rollout_steps": 32, "entropy_weight": 0.2}
     run = canter.train(Lever if how == "factory" else lever, hook=hook, steps=2560, **given)
     assert run.policy.act([0]) == 1
+
+
+@pytest.mark.slow
+def test_how_to_act_is_judged_on_the_task_that_the_hook_left():
+    class Jamming(TwoDoors):
+        is_jammed = False
+
+        def jam(self):
+            self.is_jammed = True
+
+        def step(self, action):
+            return super().step(action if self.is_jammed else self.door)
+
+    given = DOORS | {"steps": 320, "max_episode_steps": 50}
+    assert not canter.train(Jamming, hook=lambda own: own.call("jam"), **given).deterministic
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("doors")
+def test_a_starting_policy_that_samples_competes_as_it_acts(doors):
+    given = DOORS | {"learning_rate": 3, "entropy_weight": 0, "max_episode_steps": 50}
+    run = canter.train(TwoDoors, init_from=doors.run_dir, steps=640, **given)
+    assert canter.load(run.run_dir, "last").probabilities([0]).max() > 0.99
+    assert run.mean_return > -4
+
+
+def test_the_cost_of_rare_losses_leaves_ordinary_ones_out():
+    losses = RareLosses({})
+    losses.add(np.array([1.0, -2.0] * 499 + [0.0]))
+    assert losses.cost == 0
+    losses.add(np.array([-10_000.0]))
+    assert RareLosses(losses.snapshot()).cost == 10
 
 
 @pytest.mark.slow

@@ -52,21 +52,25 @@ def test_only_a_number_that_would_lose_its_changes_gets_an_offset():
         1e9 + 0 * changes,
         1e6 * changes,
         changes,
+        1.7e9 + 0 * changes,  # A clock that has not ticked yet, unlike the marker 1e9.
     ]
     offset = answer(np.stack(columns, axis=1)).offset
-    assert offset == pytest.approx((NORTHING, 48.85, 0, 0, 0), rel=1e-6)
+    assert offset == pytest.approx((NORTHING, 48.85, 0, 0, 0, 1.7e9), rel=1e-6)
 
 
 class Position(gymnasium.Env):
     observation_space, action_space = spaces.Box(0, 1e7, (1,), np.float64), spaces.Discrete(2)
 
+    def __init__(self, start=NORTHING):
+        self.start = start
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.side = self.np_random.integers(2)
-        return np.array([NORTHING + 0.2 * self.side]), {}
+        return np.array([self.start + 0.2 * self.side]), {}
 
     def step(self, action):
-        return np.array([NORTHING]), float(action == self.side), True, False, {}
+        return np.array([self.start]), float(action == self.side), True, False, {}
 
 
 @pytest.mark.slow
@@ -85,6 +89,27 @@ def test_a_large_offset_keeps_its_digits_on_every_route():
     assert canter.imitate(Position, "shown.npz", hidden=[8], quiet=True).mean_return == 1
     assert canter.train(Position, init_from="run", **LEARNING | {"steps": 32}).mean_return == 1
 
+    np.savez("rounded.npz", observations=both.repeat(20, 0).astype(np.float32), actions=[0] * 40)
+    with pytest.raises(canter.CanterError, match="has been rounded to float32"):
+        canter.imitate(lambda: Position(start=NORTHING + 0.1), "rounded.npz")
+    with pytest.raises(canter.CanterError, match=r"not where it was in .*run"):
+        canter.train(lambda: Position(start=NORTHING / 2), init_from="run", **LEARNING)
+
+
+@pytest.mark.slow
+def test_an_offset_is_found_in_a_number_that_changes_only_between_episodes():
+    class Site(Position):
+        def reset(self, *, seed=None, options=None):
+            self.place = super().reset(seed=seed)[0] + self.np_random.uniform(0, 0.1)
+            return self.place, {}
+
+        def step(self, action):
+            return self.place, 0.0, False, False, {}
+
+    given = LEARNING | {"steps": 32, "max_episode_steps": 200, "final_episodes": 1, "eval_every": 0}
+    policy = canter.train(lambda: Site(start=900_000.0), **given).policy
+    assert policy._architecture.observation_space.offset == pytest.approx([900_000], abs=0.3)
+
 
 @pytest.mark.slow
 def test_an_agent_finds_the_offset_too():
@@ -93,6 +118,9 @@ def test_an_agent_finds_the_offset_too():
         env.observation_space, env.action_space, rollout_steps=32, learning_rate=0.02, hidden=[8]
     )
     for seed in range(640):
+        if seed == 10:  # Before it has seen enough to decide.
+            agent.save("agent")
+            agent = canter.Agent.load("agent")
         observation, reward, *ends, _ = env.step(agent.act(env.reset(seed=seed)[0]))
         agent.observe(reward, observation, *ends)
     agent.save("agent")

@@ -145,8 +145,17 @@ def test_rivals_with_one_view_each_play_their_own_seat():
             policy.act(0)
     score = canter.evaluate(run.policy, lambda: OneShot(rope), opponent="random", episodes=200)
     assert score.mean_return == pytest.approx(2 / 3, abs=0.15)
+    with pytest.raises(canter.CanterError, match="one team"):
+        canter.evaluate(canter.load("run", name="player_1"), OneShot(rope), opponent="random")
     assert "Export one at a time" in run_command(["export", "run"]).err
     assert run_command(["export", "run", "--name", "player_1"]).status == 0
+
+
+@pytest.mark.slow
+def test_each_seat_counts_alike_in_a_default_score():
+    given = {name: SHORT[name] for name in SHORT.keys() - {"final_episodes"}} | {"steps": 64}
+    run = canter.train(lambda: OneShot(lambda *_: (9, 0, -3), 3), opponent="random", **given)
+    assert run.mean_return == 2
 
 
 @pytest.mark.slow

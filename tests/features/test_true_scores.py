@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from support import UNIT, Counter, random_policy, run_command, train_tiny
+from support import UNIT, Counter, random_policy, run_command, train_tiny, weights_of
 from unity_support import command
 
 import canter
@@ -150,6 +150,34 @@ def test_an_edited_task_chooses_its_best_policy_anew(capsys):
     canter.resume("run", steps=128, trust=True)
     best, last = (canter.load("run", which).act([1]) for which in ("best", "last"))
     assert best == last and "chosen anew" in capsys.readouterr().err
+
+
+PAYING = """
+import gymnasium, price
+class Paying(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Box(-1, 1)
+    def __init__(self, times=1): self.pay = times * price.PRICE
+    def reset(self, *, seed=None, options=None): return 0, {}
+    def step(self, action): return 0, self.pay, True, False, {}
+"""
+
+
+@pytest.mark.slow
+def test_a_task_is_its_code_and_its_options():
+    Path("code").mkdir()
+    Path("code/task.py").write_text(PAYING)
+    for seed, price in enumerate(["100", "1"]):
+        Path("code/price.py").write_text(f"PRICE = {price}")
+        given = {"env_option": {"times": np.float32(2)}, "seed": seed, "steps": 64}
+        train_tiny("code/task.py:Paying", out=f"runs/{seed}", **given)
+    assert len(json.loads(run_command(["report", "runs", "--json"]).out)) == 2
+
+    canter.resume("runs/0", steps=128)  # Its best score is from the old price.
+    np.testing.assert_equal(weights_of("runs/0", "best"), weights_of("runs/0", "last"))
+
+    Path("code").rename("moved")
+    scored = run_command(["eval", "runs/1", "--env", "moved/task.py:Paying", "--json"])
+    assert json.loads(scored.out)["mean_return"] == 2
 
 
 LESSONS = """

@@ -62,6 +62,7 @@ def test_a_user_s_own_run_needs_no_flag_after_an_edit_or_a_move(project):
         == 0
     )
     shutil.copytree(project, "changed")  # Another place and other code: nothing vouches for it.
+    Path("changed/sim.py").write_text(CODE + "# Edited by somebody else.")
     assert "--trust" in run_command(["eval", "changed/run"]).err
 
 
@@ -89,3 +90,22 @@ def test_a_registered_id_needs_no_trust_but_a_tracker_does(trained_run, monkeypa
     edit(run, "tracker: null", "tracker: mlflow")
     assert run_command(["eval", "sent", "--episodes", "1"]).status == 0
     assert "tracker: mlflow" in run_command(["resume", "sent", "--steps", "1M"]).err
+
+
+def test_a_project_that_came_back_with_a_module_added_needs_trust(project):
+    shutil.copytree(project, "returned")
+    Path("returned/gymnasium.py").touch()
+    assert "--trust" in run_command(["eval", "returned/run"]).err
+
+
+def test_a_name_that_looks_like_a_drive_is_still_code(project):
+    edit(project / "run", "opponent: null", "opponent: a:/b")
+    assert "opponent: a:/b" in run_command(["eval", "project/run"]).err
+
+
+def test_a_run_s_config_cannot_replace_another_run(project, trained_run):
+    sent = Path(shutil.copytree(trained_run.run_dir, "sent"))
+    edit(sent, "tracker: null", "tracker: null\nout: project/run\nforce: true")
+    with pytest.raises(canter.CanterError, match="force"):
+        canter.train(config=sent / "config.yaml")
+    assert "sim.py" in (project / "run" / "config.yaml").read_text()

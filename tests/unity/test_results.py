@@ -119,6 +119,14 @@ def test_resuming_writes_the_models_again_for_the_games_package(finished, capsys
     assert packages("results/ppo") == {"3.0.0"}
 
 
+def test_another_user_s_run_starts_its_game_only_once_it_is_trusted(finished, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("another").absolute()))
+    Path("report.jsonl").unlink()
+    words = ["unity", "results/ppo/configuration.yaml", "--resume", "--results-dir", "results"]
+    assert "--trust" in run_command(words).err and not Path("report.jsonl").exists()
+    assert run_command([*words, "--trust"]).status == run_command(words).status == 0
+
+
 def test_a_longer_run_carries_on_in_the_lesson_that_it_had_reached(finished):
     Path("report.jsonl").unlink()
     assert main(command(BASIC.format(steps=1000) + CURRICULUM, "Basic", "--resume")) == 0

@@ -24,8 +24,8 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
     policies, used = policies_in(run, which), {}  # The run's own settings that name code.
     if flags["opponent"] is None:
         used["opponent"] = flags["opponent"] = _opponent_of(folders)
-        if flags["opponent"] and Path(flags["opponent"]).is_dir():  # It samples, as in the run.
-            flags["opponent"] = forced(policies_in(flags["opponent"]), False)
+        if flags["opponent"] not in (None, RANDOM) and Path(flags["opponent"]).is_dir():
+            flags["opponent"] = forced(policies_in(flags["opponent"]), False)  # As in the run.
     if env is None:
         config = folder.read_config(warnings.warn)
         kept = _environment_of(folder, config, Console(flags["quiet"]))
@@ -41,6 +41,12 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
         if folder.record.get("unity"):
             given = flags["env_option"].get("parameters") or {}
             flags["env_option"]["parameters"] = _parameters_of(folder, given)
+    elif ".py:" in env:  # The run's own file, in another place, is still the run's task.
+        config = folder.read_config(lambda _: None)
+        if Path(env).name == Path(config.get("env") or "").name:
+            kept = _environment_of(folder, config, Console(flags["quiet"]))
+            if kept.pop("env") == config["env"]:
+                flags = merge(read_settings(kept), flags)
     check_trust(folder.identity, used, trust)
     return evaluate(policies, env, **flags)
 

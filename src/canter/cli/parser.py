@@ -187,7 +187,11 @@ def _add_eval(commands: Any) -> None:
     add("--render", action="store_true", help="Show the episodes in a window.")
     add("--video", metavar="FILE", help="Record the episodes as .mp4, .webm or .gif.")
     add("--record", metavar="FILE", help="Save the steps as demonstrations, in an .npz file.")
-    add("--env", metavar="ENV", help="Use this environment, without the run's env options.")
+    add(
+        "--env",
+        metavar="ENV",
+        help="Use this environment. Only the run's own file, moved, gets the run's env options.",
+    )
     add(
         "--opponent",
         metavar="PLAYER",
@@ -228,6 +232,7 @@ def _add_unity(commands: Any) -> None:
     add("--check", action="store_true", help="Show what would be trained, without a game.")
     add("--deterministic", action="store_true", help="Set deterministic for every behaviour.")
     add("--torch-device", "--device", dest="device", metavar="cpu|cuda", help="Where to learn.")
+    add("--trust", action="store_true", help=_TRUST_HELP)
     add("--quiet", action="store_true", help="Show only warnings.")
     add("--json", action="store_true", help="Print the result as one JSON object.")
     for obsolete in ("--train", "--torch", "--tensorflow"):

@@ -7,7 +7,6 @@ The copies then go to the learner as the steps of one more agent.
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from canter.collect.transitions import Experience, Transitions
 from canter.config.off_policy import HINDSIGHT_GOALS
 from canter.envs import results
+from canter.envs.calling import TERMINATIONS
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take
@@ -61,6 +61,9 @@ class Hindsight:
         self._rng, self._warn = rng, WarnOnce(warn)
         self._playing: dict[int, list[tuple[Transitions, np.ndarray]]] = defaultdict(list)
         self._seen = Counter[str]()  # Kinds of real step.
+        # Shortfalls from the reward at the goal: the most that ended an episode, and the least that
+        # did not. With a dense reward, a goal's tolerance lies between them.
+        self._near_enough, self._too_far = 0.0, np.inf
 
     def extended(self, experience: Experience) -> Experience:
         """The steps to learn from: these, and copies of the episodes that they end."""
@@ -105,15 +108,13 @@ class Hindsight:
         places = [len(rows), len(rows) + len(achieved)]
         reward, checked, best = np.split(self._rewards(*asked), places)
         self._check_rewards(real, infos, achieved, desired, checked, best)
+        real_ends, copy_ends = self._ends_by_evidence(real, best - checked, best[rows] - reward)
         if (ends := self._terminations(*take(asked, slice(places[1])))) is not None:
-            copy_ends, real_ends = np.split(ends, places[:1])
-        else:
-            real_ends = checked >= best
-            self._seen["ended at a goal"] += int((real_ends & real.terminated).sum())
-            self._seen["went on at a goal"] += int((real_ends & ~real.ended).sum())
-            # Until a real goal is reached, take it to be the end. It could otherwise pay for ever.
-            ends_at_goal = self._seen["ended at a goal"] >= self._seen["went on at a goal"]
-            copy_ends = ends_at_goal & (reward >= best[rows])
+            # Real ends at a goal overrule a method that denies them, or that ignores its goals.
+            is_shown = self._seen["ended at a goal"] > self._seen["went on at a goal"]
+            said_of_copies, said_of_real = np.split(ends, places[:1])
+            copy_ends = (copy_ends & is_shown) | said_of_copies
+            real_ends = (real_ends & is_shown) | said_of_real
         goes_on = (np.diff(rows, append=-1) == 1) & (np.diff(later, append=-1) == 0)
         copies = take(real, rows)
         now, after = (
@@ -128,6 +129,23 @@ class Hindsight:
             terminated=(real.terminated & ~real_ends)[rows] | copy_ends,
             truncated=~goes_on,
         )
+
+    def _ends_by_evidence(
+        self, real: Transitions, shortfall: np.ndarray, of_copies: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which real steps are at their goals, and which copies end because they are at theirs."""
+        seen, goes_on = self._seen, ~real.ended
+        self._too_far = shortfall[goes_on & (shortfall > 0)].min(initial=self._too_far)
+        ending = np.append(shortfall[real.terminated], self._near_enough)
+        is_near = (ending < self._too_far) & np.isfinite(self._too_far)
+        self._near_enough = ending[is_near].max(initial=0.0)
+        tolerance = (self._near_enough + self._too_far) / 2 if self._near_enough else 0.0
+        has_arrived = shortfall <= tolerance
+        seen["ended at a goal"] += int((has_arrived & real.terminated).sum())
+        seen["went on at a goal"] += int((has_arrived & goes_on).sum())
+        # Until a real goal is reached, take it to be the end. It could otherwise pay for ever.
+        ends_at_goal = seen["ended at a goal"] >= seen["went on at a goal"]
+        return has_arrived, ends_at_goal & (of_copies <= tolerance)
 
     def _check_rewards(
         self,
@@ -181,25 +199,13 @@ class Hindsight:
     def _terminations(
         self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray
     ) -> np.ndarray | None:
-        """None if the environment does not say. Many take only one pair of goals at a time."""
-        if not self._computes_terminated:
-            return None
-        with suppress(Exception):
-            found = np.asarray(self._call("compute_terminated", achieved, desired, infos))
-            if found.size == len(infos):
-                return found.reshape(-1).astype(bool)
+        """None if the environment does not say."""
         try:
-            rows = zip(achieved, desired, infos, strict=True)
-            return results.flags(
-                [self._call("compute_terminated", *row) for row in rows], "terminated"
-            )
+            found = self._computes_terminated and self._call(TERMINATIONS, achieved, desired, infos)
         except Exception as error:
-            # Gymnasium-Robotics' base class raises this. From a worker, only its name comes back.
-            if isinstance(error, NotImplementedError) or "NotImplementedError" in str(error):
-                self._computes_terminated = False
-                return None
             error.add_note(_HOW_IT_IS_CALLED.format("compute_terminated"))
             raise
+        return results.flags(found, "terminated") if found else None
 
     def _rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
         try:

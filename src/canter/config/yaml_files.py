@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from canter.config.ambiguity import ROUND_THOUSANDS, SpelledFloat, comma_in_list, point_in_number
@@ -134,6 +135,9 @@ for _kind in (_Loader, _Dumper):
 for _refused in (_DECIMAL_COMMA, ROUND_THOUSANDS):
     _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _refused, list("-+0123456789"))
 _Dumper.add_representer(SpelledFloat, lambda dumper, value: dumper.represent_float(float(value)))
+# Options that a script works out with NumPy are the same numbers, and must survive in the file.
+for _number in (np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float32, np.float64):
+    _Dumper.add_representer(_number, lambda dumper, value: dumper.represent_data(value.item()))
 _Dumper.add_representer(
     tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
 )

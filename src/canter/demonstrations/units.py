@@ -7,10 +7,11 @@ from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.policy.spaces import Leaf, field_name, walk
 
-# A Gaussian whose deviation is half the range puts 32% of its samples outside, and as good as none
-# of them three whole ranges outside.
-_MOST_OUTSIDE, _MOST_RANGES = 0.4, 3
+# Only a Gaussian with a deviation of nearly half the range puts a quarter of its samples outside,
+# and as good as none of them are three whole ranges outside.
+_MOST_OUTSIDE, _MOST_RANGES = 0.25, 3
 _ROUNDING = 1e-5
+_FEWEST_ROWS = 20  # Fewer may all be round numbers by chance.
 
 
 def check_units(steps: Recording, behavior: Behavior) -> bool:
@@ -23,6 +24,7 @@ def check_units(steps: Recording, behavior: Behavior) -> bool:
     with np.errstate(over="ignore"):  # Bounds may be the largest floats.
         for (path, leaf), now, after in observed:
             _check_observations(field_name(path), leaf, now, np.ones(len(now), bool))
+            _check_digits(field_name(path), leaf, now.reshape(len(now), -1))
             # An episode may end because it has left the bounds.
             _check_observations(field_name(path, "next observation"), leaf, after, goes_on)
         strays = [_has_strays(field_name(path, "action"), leaf, own) for (path, leaf), own in acted]
@@ -43,6 +45,22 @@ def _check_observations(field: str, leaf: Leaf, values: np.ndarray, counts: np.n
             f"Their {field} runs from {least[column]:g} to {most[column]:g}, far outside its "
             f"bounds of {low[column]:g} to {high[column]:g}. Give it in the environment's own "
             "units, or widen the environment's observation space if it really gives such values."
+        )
+
+
+def _check_digits(field: str, leaf: Leaf, rows: np.ndarray) -> None:
+    """An offset that float32 rounds shows that real readings have more digits than that."""
+    if not leaf.offset:
+        return
+    offsets = leaf.offsets.reshape(-1)
+    is_fine = offsets.astype(np.float32) != offsets
+    if (
+        len(rows) >= _FEWEST_ROWS
+        and (is_fine & (rows.astype(np.float32) == rows).all(axis=0)).any()
+    ):
+        raise CanterError(
+            f"Their {field} has been rounded to float32, which loses the changes in a number near "
+            f"{offsets[is_fine][0]:.10g}. Record it as float64."
         )
 
 

@@ -8,18 +8,18 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from canter.envs.calling import find_method, layers
+from canter.envs.calling import find_getter, layers
 from canter.envs.gymnasium_spaces import MASK_METHOD
 from canter.errors import CanterError
 
 
 def has_mask_method(env: Any) -> bool:
-    return find_method(env, MASK_METHOD) is not None
+    return find_getter(env, MASK_METHOD) is not None
 
 
 def mask_from_method(env: Any, agent: Any) -> Any:
     """None if the game has no such method, or no mask for this agent at the moment."""
-    if (method := find_method(env, MASK_METHOD)) is None:
+    if (method := find_getter(env, MASK_METHOD)) is None:
         return None
     if inspect.signature(method).parameters:
         return method(agent)

@@ -150,6 +150,7 @@ class Traits(NamedTuple):
     is_compiled: bool = False
     has_teams: bool = False  # It opens as a TeamEnvironment.
     names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
+    teams: int = 0  # How many it has, once it has been looked at.
     takes_turns: bool = False
     has_held_out: bool = False  # Evaluation uses another environment.
     keeps_own_time: bool = False  # It notices by itself when a step hangs.

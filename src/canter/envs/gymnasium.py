@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
-from canter.envs.calling import call_method, find_method, layers
+from canter.envs.calling import call_method, find_getter, find_method, layers
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -28,7 +29,7 @@ from canter.envs.gymnasium_spaces import (
     refuse_late_mask,
 )
 from canter.envs.reading import AS_DECLARED, Reading
-from canter.envs.statistics import refuse_running_statistics
+from canter.envs.wrappers import check_wrappers
 from canter.policy.arrays import concatenate, take
 from canter.policy.batching import stack
 from canter.policy.masks import MASK_KEY
@@ -49,7 +50,7 @@ class GymnasiumEnvironment:
         for env in envs[1:]:
             check_same_actions(self._action_space, describe(env.action_space, "action"))
         self._share_a_buffer = False  # Whether all copies write observations into one array.
-        self._mask_methods = [find_method(env, MASK_METHOD) for env in envs]
+        self._mask_methods = list[Any]([None] * len(envs))  # A reset may set them.
         self._keeps_info = reading.keeps_info
         self._successes: set[int] = set()  # The agents whose present episodes have flagged one.
         self._masked: bool | None = None
@@ -61,8 +62,8 @@ class GymnasiumEnvironment:
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         self._once, self._successes = once, set()
-        self._set_playing(np.arange(len(seeds)))
         raw, leaves = zip(*(self._start(*pair) for pair in enumerate(seeds)), strict=True)
+        self._set_playing(np.arange(len(seeds)))
         first, last = (split(self._observation_space, value) for value in (raw[0], raw[-1]))
         self._share_a_buffer = len(raw) > 1 and _share_memory(first, last)
         observation = concatenate(list(leaves))
@@ -144,6 +145,8 @@ class GymnasiumEnvironment:
     def _start(self, agent: int, seed: int | None = None) -> tuple[Any, Leaves]:
         """Reset one copy. Returns its first observation, both raw and as leaves."""
         observation, info = results.reset(self._envs[agent], seed=seed)
+        if seed is not None:
+            self._mask_methods[agent] = find_getter(self._envs[agent], MASK_METHOD)
         if self._masked is None:
             self._masked = gives_masks(self._action_space, info, self._mask_methods[agent])
         return observation, self._observe([observation], [info], [self._mask_methods[agent]])
@@ -157,7 +160,8 @@ class GymnasiumEnvironment:
             ]
             return (*leaves, np.array(masks))
         for info in infos:
-            if MASK_KEY in (info if type(info) is dict else results.info(info)):
+            own = info if type(info) is dict else results.info(info)
+            if own and (MASK_KEY in own or MASK_METHOD in own):
                 refuse_late_mask(self._action_space)
         return leaves
 
@@ -200,7 +204,7 @@ def _wrappers(env: Any, kind: type) -> list[Any]:
 GYMNASIUM = Adapter(
     accepts=lambda env: isinstance(env, gymnasium.Env),
     open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.reading),
-    traits=lambda env: Traits(check_settings=lambda _: refuse_running_statistics(env)),
+    traits=lambda env: Traits(check_settings=partial(check_wrappers, env)),
     limit_episodes=limit_episodes,
     wrap=gymnasium.Wrapper,
 )

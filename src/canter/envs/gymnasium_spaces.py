@@ -94,14 +94,19 @@ def _short(bound: Any) -> tuple[float, ...]:
     return tuple((values[:1] if (values == values[0]).all() else values).tolist())
 
 
+def mask_key_in(info: Mapping[str, Any]) -> str | None:
+    """Some environments spell it as the method is spelled."""
+    return MASK_KEY if MASK_KEY in info else MASK_METHOD if MASK_METHOD in info else None
+
+
 def gives_masks(action_space: Space, info: Mapping[str, Any], method: Any = None) -> bool:
     """Whether the environment gives action masks. The first reset's `info` decides this."""
-    return mask_size(action_space) > 0 and (MASK_KEY in info or method is not None)
+    return mask_size(action_space) > 0 and bool(mask_key_in(info) or method)
 
 
 def read_mask(action_space: Space, info: Mapping[str, Any], method: Any = None) -> np.ndarray:
     """The step's flat mask. A missing mask, common on an episode's last step, allows everything."""
-    mask = info.get(MASK_KEY)
+    mask = info.get(mask_key_in(info) or MASK_KEY)
     return flatten_mask(action_space, method() if mask is None and method else mask)
 
 

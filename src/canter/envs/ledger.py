@@ -54,6 +54,11 @@ class Ledger:
             (name, kept.get(name, own)) for name, own in self._owed.items() if name not in present
         ]
 
+    def due(self, name: Any) -> Any:
+        """What a player has coming, whoever's turn it is. Some games clear their sums late."""
+        is_waiting = name in self._checked and name != self._env.agent_selection
+        return self._owed[name] if is_waiting else self._env._cumulative_rewards[name]
+
     def settle(self, name: Any, paid: float) -> None:
         """`paid` is what the game gives the player at its turn."""
         owed, self._owed[name] = self._owed[name], 0.0

@@ -11,7 +11,7 @@ from canter.policy.spaces import ExactLeaf, Leaf, Space, map_leaves, walk
 
 class Reading(NamedTuple):
     ignored: tuple[str, ...] = ()  # Keys to leave out of a Dict observation.
-    # The leaves that real observations have shown something about, each with its path.
+    # The leaves of observations with their paths, if real ones have shown something about any.
     evidence: tuple[tuple[tuple, Leaf], ...] = ()
     teams: Teams = ()  # Empty where they follow from the agents' names.
     separate_policies: bool = False  # Whether each team's agents are a behaviour of their own.
@@ -19,9 +19,9 @@ class Reading(NamedTuple):
     is_exact: bool = False  # Whether observations keep all their digits, for a first look.
 
     def with_evidence_in(self, spaces: Iterable[Space]) -> "Reading":
-        leaves = (pair for space in spaces for pair in walk(space))
-        found = ((path, leaf) for path, leaf in leaves if leaf.offset or leaf.is_image is not None)
-        return self._replace(evidence=tuple(found))
+        leaves = tuple(pair for space in spaces for pair in walk(space))
+        has_any = any(leaf.offset or leaf.is_image is not None for _, leaf in leaves)
+        return self._replace(evidence=leaves if has_any else ())
 
     def describe(self, observation_space: Any) -> Space:
         """A Gymnasium space, in Canter's form."""
@@ -32,10 +32,12 @@ class Reading(NamedTuple):
 
     def _leaf(self, path: tuple, leaf: Leaf) -> Leaf:
         leaf = (ExactLeaf if self.is_exact and leaf.kind == "box" else Leaf)(**asdict(leaf))
-        for place, known in self.evidence:
-            if (place, known.kind, known.shape) == (path, leaf.kind, leaf.shape):
-                return replace(leaf, offset=known.offset, is_image=known.is_image)
-        return leaf
+        alike = [own for at, own in self.evidence if (at, own.shape) == (path, leaf.shape)]
+        declared = leaf.dtype, leaf.low, leaf.high
+        # Another behaviour may have a leaf here too. A held-out task may have other bounds.
+        same = [own for own in alike if (own.dtype, own.low, own.high) == declared]
+        known = (same or alike or [leaf])[0]
+        return replace(leaf, offset=known.offset, is_image=known.is_image)
 
 
 AS_DECLARED = Reading()

@@ -14,7 +14,12 @@ SUCCESS = "is_success"
 # return, but no action earned it. The names of the user's numbers are printable, and this is not.
 PAID_BEFORE = "\0paid before"
 CUT = "\0cut"  # Also among them, for an episode that an evaluation gave up on.
-_NOT_NUMBERS = (SUCCESS, "action_mask", "TimeLimit.truncated")  # Keys with another meaning.
+_NOT_NUMBERS = (
+    SUCCESS,
+    "action_mask",
+    "action_masks",
+    "TimeLimit.truncated",
+)  # Keys with another meaning.
 _PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (
     "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "

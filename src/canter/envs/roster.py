@@ -18,6 +18,7 @@ from canter.envs.gymnasium_spaces import (
     check_same_actions,
     describe,
     gives_masks,
+    mask_key_in,
     read_mask,
     refuse_late_mask,
 )
@@ -25,7 +26,6 @@ from canter.envs.lineup import Lineup, name_groups
 from canter.envs.reading import Reading
 from canter.errors import CanterError
 from canter.policy.batching import stack
-from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaves, Space
 
 Seen = tuple[Any, np.ndarray | None]  # An observation as it came, and any mask beside it.
@@ -107,8 +107,8 @@ class Roster:
         places = self._games[copy].places.items()
         return {(key, index * self._copies + copy): name for name, (key, index) in places}
 
-    def members_of(self, behavior: str) -> set[Any]:
-        return {name for name, (key, _) in self._places.items() if key == behavior}
+    def members_of(self, behavior: str) -> list[Any]:
+        return [name for name, (key, _) in self._places.items() if key == behavior]
 
     def returns_in(self, copy: int) -> dict[Any, float]:
         """What each agent has been paid so far, in the copy's latest game."""
@@ -166,7 +166,7 @@ class Roster:
         if behavior.separate_mask:
             method = acting and partial(mask_from_method, *acting)
             return _copied(observation), read_mask(behavior.action_space, info, method)
-        if MASK_KEY in info:
+        if mask_key_in(info):
             refuse_late_mask(behavior.action_space)
         return _copied(observation), None
 

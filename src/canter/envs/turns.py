@@ -126,10 +126,16 @@ class TurnBasedEnvironment:
 
     def _cut_off(self, copy: int) -> None:
         env = self._envs[copy]
-        rewards = env._cumulative_rewards  # `last` gives only the selected player's.
         for name in env.agents:
             ends = results.flag(env.terminations[name], "terminated"), True
-            self._arrive(copy, name, env.observe(name), rewards[name], ends, env.infos.get(name))
+            self._arrive(
+                copy,
+                name,
+                env.observe(name),
+                self._ledgers[copy].due(name),
+                ends,
+                env.infos.get(name),
+            )
 
     def _arrive(
         self,

@@ -1,17 +1,20 @@
 """A Gymnasium vector environment, in any autoreset mode, as streams of agents."""
 
 import copy
+import dataclasses
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter.envs import results
-from canter.envs.calling import FINGERPRINT, call_method, find_method
+from canter.envs.calling import ATTRIBUTES, TERMINATIONS, call_method, find_getter, terminations
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -26,16 +29,19 @@ from canter.envs.gymnasium_spaces import (
     MASK_METHOD,
     describe,
     gives_masks,
+    mask_key_in,
     refuse_late_mask,
 )
 from canter.envs.reading import AS_DECLARED, Reading
-from canter.envs.statistics import refuse_running_statistics
+from canter.envs.wrappers import check_wrappers
 from canter.errors import CanterError
 from canter.policy.arrays import Tree, take
 from canter.policy.batching import read_batch, stack
-from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
+from canter.policy.masks import flatten_mask, holds_mask, mask_size
+from canter.policy.observations import ObservationReader
 from canter.policy.spaces import Leaves, assemble, leaves_of
 
+_OF_MAKE_VEC = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps")
 _ENDS_THAT_PROVE_REUSE = 8  # In a row, of episodes that end just as the next ones start.
 
 
@@ -49,7 +55,7 @@ class VectorEnvironment:
         self._mode = _autoreset_mode(env)
         self._observation_space = reading.describe(env.single_observation_space)
         self._action_space = describe(env.single_action_space, "action")
-        self._mask_method, self._keeps_info = _method(env, MASK_METHOD), reading.keeps_info
+        self._keeps_info = reading.keeps_info
         self._computes_terminated = _method(env, "compute_terminated") is not None
         self._lost_ends = 0
         self._masked: bool | None = None
@@ -66,6 +72,7 @@ class VectorEnvironment:
     def reset(self, seeds: Sequence[int], once: bool = False) -> Mapping[str, Step]:
         observations, info = self._reset(seeds)
         if self._masked is None:
+            self._mask_method = _method(self._env, MASK_METHOD)
             self._masked = gives_masks(self._action_space, info, self._mask_method)
         first = getattr(self._env.unwrapped, "envs", [None])[0]
         behavior = Behavior(
@@ -117,8 +124,12 @@ class VectorEnvironment:
         inner = self._env.unwrapped
         if isinstance(inner, SyncVectorEnv):
             return [call_method(env, method, *arguments, **keywords) for env in inner.envs]
-        if isinstance(inner, AsyncVectorEnv) and method == FINGERPRINT:
+        if isinstance(inner, AsyncVectorEnv) and method == ATTRIBUTES:
             return []  # Its copies' attributes are out of reach.
+        if isinstance(inner, AsyncVectorEnv) and method == TERMINATIONS:
+            return [
+                terminations(lambda *row: inner.call("compute_terminated", *row)[0], *arguments)
+            ]
         if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", method)):
             return list(inner.call(method, *arguments, **keywords))
         return [call_method(self._env, method, *arguments, **keywords)]  # It is one object.
@@ -186,16 +197,20 @@ class VectorEnvironment:
             before = self._actions or take(actions, np.zeros(self.copies, int))
             self._actions = _replaced(before, acted, actions)
         leaves = [leaf.copy() for leaf in self._actions]
-        if self._once and not self._playing.all() and self._masked:
+        if self._once and not self._playing.all():
             self._keep_idle_copies_legal(leaves)
         return assemble(self._action_space, iter(leaves))
 
     def _keep_idle_copies_legal(self, leaves: list[np.ndarray]) -> None:
         """Copies that have played their episode are still stepped: they take a legal action."""
+        finds_mask = holds_mask(self._observation_space, self._action_space)
+        reader = ObservationReader(self._observation_space, False, finds_mask=finds_mask)
+        if (mask := reader.mask(self._observation)) is None:
+            return
         idle, start = np.flatnonzero(~self._playing), 0
         for leaf, values in zip(leaves_of(self._action_space), leaves, strict=True):
             for element, count in enumerate(leaf.counts if leaf.kind == "choice" else ()):
-                first = self._observation[-1][idle, start : start + count].argmax(axis=1)
+                first = mask[idle, start : start + count].argmax(axis=1)
                 values.reshape(self.copies, -1)[idle, element] = first + leaf.bounds[0][element]
                 start += count
 
@@ -205,13 +220,14 @@ class VectorEnvironment:
             self._per_copy(leaf, "observation")
         if self._masked:
             return (*leaves, self._masks(info, self._mask_method))
-        if MASK_KEY in info:
+        if mask_key_in(info):
             refuse_late_mask(self._action_space)
         return leaves
 
     def _masks(self, info: Mapping[str, Any], method: Any) -> np.ndarray:
         masks = np.ones((self.copies, mask_size(self._action_space)), bool)
-        given, rows = info.get(MASK_KEY), _given(info, MASK_KEY)
+        key = mask_key_in(info) or MASK_METHOD
+        given, rows = info.get(key), _given(info, key)
         if given is None and method:
             given, rows = method(), True
         for row in np.flatnonzero(np.broadcast_to(rows, self.copies)):
@@ -245,6 +261,18 @@ class VectorEnvironment:
             )
 
 
+def spec_of(env: Any) -> EnvSpec | None:
+    """How one copy was made, if Gymnasium knows that."""
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return inner.get_attr("spec")[0]
+    spec = getattr(env, "spec", None)
+    if isinstance(spec, EnvSpec) and isinstance(env, VectorEnv):
+        own = {key: value for key, value in spec.kwargs.items() if key not in _OF_MAKE_VEC}
+        return dataclasses.replace(spec, kwargs=own)
+    return spec if isinstance(spec, EnvSpec) else None
+
+
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
     # The attribute comes first: before Gymnasium 1.4, vector environments shared their metadata.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -253,7 +281,7 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
 
 def _method(env: VectorEnv, name: str) -> Any:
     """The vector environment's own method, or one that calls each copy's, or None."""
-    inner, method = env.unwrapped, find_method(env, name)
+    inner, method = env.unwrapped, find_getter(env, name)
     if method is not None or not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
         return method
     return (lambda: inner.call(name)) if all(inner.call("has_wrapper_attr", name)) else None
@@ -314,7 +342,7 @@ VECTOR = Adapter(
     traits=lambda env: Traits(
         copies=env.num_envs,
         no_workers="a vector environment",
-        check_settings=lambda _: refuse_running_statistics(env),
+        check_settings=partial(check_wrappers, env),
     ),
     wrap=gymnasium.vector.VectorWrapper,
 )

@@ -21,7 +21,12 @@ from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.evaluation.comparing import forced
 from canter.evaluation.evaluator import Evaluator
-from canter.evaluation.opponents import check_has_teams, check_names_agents, find_opponent
+from canter.evaluation.opponents import (
+    check_has_teams,
+    check_names_agents,
+    check_plays_any_team,
+    find_opponent,
+)
 from canter.evaluation.scoring import Evaluation
 from canter.evaluation.tape import Tape
 from canter.evaluation.video import make_watched
@@ -66,6 +71,8 @@ def evaluate(
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
         raise CanterError(f"evaluate takes a policy, such as canter.load(run_dir), not {policy!r}.")
+    if isinstance(policy, Policy):
+        check_plays_any_team(policy)
     episodes = read_as("episodes", int, episodes, EPISODE_COUNT)
     deterministic = read_as("deterministic", bool | None, deterministic)
     own = {"env_option": env_option, "max_episode_steps": max_episode_steps, "teams": teams}

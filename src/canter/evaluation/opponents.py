@@ -22,6 +22,7 @@ def find_opponent(given: Any, deterministic: bool | None = False) -> tuple[Oppon
     With a `deterministic` of None, a policy acts as its run chose.
     """
     if isinstance(given, Policy):
+        check_plays_any_team(given)
         return opponent_of({DEFAULT_BEHAVIOR: given}, deterministic), given
     if isinstance(given, Mapping) and all(isinstance(own, Policy) for own in given.values()):
         return opponent_of(given, deterministic), given
@@ -51,6 +52,14 @@ def opponent_of(policies: Mapping[str, Policy], deterministic: bool | None) -> P
             for name, own in forced(policies, deterministic).items()
         }
     )
+
+
+def check_plays_any_team(policy: Policy) -> None:
+    if policy._handover.plays_one_team:
+        raise CanterError(
+            "That policy is one team's, and would also have to play the other seats. Pass all the "
+            "run's policies, as canter.load(run_dir) or run.policies gives them."
+        )
 
 
 def check_has_teams(traits: Traits, setting: str) -> None:

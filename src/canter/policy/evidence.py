@@ -17,6 +17,7 @@ from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, map_leaves, wal
 SAMPLES = 64  # Enough for both questions.
 # Float32 leaves under a thousand levels to a number that varies by less than this share of itself.
 _NARROW = 1e-4
+_LARGE = 2.0**20  # From here on, float32 has steps of an eighth or more.
 _HIDDEN = 50  # A column that spans this many times less than its image is lost in it.
 _UNRELATED = 0.02  # Neighbouring pixels correlate more than this, even under heavy noise.
 
@@ -62,7 +63,11 @@ class Questions(NamedTuple):
                 not _shows_a_table(leaf, samples) if declared else _shows_an_image(leaf, samples)
             )
         # An offset for each pixel would rub a picture out.
-        offset = _offset(samples.reshape(len(samples), -1)) if self.offsets and not is_image else ()
+        offset = (
+            _offset(leaf, samples.reshape(len(samples), -1))
+            if self.offsets and not is_image
+            else ()
+        )
         return replace(leaf, offset=offset, is_image=None if is_image == declared else is_image)
 
 
@@ -71,14 +76,26 @@ def _is_rounded(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32) != values
 
 
-def _offset(rows: np.ndarray) -> tuple[float, ...]:
-    """A number that never changes gets none. It may be 1e9 for "nothing in sight", and the real
-    readings would then lose their digits instead."""
+def _offset(leaf: Leaf, rows: np.ndarray) -> tuple[float, ...]:
+    """One of each number's own values, or 0 for a number that needs none."""
     middle = np.quantile(rows, 0.5, axis=0, method="nearest")
     is_near = np.abs(rows - middle) < _NARROW * np.abs(middle)
     is_narrow = (is_near.mean(axis=0) > 0.5) & (is_near & (rows != middle)).any(axis=0)
-    is_lost = is_narrow & (is_near & _is_rounded(rows)).any(axis=0)
-    return tuple(np.where(is_lost, middle, 0.0).tolist()) if is_lost.any() else ()
+    is_rounded = is_near & _is_rounded(rows)
+    offset = np.where(is_narrow, rows[is_rounded.argmax(axis=0), np.arange(leaf.size)], 0.0)
+    offset *= is_rounded.any(axis=0)
+    if leaf.dtype != "float32":  # A large number that has not moved yet may still do so.
+        is_still = (rows == middle).all(axis=0) & (np.abs(middle) >= _LARGE)
+        offset = np.where(is_still & ~_is_marker(middle), middle, offset)
+    return tuple(offset.tolist()) if offset.any() else ()
+
+
+def _is_marker(values: np.ndarray) -> np.ndarray:
+    """Whether each is like 1e9 or 2³¹ - 1, which stand for "nothing in sight". With such an offset,
+    the real readings would lose their digits instead."""
+    sizes = np.abs(values).clip(1, 1e300)
+    near = [np.abs(base ** np.round(np.log(sizes) / np.log(base)) - sizes) <= 1 for base in (2, 10)]
+    return near[0] | near[1] | (sizes > 2**53)
 
 
 def _shows_an_image(leaf: Leaf, samples: np.ndarray) -> bool:

@@ -70,7 +70,8 @@ def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray) -> None
         if not mask[:, start : start + count].any(axis=1).all():
             raise CanterError(
                 "An action mask allows no action at all. Leave at least one value of each choice "
-                "allowed (1 is allowed, 0 is not), or end the episode."
+                "allowed (1 is allowed, 0 is not), or end the episode. If players take turns, give "
+                "the turn-based game itself, and not its conversion to a parallel one."
             )
         start += count
 
@@ -82,4 +83,6 @@ def _wrong_size(action_space: Space, size: int) -> CanterError:
     return CanterError(
         f"The action mask has {size} entries, but {action_space} needs {wanted}: one for each "
         "value of each discrete choice."
+        + " If a wrapper stacks frames, use frame_stack in its place."
+        * (size > 0 == size % wanted)
     )

@@ -29,6 +29,7 @@ class Handover(NamedTuple):
 
     deterministic: bool | None = None  # None where nothing chose. It then acts as for True.
     longest_episode: int = 0  # Of those that training saw end.
+    plays_one_team: bool = False  # Whether rivals with the same spaces have other policies.
 
 
 _UNCHOSEN = Handover()

@@ -65,8 +65,12 @@ def versions(runs: Sequence[Listed], titles: Sequence[str]) -> list[dict[str, st
     by_run = []
     for run, title in zip(runs, titles, strict=True):
         own = {}
-        for key, digest in only_fingerprints(run.asked or {}).items():
-            name = key.removesuffix(SUFFIX)
+        digests = {
+            key.removesuffix(SUFFIX): own for key, own in only_fingerprints(run.asked or {}).items()
+        }
+        for name, digest in run.folder.versions.items() if run.folder else ():
+            digests["env_file" if name == "env" else name] = digest  # It covers imports too.
+        for name, digest in digests.items():
             own[name] = digest, known.setdefault(repr((title, name, run.config.get(name))), set())
             own[name][1].add(digest)
         by_run.append(own)

@@ -12,10 +12,11 @@ from canter.errors import CanterError, suggest
 from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
 from canter.runs import trust
+from canter.runs.code_files import place_of, version_of
 from canter.runs.kept import kept_file, kept_steps
 from canter.runs.policies import read_policy
 from canter.runs.record import FORMAT, FORMAT_VERSION, read_record, write_record
-from canter.runs.settings import read_saved
+from canter.runs.settings import read_saved, refuse_command_settings
 from canter.system.console import Warn
 from canter.system.files import case_safe_name, file_name, write_atomically
 from canter.system.links import check_inside
@@ -73,8 +74,8 @@ class RunFolder:
         return list(self.record["policies"])
 
     @property
-    def identity(self) -> trust.Run:
-        return trust.Run(str(self.record.get("id") or self.path), self.path, self.given_path)
+    def identity(self) -> trust.Identity:
+        return trust.Identity(str(self.record.get("id") or self.path), self.path, self.given_path)
 
     def policy_file(self, name: str, which: Which) -> Path:
         parent = self.path / "policies"
@@ -104,6 +105,7 @@ class RunFolder:
         """
         copy, by_agent = self.record.get("config"), "agent" in self.record
         config, former = read_saved(self.config_file, copy, by_agent, warn or warnings.warn)
+        refuse_command_settings(config, self.config_file)
         if former and warn:
             edits = ", ".join(f"{name} is {config[name]} (was {former[name]})" for name in former)
             warn(f"{self.config_file} has changed since the run last wrote it: {edits}.")
@@ -123,6 +125,19 @@ class RunFolder:
         saved = self.record.get("config"), "agent" in self.record
         return list(read_saved(self.config_file, *saved, lambda _: None)[1])
 
+    @property
+    def versions(self) -> dict[str, str]:
+        """Digests of the user's code that the run has had, by setting."""
+        saved = self.record.get("versions")
+        return {key: str(own) for key, own in saved.items()} if isinstance(saved, dict) else {}
+
+    def changed_code(self, config: Mapping[str, Any]) -> dict[str, str]:
+        """The digests of the code in `config` that differ from those that the run last had."""
+        places = {key: place_of(str(config.get(key))) for key in _FILE_SETTINGS}
+        now = {key: version_of(place) for key, place in places.items() if place}
+        had = {key: own.rpartition("+")[2] for key, own in self.versions.items()}
+        return {key: own for key, own in now.items() if own and own != had.get(key)}
+
     def write_config(self, config: Mapping[str, Any]) -> None:
         places, text = {}, to_yaml(config)
         for key in _FILE_SETTINGS:
@@ -130,7 +145,10 @@ class RunFolder:
             is_near = file is not None and file.drive == self.path.drive
             relative = Path(os.path.relpath(str(file), self.path)).as_posix() if is_near else None
             places[f"{key}_file_from_here"] = relative
-        self.update_record(**places, config=text)
+        versions = self.versions  # A run that went on after an edit has each, joined by "+".
+        for key, version in self.changed_code(config).items():
+            versions[key] = "+".join(filter(None, [versions.get(key), version]))
+        self.update_record(**places, config=text, versions=versions)
         write_atomically(self.config_file, text.encode())
         trust.remember(self.identity, config)  # Whoever writes the config is running its code.
 

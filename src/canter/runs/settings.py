@@ -4,7 +4,7 @@ From format 2 on, run.json has a copy of the config.yaml that Canter last wrote.
 are kept, and missing settings are restored from the copy. Without a copy they are an error.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,15 @@ def read_saved(
     settings = written | settings
     former = {name: written.get(name) for name in edited}
     return upgraded_settings(settings, by_agent), former
+
+
+def refuse_command_settings(settings: Mapping[str, Any], file: Path) -> None:
+    """A run's folder must not choose what is replaced, or where code is sent."""
+    if found := [name for name in ("out", "force", "ray") if settings.get(name)]:
+        raise CanterError(
+            f"{file} has {_names(found)}, which a run never saves. Remove that, and give it as a "
+            "flag if you want it."
+        )
 
 
 def _read(content: bytes, file: Path) -> dict[str, Any]:

@@ -30,13 +30,16 @@ def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, 
 
 
 def upgraded_policy(saved: Snapshot, config: str | None) -> Snapshot:
-    """Before format 3, nothing chose how a policy acts, and its unit left out `task_weight`."""
+    """Before format 3, nothing chose how a policy acts, and its unit ignored how its rewards
+    had been weighted or clipped."""
     if "handover" in saved:
         return saved
     had = read_yaml(config.encode(), Path("run.json")) if config else {}
     if UNIT in saved.get("critic", ()) and (had.get("bonus") or had.get("gail_weight")):
         is_own = had["task_weight"] and not ALGORITHMS[had["algo"]].learns_from_replay
         saved["critic"][UNIT] = saved["critic"][UNIT] / (had["task_weight"] if is_own else np.nan)
+    if UNIT in saved.get("critic", ()) and had.get("clip_rewards"):
+        saved["critic"][UNIT] = saved["critic"][UNIT] * np.nan
     return saved | {"handover": {}}
 
 

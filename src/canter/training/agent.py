@@ -12,6 +12,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from canter.collect.episodes import Episodes
 from canter.collect.host import Stream
 from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import build_config, not_for_agents, read_settings
@@ -90,7 +91,9 @@ class Agent:
         architecture = Architecture.from_data(saved["architecture"])
         agent = cls.__new__(cls)
         spaces = architecture.observation_space, architecture.action_space
-        agent._build(*spaces, folder.read_config(_warn), encoder, saved)
+        agent._build(*spaces, dict(chosen := folder.read_config(_warn)), encoder, saved)
+        if questions := saved.get("questions"):
+            agent._watch = _Watch(Questions(*questions), spaces[0], chosen)
         agent._save_ids.add(folder.record["agent"])
         return agent
 
@@ -157,14 +160,19 @@ class Agent:
             )
 
         del self._awaiting[agent_id]
-        self._stream.observe(
-            Outcomes(np.array([number]), rewards, leaves, *ends, results.no_info(1))
-        )
+        outcome = Outcomes(np.array([number]), rewards, leaves, *ends, results.no_info(1))
+        if agent_id in self._from_before_the_restart:
+            self._from_before_the_restart.remove(agent_id)
+            self._note(
+                self._learner.tracker.add(outcome.agents, rewards, outcome.ended), self._steps
+            )
+        else:
+            self._stream.observe(outcome)
         self._next_masks[agent_id] = next_mask if next_mask is None else leaves[-1][0]
         if ends[0][0] or ends[1][0]:
             del self._numbers[agent_id], self._next_masks[agent_id]
         self._steps += 1
-        if self._watch and self._watch.has_enough and not self._awaiting:
+        if self._watch and self._watch.has_enough:
             self._start_over(self._watch)
         elif len(self._stream.outcomes) >= self._learner.steps_until_update:
             self._learn()
@@ -247,6 +255,7 @@ class Agent:
         self._numbers: dict[Hashable, int] = {}  # The index of each agent that is in an episode.
         self._awaiting: dict[Hashable, bool] = {}  # For each pending action, whether it had a mask.
         self._next_masks: dict[Hashable, Any] = {}
+        self._from_before_the_restart: set[Hashable] = set()  # Their pending actions teach nothing.
 
     def _start_over(self, watch: "_Watch") -> None:
         """If its first observations show that they are misread, begin again with the right reading.
@@ -258,6 +267,7 @@ class Agent:
                 "scores": self._scores.snapshot() | {"best_weights": {}}
             }
             kept = self._save_ids, self._numbers, self._next_masks, self._learner.tracker
+            awaiting = self._awaiting
             self._build(
                 space,
                 self._architecture.action_space,
@@ -266,6 +276,7 @@ class Agent:
                 counts | {"trainer": None},
             )
             self._save_ids, self._numbers, self._next_masks, self._learner.tracker = kept
+            self._awaiting, self._from_before_the_restart = awaiting, set(awaiting)
 
     def _read(self, observation: Any, mask: Any) -> Leaves:
         architecture = self._architecture
@@ -281,7 +292,10 @@ class Agent:
         progress = (before - self._learner.waiting) / (self._horizon or math.inf)
         if progress >= 1 and self._config.algorithm.learning_rate_schedule != "constant":
             _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
-        ended = self._learner.learn(experience, progress).episodes
+        self._note(self._learner.learn(experience, progress).episodes, before)
+
+    def _note(self, ended: Episodes, before: int) -> None:
+        """`before` counts the steps before those in which these episodes ended."""
         if len(ended.rows):
             seconds = np.full(len(ended.rows), round(time.perf_counter() - self._origin, 3))
             self._episodes.append(
@@ -300,6 +314,7 @@ class Agent:
             "steps": self._steps,
             "seconds": time.perf_counter() - self._origin,
             "has_seen_mask": self._has_seen_mask,
+            "questions": list(self._watch.questions) if self._watch else [],
         }
 
     def _write_logs(self, folder: RunFolder) -> None:
@@ -314,21 +329,21 @@ class _Watch:
     """Keeps an agent's first observations, for as long as they could show how to read them."""
 
     def __init__(self, questions: Questions, space: Space, chosen: dict[str, Any]) -> None:
-        self._questions, self.chosen = questions, chosen
+        self.questions, self.chosen = questions, chosen
         self._space, self._seen = Reading(is_exact=True).applied_to(space), list[Leaves]()
 
     def add(self, observation: Any) -> bool:
         """Returns whether to go on watching."""
         if len(self._seen) < SAMPLES:
             self._seen.append(stack(self._space, [observation]))
-        return len(self._seen) > 1 or self._questions.are_open(self._space, self._seen[0])
+        return len(self._seen) > 1 or self.questions.are_open(self._space, self._seen[0])
 
     @property
     def has_enough(self) -> bool:
         return len(self._seen) == SAMPLES
 
     def space_shown(self) -> Space:
-        answered = self._questions.answered(self._space, concatenate(self._seen))
+        answered = self.questions.answered(self._space, concatenate(self._seen))
         return Reading().with_evidence_in([answered]).applied_to(answered)
 
 

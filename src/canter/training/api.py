@@ -26,6 +26,7 @@ from canter.runs import locking
 from canter.runs.folder import RunFolder, load
 from canter.runs.kept import kept_steps
 from canter.runs.logs import read_table
+from canter.runs.settings import refuse_command_settings
 from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Console
 from canter.training.held_out import find_held_out
@@ -170,6 +171,7 @@ def gather_settings(
     file = read_as("config", str, file)
     from_file = read_settings(read_file(Path(file)), os.fspath(file))
     if Path(file).name == "config.yaml" and locking.is_run(Path(file).expanduser().parent):
+        refuse_command_settings(from_file, Path(file))
         # An older run is repeated without the features that came after it, but with the kernels.
         former = upgraded_settings(from_file, by_agent=False)
         from_file |= {name: former[name] for name in former.keys() - tagged(Tag.ARITHMETIC)}

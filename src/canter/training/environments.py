@@ -1,13 +1,12 @@
 """Opens a run's environments for training and evaluation, and closes them whatever happens."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from canter.collect.host import Collector, HostCollector
 from canter.collect.pool import CannotStartError, WorkerPool
@@ -20,6 +19,7 @@ from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.envs.twins import find_compiled
 from canter.envs.user_modules import generators_kept
+from canter.envs.vector import spec_of
 from canter.errors import CanterError
 from canter.evaluation.evaluator import Evaluator
 from canter.evaluation.opponents import RANDOM, find_opponent, opponent_of
@@ -32,10 +32,15 @@ from canter.policy.spaces import leaves_of
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.guard import Guard
+from canter.training.changes import Call
 from canter.training.first_look import Found, first_reading, look_at, questions_for
 from canter.training.held_out import find_held_out
 from canter.training.league import turn_steps
 from canter.training.plan import most_episodes_at_once, with_copies
+
+# Where an evaluation plays: the training environment, as it is made or as a hook has left it, or
+# the held-out one.
+Place = Literal["own", "steered", "held out"]
 
 
 class _Opened(NamedTuple):
@@ -69,7 +74,7 @@ class Environments:
         """`config` is not planned yet. A resumed run's seeds follow from `steps_done`."""
         self._source, self._seed, self._steps_done = source, config.run.seed, steps_done
         self._config, self._guard, self._console, self._closing = config, guard, console, closing
-        self._evaluators: dict[bool, _Opened] = {}  # By whether it is the held-out environment's.
+        self._evaluators: dict[Place, _Opened] = {}
         self._close_collector: Callable[[], None] = lambda: None
         run, self._episodes = config.run, most_episodes_at_once(config)
         self.held_out = find_held_out(source, run.eval_env, run.eval_env_option)
@@ -79,8 +84,7 @@ class Environments:
         reading = first_reading(config, resumed)
         with guard.environment():
             self._made = made = source.make(self._training_seeds(1)[0])
-            spec = getattr(made, "spec", None) if run.demonstrations else None
-            self.spec = spec if isinstance(spec, EnvSpec) else None  # A dataset must be of it.
+            self.spec = spec_of(made) if run.demonstrations else None  # A dataset must be of it.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
             if traits.keeps_own_time:
@@ -100,6 +104,7 @@ class Environments:
                 self.compiled = dataclasses.replace(self.compiled, reading=reading)
                 self.behaviors = {DEFAULT_BEHAVIOR: self.compiled.behavior}
                 self.traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
+            self.traits = self.traits._replace(teams=len(self.found.teams))
             if not self.runs_freely:
                 first = open_copies(source, made, (), console, reading)
             self._first = first
@@ -141,7 +146,7 @@ class Environments:
         is_alone = is_spare and first.copies == copies and is_whole
         is_here = not run.workers and run.env_backend != "envpool"
         if is_shared := is_alone and is_here:
-            self._evaluators[False] = self._evaluating(first, self._source, self._first_owner.close)
+            self._evaluators["own"] = self._evaluating(first, self._source, self._first_owner.close)
         made = self._take_first(is_wanted=is_here) if not is_shared else None
         fixed = None if run.self_play else self.opponent
         rivalry = Rivalry(fixed, turn_steps(run)) if self.opponent else None
@@ -174,11 +179,11 @@ class Environments:
         that allows only one copy has to wait until the end."""
         is_alone = config.run.eval_every == 0 and config.algorithm.num_envs == 1
         if self.held_out and not is_alone:
-            environment = self._opened(is_held_out=True).environment
+            environment = self._opened("held out").environment
             if behaviors := environment.declared():
                 check_same_behaviors(architectures, behaviors, f"eval_env ({self.held_out.name})")
         elif config.run.eval_every:
-            self._opened(is_held_out=False)
+            self._opened("own")
 
     def score(
         self,
@@ -187,20 +192,30 @@ class Environments:
         purpose: Purpose,
         first: int = 0,
         rivals: Mapping[str, Policy] | None = None,
-        may_be_held_out: bool = True,
+        place: Place | None = None,
     ) -> Evaluation:
         """`rivals` take the place of the run's opponent, and sample their actions."""
-        is_held_out = may_be_held_out and self.held_out is not None
-        if is_held_out not in self._evaluators:  # Then training is over.
-            self._close_collector()
-            while self._evaluators:
-                self._evaluators.popitem()[1].close()
-        opened = self._opened(is_held_out)
+        opened = self._after_training(place or ("held out" if self.held_out else "own"))
         with generators_kept(opened.source.package), self._guard.environment():
             opponent = opponent_of(rivals, deterministic=False) if rivals else self.opponent
             return opened.evaluator.score(
                 policies, episodes, purpose, self._seed, opponent, None, first
             )
+
+    def steer(self, calls: Sequence[Call]) -> None:
+        """Bring the copies of the place "steered" to the task that a hook gave training."""
+        environment = self._after_training("steered").environment
+        with self._guard.environment(), Isolation().active():
+            for method, arguments, keywords in calls:
+                environment.call(method, *arguments, **keywords)
+
+    def _after_training(self, place: Place) -> _Opened:
+        """Whatever is not open by now has waited for the end, when all else can be closed."""
+        if place not in self._evaluators:
+            self._close_collector()
+            while self._evaluators:
+                self._evaluators.popitem()[1].close()
+        return self._opened(place)
 
     def _open_pool(
         self, config: Config, recipe: Recipe, seeds: list[int], rngs: list[np.random.Generator]
@@ -227,9 +242,10 @@ class Environments:
         owner.close()
         return None
 
-    def _opened(self, is_held_out: bool) -> _Opened:
-        if is_held_out in self._evaluators:
-            return self._evaluators[is_held_out]
+    def _opened(self, place: Place) -> _Opened:
+        if place in self._evaluators:
+            return self._evaluators[place]
+        is_held_out = place == "held out"
         source = self.held_out if is_held_out and self.held_out else self._source
         if self.runs_freely:  # A game is too slow to start twice.
             return self._evaluating(self._first, source, self._first_owner.close)
@@ -245,8 +261,8 @@ class Environments:
                 traits_of(source, made).check_settings(self._config)
         except CanterError as error:
             raise CanterError(f"eval_env: {error}") if is_held_out else error from None
-        self._evaluators[is_held_out] = self._evaluating(environment, source, close)
-        return self._evaluators[is_held_out]
+        self._evaluators[place] = self._evaluating(environment, source, close)
+        return self._evaluators[place]
 
     def _evaluating(
         self, environment: Environment, source: Source, close: Callable[[], None]

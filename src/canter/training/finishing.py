@@ -72,15 +72,16 @@ def _hand_over(
     )
     if not recorder.heeds_reward:
         return best
+    needs_steering = recorder.position.has_changed_task and environments.only_copy is None
+    calls = recorder.task_calls if needs_steering else ()
     chooser = Chooser(
-        environments, recorder.settings, console, recorder.position.steps, scores.values()
+        environments, recorder.settings, console, recorder.position.steps, scores.values(), calls
     )
     in_form = chooser.in_better_form if recorder.may_choose_form else dict
     if are_rivals:  # Their mean return is 0 either way, and only sampling cannot be exploited.
         in_form = partial(forced, deterministic=False)
     best = in_form(best)
-    is_on_its_task = not recorder.position.has_changed_task or environments.only_copy is not None
-    if is_on_its_task and all(name in scores and scores[name].start for name in best):
+    if all(name in scores and scores[name].start for name in best):
         start = {
             name: Policy(own._architecture, handover=own._handover, **scores[name].start)
             for name, own in best.items()

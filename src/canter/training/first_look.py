@@ -1,8 +1,10 @@
 """Looks at an environment before a run is planned, to check Canter's guesses against real data."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from canter.config.config import Config
 from canter.config.seeds import Purpose
@@ -12,11 +14,23 @@ from canter.envs.isolation import Isolation
 from canter.envs.opponents.players import RandomMover
 from canter.envs.opponents.survey import Survey
 from canter.envs.reading import Reading, teams_from
+from canter.errors import CanterError
 from canter.policy.arrays import concatenate
 from canter.policy.evidence import SAMPLES, Questions
-from canter.policy.spaces import Leaves, Space, space_from_data
+from canter.policy.spaces import (
+    Leaves,
+    Space,
+    field_name,
+    leaves_of,
+    map_leaves,
+    space_from_data,
+    walk,
+)
 from canter.runs.folder import RunFolder
 from canter.runs.policies import read_architecture
+
+_STEPS_BETWEEN_RESETS = 16  # Some numbers change only from one episode to the next.
+_SAME_OFFSET = 0.01  # As a share of it.
 
 
 class Found(NamedTuple):
@@ -66,8 +80,12 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
 
 def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questions:
     """A user's encoder gets observations as they are, and saved weights as they always did."""
-    settings, is_new = config.algorithm, not (is_resumed or config.run.init_from or has_encoder)
-    return Questions(is_new and settings.image_layout == settings.image_detection == "auto", is_new)
+    settings, earlier = config.algorithm, config.run.init_from
+    if is_resumed or has_encoder:
+        return Questions(images=False, offsets=False)
+    if earlier:  # Its offsets are only checked. A run from before format 3 has no id, and had none.
+        return Questions(images=False, offsets="id" in RunFolder.open(earlier).record)
+    return Questions(settings.image_layout == settings.image_detection == "auto", offsets=True)
 
 
 def look_at(
@@ -85,7 +103,10 @@ def look_at(
         environment: Any = open_with(reading._replace(is_exact=any(questions)))
         first = environment.reset(seed * environment.copies)
         if spaces := list(_spaces_with_evidence(environment, first, questions, on_step)):
-            reading = reading.with_evidence_in(spaces)
+            if run.init_from:
+                _check_offsets_fit(spaces, reading, run.init_from)
+            else:
+                reading = reading.with_evidence_in(spaces)
         hides_nothing = False
         if traits.names_agents and (run.self_play or run.opponent is not None):
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
@@ -117,13 +138,30 @@ def _spaces_with_evidence(
     firsts = {name: step.requests[1] if step.requests else () for name, step in latest.items()}
     if not any(questions.are_open(spaces[name], own) for name, own in firsts.items()):
         return
-    rng, seen = Purpose.FIRST_LOOK.rng(0), dict[str, list[Leaves]]()
+    rng, seen = Purpose.FIRST_LOOK.rng(0), dict[Space, list[Leaves]]()
     movers = {name: RandomMover(own, rng) for name, own in environment.behaviors.items()}
-    for _ in range(SAMPLES):
-        asked = {name: step.requests for name, step in latest.items() if step.requests}
-        for name, requests in asked.items():
-            seen.setdefault(name, []).append(requests.observation)
-        latest = environment.step({name: movers[name].act(*own) for name, own in asked.items()})
+    for step, seed in enumerate(Purpose.FIRST_LOOK.env_seeds(1, SAMPLES), 1):
+        asked = {name: own.requests for name, own in latest.items() if own.requests}
+        for name, requests in asked.items():  # Behaviours with one space get one reading of it.
+            seen.setdefault(spaces[name], []).append(requests[1][: len(leaves_of(spaces[name]))])
+        if step % _STEPS_BETWEEN_RESETS:
+            latest = environment.step({name: movers[name].act(*own) for name, own in asked.items()})
+        elif step < SAMPLES:
+            latest = environment.reset([seed] * environment.copies)
         on_step()
-    for name, samples in seen.items():
-        yield questions.answered(spaces[name], concatenate(samples))
+    for space, samples in seen.items():
+        yield questions.answered(space, concatenate(samples))
+
+
+def _check_offsets_fit(shown: Iterable[Space], reading: Reading, earlier: str) -> None:
+    """Weights go with the offsets that they were learned with."""
+    for space in shown:
+        had = reading.applied_to(map_leaves(lambda _, leaf: replace(leaf, offset=()), space))
+        for (path, leaf), own in zip(walk(space), leaves_of(had), strict=True):
+            is_other = np.abs(leaf.offsets - own.offsets) > _SAME_OFFSET * np.abs(leaf.offsets)
+            if (is_other := is_other & (leaf.offsets != 0)).any():
+                raise CanterError(
+                    f"The {field_name(path)} stays near {leaf.offsets[is_other][0]:.10g}, which is "
+                    f"not where it was in {earlier}, so float32 would round its changes away. "
+                    "Subtract that offset in the environment, or train without init_from."
+                )

@@ -1,7 +1,7 @@
 """Makes the last choices about a run's policy, on episodes that its final score does not use."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
@@ -11,7 +11,8 @@ from canter.evaluation.comparing import Policies, compare, forced
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.system.console import Console
-from canter.training.environments import Environments
+from canter.training.changes import Call
+from canter.training.environments import Environments, Place
 from canter.training.scores import Scores
 
 # Each way of playing first gets this share of the run's steps, within these limits.
@@ -27,17 +28,21 @@ class Chooser:
         console: Console,
         steps: int = 0,
         scores: Collection[Scores] = (),
+        task_calls: Sequence[Call] = (),
     ) -> None:
-        """`steps` and `scores` are training's, if there was any."""
+        """`steps` and `scores` are training's, if there was any. `task_calls` are its hook's."""
         lengths = [own.mean_length for own in scores if own.mean_length > 0]
-        risk = max((own.hidden_risk for own in scores), default=0.0)
+        risk = max((own.rare_losses.cost for own in scores), default=0.0)
         affordable = min(_SHARE * steps, _MOST_STEPS) / max(lengths, default=math.inf)
         fewest = max(2, min(run.final_episodes, _FEWEST_EPISODES))
         episodes = int(min(affordable, _MOST_EPISODES)) if affordable > fewest else fewest
         self._environments, self._say = environments, console.say
         self._compare = partial(compare, self._play, episodes=episodes, steps=steps // 2, risk=risk)
         # Held-out data may be the same whatever the seed. It must stay unseen if it chose nothing.
-        self._may_be_held_out = bool(run.eval_every)
+        self._place: Place | None = None if run.eval_every else "own"
+        if task_calls:
+            self._place = "steered"
+            environments.steer(task_calls)
 
     def in_better_form(self, policies: Policies) -> dict[str, Policy]:
         """With the likeliest action, unless sampling is clearly better."""
@@ -61,4 +66,4 @@ class Chooser:
 
     def _play(self, policies: Policies, episodes: int, first: int) -> Evaluation:
         score = self._environments.score
-        return score(policies, episodes, Purpose.HAND_OVER, first, None, self._may_be_held_out)
+        return score(policies, episodes, Purpose.HAND_OVER, first, None, self._place)

@@ -67,6 +67,8 @@ def plan(
     # In a resumed run every setting counts as chosen, and any warning was given at its start.
     config = config.reconciled((lambda _: None) if is_resumed else warn)
     config = _with_intervals(config, traits, time_limit)
+    if traits.teams and (config.run.self_play or config.run.opponent is not None):
+        config = _with_equal_turns(config, traits.teams)
     planned = plan_hardware(config, behaviors, cores)
     return planned._replace(warnings=warnings + planned.warnings)
 
@@ -208,6 +210,14 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
         config = config.replace(pool_every=run.pool_every or in_rollouts(steps / 20))
     return config.replace(
         eval_every=eval_every, eval_budget=budget, eval_episodes=eval_episodes, log_every=log_every
+    )
+
+
+def _with_equal_turns(config: Config, teams: int) -> Config:
+    """The policy takes each team in turn, so a score counts them alike only in whole rounds."""
+    names = {"final_episodes", "eval_episodes"} - config.given
+    return config.replace(
+        **{name: -(-getattr(config.run, name) // teams) * teams for name in names}
     )
 
 

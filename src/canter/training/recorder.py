@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -23,6 +23,7 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
+from canter.training.changes import Call
 from canter.training.scores import Judge, Scores
 from canter.training.trainer import Budget, Hook, Learned, Stopwatch, Trainer
 
@@ -72,6 +73,7 @@ class Recorder:
         self.judge = Judge()
         self.may_choose_form = True  # Between sampling and the likeliest action.
         self.steering: Steering | None = None
+        self.task_calls: Sequence[Call] = ()  # They bring a new copy to the hook's present task.
         self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
         # Training pauses at every multiple of each of these. A hook may add one.
         self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
@@ -92,6 +94,8 @@ class Recorder:
         """Start recording a policy, which the trainer must already have."""
         self.scores[name] = self._absent_scores.pop(name, Scores(None, self._warn_once))
         self._absent_learners.pop(name, None)
+        if self.folder.record.get("by_agent"):
+            self.scores[name].handover = self.scores[name].handover._replace(plays_one_team=True)
 
     def policy(self, name: str) -> Policy:
         """The latest policy, as it would be handed over."""
@@ -117,10 +121,6 @@ class Recorder:
     def heeds_reward(self) -> bool:
         """Whether returns may choose anything. They may not if the user turned the reward off."""
         return all(self.trainer.algorithms[name].heeds_reward for name in self.scores)
-
-    @property
-    def hidden_risk(self) -> float:
-        return max(scores.hidden_risk for scores in self.scores.values())
 
     @property
     def evaluates_its_task(self) -> bool:
@@ -158,6 +158,8 @@ class Recorder:
             for hook in self.hooks:
                 hooks.enter_context(hook.running())
             try:
+                if self.evaluates_its_task:
+                    self._score_the_best_again()
                 if self.position.reported_at < self.position.steps:
                     self._report()
                 elif self.steering and not self.has_ended:
@@ -263,10 +265,20 @@ class Recorder:
         """The policy that a run starts from may be better than all that it then learns."""
         if self.evaluates_its_task:
             self._evaluate_and_judge()
-            return
-        for name, scores in self.scores.items():  # The end of the run compares them.
+        for name, scores in self.scores.items():  # The end of the run compares them more closely.
             start = self.trainer.policy(name)
             scores.start = {"weights": start._weights, "critic": start._critic}
+
+    def _score_the_best_again(self) -> None:
+        """After a resume on a task that may be another, which has made its score unknown."""
+        scores = self.scores
+        if all(own.best_weights and own.best_score == -math.inf for own in scores.values()):
+            assert self._evaluate
+            best = {name: own.best(self.policy(name)) for name, own in scores.items()}
+            with self.stopwatch.timing("evaluate"):
+                score = self._evaluate(best).mean_return
+            for own in scores.values():
+                own.best_score = score
 
     def _evaluate_and_keep_best(self) -> Evaluation | None:
         if self._evaluate is None or not self.settings.eval_every:
@@ -296,12 +308,15 @@ class Recorder:
         if not (self.may_choose_form and self.heeds_reward):
             return policies, self._evaluate(policies)
         evaluation = self._evaluate(forced(policies, True))
-        if evaluation.cut_episodes or any(
-            self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
+        if any(
+            (own.cut_episodes and self.scores[name].episodes)
+            or not self.position.steps
+            or self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
             for name, own in evaluation.by_policy.items()
         ):
             sampled = self._evaluate(forced(policies, False))
-            is_better = Comparison.of(evaluation, sampled, self.hidden_risk).is_clear
+            risk = max(scores.rare_losses.cost for scores in self.scores.values())
+            is_better = Comparison.of(evaluation, sampled, risk).is_clear
             evaluation, other = (sampled, evaluation) if is_better else (evaluation, sampled)
             self.position.evaluation_steps += sum(other.lengths)
         for scores in self.scores.values():
@@ -312,8 +327,11 @@ class Recorder:
         target = self.settings.target_return
         if target is None:
             return False
-        if self.settings.eval_every:
-            return evaluation is not None and evaluation.mean_return >= target
+        if self.evaluates_its_task:
+            # An episode that is stuck may have lost nothing yet, but cannot have earned much.
+            if evaluation is None or (evaluation.cut_episodes and target <= 0):
+                return False
+            return evaluation.mean_return >= target
         return all(scores.score >= target for scores in self.scores.values())
 
     def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:

@@ -27,6 +27,11 @@ def read_warm_start(
 ) -> WarmStart:
     """Read the weights, and the critics if saved, of the policy `name` in the run `location`."""
     folder = RunFolder.open(location)
+    if name not in folder.policy_names and folder.record.get("by_agent"):
+        raise CanterError(
+            f"{location} has a policy for each of {', '.join(folder.policy_names)}, so a run that "
+            "starts from it needs those too. Use the same teams, and leave out separate_policies."
+        )
     name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
     policy = load(location, which, name=name, encoder=encoder)
     _check_fit(folder, policy._architecture, algorithm.architecture, behavior, env_name)

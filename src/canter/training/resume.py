@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from canter.config.config import build_config, read_settings, tagged
+from canter.config.config import OPTIONS, Config, build_config, read_settings, tagged
 from canter.config.declaration import Tag
 from canter.config.keywords import ResumeSettings
 from canter.config.signatures import listing_keywords
@@ -25,8 +25,6 @@ from canter.system.console import Console
 from canter.system.shell import command_line
 from canter.training.api import Run, check_callback, run_in, start_run, with_source
 
-_JUDGES = ("eval_env", "opponent")  # The settings that scores depend on, and that may change.
-_OF_THE_TASK = {*_JUDGES, "env_option", "eval_env_option", "max_episode_steps", "teams"}
 _RESULT_KEYS = {
     "steps",
     "steps_per_second",
@@ -94,6 +92,8 @@ def carry_on(
             )
         folder.check_record("encoder", "most_steps")
         earlier = folder.read_config(console.warn, follow_env=env is None)
+        if is_trusted:
+            check_trust(folder.identity, earlier, is_trusted)
         total: Any = changes.get("steps") or earlier.get("steps")
         result = folder.record.get("result")
         if result and _RESULT_KEYS - result.keys():
@@ -118,18 +118,28 @@ def carry_on(
             changes |= _extend(saved, earlier, total, console)
         source = _find_again(path, env, earlier)
         config = with_source(source, build_config({}, earlier | changes))
-        is_other = {
-            name: earlier.get(name) not in (None, vars(config.run)[name]) for name in _JUDGES
-        }
-        is_other["opponent"] |= isinstance(config.run.opponent, str) and not earlier.get("opponent")
-        is_other |= dict.fromkeys(_OF_THE_TASK & set(folder.edited_settings()), True)
-        for name in filter(is_other.get, is_other if saved else ()):
+        for name in _changes_of_task(folder, earlier, config) if saved else ():
             console.say(f"The {name} is another one, so the best policy is chosen anew.")
             for scores in (saved or {})["scores"].values():
                 scores["best_score"] = -math.inf
         config.warn_of_no_effect(changes, console.warn)
         start_run(config, source, console, encoder, callback, folder, saved)
     return folder
+
+
+def _changes_of_task(folder: RunFolder, earlier: Mapping[str, Any], config: Config) -> list[str]:
+    """The settings that scores depend on, and whose values or code are not what they were."""
+    now, of_task = vars(config.run), {"env", *OPTIONS, *tagged(Tag.DEFINES_SCORE)} - {"steps"}
+    names = {*folder.edited_settings(), *folder.changed_code(now).keys() & folder.versions}
+    names |= {
+        name for name in ("eval_env", "opponent") if earlier.get(name) not in (None, now[name])
+    }
+    names |= (
+        {"opponent"} if isinstance(now["opponent"], str) and not earlier.get("opponent") else set()
+    )
+    if earlier.get("env") and Path(earlier["env"]).name != Path(now["env"] or earlier["env"]).name:
+        names.add("env")
+    return sorted(names & of_task)
 
 
 def _already_over(path: Path, result: Mapping[str, Any], was_stopped: bool) -> str:

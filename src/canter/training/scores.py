@@ -16,9 +16,9 @@ from canter.runs.logs import CUT_COLUMN
 from canter.runs.policies import save_policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
+from canter.training.rare_losses import RareLosses
 
 RECENT_EPISODES = 100
-_RARE_LOSS = 100.0  # Times the size of the largest ordinary return.
 
 
 class Scores:
@@ -33,8 +33,7 @@ class Scores:
         # The weights and the critic that a run started from, until they can be compared.
         self.start: dict[str, Parameters] = saved.get("start", {})
         self._on_this_task_from: int = saved.get("on_this_task_from", 0)  # An episode's number.
-        self._largest_ordinary: float = saved.get("largest_ordinary", 0.0)
-        self._rare_losses: float = saved.get("rare_losses", 0.0)  # Their total size.
+        self.rare_losses = RareLosses(saved.get("rare_losses", {}))
         # [return, length, success] for each recent episode.
         self._recent: deque[list[float]] = deque(saved.get("recent", ()), RECENT_EPISODES)
         self._recent_info: deque[Info] = deque(saved.get("recent_info", ()), RECENT_EPISODES)
@@ -50,8 +49,7 @@ class Scores:
             "handover": self.handover._asdict(),
             "start": self.start,
             "on_this_task_from": self._on_this_task_from,
-            "largest_ordinary": self._largest_ordinary,
-            "rare_losses": self._rare_losses,
+            "rare_losses": self.rare_losses.snapshot(),
             "recent": list(self._recent),
             "recent_info": list(self._recent_info),
             "info_names": list(self._info_names.names),
@@ -61,7 +59,7 @@ class Scores:
         self.episodes += len(episodes.rows)
         longest = max(self.handover.longest_episode, int(episodes.lengths.max()))
         self.handover = self.handover._replace(longest_episode=longest)
-        self._note_rare_losses(episodes.returns)
+        self.rare_losses.add(episodes.returns)
         latest = take(episodes, slice(-RECENT_EPISODES, None))
         self._recent.extend(np.stack(latest.columns, axis=1).tolist())
         self._recent_info.extend(map(self._info_names.kept, latest.info))
@@ -77,19 +75,13 @@ class Scores:
         return self.mean_return if is_enough and len(self._recent) == RECENT_EPISODES else math.nan
 
     @property
-    def hidden_risk(self) -> float:
-        """What rare, huge losses have cost an average training episode. The few episodes of a score
-        will often miss them, so a smaller lead than this shows nothing."""
-        return self._rare_losses / max(self.episodes, 1)
-
-    @property
     def mean_length(self) -> float:
         return self._mean(1)
 
     def change_task(self, playing: int = 0) -> None:
         """Earlier returns, and those of the episodes now `playing`, compete with no later ones."""
         self.best_score, self.best_weights = -math.inf, {}
-        self._on_this_task_from = self.episodes + playing
+        self._on_this_task_from, self.rare_losses = self.episodes + playing, RareLosses({})
 
     def forget_scores(self) -> None:
         """As `change_task`, and the recent episodes also leave the reports."""
@@ -101,10 +93,14 @@ class Scores:
         """The trainer's latest policy, as it would be handed over."""
         return policy._with(**self.handover._asdict())
 
+    def is_as_good(self, score: float) -> bool:
+        """As the highest score so far, for all that a score can tell."""
+        return score >= self.best_score - self.rare_losses.cost
+
     def offer(self, policy: Policy, score: float) -> None:
         """Keep `policy` if it is the best so far. In a tie the later wins: it trained longer."""
-        if score >= self.best_score - self.hidden_risk:
-            self.keep(policy, score)
+        if self.is_as_good(score):
+            self.keep(policy, max(score, self.best_score))
 
     def keep(self, policy: Policy, score: float) -> None:
         self.best_score, self.best_weights = score, policy._weights
@@ -121,7 +117,7 @@ class Scores:
         return Policy(last._architecture, self.best_weights, self._best_critic, handover)
 
     def offer_by_training(self, current: Callable[[], Policy]) -> None:
-        if self.score >= self.best_score - self.hidden_risk:
+        if self.is_as_good(self.score):
             self.offer(current(), self.score)
 
     def save_policies(self, folder: RunFolder, name: str, last: Policy) -> None:
@@ -154,13 +150,6 @@ class Scores:
             f"eval_info/{name}": scored.get(name, math.nan) for name in names.names
         }
 
-    def _note_rare_losses(self, returns: np.ndarray) -> None:
-        sizes = np.abs(returns)
-        usual = self._largest_ordinary or float(np.median(sizes))
-        is_rare = (returns < -_RARE_LOSS * usual) & (usual > 0)
-        self._rare_losses += float(sizes[is_rare].sum())
-        self._largest_ordinary = float(sizes[~is_rare].max(initial=self._largest_ordinary))
-
     def _mean(self, column: int) -> float:
         recent = self._recent
         return sum(row[column] for row in recent) / len(recent) if recent else math.nan
@@ -177,7 +166,6 @@ class Judge:
         self, policies: Mapping[str, Policy], scores: Mapping[str, Scores], score: float
     ) -> None:
         # Policies that play together have learned each other's ways, so they win as a team.
-        risk = max(own.hidden_risk for own in scores.values())
-        for name, own in scores.items():
-            if score >= own.best_score - risk:
-                own.keep(policies[name], score)
+        if any(own.is_as_good(score) for own in scores.values()):
+            for name, own in scores.items():
+                own.keep(policies[name], max(score, own.best_score))

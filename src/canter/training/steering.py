@@ -30,6 +30,7 @@ class Training:
     ) -> None:
         """`only_copy` is the environment, if the hook can change it without `call`."""
         self._changes = Changes(recorder.trainer.call, only_copy)
+        recorder.task_calls = self._changes.calls
         # A resumed run has new copies, which the hook first brings back to the task that they had.
         self._is_restoring = recorder.position.steps > 0
         self._recorder, self._hook, self._guard = recorder, hook, guard

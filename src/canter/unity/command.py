@@ -1,6 +1,7 @@
 """`canter unity`: checks a config, trains on it, or plays its run."""
 
 import time
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder
+from canter.runs.trust import Identity, check_trust
 from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.shell import command_line
@@ -27,6 +29,7 @@ def run(
     check: bool = False,
     deterministic: bool = False,
     quiet: bool = False,
+    trust: bool = False,
     obsolete: list[str] | None = None,
     **flags: Any,
 ) -> Answer:
@@ -43,7 +46,7 @@ def run(
         return _describe(configuration)
     require_unity_extra()
     if configuration.env.env_path is not None:
-        find_executable(configuration.env.env_path)
+        _check_game(configuration, config, flags, trust)
     guard = Guard(timeout=None)  # A game has timeout_wait, and the Editor may pause for long.
     with guard.active():
         if configuration.checkpoints.inference:
@@ -86,6 +89,21 @@ def _train(configuration: UnityConfig, console: Console, guard: Guard) -> Answer
         for name, result in behaviors.items()
     ]
     return {"run_dir": str(path), "seconds": seconds, "behaviors": behaviors}, "\n".join(lines)
+
+
+def _check_game(
+    configuration: UnityConfig, file: str | None, flags: Container[str], is_trusted: bool
+) -> None:
+    """A game that a run's saved config names is code that the run's folder names."""
+    home = Path(file or "").expanduser().parent
+    is_own = "env_path" in flags or not (file and (home / "run.json").is_file())
+    game = {"path": str(find_executable(str(configuration.env.env_path)).resolve())}
+    for options, is_typed in (
+        (game | {"env_args": configuration.env.env_args or []}, "env_args" in flags),
+        (game, False),
+    ):
+        settings = {"env": "canter:UnityEnv", "env_option": options}
+        check_trust(Identity("", home.resolve(), home), settings, is_trusted or is_own or is_typed)
 
 
 def _warn_of_other_run(home: Path, resumed: Path, console: Console) -> None:

@@ -27,15 +27,16 @@ from canter.policy.spaces import Leaves, Space, walk
 
 _MOST_GAMES, _MOST_STEPS = 300, 6_000
 _FEWEST_GAMES, _FEWEST_CHANGES = 10, 5  # That can show partners.
+_MOST_PAIRS = 20
 _VIEWS = 100  # Steps at which rivals' observations are compared.
 _CLEAR = 5.0  # Standard errors. Many differences are tried, and none may pass by luck.
 
 
 class Move(NamedTuple):
     agent: Any
-    seen: int  # This and the actions are hashes.
+    seen: int  # This and the next two are hashes.
     action: int
-    others: tuple[int, ...]  # What the other agents did in the same step.
+    others: int  # What the other agents did in the same step.
     earned: float  # The agent's return so far.
 
 
@@ -94,11 +95,13 @@ class Survey:
     def needs_separate_policies(self, teams: Teams) -> bool:
         """Whether rivals see the same thing, and yet should not do the same."""
         chosen = {member: team for team, members in teams for member in members}
-        for pair in (pair for pair, is_shared in self._is_view_shared.items() if is_shared):
-            sides = {chosen.get(str(name), self._roster.lineup.team(name)) for name in pair}
-            if len(sides) > 1 and self._seats_differ(*pair):
-                return True
-        return False
+        by_sides = {  # One pair of agents speaks for their teams.
+            frozenset(chosen.get(str(name), self._roster.lineup.team(name)) for name in pair): pair
+            for pair, is_shared in self._is_view_shared.items()
+            if is_shared
+        }
+        rivals = [pair for sides, pair in by_sides.items() if len(sides) > 1]
+        return any(self._seats_differ(*pair) for pair in rivals[:_MOST_PAIRS])
 
     def hides_nothing(self) -> bool:
         """Whether players take turns, and what one sees and does always settles what comes next.
@@ -139,14 +142,14 @@ class Survey:
                 done[name] = hash(tuple(leaf[row].tobytes() for leaf in own))
         if self._steps < _VIEWS:
             self._compare_views(seen, behavior_of)
+        everyone = sum(done.values())
         for name, action in done.items():
-            others = tuple(sorted(own for other, own in done.items() if other != name))
-            yield Move(name, seen[name], action, others, returns.get(name, 0.0))
+            yield Move(name, seen[name], action, everyone - action, returns.get(name, 0.0))
 
     def _compare_views(self, seen: dict[Any, int], behavior_of: dict[Any, str]) -> None:
         views = {name: (behavior_of[name], own) for name, own in seen.items()}
         for key in set(behavior_of.values()) if self._takes_turns else ():
-            for name in self._roster.members_of(key) - views.keys():
+            for name in [own for own in self._roster.members_of(key) if own not in views]:
                 with suppress(Exception):  # A game need not show anything to a player who waits.
                     leaves = stack(self._space(key), self._environment.call("observe", name))
                     views[name] = key, _hash(self._space(key), take(leaves, 0))
