@@ -15,9 +15,9 @@ import numpy as np
 
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
-from canter.envs.gymnasium_spaces import describe
 from canter.envs.source import find
-from canter.training.plan import plan_hardware
+from canter.envs.spaces import describe
+from canter.planning.plan import plan_hardware
 
 HERE = Path(__file__).resolve().parent
 SCREEN = f"{HERE / 'gpu.py'}:Screen"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import canter
-from canter.training.presets import find_preset
+from canter.planning.presets import find_preset
 
 RESULTS = Path(__file__).resolve().parent / ".results"
 CODE = Path(canter.__path__[0]), RESULTS.parent  # Canter, and the scripts that measure it.

@@ -20,7 +20,7 @@ import canter
 from canter.demonstrations.npz import write_npz
 from canter.demonstrations.unity import read_demo
 from canter.envs.contract import Behavior
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.spaces import describe
 from canter.policy.arrays import take
 
 TEACHERS = {

@@ -47,7 +47,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
-    from canter.training import jax_setup
+    from canter.hardware import jax_setup
 
     jax_setup.start(1)
 

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from canter.runs.folder import load
     from canter.training.agent import Agent
     from canter.training.api import Run, train
-    from canter.training.checking import Check, check
-    from canter.training.imitating import imitate
+    from canter.training.check import Check, check
+    from canter.training.hooks.user import Training
+    from canter.training.imitate import imitate
     from canter.training.resume import resume
-    from canter.training.steering import Training
 
 __all__ = [
     "Agent",
@@ -53,19 +53,19 @@ __all__ = [
 _MODULES = {
     "Agent": "canter.training.agent",
     "CanterError": "canter.errors",
-    "Check": "canter.training.checking",
+    "Check": "canter.training.check",
     "Evaluation": "canter.evaluation.scoring",
     "JaxEnvironment": "canter.envs.compiled.base",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.api",
     "SweepError": "canter.experiments.sweep",
-    "Training": "canter.training.steering",
+    "Training": "canter.training.hooks.user",
     "Tuning": "canter.experiments.tuning",
     "UnityEnv": "canter.envs.unity.api",
-    "check": "canter.training.checking",
+    "check": "canter.training.check",
     "evaluate": "canter.evaluation.api",
     "export": "canter.exporting.api",
-    "imitate": "canter.training.imitating",
+    "imitate": "canter.training.imitate",
     "load": "canter.runs.folder",
     "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",

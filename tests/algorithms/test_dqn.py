@@ -5,8 +5,8 @@ from gymnasium import spaces
 from support import UNIT, make_algorithm
 
 from canter import CanterError
-from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.batches import Batch
+from canter.learning.optimization import Packed
+from canter.learning.replay.batches import Batch
 from canter.policy.actors import actor_for
 from canter.policy.observations import Inputs
 

@@ -7,13 +7,15 @@ import pytest
 from gymnasium import spaces
 from support import OneStep, make_algorithm
 
-from canter.algorithms import on_policy, ppo, preparation
+from canter.algorithms import ppo
 from canter.algorithms.a2c import policy_gradient_objective
-from canter.algorithms.on_policy import Batch
-from canter.algorithms.preparation import decoupled
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue, blank_experience
-from canter.envs.gymnasium import GymnasiumEnvironment
+from canter.envs.adapters.gymnasium import GymnasiumEnvironment
+from canter.learning import actor_critic as on_policy
+from canter.learning import advantages as preparation
+from canter.learning.actor_critic import Batch
+from canter.learning.advantages import decoupled
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 

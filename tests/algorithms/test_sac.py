@@ -6,10 +6,10 @@ from scipy import stats
 from support import UNIT, make_algorithm
 
 from canter import CanterError
-from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.batches import Batch
 from canter.algorithms.sac import squashed_sample, temperature_of
 from canter.config.off_policy import PLAIN_SAC
+from canter.learning.optimization import Packed
+from canter.learning.replay.batches import Batch
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 

@@ -5,10 +5,10 @@ from gymnasium import spaces
 from support import make_algorithm
 
 from canter import CanterError
-from canter.algorithms.optimization import Packed
-from canter.algorithms.replay.batches import Batch, draw_batches
 from canter.algorithms.td3 import TD3
 from canter.collect.transitions import Transitions
+from canter.learning.optimization import Packed
+from canter.learning.replay.batches import Batch, draw_batches
 from canter.policy.observations import Inputs
 
 LARGEST = np.finfo(np.float32).max

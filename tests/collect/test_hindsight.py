@@ -13,7 +13,7 @@ from support import TINY, UNIT, make_algorithm
 import canter
 from canter.collect.hindsight import Hindsight
 from canter.collect.transitions import Experience, Transitions
-from canter.envs.calling import TERMINATIONS, call_method
+from canter.envs.user_code.calling import TERMINATIONS, call_method
 from canter.policy.arrays import take
 
 GOALS = spaces.Dict(dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(-99, 99, (1,))))

@@ -7,8 +7,8 @@ from canter import CanterError
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue
 from canter.collect.transitions import Acting
+from canter.envs.adapters.gymnasium import GymnasiumEnvironment
 from canter.envs.contract import Outcomes, Requests, Step
-from canter.envs.gymnasium import GymnasiumEnvironment
 
 POLICY = random_policy(Counter.observation_space, UNIT)
 

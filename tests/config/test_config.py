@@ -6,7 +6,7 @@ import pytest
 from canter import CanterError
 from canter.config.config import all_declarations, build_config, merge, read_settings
 from canter.config.yaml_files import read_option
-from canter.training.presets import all_presets, find_preset
+from canter.planning.presets import all_presets, find_preset
 
 
 @pytest.mark.parametrize(

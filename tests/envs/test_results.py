@@ -16,10 +16,10 @@ from support import UNIT, Counter, Crowd, OneStep, random_policy
 import canter
 from canter import CanterError
 from canter.collect.checks import BoundsWatch
-from canter.envs.gymnasium import GymnasiumEnvironment
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.adapters.gymnasium import GymnasiumEnvironment
 from canter.envs.opening import Recipe
 from canter.envs.source import find
+from canter.envs.spaces import describe
 from canter.policy.actions import ActionWriter
 from canter.policy.batching import stack
 from canter.policy.masks import flatten_mask

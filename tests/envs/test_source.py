@@ -6,7 +6,7 @@ import pytest
 from support import Counter
 
 from canter import CanterError
-from canter.envs.gymnasium import time_limit_of
+from canter.envs.adapters.gymnasium import time_limit_of
 from canter.envs.source import find
 
 MODULE = """

@@ -10,7 +10,7 @@ from support import UNIT, Counter, OneStep, random_policy
 
 import canter
 from canter.config.config import build_config, read_settings
-from canter.envs.wrappers import check_wrappers
+from canter.envs.adapters.wrappers import check_wrappers
 
 HER = build_config({}, read_settings({"algo": "td3", "her": True}))
 GOALS = spaces.Dict(achieved_goal=UNIT, desired_goal=UNIT, other=UNIT)

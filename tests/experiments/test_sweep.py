@@ -11,7 +11,7 @@ from support import AS_IN_A_TERMINAL, SIGKILL, SMALL_MATCH, read_csv, wait_until
 
 import canter
 from canter import CanterError
-from canter.envs.importing import import_file
+from canter.envs.user_code.importing import import_file
 from canter.experiments import folder, grids
 from canter.experiments.process_state import ProcessState
 from canter.remote import child

@@ -14,7 +14,7 @@ from support import UNIT, Counter, random_policy, run_command, train_tiny, weigh
 
 import canter
 from canter.evaluation.comparing import Comparison
-from canter.training.rare_losses import RareLosses
+from canter.training.recording.rare_losses import RareLosses
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 DOORS = {"hidden": [8], "num_envs": 2, "rollout_steps": 16, "learning_rate": 0.01, "quiet": True}

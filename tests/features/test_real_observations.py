@@ -9,7 +9,7 @@ from gymnasium import spaces
 from support import TINY, UNIT, OneStep, random_policy
 
 import canter
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.spaces import describe
 from canter.policy.evidence import Questions
 
 pytestmark = pytest.mark.usefixtures("no_plots")

@@ -12,8 +12,8 @@ from ml_dtypes import bfloat16
 
 from canter.native import build, library
 from canter.native.acting import DenseStack
-from canter.native.arithmetic import WITH_BFLOAT16
 from canter.native.library import ConvolutionSizes, DenseSizes, Kernel, Source
+from canter.native.matmul import WITH_BFLOAT16
 
 ACTIVATIONS = {
     None: (lambda z: z, lambda y: 1),

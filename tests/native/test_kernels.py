@@ -12,7 +12,7 @@ import pytest
 from support import run_python
 
 from canter.native import build, library
-from canter.native.arithmetic import Arithmetic
+from canter.native.matmul import MatmulBackend
 
 for_each_instruction_set = pytest.mark.parametrize("instruction_set", library.supported())
 
@@ -30,7 +30,7 @@ def test_every_kernel_agrees_with_float64(instruction_set):
 def test_tanh_is_exact_to_rounding_and_never_passes_one(instruction_set):
     values = np.float32([*np.linspace(-12, 12, 20_001), 1e-20, 3e38, np.inf, -np.inf])[:, None]
     identity = np.ones((1, 1), np.float32), np.zeros(1, np.float32)
-    found = Arithmetic(instruction_set).dense(values, *identity, "tanh")
+    found = MatmulBackend(instruction_set).dense(values, *identity, "tanh")
     np.testing.assert_allclose(found, np.tanh(values.astype(float)), rtol=5e-7)
     assert np.abs(found).max() <= 1
 
@@ -39,7 +39,7 @@ def test_tanh_is_exact_to_rounding_and_never_passes_one(instruction_set):
 @pytest.mark.parametrize("activation", library.ACTIVATIONS)
 @pytest.mark.parametrize("outputs", [1, 40, 1800])
 def test_a_row_depends_on_no_other_row_and_nan_is_not_hidden(instruction_set, activation, outputs):
-    rng, dense = np.random.default_rng(0), Arithmetic(instruction_set).dense
+    rng, dense = np.random.default_rng(0), MatmulBackend(instruction_set).dense
     values, weight, bias = (
         kernel_checks.random(rng, *shape) for shape in ((45, 150), (150, outputs), (outputs,))
     )
@@ -52,7 +52,7 @@ def test_a_row_depends_on_no_other_row_and_nan_is_not_hidden(instruction_set, ac
 
 
 def test_arrays_that_do_not_fit_never_reach_a_kernel():
-    dense = Arithmetic(library.supported()[-1]).dense
+    dense = MatmulBackend(library.supported()[-1]).dense
     with pytest.raises(ValueError, match="reshape"):
         dense(np.ones((2, 9), np.float32), np.ones((3, 4), np.float32), np.ones(4), None)
 

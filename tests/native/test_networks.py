@@ -10,14 +10,14 @@ from gymnasium import spaces
 from support import make_algorithm, random_policy
 
 import canter
-from canter.algorithms import preparation
 from canter.algorithms.ppo import probability_ratio
 from canter.collect.rollouts import blank_experience
+from canter.hardware import jax_setup
+from canter.learning import advantages as preparation
 from canter.native import library
 from canter.policy.actors import Actor, actor_for
 from canter.policy.arrays import map_arrays
 from canter.policy.blocks.dense import Activation, Dense, LayerNorm, with_fused_activations
-from canter.training import jax_setup
 
 BEST = library.supported()[-1]
 NUMBERS = spaces.Box(-np.inf, np.inf, (37,))

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from canter.native import library
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.blocks.cells import CELLS, run_cell
 
 
@@ -56,11 +56,11 @@ def test_kernels_give_jax_s_states_and_gradients(kind, shape):
 
     wanted = jax.jit(results, static_argnums=0)(PLAIN)
     for name in library.supported():
-        found = jax.jit(results, static_argnums=0)(Arithmetic(name))
+        found = jax.jit(results, static_argnums=0)(MatmulBackend(name))
         for own, other in zip(found, wanted, strict=True):
             assert np.allclose(own, other, atol=2e-5)
         # Acting, on NumPy and a row at a time, gives the very bits that learning does.
         x, weight, stored = arrays
         assert (
-            run_cell(kind, Arithmetic(name), x[:1], weight, stored[:1], None) == found[0][:1]
+            run_cell(kind, MatmulBackend(name), x[:1], weight, stored[:1], None) == found[0][:1]
         ).all()

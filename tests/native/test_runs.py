@@ -8,11 +8,11 @@ from gymnasium import spaces
 from support import UNIT, behavior_of, run_python, same_weights
 
 import canter
-from canter.algorithms.algorithm import create_algorithm
 from canter.config.config import build_config, read_settings
+from canter.hardware.precision import settle_arithmetic
+from canter.learning.algorithm import create_algorithm
 from canter.native import build, ffi, library
 from canter.runs.folder import RunFolder
-from canter.training.arithmetic import settle_arithmetic
 
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 SHORT = {"env_backend": "gymnasium", "preset": False, "num_envs": 2, "rollout_steps": 32}
@@ -126,10 +126,10 @@ def test_no_kernels_never_looks_for_them(unbuilt, capsys):
 THREADED = """
 import hashlib, sys, jax, numpy as np
 from canter.native import library
-from canter.native.arithmetic import Arithmetic
-from canter.training import jax_setup
+from canter.native.matmul import MatmulBackend
+from canter.hardware import jax_setup
 jax_setup.start(int(sys.argv[1]))
-kernels, draw = Arithmetic(library.supported()[-1]), np.random.default_rng(0).standard_normal
+kernels, draw = MatmulBackend(library.supported()[-1]), np.random.default_rng(0).standard_normal
 shapes = (70, 12, 12, 8), (72, 24), (24,), (2400, 300), (300,)
 def loss(images, *weights):
     features = kernels.convolve(images, *weights[:2], 3, 1).reshape(70, -1)

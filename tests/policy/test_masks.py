@@ -6,7 +6,7 @@ from gymnasium import spaces
 from support import UNIT, random_policy
 
 from canter import CanterError
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.spaces import describe
 from canter.policy.masks import flatten_mask
 
 MIXED = spaces.Dict({"a": spaces.Discrete(2), "b": UNIT, "c": spaces.MultiDiscrete([1, 2])})

@@ -4,7 +4,7 @@ from gymnasium import spaces
 from support import UNIT, random_policy
 
 from canter import CanterError
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.spaces import describe
 from canter.policy.actions import ActionWriter
 from canter.policy.blocks.dense import ACTIVATIONS
 from canter.policy.observations import MEAN, SCALE, ObservationReader

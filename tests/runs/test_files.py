@@ -16,7 +16,7 @@ from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.tensor_files import write_tensors
 from canter.system.files import write_atomically
-from canter.training.scores import Scores
+from canter.training.recording.scores import Scores
 from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results, claimed
 

@@ -13,7 +13,7 @@ from canter import CanterError
 from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
 from canter.runs.folder import RunFolder
-from canter.training.scores import Scores
+from canter.training.recording.scores import Scores
 from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results, claimed
 

@@ -8,7 +8,7 @@ from support import make_algorithm
 from canter.envs import twins
 from canter.envs.source import find
 from canter.policy.noise import Noise
-from canter.training import compiled_loop
+from canter.training.trainers import compiled_loop
 
 pytestmark = pytest.mark.slow
 

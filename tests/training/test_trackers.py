@@ -9,7 +9,7 @@ from support import train_tiny
 
 import canter
 from canter.runs.folder import RunFolder
-from canter.training.trackers import Tracker
+from canter.training.hooks.trackers import Tracker
 
 pytestmark = pytest.mark.slow
 

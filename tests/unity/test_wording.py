@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 from canter import CanterError, Policy
-from canter.algorithms.algorithm import create_algorithm
 from canter.config.config import all_declarations
+from canter.diagnostics.outlier_warnings import OutlierWarnings
 from canter.envs.contract import Behavior
 from canter.envs.unity.agents import ActionSpec
+from canter.hardware import jax_setup
+from canter.hardware.ram import check_ram
+from canter.learning.algorithm import create_algorithm
+from canter.learning.states import filled_from
 from canter.policy.spaces import Group, Leaf
 from canter.runs.folder import RunFolder
 from canter.runs.policies import save_policy
-from canter.training import jax_setup
-from canter.training.outlier_warnings import OutlierWarnings
-from canter.training.ram import check_ram
 from canter.training.restore import check_unchanged
-from canter.training.states import filled_from
 from canter.unity.read_config import read_unity_config
 from canter.unity.translate import config_for
 from canter.unity.wording import RewordingConsole, reworded, rewording_errors

@@ -5,11 +5,12 @@ from typing import final
 
 import numpy as np
 
-from canter.algorithms import on_policy, preparation
-from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.algorithms.on_policy import Batch, State
 from canter.collect.transitions import Transitions
 from canter.config.on_policy import A2CSettings
+from canter.learning import actor_critic as on_policy
+from canter.learning import advantages as preparation
+from canter.learning.actor_critic import Batch, State
+from canter.learning.algorithm import Algorithm, Metrics
 from canter.policy.arrays import Array
 from canter.policy.distributions import Distribution
 

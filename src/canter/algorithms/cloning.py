@@ -1,99 +1,173 @@
-"""Behavioural cloning: a loss for acting unlike the demonstrations."""
+"""Fits a policy to demonstrations alone, until it stops improving on those that are held out."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.guidance import Cloning, Guidance
-from canter.collect.rollouts import blank_experience
-from canter.collect.transitions import Transitions
+from canter.learning.algorithm import Algorithm, Metrics
+from canter.learning.auxiliary.cloning_loss import Examples, cloning_losses, predicted
+from canter.learning.optimization import Optimizer, Trainable
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array, Parameters, take
-from canter.policy.distributions import Distribution
-from canter.policy.observations import Inputs, Sequences
-from canter.policy.spaces import Leaves
+from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.dense import fan_in, orthogonal
+from canter.policy.observations import NUMBERS
 
-_MARGIN = 0.1  # By which a demonstrated action's Q should lead, where returns are about 1.
-
-
-class Shown(NamedTuple):
-    """A batch of demonstrated steps."""
-
-    inputs: Inputs
-    sample: Array
-    row: Array  # Among the examples.
+_OPTIMIZER = Optimizer("adam")
+_MOST_HELD_OUT = 4096  # Steps that are scored.
+_PATIENCE, _RATE_CUTS = 5, 2  # After so many epochs without a gain, the learning rate is cut.
+_MOST_EPOCHS, _FEWEST_STEPS = 500, 10  # Those are gradient steps in an epoch.
+# A clone needs some noise in order to learn on, and too much would upset it.
+_STD_LIMITS = 0.1, 0.3
 
 
-class Examples(NamedTuple):
-    """The part of the demonstrations that stays in an algorithm's state, as [N, ...] arrays."""
-
-    observation: Leaves
-    sample: Array
-    terminated: Array
-    is_first: Array
-    recurrent_state: Array = None
-
-    @classmethod
-    def of(cls, steps: Transitions) -> "Examples":
-        is_first = np.roll(steps.ended, 1)
-        return cls(
-            steps.observation, steps.sample, steps.terminated, is_first, steps.recurrent_state
-        )
-
-    def batch(
-        self, architecture: Architecture, statistics: Parameters, rows: Array, length: int
-    ) -> Shown:
-        """As many steps as `rows` has. With memory they are sequences of `length`, which start at
-        the first few of those rows. The memory first runs through as many steps before them."""
-        if not architecture.memory:
-            inputs = architecture.read(statistics, take(self.observation, rows))
-            return Shown(inputs, self.sample[rows], rows)
-        starts = rows[: max(1, len(rows) // length)]
-        window = (starts + np.arange(-length, length)[:, None]) % len(self.sample)
-        rows, own = window.reshape(-1), slice(length * len(starts), None)
-        steps = architecture.read(statistics, *take((self.observation, self.recurrent_state), rows))
-        past = Sequences(steps, jnp.asarray(self.is_first[window]).at[0].set(True))
-        return Shown(take(steps, own)._replace(sequences=past), self.sample[rows[own]], rows[own])
+class Epoch(NamedTuple):
+    steps: int  # The examples learned from so far.
+    metrics: dict[str, float]
+    weights: Parameters | None  # Those of the policy, if it is the best so far.
 
 
-def blank_examples(guidance: Guidance, architecture: Architecture) -> dict[str, Examples] | None:
-    """Placeholders in a first state, for the real ones or for those of a checkpoint."""
-    if not guidance.sources:
-        return None
-    blank = Examples.of(blank_experience(architecture, 1).transitions)
-    return dict.fromkeys(guidance.sources, blank)
+class _Data(NamedTuple):
+    statistics: Parameters
+    examples: Examples
+    is_held_out: Array
 
 
-def examples_in(state: Any, source: str) -> Examples:
-    return state.demonstrations[source]
+def held_out_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """[N] flags. Whole episodes if there are enough, since neighbouring steps are nearly alike."""
+    parts = np.cumsum(is_first) - 1
+    if (parts[-1] + 1) * share < 2:
+        parts = np.arange(len(parts)) // max(1, min(20, len(parts) // 50))
+    count = min(max(1, round((parts[-1] + 1) * share)), parts[-1])
+    return np.isin(parts, rng.permutation(parts[-1] + 1)[:count])
 
 
-def cloning_losses(architecture: Architecture, actor: Parameters, shown: Shown) -> Array:
-    """[B]: the squared error of the continuous part of each action, and its choices' cross-entropy.
+def fit(
+    algorithm: Algorithm, examples: Examples, is_held_out: np.ndarray, rng: np.random.Generator
+) -> Iterator[Epoch]:
+    settings, architecture = algorithm.settings, algorithm.architecture
+    statistics, length = _statistics(architecture, examples), settings.sequence_length
+    data = jax.device_put(_Data(statistics, examples, is_held_out))
+    first = architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in)
+    actor = _OPTIMIZER.init(first, architecture.instruction_set)
+    training, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    if architecture.memory:  # `Examples.batch` takes the starts of its sequences from the front.
+        starts = held_out[::length][: max(1, _MOST_HELD_OUT // length)]
+        held_out = np.resize(starts, len(starts) * length)
+    else:
+        held_out = rng.permutation(held_out)[:_MOST_HELD_OUT]
+    shape = max(len(training) // settings.batch_rows, _FEWEST_STEPS), settings.batch_rows
+    baselines = _constant_guess(architecture, examples.sample, is_held_out)
+    rate, best, waited, cuts = settings.learning_rate, math.inf, 0, 0
+    for epoch in range(1, _MOST_EPOCHS + 1):
+        actor, loss = _descend(architecture, length, data, actor, rng.choice(training, shape), rate)
+        scores = jax.tree.map(float, _score(architecture, length, data, actor, held_out))
+        weights, waited = None, waited + 1
+        if (own := scores["held_out_loss"]) < best:
+            waited = 0 if own < best - max(0.005 * own, 1e-5) else waited
+            best, parameters = own, jax.tree.map(np.array, actor).parameters.unpack()
+            weights = statistics | _with_noise(
+                algorithm, parameters, scores.get("held_out_error", 0)
+            )
+        metrics = {"cloning_loss": float(loss), **scores, **baselines, "learning_rate": rate}
+        yield Epoch(epoch * math.prod(shape), metrics, weights)
+        if waited == _PATIENCE:
+            rate, waited, cuts = rate / 3, 0, cuts + 1
+        if cuts > _RATE_CUTS:
+            return
 
-    The likelihood of a continuous action would shrink its deviation too, and so end exploration.
-    """
-    distribution, size = predicted(architecture, actor, shown), architecture.actions.continuous_size
-    losses, choices = jnp.zeros(len(shown.sample)), shown.sample[:, size:]
+
+def _mean(values: Array, counts: Array) -> Array:
+    return (values * counts).sum() / jnp.maximum(counts.sum(), 1)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _descend(
+    architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array, rate: Array
+) -> tuple[Trainable, Array]:
+    statistics, examples, is_held_out = data
+
+    def step(actor: Trainable, rows: Array) -> tuple[Trainable, Array]:
+        shown = examples.batch(architecture, statistics, rows, length)
+
+        def loss_of(parameters: Parameters) -> Array:
+            return _mean(cloning_losses(architecture, parameters, shown), ~is_held_out[shown.row])
+
+        loss, gradient = jax.value_and_grad(loss_of)(actor.parameters.unpack())
+        return _OPTIMIZER.step(actor, gradient, rate), loss
+
+    actor, losses = jax.lax.scan(step, actor, rows)
+    return actor, losses.mean()
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _score(
+    architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array
+) -> Metrics:
+    statistics, examples, is_held_out = data
+    shown, parameters = (
+        examples.batch(architecture, statistics, rows, length),
+        actor.parameters.unpack(),
+    )
+    counts, size = is_held_out[shown.row], architecture.actions.continuous_size
+    errors = architecture.output.mode(predicted(architecture, parameters, shown)) - shown.sample
+    losses = cloning_losses(architecture, parameters, shown)
+    # No one large mistake should decide. For a choice, 1 - exp(-loss) is the chance of another.
+    metrics = {"held_out_loss": _mean(jnp.log1p(losses) if size else -jnp.expm1(-losses), counts)}
     if size:
-        errors = (architecture.output.mode(distribution) - shown.sample)[:, :size]
-        losses += ((errors * architecture.action_scale) ** 2).sum(axis=-1)
-    if architecture.head != "greedy":
-        logits = distribution.logits
-        return (
-            losses - Distribution(None, None, logits).log_probability(choices) if logits else losses
+        squares = (errors[:, :size] ** 2).mean(axis=1)
+        metrics["held_out_error"] = architecture.action_scale * _mean(squares, counts) ** 0.5
+    if architecture.actions.branches:
+        metrics["held_out_accuracy"] = _mean((errors[:, size:] == 0).mean(axis=1), counts)
+    return metrics
+
+
+def _constant_guess(
+    architecture: Architecture, sample: np.ndarray, is_held_out: np.ndarray
+) -> dict[str, float]:
+    """What the best single action for all the demonstrations scores on the held-out steps."""
+    size, held_out, found = architecture.actions.continuous_size, sample[is_held_out], {}
+    if size:
+        errors = (held_out - sample.mean(axis=0))[:, :size]
+        found["constant_error"] = architecture.action_scale * np.mean(errors**2) ** 0.5
+    if architecture.actions.branches:
+        commonest = [np.bincount(column.astype(int)).argmax() for column in sample[:, size:].T]
+        found["constant_accuracy"] = np.mean(held_out[:, size:] == commonest)
+    return {name: float(value) for name, value in found.items()}
+
+
+def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
+    """A number that the expert holds still is not magnified, since a clone will move it."""
+    reader, weights = architecture.observations, Parameters()
+    samples = reader.statistic_samples(examples.observation) if reader.statistic_sizes else {}
+    for name, values in samples.items():
+        mean = values.mean(axis=0, dtype=np.float64)
+        # In blocks, since `std` would make a float64 copy of all the demonstrations.
+        blocks = np.array_split(values, 1 + values.size // 2**20)
+        std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(values))
+        density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
+        sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
+        is_still = std <= 1e-6 * np.abs(mean)
+        scale = np.where(is_still, 1 / np.maximum(np.abs(mean), 1), sparse / np.maximum(std, 1e-30))
+        weights |= {f"{name}.mean": np.float32(mean), f"{name}.scale": np.float32(scale)}
+    return weights
+
+
+def _with_noise(algorithm: Algorithm, parameters: Parameters, error: float) -> Parameters:
+    """Cloning sets only the likeliest action. Samples get about as much noise as its own error."""
+    architecture, size = algorithm.architecture, algorithm.architecture.actions.continuous_size
+    log_std = math.log(np.clip(error, *_STD_LIMITS) / architecture.action_scale)
+    if architecture.output.learns_std_by_state:
+        columns = architecture.output.columns[1]
+        parameters["head.weight"][:, columns], parameters["head.bias"][columns] = 0, log_std
+    elif size:
+        parameters["log_std"] = np.full(
+            size if architecture.head == "free_std" else 1, log_std, np.float32
         )
-    for column, q in enumerate(distribution.logits):  # Hester et al. 2018. Q is no probability.
-        is_shown = choices[:, column, None] == np.arange(q.shape[1])
-        losses += (q + _MARGIN * ~is_shown).max(axis=1) - jnp.where(is_shown, q, 0.0).sum(axis=1)
-    return losses
-
-
-def predicted(architecture: Architecture, actor: Parameters, shown: Shown) -> Distribution:
-    """TD3's actor has no deviation among its parameters."""
-    return architecture.actor({"log_std": jnp.zeros(1)} | actor, shown.inputs)
-
-
-def faded_weight(cloning: Cloning, progress: Array) -> Array:
-    return cloning.weight * jnp.maximum(1 - progress / cloning.share, 0.0)
+    elif architecture.head == "greedy":
+        parameters["epsilon"] = np.full(1, algorithm.settings.final_epsilon, np.float32)
+    return parameters

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.algorithms.optimization import Packed, Trainable, learning_rates
-from canter.algorithms.replay import update as replay
-from canter.algorithms.replay.batches import Batch
-from canter.algorithms.replay.update import State
 from canter.collect.transitions import Acting, Transitions
 from canter.config.off_policy import DQNSettings
 from canter.errors import CanterError
+from canter.learning.algorithm import Algorithm, Metrics
+from canter.learning.optimization import Packed, Trainable, learning_rates
+from canter.learning.replay import update as replay
+from canter.learning.replay.batches import Batch
+from canter.learning.replay.update import State
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.dense import fan_in
 from canter.policy.heads import HeadKind

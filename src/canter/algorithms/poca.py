@@ -18,13 +18,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import on_policy, preparation
-from canter.algorithms.algorithm import Metrics
-from canter.algorithms.on_policy import Batch, OnPolicy, State
-from canter.algorithms.optimization import map_in_pieces
 from canter.algorithms.ppo import PPO
-from canter.algorithms.preparation import Estimates, Steps, flattened
 from canter.collect.transitions import Mates, Transitions
+from canter.learning import actor_critic as on_policy
+from canter.learning import advantages as preparation
+from canter.learning.actor_critic import Batch, OnPolicy, State
+from canter.learning.advantages import Estimates, Steps, flattened
+from canter.learning.algorithm import Metrics
+from canter.learning.optimization import map_in_pieces
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.base import Initializer, Network

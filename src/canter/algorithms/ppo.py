@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.algorithms import on_policy, preparation
-from canter.algorithms.algorithm import Algorithm, Metrics
-from canter.algorithms.minibatches import draw_rows, draw_sequences
-from canter.algorithms.on_policy import Batch, Objective, State, ValueLoss
-from canter.algorithms.optimization import scheduled, select
 from canter.collect.rollouts import rollout_shape
 from canter.collect.transitions import Transitions
 from canter.config.on_policy import PPOSettings
+from canter.learning import actor_critic as on_policy
+from canter.learning import advantages as preparation
+from canter.learning.actor_critic import Batch, Objective, State, ValueLoss
+from canter.learning.algorithm import Algorithm, Metrics
+from canter.learning.minibatches import draw_rows, draw_sequences
+from canter.learning.optimization import scheduled, select
 from canter.policy.arrays import Array, join
 from canter.policy.distributions import Distribution
 

@@ -29,7 +29,7 @@ def train(**flags: Any) -> Answer:
 
 
 def imitate(**flags: Any) -> Answer:
-    from canter.training.imitating import imitate
+    from canter.training.imitate import imitate
 
     return _finished(imitate(**_with_options_read(flags)))
 
@@ -41,7 +41,7 @@ def resume(**flags: Any) -> Answer:
 
 
 def check(**flags: Any) -> Answer:
-    from canter.training.checking import check
+    from canter.training.check import check
 
     found = check(**_with_options_read(flags))
     failure = CanterError("Training would fail, for the reasons above.") if found.errors else None

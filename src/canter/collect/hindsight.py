@@ -15,7 +15,7 @@ import numpy as np
 from canter.collect.transitions import Experience, Transitions
 from canter.config.off_policy import HINDSIGHT_GOALS
 from canter.envs import results
-from canter.envs.calling import TERMINATIONS
+from canter.envs.user_code.calling import TERMINATIONS
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take

@@ -15,7 +15,7 @@ from canter.collect.episodes import count_steps
 from canter.collect.groups import GroupTracker
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step, TeamEnvironment
-from canter.envs.isolation import Isolation
+from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
 from canter.policy.actors import Decision
 from canter.policy.architecture import Architecture

@@ -15,8 +15,8 @@ import numpy as np
 from canter.collect.host import HostCollector
 from canter.collect.transitions import Acting, Experience
 from canter.envs.contract import Behavior
-from canter.envs.gymnasium_spaces import check_same_actions
 from canter.envs.opening import Recipe
+from canter.envs.spaces import check_same_actions
 from canter.errors import CanterError, explain
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, take

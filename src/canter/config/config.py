@@ -25,9 +25,9 @@ class Config:
 
     run: RunSettings
     algorithm: AlgorithmSettings
-    chosen: frozenset[str] = frozenset()  # Given by the user, not by a default or a preset.
+    from_user: frozenset[str] = frozenset()  # The names of the settings that the user gave.
     from_preset: bool = False
-    given: frozenset[str] = frozenset()  # Those, and all others that were not left to a default.
+    explicit: frozenset[str] = frozenset()  # Those, and any from a preset or an earlier run.
 
     def replace(self, **changes: Any) -> "Config":
         run = {key: changes.pop(key) for key in declarations(RunSettings) if key in changes}
@@ -43,8 +43,8 @@ class Config:
 
     def reconciled(self, warn: Warn) -> "Config":
         """Raise if settings conflict, and warn of chosen settings that have no effect."""
-        self.warn_of_no_effect(self.chosen, warn)
-        return dataclasses.replace(self, algorithm=self.algorithm.reconciled(self.chosen, warn))
+        self.warn_of_no_effect(self.from_user, warn)
+        return dataclasses.replace(self, algorithm=self.algorithm.reconciled(self.from_user, warn))
 
     def warn_of_no_effect(self, names: Container[str], warn: Warn) -> None:
         """Warn of each of these settings that has no effect here."""

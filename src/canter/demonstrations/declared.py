@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from canter.envs.gymnasium_spaces import UnusableSpaceError, describe
+from canter.envs.spaces import UnusableSpaceError, describe
 from canter.errors import CanterError
 from canter.policy.spaces import Leaf, Space, field_name
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from canter.envs.adapters import adapter_for
-from canter.envs.calling import find_method
-from canter.envs.gymnasium_spaces import MASK_METHOD
-from canter.envs.isolation import change_directory, current_directory
+from canter.envs.adapters.table import adapter_for
+from canter.envs.spaces import MASK_METHOD
+from canter.envs.user_code.calling import find_method
+from canter.envs.user_code.isolation import change_directory, current_directory
 
 
 def in_directory(env: Any, directory: str | None) -> Any:

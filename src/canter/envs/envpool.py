@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from canter.envs.atari import is_atari
+from canter.envs.adapters.atari import is_atari
+from canter.envs.adapters.vector import VectorEnvironment
 from canter.envs.reading import Reading
 from canter.envs.source import Source
-from canter.envs.vector import VectorEnvironment
 from canter.errors import CanterError, missing_extra
 
 

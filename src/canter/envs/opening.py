@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.adapters import adapter_for
+from canter.envs.adapters.table import adapter_for
 from canter.envs.contract import Environment, OpenOptions, Traits
 from canter.envs.opponents.games import GameArena
 from canter.envs.opponents.players import Opponent

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from canter.envs.gymnasium_spaces import describe
+from canter.envs.spaces import describe
 from canter.policy.architecture import Teams
 from canter.policy.spaces import ExactLeaf, Leaf, Space, map_leaves, walk
 

@@ -13,14 +13,16 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
-from canter.envs import atari, gymnax, zoo_registry
-from canter.envs.adapters import adapter_for, check_has_spaces, is_environment
+from canter.envs.adapters import atari
+from canter.envs.adapters.pettingzoo import registry
+from canter.envs.adapters.table import adapter_for, check_has_spaces, is_environment
+from canter.envs.compiled import gymnax
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.directories import in_directory
-from canter.envs.importing import directory_of, import_file, import_module, reference_to
-from canter.envs.isolation import Isolation, change_directory, current_directory
 from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.api import UnityEnv
+from canter.envs.user_code.importing import directory_of, import_file, import_module, reference_to
+from canter.envs.user_code.isolation import Isolation, change_directory, current_directory
 from canter.errors import CanterError, missing_extra, suggest
 
 UNITY_REFERENCE = "canter:UnityEnv"
@@ -284,7 +286,7 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
         return name, f"{location}:{name}", directory_of(module)
     if callable(factory := getattr(module, name, None)):
         return factory, f"{location}:{name}", directory_of(module)
-    if "pettingzoo" in sys.modules and (game := zoo_registry.find_game(name)):
+    if "pettingzoo" in sys.modules and (game := registry.find_game(name)):
         return game[0], f"{location}:{game[1]}", directory_of(module)
     if "gym" in sys.modules and re.search(r"-v\d+$", name):
         raise CanterError(
@@ -304,10 +306,10 @@ def _registered(id: str) -> tuple[Any, str]:
         atari.register_games(id)
     if id in gymnasium.registry:
         return id, id
-    if game := zoo_registry.find_game(id):
+    if game := registry.find_game(id):
         return game
     versions = [key for key, spec in gymnasium.registry.items() if spec.name == id.split("-v")[0]]
-    known = [*gymnasium.registry, *zoo_registry.known_ids()]
+    known = [*gymnasium.registry, *registry.known_ids()]
     hint = f" Did you mean {versions[-1]}?" if versions else suggest(id, known)
     raise CanterError(
         f"Gymnasium has no environment called {id}.{hint} For an id that a package registers, "

@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium
 
 from canter.config.config import Config
-from canter.envs.compiled.acrobot import Acrobot
+from canter.envs.adapters.gymnasium import time_limit_of
 from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 from canter.envs.compiled.batch import CompiledBatch
-from canter.envs.compiled.cartpole import CartPole
-from canter.envs.compiled.mountain_car import MountainCar, MountainCarContinuous
-from canter.envs.compiled.pendulum import Pendulum
-from canter.envs.gymnasium import time_limit_of
+from canter.envs.compiled.twins.acrobot import Acrobot
+from canter.envs.compiled.twins.cartpole import CartPole
+from canter.envs.compiled.twins.mountain_car import MountainCar, MountainCarContinuous
+from canter.envs.compiled.twins.pendulum import Pendulum
 from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.errors import CanterError

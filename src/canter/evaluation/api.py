@@ -11,13 +11,13 @@ from canter.config.config import read_settings
 from canter.config.seeds import Purpose
 from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
-from canter.envs.isolation import Isolation
-from canter.envs.lineup import Lineup
+from canter.envs.adapters.pettingzoo.lineup import Lineup
 from canter.envs.opening import open_copies, traits_of
 from canter.envs.opponents.players import Opponent, PolicyOpponent
 from canter.envs.opponents.survey import Survey
 from canter.envs.reading import Reading, teams_from
 from canter.envs.source import Source, find
+from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
 from canter.evaluation.comparing import forced
 from canter.evaluation.evaluator import Evaluator
@@ -27,8 +27,8 @@ from canter.evaluation.opponents import (
     check_plays_any_team,
     find_opponent,
 )
+from canter.evaluation.recording import DemonstrationRecorder
 from canter.evaluation.scoring import Evaluation
-from canter.evaluation.tape import Tape
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
 from canter.system.console import Console
@@ -80,7 +80,11 @@ def evaluate(
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
     rival = None if opponent is None else find_opponent(opponent, deterministic)[0]
-    tape = None if record is None else Tape(Path(read_as("record", str, record)).expanduser())
+    tape = (
+        None
+        if record is None
+        else DemonstrationRecorder(Path(read_as("record", str, record)).expanduser())
+    )
     reading = _reading_for(given, rival, settings["teams"], shows_all=bool(rival or tape))
     if rival and not reading.teams and not given[0]._architecture.plays_unity:
         reading = _with_partners(source, reading)

@@ -11,16 +11,16 @@ import numpy as np
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows, unplayed_episodes
 from canter.config.seeds import Purpose
 from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
-from canter.envs.isolation import Isolation
 from canter.envs.opponents.arena import Result
 from canter.envs.opponents.games import GameArena, check_has_rivals
 from canter.envs.opponents.players import Opponent
 from canter.envs.opponents.teams import TeamArena
 from canter.envs.results import CUT
+from canter.envs.user_code.isolation import Isolation
 from canter.evaluation.patience import Patience
 from canter.evaluation.play import during_evaluation, play
+from canter.evaluation.recording import DemonstrationRecorder
 from canter.evaluation.scoring import Evaluation, evaluation_of, with_results
-from canter.evaluation.tape import Tape
 from canter.policy.arrays import concatenate, take
 from canter.policy.policy import Policy
 from canter.system.console import Warn, WarnOnce
@@ -57,7 +57,7 @@ class Evaluator:
         purpose: Purpose,
         seed: int,
         opponent: Opponent | None = None,
-        tape: Tape | None = None,
+        tape: DemonstrationRecorder | None = None,
         first: int = 0,
     ) -> Evaluation:
         """Play the episodes that follow the `first` ones of this purpose and seed.

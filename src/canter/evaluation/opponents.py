@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from canter.envs.contract import DEFAULT_BEHAVIOR, Traits
-from canter.envs.importing import find_function
 from canter.envs.opponents.players import FunctionOpponent, Opponent, PolicyOpponent, RandomOpponent
+from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError
 from canter.evaluation.comparing import forced
 from canter.policy.policy import Policy

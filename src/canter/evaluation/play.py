@@ -7,7 +7,7 @@ import numpy as np
 from canter.collect.checks import find_fault
 from canter.envs.contract import Environment, Step, check_spaces, view_for
 from canter.errors import CanterError
-from canter.evaluation.tape import Tape
+from canter.evaluation.recording import DemonstrationRecorder
 from canter.policy.player import Player
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves
@@ -20,7 +20,7 @@ def play(
     rng: np.random.Generator,
     env_name: str,
     once: bool = True,
-    tape: Tape | None = None,
+    tape: DemonstrationRecorder | None = None,
 ) -> Iterator[Mapping[str, Step]]:
     """Yield the result of the reset and then of each step, until no agent is left.
 

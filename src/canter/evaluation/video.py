@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.adapters import adapter_for
+from canter.envs.adapters.table import adapter_for
 from canter.envs.opening import traits_of
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra

@@ -154,7 +154,7 @@ def _warnings_sent(reporter: Reporter) -> Iterator[None]:
 
 
 def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
-    from canter.training import jax_setup
+    from canter.hardware import jax_setup
 
     jax_setup.start(job.threads)
     source = job.source.open()

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs import user_modules
-from canter.envs.isolation import current_directory
+from canter.envs.user_code import modules
+from canter.envs.user_code.isolation import current_directory
 
 
 class ProcessState:
@@ -45,7 +45,7 @@ def _describe() -> list[Any]:
         {thread for thread in threading.enumerate() if _is_foreign(thread)},
         (np.geterr(), _digest(np.random.get_state()), random.getstate()),
         jax and dict(jax.config.values),
-        {(id(owner), name): _digest(value) for owner, name, value in user_modules.variables()},
+        {(id(owner), name): _digest(value) for owner, name, value in modules.variables()},
     ]
 
 

@@ -19,7 +19,7 @@ from canter.runs.folder import RunFolder
 from canter.runs.results import damaged, result_in
 from canter.system.console import Console, Warn
 from canter.training.api import Run, find_source, gather_settings, resolve, run_in
-from canter.training.trackers import connect
+from canter.training.hooks.trackers import connect
 
 _DEFAULT_SEEDS = "0-4"
 # Each one's environment and settings, by the name of its folder.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from canter.native import library
-from canter.native.arithmetic import Arithmetic
+from canter.native.matmul import MatmulBackend
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
@@ -68,13 +68,13 @@ class Architecture:
     encoder: "CustomEncoder | None" = None
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.instruction_set, self.bfloat16)
+    def arithmetic(self) -> MatmulBackend:
+        return MatmulBackend(self.instruction_set, self.bfloat16)
 
     @property
-    def output_arithmetic(self) -> Arithmetic:
+    def output_arithmetic(self) -> MatmulBackend:
         """For the last layer of a policy or a critic, which is always in float32."""
-        return Arithmetic(self.instruction_set)
+        return MatmulBackend(self.instruction_set)
 
     def for_acting(self) -> "Architecture":
         """Acting is in float32, with kernels that the present machine has."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.blocks.base import Initializer
@@ -33,7 +33,7 @@ LARGEST_EPSILON = np.float32(0.9999)  # So that the best choice is always the li
 class Head:
     kind: HeadKind
     actions: ActionWriter
-    arithmetic: Arithmetic = PLAIN
+    arithmetic: MatmulBackend = PLAIN
 
     @property
     def noise_size(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from canter.reports.groups import Group, Member
+from canter.reports.groups import Member, RunGroup
 from canter.reports.statistics import band, interquartile_mean
 from canter.runs.figures import scale_to_fit, tidy
 from canter.runs.logs import read_points
@@ -31,7 +31,7 @@ def style(index: int) -> tuple[str, str]:
 
 
 def curve(
-    group: Group, column: str, metric: str | None = None
+    group: RunGroup, column: str, metric: str | None = None
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Return x values [P] in `column`, and each run's mean training return at them, [runs, P].
 
@@ -54,7 +54,7 @@ def curve(
     return points, np.array(values)
 
 
-def learning_curves(groups: Sequence[Group]) -> bytes:
+def learning_curves(groups: Sequence[RunGroup]) -> bytes:
     figure = Figure(figsize=(11, 3.9), layout="constrained")
     by_steps, by_seconds = figure.subplots(1, 2, sharey=True)
     for axes, column in ((by_steps, "step"), (by_seconds, "seconds")):
@@ -65,7 +65,7 @@ def learning_curves(groups: Sequence[Group]) -> bytes:
     return _as_svg(figure)
 
 
-def other_curves(groups: Sequence[Group], metric: str) -> bytes:
+def other_curves(groups: Sequence[RunGroup], metric: str) -> bytes:
     """Draw a column of metrics.csv, such as the success rate."""
     figure = Figure(figsize=(11, 2.6), layout="constrained")
     in_training, in_evaluation = figure.subplots(1, 2, sharey=True)
@@ -81,7 +81,7 @@ def other_curves(groups: Sequence[Group], metric: str) -> bytes:
 
 
 def _draw_groups(
-    axes: Any, groups: Sequence[Group], column: str, metric: str | None = None
+    axes: Any, groups: Sequence[RunGroup], column: str, metric: str | None = None
 ) -> None:
     for index, group in reversed(list(enumerate(groups))):  # The best goes on top.
         if found := curve(group, column, metric):
@@ -92,7 +92,7 @@ def _draw_groups(
     tidy(axes, in_steps=column == "step")
 
 
-def final_scores(groups: Sequence[Group]) -> bytes:
+def final_scores(groups: Sequence[RunGroup]) -> bytes:
     figure = Figure(figsize=(11, 0.7 + 0.28 * len(groups)), layout="constrained")
     axes = figure.subplots()
     for index, group in enumerate(groups):
@@ -110,7 +110,7 @@ def final_scores(groups: Sequence[Group]) -> bytes:
     return _as_svg(figure)
 
 
-def diagnostics(group: Group, index: int) -> bytes | None:
+def diagnostics(group: RunGroup, index: int) -> bytes | None:
     """Draw a panel for each metric that the algorithm logs, with a line for each run."""
     panels = [
         (title, lines, against)

@@ -30,7 +30,7 @@ class Member(NamedTuple):
 
 
 @dataclass
-class Group:
+class RunGroup:
     env: str
     settings: dict[str, Any]  # Includes "policy" and "env_option.NAME" where they apply.
     members: list[Member] = field(default_factory=list)
@@ -93,9 +93,9 @@ def number(value: float | None) -> str:
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def compare(runs: Sequence[Listed]) -> list[Group]:
+def compare(runs: Sequence[Listed]) -> list[RunGroup]:
     """Group the runs, and sort the groups by environment and then from the best score down."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, RunGroup] = {}
     # A run without a folder comes last, and takes its policies' names from a run beside it.
     neighbours = {run.path.parent: run.folder for run in runs if run.folder}
     runs = sorted(runs, key=lambda run: run.folder is None)
@@ -107,7 +107,9 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
         settings = tasks.identity(run, template) | version
         for name in template.policy_names if template else [DEFAULT_BEHAVIOR]:
             identity = settings | ({} if name == DEFAULT_BEHAVIOR else {"policy": name})
-            group = groups.setdefault(repr((env, sorted(identity.items()))), Group(env, identity))
+            group = groups.setdefault(
+                repr((env, sorted(identity.items()))), RunGroup(env, identity)
+            )
             if folder:
                 group.members.append(Member(folder, name, config.get("seed"), _score(folder, name)))
             else:
@@ -130,18 +132,18 @@ def compare(runs: Sequence[Listed]) -> list[Group]:
     return sorted(groups.values(), key=lambda g: (g.env, math.inf if g.score is None else -g.score))
 
 
-def differing(groups: Sequence[Group]) -> list[str]:
+def differing(groups: Sequence[RunGroup]) -> list[str]:
     """Return the names of the settings that differ between the groups."""
     names = dict.fromkeys(name for group in groups for name in group.settings)
     return [name for name in names if len({repr(group.settings.get(name)) for group in groups}) > 1]
 
 
-def by_environment(groups: Sequence[Group]) -> dict[str, list[Group]]:
+def by_environment(groups: Sequence[RunGroup]) -> dict[str, list[RunGroup]]:
     envs = (group.env for group in groups)
     return {env: [group for group in groups if group.env == env] for env in envs}
 
 
-def as_table(groups: Sequence[Group]) -> str:
+def as_table(groups: Sequence[RunGroup]) -> str:
     lines = []
     for env, env_groups in by_environment(groups).items():
         rows = [[env, *HEADINGS[1:]], *(group.cells() for group in env_groups)]
@@ -154,7 +156,7 @@ def as_table(groups: Sequence[Group]) -> str:
     return "\n".join(lines)
 
 
-def as_data(groups: Sequence[Group]) -> list[dict[str, Any]]:
+def as_data(groups: Sequence[RunGroup]) -> list[dict[str, Any]]:
     return [
         {
             "env": group.env,
@@ -168,7 +170,7 @@ def as_data(groups: Sequence[Group]) -> list[dict[str, Any]]:
     ]
 
 
-def _runs_as_data(group: Group) -> list[dict[str, Any]]:
+def _runs_as_data(group: RunGroup) -> list[dict[str, Any]]:
     rows: list[tuple[Any, ...]] = [
         (folder.given_path, seed, score, "unfinished" if score is None else "finished")
         for folder, _, seed, score in group.members

@@ -9,7 +9,7 @@ from pathlib import Path
 from canter.errors import CanterError
 from canter.experiments.grids import spell
 from canter.reports import charts
-from canter.reports.groups import HEADINGS, Group, Member, by_environment, differing, number
+from canter.reports.groups import HEADINGS, Member, RunGroup, by_environment, differing, number
 from canter.reports.statistics import FEWEST_TO_BOOTSTRAP
 from canter.runs.logs import read_rows
 from canter.runs.plots import other_panels
@@ -51,7 +51,7 @@ class _Markup(str):
     """Text that is HTML already."""
 
 
-def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
+def write_report(groups: Sequence[RunGroup], path: Path, title: str) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise CanterError(f"A report is saved as .html, and {path} does not end in that.")
     parts = [_tag("title", f"Canter: {title}"), _tag("h1", title)]
@@ -68,7 +68,7 @@ def write_report(groups: Sequence[Group], path: Path, title: str) -> None:
     write_atomically(path, (_HEAD + "\n".join(parts) + "\n</html>\n").encode(errors="replace"))
 
 
-def _scores(groups: Sequence[Group]) -> list[_Markup]:
+def _scores(groups: Sequence[RunGroup]) -> list[_Markup]:
     rows = [[_key(index, group), *group.cells()[1:]] for index, group in enumerate(groups)]
     method = (
         "A run's score is the mean return of its best policy on fresh episodes (in Unity or an "
@@ -80,7 +80,7 @@ def _scores(groups: Sequence[Group]) -> list[_Markup]:
     return [_table(HEADINGS, rows), chart, _legend(groups), _tag("p", method)]
 
 
-def _absent(groups: Sequence[Group]) -> list[_Markup]:
+def _absent(groups: Sequence[RunGroup]) -> list[_Markup]:
     runs = {run.path: run for group in groups for run in group.absent}
     lines = [
         _tag("p", f"{path} has not started." if run.failure is None else f"{path}: {run.failure}")
@@ -89,7 +89,7 @@ def _absent(groups: Sequence[Group]) -> list[_Markup]:
     return [_tag("h3", "Runs that are missing"), *lines] if lines else []
 
 
-def _curves(groups: Sequence[Group]) -> list[_Markup]:
+def _curves(groups: Sequence[RunGroup]) -> list[_Markup]:
     return [
         _tag("h3", "Learning curves"),
         _image(charts.learning_curves(groups), "Return against steps and against seconds"),
@@ -103,7 +103,7 @@ def _curves(groups: Sequence[Group]) -> list[_Markup]:
     ]
 
 
-def _own_numbers(groups: Sequence[Group]) -> list[_Markup]:
+def _own_numbers(groups: Sequence[RunGroup]) -> list[_Markup]:
     """The success rate and the numbers of `info`: in the final score, and as curves."""
     finals = [group.own_numbers for group in groups]
     names = dict.fromkeys(name for final in finals for name in final)
@@ -117,11 +117,11 @@ def _own_numbers(groups: Sequence[Group]) -> list[_Markup]:
     return [_tag("h3", "The environment's own numbers"), *parts] if parts else []
 
 
-def _legend(groups: Sequence[Group]) -> _Markup:
+def _legend(groups: Sequence[RunGroup]) -> _Markup:
     return _tag("ul", *(_tag("li", _key(index, group)) for index, group in enumerate(groups)))
 
 
-def _settings(groups: Sequence[Group]) -> list[_Markup]:
+def _settings(groups: Sequence[RunGroup]) -> list[_Markup]:
     """Tabulate the settings that differ, except those that some algorithms merely lack."""
     rows = [
         [
@@ -135,7 +135,7 @@ def _settings(groups: Sequence[Group]) -> list[_Markup]:
     return [_tag("h3", "Settings that differ"), _table(["Setting", *keys], rows)] if rows else []
 
 
-def _diagnostics(groups: Sequence[Group]) -> list[_Markup]:
+def _diagnostics(groups: Sequence[RunGroup]) -> list[_Markup]:
     parts = [
         _tag("h3", "Diagnostics"),
         _tag(
@@ -181,7 +181,7 @@ def _share(member: Member, activity: str) -> str:
     return "-" if math.isnan(share) else f"{share:.0%}"
 
 
-def _key(index: int, group: Group | None = None) -> _Markup:
+def _key(index: int, group: RunGroup | None = None) -> _Markup:
     color, line = charts.style(index)
     swatch = _tag("span", style=f"border-top: 3px {line} {color}")
     return _Markup(swatch + _escape(f"{index + 1}. {group.label}" if group else f"{index + 1}"))

@@ -20,9 +20,11 @@ from canter.config.keywords import AgentSettings
 from canter.config.seeds import Purpose
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Traits
-from canter.envs.gymnasium_spaces import describe
 from canter.envs.reading import Reading
+from canter.envs.spaces import describe
 from canter.errors import CanterError
+from canter.hardware import jax_setup
+from canter.planning.plan import plan
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
@@ -38,11 +40,9 @@ from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
 from canter.system.files import RefusedError
 from canter.system.machine import available_cores
-from canter.training import jax_setup
 from canter.training.build import build_algorithms
 from canter.training.learner import Learner
-from canter.training.plan import plan
-from canter.training.scores import Scores
+from canter.training.recording.scores import Scores
 
 
 class Agent:

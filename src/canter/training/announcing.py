@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from canter.algorithms.algorithm import Algorithm
 from canter.collect.transitions import Demonstrations
 from canter.config.common import AlgorithmSettings
 from canter.config.config import Config
 from canter.config.off_policy import OffPolicySettings, SACSettings
+from canter.envs.held_out import in_words
 from canter.envs.source import Source
 from canter.evaluation.opponents import RANDOM
-from canter.training.held_out import in_words
+from canter.learning.algorithm import Algorithm
 
 
 def opening_lines(

@@ -17,9 +17,11 @@ from canter.config.stable_baselines import PAGE, is_from_stable_baselines
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.demonstrations.reading import files_in, located
+from canter.envs.held_out import find_held_out
 from canter.envs.source import Source, find
 from canter.errors import CanterError
 from canter.evaluation.opponents import find_opponent
+from canter.planning.presets import starting_settings
 from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
 from canter.runs import locking
@@ -29,10 +31,8 @@ from canter.runs.logs import read_table
 from canter.runs.settings import refuse_command_settings
 from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Console
-from canter.training.held_out import find_held_out
-from canter.training.presets import starting_settings
-from canter.training.steering import find_hook
-from canter.training.trackers import check_installed
+from canter.training.hooks.trackers import check_installed
+from canter.training.hooks.user import find_hook
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from canter.algorithms.algorithm import Algorithm, create_algorithm
 from canter.config.config import Config
 from canter.envs.contract import Behavior
 from canter.errors import CanterError
+from canter.hardware import jax_setup
+from canter.hardware.precision import settle_arithmetic
+from canter.hardware.ram import check_gpu_ram, check_ram
+from canter.learning.algorithm import Algorithm, create_algorithm
+from canter.planning.plan import Plan
 from canter.system.console import Warn
-from canter.training import jax_setup
-from canter.training.arithmetic import settle_arithmetic
-from canter.training.plan import Plan
-from canter.training.ram import check_gpu_ram, check_ram
 
 
 def build_algorithms(
@@ -34,7 +34,7 @@ def build_algorithms(
     check_ram(algorithms.values())
 
     threads = jax_setup.start(config.run.threads or 1)
-    if threads != config.run.threads and "threads" in config.chosen:
+    if threads != config.run.threads and "threads" in config.from_user:
         warn(
             f"threads is {config.run.threads}, but JAX has already started in this process with "
             f"{threads}. Train in a new process to change that."

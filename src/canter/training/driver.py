@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
 
 from canter.system.guard import Guard
-from canter.training.recorder import Recorder
-from canter.training.trainer import Hook, Trainer
+from canter.training.recording.recorder import Recorder
+from canter.training.trainers.base import Hook, Trainer
 
 
 def drive(

@@ -8,20 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter.algorithms.algorithm import Algorithm, Metrics, all_finite
-from canter.algorithms.outliers import with_ranges
 from canter.collect.episodes import EpisodeTracker, count_steps, last_rows, unplayed_episodes
 from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import RolloutQueue, blank_experience, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
-from canter.policy.arrays import Array, concatenate
-from canter.policy.policy import Policy
-from canter.runs.tensor_files import Snapshot
-from canter.system.console import Warn
-from canter.training import jax_setup
-from canter.training.averaging import Average
-from canter.training.outlier_warnings import OutlierWarnings
-from canter.training.states import (
+from canter.diagnostics.outlier_warnings import OutlierWarnings
+from canter.hardware import jax_setup
+from canter.learning.algorithm import Algorithm, Metrics, all_finite
+from canter.learning.averaging import Average
+from canter.learning.outliers import with_ranges
+from canter.learning.states import (
     WarmStart,
     critic_weights,
     filled_from,
@@ -30,7 +26,11 @@ from canter.training.states import (
     starting_state,
     to_numpy,
 )
-from canter.training.trainer import Learned
+from canter.policy.arrays import Array, concatenate
+from canter.policy.policy import Policy
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn
+from canter.training.trainers.base import Learned
 
 
 @partial(jax.jit, donate_argnums=1)

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from canter.algorithms.algorithm import Algorithm
 from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.envs.contract import Behavior, check_spaces
 from canter.errors import CanterError
+from canter.learning.algorithm import Algorithm
+from canter.learning.states import WarmStart
 from canter.policy.architecture import Architecture
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder, Which, load
 from canter.runs.policies import read_architecture
-from canter.training.states import WarmStart
 
 
 def read_warm_start(

@@ -9,8 +9,6 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from canter.algorithms.algorithm import Algorithm
-from canter.algorithms.guidance import SOURCE
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.demonstrations.reading import read_demonstrations, read_recording
@@ -18,6 +16,12 @@ from canter.envs.compiled.batch import check_functions
 from canter.envs.contract import Behavior
 from canter.envs.source import Source
 from canter.evaluation.scoring import Evaluation
+from canter.hardware import jax_setup
+from canter.learning.algorithm import Algorithm
+from canter.learning.auxiliary.guidance import SOURCE
+from canter.learning.states import WarmStart
+from canter.planning.first_look import record_of
+from canter.planning.plan import Plan, evaluates_compiled, plan, plan_hardware
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -27,26 +31,22 @@ from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.system.machine import available_cores, release_freed_memory
 from canter.system.shell import command_line
-from canter.training import jax_setup
 from canter.training.announcing import demonstrations_in_words, opening_lines
 from canter.training.build import build_algorithms
-from canter.training.compiled_trainer import CompiledTrainer
 from canter.training.driver import drive
-from canter.training.environments import Environments
-from canter.training.finishing import finish
-from canter.training.first_look import record_of
-from canter.training.host_trainer import HostTrainer
-from canter.training.judging import SelfPlayJudge
-from canter.training.keeping import KeptPolicies
-from canter.training.league import League, LeagueHook, rules_of
-from canter.training.plan import Plan, evaluates_compiled, plan, plan_hardware
-from canter.training.progress import ProgressLine
-from canter.training.recorder import Callback, Evaluate, Recorder
+from canter.training.ending.finishing import finish
+from canter.training.hooks.kept_policies import KeptPolicies
+from canter.training.hooks.progress import ProgressLine
+from canter.training.hooks.trackers import Tracker
+from canter.training.hooks.user import Training, find_hook
+from canter.training.recording.recorder import Callback, Evaluate, Recorder
 from canter.training.restore import check_same_policies, check_unchanged, read_warm_start
-from canter.training.states import WarmStart
-from canter.training.steering import Training, find_hook
-from canter.training.trackers import Tracker
-from canter.training.trainer import Trainer
+from canter.training.self_play.judge import SelfPlayJudge
+from canter.training.self_play.league import League, LeagueHook, rules_of
+from canter.training.trainers.base import Trainer
+from canter.training.trainers.compiled import CompiledTrainer
+from canter.training.trainers.environments import Environments
+from canter.training.trainers.host import HostTrainer
 
 
 @dataclass(frozen=True)
@@ -270,7 +270,7 @@ def _start_for(
         )
         setup.console.say(demonstrations_in_words(shown, algorithm.settings))
         start = start._replace(demonstrations={SOURCE: shown})
-    elif init_from and "demonstrations" not in setup.config.chosen:
+    elif init_from and "demonstrations" not in setup.config.from_user:
         earlier = RunFolder.open(init_from)
         if earlier.record.get("imitation"):
             setup.console.warn(

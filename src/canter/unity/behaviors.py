@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from canter.algorithms.algorithm import Algorithm
 from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.config.seeds import Purpose
@@ -12,20 +11,21 @@ from canter.demonstrations.reading import read_demonstrations
 from canter.envs.contract import Behavior
 from canter.envs.source import UNITY_REFERENCE
 from canter.exporting.api import checked_model
+from canter.hardware import jax_setup
+from canter.learning.algorithm import Algorithm
+from canter.learning.states import WarmStart
+from canter.planning.plan import plan_hardware
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
-from canter.training import jax_setup
 from canter.training.build import build_algorithms
-from canter.training.host_trainer import HostTrainer
-from canter.training.judging import SelfPlayJudge
-from canter.training.league import League, LeagueHook, Rules
-from canter.training.plan import plan_hardware
-from canter.training.recorder import Recorder
+from canter.training.recording.recorder import Recorder
 from canter.training.restore import check_unchanged, read_warm_start
-from canter.training.states import WarmStart
+from canter.training.self_play.judge import SelfPlayJudge
+from canter.training.self_play.league import League, LeagueHook, Rules
+from canter.training.trainers.host import HostTrainer
 from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
 from canter.unity.translate import config_for, guidance_for

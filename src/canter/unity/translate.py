@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from canter.algorithms.guidance import Cloning, Guidance, Signal
 from canter.config.config import Config, build_config
+from canter.learning.auxiliary.guidance import Cloning, Guidance, Signal
 from canter.policy.blocks.images import NAMED_ENCODERS
 from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.schema import (

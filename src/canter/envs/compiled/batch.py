@@ -10,8 +10,8 @@ import numpy as np
 
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.contract import Behavior
-from canter.envs.gymnasium_spaces import describe
 from canter.envs.reading import AS_DECLARED, Reading
+from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.policy.arrays import Array
 from canter.policy.spaces import Leaf, Leaves, assemble, leaves_of, split
@@ -49,7 +49,7 @@ class CompiledBatch:
 
     @property
     def is_twin(self) -> bool:
-        return type(self.env).__module__.startswith(str(__package__))
+        return type(self.env).__module__.startswith(f"{__package__}.twins.")
 
     @cached_property
     def behavior(self) -> Behavior:

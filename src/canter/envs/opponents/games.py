@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from canter.envs.adapters.pettingzoo.roster import Roster
 from canter.envs.contract import Seat, Step
 from canter.envs.opponents.arena import Arena, Result, Role, score_of
 from canter.envs.opponents.players import Mover, Opponent
-from canter.envs.roster import Roster
 from canter.errors import CanterError
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, view_for
-from canter.envs.importing import find_function
+from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture

@@ -30,7 +30,7 @@ def _check_settings(config: Config) -> None:
         )
     if config.run.env_backend == "envpool":
         raise CanterError("EnvPool has no Unity games. Leave out env_backend.")
-    if "env_timeout" in config.chosen and config.run.env_timeout:
+    if "env_timeout" in config.from_user and config.run.env_timeout:
         raise CanterError("A Unity game does not use env_timeout. Give its timeout_wait instead.")
 
 

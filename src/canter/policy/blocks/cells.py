@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.native.arithmetic import Arithmetic
+from canter.native.matmul import MatmulBackend
 from canter.policy.arrays import Array, join, namespace
 
 
@@ -47,7 +47,7 @@ CELLS = {"gru": Cell(_gru, 3, 1), "lstm": Cell(_lstm, 4, 2)}
 
 def run_cell(
     kind: str,
-    arithmetic: Arithmetic,
+    arithmetic: MatmulBackend,
     inputs: Array,
     weight: Array,
     stored: Array,

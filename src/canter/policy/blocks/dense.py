@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from canter.native import library
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer, Layer
 from canter.policy.observations import Inputs
@@ -71,7 +71,7 @@ def dense(
     parameters: Parameters,
     name: str,
     inputs: Array,
-    arithmetic: Arithmetic = PLAIN,
+    arithmetic: MatmulBackend = PLAIN,
     activation: str | None = None,
 ) -> Array:
     weight, bias = parameters[f"{name}.weight"], parameters[f"{name}.bias"]
@@ -122,7 +122,7 @@ class Dense(Layer):
     # Ranges of inputs that would be drowned out by the many others. Their initial weights are
     # scaled up, so that each range has as much effect as all the inputs together.
     emphasized: tuple[tuple[int, int], ...] = ()
-    arithmetic: Arithmetic = PLAIN
+    arithmetic: MatmulBackend = PLAIN
     activation: str | None = None  # One that a kernel applies, in place of an Activation block.
 
     @property

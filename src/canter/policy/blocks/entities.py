@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense, relu
@@ -23,7 +23,7 @@ class EntityEncoder(Encoder):
     name: str
     number: int  # Its index among the observation's sets of entities.
     shape: tuple[int, ...]  # [most entities, numbers in each]
-    arithmetic: Arithmetic = PLAIN
+    arithmetic: MatmulBackend = PLAIN
     size: int = 64
 
     @property

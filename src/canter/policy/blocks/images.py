@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.errors import CanterError
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense, relu, standardize_rows
@@ -44,7 +44,7 @@ class ImageEncoder(Encoder):
     is_normalized: bool
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
-    arithmetic: Arithmetic = PLAIN
+    arithmetic: MatmulBackend = PLAIN
 
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
@@ -128,7 +128,7 @@ class ImageEncoder(Encoder):
 
 
 def convolve(
-    values: Array, weight: Array, layer: Convolution, arithmetic: Arithmetic = PLAIN
+    values: Array, weight: Array, layer: Convolution, arithmetic: MatmulBackend = PLAIN
 ) -> Array:
     """A convolution as one matrix product, from [B, height, width, channels] to the same form.
 

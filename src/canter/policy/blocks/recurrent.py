@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from canter.native.arithmetic import PLAIN, Arithmetic
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Block, Encoder, Initializer
 from canter.policy.blocks.cells import CELLS, run_cell
@@ -34,7 +34,7 @@ class Recurrent(Encoder):
     activation: str
     is_critic: bool = False
     emphasized: int = 0  # How many of the first features would be drowned out by the others.
-    arithmetic: Arithmetic = PLAIN
+    arithmetic: MatmulBackend = PLAIN
 
     @property
     def units(self) -> int:

@@ -1,0 +1,1 @@
+"""Each kind of environment, made to keep the contract. Private."""

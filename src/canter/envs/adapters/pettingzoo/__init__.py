@@ -1,0 +1,1 @@
+"""PettingZoo's games, parallel and turn-based. Private."""

@@ -1,0 +1,1 @@
+"""Imports and calls the user's own code, and keeps it apart. Private."""

@@ -1,0 +1,1 @@
+"""JAX, its threads and devices, the kernels, and memory. Private."""

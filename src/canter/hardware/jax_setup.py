@@ -1,0 +1,163 @@
+"""Starts JAX: its threads, its device and its cache of compiled code.
+
+Every use of JAX's private names and of XLA's options is here. If a later version lacks one,
+training still works, though more slowly.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from canter.errors import CanterError
+from canter.hardware import compile_cache
+from canter.policy.architecture import Architecture
+from canter.remote.local import without_preallocation
+from canter.system.machine import available_cores
+
+# For many small operations on a CPU: lighter optimisation, which compiles sooner and runs no
+# slower, and the widest vectors.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+# XLA's default matrix products are the fastest on one thread, but do not split a few hundred rows
+# between threads. This option selects Eigen's products, which do.
+_EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Beside Canter's kernels, XLA has only small loops left. Its older emitters compile those in half
+# the time.
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+_threads_in_use: int | None = None
+_own_cache: Path | None = None
+
+
+def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = False) -> Any:
+    """Compile code for this architecture, with the options that suit it and the device in use."""
+    if not _is_on_cpu():
+        return lowered.compile()
+    options: dict[str, Any] = dict(_CPU_OPTIONS)
+    if architecture.instruction_set:
+        options |= _OLDER_EMITTERS
+    elif is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
+        options |= _EIGEN_PRODUCTS  # Convolutions use all threads anyway.
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known
+
+
+@contextmanager
+def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]:
+    """Call `function` on another thread during the block. XLA compiles without the GIL."""
+    device = jax.default_device.value  # JAX's default device is thread-local.
+
+    def call() -> Any:
+        with jax.default_device(device):
+            return function(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(call)
+
+
+def start(threads: int) -> int:
+    """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
+    global _threads_in_use, _own_cache
+    if _threads_in_use is None:
+        _own_cache = _own_cache or compile_cache.turn_on()
+        if _has_started():
+            given = os.environ.get("PJRT_NPROC", "")
+            _threads_in_use = int(given) if given.isdigit() else available_cores()
+        else:
+            _start_backends({"PJRT_NPROC": str(threads), **without_preallocation()})
+            _threads_in_use = threads
+    if _own_cache:  # For every run, since one process may make thousands.
+        compile_cache.trim_if_grown(_own_cache)
+    return _threads_in_use
+
+
+def _has_started() -> bool:
+    """JAX has no public way to tell. If the private one goes, the thread count may be wrong."""
+    try:
+        from jax._src.xla_bridge import backends_are_initialized
+    except ImportError:
+        return False
+    return backends_are_initialized()
+
+
+def _start_backends(variables: Mapping[str, str]) -> None:
+    """Start JAX with these environment variables, then remove them so no child inherits them."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:  # It asserts where it finds no device at all.
+        if platforms := _allowed_platforms():
+            raise CanterError(
+                f"JAX cannot start with JAX_PLATFORMS={platforms}. Unset that variable, or install "
+                f"what it needs. {error}".rstrip()
+            ) from None
+        raise CanterError(f"JAX cannot start. {error}") from None
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def has_cpu() -> bool:
+    """False if JAX_PLATFORMS leaves the CPU out."""
+    return bool(_devices("cpu"))
+
+
+def has_gpu() -> bool:
+    return bool(_devices("gpu"))
+
+
+def find_device(device: str) -> Any:
+    """Return the jax.Device for "cpu" or "gpu", or raise with the reason that there is none."""
+    if found := _devices(device):
+        return found[0]
+    other = "gpu" if device == "cpu" else "cpu"
+    platforms = _allowed_platforms()
+    if platforms and (device == "cpu" or "cuda" not in platforms):
+        way_out = f"JAX_PLATFORMS={platforms} leaves it out. Unset that variable"
+    elif sys.platform == "linux":
+        way_out = "JAX finds none. For an NVIDIA GPU, install Canter's 'cuda' extra"
+    elif sys.platform == "win32":
+        way_out = "JAX supports none on Windows itself. For an NVIDIA GPU, run Canter in WSL2"
+    else:
+        way_out = "JAX supports none on this system. Train on Linux with an NVIDIA GPU"
+    raise CanterError(f"device is {device}, but {way_out}, or use --device {other}.")
+
+
+@contextmanager
+def using(device: str) -> Iterator[None]:
+    """Apply JAX's settings for training inside the block, and restore the user's afterwards."""
+    with (
+        jax.default_device(find_device(device)),
+        jax.enable_x64(False),
+        # On a CPU, Philox compiles in half the time of JAX's default and runs in a third.
+        jax.default_prng_impl("philox4x32"),
+    ):
+        yield
+
+
+def _devices(platform: str) -> list[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:
+        return []
+
+
+def _is_on_cpu() -> bool:
+    device = jax.default_device.value or jax.default_backend()  # A device, or a platform's name.
+    return getattr(device, "platform", device) == "cpu"
+
+
+def _allowed_platforms() -> str | None:
+    return jax.config.values["jax_platforms"]

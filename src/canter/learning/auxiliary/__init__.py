@@ -1,0 +1,1 @@
+"""What an algorithm learns from besides the environment's reward. Private."""

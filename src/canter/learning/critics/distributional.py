@@ -1,0 +1,173 @@
+"""Twin critics that predict a distribution over returns, with normalised layers and weights.
+
+The recipe is that of XQC (Palenicek et al. 2025) and FlashSAC: batch normalisation, unit-length
+weights and a cross-entropy loss together keep the critic's gradients steady, so that it can take
+large steps. The labels are Gaussians around a scalar target (HL-Gauss, Farebrother et al. 2024).
+
+The replayed pairs (s, a) and the pairs (s', a') that follow them are always normalised as one batch
+(CrossQ, Bhatt et al. 2024). The two have different distributions, and statistics from the first
+alone make the critics learn far worse.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.learning.normalization import RETURN_LIMIT
+from canter.learning.optimization import Trainable
+from canter.learning.replay.batches import Batch
+from canter.policy import critics as saved
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters, join
+from canter.policy.blocks.base import Network
+from canter.policy.blocks.dense import ACTIVATIONS, dense, fan_in, init_dense, orthogonal
+from canter.policy.critics import TWINS, encoded_by_twins, twin_encoders
+from canter.policy.observations import Inputs
+
+LAYERS = 3
+ATOMS = np.linspace(-RETURN_LIMIT, RETURN_LIMIT, 64, dtype=np.float32)
+_LABEL_STD = 0.75 * (ATOMS[1] - ATOMS[0])
+ACTOR_DELAY = 2  # Critic steps for each step of the actor.
+# Parameters that have this key are normalised by it, and not by their batch.
+STATISTICS = "statistics"
+_PARTS = ("direction", "gain", "shift")  # Of each layer.
+_EPSILON = 1e-5
+
+Moments = tuple[Array, Array]  # The mean and the variance of each unit.
+
+
+def labels(target: Array) -> Array:
+    """[B, atoms]: probabilities whose mean is the target, unless that is near the atoms' ends."""
+    distance = ATOMS - jnp.clip(target, ATOMS[0], ATOMS[-1])[:, None]
+    return jax.nn.softmax(-0.5 * (distance / _LABEL_STD) ** 2)
+
+
+def expectation(logits: Array) -> Array:
+    return (jax.nn.softmax(logits) * ATOMS).sum(axis=-1)
+
+
+@dataclass(frozen=True)
+class DistributionalCritics:
+    architecture: Architecture
+    width: int
+
+    def init(self, rng: np.random.Generator) -> Parameters:
+        zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
+        critics: Parameters = {}
+        for name, encoders in self._encoders.items():
+            critics |= encoders.init(rng, fan_in)
+            for layer, inputs in enumerate([encoders.size] + [self.width] * (LAYERS - 1)):
+                weight, _ = orthogonal(1.0)(rng, inputs, self.width)
+                critics[f"{name}.{layer}.direction"] = np.float32(_unit_columns(weight))
+                critics |= {f"{name}.{layer}.gain": ones, f"{name}.{layer}.shift": zeros}
+            critics |= init_dense(rng, f"{name}.atoms", self.width, len(ATOMS), orthogonal(0.0))
+        return critics
+
+    def first_statistics(self) -> np.ndarray:
+        """[twins, layers, 2, width]: the mean and the variance of each unit."""
+        statistics = np.zeros((len(TWINS), LAYERS, 2, self.width), np.float32)
+        statistics[:, :, 1] = 1
+        return statistics
+
+    def folded(self, critics: Parameters, statistics: np.ndarray) -> Parameters:
+        """The critics with plain dense layers, into which these statistics are folded."""
+        critics = critics | {saved.ATOMS: ATOMS}
+        for name, layers in zip(TWINS, statistics, strict=True):
+            for layer, (mean, variance) in enumerate(layers):
+                weight, gain, shift = (critics.pop(f"{name}.{layer}.{part}") for part in _PARTS)
+                factor = gain / np.sqrt(variance + _EPSILON)
+                critics[f"{name}.{layer}.weight"] = weight * factor
+                critics[f"{name}.{layer}.bias"] = shift - mean * factor
+        return critics
+
+    def q_values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
+        """Q₁(s, a) and Q₂(s, a), each [B, 1]."""
+        features, _ = self._features(critics, self._pairs(critics, inputs, action))
+        return [expectation(logits)[:, None] for logits in self._logits(critics, features)]
+
+    def next_values(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
+        """Q₁(s', a') and Q₂(s', a'), each [B, 1]."""
+        features, _ = self._features(critics, self._joined(critics, batch, next_action))
+        later = [values[len(next_action) :] for values in features]
+        return [expectation(logits)[:, None] for logits in self._logits(critics, later)]
+
+    def loss(
+        self, critics: Parameters, batch: Batch, target: Array, next_action: Array
+    ) -> tuple[Array, tuple[Array, Parameters]]:
+        """The twins' cross-entropies. Then each row's larger error, and the critics with this
+        batch's statistics, which can judge any other actions by the same measure."""
+        features, statistics = self._features(critics, self._joined(critics, batch, next_action))
+        twins = self._logits(critics, [values[: len(target)] for values in features])
+        wanted = labels(target)
+        losses = sum(jax.nn.logsumexp(own, axis=-1) - (wanted * own).sum(axis=-1) for own in twins)
+        errors = jnp.maximum(*(abs(expectation(own) - target) for own in twins))
+        return batch.mean(losses), (errors, critics | {STATISTICS: statistics})
+
+    def _logits(self, critics: Parameters, features: list[Array]) -> list[Array]:
+        return [
+            dense(critics, f"{name}.atoms", values, self.architecture.output_arithmetic)
+            for name, values in zip(TWINS, features, strict=True)
+        ]
+
+    def _pairs(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
+        """What each twin's first layer takes for the pairs (s, a)."""
+        return [join([own, action]) for own in encoded_by_twins(self.architecture, critics, inputs)]
+
+    def _joined(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
+        """The pairs (s, a), and after them the pairs (s', a')."""
+        now = self._pairs(critics, batch.inputs, batch.action)
+        after = self._pairs(critics, batch.next_inputs, next_action)
+        if self.architecture.memory:  # They only add to the statistics: not worth a second pass.
+            after = jax.lax.stop_gradient(after)
+        return [jnp.concat(halves) for halves in zip(now, after, strict=True)]
+
+    def _features(
+        self, critics: Parameters, pairs: list[Array]
+    ) -> tuple[list[Array], list[list[Moments]]]:
+        """Each twin's last hidden layer, and the statistics that its layers used."""
+        features, statistics = [], []
+        for twin, name in enumerate(TWINS):
+            values, used = pairs[twin], []
+            for layer in range(LAYERS):
+                given = critics[STATISTICS][twin][layer] if STATISTICS in critics else None
+                values, moments = self._layer(critics, f"{name}.{layer}", values, given)
+                used.append(moments)
+            features.append(values)
+            statistics.append(used)
+        return features, statistics
+
+    def _layer(
+        self, critics: Parameters, name: str, values: Array, given: Moments | None
+    ) -> tuple[Array, Moments]:
+        weight, gain, shift = (critics[f"{name}.{part}"] for part in _PARTS)
+        unbiased = {"layer.weight": weight, "layer.bias": np.zeros(self.width, np.float32)}
+        values = dense(unbiased, "layer", values, self.architecture.arithmetic)
+        mean, variance = given or _moments(values)
+        values = (values - mean) * (gain * jax.lax.rsqrt(variance + _EPSILON)) + shift
+        return ACTIVATIONS[self.architecture.activation](values), (mean, variance)
+
+    @cached_property
+    def _encoders(self) -> dict[str, Network]:
+        return twin_encoders(self.architecture)
+
+
+def with_unit_weights(critics: Trainable) -> Trainable:
+    """Normalisation makes a unit blind to the length of its weights. Left alone, they would grow,
+    and each step would turn them less."""
+    parameters = critics.parameters.unpack()
+    directions = [name for name in parameters if name.endswith(".direction")]
+    return critics.with_parameters(
+        parameters | {name: _unit_columns(parameters[name]) for name in directions}
+    )
+
+
+def _unit_columns(weight: Array) -> Array:
+    return weight * (weight**2).sum(axis=0) ** -0.5
+
+
+def _moments(values: Array) -> Moments:
+    mean = values.mean(axis=0)
+    return mean, ((values - mean) ** 2).mean(axis=0)

@@ -1,0 +1,140 @@
+"""Draws batches from replay, with all that a gradient step needs."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.learning.algorithm import Algorithm
+from canter.learning.auxiliary import signals
+from canter.learning.auxiliary.cloning_loss import (
+    ExpertBatch,
+    cloning_losses,
+    examples_in,
+    faded_weight,
+)
+from canter.learning.auxiliary.learned_reward import RewardInputs
+from canter.learning.optimization import scheduled
+from canter.learning.replay.priorities import importance_weights
+from canter.learning.replay.windows import draw_windows
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Array, Parameters, join, take
+from canter.policy.observations import Inputs, Sequences
+
+
+class Batch(NamedTuple):
+    """Replayed transitions, ready to learn from. Every array is [batch_size, ...]."""
+
+    inputs: Inputs
+    action: Array  # The sample, within its bounds.
+    reward: Array
+    next_inputs: Inputs
+    discount: Array  # γⁿ, or 0 after termination.
+    noise: Array  # Standard normal, for the algorithm's own use.
+    row: Array | None = None  # With priorities: each transition's place in the buffer,
+    weight: Array | None = None  # and its importance weight.
+    shown: tuple[Array, ExpertBatch] | None = (
+        None  # With cloning: its weight, and demonstrated steps.
+    )
+
+    def cloning_loss(self, architecture: Architecture, actor: Parameters) -> Array:
+        if self.shown is None:
+            return 0.0
+        weight, shown = self.shown
+        return weight * cloning_losses(architecture, actor, shown).mean()
+
+    def mean(self, losses: Array) -> Array:
+        """The mean of a critic's losses, which undoes the bias of any priorities."""
+        return (losses if self.weight is None else self.weight * losses).mean()
+
+
+def draw_batches(
+    algorithm: Algorithm,
+    state: Any,
+    key: Array,
+    count: int,
+    noise_size: int,
+    progress: Array = 0.0,
+) -> tuple[Array, Batch]:
+    """The next key, and `count` batches as [count, batch_size, ...]."""
+    settings, architecture = algorithm.settings, algorithm.architecture
+    key, rows_key, noise_key = jax.random.split(key, 3)
+    shape = (count, settings.batch_size)
+    if architecture.memory:
+        batches = jax.vmap(partial(_draw_sequences, algorithm, state))(
+            jax.random.split(rows_key, count)
+        )
+    else:
+        batch = draw_steps(algorithm, state, rows_key, math.prod(shape))
+        batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
+    is_choice = np.arange(batches.action.shape[-1]) >= architecture.actions.continuous_size
+    batches = batches._replace(
+        action=jnp.where(is_choice, batches.action, jnp.clip(batches.action, -1, 1)),
+        reward=batches.reward / state.normalizer.reward_scale(),
+        noise=jax.random.normal(noise_key, (*shape, noise_size)),
+    )
+    if state.signals or algorithm.guidance.cloning:
+        key, own_key = jax.random.split(key)
+        drawn = batches, jax.random.split(own_key, count)
+        batches = jax.lax.map(lambda own: _guided(algorithm, state, progress, *own), drawn)
+    if priorities := state.replay.priorities:
+        exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
+        weight = importance_weights(priorities.by_row[batches.row], exponent)
+        return key, batches._replace(weight=weight)
+    return key, batches._replace(row=None)
+
+
+def draw_steps(algorithm: Algorithm, state: Any, key: Array, count: int) -> Batch:
+    settings, read = algorithm.settings, algorithm.architecture.read
+    drawn = state.replay.sample(key, count, settings.n_step, settings.gamma)
+    statistics = state.normalizer.weights()
+    now, after = read(statistics, drawn.observation), read(statistics, drawn.next_observation)
+    return Batch(now, drawn.sample, drawn.reward, after, drawn.discount, None, drawn.row)
+
+
+def _draw_sequences(algorithm: Algorithm, state: Any, key: Array) -> Batch:
+    """One batch of windows. With priorities, a window's first step stands for all of it."""
+    settings, architecture, replay = algorithm.settings, algorithm.architecture, state.replay
+    size, length, stored = settings.batch_size, settings.sequence_length, replay.transitions
+    windows = draw_windows(replay, key, size // length, length, settings.n_step, settings.gamma)
+    rows, read = windows.rows.reshape(-1), partial(architecture.read, state.normalizer.weights())
+    steps = read(replay.observations(stored.observation, rows), stored.recurrent_state[rows])
+    past, last = Sequences(steps, windows.restarts), windows.last.reshape(-1)
+    # The networks work out their own cells' states for s', and need only the action before it.
+    cells = jnp.zeros((size, architecture.memory_size))
+    next_state = join([architecture.recurrent_state(cells, stored.sample[rows[last]]), cells])
+    after = read(replay.observations(stored.next_observation, rows[last]), next_state)
+    return Batch(
+        take(steps, slice(-size, None))._replace(sequences=past),
+        stored.sample[rows[-size:]],
+        windows.reward.reshape(-1),
+        after._replace(sequences=past._replace(previous=last)),
+        windows.discount.reshape(-1),
+        None,
+        jnp.tile(windows.rows[-length], length),
+    )
+
+
+def judged(batch: Batch) -> RewardInputs:
+    now, after = (inputs._replace(sequences=None) for inputs in (batch.inputs, batch.next_inputs))
+    return RewardInputs(now, batch.action, after, batch.discount == 0)
+
+
+def _guided(algorithm: Algorithm, state: Any, progress: Array, batch: Batch, key: Array) -> Batch:
+    """One batch, with the rewards that the signals give it now, and with steps to clone."""
+    if state.signals:
+        reward = signals.rewards(algorithm, state.signals, judged(batch), batch.reward, progress)
+        if algorithm.value_count > 1:  # Each has a value of its own, on a first axis.
+            discount = signals.discounts(algorithm, batch.discount == 0)
+            batch = batch._replace(reward=reward.T, discount=discount.T)
+        else:
+            batch = batch._replace(reward=reward.sum(axis=-1))
+    if cloning := algorithm.guidance.cloning:
+        examples, length = examples_in(state, cloning.source), algorithm.settings.sequence_length
+        rows = jax.random.randint(key, (len(batch.action),), 0, len(examples.sample))
+        shown = examples.batch(algorithm.architecture, state.normalizer.weights(), rows, length)
+        batch = batch._replace(shown=(faded_weight(cloning, progress), shown))
+    return batch

@@ -1,0 +1,106 @@
+"""Moves the states of learners between JAX, NumPy and checkpoints."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from canter.collect.transitions import Demonstrations
+from canter.errors import CanterError
+from canter.learning.algorithm import DATA, Algorithm
+from canter.learning.auxiliary.cloning_loss import Examples
+from canter.learning.replay.filling import filled_with
+from canter.policy.arrays import Parameters
+from canter.runs.tensor_files import Snapshot
+from canter.runs.upgrade import ADDED_TO_STATE
+
+_OF_ANY_LENGTH = (
+    *("replay.", "normalizer.running_return", "real_value.weight", "critic_states"),
+    "demonstrations.",
+    *("transitions.", "agents"),  # Experience that does not fill a rollout yet.
+)
+
+
+class WarmStart(NamedTuple):
+    """What a new run takes from an earlier one, and from demonstrations. Each may be empty."""
+
+    weights: Parameters
+    earlier_state: Mapping[str, np.ndarray]  # From the earlier run's checkpoint.
+    demonstrations: Mapping[str, Demonstrations] = {}
+
+
+def to_numpy(tree: Any) -> Any:
+    return jax.tree.map(np.asarray, tree)
+
+
+def critic_weights(algorithm: Algorithm, state: Any) -> Parameters:
+    """A copy, since the next update writes into the state. Large data is left where it is."""
+    small = state._replace(**{name: None for name in DATA if name in state._fields})
+    return algorithm.critic(jax.tree.map(np.array, small))
+
+
+def on_device(algorithm: Algorithm) -> Algorithm:
+    return jax.device_put(jax.tree.map(np.float32, algorithm))
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def named_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """A tree's arrays by their paths, such as "actor.optimizer_state.mu"."""
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
+    """The inverse of `named_arrays`. Only the length of an array of steps or agents may differ."""
+
+    def fill(path: Any, fresh: Any) -> np.ndarray:
+        name = _name(path)
+        if name not in saved and name.startswith(ADDED_TO_STATE):
+            return fresh
+        free = 1 if name.startswith(_OF_ANY_LENGTH) else 0
+        if name not in saved or saved[name].shape[free:] != np.shape(fresh)[free:]:
+            raise CanterError(
+                f"The checkpoint does not fit this run's settings and environment ({name} "
+                "differs). Undo the changes to them, or start a new run with --init-from."
+            )
+        return saved[name]
+
+    return jax.tree.map_with_path(fill, template)
+
+
+def starting_state(
+    algorithm: Algorithm,
+    rng: np.random.Generator,
+    columns: int,
+    start: Snapshot | WarmStart | None,
+    same_episodes: bool,
+) -> Any:
+    """Return the state as NumPy arrays: fresh, from a checkpoint, or from a warm start."""
+    fresh = algorithm.init(rng, columns)
+    if start is None:
+        return fresh
+    if not isinstance(start, WarmStart):
+        return filled_from(start["state"], fresh).resumed(fresh, same_episodes)
+
+    def carry_over(path: Any, new: Any) -> Any:
+        earlier = start.earlier_state.get(_name(path))
+        if earlier is None or not _name(path).startswith(algorithm.warm_start_paths):
+            return new
+        return earlier if earlier.shape == np.shape(new) else new
+
+    state: Any = fresh
+    if start.weights:
+        state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
+        if algorithm.settings.critic_warmup is not None:  # They would move the waiting actor.
+            state = state._replace(normalizer=state.normalizer.held_still())
+    if sources := algorithm.guidance.sources:
+        shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}
+        state = state._replace(demonstrations=shown)
+    for shown_steps in (
+        start.demonstrations.values() if algorithm.settings.learns_from_replay else ()
+    ):
+        state = filled_with(algorithm, state, shown_steps)
+    return state

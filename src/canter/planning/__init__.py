@@ -1,0 +1,1 @@
+"""From what a user gave to every setting of a run. Private."""

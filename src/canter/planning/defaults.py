@@ -1,0 +1,205 @@
+"""The defaults that follow from a run's spaces, its steps and the settings that it was given.
+
+None follows from an environment's name. benchmarks/defaults.py scores them, and
+docs/configuration.md lists them. A setting that was given is never changed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from canter.config.config import Config
+from canter.config.off_policy import (
+    PLAIN_SAC,
+    SMALLEST_NORMALIZED_BATCH,
+    DQNSettings,
+    OffPolicySettings,
+    SACSettings,
+)
+from canter.config.on_policy import A2CSettings, OnPolicySettings, PPOSettings
+from canter.policy.actions import ActionWriter
+from canter.policy.observations import ObservationReader
+
+Defaults = dict[str, Any]
+
+_SHORT_RUN, _LONG_RUN = 200_000, 500_000  # Steps.
+_BOARD_SIDES = range(5, 16)  # The match3 encoder needs five cells.
+
+
+class Spaces(NamedTuple):
+    """What the defaults need to know of a run's spaces. Sizes are the largest of any policy."""
+
+    has_images: bool
+    has_choices: bool
+    observation_size: int
+    continuous_size: int
+    image_sides: tuple[int, ...] = ()  # The heights and widths of all images.
+
+    @classmethod
+    def of(cls, readers: Sequence[ObservationReader], actions: Sequence[ActionWriter]) -> "Spaces":
+        return cls(
+            any(reader.images for reader in readers),
+            any(own.branches for own in actions),
+            max(sum(leaf.size for leaf in reader.leaves) for reader in readers),
+            max(own.continuous_size for own in actions),
+            tuple(side for own in readers for image in own.images for side in image.sides),
+        )
+
+
+def _for_turns(config: Config, spaces: Spaces) -> Config:
+    """For a turn-based game against opponents. Its episodes are short, and each says little."""
+    run, settings, given = config.run, config.algorithm, config.explicit
+    suited: Defaults = {"final_episodes": 200, "latest_share": 0.8}
+    suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
+    suited |= {"steps": 400_000} if run.steps else {}
+    if isinstance(settings, PPOSettings):
+        suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95, "epochs": 8}
+        if not given & {"num_envs", "rollout_steps", "batch_size"}:
+            # Few copies are at any one player's turn, so it takes many to act in batches.
+            suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
+        if not given & {"entropy_weight", "entropy_schedule"}:
+            # A policy meets only the positions that its opponents' mistakes lead to. And with
+            # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
+            suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
+            suited["final_entropy_weight"] = 0.05 if spaces.has_images else 0.1
+        if spaces.has_images:
+            suited |= _ppo_for_a_board(config, spaces)
+    if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
+        suited["image_encoder"] = "match3"  # A board's patterns span several cells.
+    return config.replace(**{name: suited[name] for name in suited.keys() - given})
+
+
+def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
+    # Tactics are learned soonest if a quick win is worth much more than a late one. A larger board
+    # makes for a longer game, which needs a longer horizon.
+    gamma = min(max(1 - 8 / max(spaces.image_sides) ** 2, 0.8), 0.99)
+    suited: Defaults = {"gamma": round(gamma, 2), "gae_lambda": 0.5, "epochs": 4}
+    has_own_critic = config.explicit & {"critic_hidden", "critic_observations", "critic_epochs"}
+    if not (has_own_critic or config.algorithm.learns_in_groups):
+        suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 3e-3}
+        suited["hidden"] = (128,)
+    return suited
+
+
+def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = False) -> Config:
+    settings, steps = config.algorithm, config.run.steps
+    suited: Defaults = {}
+    if isinstance(settings, OnPolicySettings):
+        suited |= _exploration(config, spaces)
+    if isinstance(settings, PPOSettings):
+        suited |= _ppo(config, spaces)
+    # These two make continuous control much quicker. With choices, they make A2C unreliable.
+    if isinstance(settings, A2CSettings) and not spaces.has_choices:
+        suited |= {"activation": "relu", "normalize_advantages": True}
+    if isinstance(settings, OffPolicySettings) and steps:
+        suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
+    if isinstance(settings, OffPolicySettings) and (settings.her or settings.learns_rewards):
+        config = config if "n_step" in config.from_user else config.replace(n_step=1)
+        suited |= {"gamma": 0.95} if settings.her else {}  # A goal is some tens of steps away.
+    if isinstance(settings, SACSettings):
+        if _rules_out_distributional(settings, spaces) and "critic_width" not in config.from_user:
+            config = config.replace(critic_width=None)  # Even if an earlier run had them.
+        suited |= _sac(config, spaces)
+    if isinstance(settings, DQNSettings):
+        suited |= _epsilon(config, settings)
+    if config.run.demonstrations is not None and not spaces.has_choices:
+        suited["cloning_weight"] = 10.0  # A squared error that matters is far below 1.
+    if settings.memory:  # What is rarely seen is what a memory is for, so it should stand out.
+        suited["sparse_scaling"] = False
+    suited |= _true_to_what_was_given(config)
+    is_open = vars(settings).keys() - config.explicit
+    config = config.replace(**{name: value for name, value in suited.items() if name in is_open})
+    if takes_turns and (config.run.self_play or config.run.opponent is not None):
+        config = _for_turns(config, spaces)
+    return _with_room_for_sequences(config) if settings.memory else config
+
+
+def _true_to_what_was_given(config: Config) -> Defaults:
+    """Turn off the defaults that would make a given setting mean something else."""
+    settings, given = config.algorithm, config.explicit
+    off: Defaults = {}
+    if "learning_rate" in given:
+        off |= {"critic_learning_rate": None, "kl_limit": None}
+        off |= {"learning_rate_schedule": "constant"} if isinstance(settings, SACSettings) else {}
+    if (
+        "learning_rate_schedule" in config.from_user
+        and settings.learning_rate_schedule == "constant"
+    ):
+        off["kl_limit"] = None
+    if "initial_std" in given:
+        off["std_floor"] = False
+    return off
+
+
+def _exploration(config: Config, spaces: Spaces) -> Defaults:
+    if spaces.has_choices:
+        return {"entropy_weight": 0.01}
+    if "action_scale" in config.explicit:
+        return {"noise_color": 0.5}
+    # One action needs wide noise to find anything. Many, each as noisy, would upset any skill.
+    std = max(spaces.continuous_size ** (-2 / 3), 0.2)
+    return {"noise_color": 0.5, "initial_std": round(std, 2)}
+
+
+def _ppo(config: Config, spaces: Spaces) -> Defaults:
+    steps = config.run.steps or _SHORT_RUN
+    suited: Defaults = {}
+    if spaces.has_images:  # Convolutions have much to learn, and are held back by small updates.
+        suited |= {"activation": "relu", "kl_limit": 0.1}
+    elif spaces.has_choices:
+        suited["gae_lambda"] = 0.95
+    if steps >= _LONG_RUN and not spaces.has_choices:
+        suited["gae_lambda"] = 0.85  # The critic has time to become better than noisy returns.
+    if not config.explicit & {"num_envs", "rollout_steps", "batch_size"}:
+        # A long run can afford steadier updates. A short one needs many, though a small network
+        # that makes choices is thrown off by rollouts as small as these.
+        if steps >= _LONG_RUN:
+            suited |= {"rollout_steps": 256, "batch_size": 256}
+        elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
+            suited["rollout_steps"] = 64
+    return suited
+
+
+def _with_room_for_sequences(config: Config) -> Config:
+    """This overrides a preset too, since those were tuned without memory."""
+    settings = config.algorithm
+    least = {"batch_size": 4 * settings.sequence_length}
+    if not settings.learns_from_replay:
+        least["rollout_steps"] = settings.sequence_length
+    names = least.keys() & vars(settings).keys() - config.from_user
+    return config.replace(**{name: max(getattr(settings, name), least[name]) for name in names})
+
+
+def _rules_out_distributional(settings: SACSettings, spaces: Spaces) -> bool:
+    is_batch_small = settings.batch_size < SMALLEST_NORMALIZED_BATCH
+    has_layers = settings.critic_hidden is not None
+    return spaces.has_choices or is_batch_small or has_layers or not settings.normalize_rewards
+
+
+def _sac(config: Config, spaces: Spaces) -> Defaults:
+    settings: Any = config.algorithm
+    is_plain = settings.critic_width is None
+    if "critic_width" not in config.explicit:
+        is_plain |= (
+            "hidden" in config.explicit  # This and layer_norm describe the critics too.
+            or settings.layer_norm
+            or settings.initial_temperature > 0.1  # Entropy alone would outgrow their range.
+            or settings.learns_rewards  # So could those rewards.
+            or spaces.has_images  # They would pass through the convolutions twice as often.
+        )
+    if is_plain:
+        return dict(PLAIN_SAC)
+    if spaces.observation_size + spaces.continuous_size < 10:  # Little to learn, so keep it quick.
+        return {"critic_width": 64}
+    # Someone who allows few steps wants the most from each.
+    return {"updates_per_step": 2.0} if (config.run.steps or math.inf) < _SHORT_RUN else {}
+
+
+def _epsilon(config: Config, settings: DQNSettings) -> Defaults:
+    suited: Defaults = {"final_epsilon": min(settings.final_epsilon, settings.initial_epsilon)}
+    if steps := config.run.steps:
+        suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
+    # The policy of a warm start is worth following.
+    if config.run.init_from and "epsilon_steps" not in config.explicit:
+        suited["initial_epsilon"] = settings.final_epsilon
+    return suited

@@ -1,0 +1,167 @@
+"""Looks at an environment before a run is planned, to check Canter's guesses against real data."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canter.config.config import Config
+from canter.config.seeds import Purpose
+from canter.config.settings import RunSettings
+from canter.envs.contract import Behavior, Environment, Step, Traits
+from canter.envs.opponents.players import RandomMover
+from canter.envs.opponents.survey import Survey
+from canter.envs.reading import Reading, teams_from
+from canter.envs.user_code.isolation import Isolation
+from canter.errors import CanterError
+from canter.policy.arrays import concatenate
+from canter.policy.evidence import SAMPLES, Questions
+from canter.policy.spaces import (
+    Leaves,
+    Space,
+    field_name,
+    leaves_of,
+    map_leaves,
+    space_from_data,
+    walk,
+)
+from canter.runs.folder import RunFolder
+from canter.runs.policies import read_architecture
+
+_STEPS_BETWEEN_RESETS = 16  # Some numbers change only from one episode to the next.
+_SAME_OFFSET = 0.01  # As a share of it.
+
+
+class Found(NamedTuple):
+    reading: Reading
+    behaviors: dict[str, Behavior]
+    teams: list[str]  # Those known so far.
+    hides_nothing: bool = False  # Whether it is a game in which every player sees everything.
+
+    def settled(self, config: Config) -> Config:
+        """The config with what was found of the teams, so that it repeats the run."""
+        teams = {name: list(members) for name, members in self.reading.teams}
+        separate = self.reading.separate_policies or config.run.separate_policies
+        return config.replace(teams=teams, separate_policies=separate)
+
+
+def record_of(behaviors: Mapping[str, Behavior], run: RunSettings) -> dict[str, Any]:
+    """What run.json keeps of it. A resumed run needs that even if its policies are damaged."""
+    spaces = [own.observation_space for own in behaviors.values()]
+    has_evidence = Reading().with_evidence_in(spaces).evidence
+    is_by_agent = run.separate_policies and len({own[:2] for own in behaviors.values()}) < len(
+        spaces
+    )
+    record = {"evidence": has_evidence and list(map(asdict, spaces)), "by_agent": is_by_agent}
+    return {key: value for key, value in record.items() if value}
+
+
+def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
+    """What the settings say, and what an earlier run found if this one goes on with its weights."""
+    run = config.run
+    reading = Reading(
+        run.ignore_observations,
+        teams=teams_from(run.teams),
+        separate_policies=bool(run.separate_policies),
+        keeps_info=config.algorithm.rows_per_step > 1,
+    )
+    if resumed:
+        return reading.with_evidence_in(map(space_from_data, resumed.record.get("evidence", ())))
+    if run.init_from is None:
+        return reading
+    folder = RunFolder.open(run.init_from)
+    files = [folder.policy_file(name, "best") for name in folder.policy_names]
+    earlier = filter(None, map(read_architecture, files))
+    reading = reading.with_evidence_in(own.observation_space for own in earlier)
+    is_separate = run.separate_policies is None and folder.record.get("by_agent")
+    return reading._replace(separate_policies=True) if is_separate else reading
+
+
+def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questions:
+    """A user's encoder gets observations as they are, and saved weights as they always did."""
+    settings, earlier = config.algorithm, config.run.init_from
+    if is_resumed or has_encoder:
+        return Questions(images=False, offsets=False)
+    if earlier:  # Its offsets are only checked. A run from before format 3 has no id, and had none.
+        return Questions(images=False, offsets="id" in RunFolder.open(earlier).record)
+    return Questions(settings.image_layout == settings.image_detection == "auto", offsets=True)
+
+
+def look_at(
+    open_with: Callable[[Reading], Environment],
+    reading: Reading,
+    questions: Questions,
+    config: Config,
+    traits: Traits,
+    is_resumed: bool,
+    on_step: Callable[[], None],
+) -> Found:
+    """`open_with` reads the same one copy in a new way. It is stepped only where there is doubt."""
+    run, seed = config.run, Purpose.FIRST_LOOK.env_seeds(0, 1)
+    with Isolation().active(seed[0]):
+        environment: Any = open_with(reading._replace(is_exact=any(questions)))
+        first = environment.reset(seed * environment.copies)
+        if spaces := list(_spaces_with_evidence(environment, first, questions, on_step)):
+            if run.init_from:
+                _check_offsets_fit(spaces, reading, run.init_from)
+            else:
+                reading = reading.with_evidence_in(spaces)
+        hides_nothing = False
+        if traits.names_agents and (run.self_play or run.opponent is not None):
+            survey, before = Survey(environment, traits.takes_turns, on_step), reading
+            hides_nothing = survey.hides_nothing()
+            if not (is_resumed or reading.teams):
+                reading = reading._replace(teams=survey.partners())
+            is_open = run.separate_policies is None and not is_resumed
+            if is_open and survey.needs_separate_policies(reading.teams):
+                reading = reading._replace(separate_policies=True)
+            if reading != before:
+                environment = open_with(reading)
+                environment.reset(seed)
+    behaviors = {
+        name: own._replace(observation_space=reading.applied_to(own.observation_space))
+        for name, own in environment.behaviors.items()
+    }
+    teams = list(environment.roster.teams) if traits.names_agents else []
+    return Found(reading, behaviors, teams, hides_nothing)
+
+
+def _spaces_with_evidence(
+    environment: Environment,
+    latest: Mapping[str, Step],
+    questions: Questions,
+    on_step: Callable[[], None],
+) -> Iterator[Space]:
+    """Play at random, for as many observations as it takes to answer the open questions."""
+    spaces = {name: own.observation_space for name, own in environment.behaviors.items()}
+    firsts = {name: step.requests[1] if step.requests else () for name, step in latest.items()}
+    if not any(questions.are_open(spaces[name], own) for name, own in firsts.items()):
+        return
+    rng, seen = Purpose.FIRST_LOOK.rng(0), dict[Space, list[Leaves]]()
+    movers = {name: RandomMover(own, rng) for name, own in environment.behaviors.items()}
+    for step, seed in enumerate(Purpose.FIRST_LOOK.env_seeds(1, SAMPLES), 1):
+        asked = {name: own.requests for name, own in latest.items() if own.requests}
+        for name, requests in asked.items():  # Behaviours with one space get one reading of it.
+            seen.setdefault(spaces[name], []).append(requests[1][: len(leaves_of(spaces[name]))])
+        if step % _STEPS_BETWEEN_RESETS:
+            latest = environment.step({name: movers[name].act(*own) for name, own in asked.items()})
+        elif step < SAMPLES:
+            latest = environment.reset([seed] * environment.copies)
+        on_step()
+    for space, samples in seen.items():
+        yield questions.answered(space, concatenate(samples))
+
+
+def _check_offsets_fit(shown: Iterable[Space], reading: Reading, earlier: str) -> None:
+    """Weights go with the offsets that they were learned with."""
+    for space in shown:
+        had = reading.applied_to(map_leaves(lambda _, leaf: replace(leaf, offset=()), space))
+        for (path, leaf), own in zip(walk(space), leaves_of(had), strict=True):
+            is_other = np.abs(leaf.offsets - own.offsets) > _SAME_OFFSET * np.abs(leaf.offsets)
+            if (is_other := is_other & (leaf.offsets != 0)).any():
+                raise CanterError(
+                    f"The {field_name(path)} stays near {leaf.offsets[is_other][0]:.10g}, which is "
+                    f"not where it was in {earlier}, so float32 would round its changes away. "
+                    "Subtract that offset in the environment, or train without init_from."
+                )

@@ -1,0 +1,64 @@
+"""Tuned presets, and the other settings that override the defaults but not the user's."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.config import read_settings, tagged
+from canter.config.declaration import Tag, declarations
+from canter.envs.adapters import atari
+from canter.runs.folder import RunFolder
+
+
+@functools.cache
+def all_presets() -> dict[str, dict[str, dict[str, Any]]]:
+    """Read presets.yaml, without the checks of a user's file, which would slow every start."""
+    presets: dict = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_bytes())
+    del presets["(base)"]
+    return presets
+
+
+def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    if name is None or not chosen.get("preset", True):
+        return {}
+    return read_settings(all_presets().get(name, {}).get(algorithm_in(chosen), {}))
+
+
+def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
+    """Scale the critic's rate with the user's, up to the larger of that and the tuned rate."""
+    tuned: float = preset["critic_learning_rate"]
+    in_ratio: float = tuned * learning_rate / preset["learning_rate"]
+    return min(in_ratio, max(tuned, learning_rate))
+
+
+def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
+    """A clone has no critic, and the advice of an untrained one would wreck it."""
+    settings: dict[str, Any] = {} if algo == "dqn" else {"critic_warmup": 0.1}
+    if Path(earlier["demonstrations"]).exists():
+        settings |= {"demonstrations": earlier["demonstrations"], "cloning_share": 1.0}
+    return settings
+
+
+def starting_settings(
+    env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
+) -> tuple[dict[str, Any], bool]:
+    """Return the settings that the user's will override, and whether they include a preset."""
+    is_atari = atari.is_atari(env_id) and chosen.get("env_option", {}).get("obs_type") != "ram"
+    preset = find_preset("Atari" if is_atari else env_id, chosen)
+    settings = (atari.SETTINGS if is_atari else {}) | preset
+    if "learning_rate" in chosen and {"learning_rate", "critic_learning_rate"} <= preset.keys():
+        settings["critic_learning_rate"] = _critic_rate(preset, chosen["learning_rate"])
+    if has_encoder:
+        settings["normalize_observations"] = False  # An encoder expects observations as they are.
+    if chosen.get("init_from") is not None:
+        folder = RunFolder.open(chosen["init_from"])
+        earlier = folder.read_config()
+        if folder.record.get("imitation"):
+            settings |= _after_imitation(earlier, algorithm_in(chosen))
+        known = declarations(ALGORITHMS[algorithm_in(chosen)]).keys() & earlier.keys()
+        settings |= {name: earlier[name] for name in tagged(Tag.INHERITED) if name in known}
+    return settings, bool(preset)

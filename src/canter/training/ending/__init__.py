@@ -1,0 +1,1 @@
+"""What follows a run's last step. Private."""

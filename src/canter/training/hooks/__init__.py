@@ -1,0 +1,1 @@
+"""Work that follows training, and is no part of it. Private."""

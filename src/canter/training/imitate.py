@@ -1,0 +1,169 @@
+"""`canter.imitate`: from demonstrations to a run folder, without learning in the environment."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canter.algorithms.cloning import Epoch, fit, held_out_rows
+from canter.config.config import Config, imitation_settings
+from canter.config.declaration import Range
+from canter.config.seeds import Purpose
+from canter.config.values import read_as
+from canter.demonstrations.reading import read_demonstrations
+from canter.envs.source import Source
+from canter.errors import CanterError
+from canter.hardware import jax_setup
+from canter.learning.auxiliary.cloning_loss import Examples
+from canter.planning.plan import plan
+from canter.policy.critics import UNIT
+from canter.policy.policy import Policy
+from canter.runs import locking
+from canter.runs.folder import RunFolder
+from canter.runs.logs import RunLog
+from canter.runs.plots import draw_curve
+from canter.runs.policies import save_policy
+from canter.system.console import Console
+from canter.system.guard import Guard
+from canter.system.machine import available_cores
+from canter.training.announcing import demonstrations_in_words
+from canter.training.api import Run, files_needed, find_source, gather_settings, resolve, run_in
+from canter.training.build import build_algorithms
+from canter.training.ending.finishing import figures_of
+from canter.training.ending.handing_over import Chooser
+from canter.training.trainers.environments import Environments
+
+_SHARE = Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
+_FEWEST_STEPS = 10
+
+
+def imitate(
+    env: Any = None,
+    demonstrations: str | os.PathLike[str] | None = None,
+    *,
+    held_out: float = 0.1,
+    config: str | os.PathLike[str] | None = None,
+    encoder: Any = None,
+    **settings: Any,
+) -> Run:
+    """Clone demonstrations, score the policy, and write a run folder.
+
+    Args:
+        env: As for `canter.train`. It gives the spaces and the score, and nothing is learned in it.
+        demonstrations: An .npz or .demo file, a folder of those, or a Minari dataset.
+        held_out: The share of the demonstrations that is kept back, to tell when to stop.
+        config: A YAML file of settings.
+        encoder: As for `canter.train`.
+        **settings: The flags of `canter imitate --help`. Give the `algo` that you will go on with.
+    """
+    started, share = time.perf_counter(), read_as("held_out", float, held_out, _SHARE)
+    given = {} if demonstrations is None else {"demonstrations": demonstrations}
+    chosen = gather_settings(env, config, settings | given)
+    if foreign := [name for name in chosen if name not in imitation_settings()]:
+        raise CanterError(f"Imitation has no use for {', '.join(foreign)}. Leave that out.")
+    if chosen.get("demonstrations") is None:
+        raise CanterError("Name the episodes to imitate, with --demonstrations PATH.")
+    source = find_source(env, chosen)
+    resolved = resolve(source, chosen | {"preset": False}, encoder is not None)
+    if resolved.run.out is not None:
+        needed = files_needed(source, resolved.values())
+        locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
+    resolved = resolved.replace(
+        eval_every=0,
+        env_backend="gymnasium",
+        workers=0,
+        learning_rate=chosen.get("learning_rate", 1e-3),
+    )
+    guard = Guard(resolved.run.env_timeout)
+    with guard.active(), ExitStack() as stack:
+        folder = _clone(resolved, source, share, encoder, guard, stack)
+    return run_in(folder, time.perf_counter() - started, encoder)
+
+
+def _clone(
+    config: Config, source: Source, share: float, encoder: Any, guard: Guard, stack: ExitStack
+) -> RunFolder:
+    console, run = Console(config.run.quiet), config.run
+    opened = Environments(config, source, guard, console, stack, encoder is not None)
+    planned = plan(config, opened.traits, opened.behaviors, opened.time_limit, available_cores())
+    config, algorithms = build_algorithms(planned, opened.behaviors, encoder, 1_000, console.warn)
+    ((name, algorithm),), behavior = algorithms.items(), next(iter(opened.behaviors.values()))
+    shown = read_demonstrations(
+        str(run.demonstrations), behavior, algorithm.architecture, console.warn, opened.spec
+    )
+    console.say(demonstrations_in_words(shown, None))
+    examples, rng = Examples.of(shown.steps), Purpose.WEIGHTS.rng(run.seed, 0)
+    if len(examples.sample) < _FEWEST_STEPS:
+        raise CanterError(f"Imitation needs at least {_FEWEST_STEPS} steps. Record more.")
+    epochs: list[Epoch] = []
+    with jax_setup.using(config.run.device):
+        for epoch in fit(algorithm, examples, held_out_rows(examples.is_first, share, rng), rng):
+            guard.stop_if_signalled()
+            if epoch.weights:  # Only the best weights are kept.
+                epochs = [earlier._replace(weights=None) for earlier in epochs]
+            epochs.append(epoch)
+    best = next((epoch for epoch in epochs if epoch.weights), None)
+    if best is None or best.weights is None:
+        raise CanterError("Imitation diverged at once. Lower learning_rate.")
+    for line in _in_words(best.metrics):
+        console.say(line)
+    if _is_worse_than_a_constant(best.metrics):
+        console.warn(
+            "The clone does worse on held-out steps than a constant guess. Record more steps, add "
+            "--memory gru if the actions depend on the past, or give large actions their bounds."
+        )
+
+    path = Path(run.out).expanduser() if run.out else locking.new_folder(source.name, "imitation")
+    stack.enter_context(locking.locked(path))
+    locking.check_free(path, run.force, files_needed(source, config.values()))
+    locking.set_aside(path)
+    record = {
+        "policies": {name: list(behavior.members)},
+        "imitation": True,
+        "encoder": encoder is not None,
+    }
+    folder = RunFolder.create(path, config.to_save(console.warn), **record)
+    longest = np.diff(np.flatnonzero(shown.steps.ended), prepend=-1).max()
+    clone = Policy(algorithm.architecture, best.weights, {UNIT: np.ones(1, np.float32)})
+    _write_metrics(folder, name, epochs)
+    _save(folder, policies := {name: clone._with(longest_episode=int(longest))})
+    _save(folder, policies := Chooser(opened, run, console).in_better_form(policies))
+    score = opened.score(policies, run.final_episodes, Purpose.FINAL_SCORE)
+    folder.update_record(result={"steps": 0, "steps_per_second": 0.0, **figures_of(score)})
+    draw_curve(folder, console.warn)
+    return folder
+
+
+def _save(folder: RunFolder, policies: Mapping[str, Policy]) -> None:
+    for name, policy in policies.items():
+        save_policy(folder.policy_file(name, "last"), policy)
+        save_policy(folder.policy_file(name, "best"), policy)
+
+
+def _write_metrics(folder: RunFolder, name: str, epochs: Sequence[Epoch]) -> None:
+    with closing(RunLog(folder, epochs[0].metrics)) as log:
+        for epoch in epochs:
+            log.write_metrics(epoch.steps, name, epoch.metrics)
+
+
+def _is_worse_than_a_constant(metrics: Mapping[str, float]) -> bool:
+    if "held_out_error" in metrics:
+        return metrics["held_out_error"] > metrics["constant_error"] > 0
+    return metrics["held_out_accuracy"] < metrics["constant_accuracy"]
+
+
+def _in_words(metrics: Mapping[str, float]) -> Iterator[str]:
+    if "held_out_accuracy" in metrics:
+        yield (
+            f"It makes {metrics['held_out_accuracy']:.0%} of the held-out choices, where the best "
+            f"constant guess makes {metrics['constant_accuracy']:.0%}."
+        )
+    if "held_out_error" in metrics:
+        yield (
+            f"It misses held-out actions by {metrics['held_out_error']:.3f}, where the best "
+            f"constant guess misses by {metrics['constant_error']:.3f} (any bounds are at ±1)."
+        )

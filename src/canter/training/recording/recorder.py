@@ -1,0 +1,411 @@
+"""Writes one run folder, and decides when to log, evaluate, save and stop."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from canter.collect.episodes import Episodes
+from canter.config.settings import RunSettings
+from canter.envs.user_code.changes import Call
+from canter.evaluation.comparing import Comparison, forced
+from canter.evaluation.scoring import RATES, Evaluation
+from canter.policy.policy import Policy
+from canter.runs.checkpoints import save_checkpoint
+from canter.runs.folder import RunFolder
+from canter.runs.logs import RunLog
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn, WarnOnce
+from canter.system.files import RefusedError
+from canter.system.guard import Guard
+from canter.training.recording.scores import Judge, Scores
+from canter.training.trainers.base import Budget, Hook, Learned, Stopwatch, Trainer
+
+Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
+Callback = Callable[[dict[str, Any]], Any]
+# Calls the user's hook, after any evaluation of this step. Returns whether the run should stop.
+Steering = Callable[[Evaluation | None], bool]
+
+# By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
+_SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
+_ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
+_ROWS_OF_CONCERN = 10  # Consecutive rows of metrics.csv that set off an algorithm's warning.
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    steps: int = 0
+    reported_at: int = 0  # Behind `steps` only if an evaluation or the callback was interrupted.
+    evaluation_steps: int = 0
+    evaluations: int = 0
+    skipped_evaluations: int = 0
+    seconds: float = 0.0
+    stopped_by: str | None = None  # "target", "callback" or "hook", where it ended early.
+    hook_state: str | None = None  # As JSON.
+    has_changed_task: bool = False  # Whether a hook has made training's task another one.
+
+
+class Recorder:
+    def __init__(
+        self,
+        settings: RunSettings,
+        trainer: Trainer,
+        folder: RunFolder,
+        saved: Snapshot | None,
+        guard: Guard,
+        warn: Warn,
+        evaluate: Evaluate | None = None,
+        callback: Callback | None = None,
+    ) -> None:
+        """Without `evaluate`, the best policy is the one that did best in training."""
+        self.settings, self.trainer, self.folder = settings, trainer, folder
+        self._evaluate, self._callback = evaluate, callback
+        self._guard, self._warn_once = guard, WarnOnce(warn)
+        self.hooks: list[Hook] = []
+        self.judge = Judge()
+        self.may_choose_form = True  # Between sampling and the likeliest action.
+        self.steering: Steering | None = None
+        self.task_calls: Sequence[Call] = ()  # They bring a new copy to the hook's present task.
+        self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
+        # Training pauses at every multiple of each of these. A hook may add one.
+        self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
+        self.scores: dict[str, Scores] = {}  # By the name of the policy.
+        saved = saved or {}
+        self.position, self.stopwatch = Position(**saved.get("position", {})), Stopwatch()
+        self.stopwatch.seconds.update(saved.get("seconds", {}))
+        self.checkpointed_at = self.position.steps if saved else None
+        self._log_lengths = saved.get("log_lengths")
+        # A game's behaviour may be slow to appear again after a resume. Its state waits here.
+        self._absent_scores = {
+            name: Scores(part, warn) for name, part in saved.get("scores", {}).items()
+        }
+        self._absent_learners = dict(saved["trainer"]["learners"]) if saved else {}
+        self._rows_of_concern: Counter[str] = Counter()
+
+    def add_policy(self, name: str) -> None:
+        """Start recording a policy, which the trainer must already have."""
+        self.scores[name] = self._absent_scores.pop(name, Scores(None, self._warn_once))
+        self._absent_learners.pop(name, None)
+        if self.folder.record.get("by_agent"):
+            self.scores[name].handover = self.scores[name].handover._replace(plays_one_team=True)
+
+    def policy(self, name: str) -> Policy:
+        """The latest policy, as it would be handed over."""
+        return self.scores[name].current(self.trainer.policy(name))
+
+    def always_sample(self, name: str) -> None:
+        scores, self.may_choose_form = self.scores[name], False
+        scores.handover = scores.handover._replace(deterministic=False)
+
+    def change_task(self) -> None:
+        """Call it when a hook has changed the training environment."""
+        if self._evaluate is None or not self.has_held_out:
+            self.position.has_changed_task = True
+            for name, scores in self.scores.items():
+                agents = len(self.trainer.behaviors[name].members) or 1
+                scores.change_task(agents * self.trainer.algorithms[name].settings.num_envs)
+
+    @property
+    def has_held_out(self) -> bool:
+        return self.settings.eval_env is not None or bool(self.settings.eval_env_option)
+
+    @property
+    def heeds_reward(self) -> bool:
+        """Whether returns may choose anything. They may not if the user turned the reward off."""
+        return all(self.trainer.algorithms[name].heeds_reward for name in self.scores)
+
+    @property
+    def evaluates_its_task(self) -> bool:
+        """Whether periodic evaluations score the task that the user is now asking for."""
+        is_periodic = self._evaluate is not None and bool(self.settings.eval_every)
+        return is_periodic and not self.position.has_changed_task
+
+    @property
+    def progress(self) -> float:
+        steps, episodes = self.settings.steps or math.inf, self.settings.episodes or math.inf
+        ended = sum(scores.episodes for scores in (self._absent_scores | self.scores).values())
+        return min(max(self.position.steps / steps, ended / episodes), 1.0)
+
+    @property
+    def steps_per_second(self) -> float:
+        spent = self.stopwatch.seconds
+        training = self.position.seconds - spent["evaluate"] - spent["checkpoint"]
+        return self.position.steps / max(training, 1e-9)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.progress >= 1 or self.position.stopped_by is not None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Wrap training. Leaving saves a checkpoint, unless an error interrupted an update."""
+        columns = {key: None for name in self.scores for key in self.row(name, None)}
+        last_steps = {"episodes": self.position.steps, "metrics": self.position.reported_at}
+        self.log = RunLog(self.folder, columns, self._log_lengths, last_steps)
+        for problem in self.log.problems:
+            self._warn_once(problem)
+        self._origin = time.perf_counter() - self.position.seconds
+        self._checkpoint_due = time.perf_counter() + _SECONDS_BETWEEN_CHECKPOINTS
+        with closing(self.log), ExitStack() as hooks:
+            for hook in self.hooks:
+                hooks.enter_context(hook.running())
+            try:
+                if self.evaluates_its_task:
+                    self._score_the_best_again()
+                if self.position.reported_at < self.position.steps:
+                    self._report()
+                elif self.steering and not self.has_ended:
+                    self.steering(None)  # A stop that it asks for waits until there is a policy.
+                if self.settings.init_from and self.checkpointed_at is None:
+                    self._enter_the_start()
+                yield
+            except BaseException as error:
+                if self._guard.left_state_whole(error) and self.position.steps:
+                    self.checkpoint()
+                raise
+            if self.position.steps:
+                self.checkpoint(is_last=self.has_ended)
+
+    def budget(self) -> Budget:
+        steps = self.position.steps
+        pauses = [next_multiple(steps, interval) for interval in self.intervals]
+        due = int(min(*pauses, self.settings.steps or math.inf))
+        return Budget(self.scores, due - steps, self.progress, self.stopwatch)
+
+    def record(self, learned: Mapping[str, Learned]) -> None:
+        """Log this run's part of an advance. Then evaluate and save if due, and call the hooks."""
+        learned = {name: result for name, result in learned.items() if name in self.scores}
+        if not learned:
+            return
+        steps, seconds = self.position.steps, self.position.seconds
+        self.position.steps += sum(result.steps for result in learned.values())
+        self._tick()
+        for hook in self.hooks:
+            hook.before_recording()
+        for name, result in learned.items():
+            if len(result.episodes.rows):
+                self.scores[name].add(result.episodes)
+                self._log_episodes(name, result.episodes, steps, seconds)
+                if self.heeds_reward and (self._evaluate is None or self.position.has_changed_task):
+                    self.judge.after_training(name, self.scores[name], partial(self.policy, name))
+        self._report()
+        if every := self.settings.checkpoint_every:
+            is_due = self.position.steps >= next_multiple(steps, every)
+        else:
+            is_due = time.perf_counter() >= self._checkpoint_due
+        if is_due and not self.has_ended:
+            self.checkpoint()
+        for hook in self.hooks:
+            hook.after_advance(learned)
+
+    def _report(self) -> None:
+        """Evaluate and write a row of metrics, if either is due. This is where a run may stop."""
+        settings, position = self.settings, self.position
+
+        def has_passed(interval: int | None) -> bool:
+            return position.steps >= next_multiple(position.reported_at, interval)
+
+        finished, evaluation = self.progress >= 1, None
+        if finished or (has_passed(settings.eval_every) and not self._skips_evaluation()):
+            evaluation = self._evaluate_and_keep_best()
+        is_due, stopper = finished or evaluation or has_passed(settings.log_every), None
+        if is_due and self._has_reached_target(evaluation):
+            position.stopped_by = "target"
+        if is_due and self._callback_says_stop(evaluation):
+            stopper = "callback"
+        if self.steering and self.steering(evaluation):
+            stopper = stopper or "hook"
+        if stopper and not self.has_ended:
+            evaluation = evaluation or self._evaluate_and_keep_best()
+            position.stopped_by = stopper
+        for name in self.scores if is_due or stopper else ():
+            row = self.row(name, evaluation)
+            self.log.write_metrics(position.steps, name, row)
+            self._warn_of_concern(name, row)
+            if self.on_row:
+                self.on_row(name, row)
+        position.reported_at = position.steps
+
+    def _warn_of_concern(self, name: str, row: Mapping[str, float]) -> None:
+        concern = self.trainer.algorithms[name].concern(row)
+        self._rows_of_concern[name] = self._rows_of_concern[name] + 1 if concern else 0
+        if concern and self._rows_of_concern[name] >= _ROWS_OF_CONCERN:
+            self._warn_once(concern)
+
+    def _skips_evaluation(self) -> bool:
+        """Judged by steps and not by seconds, so that a run can be repeated."""
+        settings, position = self.settings, self.position
+        if settings.eval_budget is None:
+            return False
+        lengths = [scores.mean_length for scores in self.scores.values() if scores.episodes]
+        expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
+        if position.evaluation_steps + expected <= settings.eval_budget * position.steps:
+            return False
+        position.skipped_evaluations += 1
+        if position.evaluation_steps > settings.eval_budget * max(
+            settings.steps or 0, position.steps
+        ):
+            self._warn_once(
+                f"Evaluations are being skipped: they have taken {position.evaluation_steps:,} "
+                "steps, which is more than eval_budget allows. Shorten their episodes with "
+                "--max-episode-steps, or give --eval-every to skip none.",
+                "skipping",
+            )
+        return True
+
+    def _enter_the_start(self) -> None:
+        """The policy that a run starts from may be better than all that it then learns."""
+        if self.evaluates_its_task:
+            self._evaluate_and_judge()
+        for name, scores in self.scores.items():  # The end of the run compares them more closely.
+            start = self.trainer.policy(name)
+            scores.start = {"weights": start._weights, "critic": start._critic}
+
+    def _score_the_best_again(self) -> None:
+        """After a resume on a task that may be another, which has made its score unknown."""
+        scores = self.scores
+        if all(own.best_weights and own.best_score == -math.inf for own in scores.values()):
+            assert self._evaluate
+            best = {name: own.best(self.policy(name)) for name, own in scores.items()}
+            with self.stopwatch.timing("evaluate"):
+                score = self._evaluate(best).mean_return
+            for own in scores.values():
+                own.best_score = score
+
+    def _evaluate_and_keep_best(self) -> Evaluation | None:
+        if self._evaluate is None or not self.settings.eval_every:
+            return None
+        evaluation = self._evaluate_and_judge()
+        if self.checkpointed_at is None:  # Policies on the disk always have a run to resume.
+            self.checkpoint()
+        else:
+            with self.stopwatch.timing("evaluate"):
+                self.save_policies()
+        self.position.evaluations += 1
+        self.position.evaluation_steps += sum(evaluation.lengths)
+        self._tick()
+        return evaluation
+
+    def _evaluate_and_judge(self) -> Evaluation:
+        with self.stopwatch.timing("evaluate"):
+            policies, evaluation = self._evaluate_in_better_form()
+            if self.heeds_reward and self.evaluates_its_task:
+                self.judge.after_evaluation(policies, self.scores, evaluation.mean_return)
+        return evaluation
+
+    def _evaluate_in_better_form(self) -> tuple[dict[str, Policy], Evaluation]:
+        """Training samples its actions. So sampling is tried too where training does better."""
+        assert self._evaluate
+        policies = {name: self.policy(name) for name in self.scores}
+        if not (self.may_choose_form and self.heeds_reward):
+            return policies, self._evaluate(policies)
+        evaluation = self._evaluate(forced(policies, True))
+        if any(
+            (own.cut_episodes and self.scores[name].episodes)
+            or not self.position.steps
+            or self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
+            for name, own in evaluation.by_policy.items()
+        ):
+            sampled = self._evaluate(forced(policies, False))
+            risk = max(scores.rare_losses.cost for scores in self.scores.values())
+            is_better = Comparison.of(evaluation, sampled, risk).is_clear
+            evaluation, other = (sampled, evaluation) if is_better else (evaluation, sampled)
+            self.position.evaluation_steps += sum(other.lengths)
+        for scores in self.scores.values():
+            scores.handover = scores.handover._replace(deterministic=evaluation.deterministic)
+        return forced(policies, evaluation.deterministic), evaluation
+
+    def _has_reached_target(self, evaluation: Evaluation | None) -> bool:
+        target = self.settings.target_return
+        if target is None:
+            return False
+        if self.evaluates_its_task:
+            # An episode that is stuck may have lost nothing yet, but cannot have earned much.
+            if evaluation is None or (evaluation.cut_episodes and target <= 0):
+                return False
+            return evaluation.mean_return >= target
+        return all(scores.score >= target for scores in self.scores.values())
+
+    def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
+        if self._callback is None:
+            return False
+        rows = [
+            {"step": self.position.steps, "policy": name, **self.row(name, evaluation)}
+            for name in self.scores
+        ]
+        with self._guard.environment(timed=False):  # If the callback fails, the run is still saved.
+            return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
+
+    def save_policies(self, is_needed: bool = False) -> None:
+        for name, scores in self.scores.items():
+            try:
+                scores.save_policies(self.folder, name, self.policy(name))
+            except RefusedError as error:  # Checkpoints hold the weights too, so this can wait.
+                if is_needed:
+                    raise
+                self._warn_once(f"{error} That policy is out of date for now.", "policies")
+
+    def checkpoint(self, is_last: bool = False) -> None:
+        started = time.perf_counter()
+        with self.stopwatch.timing("checkpoint"):
+            all_scores = self._absent_scores | self.scores
+            trainer = self.trainer.snapshot(self.scores)
+            snapshot = {
+                "trainer": trainer | {"learners": self._absent_learners | trainer["learners"]},
+                "position": asdict(self.position),
+                "scores": {name: scores.snapshot() for name, scores in all_scores.items()},
+                "seconds": dict(self.stopwatch.seconds),
+                "log_lengths": self.log.sync(),
+            }
+            for hook in self.hooks:
+                snapshot |= hook.snapshot()
+            save_checkpoint(self.folder, self.position.steps, snapshot)
+            # The first checkpoint counts only once its policies are saved: --force needs both.
+            is_first = self.checkpointed_at is None
+            if not is_first:
+                self.checkpointed_at = self.position.steps
+            self.save_policies(is_needed=is_first or is_last)
+            self.checkpointed_at = self.position.steps
+        self._tick()
+        pause = (time.perf_counter() - started) / _MOST_TIME_ON_CHECKPOINTS
+        self._checkpoint_due = started + max(pause, _SECONDS_BETWEEN_CHECKPOINTS)
+
+    def _tick(self) -> None:
+        self.position.seconds = time.perf_counter() - self._origin
+
+    def _log_episodes(self, name: str, ended: Episodes, steps: int, seconds: float) -> None:
+        """`steps` and `seconds` are from before the call in which these episodes ended."""
+        now, ends = self.position, steps + ended.rows + 1
+        times = np.interp(ends, (steps, now.steps), (seconds, now.seconds)).round(3)
+        self.log.write_episodes(
+            name, *(column.tolist() for column in (ends, times, *ended.columns))
+        )
+
+    def row(self, name: str, evaluation: Evaluation | None) -> dict[str, float]:
+        spent, metrics = self.stopwatch.seconds, self.trainer.metrics(name)
+        scored = evaluation and evaluation.by_policy.get(name)
+        own = {key: value for hook in self.hooks for key, value in hook.metrics(name).items()}
+        for rate in RATES if self._evaluate and RATES[0] in own else ():
+            share = getattr(scored, rate, None)
+            own[f"eval_{rate}"] = math.nan if share is None else share
+        return {
+            "seconds": round(self.position.seconds, 3),
+            **self.scores[name].summary(scored),
+            **own,
+            **{key: value for key, value in sorted(metrics.items()) if key[0] != "_"},
+            "steps_per_second": round(self.steps_per_second),
+            **{f"{activity}_seconds": round(spent[activity], 3) for activity in _ACTIVITIES},
+            **self.scores[name].info(scored),
+        }
+
+
+def next_multiple(steps: int, interval: int | None) -> float:
+    return (steps // interval + 1) * interval if interval else math.inf

@@ -1,0 +1,1 @@
+"""The opponents of a run, and its record against them. Private."""

@@ -1,0 +1,1 @@
+"""Join learners to what they learn from. Private."""

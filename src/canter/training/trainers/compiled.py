@@ -1,0 +1,179 @@
+"""Trains on an environment written in JAX, a fraction of a second at a time."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+
+from canter.collect.checks import BoundsWatch, Fault, find_fault
+from canter.collect.episodes import Episodes, EpisodeTracker
+from canter.config.config import Config
+from canter.config.seeds import Purpose
+from canter.diagnostics.outlier_warnings import OutlierWarnings
+from canter.envs.compiled.batch import CompiledBatch
+from canter.envs.contract import DEFAULT_BEHAVIOR
+from canter.envs.results import no_info
+from canter.errors import CanterError
+from canter.evaluation.scoring import Evaluation, evaluation_of
+from canter.hardware import jax_setup
+from canter.learning.algorithm import Algorithm, new_key
+from canter.learning.states import (
+    WarmStart,
+    critic_weights,
+    filled_from,
+    named_arrays,
+    on_device,
+    starting_state,
+    to_numpy,
+)
+from canter.policy.noise import Noise
+from canter.policy.policy import Policy
+from canter.policy.spaces import field_name, walk
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Warn
+from canter.training.trainers import compiled_loop
+from canter.training.trainers.base import Budget, Learned
+
+_STEPS_PER_CALL, _GRADIENT_STEPS_PER_CALL = 2**15, 512
+
+_start = jax.jit(compiled_loop.start, static_argnums=(0, 1, 2, 3))
+_train = jax.jit(compiled_loop.train, static_argnums=(0, 1, 2), donate_argnums=(4, 5))
+_play = jax.jit(compiled_loop.play, static_argnums=(0, 1, 2))
+
+
+class CompiledTrainer:
+    def __init__(
+        self,
+        config: Config,
+        env: CompiledBatch,
+        algorithm: Algorithm,
+        warn: Warn,
+        start: Snapshot | WarmStart | None,
+        saved: Snapshot | None,
+        evaluates: bool = True,
+    ) -> None:
+        """`start` is as for a Learner. `saved` is the result of `snapshot`, to resume from."""
+        run, settings = config.run, algorithm.settings
+        self.behaviors = {DEFAULT_BEHAVIOR: env.behavior}
+        self.algorithms = {DEFAULT_BEHAVIOR: algorithm}
+        self._architecture, self._is_twin = algorithm.architecture, env.is_twin
+        self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
+        self._size, self._tracker = settings.rollout_size, EpisodeTracker()
+        most_rollouts = max(1, _STEPS_PER_CALL // self._size)
+        affordable = int(_GRADIENT_STEPS_PER_CALL / settings.gradient_steps)
+        self._rollouts_per_call = max(1, min(most_rollouts, affordable))
+        rollouts = math.ceil(run.steps / self._size) if run.steps else math.inf
+        self._horizon = compiled_loop.Horizon(
+            np.float32(rollouts), np.float32(run.episodes or math.inf)
+        )
+
+        noise = Noise(settings.noise_color, self._architecture.output.noise_size)
+        key = new_key(Purpose.TRAINING.rng(run.seed))
+        starting = _start.trace(env, noise, self._architecture, settings.num_envs, key)
+        self._collection = starting.out_info
+        if saved:
+            self._collection = jax.device_put(filled_from(saved["collection"], self._collection))
+            self._tracker.unfinished = saved["unfinished_episodes"]
+        rng = Purpose.WEIGHTS.rng(run.seed, 0)
+        state = starting_state(algorithm, rng, settings.num_envs, start, same_episodes=True)
+        self._weights = algorithm.acting(state).weights
+        self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
+        self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
+        lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
+        compile_ = partial(jax_setup.compile_lowered, architecture=self._architecture)
+        with jax_setup.meanwhile(partial(compile_, lowered, is_update=True)) as compiling:
+            if not saved:
+                self._collection = compile_(starting.lower())(key)
+            if run.eval_every and evaluates:
+                fixed = env, self._architecture, run.eval_episodes
+                playing = _play.lower(
+                    *fixed, to_numpy(self._weights), self._evaluation_key, np.True_
+                )
+                self._play = compile_(playing)
+        self._train = compiling.result()
+        metrics = start["metrics"] if isinstance(start, dict) else None
+        self._metrics = metrics or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
+
+    def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
+        (budget,) = budgets
+        rollouts = min(math.ceil(budget.steps / self._size), self._rollouts_per_call)
+        with budget.stopwatch.timing("learn"):
+            self._state, self._collection, report = self._train(*self._arguments(rollouts))
+            report = to_numpy(report)
+        reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
+        self._check(reward, leaf_faults)
+        if report.outliers is not None:
+            self._report_outliers(report.outliers, reward.shape)
+        if not report.is_finite:
+            raise self._outliers.diverged()
+        self._metrics, self._weights = report.metrics, report.weights
+        agents = np.tile(np.arange(reward.shape[-1], dtype=np.int32), reward[..., 0].size)
+        episodes = self._tracker.add(agents, reward.reshape(-1), ended.reshape(-1))
+        return {DEFAULT_BEHAVIOR: Learned(reward.size, episodes, int(report.rollouts))}
+
+    def policy(self, name: str) -> Policy:
+        algorithm = self.algorithms[DEFAULT_BEHAVIOR]
+        return Policy(self._architecture, self._weights, critic_weights(algorithm, self._state))
+
+    def metrics(self, name: str) -> dict[str, float]:
+        return {key: float(value) for key, value in self._metrics.items()}
+
+    def snapshot(self, names: Collection[str]) -> Snapshot:
+        learner = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
+        return {
+            "learners": {DEFAULT_BEHAVIOR: learner},
+            "collection": named_arrays(self._collection),
+            "unfinished_episodes": self._tracker.unfinished,
+        }
+
+    def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        way_out = "Train on the Gymnasium environment itself, with --env-backend gymnasium."
+        if not self._is_twin:
+            way_out = "Keep what changes in the environment's state, which its step can read."
+        raise CanterError(f"{method} cannot be called on a compiled environment. {way_out}")
+
+    def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
+        """Play the same episodes each time, on the compiled environment."""
+        weights, deterministic = (
+            (policy := policies[DEFAULT_BEHAVIOR])._weights,
+            policy.deterministic,
+        )
+        returns, lengths = to_numpy(
+            self._play(weights, self._evaluation_key, np.bool_(deterministic))
+        )
+        played = Episodes(np.arange(len(returns)), returns, lengths, no_info(len(returns)))
+        return evaluation_of({DEFAULT_BEHAVIOR: played}, len(returns), deterministic=deterministic)
+
+    def _arguments(self, rollouts: int) -> tuple[Any, ...]:
+        return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)
+
+    def _check(self, reward: np.ndarray, leaf_faults: np.ndarray) -> None:
+        """`reward` is [rollouts, T, N], and `leaf_faults` has one more axis, for the leaves."""
+        space = self._architecture.observation_space
+        faults = [find_fault(space, (), reward.reshape(-1))]
+        for (path, leaf), codes in zip(walk(space), np.moveaxis(leaf_faults, -1, 0), strict=True):
+            if (worst := codes.max()) == compiled_loop.UNUSABLE:
+                what = "NaN or infinity" if leaf.kind == "box" else f"a value outside {leaf}"
+                if leaf.kind == "box" and leaf.is_whole:
+                    what = f"a value that {leaf.dtype} cannot hold"
+                faults.append(Fault(int(codes.argmax()), f"{what} in its {field_name(path)}"))
+            elif worst == compiled_loop.OUT_OF_BOUNDS:
+                self._bounds.report(path, leaf)
+        if fault := min(filter(None, faults), default=None):
+            raise fault.error(*self._locate(reward.shape, 0, fault.row))
+
+    def _report_outliers(self, outliers: Any, shape: tuple[int, ...]) -> None:
+        found = [outlier.is_found for outlier in (outliers[0], *outliers[1].values())]
+        for rollout in np.flatnonzero(np.any(found, axis=0)).tolist():
+            in_rollout = jax.tree.map(itemgetter(rollout), outliers)
+            self._outliers.report(in_rollout, partial(self._locate, shape, rollout))
+
+    def _locate(self, shape: tuple[int, ...], rollout: int, row: int) -> tuple[str, int]:
+        """Return the environment and step number of `row` in rollout `rollout` of the last call."""
+        rollouts, steps, copies = shape
+        earlier = (int(self._collection.rollouts) - rollouts + rollout) * steps
+        return f"Environment {row % copies}", earlier + row // copies + 1
