@@ -17,11 +17,11 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 import canter
+from canter.algorithms import create_algorithm
 from canter.cli.main import main
 from canter.config.config import build_config, read_settings
 from canter.envs.contract import Behavior
 from canter.envs.spaces import describe
-from canter.learning.algorithm import create_algorithm
 from canter.native import library
 from canter.policy.architecture import Architecture
 from canter.policy.blocks.dense import fan_in

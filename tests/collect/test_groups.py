@@ -6,8 +6,7 @@ from gymnasium import spaces
 from support import UNIT, make_algorithm
 
 from canter.algorithms.poca import Group, GroupCritic, group_returns
-from canter.collect.groups import GroupTracker, find_mates
-from canter.collect.transitions import Teamwork
+from canter.collect.groups import GroupTracker, Teamwork, find_mates
 from canter.envs.contract import Outcomes, Seat
 from canter.policy.arrays import take
 from canter.policy.blocks.dense import fan_in, init_dense

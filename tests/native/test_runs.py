@@ -8,9 +8,9 @@ from gymnasium import spaces
 from support import UNIT, behavior_of, run_python, same_weights
 
 import canter
+from canter.algorithms import create_algorithm
 from canter.config.config import build_config, read_settings
 from canter.hardware.precision import settle_arithmetic
-from canter.learning.algorithm import create_algorithm
 from canter.native import build, ffi, library
 from canter.runs.folder import RunFolder
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
+from canter.planning.resolve import gather_settings
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION
-from canter.training.api import gather_settings
 
 # Never add to these: a new setting needs `formerly` in its declaration.
 FIRST_SETTINGS = """

@@ -7,7 +7,7 @@ import pytest
 
 from canter.system.guard import Guard
 from canter.training.driver import drive
-from canter.training.trainers.base import Hook
+from canter.training.recording.hook import Hook
 
 
 class Trainer:

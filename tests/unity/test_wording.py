@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from canter import CanterError, Policy
+from canter.algorithms import create_algorithm
 from canter.config.config import all_declarations
 from canter.diagnostics.outlier_warnings import OutlierWarnings
 from canter.envs.contract import Behavior
 from canter.envs.unity.agents import ActionSpec
 from canter.hardware import jax_setup
 from canter.hardware.ram import check_ram
-from canter.learning.algorithm import create_algorithm
 from canter.learning.states import filled_from
 from canter.policy.spaces import Group, Leaf
 from canter.runs.folder import RunFolder

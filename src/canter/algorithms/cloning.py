@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.learning.algorithm import Algorithm, Metrics
-from canter.learning.auxiliary.cloning_loss import Examples, cloning_losses, predicted
-from canter.learning.optimization import Optimizer, Trainable
+from canter.learning.algorithm import Algorithm
+from canter.learning.auxiliary.cloning_loss import cloning_losses, predicted
+from canter.learning.auxiliary.examples import Examples
+from canter.learning.optimization import Metrics, Optimizer, Trainable
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, orthogonal
@@ -159,15 +160,6 @@ def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
 
 def _with_noise(algorithm: Algorithm, parameters: Parameters, error: float) -> Parameters:
     """Cloning sets only the likeliest action. Samples get about as much noise as its own error."""
-    architecture, size = algorithm.architecture, algorithm.architecture.actions.continuous_size
-    log_std = math.log(np.clip(error, *_STD_LIMITS) / architecture.action_scale)
-    if architecture.output.learns_std_by_state:
-        columns = architecture.output.columns[1]
-        parameters["head.weight"][:, columns], parameters["head.bias"][columns] = 0, log_std
-    elif size:
-        parameters["log_std"] = np.full(
-            size if architecture.head == "free_std" else 1, log_std, np.float32
-        )
-    elif architecture.head == "greedy":
-        parameters["epsilon"] = np.full(1, algorithm.settings.final_epsilon, np.float32)
-    return parameters
+    architecture, epsilon = algorithm.architecture, getattr(algorithm.settings, "final_epsilon", 0)
+    std = float(np.clip(error, *_STD_LIMITS)) / architecture.action_scale
+    return architecture.output.with_noise(parameters, std, epsilon)

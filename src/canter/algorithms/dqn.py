@@ -13,8 +13,8 @@ import numpy as np
 from canter.collect.transitions import Acting, Transitions
 from canter.config.off_policy import DQNSettings
 from canter.errors import CanterError
-from canter.learning.algorithm import Algorithm, Metrics
-from canter.learning.optimization import Packed, Trainable, learning_rates
+from canter.learning.algorithm import Algorithm
+from canter.learning.optimization import Metrics, Packed, Trainable, learning_rates
 from canter.learning.replay import update as replay
 from canter.learning.replay.batches import Batch
 from canter.learning.replay.update import State
@@ -56,7 +56,7 @@ class DQN(Algorithm[DQNSettings]):
         weights = state.networks.online.parameters.unpack()
         return replay.acting(state, weights | {"epsilon": self.epsilon(state).reshape(1)})
 
-    def critic(self, state: State) -> Parameters:
+    def saved_critic(self, state: State) -> Parameters:
         return self.unit(state)  # The policy's own outputs are Q-values.
 
     def epsilon(self, state: State) -> Array:
@@ -92,7 +92,7 @@ class DQN(Algorithm[DQNSettings]):
     def loss(self, parameters: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
         """E[(Q(s, a) - y)²], and each error. The paper's Huber loss undervalues rare rewards."""
         errors = self.q_value(parameters, batch.inputs, batch.action) - target
-        return batch.mean(errors**2) + batch.cloning_loss(self.architecture, parameters), errors
+        return batch.mean(errors**2) + batch.auxiliary_loss(parameters), errors
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array

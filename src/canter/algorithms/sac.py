@@ -5,7 +5,7 @@ expectations over choices are exact sums. With several choices, Q is the sum of 
 each. A critic takes the continuous part of an action as input. The two parts of an action each
 have their own temperature.
 
-With `critic_width`, the critics are those of distributional.py, in place of the paper's.
+The critics may be any of learning/critics. With `critic_width` they predict distributions.
 """
 
 import math
@@ -18,18 +18,22 @@ import numpy as np
 
 from canter.collect.transitions import Acting, Transitions
 from canter.config.off_policy import SACSettings
-from canter.errors import CanterError
-from canter.learning.algorithm import Algorithm, Metrics
-from canter.learning.critics import distributional
-from canter.learning.critics import twins as twin_critics
-from canter.learning.critics.distributional import DistributionalCritics
-from canter.learning.optimization import Optimizer, Packed, Trainable, learning_rates
+from canter.learning.algorithm import Algorithm
+from canter.learning.critics import twins
+from canter.learning.critics.table import critic_of
+from canter.learning.optimization import (
+    Metrics,
+    Optimizer,
+    Packed,
+    Trainable,
+    every,
+    learning_rates,
+)
 from canter.learning.replay import update as replay
 from canter.learning.replay.batches import Batch
 from canter.learning.replay.update import State
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in
-from canter.policy.critics import q_values
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HeadKind
 from canter.policy.masks import MASKED_LOGIT
@@ -44,8 +48,7 @@ class Networks(NamedTuple):
     critics: Trainable
     target_critics: Packed
     log_temperature: Trainable  # log α, for the continuous part and for the discrete part.
-    # The distributional critics' running batch statistics. Only `Policy.value` uses them.
-    statistics: Array = None
+    statistics: Array = None  # The critics' running ones, if they have any.
 
     def with_policy(self, weights: Parameters) -> "Networks":
         return self._replace(actor=self.actor.with_parameters(weights))
@@ -60,9 +63,9 @@ class SoftAction(NamedTuple):
     target_entropy: Array  # [B, 2]
 
 
-def soft_value(twins: list[Array], soft: SoftAction, temperature: Array) -> Array:
+def soft_value(values: list[Array], soft: SoftAction, temperature: Array) -> Array:
     """Equation 3: V(s) = E[Q(s, a) - α log π(a | s)], from the lesser of the twins."""
-    first, second = ((q * soft.probabilities).sum(axis=-1) for q in twins)
+    first, second = ((q * soft.probabilities).sum(axis=-1) for q in values)
     return jnp.minimum(first, second) + (temperature * soft.entropy).sum(axis=-1)
 
 
@@ -77,7 +80,7 @@ def squashed_sample(distribution: Distribution, noise: Array) -> tuple[Array, Ar
 
 @final
 class SAC(Algorithm[SACSettings]):
-    warm_start_paths = (*twin_critics.WARM_START_PATHS, "networks.log_temperature.parameters")
+    warm_start_paths = (*twins.WARM_START_PATHS, "networks.log_temperature.parameters")
     reads_next_mask = True
 
     @staticmethod
@@ -85,70 +88,43 @@ class SAC(Algorithm[SACSettings]):
         return "squashed"
 
     def check_spaces(self) -> None:
-        twin_critics.check_bounded("sac", self.architecture)
-        if self.settings.critic_width and self.architecture.actions.branches:
-            raise CanterError(
-                "critic_width needs actions that are all continuous, and these are "
-                f"{self.architecture.action_space}. Leave out critic_width."
-            )
+        twins.check_bounded("sac", self.architecture)
 
     @property
-    def distributional_critics(self) -> DistributionalCritics | None:
-        width = self.settings.critic_width
-        return DistributionalCritics(self.architecture, width) if width else None
+    def critics(self) -> twins.TwinCritics:
+        return critic_of(self)
 
     @property
     def multiplications(self) -> int:
-        width = self.settings.critic_width or 0
-        return max(super().multiplications, (distributional.LAYERS - 1) * width**2)
+        return max(super().multiplications, self.critics.multiplications)
 
     @property
-    def value_count(self) -> int:
-        """Only the signals of a Unity config can have discounts of their own."""
-        signals = self.guidance.signals
-        return 1 if all(signal.is_scaled for signal in signals) else 1 + len(signals)
+    def values_rewards_apart(self) -> bool:
+        return any(member.needs_own_value for member in self.objectives.rewarding)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
-        architecture = self.architecture
-        actor = replay.trainable(self, architecture.init(rng, fan_in, fan_in))
-        if own := self.distributional_critics:
-            critics = replay.trainable(self, own.init(rng))
-        else:
-            outputs = (sum(architecture.actions.branches) or 1) * self.value_count
-            critics = replay.trainable(self, twin_critics.init(architecture, rng, outputs))
+        actor = replay.trainable(self, self.architecture.init(rng, fan_in, fan_in))
+        critics = replay.trainable(self, self.critics.init(rng))
         log_alpha = np.full(2, math.log(self.settings.initial_temperature), np.float32)
         log_temperature = replay.trainable(self, {"value": log_alpha})
-        statistics = own.first_statistics() if own else None
+        statistics = self.critics.first_statistics()
         networks = Networks(actor, critics, critics.parameters.copy(), log_temperature, statistics)
         return replay.init(self, networks, rng, columns)
 
     def acting(self, state: State) -> Acting:
         return replay.acting(state, state.networks.actor.parameters.unpack())
 
-    def critic(self, state: State) -> Parameters:
-        critics = state.networks.critics.parameters.unpack()
-        if own := self.distributional_critics:
-            critics = own.folded(critics, state.networks.statistics)
-        for name in [name for name in critics if ".value." in name]:  # The task's value alone.
-            critics[name] = np.split(critics[name], self.value_count, axis=-1)[0]
-        return critics | self.unit(state)
+    def saved_critic(self, state: State) -> Parameters:
+        weights, statistics = state.networks.critics.parameters.unpack(), state.networks.statistics
+        return self.critics.saved_weights(weights, statistics) | self.unit(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
-        if self.distributional_critics:  # Weights grow slowly, so once in an update is enough.
-            critics = distributional.with_unit_weights(state.networks.critics)
-            state = state._replace(networks=state.networks._replace(critics=critics))
+        critics = self.critics.constrained(state.networks.critics)
+        state = state._replace(networks=state.networks._replace(critics=critics))
         noise_size = 2 * self.architecture.actions.continuous_size  # For a' and for a.
         return replay.update(
             self, self.gradient_step, self.measure, noise_size, state, rollout, progress
         )
-
-    def q_values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
-        if own := self.distributional_critics:
-            return own.q_values(critics, inputs, action)
-        twins = q_values(self.architecture, critics, inputs, action)
-        if self.value_count == 1:
-            return twins
-        return [q.reshape(len(q), self.value_count, -1).swapaxes(0, 1) for q in twins]
 
     def soft_action(self, actor: Parameters, inputs: Inputs, noise: Array) -> SoftAction:
         distribution, zeros = self.architecture.actor(actor, inputs), jnp.zeros(len(noise))
@@ -170,42 +146,29 @@ class SAC(Algorithm[SACSettings]):
             jnp.stack(targets, axis=-1),
         )
 
-    def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
-        """Q₁ and Q₂ of the replayed actions."""
-        size = self.architecture.actions.continuous_size
-        chosen = [
-            batch.action[:, column, None] == np.arange(count, dtype=np.float32)
-            for column, count in enumerate(self.architecture.actions.branches, size)
-        ]
-        weights = jnp.concat(chosen, axis=-1) if chosen else 1.0
-        twins = self.q_values(critics, batch.inputs, batch.action[:, :size] if size else None)
-        return [(q * weights).sum(axis=-1) for q in twins]
-
     def target(self, networks: Networks, batch: Batch) -> tuple[Array, Array | None]:
         """Equation 6: y = r + γ V'(s'). Also returns the continuous part of a'."""
         noise, _ = jnp.split(batch.noise, 2, axis=1)
         soft = self.soft_action(networks.actor.parameters.unpack(), batch.next_inputs, noise)
-        critics = networks.target_critics.unpack()
-        if own := self.distributional_critics:
-            twins = own.next_values(critics, batch, soft.continuous)
-        else:
-            twins = self.q_values(critics, batch.next_inputs, soft.continuous)
-        value = soft_value(twins, soft, temperature_of(networks) / self.value_count)
+        values = self.critics.next_values(networks.target_critics.unpack(), batch, soft.continuous)
+        value = soft_value(values, soft, temperature_of(networks) / self.value_count)
         return batch.reward + batch.discount * value, soft.continuous
 
-    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
+    def critic_loss(
+        self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
+    ) -> tuple[Array, twins.Fit]:
         """Equation 5: ½ E[(Q(s, a) - y)²], summed over the twins."""
-        loss, errors = twin_critics.loss(self.taken_values(critics, batch), batch, target)
-        return 0.5 * loss, errors
+        loss, fit = self.critics.loss(critics, batch, target, next_action)
+        return self.critics.loss_factor * loss, fit
 
     def actor_loss(
         self, actor: Parameters, critics: Parameters, batch: Batch, temperature: Array
     ) -> tuple[Array, SoftAction]:
         """Equation 9: E[α log π(a | s) - Q(s, a)]."""
         soft = self.soft_action(actor, batch.inputs, jnp.split(batch.noise, 2, axis=1)[1])
-        twins = self.q_values(critics, batch.inputs, soft.continuous)
-        value = soft_value(twins, soft, temperature / self.value_count).mean() * self.value_count
-        return batch.cloning_loss(self.architecture, actor) - value, soft
+        values = self.critics.values(critics, batch.inputs, soft.continuous)
+        value = soft_value(values, soft, temperature / self.value_count).mean() * self.value_count
+        return batch.auxiliary_loss(actor) - value, soft
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
@@ -213,26 +176,20 @@ class SAC(Algorithm[SACSettings]):
         """The inside of Algorithm 1's loop."""
         settings, before = self.settings, networks.critics.parameters.unpack()
         actor_rate, critic_rate = learning_rates(settings, progress)
-        target, next_action = self.target(networks, batch)
-        statistics = networks.statistics
-        if own := self.distributional_critics:
-            gradient, (errors, judges) = jax.grad(own.loss, has_aux=True)(
-                before, batch, target, next_action
-            )
-            critics = replay.descend(settings, networks.critics, gradient, critic_rate)
-            statistics += 0.1 * (jnp.array(judges[distributional.STATISTICS]) - statistics)
-            actor, log_temperature = jax.lax.cond(
-                number % distributional.ACTOR_DELAY == 0,
-                lambda: self.actor_step(networks, judges, batch, actor_rate),
-                lambda: (networks.actor, networks.log_temperature),
-            )
-        else:
-            gradient, errors = jax.grad(self.critic_loss, has_aux=True)(before, batch, target)
-            critics = replay.descend(settings, networks.critics, gradient, critic_rate)
-            judges = critics.parameters.unpack()
-            actor, log_temperature = self.actor_step(networks, judges, batch, actor_rate)
+        gradient, fit = jax.grad(self.critic_loss, has_aux=True)(
+            before, batch, *self.target(networks, batch)
+        )
+        critics = replay.descend(settings, networks.critics, gradient, critic_rate)
+        judges = self.critics.for_actor(before, critics.parameters.unpack(), fit)
+        actor, log_temperature = every(
+            self.critics.actor_delay,
+            number,
+            lambda: self.actor_step(networks, judges, batch, actor_rate),
+            (networks.actor, networks.log_temperature),
+        )
         target_critics = networks.target_critics.towards(critics.parameters, settings.tau)
-        return Networks(actor, critics, target_critics, log_temperature, statistics), errors
+        statistics = self.critics.running_statistics(networks.statistics, fit)
+        return Networks(actor, critics, target_critics, log_temperature, statistics), fit.errors
 
     def actor_step(
         self, networks: Networks, critics: Parameters, batch: Batch, rate: Array
@@ -253,12 +210,12 @@ class SAC(Algorithm[SACSettings]):
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics, alpha = networks.critics.parameters.unpack(), temperature_of(networks)
         target, next_action = self.target(networks, batch)
-        if own := self.distributional_critics:
-            _, (_, critics) = own.loss(critics, batch, target, next_action)
+        _, fit = self.critic_loss(critics, batch, target, next_action)
+        critics = self.critics.for_actor(critics, critics, fit)
         loss, soft = self.actor_loss(networks.actor.parameters.unpack(), critics, batch, alpha)
         actions = self.architecture.actions
         return {
-            **twin_critics.measure(self.taken_values(critics, batch), target),
+            **self.critics.measure(critics, batch, target),
             "policy_loss": loss,
             "entropy": soft.entropy.sum(axis=-1).mean(),
             **({"temperature": alpha[0]} if actions.continuous_size else {}),

@@ -12,15 +12,15 @@ import numpy as np
 from canter.collect.transitions import Acting, Transitions
 from canter.config.off_policy import TD3Settings
 from canter.errors import CanterError
-from canter.learning.algorithm import Algorithm, Metrics
-from canter.learning.critics import twins as twin_critics
-from canter.learning.optimization import Packed, Trainable, learning_rates
+from canter.learning.algorithm import Algorithm
+from canter.learning.critics import twins
+from canter.learning.critics.table import critic_of
+from canter.learning.optimization import Metrics, Packed, Trainable, learning_rates
 from canter.learning.replay import update as replay
 from canter.learning.replay.batches import Batch
 from canter.learning.replay.update import State
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.dense import fan_in
-from canter.policy.critics import q_values
 from canter.policy.heads import HeadKind
 from canter.policy.observations import Inputs
 
@@ -38,7 +38,7 @@ class Networks(NamedTuple):
 
 @final
 class TD3(Algorithm[TD3Settings]):
-    warm_start_paths = twin_critics.WARM_START_PATHS
+    warm_start_paths = twins.WARM_START_PATHS
 
     @staticmethod
     def head(settings: TD3Settings) -> HeadKind:
@@ -50,11 +50,15 @@ class TD3(Algorithm[TD3Settings]):
                 f"td3 needs continuous actions, and these are {self.architecture.action_space}. "
                 "Use sac, ppo, a2c or dqn."
             )
-        twin_critics.check_bounded("td3", self.architecture)
+        twins.check_bounded("td3", self.architecture)
+
+    @property
+    def critics(self) -> twins.TwinCritics:
+        return critic_of(self)
 
     def init(self, rng: np.random.Generator, columns: int) -> State:
         actor = replay.trainable(self, self.architecture.init(rng, fan_in, fan_in))
-        critics = replay.trainable(self, twin_critics.init(self.architecture, rng))
+        critics = replay.trainable(self, self.critics.init(rng))
         networks = Networks(actor, critics, actor.parameters.copy(), critics.parameters.copy())
         return replay.init(self, networks, rng, columns)
 
@@ -64,8 +68,9 @@ class TD3(Algorithm[TD3Settings]):
         noise = xp.asarray(self.settings.exploration_noise + 1e-30, dtype=np.float32)
         return replay.acting(state, actor.unpack() | {"log_std": xp.log(noise.reshape(1))})
 
-    def critic(self, state: State) -> Parameters:
-        return state.networks.critics.parameters.unpack() | self.unit(state)
+    def saved_critic(self, state: State) -> Parameters:
+        weights = state.networks.critics.parameters.unpack()
+        return self.critics.saved_weights(weights) | self.unit(state)
 
     def update(self, state: State, rollout: Transitions, progress: Array) -> tuple[State, Metrics]:
         noise_size = self.architecture.actions.continuous_size
@@ -86,20 +91,14 @@ class TD3(Algorithm[TD3Settings]):
         """Equation 15: y = r + γ min(Q'₁(s', ã), Q'₂(s', ã))."""
         action = self.policy(networks.target_actor.unpack(), batch.next_inputs)
         action = self.smooth(action, batch.noise)
-        first, second = q_values(
-            self.architecture, networks.target_critics.unpack(), batch.next_inputs, action
-        )
+        first, second = self.critics.next_values(networks.target_critics.unpack(), batch, action)
         return batch.reward + batch.discount * jnp.minimum(first, second)[:, 0]
-
-    def critic_loss(self, critics: Parameters, batch: Batch, target: Array) -> tuple[Array, Array]:
-        twins = q_values(self.architecture, critics, batch.inputs, batch.action)
-        return twin_critics.loss([q[:, 0] for q in twins], batch, target)
 
     def actor_loss(self, actor: Parameters, critics: Parameters, batch: Batch) -> Array:
         """-Q₁(s, π(s)), whose gradient is the deterministic policy gradient."""
         action = self.policy(actor, batch.inputs)
-        value = q_values(self.architecture, critics, batch.inputs, action)[0].mean()
-        return batch.cloning_loss(self.architecture, actor) - value
+        value = self.critics.values(critics, batch.inputs, action)[0].mean()
+        return batch.auxiliary_loss(actor) - value
 
     def gradient_step(
         self, networks: Networks, batch: Batch, number: Array, progress: Array
@@ -107,7 +106,7 @@ class TD3(Algorithm[TD3Settings]):
         """The inside of Algorithm 1's loop."""
         settings = self.settings
         actor_rate, critic_rate = learning_rates(self.settings, progress)
-        gradient, errors = jax.grad(self.critic_loss, has_aux=True)(
+        gradient, fit = jax.grad(self.critics.loss, has_aux=True)(
             networks.critics.parameters.unpack(), batch, self.target(networks, batch)
         )
         critics = replay.descend(self.settings, networks.critics, gradient, critic_rate)
@@ -131,9 +130,8 @@ class TD3(Algorithm[TD3Settings]):
             networks.target_actor,
             networks.target_critics,
         )
-        return Networks(actor, critics, *targets), errors
+        return Networks(actor, critics, *targets), fit.errors
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         critics = networks.critics.parameters.unpack()
-        twins = [q[:, 0] for q in q_values(self.architecture, critics, batch.inputs, batch.action)]
-        return twin_critics.measure(twins, self.target(networks, batch))
+        return self.critics.measure(critics, batch, self.target(networks, batch))

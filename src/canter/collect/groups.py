@@ -3,14 +3,34 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.collect.transitions import Mates, Teamwork
+from canter.collect.transitions import Transitions
 from canter.envs.contract import Outcomes, Seat
-from canter.policy.arrays import concatenate
+from canter.policy.arrays import Array, concatenate
 
 MOST_MATES = 15  # A critic's cost grows with them, so in a larger group it sees only some.
+TEAMWORK, MATES = "teamwork", "mates"  # The names of their extras.
+
+
+class Teamwork(NamedTuple):
+    """How each step fits in with those of its agent's group, as it was collected."""
+
+    group: Array  # It names one group for as long as any member is in an episode.
+    decided: Array  # When the action was taken, and when its outcome came, by the group's clock.
+    answered: Array
+    reward: Array  # All that the group and its members were paid in between.
+
+
+class Mates(NamedTuple):
+    """What `Teamwork` becomes in a rollout. These are indices of its rows, or -1 for none."""
+
+    rows: Array  # [..., most mates]: the steps that the rest of the group was taking.
+    heir: Array  # The step whose return this one gets: itself, unless it ends before its group.
+    successor: Array  # The step that follows on.
+    order: Array  # All rows, from the latest to the earliest.
 
 
 @dataclass(eq=False)
@@ -79,6 +99,26 @@ class GroupTracker:
         """A row for each outcome since the last call."""
         found, self._found = self._found, []
         return concatenate(found)
+
+
+class MateFinder:
+    """Gives a rollout its `Mates` in place of its `Teamwork`, and the group's reward."""
+
+    def __init__(self) -> None:
+        self._room = 1  # The most mates that an agent has had. Each rise needs a new compilation.
+
+    def __call__(self, rollout: Transitions) -> Transitions:
+        extras: Any = dict(rollout.extras or {})
+        teamwork, goes_on = extras.pop(TEAMWORK), ~(rollout.interrupted | rollout.terminated)
+        agents = np.asarray(rollout.agent, np.int64)
+        mates = find_mates(teamwork, agents, rollout.terminated, goes_on, self._room)
+        self._room = mates.rows.shape[1]
+        return rollout._replace(reward=teamwork.reward, extras=extras | {MATES: mates})
+
+
+def blank_teamwork(size: int) -> Teamwork:
+    times = np.arange(size)
+    return Teamwork(np.zeros(size, np.int64), times, times + 1, np.zeros(size))
 
 
 def find_mates(

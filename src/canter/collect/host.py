@@ -12,7 +12,7 @@ import numpy as np
 
 from canter.collect.checks import find_fault
 from canter.collect.episodes import count_steps
-from canter.collect.groups import GroupTracker
+from canter.collect.groups import TEAMWORK, GroupTracker
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.envs.contract import Behavior, Environment, Outcomes, Requests, Step, TeamEnvironment
 from canter.envs.user_code.isolation import Isolation
@@ -98,8 +98,11 @@ class Stream:
             terminated=outcomes.terminated,
             truncated=outcomes.truncated,
             recurrent_state=decisions.recurrent_state,
-            teamwork=self._groups and self._groups.drain(),
+            extras=outcomes.extras,
         )
+        if self._groups:
+            extras = {**(outcomes.extras or {}), TEAMWORK: self._groups.drain()}
+            transitions = transitions._replace(extras=extras)
         unplayed, self.unplayed = tuple(self.unplayed), []
         return Experience(outcomes.agents, transitions, outcomes.info, outcomes.step_info, unplayed)
 

@@ -1,11 +1,12 @@
 """Cuts experience into rollouts of one fixed shape, so that the update compiles once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from canter.collect.groups import find_mates
-from canter.collect.transitions import Experience, Teamwork, Transitions
+from canter.collect.transitions import Experience, Transitions
+from canter.envs.contract import Extras
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, map_arrays, take
 from canter.policy.distributions import Distribution
@@ -17,12 +18,17 @@ def rollout_shape(rollout_steps: int, num_envs: int, dense: bool) -> tuple[int, 
 
 
 class RolloutQueue:
-    def __init__(self, shape: tuple[int, int], dense: bool) -> None:
-        self._shape, self._dense = shape, dense
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dense: bool,
+        arrange: Callable[[Transitions], Transitions] | None = None,
+    ) -> None:
+        """`arrange` may change a rollout whose agents share a column, once it is in order."""
+        self._shape, self._dense, self._arrange = shape, dense, arrange
         self._pieces: list[Experience] = []  # Joined only once they fill a rollout.
         self.waiting = 0  # The number of transitions in the pieces.
         self._rows_so_far = 0
-        self._mates = 1  # The most that an agent has had. Each rise needs a new compilation.
         self._last_rows: dict[int, int] = {}  # The last row of each agent that is in mid-episode.
 
     @property
@@ -30,7 +36,7 @@ class RolloutQueue:
         return concatenate(self._pieces) if self._pieces else None
 
     def emptied(self) -> "RolloutQueue":
-        return RolloutQueue(self._shape, self._dense)
+        return RolloutQueue(self._shape, self._dense, self._arrange)
 
     def hold(self, experience: Experience) -> None:
         self._pieces.append(experience)
@@ -60,11 +66,7 @@ class RolloutQueue:
             cut = np.append(agents[1:] != agents[:-1], True)
             link = self._link(agents, cut, transitions.ended)
             transitions = transitions._replace(link=link, cut=cut, agent=agents.astype(np.int32))
-            if teamwork := transitions.teamwork:
-                goes_on = ~(cut | transitions.ended)
-                mates = find_mates(teamwork, agents, transitions.terminated, goes_on, self._mates)
-                self._mates = mates.rows.shape[1]
-                transitions = transitions._replace(reward=teamwork.reward, teamwork=mates)
+            transitions = self._arrange(transitions) if self._arrange else transitions
         transitions = transitions._replace(reward=transitions.reward.astype(np.float32))
         return map_arrays(lambda array: array.reshape(*self._shape, *array.shape[1:]), transitions)
 
@@ -81,7 +83,13 @@ class RolloutQueue:
         return link
 
 
-def blank_experience(architecture: Architecture, size: int, in_groups: bool = False) -> Experience:
+def blank_extras(declared: Extras, *rows: int) -> dict[str, Any] | None:
+    return {name: np.zeros((*rows, *shape), np.float32) for name, shape in declared} or None
+
+
+def blank_experience(
+    architecture: Architecture, size: int, extras: dict[str, Any] | None = None
+) -> Experience:
     """An Experience of zeros, with the shapes and dtypes that the host collector gives."""
     actions = architecture.actions
 
@@ -99,11 +107,6 @@ def blank_experience(architecture: Architecture, size: int, in_groups: bool = Fa
         flags,
         flags,
         recurrent_state=floats(architecture.recurrent_size) if architecture.memory else None,
+        extras=extras,
     )
-    agents = np.zeros(size, np.int64)
-    if in_groups:
-        times = np.arange(size)
-        transitions = transitions._replace(
-            teamwork=Teamwork(agents, times, times + 1, np.zeros(size))
-        )
-    return Experience(agents, transitions)
+    return Experience(np.zeros(size, np.int64), transitions)

@@ -9,24 +9,6 @@ from canter.policy.distributions import Distribution
 from canter.policy.spaces import Leaves
 
 
-class Teamwork(NamedTuple):
-    """How each step fits in with those of its agent's group, as it was collected."""
-
-    group: Array  # It names one group for as long as any member is in an episode.
-    decided: Array  # When the action was taken, and when its outcome came, by the group's clock.
-    answered: Array
-    reward: Array  # All that the group and its members were paid in between.
-
-
-class Mates(NamedTuple):
-    """What `Teamwork` becomes in a rollout. These are indices of its rows, or -1 for none."""
-
-    rows: Array  # [..., most mates]: the steps that the rest of the group was taking.
-    heir: Array  # The step whose return this one gets: itself, unless it ends before its group.
-    successor: Array  # The step that follows on.
-    order: Array  # All rows, from the latest to the earliest.
-
-
 class Transitions(NamedTuple):
     """Raw steps: nothing here is normalised or clipped.
 
@@ -48,7 +30,8 @@ class Transitions(NamedTuple):
     cut: Array | None = None  # The next row is another agent's. This episode may go on later.
     agent: Array | None = None
     recurrent_state: Array = None  # With memory: the agent's, from before the observation.
-    teamwork: Any = None  # For an algorithm that learns in groups: `Teamwork`, and then `Mates`.
+    # Named arrays, or tuples of them, that only their maker and their reader know the meaning of.
+    extras: dict[str, Any] | None = None
 
     @property
     def ended(self) -> Array:
@@ -76,9 +59,7 @@ class Experience(NamedTuple):
     transitions: Transitions
     info: np.ndarray | None = None  # As in `Outcomes`. Learning has no use for it.
     step_info: np.ndarray | None = None  # As in `Outcomes`.
-    unplayed: tuple[
-        float, ...
-    ] = ()  # The returns of episodes without an action. They have no rows.
+    unplayed: tuple[float, ...] = ()  # The returns of episodes that had no action, and so no row.
 
 
 class Acting(NamedTuple):

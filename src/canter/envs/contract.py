@@ -20,6 +20,7 @@ from canter.policy.spaces import Leaves, Space, walk, without
 from canter.system.console import Console
 
 DEFAULT_BEHAVIOR = "default"
+Extras = tuple[tuple[str, tuple[int, ...]], ...]  # The name and the shape of each, for one step.
 
 
 class Behavior(NamedTuple):
@@ -37,6 +38,7 @@ class Behavior(NamedTuple):
     numbered_by_copy: bool = False
     teams: Teams = ()  # Of the whole game, unless the agents' names give them.
     computes_terminated: bool = False  # Whether it has that method of Gymnasium-Robotics.
+    extras: Extras = ()  # What its `Outcomes.extras` hold.
 
     def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:
         """The agent's name as the subject of a message, such as "Environment 3"."""
@@ -69,6 +71,7 @@ class Outcomes(NamedTuple):
     info: np.ndarray  # [K] objects: `results.episode_info` where an episode ended, or None.
     group_reward: np.ndarray | None = None  # [K] The part of `reward` that a whole group was paid.
     step_info: np.ndarray | None = None  # [K] objects: each whole `info`, if the reading keeps it.
+    extras: dict[str, np.ndarray] | None = None  # Each [K, ...] float32. They reach the algorithm.
 
     @property
     def ended(self) -> np.ndarray:
@@ -148,6 +151,7 @@ class Traits(NamedTuple):
     is_only_one: bool = False  # No second copy can be opened for evaluation.
     is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
+    has_encoder: bool = False  # The user's own encoder reads its observations.
     has_teams: bool = False  # It opens as a TeamEnvironment.
     names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
     teams: int = 0  # How many it has, once it has been looked at.

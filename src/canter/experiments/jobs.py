@@ -9,7 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
@@ -21,13 +23,15 @@ from canter.envs.source import Source
 from canter.errors import explain
 from canter.experiments import totals
 from canter.experiments.process_state import ProcessState
+from canter.planning.resolve import resolve
 from canter.remote.protocol import Parent
 from canter.remote.shipping import PackedSource
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.text import plain_lines
-from canter.training.api import resolve, start_run
+from canter.training.api import start_run
+from canter.training.recording.hook import Hook
 from canter.training.resume import carry_on
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -81,7 +85,7 @@ class JobResult(NamedTuple):
 
 
 class Reporter(Console):
-    """Stands in for a run's console. It stops the run as SIGTERM does, with a checkpoint."""
+    """The console of a job, which sends its warnings to the process that started it."""
 
     def __init__(
         self, send: Callable[[JobProgress | str], bool], on_pause: Callable[[], None] = lambda: None
@@ -89,22 +93,34 @@ class Reporter(Console):
         """`send` takes progress or a warning, and returns whether the run should stop. `on_pause`
         is called between updates and after the last, which is where checkpoints are written."""
         super().__init__(quiet=True)
-        self._send, self._on_pause = send, on_pause
-        self._sent_at, self._checks = -math.inf, 0
-
-    def close(self) -> None:
-        self._on_pause()
+        self.send, self.on_pause = send, on_pause
 
     def warn(self, text: str) -> None:
-        self._send(text)
+        self.send(text)
 
-    def show(self, status: Any, final: bool = False) -> None:
-        self._on_pause()
-        now, checks = time.monotonic(), int(status.progress * CHECKS)
+
+class _Reporting(Hook):
+    """Sends a run's progress. It stops the run as SIGTERM does: with a checkpoint, and no score."""
+
+    def __init__(self, reporter: Reporter, recorder: Any) -> None:
+        self._reporter, self._recorder = reporter, recorder
+        self._sent_at, self._checks = -math.inf, 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._reporter.on_pause()
+
+    def after_advance(self, learned: Any) -> None:
+        self._reporter.on_pause()
+        recorder = self._recorder
+        now, checks = time.monotonic(), int(recorder.progress * CHECKS)
         if checks > self._checks or now - self._sent_at > _SECONDS_BETWEEN_REPORTS:
             self._sent_at, self._checks = now, checks
-            returns = status.mean_returns.values()
-            if self._send(JobProgress(status.progress, status.steps, sum(returns) / len(returns))):
+            mean = fmean(scores.mean_return for scores in recorder.scores.values())
+            if self._reporter.send(JobProgress(recorder.progress, recorder.position.steps, mean)):
                 signal.raise_signal(signal.SIGTERM)
 
 
@@ -163,16 +179,17 @@ def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
     code |= {name: job.source.moved(job.settings[name]) for name in named if job.settings[name]}
     _import_entry_point(source)
     state.note()
+    hooks = [partial(_Reporting, reporter)]
     if job.out is not None and locking.is_run(job.out) and not job.settings.get("force"):
         free = set(tagged(Tag.RESUMABLE | Tag.INCIDENTAL)) - set(tagged(Tag.NOT_SAVED))
         changes = {name: job.settings[name] for name in free if name in job.settings} | code
         changes |= totals.new_total(RunFolder.open(job.out), job.settings.get("steps"))
-        return carry_on(job.out, changes, source, reporter, encoder).record["result"]
+        return carry_on(job.out, changes, source, reporter, encoder, hooks=hooks).record["result"]
     settings = {**job.settings, **code, "out": job.out and str(job.out)}
     config = resolve(source, settings, encoder is not None)
     if job.kind == "plan":
         return _plan(config, source, encoder)
-    return start_run(config, source, reporter, encoder).record["result"]
+    return start_run(config, source, reporter, encoder, hooks=hooks).record["result"]
 
 
 def _import_entry_point(source: Source) -> None:
@@ -183,7 +200,8 @@ def _import_entry_point(source: Source) -> None:
 
 
 def _plan(config: Config, source: Source, encoder: Any) -> JobPlan:
-    from canter.training.run import Setup, plan_run
+    from canter.training.assemble import Setup
+    from canter.training.run import plan_run
 
     config, suits_gpu, unused, _ = plan_run(
         Setup(config, source, Reporter(lambda _: False), encoder)

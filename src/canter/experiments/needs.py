@@ -9,7 +9,7 @@ from typing import Any
 from canter.config.config import OPTIONS, tagged
 from canter.config.declaration import Tag
 from canter.envs.source import Source
-from canter.training.api import files_needed
+from canter.planning.resolve import files_needed
 
 
 def needed_by(runs: Iterable[tuple[Source, Mapping[str, Any]]], *others: Any) -> list[Path]:

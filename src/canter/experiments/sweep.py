@@ -14,11 +14,12 @@ from canter.experiments import fingerprints, folder, grids, totals, transfer
 from canter.experiments.jobs import JobResult
 from canter.experiments.needs import needed_by
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
+from canter.planning.resolve import find_source, gather_settings, resolve
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.results import damaged, result_in
 from canter.system.console import Console, Warn
-from canter.training.api import Run, find_source, gather_settings, resolve, run_in
+from canter.training.api import Run, run_in
 from canter.training.hooks.trackers import connect
 
 _DEFAULT_SEEDS = "0-4"

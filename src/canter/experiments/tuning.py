@@ -23,9 +23,9 @@ from canter.experiments.needs import needed_by
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.experiments.sweep import SweepError, run_all
 from canter.planning.presets import starting_settings
+from canter.planning.resolve import find_source, gather_settings, resolve
 from canter.system.console import Console
 from canter.system.files import write_atomically
-from canter.training.api import find_source, gather_settings, resolve
 
 # Trial n trains on the run's seed + n. The checks' seeds begin this far beyond the run's, and those
 # of the score as far again.

@@ -98,7 +98,7 @@ class _ModelWriter(NetworkWriter):
                 span = slice(columns.start - std_columns.stop, columns.stop - std_columns.stop)
                 logits = apply("Where", graph.columns(mask, span), logits, MASKED_LOGIT)
             if noise is not None:  # As `gumbel_max`.
-                logits = self.epsilon_greedy(logits, count) if head.kind == "greedy" else logits
+                logits = self.epsilon_greedy(logits, count) if head.gives_q_values else logits
                 squares = apply("Mul", noise, noise)
                 pair = (
                     graph.columns(squares, slice(at, at + count)) for at in (start, start + count)
@@ -111,7 +111,7 @@ class _ModelWriter(NetworkWriter):
     def continuous(self, outputs: str, noise: str | None) -> str:
         graph, apply, head = self.graph, self.graph.apply, self.architecture.output
         values = graph.columns(outputs, head.columns[0])
-        values = apply("Tanh", values) if head.kind == "bounded" else values
+        values = apply("Tanh", values) if head.squashes_mean else values
         if noise is not None:
             std: str | np.ndarray
             if head.learns_std_by_state:
@@ -120,7 +120,7 @@ class _ModelWriter(NetworkWriter):
             else:
                 std = np.exp(self.weights["log_std"])
             values = apply("Add", values, apply("Mul", noise, std))
-        return apply("Tanh", values) if head.kind == "squashed" else values
+        return apply("Tanh", values) if head.squashes_sample else values
 
     def epsilon_greedy(self, values: str, count: int) -> str:
         """As the function of that name in heads.py."""

@@ -1,6 +1,6 @@
 """The base class of algorithms: settings and an architecture, with pure functions of a state.
 
-Each algorithm is a final class that calls the shared functions in on_policy.py or in
+Each algorithm is a final class that builds on actor_critic.py or on
 replay/update.py. The table that names the algorithms is in config/algorithms.py.
 """
 
@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import jax
@@ -17,20 +16,17 @@ import numpy as np
 
 from canter.collect.transitions import Acting, Transitions
 from canter.config.common import AlgorithmSettings
-from canter.config.config import Config, tagged
-from canter.config.declaration import Tag
-from canter.envs.contract import Behavior
-from canter.learning.auxiliary.guidance import NO_GUIDANCE, Guidance, guidance_for
+from canter.envs.contract import Extras
+from canter.learning.auxiliary.base import Context
+from canter.learning.auxiliary.objectives import NO_OBJECTIVES, Objectives
 from canter.learning.normalization import Normalizer
-from canter.native.matmul import PLAIN, MatmulBackend
+from canter.learning.optimization import Metrics
+from canter.learning.recurrence import NoRecurrence, Recurrence
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.heads import HeadKind
-from canter.policy.spaces import keys_of
 
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
-# Metrics whose names start with an underscore stay out of metrics.csv.
-Metrics = dict[str, Array]
 
 DATA = ("replay", "demonstrations")  # The parts of a state that are large, and are not learned.
 
@@ -60,7 +56,8 @@ class Algorithm(ABC, Generic[Settings]):
     environment_frames: int = 1  # How many frames the environment itself stacks.
     dense: bool = True  # Whether each agent has its own column in a rollout.
     extra_metrics: bool = False  # Whether to compute the metrics that only Unity's reports show.
-    guidance: Guidance = NO_GUIDANCE
+    objectives: Objectives = NO_OBJECTIVES
+    extras: Extras = ()  # Those that the environment gives with each step.
 
     # The parts of the state, besides the policy, that a warm start copies from the earlier run.
     warm_start_paths: ClassVar[tuple[str, ...]] = ()
@@ -82,7 +79,7 @@ class Algorithm(ABC, Generic[Settings]):
     def acting(self, state: Any) -> Acting: ...
 
     @abstractmethod
-    def critic(self, state: Any) -> Parameters:
+    def saved_critic(self, state: Any) -> Parameters:
         """The weights that `Policy.value` needs, from a state in NumPy. See policy/critics.py."""
 
     @abstractmethod
@@ -90,16 +87,18 @@ class Algorithm(ABC, Generic[Settings]):
         """Learn from one rollout. `progress` is the share of the run that came before it."""
 
     def unit(self, state: Any) -> Parameters:
-        """The critic's UNIT. One value for the task and its signals together has none."""
-        is_mixed = self.guidance.signals and self.settings.learns_from_replay
-        return state.normalizer.unit(self.settings, 0.0 if is_mixed else self.guidance.task_weight)
+        """The critic's UNIT. One value for the task's reward and others together has none."""
+        is_mixed = self.objectives.rewarding and self.settings.learns_from_replay
+        return state.normalizer.unit(
+            self.settings, 0.0 if is_mixed else self.objectives.task_weight
+        )
 
     @property
     def heeds_reward(self) -> bool:
         """False where the user has turned the environment's reward off."""
         settings = self.settings
         return bool(
-            self.guidance.task_weight and (settings.normalize_rewards or settings.reward_scale)
+            self.objectives.task_weight and (settings.normalize_rewards or settings.reward_scale)
         )
 
     def concern(self, metrics: Mapping[str, float]) -> str | None:
@@ -115,8 +114,24 @@ class Algorithm(ABC, Generic[Settings]):
     @property
     def value_count(self) -> int:
         """How many values the critic has. With more than one, the first is of the task's reward,
-        and each of the others of one signal's. With one, it is of their sum."""
-        return 1 if self.settings.learns_from_replay else 1 + len(self.guidance.signals)
+        and each of the others of one objective's. With one, it is of their sum."""
+        rewarding = self.objectives.rewarding
+        return 1 + len(rewarding) if self.values_rewards_apart else 1
+
+    @property
+    def values_rewards_apart(self) -> bool:
+        return not self.settings.learns_from_replay
+
+    @property
+    def recurrence(self) -> NoRecurrence:
+        kind = Recurrence if self.architecture.memory else NoRecurrence
+        return kind(self.architecture, self.settings, self.dense)
+
+    def context(self, state: Any, progress: Array) -> Context:
+        """What the auxiliary objectives may read."""
+        states, shown = state.auxiliary or {}, state.demonstrations or {}
+        length = self.settings.sequence_length
+        return Context(states, state.normalizer.weights(), shown, length, progress)
 
     def places_for_agents(self, columns: int) -> int:
         """How many agents the state keeps a running return for."""
@@ -125,42 +140,6 @@ class Algorithm(ABC, Generic[Settings]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
-
-
-def create_algorithm(
-    config: Config, behavior: Behavior, encoder: Any = None, arithmetic: MatmulBackend = PLAIN
-) -> Algorithm:
-    """Build the config's algorithm. Passing a user's `encoder` starts JAX, which traces it."""
-    name, settings = config.run.algo, config.algorithm
-    kind: type[Algorithm] = getattr(import_module(f"canter.algorithms.{name}"), name.upper())
-    shaping = {
-        key: value for key, value in vars(settings).items() if key in tagged(Tag.SHAPES_POLICY)
-    }
-    # Where agents have different spaces, each policy takes the keys that it has.
-    own_keys = keys_of(behavior.observation_space)
-    shaping["critic_observations"] = tuple(k for k in own_keys if k in settings.critic_observations)
-    architecture = Architecture(
-        behavior.observation_space,
-        behavior.action_space,
-        head=kind.head(settings),
-        separate_mask=behavior.separate_mask,
-        unity_package=behavior.unity_package,
-        teams=behavior.teams,
-        instruction_set=arithmetic.instruction_set,
-        bfloat16=arithmetic.bfloat16,
-        critic_hidden=settings.critic_hidden,
-        **shaping,
-    )
-    dense = behavior.dense and settings.rows_per_step == 1  # Hindsight adds steps as episodes end.
-    algorithm = kind(
-        settings,
-        architecture.with_encoder(encoder),
-        behavior.frames,
-        dense,
-        guidance=guidance_for(config),
-    )
-    algorithm.check_spaces()
-    return algorithm
 
 
 def all_finite(state: Any, metrics: Metrics) -> Array:

@@ -1,9 +1,28 @@
-"""Draws the rows of each minibatch."""
+"""A rollout that is ready to learn from, and how its minibatches are drawn."""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from canter.policy.arrays import Array
+from canter.policy.distributions import Distribution
+from canter.policy.observations import Inputs
+
+
+class Batch(NamedTuple):
+    """Every array is [N, ...]."""
+
+    inputs: Inputs
+    sample: Array
+    distribution: Distribution  # π_old, the policy before the update.
+    log_probability: Array
+    advantage: Array
+    value_target: Array
+    value: Array = None  # The critic's estimate before the update.
+    restarts: Array = None  # With memory: true where a row does not follow on from the one before.
+    for_critic: Any = None  # Whatever else the critic's loss needs.
+    drawn: dict[str, Any] | None = None  # By the auxiliary objectives, for their losses.
 
 
 def draw_rows(key: Array, epochs: int, size: int, batch_size: int) -> tuple[Array, Array | None]:

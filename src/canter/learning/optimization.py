@@ -13,6 +13,9 @@ from canter.config.common import AlgorithmSettings, Schedule
 from canter.native import ffi
 from canter.policy.arrays import Array, Parameters, namespace
 
+# Metrics whose names start with an underscore stay out of metrics.csv.
+Metrics = dict[str, Array]
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -192,3 +195,8 @@ def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array,
 
 def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda left, right: jnp.where(condition, left, right), chosen, otherwise)
+
+
+def every(period: int, number: Array, step: Callable[[], Any], unchanged: Any) -> Any:
+    """`step()` where `number` is a multiple of `period`."""
+    return step() if period == 1 else jax.lax.cond(number % period == 0, step, lambda: unchanged)

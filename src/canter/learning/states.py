@@ -9,7 +9,7 @@ import numpy as np
 from canter.collect.transitions import Demonstrations
 from canter.errors import CanterError
 from canter.learning.algorithm import DATA, Algorithm
-from canter.learning.auxiliary.cloning_loss import Examples
+from canter.learning.auxiliary.examples import Examples
 from canter.learning.replay.filling import filled_with
 from canter.policy.arrays import Parameters
 from canter.runs.tensor_files import Snapshot
@@ -37,7 +37,7 @@ def to_numpy(tree: Any) -> Any:
 def critic_weights(algorithm: Algorithm, state: Any) -> Parameters:
     """A copy, since the next update writes into the state. Large data is left where it is."""
     small = state._replace(**{name: None for name in DATA if name in state._fields})
-    return algorithm.critic(jax.tree.map(np.array, small))
+    return algorithm.saved_critic(jax.tree.map(np.array, small))
 
 
 def on_device(algorithm: Algorithm) -> Algorithm:
@@ -96,7 +96,7 @@ def starting_state(
         state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
         if algorithm.settings.critic_warmup is not None:  # They would move the waiting actor.
             state = state._replace(normalizer=state.normalizer.held_still())
-    if sources := algorithm.guidance.sources:
+    if sources := algorithm.objectives.sources:
         shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}
         state = state._replace(demonstrations=shown)
     for shown_steps in (

@@ -8,13 +8,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from canter.algorithms import create_algorithm
 from canter.config.common import AlgorithmSettings
 from canter.config.config import Config, all_declarations
 from canter.config.declaration import declarations
 from canter.config.off_policy import PLAIN_SAC
+from canter.config.settings import RunSettings
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
-from canter.learning.algorithm import create_algorithm
 from canter.planning.defaults import Spaces, with_suited_defaults
 from canter.planning.requirements import check_features
 from canter.policy.actions import ActionWriter
@@ -123,6 +124,11 @@ def most_episodes_at_once(config: Config) -> int:
     run = config.run
     periodic = 0 if run.eval_every == 0 else run.eval_episodes or _EVALUATION_EPISODES
     return max(run.final_episodes, periodic)
+
+
+def turn_steps(run: RunSettings) -> int:
+    """For a Unity game in `canter.train`, which has none of ML-Agents' settings."""
+    return 5 * run.pool_every if run.pool_every else max(1, (run.steps or 1_000_000) // 10)
 
 
 def evaluates_compiled(traits: Traits, time_limit: int | None) -> bool:

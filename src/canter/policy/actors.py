@@ -18,6 +18,7 @@ from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.batching import overflowed
 from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
 from canter.policy.distributions import Distribution, gumbel_max
+from canter.policy.heads import FreeStd
 from canter.policy.masks import check_something_allowed
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE, Inputs
 from canter.policy.spaces import Leaves
@@ -252,14 +253,11 @@ def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Act
         return _QuickRecurrentActor(architecture, weights, rows)
     if (stack := _stack_for(architecture, weights, rows)) is None:
         return Actor(architecture, weights)
-    if architecture.head == "free_std" and not actions.branches:
+    if isinstance(architecture.output, FreeStd) and not actions.branches:
         forms = [(leaf.dtype, len(leaf.shape)) for leaf in actions.leaves]
         if isinstance(stack, DenseStack) and forms == [("float32", 1)]:
             return _NativeGaussianActor(architecture, weights, rows, stack)
         return _QuickGaussianActor(architecture, weights, rows, stack)
-    if (
-        architecture.head in ("free_std", "squashed")
-        and actions.sample_size == len(actions.branches) == 1
-    ):
+    if not architecture.output.gives_q_values and actions.sample_size == len(actions.branches) == 1:
         return _QuickChoiceActor(architecture, weights, rows, stack)
     return _QuickActor(architecture, weights, rows, stack)

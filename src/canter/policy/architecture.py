@@ -26,7 +26,7 @@ from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.distributions import Distribution
-from canter.policy.heads import Head, HeadKind
+from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
 from canter.policy.observations import MEAN, SCALE, Inputs, ObservationReader
 from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk, without
@@ -64,6 +64,7 @@ class Architecture:
     reads_everything: bool = False  # Whether its networks are a critic's, and read those keys too.
     memory: str | None = None  # The kind of recurrent cell.
     memory_size: int = 64
+    critic_kind: str = "none"  # Which of `policy/critics.py` gives its values.
     teams: Teams = ()  # Of the game that it learned in, unless the agents' names gave them.
     encoder: "CustomEncoder | None" = None
 
@@ -75,6 +76,10 @@ class Architecture:
     def output_arithmetic(self) -> MatmulBackend:
         """For the last layer of a policy or a critic, which is always in float32."""
         return MatmulBackend(self.instruction_set)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.instruction_set is not None
 
     def for_acting(self) -> "Architecture":
         """Acting is in float32, with kernels that the present machine has."""
@@ -128,7 +133,7 @@ class Architecture:
 
     @cached_property
     def output(self) -> Head:
-        return Head(self.head, self.actions, self.output_arithmetic)
+        return HEADS[self.head](self.actions, self.output_arithmetic)
 
     @cached_property
     def trunk(self) -> Network:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import repeat
 from operator import is_, itemgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -30,8 +30,10 @@ def join(parts: list[Array]) -> Array:
 
 
 def map_arrays(function: Callable[[Array], Array], tree: Tree) -> Tree:
-    """`jax.tree.map` for nested tuples, named or not, without importing JAX."""
+    """`jax.tree.map` for nested tuples and dicts, without importing JAX."""
     if not isinstance(tree, tuple):
+        if isinstance(tree, dict):
+            return cast(Tree, {key: map_arrays(function, part) for key, part in tree.items()})
         return tree if tree is None else function(tree)
     return _like(tree, [map_arrays(function, part) for part in tree])
 
@@ -44,6 +46,8 @@ def concatenate(trees: list[Any]) -> Any:
     if isinstance(first, tuple):
         columns = (list(map(itemgetter(index), trees)) for index in range(len(first)))
         return _like(first, list(map(concatenate, columns)))
+    if isinstance(first, dict):
+        return {key: concatenate([tree[key] for tree in trees]) for key in first}
     if first is trees[-1] and all(map(is_, trees, repeat(first))):  # Such as flags that stay false.
         return np.tile(first, (len(trees), *[1] * (first.ndim - 1)))
     return np.concatenate(trees)

@@ -1,10 +1,10 @@
 """The critics' networks, which learning trains and `Policy.value` reads.
 
 A saved policy holds its critic's weights in a dict of their own, where UNIT is what an output of 1
-is worth in the environment's rewards. The names in that dict say which kind of critic it is.
+is worth in the environment's rewards. Its architecture names the kind of critic.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -74,28 +74,38 @@ def state_value(
     architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
 ) -> np.ndarray:
     """[B]: the discounted return that the critic expects, in the environment's units."""
-    if architecture.head == "greedy":
-        without_epsilon = {name: array for name, array in weights.items() if name != "epsilon"}
-        value = sum(q.max(axis=1) for q in architecture.actor(without_epsilon, inputs).logits)
-    elif "value.weight" in critic:
-        features = value_network(architecture, critic).apply(weights | critic, inputs)
-        value = dense(critic, "value", features)[:, 0]
-    else:
-        value = np.minimum(*_twin_values(architecture, weights, critic, inputs))
-    return value * critic[UNIT]
+    return VALUES[architecture.critic_kind](architecture, weights, critic, inputs) * critic[UNIT]
 
 
-def _twin_values(
+def _of_states(
+    architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
+) -> np.ndarray:
+    features = value_network(architecture, critic).apply(weights | critic, inputs)
+    return dense(critic, "value", features)[:, 0]
+
+
+def _of_the_actor(
+    architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
+) -> np.ndarray:
+    without_epsilon = {name: array for name, array in weights.items() if name != "epsilon"}
+    return np.sum([q.max(axis=1) for q in architecture.actor(without_epsilon, inputs).logits], 0)
+
+
+def _of_twins(
     architecture: Architecture, weights: Parameters, critics: Parameters, inputs: Inputs
-) -> list[np.ndarray]:
-    """Each twin's Q of the likeliest continuous action, averaged over the policy's choices."""
+) -> np.ndarray:
+    """The lesser Q of the likeliest continuous action, averaged over the policy's choices."""
     distribution, size = architecture.actor(weights, inputs), architecture.actions.continuous_size
     action = architecture.output.mode(distribution)[:, :size] if size else None
-    if ATOMS not in critics:
-        chances = [np.exp(log_softmax(logits)) for logits in distribution.logits]
-        twins = q_values(architecture, critics, inputs, action)
-        return [(q * (join(chances) if chances else 1)).sum(axis=1) for q in twins]
-    values = []
+    chances = [np.exp(log_softmax(logits)) for logits in distribution.logits]
+    twins = q_values(architecture, critics, inputs, action)
+    return np.minimum(*((q * (join(chances) if chances else 1)).sum(axis=1) for q in twins))
+
+
+def _of_distributions(
+    architecture: Architecture, weights: Parameters, critics: Parameters, inputs: Inputs
+) -> np.ndarray:
+    action, values = architecture.output.mode(architecture.actor(weights, inputs)), []
     for name, encoders in twin_encoders(architecture).items():
         features, layer = encoders.apply(critics, inputs, action), 0
         while f"{name}.{layer}.weight" in critics:
@@ -103,4 +113,13 @@ def _twin_values(
             features, layer = ACTIVATIONS[architecture.activation](features), layer + 1
         chances = np.exp(log_softmax(dense(critics, f"{name}.atoms", features)))
         values.append(chances @ critics[ATOMS])
-    return values
+    return np.minimum(*values)
+
+
+# By the kind of critic. A group's critic, for one, cannot value a single observation.
+VALUES: dict[str, Callable[[Architecture, Parameters, Parameters, Inputs], np.ndarray]] = {
+    "value": _of_states,
+    "actor": _of_the_actor,
+    "twins": _of_twins,
+    "distributional": _of_distributions,
+}

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -19,21 +19,22 @@ from canter.policy.noise import to_uniform
 
 LOG_STD_LIMITS = (-10.0, 2.0)
 
-# How continuous actions are drawn. Discrete ones are categorical under the first four kinds.
-# free_std:  Gaussians whose deviation is a parameter.
-# state_std: Gaussians whose deviation is an output.
-# squashed:  as state_std, with tanh applied to the sample.
-# bounded:   tanh applied to the mean; "log_std" is not learned: it is the exploration noise.
-# greedy:    choices only. The outputs are Q-values, and "epsilon" is the chance of a random one.
-HeadKind = Literal["free_std", "state_std", "squashed", "bounded", "greedy"]
 LARGEST_EPSILON = np.float32(0.9999)  # So that the best choice is always the likeliest.
+_MARGIN = 0.1  # By which a demonstrated action's Q should lead, where returns are about 1.
 
 
 @dataclass(frozen=True)
 class Head:
-    kind: HeadKind
+    """Gaussians for the continuous part of an action, and a categorical for each choice."""
+
     actions: ActionWriter
     arithmetic: MatmulBackend = PLAIN
+
+    learns_std_by_state: ClassVar[bool] = False
+    squashes_mean: ClassVar[bool] = False  # With tanh.
+    squashes_sample: ClassVar[bool] = False
+    is_deterministic: ClassVar[bool] = False  # Its noise is only for exploring.
+    gives_q_values: ClassVar[bool] = False  # In place of logits.
 
     @property
     def noise_size(self) -> int:
@@ -41,18 +42,9 @@ class Head:
         return self.actions.continuous_size + 2 * sum(self.actions.branches)
 
     @property
-    def is_deterministic(self) -> bool:
-        """Whether the policy itself has no randomness, and its noise is only for exploring."""
-        return self.kind in ("bounded", "greedy")
-
-    @property
     def uses_tanh(self) -> bool:
         """Whether the likeliest continuous action passes through tanh."""
-        return self.kind in ("bounded", "squashed")
-
-    @cached_property
-    def learns_std_by_state(self) -> bool:
-        return self.kind in ("state_std", "squashed")
+        return self.squashes_mean or self.squashes_sample
 
     @cached_property
     def columns(self) -> list[slice]:
@@ -64,12 +56,11 @@ class Head:
     def init(
         self, rng: np.random.Generator, features: int, initializer: Initializer, std: float
     ) -> Parameters:
-        parameters = init_dense(rng, "head", features, self.columns[-1].stop, initializer)
-        if self.learns_std_by_state:
-            parameters["head.bias"][self.columns[1]] = math.log(std)
-        elif self.kind == "free_std" and self.actions.continuous_size:
-            parameters["log_std"] = np.full(self.actions.continuous_size, math.log(std), np.float32)
-        return parameters
+        return init_dense(rng, "head", features, self.columns[-1].stop, initializer)
+
+    def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
+        """The parameters of a policy that explores with this deviation, or with this chance."""
+        raise NotImplementedError
 
     def distribution(
         self, parameters: Parameters, features: Array, mask: Array | None
@@ -77,8 +68,7 @@ class Head:
         return self.read(parameters, dense(parameters, "head", features, self.arithmetic), mask)
 
     def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
-        """The distribution that the output layer's values stand for. A greedy head that is given
-        no "epsilon" returns its masked Q-values as the logits."""
+        """The distribution that the output layer's values stand for."""
         xp = namespace(outputs)
         mean_columns, std_columns, *branches = self.columns
         logits = tuple([outputs[:, columns] for columns in branches])
@@ -86,8 +76,6 @@ class Head:
             first = std_columns.stop
             allowed = (mask[:, span.start - first : span.stop - first] for span in branches)
             logits = tuple(map(xp.where, allowed, logits, [MASKED_LOGIT] * len(logits)))
-        if self.kind == "greedy" and "epsilon" in parameters:
-            logits = tuple([_epsilon_greedy(values, parameters["epsilon"]) for values in logits])
         if not self.actions.continuous_size:
             return Distribution(None, None, logits)
         mean = outputs[:, mean_columns] if logits or self.learns_std_by_state else outputs
@@ -96,7 +84,7 @@ class Head:
         log_std = parameters["log_std"]
         if log_std.shape != mean.shape:
             log_std = log_std + xp.zeros(mean.shape, dtype=np.float32)
-        return Distribution(xp.tanh(mean) if self.kind == "bounded" else mean, log_std, logits)
+        return Distribution(xp.tanh(mean) if self.squashes_mean else mean, log_std, logits)
 
     def sample(self, distribution: Distribution, noise: Array) -> Array:
         """[B, sample_size], from standard normal noise [B, noise_size]."""
@@ -117,11 +105,108 @@ class Head:
             parts.append(Distribution(None, None, even).sample(noise[:, size:]))
         return join(parts)
 
+    def cloning_losses(self, distribution: Distribution, sample: Array) -> Array:
+        """[B]: the squared error of each action's continuous part, and its choices' cross-entropy.
+
+        The likelihood of a continuous action would shrink its deviation too, and end exploration.
+        """
+        size, losses = self.actions.continuous_size, namespace(sample).zeros(len(sample))
+        if size:
+            errors = (self.mode(distribution) - sample)[:, :size]
+            losses += ((errors * self.actions.scale) ** 2).sum(axis=-1)
+        if distribution.logits:
+            choices = Distribution(None, None, distribution.logits)
+            losses -= choices.log_probability(sample[:, size:])
+        return losses
+
     def _squash(self, sample: Array) -> Array:
-        if self.kind != "squashed":
-            return sample
+        return sample
+
+
+class FreeStd(Head):
+    """The deviation is a parameter."""
+
+    def init(
+        self, rng: np.random.Generator, features: int, initializer: Initializer, std: float
+    ) -> Parameters:
+        return self.with_noise(super().init(rng, features, initializer, std), std, 0.0)
+
+    def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
+        size = self.actions.continuous_size
+        return parameters | ({"log_std": np.full(size, math.log(std), np.float32)} if size else {})
+
+
+class StateStd(Head):
+    """The deviation is an output."""
+
+    learns_std_by_state = True
+
+    def init(
+        self, rng: np.random.Generator, features: int, initializer: Initializer, std: float
+    ) -> Parameters:
+        parameters = super().init(rng, features, initializer, std)
+        parameters["head.bias"][self.columns[1]] = math.log(std)
+        return parameters
+
+    def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
+        weight, bias = parameters["head.weight"].copy(), parameters["head.bias"].copy()
+        weight[:, self.columns[1]], bias[self.columns[1]] = 0, math.log(std)
+        return parameters | {"head.weight": weight, "head.bias": bias}
+
+
+class Squashed(StateStd):
+    """SAC's: each sample passes through tanh."""
+
+    squashes_sample = True
+
+    def _squash(self, sample: Array) -> Array:
         size = self.actions.continuous_size
         return join([namespace(sample).tanh(sample[:, :size]), sample[:, size:]])
+
+
+class Bounded(Head):
+    """TD3's: the mean passes through tanh. "log_std" is not learned, but is exploration's."""
+
+    squashes_mean = is_deterministic = True
+
+    def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
+        return parameters | {"log_std": np.full(1, math.log(std), np.float32)}
+
+
+class Greedy(Head):
+    """DQN's, for choices only. "epsilon" is the chance of a random one."""
+
+    gives_q_values = is_deterministic = True
+
+    def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
+        return parameters | {"epsilon": np.full(1, epsilon, np.float32)}
+
+    def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
+        """Without "epsilon", the logits are the masked Q-values."""
+        found = super().read(parameters, outputs, mask)
+        if (epsilon := parameters.get("epsilon")) is None:
+            return found
+        return Distribution(None, None, tuple([_epsilon_greedy(q, epsilon) for q in found.logits]))
+
+    def cloning_losses(self, distribution: Distribution, sample: Array) -> Array:
+        """The large-margin loss of Hester et al. 2018, since Q is no probability."""
+        xp = namespace(distribution.logits[0])
+        losses = xp.zeros(len(sample))
+        for column, q in enumerate(distribution.logits):
+            is_shown = sample[:, column, None] == np.arange(q.shape[1])
+            losses += (q + _MARGIN * ~is_shown).max(axis=1) - xp.where(is_shown, q, 0.0).sum(axis=1)
+        return losses
+
+
+HeadKind = Literal["free_std", "state_std", "squashed", "bounded", "greedy"]
+# By the name that a saved policy has.
+HEADS: dict[HeadKind, type[Head]] = {
+    "free_std": FreeStd,
+    "state_std": StateStd,
+    "squashed": Squashed,
+    "bounded": Bounded,
+    "greedy": Greedy,
+}
 
 
 def _epsilon_greedy(values: Array, epsilon: Array) -> Array:

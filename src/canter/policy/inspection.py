@@ -23,7 +23,7 @@ def described(architecture: Architecture, distribution: Distribution) -> Any:
     parts: list[Any] = []
     for decoding in architecture.actions.decodings:
         if decoding.leaf.kind == "box":
-            parts.append(_gaussian(decoding, distribution, architecture.head == "squashed"))
+            parts.append(_gaussian(decoding, distribution, architecture.output.squashes_sample))
         else:
             own = [next(chances) for _ in range(decoding.leaf.size)]
             parts.append(own if decoding.leaf.shape else own[0])

@@ -16,7 +16,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.blocks.recurrent import Recurrent
-from canter.policy.critics import UNIT, critic_memory, state_value
+from canter.policy.critics import UNIT, VALUES, critic_memory, state_value
 from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
 from canter.policy.observations import Inputs
@@ -137,7 +137,7 @@ class Policy:
                 'for a few more steps, and load the policy with which="last".'
             )
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
-        if self._critic.keys() == {UNIT} and architecture.head != "greedy":
+        if architecture.critic_kind not in VALUES:
             raise CanterError(
                 "This policy has no critic for one observation, since it was trained with poca or "
                 "by imitation alone. For a value, train on from it with another algorithm."
@@ -148,7 +148,7 @@ class Policy:
                 "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
                 "it without clip_rewards, bonus and gail_weight."
             )
-        needs_mask = architecture.head in ("squashed", "greedy")  # Their critics value choices.
+        needs_mask = architecture.critic_kind != "value"  # The other critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:
             frames = self._for_value if sees_more else self._player.memory

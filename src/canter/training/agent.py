@@ -24,7 +24,6 @@ from canter.envs.reading import Reading
 from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.hardware import jax_setup
-from canter.planning.plan import plan
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
@@ -38,11 +37,11 @@ from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
+from canter.system.console import Console
 from canter.system.files import RefusedError
-from canter.system.machine import available_cores
-from canter.training.build import build_algorithms
-from canter.training.learner import Learner
+from canter.training.assemble import Setup, assemble, plan_for
 from canter.training.recording.scores import Scores
+from canter.training.trainers.queued import QueuedLearner
 
 
 class Agent:
@@ -231,13 +230,20 @@ class Agent:
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
         behaviors = {DEFAULT_BEHAVIOR: behavior}
-        planned = plan(config, Traits(), behaviors, None, available_cores())
-        self._config, algorithms = build_algorithms(planned, behaviors, encoder, math.inf, _warn)
         seed, saved = config.run.seed, saved or {}
-        start = saved["trainer"]["learners"][DEFAULT_BEHAVIOR] if saved.get("trainer") else None
+        setup = Setup(
+            config,
+            None,
+            _WarningConsole(quiet=True),
+            encoder,
+            saved=saved if saved.get("trainer") else None,
+        )
+        planned = plan_for(setup, Traits(), behaviors)
+        self._config, algorithms, starts = assemble(setup, planned, behaviors, most_steps=math.inf)
+        start = starts[DEFAULT_BEHAVIOR]
         with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
-            self._learner = Learner(
+            self._learner = QueuedLearner(
                 algorithms[DEFAULT_BEHAVIOR], rng, start, _warn, lambda _: "Your loop"
             )
         self._architecture = architecture = self._learner.algorithm.architecture
@@ -356,10 +362,11 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
     if schedules and horizon is None:
         name = schedules[0]
         raise CanterError(f"A {chosen[name]} {name} needs a horizon. Give the Agent steps=.")
-    if chosen.get("std_floor") and horizon is None:
-        raise CanterError(
-            "std_floor falls over a run, so it needs a horizon. Give the Agent steps=."
-        )
+    for name in ("std_floor", "critic_warmup"):
+        if chosen.get(name) and horizon is None:
+            raise CanterError(
+                f"{name} follows a run's progress, so it needs a horizon. Give the Agent steps=."
+            )
     defaults = ALGORITHMS[algorithm_in(chosen)]()
     timing: dict[str, Any] = {"steps": horizon}
     if horizon is None:
@@ -371,6 +378,11 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
         **timing,
         "normalize_observations": encoder is None,
     }
+
+
+class _WarningConsole(Console):
+    def warn(self, text: str) -> None:
+        _warn(text)
 
 
 def _warn(text: str) -> None:

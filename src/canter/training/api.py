@@ -9,30 +9,24 @@ from typing import Any, Unpack, cast
 
 import numpy as np
 
-from canter.config.config import Config, build_config, merge, read_settings, tagged
-from canter.config.declaration import Tag
+from canter.config.config import Config
 from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.stable_baselines import PAGE, is_from_stable_baselines
-from canter.config.values import read_as
-from canter.config.yaml_files import read_file
-from canter.demonstrations.reading import files_in, located
-from canter.envs.held_out import find_held_out
-from canter.envs.source import Source, find
+from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.evaluation.opponents import find_opponent
-from canter.planning.presets import starting_settings
+from canter.planning.resolve import (
+    check_out,
+    find_source,
+    gather_settings,
+    resolve,
+)
 from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
-from canter.runs import locking
 from canter.runs.folder import RunFolder, load
 from canter.runs.kept import kept_steps
 from canter.runs.logs import read_table
-from canter.runs.settings import refuse_command_settings
-from canter.runs.upgrade import upgraded_settings
 from canter.system.console import Console
-from canter.training.hooks.trackers import check_installed
-from canter.training.hooks.user import find_hook
 
 
 @dataclass(frozen=True)
@@ -122,82 +116,9 @@ def train(
     chosen = gather_settings(env, config, settings)
     source = find_source(env, chosen)
     resolved = resolve(source, chosen, encoder is not None)
-    if resolved.run.out is not None:
-        needed = files_needed(source, resolved.values())
-        locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
+    check_out(source, resolved)
     folder = start_run(resolved, source, Console(resolved.run.quiet), encoder, callback)
     return run_in(folder, time.perf_counter() - started, encoder)
-
-
-def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
-    env = chosen.get("env") if env is None else env
-    if env is None:
-        raise CanterError("Name an environment to train on, such as: canter train CartPole-v1")
-    return find(env, chosen.get("env_option"), chosen.get("max_episode_steps"))
-
-
-def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
-    """Build the config: the defaults, then the preset, then the user's `chosen` settings."""
-    base, from_preset = starting_settings(source.id, chosen, has_encoder)
-    resolved = with_source(source, build_config(base, chosen, from_preset))
-    if resolved.run.init_from is not None:
-        resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
-    if (location := resolved.run.demonstrations) is not None:
-        files_in(location)  # A mistake in the path shows at once.
-        resolved = resolved.replace(demonstrations=str(located(location).resolve()))
-    return resolved
-
-
-def with_source(source: Source, config: Config) -> Config:
-    """Name the environments and the hook in a way that finds them again from any folder."""
-    run = config.run
-    check_installed(run.tracker)
-    held_out = find_held_out(source, run.eval_env, run.eval_env_option)
-    if held_out and run.eval_env is not None:
-        config = config.replace(eval_env=held_out.reference or run.eval_env)
-    if run.hook is not None:
-        config = config.replace(hook=find_hook(run.hook)[1])
-    if run.opponent is not None:
-        config = config.replace(opponent=find_opponent(run.opponent)[1])
-    return config.replace(env=source.reference, env_option=dict(source.options))
-
-
-def gather_settings(
-    env: Any, file: str | os.PathLike[str] | None, settings: Mapping[str, Any]
-) -> dict[str, Any]:
-    given = read_settings(settings)
-    if file is None:
-        return given
-    file = read_as("config", str, file)
-    from_file = read_settings(read_file(Path(file)), os.fspath(file))
-    if Path(file).name == "config.yaml" and locking.is_run(Path(file).expanduser().parent):
-        refuse_command_settings(from_file, Path(file))
-        # An older run is repeated without the features that came after it, but with the kernels.
-        former = upgraded_settings(from_file, by_agent=False)
-        from_file |= {name: former[name] for name in former.keys() - tagged(Tag.ARITHMETIC)}
-    # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
-    other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
-    if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
-        del from_file["env_backend"]
-    if "eval_every" in given:
-        from_file.pop("eval_budget", None)
-        if given["eval_every"] == 0:
-            from_file.pop("eval_episodes", None)
-    return merge(from_file, given)
-
-
-def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:
-    """The paths that a run reads, which --force must not delete."""
-    named = [settings.get(name) for name in tagged(Tag.CODE)]
-    files = [name.rpartition(":")[0] for name in named if isinstance(name, str) and ".py:" in name]
-    folders = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
-    return [
-        *source.files,
-        *files,
-        *folders,
-        settings.get("init_from"),
-        settings.get("demonstrations"),
-    ]
 
 
 def check_callback(callback: Any) -> None:
@@ -209,11 +130,12 @@ def check_callback(callback: Any) -> None:
         raise CanterError(f"callback must be a function of one dict of metrics, not {callback!r}.")
 
 
-def start_run(config: Config, source: Source, *others: Any) -> RunFolder:
+def start_run(config: Config, source: Source, *others: Any, **named: Any) -> RunFolder:
     # Imported here, so that a mistake in the settings is reported without waiting for JAX.
-    from canter.training.run import Setup, train_run
+    from canter.training.assemble import Setup
+    from canter.training.run import train_run
 
-    return train_run(Setup(config, source, *others))
+    return train_run(Setup(config, source, *others, **named))
 
 
 def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,19 +18,18 @@ from canter.diagnostics.random_play import RandomPlay
 from canter.envs.contract import Behavior, Environment, Step, Traits, check_same_behaviors
 from canter.envs.held_out import find_held_out
 from canter.envs.opening import open_copies, traits_of
-from canter.envs.source import Source
+from canter.envs.source import UNITY_REFERENCE, Source
 from canter.envs.spaces import UnusableSpaceError
 from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError, explain
 from canter.evaluation.scoring import evaluation_of
-from canter.planning.first_look import first_reading, look_at, questions_for
+from canter.planning.first_look import first_reading
+from canter.planning.resolve import check_out, find_source, gather_settings, resolve
 from canter.policy.architecture import Architecture
 from canter.policy.spaces import Leaf, field_name, walk
 from canter.remote.shipping import pickled
 from canter.system.console import Console
 from canter.system.guard import Guard
-from canter.system.machine import available_cores
-from canter.training.api import find_source, gather_settings, resolve
 
 _SECONDS = 1.5
 
@@ -82,6 +80,15 @@ def check(
     return found
 
 
+class _Noting(Console):
+    def __init__(self, found: list[str]) -> None:
+        super().__init__(quiet=True)
+        self._found = found
+
+    def warn(self, text: str) -> None:
+        self._found.append(text)
+
+
 @contextmanager
 def _noting(found: Check, prefix: str = "") -> Iterator[None]:
     """Note an error, so that the other checks still run."""
@@ -95,6 +102,8 @@ def _noting(found: Check, prefix: str = "") -> Iterator[None]:
 
 
 class _Checker:
+    """It takes the steps that `train` takes before it learns, and plays in between."""
+
     def __init__(self, config: Config, source: Source, found: Check) -> None:
         self._config, self._source, self._found = config, source, found
         self._guard, self._warn = Guard(config.run.env_timeout), found.warnings.append
@@ -102,74 +111,70 @@ class _Checker:
         self._seeds = Purpose.TRAINING.env_seeds(config.run.seed, 2)
 
     def run(self) -> None:
-        source, found = self._source, self._found
-        play = RandomPlay(Purpose.EXPLORATION.rng(self._seeds[0]), found.errors.append, self._warn)
-        algorithms: Mapping[str, Any] = {}
-        with self._guard.active(), ExitStack() as stack, Isolation().active(self._seeds[0]):
-            with self._guard.environment():
-                made = source.make()
-                environment, traits = self._open(source, made, stack), traits_of(source, made)
-                if not environment.runs_freely:
-                    with _noting(found):
-                        self._look(made, traits)
-                    environment = open_copies(source, made, (), Console(True), self._reading)
-                first = environment.reset(self._seeds[:1] * environment.copies)
-            with _noting(found):
-                algorithms = self._plan(made, environment, traits)
-            with _noting(found), self._guard.environment():
-                play.play(environment, first, _SECONDS, self._guard.heartbeat)
-            self._summarize(play)
-            found.warnings += symptoms.of_play(play, environment.time_limit, algorithms)
-            with _noting(found), self._guard.environment():
-                self._try_another_copy(traits, first, stack)
-            with _noting(found, "eval_env: "), self._guard.environment():
+        # Imported here, so that a mistake in the settings is reported without waiting for JAX.
+        from canter.training.assemble import Setup, open_environments
+        from canter.training.run import open_for_training
+
+        found, opened, algorithms = self._found, None, dict[str, Any]()
+        setup = Setup(self._config, self._source, _Noting(found.warnings))
+        with _noting(found):
+            check_out(self._source, self._config)
+        with self._guard.active(), ExitStack() as stack:
+            with _noting(found), ExitStack() as attempt:
+                opened = open_environments(setup, self._guard, attempt)
+                stack.push(attempt.pop_all())
+            if opened:
+                self._reading = opened.found.reading
+                with _noting(found):
+                    algorithms = self._assemble(setup, opened)
+            elif self._source.reference == UNITY_REFERENCE:  # It is too slow to start again.
+                return
+            with Isolation().active(self._seeds[0]), ExitStack() as copies:
+                self._play(opened, algorithms, copies)
+            if opened and not found.errors:
+                with _noting(found):
+                    open_for_training(opened, self._config.replace(workers=0), algorithms)
+            stack.close()  # A simulator may allow only one copy.
+            with _noting(found, "eval_env: "), self._guard.environment(), Isolation().active():
                 self._try_held_out(
                     {name: own.architecture for name, own in algorithms.items()}, stack
                 )
 
-    def _open(self, source: Source, made: Any, stack: ExitStack) -> Environment:
-        opened = open_copies(source, made, (), Console(True), self._reading)
-        return stack.enter_context(closing(opened))
+    def _assemble(self, setup: Any, opened: Any) -> dict[str, Any]:
+        from canter.training.assemble import plan_in
+        from canter.training.run import assemble_in
 
-    def _look(self, made: Any, traits: Traits) -> None:
-        config, open_with = (
-            self._config,
-            partial(open_copies, self._source, made, (), Console(True)),
-        )
-        questions = questions_for(config, is_resumed=False, has_encoder=False)
-        found = look_at(
-            open_with, self._reading, questions, config, traits, False, self._guard.heartbeat
-        )
-        self._reading, self._config = found.reading, found.settled(config)
-
-    def _plan(self, made: Any, environment: Environment, traits: Traits) -> Mapping[str, Any]:
-        # Imported here, so that an environment which cannot open is reported without JAX.
-        from canter.envs.twins import find_compiled
-        from canter.hardware.ram import check_ram
-        from canter.learning.algorithm import create_algorithm
-        from canter.planning.plan import plan
-
-        config, behaviors = self._config, environment.behaviors
-        traits.check_settings(config)
-        has_held_out = bool(config.run.eval_env is not None or config.run.eval_env_option)
-        traits = traits._replace(has_held_out=has_held_out)
-        if find_compiled(config, self._source, made, Console(True)):
-            traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
+        behaviors = opened.behaviors
         for name, behavior in behaviors.items():
             self._describe_actions(f"{name}: " * (len(behaviors) > 1), behavior)
-        planned = plan(config, traits, behaviors, environment.time_limit, available_cores())
-        self._config, self._found.warnings[:0] = planned.config, planned.warnings
-        sized = planned.config.replace(
-            **vars(planned.config.algorithm.for_at_most(config.run.steps or np.inf))
-        )
-        algorithms = {name: create_algorithm(sized, own) for name, own in behaviors.items()}
+        self._config, algorithms, _ = assemble_in(setup, opened, plan_in(setup, opened), False)
         for name, algorithm in algorithms.items():
             owner, readings = f"{name}: " * (len(algorithms) > 1), algorithm.architecture.readings()
             self._found.observations |= {owner + part: text for part, text in readings.items()}
             for key in getattr(behaviors[name].observation_space, "ignored", ()):
                 self._found.observations[owner + field_name((key,))] = "ignored"
-        check_ram(algorithms.values())
         return algorithms
+
+    def _play(self, opened: Any, algorithms: Mapping[str, Any], copies: ExitStack) -> None:
+        """Where training could not open the environment, a plain copy may show more faults."""
+        found = self._found
+        play = RandomPlay(Purpose.EXPLORATION.rng(self._seeds[0]), found.errors.append, self._warn)
+        with self._guard.environment():
+            environment = (
+                opened.first if opened else self._open(self._source, self._source.make(), copies)
+            )
+            first = environment.reset(self._seeds[:1] * environment.copies)
+        with _noting(found), self._guard.environment():
+            play.play(environment, first, _SECONDS, self._guard.heartbeat)
+        self._summarize(play)
+        found.warnings += symptoms.of_play(play, environment.time_limit, algorithms)
+        if opened:
+            with _noting(found), self._guard.environment():
+                self._try_another_copy(opened.traits, first, copies)
+
+    def _open(self, source: Source, made: Any, stack: ExitStack) -> Environment:
+        opened = open_copies(source, made, (), Console(True), self._reading)
+        return stack.enter_context(closing(opened))
 
     def _describe_actions(self, owner: str, behavior: Behavior) -> None:
         for path, leaf in walk(behavior.action_space):
@@ -211,8 +216,6 @@ class _Checker:
         run = self._config.run
         held_out = find_held_out(self._source, run.eval_env, run.eval_env_option)
         if held_out and architectures:
-            if run.eval_every == 0:
-                stack.close()  # A simulator may allow only one copy.
             environment = self._open(held_out, made := held_out.make(), stack)
             traits_of(held_out, made).check_settings(self._config)
             first = environment.reset(self._seeds[1:] * environment.copies)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
 
 from canter.system.guard import Guard
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
-from canter.training.trainers.base import Hook, Trainer
+from canter.training.trainers.base import Trainer
 
 
 def drive(

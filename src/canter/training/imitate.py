@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from canter.config.config import Config, imitation_settings
 from canter.config.declaration import Range
 from canter.config.seeds import Purpose
 from canter.config.values import read_as
-from canter.demonstrations.reading import read_demonstrations
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.hardware import jax_setup
-from canter.learning.auxiliary.cloning_loss import Examples
-from canter.planning.plan import plan
+from canter.learning.auxiliary.base import SOURCE
+from canter.learning.auxiliary.examples import Examples
+from canter.learning.states import WarmStart
+from canter.planning.resolve import check_out, find_source, gather_settings, resolve
 from canter.policy.critics import UNIT
 from canter.policy.policy import Policy
 from canter.runs import locking
@@ -29,13 +31,11 @@ from canter.runs.plots import draw_curve
 from canter.runs.policies import save_policy
 from canter.system.console import Console
 from canter.system.guard import Guard
-from canter.system.machine import available_cores
 from canter.training.announcing import demonstrations_in_words
-from canter.training.api import Run, files_needed, find_source, gather_settings, resolve, run_in
-from canter.training.build import build_algorithms
+from canter.training.api import Run, run_in
+from canter.training.assemble import Setup, assemble, create_folder, open_environments, plan_in
 from canter.training.ending.finishing import figures_of
 from canter.training.ending.handing_over import Chooser
-from canter.training.trainers.environments import Environments
 
 _SHARE = Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
 _FEWEST_STEPS = 10
@@ -63,15 +63,17 @@ def imitate(
     started, share = time.perf_counter(), read_as("held_out", float, held_out, _SHARE)
     given = {} if demonstrations is None else {"demonstrations": demonstrations}
     chosen = gather_settings(env, config, settings | given)
+    if config is not None and _is_from_a_clone(Path(config)):  # It has every setting of its algo.
+        chosen = {
+            name: chosen[name] for name in chosen if name in {*imitation_settings(), *settings}
+        }
     if foreign := [name for name in chosen if name not in imitation_settings()]:
         raise CanterError(f"Imitation has no use for {', '.join(foreign)}. Leave that out.")
     if chosen.get("demonstrations") is None:
         raise CanterError("Name the episodes to imitate, with --demonstrations PATH.")
     source = find_source(env, chosen)
     resolved = resolve(source, chosen | {"preset": False}, encoder is not None)
-    if resolved.run.out is not None:
-        needed = files_needed(source, resolved.values())
-        locking.check_free(Path(resolved.run.out).expanduser(), resolved.run.force, needed)
+    check_out(source, resolved)
     resolved = resolved.replace(
         eval_every=0,
         env_backend="gymnasium",
@@ -84,17 +86,23 @@ def imitate(
     return run_in(folder, time.perf_counter() - started, encoder)
 
 
+def _is_from_a_clone(file: Path) -> bool:
+    home = file.expanduser().parent
+    is_saved = file.name == "config.yaml" and locking.is_run(home)
+    return is_saved and bool(RunFolder.open(home).record.get("imitation"))
+
+
 def _clone(
     config: Config, source: Source, share: float, encoder: Any, guard: Guard, stack: ExitStack
 ) -> RunFolder:
     console, run = Console(config.run.quiet), config.run
-    opened = Environments(config, source, guard, console, stack, encoder is not None)
-    planned = plan(config, opened.traits, opened.behaviors, opened.time_limit, available_cores())
-    config, algorithms = build_algorithms(planned, opened.behaviors, encoder, 1_000, console.warn)
-    ((name, algorithm),), behavior = algorithms.items(), next(iter(opened.behaviors.values()))
-    shown = read_demonstrations(
-        str(run.demonstrations), behavior, algorithm.architecture, console.warn, opened.spec
+    setup = Setup(config, source, console, encoder)
+    opened = open_environments(setup, guard, stack)
+    config, algorithms, starts = assemble(
+        setup, plan_in(setup, opened), opened.behaviors, spec=opened.spec, most_steps=1_000
     )
+    ((name, algorithm),), (behavior,) = algorithms.items(), opened.behaviors.values()
+    shown = cast(WarmStart, starts[name]).demonstrations[SOURCE]
     console.say(demonstrations_in_words(shown, None))
     examples, rng = Examples.of(shown.steps), Purpose.WEIGHTS.rng(run.seed, 0)
     if len(examples.sample) < _FEWEST_STEPS:
@@ -117,18 +125,13 @@ def _clone(
             "--memory gru if the actions depend on the past, or give large actions their bounds."
         )
 
-    path = Path(run.out).expanduser() if run.out else locking.new_folder(source.name, "imitation")
-    stack.enter_context(locking.locked(path))
-    locking.check_free(path, run.force, files_needed(source, config.values()))
-    locking.set_aside(path)
-    record = {
-        "policies": {name: list(behavior.members)},
-        "imitation": True,
-        "encoder": encoder is not None,
-    }
-    folder = RunFolder.create(path, config.to_save(console.warn), **record)
+    policies: Any = {name: list(behavior.members)}
+    folder = create_folder(setup, config, "imitation", stack, policies=policies, imitation=True)
     longest = np.diff(np.flatnonzero(shown.steps.ended), prepend=-1).max()
-    clone = Policy(algorithm.architecture, best.weights, {UNIT: np.ones(1, np.float32)})
+    architecture = algorithm.architecture
+    if not architecture.output.gives_q_values:
+        architecture = replace(architecture, critic_kind="none")
+    clone = Policy(architecture, best.weights, {UNIT: np.ones(1, np.float32)})
     _write_metrics(folder, name, epochs)
     _save(folder, policies := {name: clone._with(longest_episode=int(longest))})
     _save(folder, policies := Chooser(opened, run, console).in_better_form(policies))

@@ -1,6 +1,6 @@
 """Checks that an earlier run fits this one, to resume it or to start from its policies."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -42,13 +42,11 @@ def read_warm_start(
     return WarmStart(policy._weights, learners.get(name, {}).get("state", {}))
 
 
-def check_same_policies(
-    folder: RunFolder, algorithms: Mapping[str, Algorithm], env_name: str
-) -> None:
-    if set(folder.policy_names) != set(algorithms):
+def check_same_policies(folder: RunFolder, names: Collection[str], env_name: str) -> None:
+    if set(folder.policy_names) != set(names):
         raise CanterError(
             f"The run has the policies {', '.join(folder.policy_names)}, but {env_name} needs "
-            f"{', '.join(algorithms)}. Use the environment that it was trained on."
+            f"{', '.join(names)}. Use the environment that it was trained on."
         )
 
 
@@ -70,7 +68,7 @@ def _check_fit(
     check_spaces(earlier, behavior, env_name)
     if earlier.head != wanted.head:
         what = "algorithm"
-        if {earlier.head, wanted.head} == {"free_std", "state_std"}:
+        if not any(own.output.uses_tanh or own.output.gives_q_values for own in (earlier, wanted)):
             what = "state_dependent_std"
         raise CanterError(
             f"{folder.given_path} holds a policy from {folder.read_config().get('algo')}, whose "

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,6 +15,7 @@ from canter.config.values import read_as
 from canter.envs.source import Source, find
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
+from canter.planning.resolve import with_source
 from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
@@ -23,7 +24,7 @@ from canter.runs.tensor_files import Snapshot
 from canter.runs.trust import check_trust
 from canter.system.console import Console
 from canter.system.shell import command_line
-from canter.training.api import Run, check_callback, run_in, start_run, with_source
+from canter.training.api import Run, check_callback, run_in, start_run
 
 _RESULT_KEYS = {
     "steps",
@@ -75,6 +76,7 @@ def carry_on(
     encoder: Any,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     is_trusted: bool = False,
+    hooks: Sequence[Callable[[Any], Any]] = (),
 ) -> RunFolder:
     first, *_ = RunFolder.open_all(run_dir)
     path = first.given_path
@@ -123,7 +125,7 @@ def carry_on(
             for scores in (saved or {})["scores"].values():
                 scores["best_score"] = -math.inf
         config.warn_of_no_effect(changes, console.warn)
-        start_run(config, source, console, encoder, callback, folder, saved)
+        start_run(config, source, console, encoder, callback, folder, saved, hooks)
     return folder
 
 

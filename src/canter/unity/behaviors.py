@@ -7,28 +7,24 @@ from typing import Any
 from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.config.seeds import Purpose
-from canter.demonstrations.reading import read_demonstrations
-from canter.envs.contract import Behavior
 from canter.envs.source import UNITY_REFERENCE
 from canter.exporting.api import checked_model
 from canter.hardware import jax_setup
 from canter.learning.algorithm import Algorithm
-from canter.learning.states import WarmStart
 from canter.planning.plan import plan_hardware
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
-from canter.training.build import build_algorithms
+from canter.training.assemble import Setup, Teaching, assemble
 from canter.training.recording.recorder import Recorder
-from canter.training.restore import check_unchanged, read_warm_start
 from canter.training.self_play.judge import SelfPlayJudge
 from canter.training.self_play.league import League, LeagueHook, Rules
 from canter.training.trainers.host import HostTrainer
 from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
-from canter.unity.translate import config_for, guidance_for
+from canter.unity.translate import config_for, objectives_for
 
 
 def add_behavior(
@@ -44,25 +40,16 @@ def add_behavior(
     behavior, folder = trainer.behaviors[name], results.folder(name)
     section = unity.behavior(name)
     saved = read_checkpoint(folder, console.warn) if folder else None
-    # The replay buffer keeps its size, even if max_steps has been lowered.
-    most_steps = max(section.settings.max_steps, folder.record["most_steps"] if folder else 0)
     behaviors = {name: behavior}
     earlier = folder.read_config() if folder else {}
     kept = {key: earlier[key] for key in tagged(Tag.ARITHMETIC) if key in earlier}
     config = config_for(section, **_run_settings(unity) | kept | dict(unity.arithmetic))
     planned = plan_hardware(config, behaviors, available_cores())
+    setup = Setup(config, None, console, resumed=folder, saved=saved)
+    teaching = _teaching(name, unity, console, is_new=not saved)
     with unity.device.starting_jax():
-        config, algorithms = build_algorithms(planned, behaviors, None, most_steps, console.warn)
-    algorithm = dataclasses.replace(
-        algorithms[name], extra_metrics=True, guidance=guidance_for(section)
-    )
-    if folder:
-        check_unchanged(folder, name, algorithm, behavior, "the game")
-    start = (
-        saved["trainer"]["learners"][name]
-        if saved
-        else _first_start(name, unity, algorithm, behavior, console)
-    )
+        config, algorithms, starts = assemble(setup, planned, behaviors, teaching=teaching)
+    algorithm, start = algorithms[name], starts[name]
     with jax_setup.using(config.run.device):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
     # An export that fails must fail now, and not after hours.
@@ -73,7 +60,8 @@ def add_behavior(
         policies={name: []},
         unity=True,
         has_parameters=bool(unity.parameters),
-        most_steps=most_steps,
+        has_objectives=bool(algorithm.objectives.members),
+        most_steps=setup.most_steps,
     )
     recorder = Recorder(config.run, trainer, folder, saved, guard, console.warn)
     recorder.add_policy(name)
@@ -89,18 +77,17 @@ def add_behavior(
     return recorder
 
 
-def _first_start(
-    name: str, unity: UnityConfig, algorithm: Algorithm, behavior: Behavior, console: Console
-) -> WarmStart:
-    start = WarmStart({}, {})
-    if location := _earlier_run(name, unity, console.warn):
+def _teaching(name: str, unity: UnityConfig, console: Console, is_new: bool) -> Teaching:
+    section = unity.behavior(name)
+
+    def adapt(algorithm: Algorithm) -> Algorithm:
+        objectives = objectives_for(section, algorithm.architecture)
+        return dataclasses.replace(algorithm, extra_metrics=True, objectives=objectives)
+
+    if location := _earlier_run(name, unity, console.warn) if is_new else None:
         console.say(f"{name} starts from the policy in {location}.")
-        start = read_warm_start(location, name, algorithm, behavior, "the game", which="last")
-    shown = {
-        str(index): read_demonstrations(path, behavior, algorithm.architecture, console.warn)
-        for index, path in enumerate(unity.behavior(name).teaching.demo_paths)
-    }
-    return start._replace(demonstrations=shown)
+    shown = {str(index): path for index, path in enumerate(section.teaching.demo_paths)}
+    return Teaching(location, "last", shown, adapt)
 
 
 def _run_settings(unity: UnityConfig) -> dict[str, Any]:

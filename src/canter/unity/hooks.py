@@ -11,8 +11,9 @@ from canter.errors import CanterError
 from canter.exporting.api import checked_model
 from canter.runs.plots import draw_curve
 from canter.system.console import Console, Warn
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder, next_multiple
-from canter.training.trainers.base import Hook, Learned
+from canter.training.trainers.base import Learned
 from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.results import Results
 from canter.unity.summaries import (

@@ -19,9 +19,10 @@ from canter.runs.folder import load
 from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.training.driver import drive
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
 from canter.training.self_play.league import League
-from canter.training.trainers.base import Hook, Learned
+from canter.training.trainers.base import Learned
 from canter.training.trainers.host import HostTrainer
 from canter.unity import translate
 from canter.unity.behaviors import add_behavior

@@ -2,10 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 from canter.config.config import Config, build_config
-from canter.learning.auxiliary.guidance import Cloning, Guidance, Signal
+from canter.learning.auxiliary.base import Auxiliary
+from canter.learning.auxiliary.cloning_loss import Cloning
+from canter.learning.auxiliary.ml_agents import (
+    UnityCuriosity,
+    UnityDiscriminator,
+    UnityDistillation,
+)
+from canter.learning.auxiliary.objectives import Objectives
+from canter.policy.architecture import Architecture
 from canter.policy.blocks.images import NAMED_ENCODERS
 from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.schema import (
@@ -18,6 +26,7 @@ from canter.unity.schema import (
 )
 
 _STEPS_BETWEEN_REPLAY_UPDATES = 100
+_SIGNALS = {"rnd": UnityDistillation, "curiosity": UnityCuriosity, "gail": UnityDiscriminator}
 _NEARLY_ZERO = 1e-30  # Stands in for a 0 that ML-Agents allows and Canter does not.
 
 
@@ -71,31 +80,21 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
     return build_config(settings | run, {})
 
 
-def guidance_for(behavior: BehaviorConfig) -> Guidance:
+def objectives_for(behavior: BehaviorConfig, architecture: Architecture) -> Objectives:
     """A set of demonstrations is named by its index in `demo_paths`."""
-    teaching = behavior.teaching
+    teaching, members = behavior.teaching, list[Auxiliary]()
     sources = {path: str(index) for index, path in enumerate(teaching.demo_paths)}
-    signals = []
     for kind, (given, network) in teaching.signals.items():
-        hidden = (network.hidden_units,) * max(1, network.num_layers)
-        signal = Signal(
-            cast(Any, kind),
-            given.strength,
-            given.gamma,
-            hidden,
-            given.learning_rate,
-            is_scaled=False,
-        )
+        own: dict[str, Any] = {"hidden": (network.hidden_units,) * max(1, network.num_layers)}
+        own["learning_rate"] = given.learning_rate
         if kind == "gail":
-            signal = signal._replace(
-                reads_actions=given.use_actions, source=sources[given.demo_path]
-            )
-        signals.append(signal)
-    cloning = None
+            own |= {"reads_actions": given.use_actions, "source": sources[given.demo_path]}
+        members.append(_SIGNALS[kind](architecture, given.strength, given.gamma, **own))
     if given := teaching.cloning:
         share = given.steps / behavior.settings.max_steps or math.inf
-        cloning = Cloning(given.strength, share, sources[str(given.demo_path)])
-    return Guidance(tuple(signals), cloning)
+        source = sources[str(given.demo_path)]
+        members.append(Cloning(architecture, given.strength, source=source, share=share))
+    return Objectives(tuple(members))
 
 
 def _on_policy(given: OnPolicyHyperparameters) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters, take
 from canter.policy.batching import as_given, stack
-from canter.policy.heads import Head
+from canter.policy.heads import FreeStd
 from canter.policy.masks import check_something_allowed, holds_mask
 from canter.policy.observations import ObservationReader
 from canter.policy.player import Player
@@ -77,7 +77,7 @@ class RandomMover(Mover):
     """Chooses evenly among the actions that a mask allows."""
 
     def __init__(self, behavior: Behavior, rng: np.random.Generator) -> None:
-        self._head, self._rng = Head("free_std", ActionWriter(behavior.action_space)), rng
+        self._head, self._rng = FreeStd(ActionWriter(behavior.action_space)), rng
         self._reader = _reader_for(behavior)
 
     def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:

@@ -9,18 +9,17 @@ The replayed pairs (s, a) and the pairs (s', a') that follow them are always nor
 alone make the critics learn far worse.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.learning.critics.twins import Fit, TwinCritics
 from canter.learning.normalization import RETURN_LIMIT
 from canter.learning.optimization import Trainable
 from canter.learning.replay.batches import Batch
 from canter.policy import critics as saved
-from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import ACTIVATIONS, dense, fan_in, init_dense, orthogonal
@@ -30,7 +29,6 @@ from canter.policy.observations import Inputs
 LAYERS = 3
 ATOMS = np.linspace(-RETURN_LIMIT, RETURN_LIMIT, 64, dtype=np.float32)
 _LABEL_STD = 0.75 * (ATOMS[1] - ATOMS[0])
-ACTOR_DELAY = 2  # Critic steps for each step of the actor.
 # Parameters that have this key are normalised by it, and not by their batch.
 STATISTICS = "statistics"
 _PARTS = ("direction", "gain", "shift")  # Of each layer.
@@ -49,10 +47,16 @@ def expectation(logits: Array) -> Array:
     return (jax.nn.softmax(logits) * ATOMS).sum(axis=-1)
 
 
-@dataclass(frozen=True)
-class DistributionalCritics:
-    architecture: Architecture
-    width: int
+class DistributionalCritics(TwinCritics):
+    actor_delay, loss_factor = 2, 1.0
+
+    @property
+    def width(self) -> int:
+        return self.algorithm.settings.critic_width
+
+    @property
+    def multiplications(self) -> int:
+        return (LAYERS - 1) * self.width**2
 
     def init(self, rng: np.random.Generator) -> Parameters:
         zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
@@ -72,7 +76,24 @@ class DistributionalCritics:
         statistics[:, :, 1] = 1
         return statistics
 
-    def folded(self, critics: Parameters, statistics: np.ndarray) -> Parameters:
+    def running_statistics(self, so_far: Array, fit: Fit) -> Array:
+        """Only `Policy.value` uses them."""
+        return so_far + 0.1 * (jnp.array(fit.statistics) - so_far)
+
+    def constrained(self, critics: Trainable) -> Trainable:
+        """Normalisation makes a unit blind to the length of its weights. Left alone, they would
+        grow, and each step would turn them less. They grow slowly, so once an update is enough."""
+        parameters = critics.parameters.unpack()
+        directions = [name for name in parameters if name.endswith(".direction")]
+        return critics.with_parameters(
+            parameters | {name: _unit_columns(parameters[name]) for name in directions}
+        )
+
+    def for_actor(self, before: Parameters, after: Parameters, fit: Fit) -> Parameters:
+        """With the batch's statistics, they judge any other actions by the same measure."""
+        return before | {STATISTICS: fit.statistics}
+
+    def saved_weights(self, critics: Parameters, statistics: Array = None) -> Parameters:
         """The critics with plain dense layers, into which these statistics are folded."""
         critics = critics | {saved.ATOMS: ATOMS}
         for name, layers in zip(TWINS, statistics, strict=True):
@@ -83,7 +104,7 @@ class DistributionalCritics:
                 critics[f"{name}.{layer}.bias"] = shift - mean * factor
         return critics
 
-    def q_values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
+    def values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
         """Q₁(s, a) and Q₂(s, a), each [B, 1]."""
         features, _ = self._features(critics, self._pairs(critics, inputs, action))
         return [expectation(logits)[:, None] for logits in self._logits(critics, features)]
@@ -95,16 +116,15 @@ class DistributionalCritics:
         return [expectation(logits)[:, None] for logits in self._logits(critics, later)]
 
     def loss(
-        self, critics: Parameters, batch: Batch, target: Array, next_action: Array
-    ) -> tuple[Array, tuple[Array, Parameters]]:
-        """The twins' cross-entropies. Then each row's larger error, and the critics with this
-        batch's statistics, which can judge any other actions by the same measure."""
+        self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
+    ) -> tuple[Array, Fit]:
+        """The twins' cross-entropies."""
         features, statistics = self._features(critics, self._joined(critics, batch, next_action))
         twins = self._logits(critics, [values[: len(target)] for values in features])
         wanted = labels(target)
         losses = sum(jax.nn.logsumexp(own, axis=-1) - (wanted * own).sum(axis=-1) for own in twins)
         errors = jnp.maximum(*(abs(expectation(own) - target) for own in twins))
-        return batch.mean(losses), (errors, critics | {STATISTICS: statistics})
+        return batch.mean(losses), Fit(errors, statistics)
 
     def _logits(self, critics: Parameters, features: list[Array]) -> list[Array]:
         return [
@@ -152,16 +172,6 @@ class DistributionalCritics:
     @cached_property
     def _encoders(self) -> dict[str, Network]:
         return twin_encoders(self.architecture)
-
-
-def with_unit_weights(critics: Trainable) -> Trainable:
-    """Normalisation makes a unit blind to the length of its weights. Left alone, they would grow,
-    and each step would turn them less."""
-    parameters = critics.parameters.unpack()
-    directions = [name for name in parameters if name.endswith(".direction")]
-    return critics.with_parameters(
-        parameters | {name: _unit_columns(parameters[name]) for name in directions}
-    )
 
 
 def _unit_columns(weight: Array) -> Array:

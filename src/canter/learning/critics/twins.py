@@ -1,17 +1,115 @@
-"""What TD3 and SAC share: two critics, whose lesser estimate counters overestimation."""
+"""The critics of TD3 and SAC: two of Q(s, a), whose lesser estimate counters overestimation."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from canter.errors import CanterError
-from canter.learning.algorithm import Metrics
+from canter.learning.algorithm import Algorithm
+from canter.learning.optimization import Metrics, Trainable
 from canter.learning.replay.batches import Batch
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, init_dense
-from canter.policy.critics import TWINS, twin_networks
+from canter.policy.critics import TWINS, q_values, twin_networks
+from canter.policy.observations import Inputs
 
 WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
+
+
+class Fit(NamedTuple):
+    """What a critic's loss finds on its way."""
+
+    errors: Array  # [B]: the larger of the twins' errors, for priorities.
+    statistics: Array = None  # Of the batch, for critics that normalise by it.
+
+
+@dataclass(frozen=True)
+class TwinCritics:
+    """Its methods are the interface of every critic that learns from replay."""
+
+    algorithm: Algorithm
+
+    # For SAC: the critics' steps for each of the actor's, and the ½ of its paper's loss.
+    actor_delay: ClassVar[int] = 1
+    loss_factor: ClassVar[float] = 0.5
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.algorithm.architecture
+
+    @property
+    def multiplications(self) -> int:
+        """For one observation, in any layers besides those of `architecture.critic`."""
+        return 0
+
+    def init(self, rng: np.random.Generator) -> Parameters:
+        outputs = (sum(self.architecture.actions.branches) or 1) * self.algorithm.value_count
+        critics: Parameters = {}
+        for name, network in twin_networks(self.architecture).items():
+            critics |= network.init(rng, fan_in)
+            critics |= init_dense(rng, f"{name}.value", network.size, outputs, fan_in)
+        return critics
+
+    def values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
+        """Q₁ and Q₂, each [B, outputs]: one output, or one for each value of each choice. `action`
+        is the continuous part. Rewards that are valued apart add a first axis."""
+        twins = q_values(self.architecture, critics, inputs, action)
+        if (count := self.algorithm.value_count) == 1:
+            return twins
+        return [q.reshape(len(q), count, -1).swapaxes(0, 1) for q in twins]
+
+    def next_values(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
+        return self.values(critics, batch.next_inputs, next_action)
+
+    def loss(
+        self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
+    ) -> tuple[Array, Fit]:
+        """E[(Q(s, a) - y)²], summed over the twins."""
+        first, second = (q - target for q in self._taken_values(critics, batch))
+        errors = jnp.maximum(abs(first), abs(second))
+        return batch.mean(first**2) + batch.mean(second**2), Fit(errors)
+
+    def saved_weights(self, critics: Parameters, statistics: Array = None) -> Parameters:
+        """Those that `Policy.value` needs: the task's value alone."""
+        count, last = self.algorithm.value_count, [name for name in critics if ".value." in name]
+        return critics | {name: np.split(critics[name], count, axis=-1)[0] for name in last}
+
+    def measure(self, critics: Parameters, batch: Batch, target: Array) -> Metrics:
+        twins = self._taken_values(critics, batch)
+        errors = (jnp.mean((q - target) ** 2) for q in twins)
+        losses = {f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)}
+        return {"q_value": twins[0].mean()} | losses
+
+    # The rest matters only to critics with normalised layers.
+
+    def first_statistics(self) -> np.ndarray | None:
+        return None
+
+    def running_statistics(self, so_far: Array, fit: Fit) -> Array:
+        return so_far
+
+    def constrained(self, critics: Trainable) -> Trainable:
+        """Called once before each update."""
+        return critics
+
+    def for_actor(self, before: Parameters, after: Parameters, fit: Fit) -> Parameters:
+        """The parameters that judge the actor, from those around the step that found `fit`."""
+        return after
+
+    def _taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
+        """Q₁ and Q₂ of the replayed actions."""
+        size = self.architecture.actions.continuous_size
+        chosen = [
+            batch.action[:, column, None] == np.arange(count, dtype=np.float32)
+            for column, count in enumerate(self.architecture.actions.branches, size)
+        ]
+        twins = self.values(critics, batch.inputs, batch.action[:, :size] if size else None)
+        if not chosen:
+            return [q[..., 0] for q in twins]
+        return [(q * jnp.concat(chosen, axis=-1)).sum(axis=-1) for q in twins]
 
 
 def check_bounded(algo: str, architecture: Architecture) -> None:
@@ -20,25 +118,3 @@ def check_bounded(algo: str, architecture: Architecture) -> None:
             f"{algo} needs finite bounds on every action, and these are "
             f"{architecture.action_space}. Give the Box real bounds, or use ppo or a2c."
         )
-
-
-def init(architecture: Architecture, rng: np.random.Generator, outputs: int = 1) -> Parameters:
-    critics: Parameters = {}
-    for name, network in twin_networks(architecture).items():
-        critics |= network.init(rng, fan_in)
-        critics |= init_dense(rng, f"{name}.value", network.size, outputs, fan_in)
-    return critics
-
-
-def loss(twins: list[Array], batch: Batch, target: Array) -> tuple[Array, Array]:
-    """E[(Q - y)²], summed over the twins, and the larger of their errors for each row."""
-    first, second = (q - target for q in twins)
-    return batch.mean(first**2) + batch.mean(second**2), jnp.maximum(abs(first), abs(second))
-
-
-def measure(twins: list[Array], target: Array) -> Metrics:
-    """The critics' metrics. `twins` are Q₁ and Q₂ of the replayed actions, each [B]."""
-    errors = (jnp.mean((q - target) ** 2) for q in twins)
-    return {"q_value": twins[0].mean()} | {
-        f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)
-    }

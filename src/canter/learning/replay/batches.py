@@ -1,6 +1,7 @@
 """Draws batches from replay, with all that a gradient step needs."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,18 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.learning.algorithm import Algorithm
-from canter.learning.auxiliary import signals
-from canter.learning.auxiliary.cloning_loss import (
-    ExpertBatch,
-    cloning_losses,
-    examples_in,
-    faded_weight,
-)
-from canter.learning.auxiliary.learned_reward import RewardInputs
+from canter.learning.auxiliary.base import RewardInputs
 from canter.learning.optimization import scheduled
 from canter.learning.replay.priorities import importance_weights
 from canter.learning.replay.windows import draw_windows
-from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.observations import Inputs, Sequences
 
@@ -36,15 +29,13 @@ class Batch(NamedTuple):
     noise: Array  # Standard normal, for the algorithm's own use.
     row: Array | None = None  # With priorities: each transition's place in the buffer,
     weight: Array | None = None  # and its importance weight.
-    shown: tuple[Array, ExpertBatch] | None = (
-        None  # With cloning: its weight, and demonstrated steps.
-    )
+    extras: dict[str, Any] | None = None
+    drawn: dict[str, Any] | None = None  # By the auxiliary objectives, for their losses.
+    actor_loss: Callable[..., tuple[Array, Any]] | None = None  # Theirs, just before it is used.
 
-    def cloning_loss(self, architecture: Architecture, actor: Parameters) -> Array:
-        if self.shown is None:
-            return 0.0
-        weight, shown = self.shown
-        return weight * cloning_losses(architecture, actor, shown).mean()
+    def auxiliary_loss(self, actor: Parameters) -> Array:
+        """To add to the actor's own."""
+        return self.actor_loss(actor, self.inputs, self.drawn)[0] if self.actor_loss else 0.0
 
     def mean(self, losses: Array) -> Array:
         """The mean of a critic's losses, which undoes the bias of any priorities."""
@@ -76,10 +67,10 @@ def draw_batches(
         reward=batches.reward / state.normalizer.reward_scale(),
         noise=jax.random.normal(noise_key, (*shape, noise_size)),
     )
-    if state.signals or algorithm.guidance.cloning:
+    if algorithm.objectives.members:
         key, own_key = jax.random.split(key)
         drawn = batches, jax.random.split(own_key, count)
-        batches = jax.lax.map(lambda own: _guided(algorithm, state, progress, *own), drawn)
+        batches = jax.lax.map(lambda own: _with_objectives(algorithm, state, progress, *own), drawn)
     if priorities := state.replay.priorities:
         exponent = scheduled(settings.importance_exponent, "linear", progress, 1.0)
         weight = importance_weights(priorities.by_row[batches.row], exponent)
@@ -92,7 +83,9 @@ def draw_steps(algorithm: Algorithm, state: Any, key: Array, count: int) -> Batc
     drawn = state.replay.sample(key, count, settings.n_step, settings.gamma)
     statistics = state.normalizer.weights()
     now, after = read(statistics, drawn.observation), read(statistics, drawn.next_observation)
-    return Batch(now, drawn.sample, drawn.reward, after, drawn.discount, None, drawn.row)
+    return Batch(
+        now, drawn.sample, drawn.reward, after, drawn.discount, None, drawn.row, extras=drawn.extras
+    )
 
 
 def _draw_sequences(algorithm: Algorithm, state: Any, key: Array) -> Batch:
@@ -115,26 +108,30 @@ def _draw_sequences(algorithm: Algorithm, state: Any, key: Array) -> Batch:
         windows.discount.reshape(-1),
         None,
         jnp.tile(windows.rows[-length], length),
+        extras=take(stored.extras, rows[-size:]),
     )
 
 
-def judged(batch: Batch) -> RewardInputs:
+def reward_inputs(batch: Batch) -> RewardInputs:
     now, after = (inputs._replace(sequences=None) for inputs in (batch.inputs, batch.next_inputs))
-    return RewardInputs(now, batch.action, after, batch.discount == 0)
+    return RewardInputs(now, batch.action, after, batch.discount == 0, extras=batch.extras)
 
 
-def _guided(algorithm: Algorithm, state: Any, progress: Array, batch: Batch, key: Array) -> Batch:
-    """One batch, with the rewards that the signals give it now, and with steps to clone."""
-    if state.signals:
-        reward = signals.rewards(algorithm, state.signals, judged(batch), batch.reward, progress)
+def with_actor_loss(algorithm: Algorithm, state: Any, batch: Batch, progress: Array) -> Batch:
+    context = algorithm.context(state, progress)
+    return batch._replace(actor_loss=partial(algorithm.objectives.actor_loss, context))
+
+
+def _with_objectives(
+    algorithm: Algorithm, state: Any, progress: Array, batch: Batch, key: Array
+) -> Batch:
+    """One batch, with the rewards that the auxiliary objectives give it now, and their draws."""
+    objectives, context = algorithm.objectives, algorithm.context(state, progress)
+    if objectives.rewarding:
+        reward = objectives.rewards(context, reward_inputs(batch), batch.reward)
         if algorithm.value_count > 1:  # Each has a value of its own, on a first axis.
-            discount = signals.discounts(algorithm, batch.discount == 0)
+            discount = objectives.discounts(algorithm.settings.gamma, batch.discount == 0)
             batch = batch._replace(reward=reward.T, discount=discount.T)
         else:
             batch = batch._replace(reward=reward.sum(axis=-1))
-    if cloning := algorithm.guidance.cloning:
-        examples, length = examples_in(state, cloning.source), algorithm.settings.sequence_length
-        rows = jax.random.randint(key, (len(batch.action),), 0, len(examples.sample))
-        shown = examples.batch(algorithm.architecture, state.normalizer.weights(), rows, length)
-        batch = batch._replace(shown=(faded_weight(cloning, progress), shown))
-    return batch
+    return batch._replace(drawn=objectives.draw(context, key, len(batch.action)))

@@ -13,7 +13,7 @@ from canter.errors import CanterError
 from canter.learning.replay.frames import FramePool
 from canter.learning.replay.priorities import Priorities, draw_in_proportion
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array
+from canter.policy.arrays import Array, take
 from canter.policy.spaces import Leaves
 
 
@@ -26,6 +26,7 @@ class Replayed(NamedTuple):
     next_observation: Leaves  # From the last step.
     discount: Array  # γ^length, or 0 after termination. Truncation still bootstraps.
     row: Array  # Where the first step is in the buffer.
+    extras: dict[str, Array] | None  # Of the first step.
 
 
 @jax.tree_util.register_dataclass
@@ -148,6 +149,7 @@ class Replay:
             self.observations(stored.next_observation, last),
             jnp.where(stored.terminated[last], 0.0, discount),
             first,
+            take(stored.extras, first),
         )
 
     def distance_to_successor(self, rows: Array) -> Array:

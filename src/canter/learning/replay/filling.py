@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from canter.collect.rollouts import blank_extras
 from canter.collect.transitions import Demonstrations
 from canter.learning.replay.update import OffPolicy, store
 from canter.policy.arrays import take
@@ -27,6 +28,8 @@ def filled_with(algorithm: OffPolicy, state: Any, demonstrations: Demonstrations
         span = slice(start, start + size // columns)
         rollout = take(steps, rows[span])
         rollout = rollout._replace(truncated=rollout.truncated | breaks[span])
+        extras = blank_extras(algorithm.extras, *rollout.reward.shape)  # Recordings have none.
+        rollout = rollout._replace(extras=extras)
         if not algorithm.dense:
             rollout = rollout._replace(
                 agent=np.zeros((size, 1), np.int32), cut=np.arange(size)[:, None] == size - 1

@@ -11,15 +11,24 @@ import numpy as np
 
 from canter.collect.transitions import Acting, Transitions
 from canter.config.off_policy import OffPolicySettings
-from canter.learning import recurrence
-from canter.learning.algorithm import Algorithm, Metrics, new_key
-from canter.learning.auxiliary import signals
-from canter.learning.auxiliary.cloning_loss import Examples, blank_examples
-from canter.learning.auxiliary.learned_reward import RewardInputs
-from canter.learning.auxiliary.signals import Signals
+from canter.learning.algorithm import Algorithm, new_key
+from canter.learning.auxiliary.base import RewardInputs
+from canter.learning.auxiliary.examples import Examples
 from canter.learning.normalization import Normalizer
-from canter.learning.optimization import Optimizer, Trainable, clipping_factor, learning_rates
-from canter.learning.replay.batches import Batch, draw_batches, draw_steps, judged
+from canter.learning.optimization import (
+    Metrics,
+    Optimizer,
+    Trainable,
+    clipping_factor,
+    learning_rates,
+)
+from canter.learning.replay.batches import (
+    Batch,
+    draw_batches,
+    draw_steps,
+    reward_inputs,
+    with_actor_loss,
+)
 from canter.learning.replay.buffer import Replay
 from canter.learning.replay.priorities import Priorities
 from canter.learning.returns import RealValue
@@ -29,7 +38,7 @@ OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicyS
 
 # Batches and noise are drawn for several gradient steps at once, up to this many bytes.
 _BURST_BYTES = 2**22
-_STEPS_FOR_A_SIGNAL_STEP = 32
+_STEPS_FOR_AN_AUXILIARY_STEP = 32
 
 
 class State(NamedTuple):
@@ -43,7 +52,7 @@ class State(NamedTuple):
     updates: Array  # Gradient steps so far.
     key: Array
     critic_states: Array = None  # With memory: see recurrence.py.
-    signals: Signals | None = None
+    auxiliary: dict[str, Any] | None = None  # By the name of the objective.
     demonstrations: dict[str, Examples] | None = None
 
     def with_policy(self, weights: Parameters) -> "State":
@@ -83,9 +92,9 @@ def init(algorithm: OffPolicy, networks: Any, rng: np.random.Generator, columns:
         update_remainder=np.float32(0),
         updates=np.int32(0),
         key=new_key(rng),
-        critic_states=recurrence.empty_table(algorithm, _critics(networks), columns),
-        signals=signals.init(algorithm, rng),
-        demonstrations=blank_examples(algorithm.guidance, algorithm.architecture),
+        critic_states=algorithm.recurrence.empty_table(_critics(networks), agents),
+        auxiliary=algorithm.objectives.init(rng),
+        demonstrations=algorithm.objectives.blank_examples(),
     )
 
 
@@ -104,9 +113,11 @@ def empty_replay(algorithm: OffPolicy, columns: int, zeros: Any = np.zeros) -> R
     capacity = math.ceil(algorithm.settings.buffer_size / size) * size
     architecture = algorithm.architecture
     recurrent_size = architecture.recurrent_size
-    if architecture.memory and architecture.head != "greedy":  # The critics' state is stored too.
+    if architecture.memory and architecture.critic_kind != "actor":  # Its state is stored too.
         recurrent_size += architecture.memory_size
     replay = Replay.empty(architecture, capacity, size, columns, frames, zeros, recurrent_size)
+    extras = {name: zeros((capacity, *shape), np.float32) for name, shape in algorithm.extras}
+    replay = replace(replay, transitions=replay.transitions._replace(extras=extras or None))
     if algorithm.settings.prioritized_replay:
         return replace(replay, priorities=Priorities(zeros((capacity,), np.float32), np.float32(1)))
     return replay
@@ -131,11 +142,9 @@ def store(algorithm: OffPolicy, state: State, rollout: Transitions) -> State:
     """Add the rollout to replay, and to the running statistics."""
     settings, reader = algorithm.settings, algorithm.architecture.observations
     normalizer, rollout = state.normalizer.add(reader, settings, rollout)
-    if state.critic_states is not None:
-        table, rollout, _ = recurrence.with_critic_states(
-            algorithm, normalizer.weights(), _critics(state.networks), state.critic_states, rollout
-        )
-        state = state._replace(critic_states=table)
+    table, rollout, _ = algorithm.recurrence.with_critic_states(
+        normalizer.weights(), _critics(state.networks), state.critic_states, rollout
+    )
     real_value = state.real_value.add(rollout, settings.gamma)
     # Q looks beyond a time limit, so it can be many times the return of any short episode.
     beyond_limit = jnp.where(rollout.truncated.any(), real_value.mean(), 0.0)
@@ -143,6 +152,7 @@ def store(algorithm: OffPolicy, state: State, rollout: Transitions) -> State:
         replay=state.replay.add(rollout),
         normalizer=normalizer.with_room_for(beyond_limit),
         real_value=real_value,
+        critic_states=table,
     )
 
 
@@ -162,13 +172,12 @@ def update(
     due = state.update_remainder + steps * settings.updates_per_step
     count = jnp.floor(due + 1e-3).astype(jnp.int32)  # 0.1 × 10 falls short of 1 in float32.
     state = state._replace(warmup_left=state.warmup_left - warmup, update_remainder=due - count)
-    of_signals: Metrics = {}
-    if state.signals:
-        state, of_signals = _train_signals(algorithm, state)
+    state, of_objectives = _train_objectives(algorithm, state, progress)
     state, batch = _take_steps(
         algorithm, gradient_step, noise_size, state, rollout, count, progress
     )
-    metrics = measure(state.networks, batch) | of_signals
+    metrics = measure(state.networks, with_actor_loss(algorithm, state, batch, progress))
+    metrics |= of_objectives
     metrics["q_value"] *= state.normalizer.reward_scale()
     metrics["real_value"] = state.real_value.mean()
     metrics["updates"] = state.updates.astype(jnp.float32)
@@ -177,14 +186,18 @@ def update(
     return state, metrics
 
 
-def _train_signals(algorithm: OffPolicy, state: State) -> tuple[State, Metrics]:
+def _train_objectives(algorithm: OffPolicy, state: State, progress: Array) -> tuple[State, Metrics]:
+    if not state.auxiliary:
+        return state, {}
     settings, (key, own_key) = algorithm.settings, jax.random.split(state.key)
 
     def draw(key: Array) -> RewardInputs:
-        return judged(draw_steps(algorithm, state, key, min(settings.batch_size, 128)))
+        return reward_inputs(draw_steps(algorithm, state, key, min(settings.batch_size, 128)))
 
-    count = math.ceil(settings.rollout_size / _STEPS_FOR_A_SIGNAL_STEP)
-    return signals.learn(algorithm, state._replace(key=key), own_key, count, draw)
+    count = math.ceil(settings.rollout_size / _STEPS_FOR_AN_AUXILIARY_STEP)
+    context = algorithm.context(state, progress)
+    moved, metrics = algorithm.objectives.update(context, own_key, count, draw)
+    return state._replace(key=key, auxiliary=moved), metrics
 
 
 def _take_steps(
@@ -211,9 +224,8 @@ def _take_steps(
         key, batches = draw(algorithm, current, key, burst_size, noise_size, progress)
 
         def step(index: Array, carry: Any) -> Any:
-            networks, error = gradient_step(
-                carry[0], take(batches, index), done + index + 1, progress
-            )
+            batch = with_actor_loss(algorithm, state, take(batches, index), progress)
+            networks, error = gradient_step(carry[0], batch, done + index + 1, progress)
             return networks, priorities and carry[1].at[index].set(error)
 
         steps = jnp.minimum(last - done, burst_size)

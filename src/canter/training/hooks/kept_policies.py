@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from canter.runs.kept import kept_file, thin
 from canter.runs.policies import save_policy
 from canter.system.guard import Guard
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
-from canter.training.trainers.base import Hook, Learned
+from canter.training.trainers.base import Learned
 
 
 class KeptPolicies(Hook):

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, closing
 from datetime import timedelta
 
 from canter.system.console import Console
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
-from canter.training.trainers.base import Hook, Learned
+from canter.training.trainers.base import Learned
 
 
 class ProgressLine(Hook):

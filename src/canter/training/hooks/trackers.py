@@ -5,7 +5,6 @@ and one that fails later costs only a warning.
 """
 
 import hashlib
-import importlib.util
 import math
 import os
 import re
@@ -15,10 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from canter.errors import CanterError, missing_extra
+from canter.errors import CanterError
 from canter.runs.folder import RunFolder
 from canter.system.console import Warn
 from canter.system.text import plain_line, plain_lines
+from canter.training.recording.hook import Hook
 
 _PROJECT = "canter"
 _RETURN = "episodes/mean_return"
@@ -136,11 +136,6 @@ def _for_mlflow(name: str) -> str:
 _SERVICES: dict[str, Any] = {"wandb": _WeightsAndBiases, "mlflow": _MLflow}
 
 
-def check_installed(kind: str | None) -> None:
-    if kind and importlib.util.find_spec(kind) is None:
-        raise missing_extra(f"--tracker {kind}", kind)
-
-
 def connect(kind: str) -> Any:
     """A sweep calls this before its runs do, since they cannot all create MLflow's database."""
     with _starting(kind):
@@ -220,3 +215,12 @@ class Tracker:
                     f"{self._kind} has missed some results ({error}). The run folder has all."
                 )
             self._has_warned = True
+
+
+class TrackerHook(Hook):
+    def __init__(self, recorder: Any, tracker: Tracker) -> None:
+        self._recorder, self._tracker = recorder, tracker
+
+    def on_row(self, name: str, row: Mapping[str, float]) -> None:
+        tagged = {self._recorder.log.tag(name, key): value for key, value in row.items()}
+        self._tracker.log(self._recorder.position.steps, tagged)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from canter.envs.user_code.changes import Changes
-from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.system.guard import Guard
+from canter.training.recording.hook import Hook
 
 _MOST_STATE_BYTES = 1_000_000
 
@@ -126,6 +126,18 @@ class Training:
         return names[0]
 
 
+class UserHook(Hook):
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        training._recorder.intervals.append(1)  # A compiled trainer must pause after every update.
+
+    def before_training(self) -> None:
+        self._training._steer(None)  # A stop that it asks for waits until there is a policy.
+
+    def review(self, evaluation: Evaluation | None, is_row_due: bool) -> str | None:
+        return "hook" if self._training._steer(evaluation) else None
+
+
 def _check_keys(value: Any) -> None:
     """JSON would turn a key such as 1 into "1", and a resumed hook would not find it."""
     if isinstance(value, dict):
@@ -140,7 +152,3 @@ def _as_plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"it holds a {type(value).__name__}")
     return value.tolist()
-
-
-def find_hook(hook: Any) -> tuple[Callable[[Training], Any], Any]:
-    return find_function(hook, "hook", "curriculum.py:advance")

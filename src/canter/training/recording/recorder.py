@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -24,13 +23,11 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
+from canter.training.recording.hook import Hook
 from canter.training.recording.scores import Judge, Scores
-from canter.training.trainers.base import Budget, Hook, Learned, Stopwatch, Trainer
+from canter.training.trainers.base import Budget, Learned, Stopwatch, Trainer
 
 Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
-Callback = Callable[[dict[str, Any]], Any]
-# Calls the user's hook, after any evaluation of this step. Returns whether the run should stop.
-Steering = Callable[[Evaluation | None], bool]
 
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
@@ -63,18 +60,15 @@ class Recorder:
         guard: Guard,
         warn: Warn,
         evaluate: Evaluate | None = None,
-        callback: Callback | None = None,
     ) -> None:
         """Without `evaluate`, the best policy is the one that did best in training."""
         self.settings, self.trainer, self.folder = settings, trainer, folder
-        self._evaluate, self._callback = evaluate, callback
+        self._evaluate = evaluate
         self._guard, self._warn_once = guard, WarnOnce(warn)
         self.hooks: list[Hook] = []
         self.judge = Judge()
         self.may_choose_form = True  # Between sampling and the likeliest action.
-        self.steering: Steering | None = None
         self.task_calls: Sequence[Call] = ()  # They bring a new copy to the hook's present task.
-        self.on_row: Callable[[str, Mapping[str, float]], None] | None = None  # With the policy.
         # Training pauses at every multiple of each of these. A hook may add one.
         self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
         self.scores: dict[str, Scores] = {}  # By the name of the policy.
@@ -162,8 +156,9 @@ class Recorder:
                     self._score_the_best_again()
                 if self.position.reported_at < self.position.steps:
                     self._report()
-                elif self.steering and not self.has_ended:
-                    self.steering(None)  # A stop that it asks for waits until there is a policy.
+                elif not self.has_ended:
+                    for hook in self.hooks:
+                        hook.before_training()
                 if self.settings.init_from and self.checkpointed_at is None:
                     self._enter_the_start()
                 yield
@@ -216,13 +211,10 @@ class Recorder:
         finished, evaluation = self.progress >= 1, None
         if finished or (has_passed(settings.eval_every) and not self._skips_evaluation()):
             evaluation = self._evaluate_and_keep_best()
-        is_due, stopper = finished or evaluation or has_passed(settings.log_every), None
+        is_due = bool(finished or evaluation or has_passed(settings.log_every))
         if is_due and self._has_reached_target(evaluation):
             position.stopped_by = "target"
-        if is_due and self._callback_says_stop(evaluation):
-            stopper = "callback"
-        if self.steering and self.steering(evaluation):
-            stopper = stopper or "hook"
+        stopper = next(filter(None, [hook.review(evaluation, is_due) for hook in self.hooks]), None)
         if stopper and not self.has_ended:
             evaluation = evaluation or self._evaluate_and_keep_best()
             position.stopped_by = stopper
@@ -230,8 +222,8 @@ class Recorder:
             row = self.row(name, evaluation)
             self.log.write_metrics(position.steps, name, row)
             self._warn_of_concern(name, row)
-            if self.on_row:
-                self.on_row(name, row)
+            for hook in self.hooks:
+                hook.on_row(name, row)
         position.reported_at = position.steps
 
     def _warn_of_concern(self, name: str, row: Mapping[str, float]) -> None:
@@ -333,16 +325,6 @@ class Recorder:
                 return False
             return evaluation.mean_return >= target
         return all(scores.score >= target for scores in self.scores.values())
-
-    def _callback_says_stop(self, evaluation: Evaluation | None) -> bool:
-        if self._callback is None:
-            return False
-        rows = [
-            {"step": self.position.steps, "policy": name, **self.row(name, evaluation)}
-            for name in self.scores
-        ]
-        with self._guard.environment(timed=False):  # If the callback fails, the run is still saved.
-            return any([self._callback(row) for row in rows])  # noqa: C419 (each row is passed)
 
     def save_policies(self, is_needed: bool = False) -> None:
         for name, scores in self.scores.items():

@@ -12,11 +12,13 @@ from canter.envs.opponents.arena import SET_POOLS, TAKE_REPORT, Pool, Result, Tu
 from canter.envs.opponents.players import PolicyOpponent
 from canter.evaluation.opponents import opponent_of
 from canter.evaluation.scoring import RATES, shares_of
+from canter.planning.plan import turn_steps
 from canter.policy.arrays import Parameters
 from canter.runs.tensor_files import Snapshot
 from canter.system.guard import Guard
+from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder, next_multiple
-from canter.training.trainers.base import Hook, Learned, Trainer
+from canter.training.trainers.base import Learned, Trainer
 
 RECENT_GAMES = 200
 
@@ -30,11 +32,6 @@ class Rules(NamedTuple):
     first_rating: float = 1200.0
     swap_steps: float = inf
     turn_steps: float = inf
-
-
-def turn_steps(run: RunSettings) -> int:
-    """For a Unity game in `canter.train`, which has none of ML-Agents' settings."""
-    return 5 * run.pool_every if run.pool_every else max(1, (run.steps or 1_000_000) // 10)
 
 
 def rules_of(run: RunSettings) -> Rules | None:

@@ -1,9 +1,9 @@
-"""What the training loop is made of: a trainer, the budgets that it spends, and hooks."""
+"""What the training loop is made of: a trainer, and the budgets that it spends."""
 
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from canter.collect.episodes import Episodes
@@ -68,25 +68,3 @@ class Trainer(Protocol):
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
         """Call a method of the user's on each copy of the environment."""
-
-
-class Hook:
-    """Work that follows training and is no part of it, such as a progress bar or a curriculum."""
-
-    def running(self) -> AbstractContextManager[object]:
-        """Return a context that wraps the recorder's work, including its last checkpoint."""
-        return nullcontext()
-
-    def before_recording(self) -> None:
-        """Called after an advance, in time for its row of metrics and its checkpoint."""
-
-    def after_advance(self, learned: Mapping[str, Learned]) -> None:
-        """Called after an advance has been recorded, when no learner is in mid-update."""
-
-    def metrics(self, name: str) -> dict[str, float]:
-        """Return more columns for a policy's row of metrics.csv."""
-        return {}
-
-    def snapshot(self) -> Snapshot:
-        """Return more entries for a checkpoint."""
-        return {}

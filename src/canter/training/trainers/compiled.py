@@ -11,9 +11,9 @@ import numpy as np
 
 from canter.collect.checks import BoundsWatch, Fault, find_fault
 from canter.collect.episodes import Episodes, EpisodeTracker
+from canter.collect.transitions import Acting
 from canter.config.config import Config
 from canter.config.seeds import Purpose
-from canter.diagnostics.outlier_warnings import OutlierWarnings
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.envs.results import no_info
@@ -22,12 +22,8 @@ from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.hardware import jax_setup
 from canter.learning.algorithm import Algorithm, new_key
 from canter.learning.states import (
-    WarmStart,
-    critic_weights,
     filled_from,
     named_arrays,
-    on_device,
-    starting_state,
     to_numpy,
 )
 from canter.policy.noise import Noise
@@ -35,6 +31,7 @@ from canter.policy.policy import Policy
 from canter.policy.spaces import field_name, walk
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
+from canter.training.learner import Learner, Start
 from canter.training.trainers import compiled_loop
 from canter.training.trainers.base import Budget, Learned
 
@@ -52,16 +49,16 @@ class CompiledTrainer:
         env: CompiledBatch,
         algorithm: Algorithm,
         warn: Warn,
-        start: Snapshot | WarmStart | None,
+        start: Start,
         saved: Snapshot | None,
         evaluates: bool = True,
     ) -> None:
-        """`start` is as for a Learner. `saved` is the result of `snapshot`, to resume from."""
+        """`saved` is the result of `snapshot`, to resume from."""
         run, settings = config.run, algorithm.settings
         self.behaviors = {DEFAULT_BEHAVIOR: env.behavior}
         self.algorithms = {DEFAULT_BEHAVIOR: algorithm}
         self._architecture, self._is_twin = algorithm.architecture, env.is_twin
-        self._bounds, self._outliers = BoundsWatch(warn), OutlierWarnings(algorithm, warn)
+        self._bounds = BoundsWatch(warn)
         self._size, self._tracker = settings.rollout_size, EpisodeTracker()
         most_rollouts = max(1, _STEPS_PER_CALL // self._size)
         affordable = int(_GRADIENT_STEPS_PER_CALL / settings.gradient_steps)
@@ -79,9 +76,7 @@ class CompiledTrainer:
             self._collection = jax.device_put(filled_from(saved["collection"], self._collection))
             self._tracker.unfinished = saved["unfinished_episodes"]
         rng = Purpose.WEIGHTS.rng(run.seed, 0)
-        state = starting_state(algorithm, rng, settings.num_envs, start, same_episodes=True)
-        self._weights = algorithm.acting(state).weights
-        self._algorithm, self._state = on_device(algorithm), jax.device_put(state)
+        self._learner = Learner(algorithm, rng, start, warn, settings.num_envs, same_episodes=True)
         self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
         compile_ = partial(jax_setup.compile_lowered, architecture=self._architecture)
@@ -91,41 +86,36 @@ class CompiledTrainer:
             if run.eval_every and evaluates:
                 fixed = env, self._architecture, run.eval_episodes
                 playing = _play.lower(
-                    *fixed, to_numpy(self._weights), self._evaluation_key, np.True_
+                    *fixed, to_numpy(self._learner.acting.weights), self._evaluation_key, np.True_
                 )
                 self._play = compile_(playing)
         self._train = compiling.result()
-        metrics = start["metrics"] if isinstance(start, dict) else None
-        self._metrics = metrics or dict.fromkeys(lowered.out_info[2].metrics, math.nan)
+        self._learner.expect_metrics(lowered.out_info[2].metrics)
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         (budget,) = budgets
         rollouts = min(math.ceil(budget.steps / self._size), self._rollouts_per_call)
         with budget.stopwatch.timing("learn"):
-            self._state, self._collection, report = self._train(*self._arguments(rollouts))
+            self._learner.state, self._collection, report = self._train(*self._arguments(rollouts))
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)
         self._check(reward, leaf_faults)
         if report.outliers is not None:
             self._report_outliers(report.outliers, reward.shape)
-        if not report.is_finite:
-            raise self._outliers.diverged()
-        self._metrics, self._weights = report.metrics, report.weights
+        self._learner.accept(report.metrics, Acting(report.weights, False), report.is_finite)
         agents = np.tile(np.arange(reward.shape[-1], dtype=np.int32), reward[..., 0].size)
         episodes = self._tracker.add(agents, reward.reshape(-1), ended.reshape(-1))
         return {DEFAULT_BEHAVIOR: Learned(reward.size, episodes, int(report.rollouts))}
 
     def policy(self, name: str) -> Policy:
-        algorithm = self.algorithms[DEFAULT_BEHAVIOR]
-        return Policy(self._architecture, self._weights, critic_weights(algorithm, self._state))
+        return self._learner.policy()
 
     def metrics(self, name: str) -> dict[str, float]:
-        return {key: float(value) for key, value in self._metrics.items()}
+        return self._learner.metrics()
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
-        learner = {"state": named_arrays(self._state), "metrics": self.metrics(DEFAULT_BEHAVIOR)}
         return {
-            "learners": {DEFAULT_BEHAVIOR: learner},
+            "learners": {DEFAULT_BEHAVIOR: self._learner.snapshot()},
             "collection": named_arrays(self._collection),
             "unfinished_episodes": self._tracker.unfinished,
         }
@@ -149,7 +139,13 @@ class CompiledTrainer:
         return evaluation_of({DEFAULT_BEHAVIOR: played}, len(returns), deterministic=deterministic)
 
     def _arguments(self, rollouts: int) -> tuple[Any, ...]:
-        return self._algorithm, self._state, self._collection, self._horizon, np.int32(rollouts)
+        return (
+            self._learner.on_device,
+            self._learner.state,
+            self._collection,
+            self._horizon,
+            np.int32(rollouts),
+        )
 
     def _check(self, reward: np.ndarray, leaf_faults: np.ndarray) -> None:
         """`reward` is [rollouts, T, N], and `leaf_faults` has one more axis, for the leaves."""
@@ -170,7 +166,7 @@ class CompiledTrainer:
         found = [outlier.is_found for outlier in (outliers[0], *outliers[1].values())]
         for rollout in np.flatnonzero(np.any(found, axis=0)).tolist():
             in_rollout = jax.tree.map(itemgetter(rollout), outliers)
-            self._outliers.report(in_rollout, partial(self._locate, shape, rollout))
+            self._learner.outliers.report(in_rollout, partial(self._locate, shape, rollout))
 
     def _locate(self, shape: tuple[int, ...], rollout: int, row: int) -> tuple[str, int]:
         """Return the environment and step number of `row` in rollout `rollout` of the last call."""

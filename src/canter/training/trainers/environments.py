@@ -27,7 +27,7 @@ from canter.evaluation.evaluator import Evaluator
 from canter.evaluation.opponents import RANDOM, find_opponent, opponent_of
 from canter.evaluation.scoring import Evaluation
 from canter.planning.first_look import Found, first_reading, look_at, questions_for
-from canter.planning.plan import most_episodes_at_once, with_copies
+from canter.planning.plan import most_episodes_at_once, turn_steps, with_copies
 from canter.policy.architecture import Architecture
 from canter.policy.evidence import Questions, is_in_doubt
 from canter.policy.images import has_pixel_bounds
@@ -36,7 +36,6 @@ from canter.policy.spaces import leaves_of
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.guard import Guard
-from canter.training.self_play.league import turn_steps
 
 # Where an evaluation plays: the training environment, as it is made or as a hook has left it, or
 # the held-out one.
@@ -132,6 +131,11 @@ class Environments:
         open_with = partial(open_copies, self._source, made, (), self._console)
         asked = reading, questions, config, self.traits, is_resumed
         return look_at(open_with, *asked, self._guard.heartbeat)
+
+    @property
+    def first(self) -> Environment:
+        """The first copy. `open_collector` takes it over."""
+        return self._first
 
     @property
     def only_copy(self) -> Any:

@@ -12,13 +12,13 @@ from canter.collect.hindsight import Hindsight
 from canter.collect.host import Collector, HostCollector
 from canter.collect.transitions import Experience
 from canter.learning.algorithm import Algorithm
-from canter.learning.states import WarmStart
 from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
 from canter.system.guard import Guard
-from canter.training.learner import Learner
+from canter.training.learner import Start
 from canter.training.trainers.base import Budget, Learned
+from canter.training.trainers.queued import QueuedLearner
 
 
 class HostTrainer:
@@ -38,14 +38,14 @@ class HostTrainer:
         self._averaging = averaging
         self.behaviors = collector.behaviors
         self.algorithms: dict[str, Algorithm] = {}
-        self._learners: dict[str, Learner] = {}
+        self._learners: dict[str, QueuedLearner] = {}
 
     def add(
         self,
         name: str,
         algorithm: Algorithm,
         rng: np.random.Generator,
-        start: Snapshot | WarmStart | None,
+        start: Start,
     ) -> None:
         """Add a policy for the behaviour `name`. `rng` draws the initial weights."""
         name_of = partial(self.behaviors[name].agent_name, name, algorithm.settings.num_envs, 0)
@@ -55,7 +55,7 @@ class HostTrainer:
             hindsight = Hindsight(
                 algorithm.architecture, spare, self._ask, can_end, rng, self._warn
             )
-        self._learners[name] = Learner(
+        self._learners[name] = QueuedLearner(
             algorithm, rng, start, self._warn, name_of, self._averaging, hindsight
         )
         self.algorithms[name] = algorithm

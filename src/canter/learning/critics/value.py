@@ -1,0 +1,102 @@
+"""The critic of PPO and A2C: the value of a state, V(s), with generalised advantages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from canter.learning.advantages import Estimates, Steps, flattened, horizons_in
+from canter.learning.algorithm import Algorithm
+from canter.learning.minibatches import Batch
+from canter.learning.optimization import Metrics, map_in_pieces
+from canter.learning.returns import generalized_advantages, next_values_sparingly
+from canter.policy.arrays import Array, Parameters
+from canter.policy.blocks.base import Initializer
+from canter.policy.blocks.dense import dense, init_dense, orthogonal
+from canter.policy.distributions import Distribution
+from canter.policy.observations import Inputs
+from canter.policy.spaces import Leaves
+
+SquaredError = Callable[[Array, Batch], Array]  # Of values, against the batch's targets.
+
+
+@dataclass(frozen=True)
+class ValueCritic:
+    """Its methods are the interface of every on-policy critic."""
+
+    algorithm: Algorithm
+
+    def init(self, rng: np.random.Generator, hidden: Initializer) -> Parameters:
+        """With a shared trunk, that is only the last layer."""
+        trunk = self.algorithm.architecture.critic.trunk
+        layers = {} if self.algorithm.settings.shared_trunk else trunk.init(rng, hidden)
+        return layers | self.last_layer(rng, "value", trunk.size)
+
+    def values(
+        self, actor: Parameters, critic: Parameters, batch: Batch
+    ) -> tuple[Distribution, Any]:
+        """π(· | s) too, since the two may share layers. The values are for `loss`."""
+        return self._predict(actor, critic, batch.inputs)
+
+    def loss(self, values: Any, batch: Batch, error: SquaredError) -> tuple[Array, Metrics]:
+        loss = error(values, batch)
+        return loss, {"value_loss": loss}
+
+    def saved_weights(self, critic: Parameters) -> Parameters:
+        """Those that `Policy.value` needs: the task's value alone."""
+        return critic | {name: critic[name][..., :1] for name in ("value.weight", "value.bias")}
+
+    def estimate(self, actor: Parameters, critic: Parameters, steps: Steps) -> Estimates:
+        settings, architecture = self.algorithm.settings, self.algorithm.architecture
+        objectives, rollout = self.algorithm.objectives, steps.rollout
+        predict = partial(self._predict, actor, critic)
+
+        def value_of(observation: Leaves, recurrent_state: Array) -> Array:
+            return predict(steps.read(observation, recurrent_state))[1]
+
+        if architecture.observations.images or architecture.encoder:
+            latest, value = map_in_pieces(predict, steps.inputs, architecture.has_kernels)
+            outlasts = not all(member.is_episodic for member in objectives.rewarding)
+            ends = rollout._replace(truncated=rollout.ended, terminated=rollout.terminated & False)
+            next_value = next_values_sparingly(
+                value_of, ends if outlasts else rollout, value, steps.next_state
+            )
+        else:
+            latest, value = predict(steps.inputs)
+            next_value = value_of(flattened(rollout.next_observation), steps.next_state)
+        terminated, gamma = rollout.terminated, settings.gamma
+        interrupted = rollout.interrupted | horizons_in(settings, rollout)
+        if objectives.rewarding:
+            interrupted = (interrupted | terminated)[..., None]
+            gamma = objectives.discounts(gamma, terminated)
+            terminated = gamma == 0
+        advantage = generalized_advantages(
+            rollout.reward,
+            value.reshape(rollout.reward.shape),
+            next_value.reshape(rollout.reward.shape),
+            terminated,
+            interrupted,
+            gamma,
+            settings.gae_lambda,
+        ).reshape(value.shape)
+        return Estimates(latest, value, value + advantage, advantage)
+
+    def last_layer(self, rng: np.random.Generator, name: str, features: int) -> Parameters:
+        return init_dense(rng, name, features, self.algorithm.value_count, orthogonal(1.0))
+
+    def outputs(self, critic: Parameters, name: str, features: Array) -> Array:
+        """[B], or [B, values] where auxiliary objectives give rewards."""
+        outputs = dense(critic, name, features, self.algorithm.architecture.output_arithmetic)
+        return outputs if outputs.shape[1] > 1 else outputs[:, 0]
+
+    def _predict(
+        self, actor: Parameters, critic: Parameters, inputs: Inputs
+    ) -> tuple[Distribution, Array]:
+        architecture = self.algorithm.architecture
+        features = architecture.trunk.apply(actor, inputs)
+        distribution = architecture.output.distribution(actor, features, inputs.mask)
+        if not self.algorithm.settings.shared_trunk:
+            features = architecture.critic.trunk.apply(critic, inputs)
+        return distribution, self.outputs(critic, "value", features)

@@ -1,0 +1,230 @@
+"""The one path from a config to algorithms that are ready to learn, and to their run folder.
+
+Every command that trains or checks calls `plan_for` and then `assemble`, so they all make the same
+choices and refuse the same things.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gymnasium.envs.registration import EnvSpec
+
+from canter.algorithms import create_algorithm
+from canter.config.config import Config, tagged
+from canter.config.declaration import Tag
+from canter.demonstrations.reading import read_demonstrations, read_recording
+from canter.envs.contract import Behavior, Traits
+from canter.envs.source import Source
+from canter.hardware import jax_setup
+from canter.hardware.precision import settle_arithmetic
+from canter.hardware.ram import check_gpu_ram, check_ram
+from canter.learning.algorithm import Algorithm
+from canter.learning.auxiliary.base import SOURCE
+from canter.learning.states import WarmStart
+from canter.native.matmul import PLAIN, MatmulBackend
+from canter.planning.plan import Plan, plan
+from canter.planning.resolve import files_needed
+from canter.runs import locking
+from canter.runs.folder import RunFolder, Which
+from canter.runs.tensor_files import Snapshot
+from canter.system.console import Console
+from canter.system.guard import Guard
+from canter.system.machine import available_cores
+from canter.training.learner import Start
+from canter.training.recording.hook import Hook
+from canter.training.recording.recorder import Recorder
+from canter.training.restore import check_unchanged, read_warm_start
+from canter.training.trainers.environments import Environments
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The inputs of a run."""
+
+    config: Config
+    source: Source | None  # None where Canter does not open the environment by this path.
+    console: Console
+    encoder: Any = None
+    callback: Callable[[dict[str, Any]], Any] | None = None
+    # To resume: the folder, which the caller has locked, and its checkpoint if it has one.
+    resumed: RunFolder | None = None
+    saved: Snapshot | None = None
+    hooks: Sequence[Callable[[Recorder], Hook]] = ()
+
+    @property
+    def steps_done(self) -> int:
+        return self.saved["position"]["steps"] if self.saved else 0
+
+    @property
+    def most_steps(self) -> int | None:
+        """The largest total that the run has been given, which sizes its replay buffer."""
+        steps = self.config.run.steps
+        earlier = self.resumed.record.get("most_steps") if self.resumed else steps
+        return max(steps, earlier) if steps and earlier else None
+
+
+class Teaching(NamedTuple):
+    """What a policy starts from and learns from, besides its environment."""
+
+    init_from: str | None = None
+    which: Which = "best"
+    demonstrations: Mapping[str, str] = {}  # The location of each source.
+    adapt: Callable[[Algorithm], Algorithm] = lambda algorithm: algorithm
+
+    @classmethod
+    def of(cls, config: Config) -> "Teaching":
+        shown = config.run.demonstrations
+        return cls(config.run.init_from, demonstrations={} if shown is None else {SOURCE: shown})
+
+
+class Assembly(NamedTuple):
+    config: Config  # With its threads, device, kernels and precision settled.
+    algorithms: dict[str, Algorithm]  # By the name of the behaviour, as are the starts.
+    starts: dict[str, Start]
+
+
+def open_environments(setup: Setup, guard: Guard, closing: ExitStack) -> Environments:
+    assert setup.source
+    earlier = setup.encoder is not None, setup.resumed, setup.steps_done
+    return Environments(setup.config, setup.source, guard, setup.console, closing, *earlier)
+
+
+def plan_in(setup: Setup, opened: Environments) -> Plan:
+    settled = dataclasses.replace(setup, config=opened.found.settled(setup.config))
+    return plan_for(settled, opened.traits, opened.behaviors, opened.time_limit)
+
+
+def plan_for(
+    setup: Setup, traits: Traits, behaviors: Mapping[str, Behavior], time_limit: int | None = None
+) -> Plan:
+    """It does not start JAX."""
+    if setup.encoder is not None:
+        traits = traits._replace(
+            has_encoder=True, no_workers=traits.no_workers or "your own encoder"
+        )
+    is_resumed = setup.resumed is not None
+    return plan(setup.config, traits, behaviors, time_limit, available_cores(), is_resumed)
+
+
+def assemble(
+    setup: Setup,
+    planned: Plan,
+    behaviors: Mapping[str, Behavior],
+    *,
+    spec: EnvSpec | None = None,
+    most_steps: float | None = None,
+    teaching: Teaching | None = None,
+    will_learn: bool = True,
+) -> Assembly:
+    """`spec` is the task that a dataset must be of. `most_steps` sizes a replay buffer, in place
+    of the run's steps. Unless it `will_learn`, JAX starts only to try what the user asked of it."""
+    config, warn = planned.config, setup.console.warn
+    teaching = teaching or Teaching.of(config)
+    for warning in planned.warnings:
+        warn(warning)
+    if most_steps is None:
+        most_steps = (setup.most_steps or math.inf) + _demonstrated_steps(setup, config, behaviors)
+    sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
+    # The user's encoder is added later, since tracing it would start JAX too early.
+    plain = [create_algorithm(sized, behavior) for behavior in behaviors.values()]
+    check_ram(plain)
+    backend = PLAIN
+    if will_learn or config.from_user & {"device", *tagged(Tag.ARITHMETIC)}:
+        config, backend = _start_hardware(setup, planned, plain)
+    algorithms = {
+        name: teaching.adapt(create_algorithm(sized, behavior, setup.encoder, backend))
+        for name, behavior in behaviors.items()
+    }
+    starts = {
+        name: _start_for(setup, teaching, name, algorithm, behaviors[name], spec)
+        for name, algorithm in algorithms.items()
+    }
+    return Assembly(config, algorithms, starts)
+
+
+def create_folder(
+    setup: Setup, config: Config, kind: str, closing: ExitStack, **record: Any
+) -> RunFolder:
+    """A new run's folder, locked until `closing` closes. `kind` is a word for its default name."""
+    assert setup.source
+    run, to_save = config.run, config.to_save(setup.console.warn)
+    path = Path(run.out).expanduser() if run.out else locking.new_folder(setup.source.name, kind)
+    closing.enter_context(locking.locked(path))
+    locking.check_free(path, run.force, files_needed(setup.source, config.values()))
+    locking.set_aside(path)
+    return RunFolder.create(path, to_save, encoder=setup.encoder is not None, **record)
+
+
+def _start_hardware(
+    setup: Setup, planned: Plan, algorithms: Sequence[Algorithm]
+) -> tuple[Config, MatmulBackend]:
+    config, warn = planned.config, setup.console.warn
+    threads = jax_setup.start(config.run.threads or 1)
+    if threads != config.run.threads and "threads" in config.from_user:
+        warn(
+            f"threads is {config.run.threads}, but JAX has already started in this process with "
+            f"{threads}. Train in a new process to change that."
+        )
+    device = config.run.device
+    if device == "auto":
+        takes_gpu = jax_setup.has_gpu() and (planned.suits_gpu or not jax_setup.has_cpu())
+        device = "gpu" if takes_gpu else "cpu"
+    if device == "gpu":
+        check_gpu_ram(algorithms, jax_setup.find_device(device))
+    config = config.replace(threads=threads, device=device)
+    architectures = [each.architecture.with_encoder(setup.encoder) for each in algorithms]
+    return settle_arithmetic(config, architectures, warn)
+
+
+def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Behavior]) -> int:
+    """The room that demonstrations need in a replay buffer."""
+    location = config.run.demonstrations
+    if location is None or not config.algorithm.learns_from_replay:
+        return 0
+    ((name, behavior),) = behaviors.items()
+    if setup.saved and (learner := setup.saved["trainer"]["learners"].get(name)):
+        if (shown := learner["state"].get(f"demonstrations.{SOURCE}.sample")) is not None:
+            return len(shown)
+        # They only filled the replay buffer, which keeps the room that it had for them.
+        room = len(learner["state"]["replay.transitions.reward"])
+        had = (setup.resumed and setup.resumed.record["most_steps"]) or room
+        return max(0, room // setup.config.algorithm.rows_per_step - had)
+    return len(read_recording(location, behavior, 1, lambda _: None).ended)
+
+
+def _start_for(
+    setup: Setup,
+    teaching: Teaching,
+    name: str,
+    algorithm: Algorithm,
+    behavior: Behavior,
+    spec: EnvSpec | None,
+) -> Start:
+    """The policy's part of the checkpoint, or else what it takes from `teaching`."""
+    env_name, warn = setup.source.name if setup.source else "the game", setup.console.warn
+    if setup.resumed:
+        check_unchanged(setup.resumed, name, algorithm, behavior, env_name)
+    if setup.saved and name in setup.saved["trainer"]["learners"]:
+        return setup.saved["trainer"]["learners"][name]
+    start = WarmStart({}, {})
+    if location := teaching.init_from:
+        fitting = algorithm, behavior, env_name, setup.encoder
+        start = read_warm_start(location, name, *fitting, teaching.which)
+        earlier = RunFolder.open(location)
+        is_lost = not (teaching.demonstrations or "demonstrations" in setup.config.from_user)
+        if is_lost and setup.source and earlier.record.get("imitation"):
+            warn(
+                f"The clone's demonstrations are no longer at "
+                f"{earlier.read_config()['demonstrations']}, so it may forget them as it learns. "
+                "Give --demonstrations to go on cloning."
+            )
+    shown = {
+        source: read_demonstrations(path, behavior, algorithm.architecture, warn, spec)
+        for source, path in teaching.demonstrations.items()
+    }
+    return start._replace(demonstrations=shown)
