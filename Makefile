@@ -30,7 +30,7 @@ lint: .venv/.installed-dev
 	$(BIN)/python src/canter/native/build.py --lint
 
 bench: .venv/.installed-bench
-	$(BIN)/python benchmarks/speed.py $(WORKLOADS)
+	$(BIN)/python -m benchmarks.speed.throughput $(WORKLOADS)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,8 @@
 
 import importlib
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +11,9 @@ import pytest
 
 @pytest.fixture
 def script(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    monkeypatch.setattr("kept.RESULTS", tmp_path)
-    return importlib.import_module("time_to_score")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.setattr("benchmarks.harness.kept.RESULTS", tmp_path)
+    return importlib.import_module("benchmarks.scores.time_to_score")
 
 
 def entrant(script, library, runs, seeds):
@@ -43,14 +45,14 @@ def test_the_lead_is_over_the_faster_peer_and_rounded_down(script):
 
 
 def test_a_peer_runs_again_only_for_more_time_or_other_settings(script, monkeypatch):
-    races, limits = importlib.import_module("races"), []
+    races, limits = importlib.import_module("benchmarks.scores.races"), []
 
     def stop_at_limit(command, threshold, limit, cache):
         limits.append(limit)
         return script.Race([], limit, "stopped")
 
     monkeypatch.setattr(races, "_race", stop_at_limit)
-    monkeypatch.setattr(races, "python_for", str)
+    monkeypatch.setattr(races, "command_for", lambda *words: words)
     task = script.TASKS[0]
     for limit in (20, 20, 10, 30):
         races.peer_race(task, "sb3", "ppo", 0, limit)
@@ -60,7 +62,8 @@ def test_a_peer_runs_again_only_for_more_time_or_other_settings(script, monkeypa
 
 
 def test_kept_results_are_dropped_when_the_code_changes(script, monkeypatch, tmp_path):
-    kept, source = importlib.import_module("kept"), tmp_path / "code" / "native" / "kernels.c"
+    kept = importlib.import_module("benchmarks.harness.kept")
+    source = tmp_path / "code" / "native" / "kernels.c"
     source.parent.mkdir(parents=True)
     monkeypatch.setattr(kept, "CODE", [tmp_path / "code"])
     places = []
@@ -69,3 +72,11 @@ def test_kept_results_are_dropped_when_the_code_changes(script, monkeypatch, tmp
         kept.digest_of_code.cache_clear()
         places.append(kept.place_for("task", {"steps": 1}))
     assert places[0] == places[2] != places[1]
+
+
+def test_a_peers_script_finds_its_imports_from_any_folder_and_without_canter(script, tmp_path):
+    variables = importlib.import_module("benchmarks.harness.processes").child_environment(tmp_path)
+    names = ("baselines", "defaults", "rejax", "rltools", "zoo")
+    code = "; ".join(f"import benchmarks.peers.run_{name}" for name in names)
+    # -S leaves out all installed packages.
+    subprocess.run([sys.executable, "-S", "-c", code], env=variables, cwd=tmp_path, check=True)

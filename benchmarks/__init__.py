@@ -1,0 +1,1 @@
+"""Canter's benchmarks. README.md lists the commands."""

@@ -1,0 +1,1 @@
+"""Learning to a score."""

@@ -1,0 +1,78 @@
+"""Trains small tasks on several seeds, and scores each run on 100 deterministic episodes.
+
+A task has its preset, if there is one. Presets and defaults were tuned on seeds from 100 up, and
+are scored here on seeds from 0.
+"""
+
+import tempfile
+from statistics import median
+from typing import Any, NamedTuple
+
+import canter
+from benchmarks.harness.choosing import chosen_rows, row_parser
+
+CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
+A2C, TD3, SAC = {"algo": "a2c"}, {"algo": "td3"}, {"algo": "sac"}
+DQN = {"algo": "dqn"}
+# Three agents cover three landmarks. A random policy scores about -27.
+SPREAD = {"steps": 300_000, "rollout_steps": 300, "batch_size": 300, "gamma": 0.9}
+
+
+class Row(NamedTuple):
+    env: str
+    settings: dict[str, Any]
+    threshold: float
+    seeds: int = 10
+    must_pass: int = 9
+
+    @property
+    def name(self) -> str:
+        words = [value for value in self.settings.values() if isinstance(value, str)]
+        return f"{self.env} | {' '.join(words)}"
+
+
+ROWS = [
+    *(Row("CartPole-v1", settings, 475) for settings in (CLIP, PENALTY, A2C)),
+    *(Row("Acrobot-v1", settings, -100) for settings in (CLIP, A2C)),
+    Row("MountainCar-v0", CLIP, -120),
+    *(Row("Pendulum-v1", settings, -200) for settings in (CLIP, PENALTY, A2C, TD3)),
+    *(Row("MountainCarContinuous-v0", settings, 90) for settings in (CLIP, TD3)),
+    Row("LunarLander-v3", CLIP, 200, seeds=3, must_pass=2),
+    Row("LunarLanderContinuous-v3", TD3, 200, seeds=3, must_pass=2),
+    Row("Pendulum-v1", SAC, -200, seeds=3, must_pass=3),
+    Row("CartPole-v1", SAC, 475, seeds=3, must_pass=3),
+    Row("Taxi-v4", CLIP, 7, seeds=3, must_pass=3),
+    Row("mpe2.simple_spread_v4:parallel_env", CLIP | SPREAD, -21, seeds=3, must_pass=3),
+    Row("CartPole-v1", DQN | {"steps": 60_000}, 475, seeds=5, must_pass=4),
+    Row("LunarLander-v3", DQN | {"steps": 300_000}, 200, seeds=5, must_pass=4),
+]
+
+
+def score(row: Row, seed: int) -> tuple[int, float]:
+    with tempfile.TemporaryDirectory() as out:
+        run = canter.train(
+            row.env, seed=seed, out=out, quiet=True, final_episodes=1, **row.settings
+        )
+        score = canter.evaluate(run.policy, row.env, episodes=100, seed=seed, deterministic=True)
+        return run.steps, score.mean_return
+
+
+def main(words: list[str]) -> int:
+    rows = chosen_rows(words, {row.name: row for row in ROWS})
+    print("| Task | Algorithm | Steps | Threshold | Seeds that reach it | Median | Worst |")
+    print("|---|---|---|---|---|---|---|")
+    failed = False
+    for row in rows:
+        steps, scores = zip(*(score(row, seed) for seed in range(row.seeds)), strict=True)
+        passed = sum(value >= row.threshold for value in scores)
+        failed |= passed < row.must_pass
+        print(
+            f"| {row.name} | {max(steps):,} | {row.threshold} | {passed} of {row.seeds} "
+            f"| {median(scores):.1f} | {min(scores):.1f} |",
+            flush=True,
+        )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(row_parser(__doc__).parse_args().words))

@@ -1,0 +1,38 @@
+"""The tasks that the defaults are scored on. They were tuned on only one half of them."""
+
+from typing import NamedTuple
+
+from benchmarks.harness.places import TASK_FILES
+
+_OWN = TASK_FILES / "suite_envs.py"
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int
+    best: (
+        float  # The best known return, at any number of steps. docs/benchmarks.md has the sources.
+    )
+
+
+TUNED = {
+    "Pendulum": Task("Pendulum-v1", 102_400, -152),
+    "Acrobot": Task("Acrobot-v1", 51_200, -73.5),
+    "MountainCarContinuous": Task("MountainCarContinuous-v0", 51_200, 94.7),
+    "LunarLander": Task("LunarLander-v3", 153_600, 280),
+    "Hopper": Task("Hopper-v5", 153_600, 4064),
+    "DoorKey": Task(f"{_OWN}:door_key", 61_440, 0.965),
+    "Breakout": Task(f"{_OWN}:breakout", 61_440, 50),
+    "Inventory": Task(f"{_OWN}:Inventory", 61_440, 820_000),
+}
+HELD_OUT = {
+    "CartPole": Task("CartPole-v1", 30_720, 500),
+    "Taxi": Task("Taxi-v4", 122_880, 7.9),
+    "LunarLanderContinuous": Task("LunarLanderContinuous-v3", 122_880, 280),
+    "Reacher": Task("Reacher-v5", 61_440, -2.6),
+    "Swimmer": Task("Swimmer-v5", 81_920, 359),
+    "LavaGap": Task(f"{_OWN}:lava_gap", 61_440, 0.95),
+    "SpaceInvaders": Task(f"{_OWN}:space_invaders", 61_440, 145),
+    "Offers": Task(f"{_OWN}:Offers", 61_440, 104_700),
+}
+TASKS = TUNED | HELD_OUT

@@ -1,0 +1,1 @@
+"""Rates, peak memory and scaling."""
