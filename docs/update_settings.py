@@ -7,9 +7,10 @@ import typing
 from pathlib import Path
 
 from canter.cli.flags import default_of, group_title
-from canter.config.config import algorithms_with, all_declarations, not_for_agents, tagged
+from canter.config.config import all_declarations, not_for_agents, tagged
 from canter.config.declaration import Declaration, Tag
 from canter.config.values import without_none
+from canter.planning.features import FEATURES, WORDS
 
 PAGE = Path(__file__).with_name("configuration.md")
 MARK = "<!-- Written by docs/update_settings.py from here on. -->\n"
@@ -44,12 +45,35 @@ def updated_page() -> str:
         if typing.get_origin(declaration.annotation) is typing.Literal:
             meaning += f" One of {', '.join(typing.get_args(declaration.annotation))}."
         row = f"| `{name}` | {default_of(declaration)} | {meaning} |\n"
-        groups.setdefault(group_title(algorithms_with(name)), []).append(row)
+        groups.setdefault(group_title(declaration), []).append(row)
     tables = (
         f"\n### For {title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
         for title, rows in groups.items()
     )
-    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(tables)
+    return (
+        PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+        + MARK
+        + "".join(tables)
+        + combinations()
+    )
+
+
+def combinations() -> str:
+    def named(name: str) -> str:
+        return WORDS.get(name, f"`{name}`")
+
+    rows = []
+    for name, (needs, excludes, limits) in FEATURES.items():
+        notes = [f"Needs {named(needs)}."] if needs else []
+        notes += [f"Not with {named(other)}: {reason}." for other, reason in excludes.items()]
+        notes += [f"With {named(other)}: {text}." for other, text in limits.items()]
+        rows += [f"| {named(name)} | {' '.join(notes)} |\n"] if notes else []
+    return (
+        "\n## What combines\n\nAny two features can be used together, if one algorithm has both "
+        "and this table does not\nsay otherwise. Canter refuses the other pairs before it "
+        "trains.\n\n"
+        f"| Feature | Rules |\n|---|---|\n{''.join(rows)}"
+    )
 
 
 def updated_keywords() -> str:

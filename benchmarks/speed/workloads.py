@@ -11,7 +11,10 @@ _PPO = {
     "activation": "tanh",
     "learning_rate": 3e-4,
     "learning_rate_schedule": "constant",
+    "critic_learning_rate": None,
+    "kl_limit": None,
     "initial_std": 1.0,
+    "std_floor": False,
     "noise_color": 0.0,
 }
 _PENDULUM_PPO = {"num_envs": 32, "rollout_steps": 128, "batch_size": 256, "epochs": 2, **_PPO}
@@ -86,7 +89,7 @@ WORKLOADS = {
     "W6": Workload(
         "PPO, Pong",
         "PongNoFrameskip-v4",
-        {name: value for name, value in _PPO.items() if name != "initial_std"}
+        {name: value for name, value in _PPO.items() if "std" not in name}
         | {"num_envs": 8, "rollout_steps": 128, "batch_size": 256, "epochs": 4}
         | {"hidden": [], "shared_trunk": True},
         1024 * 4,

@@ -12,10 +12,9 @@ from canter.algorithms.a2c import policy_gradient_objective
 from canter.collect.host import HostCollector
 from canter.collect.rollouts import RolloutQueue, blank_experience
 from canter.envs.adapters.gymnasium import GymnasiumEnvironment
-from canter.learning import actor_critic as on_policy
-from canter.learning import advantages as preparation
-from canter.learning.actor_critic import Batch
+from canter.learning import preparation
 from canter.learning.advantages import decoupled
+from canter.learning.minibatches import Batch
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 
@@ -32,6 +31,13 @@ BATCH = Batch(
     value_target=np.float32([1, 1, 3, 3]),
 )
 KL = 0.5 * np.log(0.5 / 0.75) + 0.5 * np.log(0.5 / 0.25)
+CHOICE = {"action_space": spaces.Discrete(2), "hidden": []}
+
+
+def first_losses(algorithm, batch, progress):
+    state = algorithm.init(np.random.default_rng(0), 1)
+    parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
+    return algorithm.loss(*parameters, batch, None, progress)[1]
 
 
 def test_clipped_objective():
@@ -76,12 +82,14 @@ def test_value_clipping_takes_the_worse_error_and_follows_the_schedule():
     batch = BATCH._replace(value=np.zeros(4, np.float32))
     value = np.float32([1, -1, 0.1, 3])  # The targets are 1, 1, 3 and 3.
     schedule = {"clip_range": 0.3, "clip_schedule": "linear", "final_clip_range": 0.1}
-    clipping = make_algorithm("ppo", clip_value=True, **schedule)
+    clipping = make_algorithm("ppo", clip_value=True, **schedule | CHOICE)
     expected = (0.8**2 + 2**2 + 2.9**2 + 2.8**2) / 4
-    assert clipping.losses(None, 0.5)[1](value, batch) == pytest.approx(expected)
-    assert make_algorithm("ppo").losses(None, 0.5)[1](value, batch) == pytest.approx(
-        (4 + 2.9**2) / 4
-    )
+    assert clipping.clip_range(0.5) == pytest.approx(0.2)
+    assert ppo.clipped_error(0.2, value, batch) == pytest.approx(expected)
+    # The first critic gives V = 0. Kept within 0.2 of the old 9, that is 8.8.
+    far = BATCH._replace(value=np.full(4, 9, np.float32))
+    assert first_losses(clipping, far, 0.5)["value_loss"] == pytest.approx((7.8**2 + 5.8**2) / 2)
+    assert first_losses(make_algorithm("ppo", **CHOICE), far, 0.5)["value_loss"] == 5
 
 
 def test_averaged_entropy_counts_continuous_dimensions_as_one_and_sums_choices():
@@ -114,7 +122,7 @@ def test_penalized_objective():
 
 def test_a2c_objective():
     expected = (np.log(0.75) * (2 - 1) + np.log(0.25) * (4 - 3)) / 4
-    assert policy_gradient_objective(NEW, BATCH)[0] == pytest.approx(expected, rel=1e-5)
+    assert policy_gradient_objective(NEW, BATCH) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -144,9 +152,7 @@ def test_the_loss_weighs_its_three_terms():
     state = algorithm.init(np.random.default_rng(0), 1)
     # With inputs of 0 the first networks give V = 0 and even chances.
     parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-    loss, _ = on_policy.loss(
-        algorithm, policy_gradient_objective, on_policy.squared_error, 0.25, *parameters, BATCH
-    )
+    loss, _ = algorithm.loss(*parameters, BATCH, 0.25)
     assert loss == pytest.approx(-np.log(0.5) * 0.5 + 0.3 * 5 - 0.15 * np.log(2), rel=1e-5)
 
 
@@ -208,9 +214,7 @@ def test_every_update_starts_with_one_ratio_of_1_for_each_sample(settings):
     def first_ratio(state, rollout):
         _, batch, _ = preparation.prepare(algorithm, state, rollout)
         parameters = state.actor.parameters.unpack(), state.critic.parameters.unpack()
-        return ppo.probability_ratio(
-            on_policy.predict(algorithm, *parameters, batch.inputs)[0], batch
-        ), batch
+        return ppo.probability_ratio(algorithm.critic.values(*parameters, batch)[0], batch), batch
 
     for _ in range(3):
         ratio, batch = first_ratio(training.state, training.rollout())
@@ -249,13 +253,14 @@ def test_each_network_has_its_own_scheduled_learning_rate():
     training = Training(batch_size=64, epochs=1, **rates)
     assert training.update(progress=0.5)["learning_rate"] == pytest.approx(0.0025)
     assert training.largest_moves() == pytest.approx([0.0025, 0.05], rel=0.01)
-    assert training.state.rate_factor != 0.5
+    assert training.state.adapted.rate_factor != 0.5
 
 
 def test_the_clip_range_follows_its_schedule():
-    algorithm = make_algorithm("ppo", clip_range=0.8, clip_schedule="linear")
-    expected = ppo.clipped_objective(0.2, NEW, BATCH)[0]
-    assert algorithm.losses(None, 0.75)[0](NEW, BATCH)[0] == pytest.approx(expected)
+    algorithm = make_algorithm("ppo", clip_range=0.8, clip_schedule="linear", **CHOICE)
+    batch = BATCH._replace(distribution=NEW, log_probability=NEW.log_probability(SAMPLE))
+    expected = ppo.clipped_objective(0.2, OLD, batch)[0]  # The first policy is 50:50.
+    assert first_losses(algorithm, batch, 0.75)["policy_loss"] == pytest.approx(-expected)
 
 
 @pytest.mark.slow
@@ -263,7 +268,9 @@ def test_the_clip_range_follows_its_schedule():
 def test_the_kl_coefficient_is_kept_between_updates(target, coefficient):
     training = Training(objective="penalty", kl_target=target)
     training.update()
-    assert training.update()["kl_coefficient"] == training.state.kl_coefficient == coefficient
+    assert (
+        training.update()["kl_coefficient"] == training.state.adapted.kl_coefficient == coefficient
+    )
 
 
 @pytest.mark.slow
@@ -310,5 +317,5 @@ def test_the_floor_stops_a_deviation_from_falling_and_raises_none(has_floor, exp
         actor.with_parameters(actor.parameters.unpack() | {"log_std": jnp.log(np.float32(stds))})
         for stds in ([0.4, 0.4, 0.1, 0.1], [0.1, 0.3, 0.05, 0.15])
     )
-    kept = on_policy.above_std_floor(a2c.settings, before, after, 0.5).parameters.unpack()
+    kept = a2c.above_std_floor(before, after, 0.5).parameters.unpack()
     assert np.exp(kept["log_std"]) == pytest.approx(expected)

@@ -44,7 +44,7 @@ def test_losses():
     td3 = make_algorithm("td3", hidden=[])
     # Q₁ is 2, 0, 0 and Q₂ is 2.5, 4, 3.
     expected = (1 + 1 + 1) / 3 + (1.5**2 + 9 + 4) / 3
-    loss, errors = td3.critic_loss(CRITICS, BATCH, np.ones(3))
+    loss, (errors, _) = td3.critics.loss(CRITICS, BATCH, np.ones(3))
     assert loss == pytest.approx(expected) and np.array(errors).tolist() == [1.5, 3, 2]
     expected = -(1 + 2 * np.tanh(1) + 2 + 2 * np.tanh(2)) / 3
     assert td3.actor_loss(ACTOR, CRITICS, BATCH) == pytest.approx(expected, rel=1e-5)

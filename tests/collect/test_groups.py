@@ -5,11 +5,11 @@ import numpy as np
 from gymnasium import spaces
 from support import UNIT, make_algorithm
 
-from canter.algorithms.poca import Group, GroupCritic, group_returns
 from canter.collect.groups import GroupTracker, Teamwork, find_mates
 from canter.envs.contract import Outcomes, Seat
+from canter.learning.critics.group import MateInputs, group_returns
 from canter.policy.arrays import take
-from canter.policy.blocks.dense import fan_in, init_dense
+from canter.policy.blocks.dense import fan_in
 from canter.policy.observations import Inputs
 
 
@@ -79,14 +79,14 @@ def test_a_large_group_shows_each_agent_some_of_the_others():
 
 
 def test_only_the_baseline_knows_the_actions_of_mates_and_their_order_is_nothing():
-    critic = GroupCritic(make_algorithm("poca", UNIT, spaces.Discrete(2), hidden=[8]).architecture)
+    critic = make_algorithm("poca", UNIT, spaces.Discrete(2), hidden=[8]).critic
     rng = np.random.default_rng(0)
-    weights = critic.init(rng, fan_in) | init_dense(rng, "value", 8, 1, fan_in)
+    weights = critic.init(rng, fan_in)
 
     def estimates(seen, actions, is_present):
         mates = Inputs(np.float32(seen).reshape(1, 3, 1))
-        group = Group(mates, np.eye(2, dtype="f")[None, actions], np.bool_([is_present]))
-        return np.ravel(critic.estimates(weights, Inputs(np.ones((1, 1), "f")), group))
+        group = MateInputs(mates, np.eye(2, dtype="f")[None, actions], np.bool_([is_present]))
+        return np.ravel(critic.value_and_baseline(weights, Inputs(np.ones((1, 1), "f")), group))
 
     first = estimates([1, 2, 3], [0, 1, 0], [1, 1, 0])
     assert np.allclose(first, estimates([9, 2, 1], [1, 1, 0], [0, 1, 1]), atol=1e-6)

@@ -87,3 +87,17 @@ def test_the_command_gives_json_and_a_status():
 def test_the_held_out_environment_is_played_too():
     (error,) = canter.check(Shop, eval_env_option={"price": np.nan}).errors
     assert error.startswith("eval_env: The environment returned") and "reward" in error
+
+
+def test_what_would_stop_training_before_its_first_step_is_an_error():
+    np.savez("wide.npz", observations=np.zeros((50, 7)), actions=np.zeros(50))
+    canter.Agent(spaces.Discrete(9), spaces.Discrete(2), hidden=[4]).save("other")
+    for env, given in (
+        (Counter, {"demonstrations": "wide.npz"}),
+        (Counter, {"init_from": "other"}),
+        (Counter, {"out": "other"}),
+        ("classic/tictactoe-v3", {"opponent": "other"}),
+    ):
+        with pytest.raises(canter.CanterError) as refusal:
+            canter.train(env, **given)
+        assert str(refusal.value) in canter.check(env, **given).errors[0]

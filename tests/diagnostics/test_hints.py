@@ -1,4 +1,6 @@
-"""Each hint comes from a run that has its fault. benchmarks/defaults.py checks more good runs."""
+"""Each hint comes from a run that has its fault.
+
+benchmarks/scores/defaults.py checks more good runs."""
 
 import gymnasium
 import numpy as np

@@ -105,7 +105,7 @@ def test_a_limit_on_episodes_is_lifted_only_when_it_is_left_out(sweep):
 
 def test_a_run_that_met_its_target_stays_ended_and_in_its_group(sweep):
     sweep("--steps 100 --target-return 1 --seeds 0-1")
-    folder = save(RUN, {"steps": 100, "target_return": 1.0, "image_detection": "shape"}, steps=40)
+    folder = save(RUN, {"steps": 100, "target_return": 1.0}, steps=40)
     trained, said = sweep("--steps 200 --target-return 1 --seeds 0-2")
     assert len(trained) == 2 and said.count("\nppo ") == 1
 

@@ -162,3 +162,16 @@ def test_every_draw_from_a_built_in_space_is_valid(algo):
 def test_mistakes_are_refused_before_any_trial(arguments, message):
     with pytest.raises(CanterError, match=message):
         canter.tune("CartPole-v1", **arguments)
+
+
+@pytest.mark.slow
+def test_best_yaml_has_what_the_winner_was_trained_with():
+    """DQN's n_step would be 3, and the built-in space would draw more, but a bonus needs 1."""
+    given = {"algo": "dqn", "bonus": "rnd", "steps": 64, "warmup_steps": 32, "hidden": [4]}
+    given |= {"batch_size": 8, "eval_every": 0, "final_episodes": 1, "env_backend": "gymnasium"}
+    found = canter.tune("CartPole-v1", trials=1, finalists=1, check_seeds=1, out="out", **given)
+    assert "n_step" not in trials()[0].params
+    trained = [read_file(file) for file in Path("out").glob("scores/*/config.yaml")]
+    best = read_file(found.config)
+    del best["preset"]
+    assert any(all(own[name] == best[name] for name in best) for own in trained)

@@ -25,7 +25,7 @@ from canter.training.self_play.league import rating_change
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 NIM = f"{nim.__file__}:Nim"
-GAMES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "game_envs.py"))
+GAMES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tasks/game_envs.py"))
 
 
 def taking_one(environment, steps):
@@ -215,3 +215,11 @@ def test_poca_learns_a_sacrifice():
     settings = {"hidden": [32], "rollout_steps": 32, "learning_rate": 5e-3, "epochs": 4}
     run = canter.train(GAMES["Sacrifice"], algo="poca", steps=4_000, quiet=True, **settings)
     assert run.mean_return == pytest.approx((2 - 0.1) / 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pool_every", "members"), [(64, 5), (128, 3)])
+def test_a_policy_joins_the_pool_at_the_start_and_at_each_interval(pool_every, members):
+    given = {"self_play": True, "pool_every": pool_every, "steps": 256, "eval_every": 0}
+    saved = read_checkpoint(train_tiny(Nim, **given)._folder, pytest.fail)
+    assert len(saved["league"]["standings"]["default"]["pool"]) == members

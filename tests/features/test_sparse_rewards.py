@@ -23,22 +23,23 @@ import canter
 from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import blank_experience
 from canter.collect.transitions import Experience, Transitions
-from canter.learning import advantages as preparation
-from canter.learning.auxiliary import signals
-from canter.learning.auxiliary.guidance import Guidance, Signal
+from canter.learning import preparation
+from canter.learning.auxiliary.base import RewardInputs
+from canter.learning.auxiliary.ml_agents import UnityDistillation
+from canter.learning.auxiliary.objectives import Objectives
 from canter.learning.auxiliary.revisits import revisits
 from canter.learning.replay.batches import Batch
 from canter.policy.arrays import map_arrays, take
 from canter.policy.observations import Inputs
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-ENVS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "sparse_envs.py"))
-UNITY_SIGNALS = Guidance((Signal("rnd", 1.0, 0.25, (4,), is_scaled=False),))
+ENVS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tasks/sparse_envs.py"))
 
 
 def guided(algo, **settings):
     plain = make_algorithm(algo, hidden=[4], gamma=0.5, normalize_observations=False, **settings)
-    return type(plain)(plain.settings, plain.architecture, guidance=UNITY_SIGNALS)
+    bonus = UnityDistillation(plain.architecture, 1.0, 0.25, hidden=(4,))
+    return type(plain)(plain.settings, plain.architecture, objectives=Objectives((bonus,)))
 
 
 def test_each_signal_has_its_own_discount_and_a_bonus_outlasts_an_episode():
@@ -54,7 +55,7 @@ def test_each_signal_has_its_own_discount_and_a_bonus_outlasts_an_episode():
         return algorithm.architecture.read({}, observation)
 
     steps = preparation.Steps(rollout, read(flat.observation), None, read)
-    targets = preparation.estimate_by_gae(algorithm, actor, critic, steps).value_target
+    targets = algorithm.critic.estimate(actor, critic, steps).value_target
     assert targets.tolist() == [[1 + 2 / 2, 4 + (8 + 8 / 4) / 4], [2, 8 + 8 / 4]]
 
 
@@ -63,7 +64,7 @@ def test_sac_has_a_value_for_each_of_unity_s_signals():
     networks = algorithm.init(np.random.default_rng(0), 1).networks
     for name, array in networks.target_critics.unpack().items():
         array[:] = [2, 4] if name.endswith("value.bias") else 0
-    discount = signals.discounts(algorithm, np.bool_([0, 1])).T
+    discount = algorithm.objectives.discounts(0.5, np.bool_([0, 1])).T
     inputs, zeros = Inputs(np.zeros((2, 1), "f")), np.zeros((2, 2), "f")
     batch = Batch(inputs, zeros[:, :1], zeros + 1, inputs, discount, zeros)
     target, _ = jax.jit(algorithm.target)(networks, batch)
@@ -118,7 +119,8 @@ def test_gail_does_not_pay_for_putting_off_the_end():
 @pytest.mark.slow
 @pytest.mark.parametrize("bonus", ["rnd", "curiosity"])
 def test_a_bonus_is_larger_for_what_was_seldom_seen(bonus):
-    algorithm = make_algorithm("ppo", spaces.Discrete(4), spaces.Discrete(2), bonus=bonus)
+    both_spaces = spaces.Discrete(4), spaces.Discrete(2)
+    algorithm = make_algorithm("ppo", *both_spaces, bonus=bonus)
     state, rng = algorithm.init(np.random.default_rng(0), 1), np.random.default_rng(1)
 
     def steps(places, actions):
@@ -126,14 +128,15 @@ def test_a_bonus_is_larger_for_what_was_seldom_seen(bonus):
             algorithm.architecture.read({}, (jax.numpy.asarray(own),))
             for own in (places, places + actions)
         )
-        return signals.RewardInputs(now, np.float32(actions[:, None]), after, places < 0)
+        return RewardInputs(now, np.float32(actions[:, None]), after, places < 0)
 
     seen = steps(np.zeros(64, int), rng.integers(2, size=64))
-    state, _ = jax.jit(
-        lambda state: signals.learn(algorithm, state, state.key, 100, lambda _: seen)
-    )(state)
-    tried = steps(np.array([0, 2]), np.array([1, 1]))
-    (task, old), (_, new) = signals.rewards(algorithm, state.signals, tried, np.full(2, 3.0), 0.0)
+    context, objectives = algorithm.context(state, 0.0), algorithm.objectives
+    states, _ = jax.jit(lambda: objectives.update(context, state.key, 100, lambda _: seen))()
+    context, tried = context._replace(states=states), steps(np.array([0, 2]), np.array([1, 1]))
+    (task, old), (_, new) = objectives.rewards(context, tried, np.full(2, 3.0))
+    heavier = make_algorithm("ppo", *both_spaces, bonus=bonus, bonus_weight=3).objectives
+    assert heavier.rewards(context, tried, np.zeros(2))[1, 1] == pytest.approx(3 * new)
     assert task == 3 and old < 0.05 and 0.1 < new < 4 * 5 * 0.01 + 1e-6  # Five deviations at most.
 
 
@@ -161,7 +164,7 @@ def test_only_the_first_visit_in_an_episode_earns_a_bonus():
     algorithm = make_algorithm("ppo", spaces.Discrete(4), spaces.Discrete(2), bonus="rnd", gamma=0)
     state = algorithm.init(np.random.default_rng(0), 1)
     # With this mean and variance, a reward of 0 stays 0.
-    state.signals["rnd"].moments[:] = 0, 1, 1
+    state.auxiliary["rnd"].moments[:] = 0, 1, 1
     flat = blank_experience(algorithm.architecture, 5).transitions
     flat = flat._replace(
         next_observation=(np.int32([1, 2, 1, 2, 1]),), terminated=np.bool_([0, 0, 0, 1, 0])

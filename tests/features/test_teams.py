@@ -18,7 +18,7 @@ from canter.envs.opponents.survey import Survey
 from canter.envs.source import find
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-GAMES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "game_envs.py"))
+GAMES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tasks/game_envs.py"))
 SHORT = TINY | {"rollout_steps": 32, "learning_rate": 0.02, "eval_every": 0, "quiet": True}
 
 

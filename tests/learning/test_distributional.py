@@ -20,9 +20,7 @@ def case():
     def normal(*shape):
         return np.float32(rng.normal(size=shape))
 
-    critics = {
-        name: normal(*part.shape) for name, part in sac.distributional_critics.init(rng).items()
-    }
+    critics = {name: normal(*part.shape) for name, part in sac.critics.init(rng).items()}
     now, after = Inputs(normal(ROWS, 1)), Inputs(3 + normal(ROWS, 1))
     ones = np.ones(ROWS, np.float32)
     return sac, critics, Batch(now, normal(ROWS, 1), ones, after, ones / 2, normal(ROWS, 2))
@@ -47,24 +45,25 @@ def test_a_labels_mean_is_its_target_and_far_targets_stop_at_the_last_atoms():
 
 def test_states_and_next_states_are_normalised_together(case):
     sac, critics, batch = case
-    own, next_action, target = sac.distributional_critics, -batch.action, np.linspace(-2, 2, ROWS)
+    own, next_action, target = sac.critics, -batch.action, np.linspace(-2, 2, ROWS)
     pairs = np.block([[batch.inputs.vector, batch.action], [batch.next_inputs.vector, next_action]])
     expected = np.stack([probabilities(critics, name, pairs) for name in ("q1", "q2")])
     means, wanted = expected @ ATOMS, np.array(distributional.labels(target))
 
     later = jax.jit(own.next_values)(critics, batch, next_action)
     np.testing.assert_allclose(np.stack(later)[..., 0], means[:, ROWS:], atol=1e-3)
-    loss, (errors, judges) = jax.jit(own.loss)(critics, batch, target, next_action)
+    loss, fit = jax.jit(own.loss)(critics, batch, target, next_action)
+    errors, judges = fit.errors, own.for_actor(critics, None, fit)
     assert loss == pytest.approx(-(wanted * np.log(expected[:, :ROWS])).sum() / ROWS, rel=1e-3)
     np.testing.assert_allclose(errors, abs(means[:, :ROWS] - target).max(axis=0), atol=1e-3)
     # The actor's judges keep those statistics, whatever batch they are then shown.
-    alone = jax.jit(own.q_values)(judges, Inputs(batch.inputs.vector[:1]), batch.action[:1])
+    alone = jax.jit(own.values)(judges, Inputs(batch.inputs.vector[:1]), batch.action[:1])
     np.testing.assert_allclose(np.ravel(alone), means[:, 0], atol=1e-3)
 
 
 def test_only_the_hidden_weights_are_brought_back_to_unit_length(case):
     sac, critics, _ = case
     trainable = sac.init(np.random.default_rng(0), 1).networks.critics.with_parameters(critics)
-    for name, after in distributional.with_unit_weights(trainable).parameters.unpack().items():
+    for name, after in sac.critics.constrained(trainable).parameters.unpack().items():
         length = np.linalg.norm(critics[name], axis=0) if "direction" in name else 1
         np.testing.assert_allclose(after, critics[name] / length, rtol=1e-5)

@@ -80,7 +80,7 @@ def test_a_row_without_weight_teaches_the_critics_nothing(algo, width):
     batch = replay.Batch(
         inputs, np.float32([[0], [1]]), None, inputs, None, None, weight=np.float32([2, 0])
     )
-    loss = algorithm.distributional_critics.loss if width else algorithm.critic_loss
+    loss = algorithm.critics.loss
     next_action = [batch.action] if width else []
     gradient = jax.jit(jax.grad(lambda *arguments: loss(*arguments, *next_action)[0]))
     critics = networks.critics.parameters.unpack()

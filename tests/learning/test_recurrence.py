@@ -11,10 +11,10 @@ from canter.collect.host import Stream
 from canter.collect.rollouts import RolloutQueue, rollout_shape
 from canter.collect.transitions import Acting
 from canter.envs.contract import Outcomes, Requests
-from canter.learning import actor_critic as on_policy
-from canter.learning import advantages as preparation
+from canter.learning import preparation
 from canter.learning.replay.update import empty_replay
 from canter.learning.replay.windows import draw_windows
+from canter.policy.blocks.dense import orthogonal
 from canter.policy.policy import Policy
 
 AGENTS, STEPS, GAMMA = 3, 4, 0.9
@@ -71,7 +71,7 @@ def test_each_agent_s_states_cross_rollouts_and_end_with_its_episodes(dense, mem
     state.actor.parameters.unpack()["head.weight"][:] = rng.normal(size=(8, 1))
     weights = algorithm.acting(state).weights
     experience, rollouts = played(algorithm, weights, 3)
-    policy = Policy(algorithm.architecture, weights, algorithm.critic(state))
+    policy = Policy(algorithm.architecture, weights, algorithm.saved_critic(state))
     wanted = {
         key: error for n in range(AGENTS) for key, error in alone(policy, experience, n).items()
     }
@@ -79,7 +79,7 @@ def test_each_agent_s_states_cross_rollouts_and_end_with_its_episodes(dense, mem
     @jax.jit
     def first_pass(state, rollout):
         state, batch, _ = preparation.prepare(algorithm, state, rollout)
-        batch = batch.in_sequences(rollout.reward.shape[1], STEPS)
+        batch = algorithm.recurrence.whole(batch, for_gradients=False)
         latest = algorithm.architecture.actor(weights, batch.inputs)
         return state, batch.advantage, probability_ratio(latest, batch)
 
@@ -92,7 +92,7 @@ def test_each_agent_s_states_cross_rollouts_and_end_with_its_episodes(dense, mem
 @pytest.mark.parametrize("dense", [True, False])
 def test_windows_follow_one_episode_and_sum_its_rewards(dense):
     algorithm = algorithm_for("td3", dense, buffer_size=36)
-    weights = algorithm.architecture.init(np.random.default_rng(0), *[on_policy.orthogonal(1)] * 2)
+    weights = algorithm.architecture.init(np.random.default_rng(0), *[orthogonal(1)] * 2)
     replay = empty_replay(algorithm, AGENTS if dense else 1)
     for rollout in played(algorithm, weights | {"log_std": np.zeros(1, "f")}, 5)[1]:
         states = np.zeros((*rollout.reward.shape, 13), np.float32)  # With room for the critics'.

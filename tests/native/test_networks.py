@@ -13,7 +13,7 @@ import canter
 from canter.algorithms.ppo import probability_ratio
 from canter.collect.rollouts import blank_experience
 from canter.hardware import jax_setup
-from canter.learning import advantages as preparation
+from canter.learning import preparation
 from canter.native import library
 from canter.policy.actors import Actor, actor_for
 from canter.policy.arrays import map_arrays

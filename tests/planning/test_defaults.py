@@ -34,16 +34,13 @@ def test_a_batch_that_fitted_the_usual_rollout_fits_in_a_short_run_too():
     assert settings_for(steps=5000, batch_size=1024).rollout_size == 1024
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_a_learning_rate_that_was_given_is_the_rate_of_both_networks(algo):
-    settings = settings_for(algo=algo, learning_rate=1e-4)
-    assert settings.critic_learning_rate is None and getattr(settings, "kl_limit", None) is None
+def test_a_given_setting_turns_no_other_default_off():
+    assert settings_for(initial_std=0.5).std_floor
+    assert settings_for(learning_rate=1e-4, learning_rate_schedule="constant").kl_limit == 0.025
+    assert settings_for(algo="sac", hidden=[9], layer_norm=True).critic_width == 64
 
 
 def test_a_given_setting_is_not_overruled_by_a_default():
-    assert not settings_for(initial_std=0.5).std_floor and settings_for().std_floor
-    assert settings_for(learning_rate_schedule="constant").kl_limit is None
-    assert settings_for(algo="sac", learning_rate=3e-4).learning_rate_schedule == "constant"
     assert settings_for(CHOICE, algo="dqn", initial_epsilon=0).final_epsilon == 0
 
 
@@ -78,8 +75,6 @@ def test_settings_that_were_given_stand():
     "given",
     [
         {"actions": CHOICE},
-        {"hidden": [256, 256]},
-        {"layer_norm": True},
         {"initial_temperature": 1},
         {"normalize_rewards": False},
         {"batch_size": 4},

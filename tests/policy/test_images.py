@@ -61,7 +61,7 @@ def test_an_ambiguous_shape_needs_a_setting():
 )
 def test_tables_and_images_are_told_apart(space, reading):
     def read(**options):
-        policy = random_policy(space, UNIT, image_detection="auto", **options)
+        policy = random_policy(space, UNIT, **options)
         return policy._architecture.readings()["observation"]
 
     assert read().startswith(reading)

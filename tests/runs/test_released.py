@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -62,12 +63,15 @@ def test_a_run_resumes_with_the_network_and_the_values_that_it_had(version, name
     run, (env, _, policies) = copy_of(name, version), RUNS[version][name]
     before, had = json.loads((run / "run.json").read_text())["result"]["steps"], settings_of(run)
     assert_carried_on(run, before, canter.resume(run, steps=64, env=env).steps)
+    had.pop("image_detection", None)  # The policy's leaves now say that.
     changed = {key for key, value in had.items() if settings_of(run)[key] != value}
     assert changed <= {"steps", "instruction_set"}  # This processor may have other instructions.
     for policy in policies:
         saved = folder_of(version) / name
         then, now = (canter.load(each, "last", name=policy) for each in (saved, run))
-        assert now._architecture.without_kernels() == then._architecture.without_kernels()
+        kind = then._architecture.critic_kind if version > 1 else now._architecture.critic_kind
+        had_then = replace(then._architecture, critic_kind=kind)  # Format 1 saved no critic.
+        assert now._architecture.without_kernels() == had_then.without_kernels()
         moved = [np.abs(now._weights[key] - then._weights[key]).max() for key in ["head.weight"]]
         assert 0 < max(moved) < 0.05
 

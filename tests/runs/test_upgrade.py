@@ -1,13 +1,22 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support import random_policy
+
+from canter import CanterError
 from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.planning.resolve import gather_settings
 from canter.runs.folder import RunFolder
+from canter.runs.migrations import ADDED_SETTINGS
+from canter.runs.policies import read_architecture, read_policy
 from canter.runs.record import FORMAT_VERSION
+from canter.runs.tensor_files import write_tensors
 
-# Never add to these: a new setting needs `formerly` in its declaration.
+# Never add to these: a new setting needs a value in runs/migrations.
 FIRST_SETTINGS = """
 env algo out force init_from preset seed steps episodes target_return env_option max_episode_steps
 env_backend workers ray env_timeout eval_every eval_episodes eval_budget final_episodes log_every
@@ -24,23 +33,37 @@ target_noise_clip initial_temperature continuous_entropy_target discrete_entropy
 
 
 def test_every_later_setting_has_a_value_for_the_runs_before_it():
-    known = all_declarations().values()
-    former = {new.name: new.formerly for new in known if new.formerly is not ...}
+    former = ADDED_SETTINGS
     assert all_declarations().keys() - FIRST_SETTINGS.split() == former.keys()
     assert read_settings(former) == former
 
 
 def test_an_old_run_keeps_its_behaviour_at_each_moment_of_its_upgrade(old):
     settings = old.read_config()
-    assert settings["image_detection"] == "shape"
+    assert settings["sparse_scaling"] is False
     old.update_record(result=None)
     assert json.loads(Path("old/run.json").read_text())["format_version"] == FORMAT_VERSION
     assert RunFolder.open("old").read_config() == settings
     old.write_config(settings)
-    assert read_file("old/config.yaml")["image_detection"] == "shape"
+    assert read_file("old/config.yaml")["sparse_scaling"] is False
     assert RunFolder.open("old").read_config() == settings
 
 
-def test_an_old_runs_config_repeats_it_without_later_features(old):
-    settings = gather_settings(None, "old/config.yaml", {})
-    assert settings["sparse_scaling"] is False and "kernels" not in settings
+def test_an_old_run_s_config_brings_no_old_defaults_into_a_new_run(old):
+    assert "sparse_scaling" not in gather_settings(None, "old/config.yaml", {})
+
+
+@pytest.mark.parametrize(("rule", "images"), [({}, 1), ({"image_detection": "auto"}, 0)])
+def test_a_table_that_was_read_as_an_image_stays_one(rule, images):
+    table = spaces.Box(-np.inf, np.inf, (6, 9))
+    policy = random_policy(table, spaces.Discrete(2))
+    data = policy._architecture.to_data() | rule
+    del data["critic_kind"]
+    write_tensors(Path("a"), {"architecture": data, "weights": policy._weights})
+    assert len(read_architecture(Path("a")).observations.images) == images
+
+
+def test_a_policy_from_a_later_format_is_refused():
+    write_tensors(Path("a"), {"format_version": FORMAT_VERSION + 1})
+    with pytest.raises(CanterError, match="from a newer Canter"):
+        read_policy(Path("a"))

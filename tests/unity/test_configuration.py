@@ -9,10 +9,12 @@ from canter.cli.main import main
 from canter.cli.parser import parse
 from canter.config.config import read_settings
 from canter.config.yaml_files import to_yaml
+from canter.learning.auxiliary.cloning_loss import Cloning
+from canter.learning.auxiliary.ml_agents import UnityDiscriminator, UnityDistillation
 from canter.unity.curriculum import Curriculum
 from canter.unity.read_config import read_unity_config
 from canter.unity.results import Results
-from canter.unity.translate import config_for, guidance_for
+from canter.unity.translate import config_for, objectives_for
 
 
 def read(text, **flags):
@@ -42,11 +44,11 @@ def test_signals_keep_their_keys_and_without_extrinsic_the_game_s_reward_is_only
               rnd: {gamma: 0.8, network_settings: {hidden_units: 4, num_layers: 3}}
             behavioral_cloning: {demo_path: b.demo, steps: 100, strength: 0.25}
     """).behavior("A")
-    (gail, rnd), cloning, _ = guidance_for(behavior)
+    gail, rnd, cloning = objectives_for(behavior, None).members
     assert config_for(behavior).algorithm.reward_scale == 0
-    assert gail == ("gail", 0.5, 0.9, (16, 16), 3e-4, False, False, "1")
-    assert (rnd[:5], rnd.is_episodic) == (("rnd", 1, 0.8, (4, 4, 4), 1e-4), False)
-    assert cloning == (0.25, 0.1, "0")
+    assert gail == UnityDiscriminator(None, 0.5, 0.9, "1", (16, 16), 3e-4, reads_actions=False)
+    assert rnd == UnityDistillation(None, 1, 0.8, None, (4, 4, 4), 1e-4) and not rnd.is_episodic
+    assert cloning == Cloning(None, 0.25, source="0", share=0.1)
 
 
 def test_the_example_configs_pass(capsys):

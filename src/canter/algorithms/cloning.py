@@ -1,4 +1,4 @@
-"""Fits a policy to demonstrations alone, until it stops improving on those that are held out."""
+"""Fits a policy to demonstrations alone, until it stops improving on a validation share."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from canter.policy.blocks.dense import fan_in, orthogonal
 from canter.policy.observations import NUMBERS
 
 _OPTIMIZER = Optimizer("adam")
-_MOST_HELD_OUT = 4096  # Steps that are scored.
+_MOST_VALIDATION = 4096  # Steps that are scored.
 _PATIENCE, _RATE_CUTS = 5, 2  # After so many epochs without a gain, the learning rate is cut.
 _MOST_EPOCHS, _FEWEST_STEPS = 500, 10  # Those are gradient steps in an epoch.
 # A clone needs some noise in order to learn on, and too much would upset it.
@@ -35,10 +35,10 @@ class Epoch(NamedTuple):
 class _Data(NamedTuple):
     statistics: Parameters
     examples: Examples
-    is_held_out: Array
+    is_validation: Array
 
 
-def held_out_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+def validation_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """[N] flags. Whole episodes if there are enough, since neighbouring steps are nearly alike."""
     parts = np.cumsum(is_first) - 1
     if (parts[-1] + 1) * share < 2:
@@ -48,25 +48,25 @@ def held_out_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) 
 
 
 def fit(
-    algorithm: Algorithm, examples: Examples, is_held_out: np.ndarray, rng: np.random.Generator
+    algorithm: Algorithm, examples: Examples, is_validation: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Epoch]:
     settings, architecture = algorithm.settings, algorithm.architecture
     statistics, length = _statistics(architecture, examples), settings.sequence_length
-    data = jax.device_put(_Data(statistics, examples, is_held_out))
+    data = jax.device_put(_Data(statistics, examples, is_validation))
     first = architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in)
     actor = _OPTIMIZER.init(first, architecture.instruction_set)
-    training, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    training, validation = np.flatnonzero(~is_validation), np.flatnonzero(is_validation)
     if architecture.memory:  # `Examples.batch` takes the starts of its sequences from the front.
-        starts = held_out[::length][: max(1, _MOST_HELD_OUT // length)]
-        held_out = np.resize(starts, len(starts) * length)
+        starts = validation[::length][: max(1, _MOST_VALIDATION // length)]
+        validation = np.resize(starts, len(starts) * length)
     else:
-        held_out = rng.permutation(held_out)[:_MOST_HELD_OUT]
+        validation = rng.permutation(validation)[:_MOST_VALIDATION]
     shape = max(len(training) // settings.batch_rows, _FEWEST_STEPS), settings.batch_rows
-    baselines = _constant_guess(architecture, examples.sample, is_held_out)
+    baselines = _constant_guess(architecture, examples.sample, is_validation)
     rate, best, waited, cuts = settings.learning_rate, math.inf, 0, 0
     for epoch in range(1, _MOST_EPOCHS + 1):
         actor, loss = _descend(architecture, length, data, actor, rng.choice(training, shape), rate)
-        scores = jax.tree.map(float, _score(architecture, length, data, actor, held_out))
+        scores = jax.tree.map(float, _score(architecture, length, data, actor, validation))
         weights, waited = None, waited + 1
         if (own := scores["held_out_loss"]) < best:
             waited = 0 if own < best - max(0.005 * own, 1e-5) else waited
@@ -90,13 +90,13 @@ def _mean(values: Array, counts: Array) -> Array:
 def _descend(
     architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array, rate: Array
 ) -> tuple[Trainable, Array]:
-    statistics, examples, is_held_out = data
+    statistics, examples, is_validation = data
 
     def step(actor: Trainable, rows: Array) -> tuple[Trainable, Array]:
         shown = examples.batch(architecture, statistics, rows, length)
 
         def loss_of(parameters: Parameters) -> Array:
-            return _mean(cloning_losses(architecture, parameters, shown), ~is_held_out[shown.row])
+            return _mean(cloning_losses(architecture, parameters, shown), ~is_validation[shown.row])
 
         loss, gradient = jax.value_and_grad(loss_of)(actor.parameters.unpack())
         return _OPTIMIZER.step(actor, gradient, rate), loss
@@ -109,12 +109,12 @@ def _descend(
 def _score(
     architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array
 ) -> Metrics:
-    statistics, examples, is_held_out = data
+    statistics, examples, is_validation = data
     shown, parameters = (
         examples.batch(architecture, statistics, rows, length),
         actor.parameters.unpack(),
     )
-    counts, size = is_held_out[shown.row], architecture.actions.continuous_size
+    counts, size = is_validation[shown.row], architecture.actions.continuous_size
     errors = architecture.output.mode(predicted(architecture, parameters, shown)) - shown.sample
     losses = cloning_losses(architecture, parameters, shown)
     # No one large mistake should decide. For a choice, 1 - exp(-loss) is the chance of another.
@@ -128,16 +128,16 @@ def _score(
 
 
 def _constant_guess(
-    architecture: Architecture, sample: np.ndarray, is_held_out: np.ndarray
+    architecture: Architecture, sample: np.ndarray, is_validation: np.ndarray
 ) -> dict[str, float]:
-    """What the best single action for all the demonstrations scores on the held-out steps."""
-    size, held_out, found = architecture.actions.continuous_size, sample[is_held_out], {}
+    """What the best single action for all the demonstrations scores on the validation steps."""
+    size, validation, found = architecture.actions.continuous_size, sample[is_validation], {}
     if size:
-        errors = (held_out - sample.mean(axis=0))[:, :size]
+        errors = (validation - sample.mean(axis=0))[:, :size]
         found["constant_error"] = architecture.action_scale * np.mean(errors**2) ** 0.5
     if architecture.actions.branches:
         commonest = [np.bincount(column.astype(int)).argmax() for column in sample[:, size:].T]
-        found["constant_accuracy"] = np.mean(held_out[:, size:] == commonest)
+        found["constant_accuracy"] = np.mean(validation[:, size:] == commonest)
     return {name: float(value) for name, value in found.items()}
 
 

@@ -89,6 +89,7 @@ class SAC(Algorithm[SACSettings]):
 
     def check_spaces(self) -> None:
         twins.check_bounded("sac", self.architecture)
+        self.critics.check_spaces()
 
     @property
     def critics(self) -> twins.TwinCritics:

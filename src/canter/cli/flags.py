@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from canter.config.algorithms import ALGORITHMS
 from canter.config.config import algorithms_with, all_declarations
-from canter.config.declaration import Declaration, declarations
+from canter.config.declaration import Declaration, Tag, declarations
 from canter.config.values import TEAMS, without_none
 
 
@@ -19,7 +19,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()
     groups: dict[str, Any] = {}
     for name, declaration in all_declarations().items():
         if name not in ("env", *but):
-            title = group_title(algorithms_with(name))
+            title = group_title(declaration)
             groups[title] = groups.get(title) or parser.add_argument_group(title)
             add_flag(groups[title], declaration)
 
@@ -56,8 +56,10 @@ def add_flag(
     )
 
 
-def group_title(algorithms: list[str]) -> str:
-    if not algorithms:
+def group_title(declaration: Declaration) -> str:
+    if Tag.ML_AGENTS in declaration.tags:
+        return "matching ML-Agents"
+    if not (algorithms := algorithms_with(declaration.name)):
         return "the run"
     return "all algorithms" if len(algorithms) == len(ALGORITHMS) else ", ".join(algorithms)
 

@@ -41,12 +41,11 @@ class AlgorithmSettings:
         "Have workers collect during each update, with the policy from before the update.",
         tags=Tag.RESUMABLE,
         needs="workers",
-        formerly=False,
     )
     gamma: float = setting(0.99, "The discount.", FRACTION)
     learning_rate: float = setting(1e-3, "The step size of the optimiser.", POSITIVE)
     critic_learning_rate: float | None = setting(
-        None, "The critic's step size. If you give learning_rate alone, it is the same.", POSITIVE
+        None, "The critic's step size. With none, it is learning_rate.", POSITIVE
     )
     learning_rate_schedule: Schedule = setting(
         "linear", "linear and cosine take both learning rates to 0 over the run."
@@ -66,13 +65,11 @@ class AlgorithmSettings:
         "Widths of the critic's hidden layers. By default, hidden.",
         POSITIVE,
         tags=Tag.INHERITED,
-        formerly=None,
     )
     critic_observations: tuple[str, ...] = setting(
         (),
         "Keys of a Dict observation that only the critic sees. The trained policy needs none.",
         tags=OF_THE_POLICY,
-        formerly=(),
         metavar="KEY",
     )
     activation: Literal["tanh", "relu", "swish"] = setting(
@@ -86,7 +83,6 @@ class AlgorithmSettings:
         "Scale a number that is usually exactly 0 by the size of its other values.",
         only=Condition("normalize_observations is on", lambda own: own.normalize_observations),
         tags=Tag.INHERITED,
-        formerly=False,
     )
     normalize_rewards: bool = setting(
         True, "Divide rewards by the running size of the discounted return."
@@ -110,7 +106,6 @@ class AlgorithmSettings:
         None,
         "Give the policy a recurrent cell, for tasks where it must recall earlier steps.",
         tags=OF_THE_POLICY,
-        formerly=None,
     )
     memory_size: int = setting(
         64,
@@ -118,21 +113,12 @@ class AlgorithmSettings:
         up_to(4_096, POSITIVE),
         _REMEMBERING,
         tags=OF_THE_POLICY,
-        formerly=64,
     )
     sequence_length: int = setting(
         32,
         "Steps in a row that the memory learns from. It can recall for longer than that.",
         up_to(10_000, POSITIVE),
         _REMEMBERING,
-        formerly=32,
-    )
-    image_detection: Literal["auto", "shape"] = setting(
-        "auto",
-        "How to tell an image from a table of numbers. auto goes by dtype, bounds and size. "
-        "shape takes every array with two sides of 5 or more for an image.",
-        tags=OF_THE_POLICY,
-        formerly="shape",
     )
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
         "auto",
@@ -148,7 +134,7 @@ class AlgorithmSettings:
     goal_conditioning: bool = setting(
         True,
         "Let a Unity game's goal signals shift the weights of the last hidden layer.",
-        tags=OF_THE_POLICY,
+        tags=OF_THE_POLICY | Tag.ML_AGENTS,
     )
     noise_color: float = setting(
         0.0,
@@ -157,48 +143,42 @@ class AlgorithmSettings:
     )
 
     bonus: Literal["rnd", "curiosity"] | None = setting(
-        None, "Reward the agent for what is new to it, in a task that seldom pays.", formerly=None
+        None, "Reward the agent for what is new to it, in a task that seldom pays."
     )
     bonus_weight: float = setting(
         1.0,
         "The size of that bonus at first. It fades out over the run.",
         NOT_NEGATIVE,
         Condition("bonus is on", lambda own: own.bonus is not None),
-        formerly=1.0,
     )
     cloning_weight: float = setting(
         1.0,
         "Weight of the loss for acting unlike the demonstrations, at first.",
         NOT_NEGATIVE,
         needs="demonstrations",
-        formerly=1.0,
     )
     cloning_share: float = setting(
         0.5,
         "The share of the run over which that loss fades out.",
         POSITIVE_FRACTION,
         needs="demonstrations",
-        formerly=0.5,
     )
     gail_weight: float = setting(
         0.0,
         "Weight of GAIL's reward, for steps that pass for the demonstrations.",
         NOT_NEGATIVE,
         needs="demonstrations",
-        formerly=0.0,
     )
     task_weight: float = setting(
         1.0,
         "Weight of the environment's own reward beside those. Reports show true rewards.",
         NOT_NEGATIVE,
         Condition("bonus or gail_weight is on", lambda own: own.learns_rewards),
-        formerly=1.0,
     )
     critic_warmup: float | None = setting(
         None,
         "The share of the run in which only the critic learns. 0.1 after imitation.",
         Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5),
-        formerly=None,
     )
 
     @property
@@ -260,12 +240,6 @@ class AlgorithmSettings:
         if whole != batch_size and "batch_size" in chosen:
             warn(f"batch_size is now {whole:,}, a whole number of sequences of {length:,} steps.")
         return {"batch_size": whole, "sequence_length": length}
-
-    def _refuse_own_critic(self, reason: str) -> None:
-        """Raise if a setting describes a critic that is apart from the actor."""
-        for name in ("critic_hidden", "critic_observations"):
-            if getattr(self, name) != getattr(AlgorithmSettings, name):
-                raise CanterError(f"{name} needs a critic with layers of its own, and {reason}")
 
     @property
     def _rollout_in_words(self) -> str:

@@ -57,6 +57,7 @@ class Tag(enum.Flag):
     FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
     ARITHMETIC = enum.auto()  # It chooses kernels or precision. `canter unity` takes it too.
     CODE = enum.auto()  # It names the user's code. In Python it may be the object itself.
+    ML_AGENTS = enum.auto()  # It serves only to learn as ML-Agents does.
 
 
 # What some settings need in order to have any effect.
@@ -75,9 +76,6 @@ class Declaration:
     only: Condition | None = None
     tags: Tag = Tag.NONE
     needs: Need | None = None
-    # For a setting that is newer than some saved runs: the value that those runs had in effect.
-    # Give it even where it is the default, since a default may change.
-    formerly: Any = ...
     metavar: str | None = None  # The value's name in `--help`, for text that is not a path.
 
 

@@ -40,7 +40,6 @@ class _Shared(TypedDict, total=False):
     memory: Literal["gru", "lstm"] | None
     memory_size: int
     sequence_length: int
-    image_detection: Literal["auto", "shape"]
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"]
     image_encoder: Literal["auto", "simple", "nature_cnn", "match3"]
     goal_conditioning: bool

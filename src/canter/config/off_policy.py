@@ -55,25 +55,23 @@ class OffPolicySettings(AlgorithmSettings):
     )
     tau: float = setting(0.005, "How far target networks move in each update.", POSITIVE_FRACTION)
     prioritized_replay: bool = setting(
-        False, "Replay a transition more often if its value was badly predicted.", formerly=False
+        False, "Replay a transition more often if its value was badly predicted."
     )
     priority_exponent: float = setting(
         0.6,
         "A priority is the error to this power. 0 is uniform.",
         FRACTION,
         _PRIORITIZING,
-        formerly=0.6,
     )
     importance_exponent: float = setting(
         0.4,
         "How fully weights undo the bias of priorities at first. It rises to 1 over the run.",
         FRACTION,
         _PRIORITIZING,
-        formerly=0.4,
     )
 
     her: bool = setting(
-        False, "Also replay each step as if its goal had been one that was reached.", formerly=False
+        False, "Also replay each step as if its goal had been one that was reached."
     )
 
     @property
@@ -85,11 +83,6 @@ class OffPolicySettings(AlgorithmSettings):
         return self.rollout_size * self.updates_per_step
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
-        if self.n_step > 1 and (self.her or self.learns_rewards):
-            raise CanterError(
-                f"n_step is {self.n_step}, but her, bonus and gail_weight work out the reward "
-                "of one step at a time. Leave out n_step."
-            )
         if self.buffer_size < self.rollout_size:
             raise CanterError(
                 f"buffer_size is {self.buffer_size:,}, which cannot hold one rollout of "
@@ -134,7 +127,6 @@ class SACSettings(OffPolicySettings):
         "have the actor's hidden layers.",
         up_to(4_096, POSITIVE),
         tags=Tag.INHERITED,
-        formerly=None,
     )
     initial_temperature: float = setting(0.01, "α, the weight of entropy, at first.", POSITIVE)
     continuous_entropy_target: float = setting(
@@ -155,10 +147,6 @@ class SACSettings(OffPolicySettings):
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         is_asked_for = self.critic_width and "critic_width" in chosen  # A default gives way.
-        if is_asked_for and self.critic_hidden is not None:
-            raise CanterError(
-                "critic_width and critic_hidden each describe another kind of critic. Keep one."
-            )
         if is_asked_for and not self.normalize_rewards:
             raise CanterError(
                 "critic_width needs normalize_rewards, which brings returns into the range that "
@@ -196,20 +184,13 @@ class DQNSettings(OffPolicySettings):
     layer_norm: bool = True
     tau: float = 0.02
 
-    initial_epsilon: float = setting(
-        1.0, "ε, the chance of a random choice, at first.", FRACTION, formerly=1.0
-    )
-    final_epsilon: float = setting(0.03, "ε once it has stopped falling.", FRACTION, formerly=0.03)
-    epsilon_steps: int = setting(
-        20_000, "Steps over which ε falls, after the warm-up.", PERIOD, formerly=20_000
-    )
+    initial_epsilon: float = setting(1.0, "ε, the chance of a random choice, at first.", FRACTION)
+    final_epsilon: float = setting(0.03, "ε once it has stopped falling.", FRACTION)
+    epsilon_steps: int = setting(20_000, "Steps over which ε falls, after the warm-up.", PERIOD)
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
         if self.critic_learning_rate is not None:
             raise CanterError(
                 "dqn has one network, and no use for critic_learning_rate. Give learning_rate."
             )
-        if self.critic_warmup is not None:
-            raise CanterError("dqn has one network, and no use for critic_warmup. Leave it out.")
-        self._refuse_own_critic("dqn has one network. Leave it out, or use sac or ppo.")
         return super().reconciled(chosen, warn)

@@ -36,7 +36,10 @@ class OnPolicySettings(AlgorithmSettings):
 
     gae_lambda: float = setting(0.92, "λ of generalised advantage estimation.", FRACTION)
     time_horizon: int | None = setting(
-        None, "Bootstrap advantages after at most this many steps of an episode.", PERIOD
+        None,
+        "Bootstrap advantages after at most this many steps of an episode.",
+        PERIOD,
+        tags=Tag.ML_AGENTS,
     )
     entropy_weight: float = setting(0.0, "Weight of the entropy bonus.", NOT_NEGATIVE)
     entropy_schedule: Schedule = setting(
@@ -49,6 +52,7 @@ class OnPolicySettings(AlgorithmSettings):
         False,
         "Take the mean of the continuous dimensions' entropies, in place of their sum.",
         needs="continuous actions",
+        tags=Tag.ML_AGENTS,
     )
     value_weight: float = setting(0.5, "Weight of the value loss.", NOT_NEGATIVE)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
@@ -66,13 +70,12 @@ class OnPolicySettings(AlgorithmSettings):
         "Keep the deviation above a floor, which falls from initial_std to 0 over the run.",
         only=Condition("state_dependent_std is off", lambda own: not own.state_dependent_std),
         needs="continuous actions",
-        formerly=False,
     )
     action_scale: float = setting(
         1.0,
         "Multiply continuous samples by this. After that, the bounds are at ±1.",
         POSITIVE,
-        tags=OF_THE_POLICY,
+        tags=OF_THE_POLICY | Tag.ML_AGENTS,
         needs="continuous actions",
     )
     state_dependent_std: bool = setting(
@@ -83,8 +86,6 @@ class OnPolicySettings(AlgorithmSettings):
     )
 
     def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
-        if self.shared_trunk:
-            self._refuse_own_critic("shared_trunk gives it the actor's. Add --no-shared-trunk.")
         is_cut_short = self.memory and self.sequence_length > self.rollout_steps
         if is_cut_short and ("sequence_length" in chosen or "rollout_steps" in chosen):
             warn(
@@ -112,9 +113,15 @@ class PPOSettings(OnPolicySettings):
     clip_schedule: Schedule = setting(
         "constant", "linear and cosine go to final_clip_range.", None, _CLIPPING
     )
-    final_clip_range: float = setting(0.0, "ε at the end of the run.", NOT_NEGATIVE, _CLIP_FALLS)
+    final_clip_range: float = setting(
+        0.0, "ε at the end of the run.", NOT_NEGATIVE, _CLIP_FALLS, tags=Tag.ML_AGENTS
+    )
     clip_separately: bool = setting(
-        False, "Clip a ratio for each dimension or choice, not their product.", None, _CLIPPING
+        False,
+        "Clip a ratio for each dimension or choice, not their product.",
+        None,
+        _CLIPPING,
+        tags=Tag.ML_AGENTS,
     )
     clip_value: bool = setting(
         False, "Keep the value within ε of its estimate before the update.", None, _CLIPPING
@@ -133,7 +140,6 @@ class PPOSettings(OnPolicySettings):
         "Lower the actor's learning rate while updates exceed this KL divergence; none for off.",
         POSITIVE,
         _CLIPPING,
-        formerly=None,
     )
     stop_kl: float | None = setting(
         None, "End the actor's update early once its KL divergence passes this.", POSITIVE
@@ -182,14 +188,6 @@ class POCASettings(PPOSettings):
     """PPO with posthumous credit assignment, for agents that work in groups."""
 
     learns_in_groups = True
-
-    def reconciled(self, chosen: Collection[str], warn: Warn) -> Self:
-        if self.shared_trunk:
-            raise CanterError(
-                "poca's critic reads the whole group, so it cannot share the actor's layers. Leave "
-                "out shared_trunk."
-            )
-        return super().reconciled(chosen, warn)
 
 
 @dataclass(frozen=True)

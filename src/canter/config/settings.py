@@ -46,7 +46,6 @@ class RunSettings:
         None,
         "Episodes to learn from too: an .npz or .demo file, a folder of those, or a Minari "
         "dataset.",
-        formerly=None,
     )
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
     seed: int = setting(
@@ -83,25 +82,22 @@ class RunSettings:
         (),
         "Keys of a Dict observation to leave out.",
         tags=Tag.FOR_AGENT,
-        formerly=(),
         metavar="KEY",
     )
     hook: str | None = setting(
         None,
         "A function to call between updates, such as curriculum.py:advance.",
         tags=Tag.CODE | Tag.RESUMABLE,
-        formerly=None,
         metavar="FUNCTION",
     )
     self_play: bool = setting(
-        False, "In a game with rival teams, play against past and current policies.", formerly=False
+        False, "In a game with rival teams, play against past and current policies."
     )
     opponent: str | None = setting(
         None,
         "A fixed player for the other teams: random, a run folder or file.py:function. With "
         "self_play, it is met only in evaluation.",
         tags=Tag.CODE | Tag.RESUMABLE | Tag.DEFINES_SCORE,
-        formerly=None,
         metavar="PLAYER",
     )
     teams: dict[str, list[str]] = setting(
@@ -109,35 +105,30 @@ class RunSettings:
         "Who plays with whom in a PettingZoo game, such as player_0,player_2 player_1,player_3. "
         "By default, that follows from the agents' names and rewards.",
         tags=Tag.DEFINES_SCORE,
-        formerly={},
         metavar="[NAME=]AGENT,AGENT",
     )
     separate_policies: bool | None = setting(
         None,
         "Give each team a policy of its own. By default, only where rivals see the same thing and "
         "need different actions.",
-        formerly=False,
     )
     pool_size: int = setting(
         10,
         "Past policies that self-play keeps.",
         up_to(1_000, POSITIVE),
         _SELF_PLAYING,
-        formerly=10,
     )
     pool_every: int | None = setting(
         None,
         "Steps between the policies that join the pool. By default, a twentieth of the run.",
         POSITIVE,
         _SELF_PLAYING,
-        formerly=None,
     )
     latest_share: float = setting(
         0.5,
         "The share of games in which the current policy plays all teams.",
         FRACTION,
         _SELF_PLAYING,
-        formerly=0.5,
     )
     averaging: float = setting(
         0.15,
@@ -145,7 +136,6 @@ class RunSettings:
         "back. 0 for off.",
         Range("from 0 to 0.5", lambda value: 0 <= value <= 0.5),
         _SELF_PLAYING,
-        formerly=0.0,
     )
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
         "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."
@@ -174,7 +164,6 @@ class RunSettings:
         None,
         "A held-out environment, which chooses the best policy and gives the final score.",
         tags=Tag.CODE | Tag.RESUMABLE | Tag.DEFINES_SCORE,
-        formerly=None,
         metavar="ENV",
     )
     eval_env_option: dict[str, Any] = setting(
@@ -182,7 +171,6 @@ class RunSettings:
         "A keyword argument for the held-out environment. Without eval_env, that is env with "
         "these options changed. Repeatable.",
         tags=Tag.DEFINES_SCORE,
-        formerly={},
     )
     eval_every: int | None = setting(
         None,
@@ -219,13 +207,11 @@ class RunSettings:
         "Keep this many policies from evenly spaced points of the run, beside the best and last.",
         up_to(1_000, NOT_NEGATIVE),
         tags=_OF_THE_MACHINE,
-        formerly=0,
     )
     tracker: Literal["wandb", "mlflow"] | None = setting(
         None,
         "Also send the settings, the metrics and the curve to this tracker.",
         tags=_OF_THE_MACHINE,
-        formerly=None,
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
         "auto",
@@ -242,21 +228,18 @@ class RunSettings:
         True,
         "Use Canter's native kernels to act and to learn on a CPU.",
         tags=_OF_THE_ARITHMETIC | Tag.INCIDENTAL,
-        formerly=False,
     )
     instruction_set: Literal["auto", "neon", "avx2", "avx512", "avx512_bf16", "amx"] = setting(
         "auto",
         "Which of the processor's instructions the kernels use. auto takes the best.",
         only=Condition("kernels is on", lambda run: run.kernels),
         tags=_OF_THE_ARITHMETIC | Tag.INCIDENTAL,
-        formerly="auto",
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
         "auto",
         "Of the matrix products in learning. auto takes bfloat16 for images and wide layers, on a "
         "processor where that is faster.",
         tags=_OF_THE_ARITHMETIC,
-        formerly="float32",
     )
     quiet: bool = setting(
         False, "Show only warnings, without progress.", tags=_OF_THE_COMMAND | Tag.RESUMABLE

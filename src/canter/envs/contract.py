@@ -37,7 +37,8 @@ class Behavior(NamedTuple):
     # Whether agent k of copy i has the number k × copies + i. `members` names the first few k.
     numbered_by_copy: bool = False
     teams: Teams = ()  # Of the whole game, unless the agents' names give them.
-    computes_terminated: bool = False  # Whether it has that method of Gymnasium-Robotics.
+    computes_reward: bool = False  # Whether it has that method of Gymnasium-Robotics,
+    computes_terminated: bool = False  # and this one.
     extras: Extras = ()  # What its `Outcomes.extras` hold.
 
     def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:

@@ -33,8 +33,6 @@ def find_compiled(
 ) -> CompiledBatch | None:
     """The JAX version of `env`, or None if it has none or the settings rule it out."""
     run = config.run
-    if run.env_backend == "compiled" and run.workers:
-        raise CanterError("A compiled environment needs no workers. Drop workers or env_backend.")
     wants_workers = run.workers or (config.algorithm.overlap and run.workers is None)
     if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
         return None

@@ -76,6 +76,11 @@ def difference(earlier: Mapping[str, Any], asked: Mapping[str, Any]) -> str | No
     return next((name for name, was, now in pairs if was != now and spell(was) != spell(now)), None)
 
 
+def _has_other_opponent(earlier: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+    """A run folder is known by its policies, since many have one name. Code may just be mended."""
+    return ":" not in str(asked.get("opponent")) and f"opponent{SUFFIX}" in changed(earlier, asked)
+
+
 def as_trained(earlier: Mapping[str, Any], asked: Mapping[str, Any], goes_on: bool) -> Any:
     """The request to record for a run that is kept, with the code that it really trained on."""
     request = dict(asked)
@@ -120,7 +125,7 @@ class ExperimentRecord:
             try:
                 record = json.loads(file.read_bytes())
                 is_newer = record["format_version"] > FORMAT_VERSION
-                self._had_other_defaults = record["format_version"] == 1
+                self._had_other_defaults = record["format_version"] < FORMAT_VERSION
                 if not is_newer:
                     self.entries = _requests(record["asked"])
                     self._replaced = _requests(record.get("replaced", {}))
@@ -149,6 +154,12 @@ class ExperimentRecord:
                 f"{self._file.parent} has {name} with other settings: {key} was "
                 f"{earlier.get(key, 'not given')}, and is now {asked.get(key, 'not given')}. "
                 "Choose another --out, or start again with --force."
+            )
+        if _has_other_opponent(earlier, asked):
+            raise CanterError(
+                f"{self._file.parent} has {name} against another opponent: the policy in "
+                f"{asked['opponent']} is not the one that it played. Choose another --out, or "
+                "start again with --force."
             )
         if self._had_other_defaults:
             self._had_other_defaults = False  # One warning is enough.

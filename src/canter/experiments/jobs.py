@@ -67,7 +67,6 @@ class JobPlan(NamedTuple):
     rollout_steps: int
     unused_settings: list[str]
     suits_gpu: bool  # Whether it would take one, if there were one.
-    has_critic_width: bool = False
 
 
 class JobProgress(NamedTuple):
@@ -208,4 +207,4 @@ def _plan(config: Config, source: Source, encoder: Any) -> JobPlan:
     )
     run, own = config.run, config.algorithm
     sizes = run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps
-    return JobPlan(*sizes, unused, suits_gpu, bool(getattr(own, "critic_width", None)))
+    return JobPlan(*sizes, unused, suits_gpu)

@@ -22,8 +22,10 @@ from canter.experiments import fingerprints, folder, study_folder
 from canter.experiments.needs import needed_by
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.experiments.sweep import SweepError, run_all
+from canter.planning.features import excluded_settings
 from canter.planning.presets import starting_settings
 from canter.planning.resolve import find_source, gather_settings, resolve
+from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.files import write_atomically
 
@@ -96,7 +98,7 @@ def tune(
         plan = tuner.plan(scheduler, source)
         with folder.claimed(path, "tune"):
             study_folder.settle(path)
-            is_replacing = tuner.choose_study(scheduler, source, plan, force, needed)
+            is_replacing = tuner.choose_study(scheduler, source, force, needed)
             try:
                 candidates = tuner.search(scheduler, plan, counts["trials"], counts["finalists"])
                 found = tuner.check(scheduler, source, candidates, counts["check_seeds"])
@@ -127,6 +129,7 @@ class _Tuner:
         )
         if self._is_built_in:
             self._leave_out(config.without_effect())
+            self._leave_out(dict.fromkeys(excluded_settings(config), ""))
 
     def plan(self, scheduler: Scheduler, source: Source) -> Any:
         """Opens the environment once, so that a mistake does not cost many trials."""
@@ -151,7 +154,7 @@ class _Tuner:
         ]
 
     def choose_study(
-        self, scheduler: Scheduler, source: Source, plan: Any, force: bool, needed: list[Path]
+        self, scheduler: Scheduler, source: Source, force: bool, needed: list[Path]
     ) -> bool:
         """Settle the folder that the search runs in, and record the request there. Returns whether
         the search is to replace the study that the user's folder holds."""
@@ -159,7 +162,7 @@ class _Tuner:
 
         def read(place: Path) -> tuple[folder.ExperimentRecord, dict[str, Any], dict[str, Any]]:
             record = folder.ExperimentRecord(place / study_folder.RECORD, "tune")
-            space = self._space_for(plan, record.entries.get(_STUDY, {}).get("space", {}))
+            space = self._space_for(record.entries.get(_STUDY, {}).get("space", {}))
             searched = {name: repr(values) for name, values in space.items()}
             asked = folder.request(source, self._start | {"space": searched}, self._encoder)
             return record, space, asked
@@ -195,11 +198,10 @@ class _Tuner:
         record.record({_STUDY: asked})
         return self._path != path
 
-    def _space_for(self, plan: Any, begun: Mapping[str, Any]) -> dict[str, Any]:
-        """Searching `hidden` would swap SAC's distributional critics for the paper's."""
-        space = dict(self.space)
-        if self._is_built_in and plan.has_critic_width and "hidden" not in begun:
-            space.pop("hidden", None)
+    def _space_for(self, begun: Mapping[str, Any]) -> dict[str, Any]:
+        """A study that has begun keeps to the built-in settings that it began with."""
+        is_narrowed = self._is_built_in and begun and begun.keys() < self.space.keys()
+        space = {name: own for name, own in self.space.items() if name in begun or not is_narrowed}
         if not space:
             raise CanterError(_ALL_FIXED)
         return space
@@ -246,7 +248,9 @@ class _Tuner:
             self._console.say(f"Scoring {' and '.join(pair)} on {seed_count} further seeds.")
             scores, failure = self._means(scheduler, study_folder.SCORES, pair, block, seed_count)
             if winner in scores:
-                best = self._write_best(source, candidates[winner])
+                seed = self._seed + block * _SEEDS_APART
+                trained = self._path / study_folder.SCORES / f"{winner},seed={seed}"
+                best = self._write_best(source, candidates[winner], RunFolder.open(trained))
                 config = self._path / study_folder.BEST
                 return Tuning(config, best, scores[winner], scores.get(_START))
         raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
@@ -300,10 +304,11 @@ class _Tuner:
         if not self.space:
             raise CanterError(_ALL_FIXED)
 
-    def _write_best(self, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """With the preset's values written out, so that a later preset cannot change it."""
-        config = resolve(find_source(self._env, settings), settings, bool(self._encoder))
-        config = config.reconciled(lambda _: None)  # As the trial did, which gave any warnings.
+    def _write_best(
+        self, source: Source, settings: Mapping[str, Any], trained: RunFolder
+    ) -> dict[str, Any]:
+        """With the values that the winner was trained with. The preset's are among them, so that
+        a later preset cannot change it."""
         beneath, _ = starting_settings(source.id, settings, bool(self._encoder))
         wanted = {
             "env",
@@ -313,7 +318,7 @@ class _Tuner:
             *settings,
             *["env_option"] * bool(source.options),
         }
-        saved = config.to_save(self._console.warn)
+        saved = trained.read_config(self._console.warn)
         best = {name: saved[name] for name in saved if name in wanted - {"seed"}} | {
             "preset": False
         }

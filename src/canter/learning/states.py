@@ -1,6 +1,6 @@
 """Moves the states of learners between JAX, NumPy and checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,6 @@ from canter.learning.auxiliary.examples import Examples
 from canter.learning.replay.filling import filled_with
 from canter.policy.arrays import Parameters
 from canter.runs.tensor_files import Snapshot
-from canter.runs.upgrade import ADDED_TO_STATE
 
 _OF_ANY_LENGTH = (
     *("replay.", "normalizer.running_return", "real_value.weight", "critic_states"),
@@ -53,12 +52,15 @@ def named_arrays(tree: Any) -> dict[str, np.ndarray]:
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def filled_from(saved: Mapping[str, np.ndarray], template: Any) -> Any:
-    """The inverse of `named_arrays`. Only the length of an array of steps or agents may differ."""
+def filled_from(
+    saved: Mapping[str, np.ndarray], template: Any, may_lack: Sequence[str] = ()
+) -> Any:
+    """The inverse of `named_arrays`. Only the length of an array of steps or agents may differ.
+    An array whose name starts with one of `may_lack` may come from the template."""
 
     def fill(path: Any, fresh: Any) -> np.ndarray:
         name = _name(path)
-        if name not in saved and name.startswith(ADDED_TO_STATE):
+        if name not in saved and name.startswith(tuple(may_lack)):
             return fresh
         free = 1 if name.startswith(_OF_ANY_LENGTH) else 0
         if name not in saved or saved[name].shape[free:] != np.shape(fresh)[free:]:
@@ -83,7 +85,9 @@ def starting_state(
     if start is None:
         return fresh
     if not isinstance(start, WarmStart):
-        return filled_from(start["state"], fresh).resumed(fresh, same_episodes)
+        return filled_from(start["state"], fresh, start.get("may_lack", ())).resumed(
+            fresh, same_episodes
+        )
 
     def carry_over(path: Any, new: Any) -> Any:
         earlier = start.earlier_state.get(_name(path))

@@ -1,7 +1,8 @@
 """The defaults that follow from a run's spaces, its steps and the settings that it was given.
 
-None follows from an environment's name. benchmarks/defaults.py scores them, and
-docs/configuration.md lists them. A setting that was given is never changed.
+None follows from an environment's name. benchmarks/scores/defaults.py scores them, and
+docs/configuration.md lists them. A setting that was given is never changed, and giving one the
+value that it would have had changes nothing.
 """
 
 import math
@@ -51,17 +52,17 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     run, settings, given = config.run, config.algorithm, config.explicit
     suited: Defaults = {"final_episodes": 200, "latest_share": 0.8}
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
-    suited |= {"steps": 400_000} if run.steps else {}
     if isinstance(settings, PPOSettings):
         suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95, "epochs": 8}
-        if not given & {"num_envs", "rollout_steps", "batch_size"}:
-            # Few copies are at any one player's turn, so it takes many to act in batches.
-            suited |= {"num_envs": 64, "rollout_steps": 16, "batch_size": 256}
-        if not given & {"entropy_weight", "entropy_schedule"}:
-            # A policy meets only the positions that its opponents' mistakes lead to. And with
-            # hidden cards, entropy is what makes self-play settle (Sokota et al. 2023).
-            suited |= {"entropy_weight": 0.25, "entropy_schedule": "linear"}
-            suited["final_entropy_weight"] = 0.05 if spaces.has_images else 0.1
+        # Few copies are at any one player's turn, so it takes many to act in batches.
+        copies = settings.num_envs if "num_envs" in given else 64
+        suited |= {"num_envs": 64, "batch_size": 256}
+        suited["rollout_steps"] = _steps_for(1024, copies, config, within=(16, 128))
+        # A policy meets only the positions that its opponents' mistakes lead to. And with hidden
+        # cards, entropy is what makes self-play settle (Sokota et al. 2023).
+        falling: Defaults = {"entropy_weight": 0.25, "entropy_schedule": "linear"}
+        if _agrees_with(config, falling):
+            suited |= falling | {"final_entropy_weight": 0.05 if spaces.has_images else 0.1}
         if spaces.has_images:
             suited |= _ppo_for_a_board(config, spaces)
     if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
@@ -74,14 +75,18 @@ def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
     # makes for a longer game, which needs a longer horizon.
     gamma = min(max(1 - 8 / max(spaces.image_sides) ** 2, 0.8), 0.99)
     suited: Defaults = {"gamma": round(gamma, 2), "gae_lambda": 0.5, "epochs": 4}
-    has_own_critic = config.explicit & {"critic_hidden", "critic_observations", "critic_epochs"}
-    if not (has_own_critic or config.algorithm.learns_in_groups):
+    settings: Any = config.algorithm
+    has_own_critic = settings.critic_hidden is not None or settings.critic_observations
+    if not (has_own_critic or settings.critic_epochs or settings.learns_in_groups):
         suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 3e-3}
         suited["hidden"] = (128,)
     return suited
 
 
 def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = False) -> Config:
+    has_rivals = takes_turns and (config.run.self_play or config.run.opponent is not None)
+    if has_rivals and config.run.steps and "steps" not in config.explicit:
+        config = config.replace(steps=400_000)  # First, since other defaults follow it.
     settings, steps = config.algorithm, config.run.steps
     suited: Defaults = {}
     if isinstance(settings, OnPolicySettings):
@@ -106,35 +111,17 @@ def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = Fal
         suited["cloning_weight"] = 10.0  # A squared error that matters is far below 1.
     if settings.memory:  # What is rarely seen is what a memory is for, so it should stand out.
         suited["sparse_scaling"] = False
-    suited |= _true_to_what_was_given(config)
     is_open = vars(settings).keys() - config.explicit
     config = config.replace(**{name: value for name, value in suited.items() if name in is_open})
-    if takes_turns and (config.run.self_play or config.run.opponent is not None):
+    if has_rivals:
         config = _for_turns(config, spaces)
     return _with_room_for_sequences(config) if settings.memory else config
-
-
-def _true_to_what_was_given(config: Config) -> Defaults:
-    """Turn off the defaults that would make a given setting mean something else."""
-    settings, given = config.algorithm, config.explicit
-    off: Defaults = {}
-    if "learning_rate" in given:
-        off |= {"critic_learning_rate": None, "kl_limit": None}
-        off |= {"learning_rate_schedule": "constant"} if isinstance(settings, SACSettings) else {}
-    if (
-        "learning_rate_schedule" in config.from_user
-        and settings.learning_rate_schedule == "constant"
-    ):
-        off["kl_limit"] = None
-    if "initial_std" in given:
-        off["std_floor"] = False
-    return off
 
 
 def _exploration(config: Config, spaces: Spaces) -> Defaults:
     if spaces.has_choices:
         return {"entropy_weight": 0.01}
-    if "action_scale" in config.explicit:
+    if getattr(config.algorithm, "action_scale", 1) != 1:
         return {"noise_color": 0.5}
     # One action needs wide noise to find anything. Many, each as noisy, would upset any skill.
     std = max(spaces.continuous_size ** (-2 / 3), 0.2)
@@ -150,14 +137,27 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
         suited["gae_lambda"] = 0.95
     if steps >= _LONG_RUN and not spaces.has_choices:
         suited["gae_lambda"] = 0.85  # The critic has time to become better than noisy returns.
-    if not config.explicit & {"num_envs", "rollout_steps", "batch_size"}:
-        # A long run can afford steadier updates. A short one needs many, though a small network
-        # that makes choices is thrown off by rollouts as small as these.
-        if steps >= _LONG_RUN:
-            suited |= {"rollout_steps": 256, "batch_size": 256}
-        elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
-            suited["rollout_steps"] = 64
+    # A long run can afford steadier updates. A short one needs many, though a small network that
+    # makes choices is thrown off by rollouts as small as these.
+    copies = config.algorithm.num_envs
+    if steps >= _LONG_RUN:
+        suited["batch_size"] = 256
+        suited["rollout_steps"] = _steps_for(2048, copies, config, within=(128, 256))
+    elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
+        suited["rollout_steps"] = _steps_for(512, copies, config, within=(64, 128))
     return suited
+
+
+def _steps_for(size: int, copies: int, config: Config, within: tuple[int, int]) -> int:
+    """`rollout_steps` for a rollout of about this size, which has room for a batch."""
+    steps = math.ceil(max(size, config.algorithm.batch_rows) / copies)
+    return min(max(steps, within[0]), within[1])
+
+
+def _agrees_with(config: Config, defaults: Defaults) -> bool:
+    """Whether no setting was given with another value. The defaults then apply together."""
+    values = config.values()
+    return all(values[name] == defaults[name] for name in defaults.keys() & config.explicit)
 
 
 def _with_room_for_sequences(config: Config) -> Config:
@@ -181,9 +181,7 @@ def _sac(config: Config, spaces: Spaces) -> Defaults:
     is_plain = settings.critic_width is None
     if "critic_width" not in config.explicit:
         is_plain |= (
-            "hidden" in config.explicit  # This and layer_norm describe the critics too.
-            or settings.layer_norm
-            or settings.initial_temperature > 0.1  # Entropy alone would outgrow their range.
+            settings.initial_temperature > 0.1  # Entropy alone would outgrow their range.
             or settings.learns_rewards  # So could those rewards.
             or spaces.has_images  # They would pass through the convolutions twice as often.
         )
@@ -200,6 +198,7 @@ def _epsilon(config: Config, settings: DQNSettings) -> Defaults:
     if steps := config.run.steps:
         suited["epsilon_steps"] = min(max(steps // 10, 1_000), 1_000_000)
     # The policy of a warm start is worth following.
-    if config.run.init_from and "epsilon_steps" not in config.explicit:
+    falls_as_usual = _agrees_with(config, {"epsilon_steps": suited.get("epsilon_steps")})
+    if config.run.init_from and falls_as_usual:
         suited["initial_epsilon"] = settings.final_epsilon
     return suited

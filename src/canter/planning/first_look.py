@@ -66,11 +66,10 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         separate_policies=bool(run.separate_policies),
         keeps_info=config.algorithm.rows_per_step > 1,
     )
-    if resumed:
-        return reading.with_evidence_in(map(space_from_data, resumed.record.get("evidence", ())))
-    if run.init_from is None:
+    if resumed and (evidence := resumed.record.get("evidence")):
+        return reading.with_evidence_in(map(space_from_data, evidence))
+    if not (folder := resumed or (run.init_from and RunFolder.open(run.init_from))):
         return reading
-    folder = RunFolder.open(run.init_from)
     files = [folder.policy_file(name, "best") for name in folder.policy_names]
     earlier = filter(None, map(read_architecture, files))
     reading = reading.with_evidence_in(own.observation_space for own in earlier)
@@ -85,7 +84,7 @@ def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questi
         return Questions(images=False, offsets=False)
     if earlier:  # Its offsets are only checked. A run from before format 3 has no id, and had none.
         return Questions(images=False, offsets="id" in RunFolder.open(earlier).record)
-    return Questions(settings.image_layout == settings.image_detection == "auto", offsets=True)
+    return Questions(settings.image_layout == "auto", offsets=True)
 
 
 def look_at(

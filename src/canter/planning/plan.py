@@ -6,6 +6,7 @@ so that a run can be repeated.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from canter.algorithms import create_algorithm
@@ -17,7 +18,8 @@ from canter.config.settings import RunSettings
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
 from canter.planning.defaults import Spaces, with_suited_defaults
-from canter.planning.requirements import check_features
+from canter.planning.features import check_combinations
+from canter.planning.requirements import check_requirements
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
@@ -50,7 +52,8 @@ def plan(
 ) -> Plan:
     warnings: list[str] = []
     warn = warnings.append
-    check_features(config, traits, behaviors)
+    config = _without_forced_copies(config, traits)
+    check_requirements(config, traits, behaviors)
     if traits.is_only_one and not traits.has_held_out and not config.run.eval_every:
         config = config.replace(eval_every=0)
     if traits.is_compiled or config.run.env_backend == "auto":
@@ -62,6 +65,8 @@ def plan(
     if any(reader.tables for reader in readers) and not spaces.has_images:
         config = config.replace(image_layout="flat")
     config = with_suited_defaults(config, spaces, traits.takes_turns)
+    limits = check_combinations(config, traits)
+    warnings += [] if is_resumed else limits
     config = with_copies(config, traits)
     config = _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)
@@ -94,11 +99,20 @@ def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int)
 def _is_a_default(settings: AlgorithmSettings, name: str) -> bool:
     """A run's config.yaml has every setting, so these come back without anyone asking for them."""
     declared = declarations(type(settings))[name]
-    return getattr(settings, name) in (
-        declared.default,
-        declared.formerly,
-        PLAIN_SAC.get(name, ...),
-    )
+    value = getattr(settings, name)
+    return value is False or value in (declared.default, PLAIN_SAC.get(name, ...))
+
+
+def _without_forced_copies(config: Config, traits: Traits) -> Config:
+    """Giving the number of copies that the run has anyway leaves its rollouts as they would be."""
+    default, name = type(config.algorithm)().num_envs, {"num_envs"}
+    workers = 0 if traits.no_workers else config.run.workers or 0
+    forced = traits.copies or traits.usual_copies or max(default, workers)
+    is_open = config.algorithm.num_envs == forced and "rollout_steps" not in config.explicit
+    if not (is_open and name <= config.from_user) or config.run.self_play or config.run.opponent:
+        return config
+    unsaid = replace(config, from_user=config.from_user - name, explicit=config.explicit - name)
+    return unsaid.replace(num_envs=default)
 
 
 def with_copies(config: Config, traits: Traits) -> Config:
@@ -144,7 +158,6 @@ def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[Observat
             normalize=False,
             image_layout=settings.image_layout,
             finds_mask=holds_mask(behavior.observation_space, behavior.action_space),
-            image_detection=settings.image_detection,
         )
         for behavior in behaviors.values()
     ]

@@ -31,7 +31,7 @@ def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
 def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
     """Scale the critic's rate with the user's, up to the larger of that and the tuned rate."""
     tuned: float = preset["critic_learning_rate"]
-    in_ratio: float = tuned * learning_rate / preset["learning_rate"]
+    in_ratio: float = tuned * (learning_rate / preset["learning_rate"])
     return min(in_ratio, max(tuned, learning_rate))
 
 

@@ -1,6 +1,6 @@
 # Tuned settings by environment id, then by algorithm. Keys are those of a config file.
 # "Atari" stands for every game.
-# Tune on seeds from 100 up: benchmarks/learning.py scores the presets on seeds from 0.
+# Tune on seeds from 100 up: benchmarks/scores/learning.py scores the presets on seeds from 0.
 
 # The values that the presets were tuned on top of. With them, a new default changes no preset.
 (base):

@@ -6,22 +6,20 @@ from canter.collect.hindsight import goal_leaves
 from canter.config.config import Config
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError, suggest
-from canter.evaluation.opponents import check_has_teams, check_names_agents
+from canter.evaluation.opponents import check_names_agents
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import keys_of
 
 
-def check_features(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
+def check_requirements(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
     _check_keys(config, behaviors)
     _check_teams(config, traits)
     _check_demonstrations(config, behaviors)
-    if getattr(config.algorithm, "her", False):
-        _check_goals(config, traits, behaviors)
+    if getattr(config.algorithm, "her", False) and not (traits.has_teams or traits.is_compiled):
+        _check_goals(behaviors)
 
 
 def _check_demonstrations(config: Config, behaviors: Mapping[str, Behavior]) -> None:
-    if config.algorithm.gail_weight and config.run.demonstrations is None:
-        raise CanterError("gail_weight needs episodes to imitate. Give --demonstrations PATH.")
     if config.run.demonstrations is not None and len(behaviors) > 1:
         raise CanterError(
             f"demonstrations are for one policy, and this run has {', '.join(behaviors)}. "
@@ -30,27 +28,18 @@ def _check_demonstrations(config: Config, behaviors: Mapping[str, Behavior]) -> 
         )
 
 
-def _check_goals(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
-    for obstacle, is_there in (
-        ("a game with many agents", traits.has_teams),
-        ("an environment in JAX, which has no compute_reward", traits.is_compiled),
-        ("frame_stack", config.algorithm.frame_stack > 1),
-    ):
-        if is_there:
-            raise CanterError(f"her cannot be used with {obstacle}. Leave out one of them.")
+def _check_goals(behaviors: Mapping[str, Behavior]) -> None:
     for behavior in behaviors.values():
         goal_leaves(behavior.observation_space)
+        if not behavior.computes_reward:
+            raise CanterError(
+                "her needs the environment's compute_reward(achieved_goal, desired_goal, info), "
+                "and this one has no such method. Add it, or leave out her."
+            )
 
 
 def _check_teams(config: Config, traits: Traits) -> None:
     run = config.run
-    for name, is_on in (
-        ("self_play", run.self_play),
-        ("opponent", run.opponent is not None),
-        (run.algo, config.algorithm.learns_in_groups),
-    ):
-        if is_on:
-            check_has_teams(traits, name)
     for name in ("teams", "separate_policies"):
         if getattr(run, name):
             check_names_agents(traits, name)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,8 @@ from canter.evaluation.opponents import find_opponent
 from canter.planning.presets import starting_settings
 from canter.runs import locking
 from canter.runs.folder import RunFolder
+from canter.runs.migrations import drop_removed_settings
 from canter.runs.settings import refuse_command_settings
-from canter.runs.upgrade import upgraded_settings
 
 
 def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
@@ -63,12 +64,19 @@ def gather_settings(
     if file is None:
         return given
     file = read_as("config", str, file)
-    from_file = read_settings(read_file(Path(file)), os.fspath(file))
-    if Path(file).name == "config.yaml" and locking.is_run(Path(file).expanduser().parent):
+    document, home = read_file(Path(file)), Path(file).expanduser().parent
+    is_saved = Path(file).name == "config.yaml" and locking.is_run(home)
+    for name, value in drop_removed_settings(document).items() if is_saved else ():
+        if value != "auto":
+            warnings.warn(f"{file} has {name}, which a new run no longer takes.", stacklevel=1)
+    from_file = read_settings(document, os.fspath(file))
+    if is_saved:
         refuse_command_settings(from_file, Path(file))
-        # An older run is repeated without the features that came after it, but with the kernels.
-        former = upgraded_settings(from_file, by_agent=False)
-        from_file |= {name: former[name] for name in former.keys() - tagged(Tag.ARITHMETIC)}
+        if RunFolder.open(home).record.get("has_objectives"):
+            raise CanterError(
+                f"{home} learned from reward signals or demonstrations that only a Unity config "
+                "can describe. To repeat it, give `canter unity` the run's configuration.yaml."
+            )
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
     other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:

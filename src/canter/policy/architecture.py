@@ -54,8 +54,7 @@ class Architecture:
     image_encoder: str = "auto"
     action_scale: float = 1.0
     goal_conditioning: bool = True
-    # A policy saved before one of the fields below existed gets that field's default.
-    image_detection: str = "shape"
+    # A saved policy may lack the fields below, so a change to their defaults needs a migration.
     unity_package: str | None = None  # The ML-Agents version of the game that it learned in.
     instruction_set: str | None = None  # Of the kernels that compute it. None for no kernels.
     bfloat16: bool = False  # Whether it learns with products in bfloat16.
@@ -99,7 +98,6 @@ class Architecture:
             self.frame_stack,
             self.image_layout,
             holds_mask(self.observation_space, self.action_space),
-            self.image_detection,
             self.critic_observations,
         )
 

@@ -1,6 +1,6 @@
 """Which arrays of an observation are images, and which way round they lie.
 
-A saved policy is read by these rules again, so a new rule needs a new value of `image_detection`.
+A saved policy is read by these rules again, so a change to them needs a migration.
 """
 
 import math

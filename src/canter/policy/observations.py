@@ -77,7 +77,6 @@ class ObservationReader:
     frame_stack: int = 1
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
-    image_detection: str = "auto"
     critic_keys: tuple[str, ...] = ()  # The keys of a Dict that the actor does not read.
 
     @cached_property
@@ -264,7 +263,7 @@ class ObservationReader:
     def _channels_come_last(self, leaf: Leaf) -> bool | None:
         if leaf.sensor is None:
             is_image = looks_like_image(leaf) if leaf.is_image is None else leaf.is_image
-            if self.image_layout == self.image_detection == "auto" and not is_image:
+            if self.image_layout == "auto" and not is_image:
                 return None
             return channels_come_last(leaf.shape, self.image_layout)
         is_image = leaf.sensor == "image" and min(leaf.shape[1:]) >= SMALLEST_SIDE

@@ -19,9 +19,8 @@ from canter.runs.results import result_in, unsaved_in
 from canter.runs.settings import read_saved
 
 _SWEEP_FILE = "sweep.json"
-# Ignored between the seeds of one grid point. eval_every follows from the total when a seed began,
-# and image_detection from Canter's version. Where the latter matters, image_layout differs too.
-_VARY_WITH_START = ("eval_every", "image_detection")
+# Ignored between the seeds of one grid point. eval_every follows from the total when a seed began.
+_VARY_WITH_START = ("eval_every",)
 
 
 class Listed(NamedTuple):

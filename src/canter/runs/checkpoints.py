@@ -6,9 +6,9 @@ from pathlib import Path
 
 from canter.errors import CanterError
 from canter.runs.folder import RunFolder
+from canter.runs.migrations import upgraded_checkpoint
 from canter.runs.record import SPARE
 from canter.runs.tensor_files import DamagedError, Snapshot, read_tensors, write_tensors
-from canter.runs.upgrade import upgraded_checkpoint
 from canter.system.console import Warn
 
 KEPT = 2
@@ -37,8 +37,8 @@ def read_checkpoint(folder: RunFolder, warn: Warn) -> Snapshot | None:
         else:
             if problems:
                 warn(f"{' '.join(problems)} Falling back to {path.name}.")
-            snapshot.pop(SPARE, None)
-            return upgraded_checkpoint(snapshot)
+            record = snapshot.pop(SPARE, {})
+            return upgraded_checkpoint(snapshot, record)
     if problems:
         raise CanterError(
             f"{' '.join(problems)} No whole checkpoint is left. Restore one from a copy, or start "

@@ -4,22 +4,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from canter.config.yaml_files import read_yaml
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Handover, Policy
-from canter.runs.tensor_files import DamagedError, read_tensors, write_tensors
-from canter.runs.upgrade import upgraded_policy
+from canter.runs.migrations import upgraded_policy
+from canter.runs.record import FORMAT_VERSION
+from canter.runs.tensor_files import DamagedError, Snapshot, read_tensors, write_tensors
 
 
 def save_policy(path: Path, policy: Policy) -> None:
     data = {"architecture": policy._architecture.to_data(), "handover": policy._handover._asdict()}
-    write_tensors(path, data | {"weights": policy._weights, "critic": policy._critic})
+    write_tensors(
+        path,
+        data
+        | {"format_version": FORMAT_VERSION, "weights": policy._weights, "critic": policy._critic},
+    )
 
 
 def read_policy(path: Path, encoder: Any = None, config: str | None = None) -> Policy:
-    """`config` is the text of its run's config.yaml, which a policy of format 2 needs."""
+    """`config` is the text of its run's config.yaml, if that is known."""
     try:
-        saved = upgraded_policy(read_tensors(path), config)
+        saved = _read(path, config)
         handover = Handover(**saved["handover"])
         architecture, weights = Architecture.from_data(saved["architecture"]), saved["weights"]
     except (DamagedError, KeyError, TypeError) as error:
@@ -38,8 +44,15 @@ def read_policy(path: Path, encoder: Any = None, config: str | None = None) -> P
 def read_architecture(path: Path) -> Architecture | None:
     """None if the file is missing or damaged."""
     with suppress(DamagedError, KeyError, TypeError):
-        return Architecture.from_data(read_tensors(path)["architecture"])
+        return Architecture.from_data(_read(path, None)["architecture"])
     return None
+
+
+def _read(path: Path, config: str | None) -> Snapshot:
+    saved = read_tensors(path)
+    if (version := saved.get("format_version", 0)) > FORMAT_VERSION:
+        raise CanterError(f"{path} has format version {version}, from a newer Canter. Upgrade.")
+    return upgraded_policy(saved, lambda: read_yaml(config.encode(), path) if config else {})
 
 
 def check_encoder_given(path: Path, needed: bool, encoder: Any) -> None:

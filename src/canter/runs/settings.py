@@ -11,7 +11,7 @@ from typing import Any
 from canter.config.config import read_settings, saved_names
 from canter.config.yaml_files import read_content, read_yaml
 from canter.errors import CanterError
-from canter.runs.upgrade import upgraded_settings
+from canter.runs.migrations import drop_removed_settings, upgraded_settings
 from canter.system.console import Warn
 
 _MOST_NAMES = 8  # In a message.
@@ -50,7 +50,8 @@ def refuse_command_settings(settings: Mapping[str, Any], file: Path) -> None:
 
 
 def _read(content: bytes, file: Path) -> dict[str, Any]:
-    return read_settings(read_yaml(content, file), str(file), limited=False)
+    drop_removed_settings(document := read_yaml(content, file))
+    return read_settings(document, str(file), limited=False)
 
 
 def _read_whole(file: Path, by_agent: bool) -> dict[str, Any]:

@@ -70,9 +70,7 @@ class Agent:
         chosen = read_settings(settings)
         observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
         self._build(observed, describe(action_space, "action"), dict(chosen), encoder, None)
-        layout = (
-            chosen.get("image_layout", "auto") == chosen.get("image_detection", "auto") == "auto"
-        )
+        layout = chosen.get("image_layout", "auto") == "auto"
         if encoder is None:
             self._watch = _Watch(Questions(layout, offsets=True), observed, chosen)
 

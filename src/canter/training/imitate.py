@@ -1,32 +1,32 @@
 """`canter.imitate`: from demonstrations to a run folder, without learning in the environment."""
 
 import os
+import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from canter.algorithms.cloning import Epoch, fit, held_out_rows
+from canter.algorithms.cloning import fit, validation_rows
 from canter.config.config import Config, imitation_settings
 from canter.config.declaration import Range
 from canter.config.seeds import Purpose
 from canter.config.values import read_as
 from canter.envs.source import Source
 from canter.errors import CanterError
+from canter.evaluation.scoring import Evaluation
 from canter.hardware import jax_setup
 from canter.learning.auxiliary.base import SOURCE
 from canter.learning.auxiliary.examples import Examples
 from canter.learning.states import WarmStart
 from canter.planning.resolve import check_out, find_source, gather_settings, resolve
-from canter.policy.critics import UNIT
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder
-from canter.runs.logs import RunLog
 from canter.runs.plots import draw_curve
 from canter.runs.policies import save_policy
 from canter.system.console import Console
@@ -34,8 +34,12 @@ from canter.system.guard import Guard
 from canter.training.announcing import demonstrations_in_words
 from canter.training.api import Run, run_in
 from canter.training.assemble import Setup, assemble, create_folder, open_environments, plan_in
+from canter.training.driver import drive
 from canter.training.ending.finishing import figures_of
 from canter.training.ending.handing_over import Chooser
+from canter.training.recording.hook import Hook
+from canter.training.recording.recorder import Recorder
+from canter.training.trainers.dataset import DatasetTrainer
 
 _SHARE = Range("above 0 and at most 0.5", lambda value: 0 < value <= 0.5)
 _FEWEST_STEPS = 10
@@ -92,6 +96,14 @@ def _is_from_a_clone(file: Path) -> bool:
     return is_saved and bool(RunFolder.open(home).record.get("imitation"))
 
 
+class _UntilFinished(Hook):
+    def __init__(self, trainer: DatasetTrainer) -> None:
+        self._trainer = trainer
+
+    def review(self, evaluation: Evaluation | None, is_row_due: bool) -> str | None:
+        return "held_out" if self._trainer.has_finished else None
+
+
 def _clone(
     config: Config, source: Source, share: float, encoder: Any, guard: Guard, stack: ExitStack
 ) -> RunFolder:
@@ -107,16 +119,23 @@ def _clone(
     examples, rng = Examples.of(shown.steps), Purpose.WEIGHTS.rng(run.seed, 0)
     if len(examples.sample) < _FEWEST_STEPS:
         raise CanterError(f"Imitation needs at least {_FEWEST_STEPS} steps. Record more.")
-    epochs: list[Epoch] = []
-    with jax_setup.using(config.run.device):
-        for epoch in fit(algorithm, examples, held_out_rows(examples.is_first, share, rng), rng):
-            guard.stop_if_signalled()
-            if epoch.weights:  # Only the best weights are kept.
-                epochs = [earlier._replace(weights=None) for earlier in epochs]
-            epochs.append(epoch)
-    best = next((epoch for epoch in epochs if epoch.weights), None)
-    if best is None or best.weights is None:
-        raise CanterError("Imitation diverged at once. Lower learning_rate.")
+    stack.enter_context(jax_setup.using(config.run.device))
+    epochs = fit(algorithm, examples, validation_rows(examples.is_first, share, rng), rng)
+    trainer = DatasetTrainer(name, behavior, algorithm, epochs)
+    members = {name: list(behavior.members)}
+    folder = create_folder(setup, config, "imitation", stack, policies=members, imitation=True)
+    every_epoch = replace(config.run, steps=sys.maxsize, log_every=1)
+    recorder = Recorder(every_epoch, trainer, folder, None, guard, console.warn)
+    recorder.hooks.append(_UntilFinished(trainer))
+    recorder.add_policy(name)
+    try:
+        drive(trainer, lambda _: recorder, guard)
+    except BaseException:
+        locking.discard(
+            folder.path
+        )  # Half a clone is not worth the run that --force would replace.
+        raise
+    best = trainer.best
     for line in _in_words(best.metrics):
         console.say(line)
     if _is_worse_than_a_constant(best.metrics):
@@ -125,14 +144,8 @@ def _clone(
             "--memory gru if the actions depend on the past, or give large actions their bounds."
         )
 
-    policies: Any = {name: list(behavior.members)}
-    folder = create_folder(setup, config, "imitation", stack, policies=policies, imitation=True)
     longest = np.diff(np.flatnonzero(shown.steps.ended), prepend=-1).max()
-    architecture = algorithm.architecture
-    if not architecture.output.gives_q_values:
-        architecture = replace(architecture, critic_kind="none")
-    clone = Policy(architecture, best.weights, {UNIT: np.ones(1, np.float32)})
-    _write_metrics(folder, name, epochs)
+    clone = trainer.policy(name)
     _save(folder, policies := {name: clone._with(longest_episode=int(longest))})
     _save(folder, policies := Chooser(opened, run, console).in_better_form(policies))
     score = opened.score(policies, run.final_episodes, Purpose.FINAL_SCORE)
@@ -145,12 +158,6 @@ def _save(folder: RunFolder, policies: Mapping[str, Policy]) -> None:
     for name, policy in policies.items():
         save_policy(folder.policy_file(name, "last"), policy)
         save_policy(folder.policy_file(name, "best"), policy)
-
-
-def _write_metrics(folder: RunFolder, name: str, epochs: Sequence[Epoch]) -> None:
-    with closing(RunLog(folder, epochs[0].metrics)) as log:
-        for epoch in epochs:
-            log.write_metrics(epoch.steps, name, epoch.metrics)
 
 
 def _is_worse_than_a_constant(metrics: Mapping[str, float]) -> bool:

@@ -80,8 +80,7 @@ def _check_fit(
             "a new one, or go on without memory."
         )
     for setting in tagged(Tag.SHAPES_POLICY):
-        # The rule that detects images may change, if it finds the same images (checked below).
-        is_free = setting == "image_detection" or (setting == "memory_size" and not wanted.memory)
+        is_free = setting == "memory_size" and not wanted.memory
         if not is_free and getattr(earlier, setting) != getattr(wanted, setting):
             raise CanterError(
                 f"The policy in {folder.given_path} has {setting} {getattr(earlier, setting)}, "

@@ -58,7 +58,6 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
         "sparse_scaling": False,
         "image_encoder": encoder if encoder in NAMED_ENCODERS else "auto",
         "goal_conditioning": network.goal_conditioning_type == "hyper",
-        "image_detection": "shape",  # Unity's sensors decide. Kept to match older runs.
         "image_layout": "flat" if encoder == "fully_connected" else "auto",
     }
     if isinstance(hyperparameters, OnPolicyHyperparameters):

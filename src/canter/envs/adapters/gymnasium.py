@@ -74,6 +74,7 @@ class GymnasiumEnvironment:
             separate_mask=bool(self._masked),
             frames=frames_stacked_by(self._envs[0]),
             numbered_by_copy=True,
+            computes_reward=find_method(self._envs[0], "compute_reward") is not None,
             computes_terminated=find_method(self._envs[0], "compute_terminated") is not None,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}

@@ -56,6 +56,7 @@ class VectorEnvironment:
         self._observation_space = reading.describe(env.single_observation_space)
         self._action_space = describe(env.single_action_space, "action")
         self._keeps_info = reading.keeps_info
+        self._computes_reward = _method(env, "compute_reward") is not None
         self._computes_terminated = _method(env, "compute_terminated") is not None
         self._lost_ends = 0
         self._masked: bool | None = None
@@ -82,6 +83,7 @@ class VectorEnvironment:
             separate_mask=self._masked,
             frames=frames_stacked_by(first),
             numbered_by_copy=True,
+            computes_reward=self._computes_reward,
             computes_terminated=self._computes_terminated,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.errors import CanterError
 from canter.learning.critics.twins import Fit, TwinCritics
 from canter.learning.normalization import RETURN_LIMIT
 from canter.learning.optimization import Trainable
@@ -57,6 +58,13 @@ class DistributionalCritics(TwinCritics):
     @property
     def multiplications(self) -> int:
         return (LAYERS - 1) * self.width**2
+
+    def check_spaces(self) -> None:
+        if self.architecture.actions.branches:
+            raise CanterError(
+                "critic_width needs actions that are all continuous, and these are "
+                f"{self.architecture.action_space}. Leave out critic_width."
+            )
 
     def init(self, rng: np.random.Generator) -> Parameters:
         zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)

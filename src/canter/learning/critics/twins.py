@@ -45,6 +45,9 @@ class TwinCritics:
         """For one observation, in any layers besides those of `architecture.critic`."""
         return 0
 
+    def check_spaces(self) -> None:
+        """Raise if it cannot value these actions."""
+
     def init(self, rng: np.random.Generator) -> Parameters:
         outputs = (sum(self.architecture.actions.branches) or 1) * self.algorithm.value_count
         critics: Parameters = {}

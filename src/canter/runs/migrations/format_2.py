@@ -1,0 +1,71 @@
+"""From format 2 to format 3."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from canter.policy.critics import ATOMS, UNIT
+from canter.policy.images import channels_come_last, looks_like_image
+from canter.policy.memory import stacked
+from canter.policy.spaces import Leaf, leaves_of, map_leaves, space_from_data
+from canter.runs.migrations.renaming import renamed
+from canter.runs.tensor_files import Snapshot
+
+# The settings that format 2 lacks, with the values that its runs had in effect.
+ADDED_SETTINGS: dict[str, Any] = {"teams": {}, "separate_policies": False}
+REMOVED_SETTINGS: tuple[str, ...] = ("image_detection",)
+
+_STATE = {
+    "signals": "auxiliary",
+    "kl_coefficient": "adapted.kl_coefficient",
+    "rate_factor": "adapted.rate_factor",
+}
+_OVERFLOW = {"transitions.teamwork": "transitions.extras.teamwork"}
+_MAY_LACK = ["normalizer.ranges.", "networks.statistics"]  # Those start as in a new run.
+
+
+def checkpoint(saved: Snapshot) -> Snapshot:
+    for learner in saved.get("trainer", {}).get("learners", {}).values():
+        learner["state"], learner["may_lack"] = renamed(learner["state"], _STATE), _MAY_LACK
+        learner["overflow"] = renamed(learner.get("overflow", {}), _OVERFLOW)
+    if "architecture" in saved:  # An Agent's.
+        saved["architecture"] = _with_images_marked(saved["architecture"])
+    return saved
+
+
+def policy(saved: Snapshot, settings: Mapping[str, Any]) -> Snapshot:
+    """Format 1's policies are alike, but have no critic. Nothing chose how a policy acts."""
+    architecture, critic = _with_images_marked(saved["architecture"]), saved.get("critic", {})
+    architecture["critic_kind"] = kind = _critic_kind(architecture["head"], critic)
+    # The unit ignored how rewards had been weighted, mixed or clipped.
+    if UNIT in critic and (settings.get("bonus") or settings.get("gail_weight")):
+        is_own = settings["task_weight"] and kind == "value"
+        critic[UNIT] = critic[UNIT] / (settings["task_weight"] if is_own else np.nan)
+    if UNIT in critic and settings.get("clip_rewards"):
+        critic[UNIT] = critic[UNIT] * np.nan
+    return saved | {"architecture": architecture, "handover": {}}
+
+
+def _critic_kind(head: str, weights: Collection[str]) -> str:
+    if head == "greedy":
+        return "actor"
+    kinds = {"value.weight": "value", ATOMS: "distributional", "q1.value.weight": "twins"}
+    return next((kind for name, kind in kinds.items() if name in weights), "none")
+
+
+def _with_images_marked(architecture: Snapshot) -> Snapshot:
+    """The rule "shape", which was format 1's only one, took any array with two long sides for an
+    image. A leaf now says so itself, where today's rule would not find that."""
+    data = dict(architecture)
+    if data.pop("image_detection", "shape") != "shape" or data["image_layout"] != "auto":
+        return data
+
+    def marked(_: Any, leaf: Leaf) -> Leaf:
+        (seen,) = leaves_of(stacked(leaf, data["frame_stack"]))
+        was_image = not leaf.sensor and channels_come_last(seen.shape, "auto") is not None
+        return replace(leaf, is_image=True) if was_image and not looks_like_image(seen) else leaf
+
+    space = map_leaves(marked, space_from_data(data["observation_space"]))
+    return data | {"observation_space": asdict(space)}
