@@ -37,6 +37,7 @@ def trained(monkeypatch):
         if out:
             shutil.rmtree(out, ignore_errors=True)
             config = {"env": source.reference, "algo": "ppo", "seed": settings["seed"]}
+            config |= {"gamma": settings["gamma"]} if "gamma" in settings else {}
             RunFolder.create(out, config, policies={"default": []}, result=result)
             written.append(out.name)
         self._events.append((name, JobResult("finished", result)))

@@ -16,6 +16,8 @@ from canter.experiments import tuning
 from canter.experiments.jobs import JobProgress, JobResult
 from canter.experiments.search import Search
 from canter.experiments.search_space import as_settings, read_space
+from canter.planning.resolve import resolve
+from canter.runs.folder import RunFolder
 from canter.system.console import Console
 
 POOR = """{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0,
@@ -116,6 +118,10 @@ def checked(monkeypatch, checks, scores):
     def run_all(scheduler, path, runs, encoder, **options):
         seeds[path.name] |= {settings["seed"] for _, settings in runs.values()}
         table = checks if path.name == "checks" else scores
+        for name, (source, own) in runs.items():
+            RunFolder.create(
+                path / name, resolve(source, own, False).to_save(print), policies={"a": []}
+            )
         drawn = {name: table[name.split(",")[0]].pop(0) for name in runs}
         return [canter.Run(Path(n), 0, own, *[None] * 7) for n, own in drawn.items() if own]
 

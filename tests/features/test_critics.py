@@ -80,9 +80,12 @@ def test_the_deployed_actor_is_the_one_that_trained():
     [
         ({}, r"observation\['text'\].*--ignore-observations text"),
         ({"ignore_observations": ["text", "b_cu"]}, "Did you mean b_cue"),
-        (KEYS | {"shared_trunk": True}, "critic_observations needs a critic with layers"),
+        (KEYS | {"shared_trunk": True}, "critic_observations cannot be used with shared_trunk"),
         (KEYS | {"critic_observations": [*SEEN, *SECRET]}, "nothing to observe"),
-        (KEYS | {"algo": "sac", "critic_width": 8, "critic_hidden": 8}, "Keep one"),
+        (
+            KEYS | {"algo": "sac", "critic_width": 8, "critic_hidden": 8},
+            "critic_width cannot be used with critic_hidden",
+        ),
     ],
 )
 def test_refusals(settings, message):

@@ -32,7 +32,7 @@ def test_a_users_own_encoder():
         "pass the same one again as encoder=": lambda: canter.load("run"),
         "do not match": lambda: canter.load("run", encoder=(lambda *_: (), lambda _, o: o["x"])),
         "cannot be exported": lambda: canter.export(policy, "policy.onnx"),
-        "Workers cannot be used": lambda: train_to_solve(
+        "cannot be used with workers": lambda: train_to_solve(
             make, "ppo", encoder=(init, apply), workers=1
         ),
     }

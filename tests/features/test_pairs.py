@@ -59,7 +59,7 @@ class CompiledWalk(canter.JaxEnvironment):
 
 
 class Race(ParallelEnv):
-    possible_agents = ("a", "b")
+    possible_agents = ("player_0", "player_1")
 
     def __init__(self, actions):
         self.walks = {name: Walk(actions) for name in self.possible_agents}
@@ -77,7 +77,8 @@ class Race(ParallelEnv):
     def step(self, actions):
         (seen, _, ended, *_), _ = (self.walks[name].step(actions[name]) for name in self.agents)
         self.agents = [] if ended else self.agents
-        return {"a": seen, "b": seen}, {"a": -1, "b": 1}, {"a": ended, "b": ended}, {}, {}
+        rewards = {"player_0": -1, "player_1": 1}
+        return dict.fromkeys(rewards, seen), rewards, dict.fromkeys(rewards, ended), {}, {}
 
 
 class Encoder:
@@ -85,7 +86,8 @@ class Encoder:
         return {"weight": jnp.ones((1, 2))}
 
     def apply(self, parameters, observation):
-        return observation["achieved_goal"].reshape(-1)[-1:] @ parameters["weight"]
+        times = observation["achieved_goal"]
+        return times.reshape(len(times), -1)[:, -1:] @ parameters["weight"]
 
 
 SETTINGS = {

@@ -245,7 +245,7 @@ def test_hindsight_solves_bit_flipping_in_workers_and_resumes():
         ({"algo": "sac", "her": True}, "no compute_reward"),
         ({"her": True}, "ppo has no use for her"),
         ({"algo": "sac", "bonus": "rnd", "n_step": 3}, "one step at a time"),
-        ({"gail_weight": 1}, "needs episodes to imitate"),
+        ({"gail_weight": 1}, "gail_weight needs demonstrations"),
         ({"demonstrations": "missing.npz"}, "no demonstrations at"),
     ],
 )

@@ -19,7 +19,8 @@ from canter.envs.spaces import describe
 from canter.hardware import compile_cache, jax_setup
 from canter.planning.plan import plan_hardware
 from canter.remote import local
-from canter.training.build import build_algorithms
+from canter.system.console import Console
+from canter.training.assemble import Setup, assemble
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 GPU = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 10**8})
@@ -41,9 +42,8 @@ def device_chosen(**settings):
     space = describe(UNIT, "action")
     behaviors = {"default": Behavior(space, space, True, False)}
     config = build_config({}, read_settings({"steps": 1, **settings}))
-    return build_algorithms(plan_hardware(config, behaviors, 1), behaviors, None, np.inf, print)[
-        0
-    ].run.device
+    setup, planned = Setup(config, None, Console(True)), plan_hardware(config, behaviors, 1)
+    return assemble(setup, planned, behaviors, most_steps=np.inf).config.run.device
 
 
 @pytest.mark.parametrize("own", [None, "true"])

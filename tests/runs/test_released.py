@@ -69,8 +69,9 @@ def test_a_run_resumes_with_the_network_and_the_values_that_it_had(version, name
     for policy in policies:
         saved = folder_of(version) / name
         then, now = (canter.load(each, "last", name=policy) for each in (saved, run))
-        kind = then._architecture.critic_kind if version > 1 else now._architecture.critic_kind
-        had_then = replace(then._architecture, critic_kind=kind)  # Format 1 saved no critic.
+        had_then = then._architecture
+        if had_then.critic_kind == "none":  # It saved no critic's weights.
+            had_then = replace(had_then, critic_kind=now._architecture.critic_kind)
         assert now._architecture.without_kernels() == had_then.without_kernels()
         moved = [np.abs(now._weights[key] - then._weights[key]).max() for key in ["head.weight"]]
         assert 0 < max(moved) < 0.05

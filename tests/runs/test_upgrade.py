@@ -11,7 +11,7 @@ from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.planning.resolve import gather_settings
 from canter.runs.folder import RunFolder
-from canter.runs.migrations import ADDED_SETTINGS
+from canter.runs.migrations import ADDED_SETTINGS, upgraded_settings
 from canter.runs.policies import read_architecture, read_policy
 from canter.runs.record import FORMAT_VERSION
 from canter.runs.tensor_files import write_tensors
@@ -54,13 +54,20 @@ def test_an_old_run_s_config_brings_no_old_defaults_into_a_new_run(old):
 
 
 @pytest.mark.parametrize(("rule", "images"), [({}, 1), ({"image_detection": "auto"}, 0)])
-def test_a_table_that_was_read_as_an_image_stays_one(rule, images):
-    table = spaces.Box(-np.inf, np.inf, (6, 9))
-    policy = random_policy(table, spaces.Discrete(2))
+@pytest.mark.parametrize(("shape", "frames"), [((6, 9), 1), ((6, 6), 4), ((8, 8), 8)])
+def test_a_table_that_was_read_as_an_image_stays_one(rule, images, shape, frames):
+    table = spaces.Box(-np.inf, np.inf, shape)
+    policy = random_policy(table, spaces.Discrete(2), frame_stack=frames)
     data = policy._architecture.to_data() | rule
     del data["critic_kind"]
     write_tensors(Path("a"), {"architecture": data, "weights": policy._weights})
     assert len(read_architecture(Path("a")).observations.images) == images
+
+
+def test_an_agent_whose_warm_up_could_never_end_loses_it():
+    had = {"algo": "ppo", "steps": None, "critic_warmup": 0.1}
+    assert upgraded_settings(had, by_agent=True)["critic_warmup"] is None
+    assert upgraded_settings(had | {"steps": 9}, by_agent=True)["critic_warmup"] == 0.1
 
 
 def test_a_policy_from_a_later_format_is_refused():

@@ -51,7 +51,7 @@ def test_nothing_is_lost_by_saving_between_updates(algo):
     play(agent, 23, rng)  # 92 steps: four short of an update.
     agent.save("run")
     loaded = canter.Agent.load("run")
-    np.testing.assert_equal(loaded._learner.snapshot()["state"]["key"], agent._learner._state.key)
+    np.testing.assert_equal(loaded._learner.snapshot()["state"]["key"], agent._learner.state.key)
     np.testing.assert_equal(loaded.policy._weights, agent.policy._weights)
     play(loaded, 1, rng)
     assert loaded.steps == 96
@@ -110,6 +110,6 @@ def test_n_step_returns_follow_each_agent_across_rollouts(rollout_steps):
             agent.act([start + time], agent_id=start)
             ends = start + time == 53
             agent.observe(start + time, [start + time + 1], False, ends, agent_id=start)
-    drawn = agent._learner._state.replay.sample(jax.random.key(0), 200, 3, 1.0)
+    drawn = agent._learner.state.replay.sample(jax.random.key(0), 200, 3, 1.0)
     pairs = np.unique(np.stack([drawn.observation[0][:, 0], drawn.reward], axis=1), axis=0)
     assert pairs.tolist() == [[3, 3 + 4 + 5], [4, 4 + 5], [5, 5], [53, 53], [54, 54 + 55], [55, 55]]

@@ -172,7 +172,7 @@ class OpenOptions(NamedTuple):
 
 
 class Adapter(NamedTuple):
-    """How Canter takes one kind of environment. The table of them is in adapters.py."""
+    """How Canter takes one kind of environment. The table of them is in adapters/table.py."""
 
     accepts: Callable[[Any], bool]
     open: Callable[[list[Any], OpenOptions], Environment]  # Takes the copies already made.

@@ -42,8 +42,8 @@ def find_compiled(
     if not has_twin(source):
         if run.env_backend == "compiled":
             raise CanterError(
-                f"{source.name} has no JAX twin; only {', '.join(map(str, TWINS))} do. "
-                "Use --env-backend auto."
+                f"{source.name} has no JAX twin to use as a compiled environment; only "
+                f"{', '.join(map(str, TWINS))} do. Use --env-backend auto."
             )
         return None
     if not (lacking := ", ".join(options_without_twin(source))):

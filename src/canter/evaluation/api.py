@@ -80,12 +80,12 @@ def evaluate(
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
     rival = None if opponent is None else find_opponent(opponent, deterministic)[0]
-    tape = (
+    recorder = (
         None
         if record is None
         else DemonstrationRecorder(Path(read_as("record", str, record)).expanduser())
     )
-    reading = _reading_for(given, rival, settings["teams"], shows_all=bool(rival or tape))
+    reading = _reading_for(given, rival, settings["teams"], shows_all=bool(rival or recorder))
     if rival and not reading.teams and not given[0]._architecture.plays_unity:
         reading = _with_partners(source, reading)
     made = make_watched(source, read_as("render", bool, render), video)
@@ -109,9 +109,9 @@ def evaluate(
             if isinstance(policy, Policy)
             else forced(policy, deterministic)
         )
-        score = evaluator.score(playing, episodes, purpose, seed, rival, tape)
-    if tape:
-        tape.save()
+        score = evaluator.score(playing, episodes, purpose, seed, rival, recorder)
+    if recorder:
+        recorder.save()
     return score
 
 

@@ -57,7 +57,7 @@ class Evaluator:
         purpose: Purpose,
         seed: int,
         opponent: Opponent | None = None,
-        tape: DemonstrationRecorder | None = None,
+        recorder: DemonstrationRecorder | None = None,
         first: int = 0,
     ) -> Evaluation:
         """Play the episodes that follow the `first` ones of this purpose and seed.
@@ -71,7 +71,9 @@ class Evaluator:
         policy_for, progress = partial(self._policy_for, given), _Progress(self._say, episodes)
 
         def play_on(environment: Environment, seeds: Sequence[int]) -> Steps:
-            return progress.of(play(environment, seeds, policy_for, rng, self._env_name, tape=tape))
+            return progress.of(
+                play(environment, seeds, policy_for, rng, self._env_name, recorder=recorder)
+            )
 
         environment: Any = self._environment
         played: Played = defaultdict(list)

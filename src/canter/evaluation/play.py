@@ -20,7 +20,7 @@ def play(
     rng: np.random.Generator,
     env_name: str,
     once: bool = True,
-    tape: DemonstrationRecorder | None = None,
+    recorder: DemonstrationRecorder | None = None,
 ) -> Iterator[Mapping[str, Step]]:
     """Yield the result of the reset and then of each step, until no agent is left.
 
@@ -29,8 +29,8 @@ def play(
     """
     players: dict[str, tuple[Player, Callable[[Leaves], Leaves], bool]] = {}
     steps = environment.reset(seeds, once)
-    if tape:
-        tape.restart(environment.behaviors)
+    if recorder:
+        recorder.restart(environment.behaviors)
     while True:
         for name in list(environment.behaviors)[len(players) :]:
             policy, behavior = policy_for(name), environment.behaviors[name]
@@ -48,8 +48,8 @@ def play(
                 if fault := find_fault(space, requests.observation):
                     raise during_evaluation(fault.description)
                 _, actions[name] = player.act(requests[0], view(requests[1]), deterministic)
-        if tape:
-            tape.note(steps, actions)
+        if recorder:
+            recorder.note(steps, actions)
         yield steps
         if not (actions or environment.runs_freely):
             return

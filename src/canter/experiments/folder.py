@@ -20,6 +20,7 @@ from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments.fingerprints import SUFFIX, changed, fingerprints, only_fingerprints
 from canter.runs import locking
+from canter.runs.migrations import drop_removed_settings
 from canter.runs.record import FORMAT_VERSION
 from canter.system.console import Warn
 from canter.system.files import write_atomically, writing
@@ -228,6 +229,8 @@ def _requests(by_name: Any) -> dict[str, dict[str, Any]]:
         kinds = {"steps": int | None, "env": str | None, "algo": str, "space": dict}
         if not all(isinstance(asked[key], kinds[key]) for key in kinds.keys() & asked.keys()):
             raise ValueError("A request has settings of the types that Canter writes.")
+    for asked in by_name.values():
+        drop_removed_settings(asked)
     return {name: dict(asked) for name, asked in by_name.items()}
 
 

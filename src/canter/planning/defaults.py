@@ -149,7 +149,7 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
 
 
 def _steps_for(size: int, copies: int, config: Config, within: tuple[int, int]) -> int:
-    """`rollout_steps` for a rollout of about this size, which has room for a batch."""
+    """`rollout_steps` for a rollout of about this size, or of a batch if that is larger."""
     steps = math.ceil(max(size, config.algorithm.batch_rows) / copies)
     return min(max(steps, within[0]), within[1])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from canter.policy.spaces import (
     space_from_data,
     walk,
 )
-from canter.runs.folder import RunFolder
+from canter.runs.folder import RunFolder, Which
 from canter.runs.policies import read_architecture
 
 _STEPS_BETWEEN_RESETS = 16  # Some numbers change only from one episode to the next.
@@ -70,7 +70,9 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         return reading.with_evidence_in(map(space_from_data, evidence))
     if not (folder := resumed or (run.init_from and RunFolder.open(run.init_from))):
         return reading
-    files = [folder.policy_file(name, "best") for name in folder.policy_names]
+    files = [
+        folder.policy_file(name, own) for name in folder.policy_names for own in get_args(Which)
+    ]
     earlier = filter(None, map(read_architecture, files))
     reading = reading.with_evidence_in(own.observation_space for own in earlier)
     is_separate = run.separate_policies is None and folder.record.get("by_agent")

@@ -100,7 +100,8 @@ def _is_a_default(settings: AlgorithmSettings, name: str) -> bool:
     """A run's config.yaml has every setting, so these come back without anyone asking for them."""
     declared = declarations(type(settings))[name]
     value = getattr(settings, name)
-    return value is False or value in (declared.default, PLAIN_SAC.get(name, ...))
+    is_off = value is False  # As presets have it, whatever the spaces are.
+    return is_off or value in (declared.default, PLAIN_SAC.get(name, ...))
 
 
 def _without_forced_copies(config: Config, traits: Traits) -> Config:

@@ -19,6 +19,7 @@ from canter.errors import CanterError, missing_extra
 from canter.evaluation.opponents import find_opponent
 from canter.planning.presets import starting_settings
 from canter.runs import locking
+from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.migrations import drop_removed_settings
 from canter.runs.settings import refuse_command_settings
@@ -72,11 +73,7 @@ def gather_settings(
     from_file = read_settings(document, os.fspath(file))
     if is_saved:
         refuse_command_settings(from_file, Path(file))
-        if RunFolder.open(home).record.get("has_objectives"):
-            raise CanterError(
-                f"{home} learned from reward signals or demonstrations that only a Unity config "
-                "can describe. To repeat it, give `canter unity` the run's configuration.yaml."
-            )
+        _refuse_unity_objectives(RunFolder.open(home))
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
     other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
@@ -86,6 +83,18 @@ def gather_settings(
         if given["eval_every"] == 0:
             from_file.pop("eval_episodes", None)
     return merge(from_file, given)
+
+
+def _refuse_unity_objectives(folder: RunFolder) -> None:
+    """Canter's settings cannot describe them, so config.yaml would repeat another run."""
+    saved = read_checkpoint(folder, lambda _: None) if folder.record.get("unity") else None
+    learners = saved["trainer"]["learners"].values() if saved else ()
+    names = (name for learner in learners for name in learner["state"])
+    if any(name.startswith(("auxiliary.", "demonstrations.")) for name in names):
+        raise CanterError(
+            f"{folder.given_path} learned from reward signals or demonstrations that only a Unity "
+            "config can describe. To repeat it, give `canter unity` the run's configuration.yaml."
+        )
 
 
 def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:

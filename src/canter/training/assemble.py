@@ -68,7 +68,7 @@ class Setup:
         return max(steps, earlier) if steps and earlier else None
 
 
-class Teaching(NamedTuple):
+class Origins(NamedTuple):
     """What a policy starts from and learns from, besides its environment."""
 
     init_from: str | None = None
@@ -77,7 +77,7 @@ class Teaching(NamedTuple):
     adapt: Callable[[Algorithm], Algorithm] = lambda algorithm: algorithm
 
     @classmethod
-    def of(cls, config: Config) -> "Teaching":
+    def of(cls, config: Config) -> "Origins":
         shown = config.run.demonstrations
         return cls(config.run.init_from, demonstrations={} if shown is None else {SOURCE: shown})
 
@@ -118,13 +118,13 @@ def assemble(
     *,
     spec: EnvSpec | None = None,
     most_steps: float | None = None,
-    teaching: Teaching | None = None,
+    origins: Origins | None = None,
     will_learn: bool = True,
 ) -> Assembly:
     """`spec` is the task that a dataset must be of. `most_steps` sizes a replay buffer, in place
     of the run's steps. Unless it `will_learn`, JAX starts only to try what the user asked of it."""
     config, warn = planned.config, setup.console.warn
-    teaching = teaching or Teaching.of(config)
+    origins = origins or Origins.of(config)
     for warning in planned.warnings:
         warn(warning)
     if most_steps is None:
@@ -137,11 +137,11 @@ def assemble(
     if will_learn or config.from_user & {"device", *tagged(Tag.ARITHMETIC)}:
         config, backend = _start_hardware(setup, planned, plain)
     algorithms = {
-        name: teaching.adapt(create_algorithm(sized, behavior, setup.encoder, backend))
+        name: origins.adapt(create_algorithm(sized, behavior, setup.encoder, backend))
         for name, behavior in behaviors.items()
     }
     starts = {
-        name: _start_for(setup, teaching, name, algorithm, behaviors[name], spec)
+        name: _start_for(setup, origins, name, algorithm, behaviors[name], spec)
         for name, algorithm in algorithms.items()
     }
     return Assembly(config, algorithms, starts)
@@ -199,24 +199,24 @@ def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Be
 
 def _start_for(
     setup: Setup,
-    teaching: Teaching,
+    origins: Origins,
     name: str,
     algorithm: Algorithm,
     behavior: Behavior,
     spec: EnvSpec | None,
 ) -> Start:
-    """The policy's part of the checkpoint, or else what it takes from `teaching`."""
+    """The policy's part of the checkpoint, or else what it takes from `origins`."""
     env_name, warn = setup.source.name if setup.source else "the game", setup.console.warn
     if setup.resumed:
         check_unchanged(setup.resumed, name, algorithm, behavior, env_name)
     if setup.saved and name in setup.saved["trainer"]["learners"]:
         return setup.saved["trainer"]["learners"][name]
     start = WarmStart({}, {})
-    if location := teaching.init_from:
+    if location := origins.init_from:
         fitting = algorithm, behavior, env_name, setup.encoder
-        start = read_warm_start(location, name, *fitting, teaching.which)
+        start = read_warm_start(location, name, *fitting, origins.which)
         earlier = RunFolder.open(location)
-        is_lost = not (teaching.demonstrations or "demonstrations" in setup.config.from_user)
+        is_lost = not (origins.demonstrations or "demonstrations" in setup.config.from_user)
         if is_lost and setup.source and earlier.record.get("imitation"):
             warn(
                 f"The clone's demonstrations are no longer at "
@@ -225,6 +225,6 @@ def _start_for(
             )
     shown = {
         source: read_demonstrations(path, behavior, algorithm.architecture, warn, spec)
-        for source, path in teaching.demonstrations.items()
+        for source, path in origins.demonstrations.items()
     }
     return start._replace(demonstrations=shown)

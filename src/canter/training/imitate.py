@@ -101,7 +101,7 @@ class _UntilFinished(Hook):
         self._trainer = trainer
 
     def review(self, evaluation: Evaluation | None, is_row_due: bool) -> str | None:
-        return "held_out" if self._trainer.has_finished else None
+        return "validation" if self._trainer.has_finished else None
 
 
 def _clone(
@@ -124,7 +124,8 @@ def _clone(
     trainer = DatasetTrainer(name, behavior, algorithm, epochs)
     members = {name: list(behavior.members)}
     folder = create_folder(setup, config, "imitation", stack, policies=members, imitation=True)
-    every_epoch = replace(config.run, steps=sys.maxsize, log_every=1)
+    # No checkpoint until the end, since the first one lets --force delete the run that it replaces.
+    every_epoch = replace(config.run, steps=sys.maxsize, log_every=1, checkpoint_every=sys.maxsize)
     recorder = Recorder(every_epoch, trainer, folder, None, guard, console.warn)
     recorder.hooks.append(_UntilFinished(trainer))
     recorder.add_policy(name)

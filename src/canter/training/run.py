@@ -217,6 +217,7 @@ def _open_folder(setup: Setup, config: Config, trainer: Trainer, closing: ExitSt
             most_steps=setup.most_steps,
             policies=policies,
             unsaved=config.unsaved_code(),
+            **record_of(trainer.behaviors, config.run),
         )
         folder.write_config(config.to_save(setup.console.warn))
         return folder

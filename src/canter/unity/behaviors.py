@@ -17,7 +17,7 @@ from canter.runs.folder import RunFolder
 from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
-from canter.training.assemble import Setup, Teaching, assemble
+from canter.training.assemble import Origins, Setup, assemble
 from canter.training.recording.recorder import Recorder
 from canter.training.self_play.judge import SelfPlayJudge
 from canter.training.self_play.league import League, LeagueHook, Rules
@@ -46,9 +46,9 @@ def add_behavior(
     config = config_for(section, **_run_settings(unity) | kept | dict(unity.arithmetic))
     planned = plan_hardware(config, behaviors, available_cores())
     setup = Setup(config, None, console, resumed=folder, saved=saved)
-    teaching = _teaching(name, unity, console, is_new=not saved)
+    origins = _origins(name, unity, console, is_new=not saved)
     with unity.device.starting_jax():
-        config, algorithms, starts = assemble(setup, planned, behaviors, teaching=teaching)
+        config, algorithms, starts = assemble(setup, planned, behaviors, origins=origins)
     algorithm, start = algorithms[name], starts[name]
     with jax_setup.using(config.run.device):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(config.run.seed, 0), start)
@@ -60,7 +60,6 @@ def add_behavior(
         policies={name: []},
         unity=True,
         has_parameters=bool(unity.parameters),
-        has_objectives=bool(algorithm.objectives.members),
         most_steps=setup.most_steps,
     )
     recorder = Recorder(config.run, trainer, folder, saved, guard, console.warn)
@@ -77,7 +76,7 @@ def add_behavior(
     return recorder
 
 
-def _teaching(name: str, unity: UnityConfig, console: Console, is_new: bool) -> Teaching:
+def _origins(name: str, unity: UnityConfig, console: Console, is_new: bool) -> Origins:
     section = unity.behavior(name)
 
     def adapt(algorithm: Algorithm) -> Algorithm:
@@ -87,7 +86,7 @@ def _teaching(name: str, unity: UnityConfig, console: Console, is_new: bool) -> 
     if location := _earlier_run(name, unity, console.warn) if is_new else None:
         console.say(f"{name} starts from the policy in {location}.")
     shown = {str(index): path for index, path in enumerate(section.teaching.demo_paths)}
-    return Teaching(location, "last", shown, adapt)
+    return Origins(location, "last", shown, adapt)
 
 
 def _run_settings(unity: UnityConfig) -> dict[str, Any]:

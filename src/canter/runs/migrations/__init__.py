@@ -23,7 +23,8 @@ def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, 
     """Add the settings that are newer than the run, with the values that it had in effect."""
     in_effect = saved_names({**ADDED_SETTINGS, **settings}, by_agent)
     lacking = [name for name in in_effect if name in ADDED_SETTINGS and name not in settings]
-    return {**settings, **{name: ADDED_SETTINGS[name] for name in lacking}}
+    upgraded = {**settings, **{name: ADDED_SETTINGS[name] for name in lacking}}
+    return format_2.agent_settings(upgraded) if by_agent else upgraded
 
 
 def upgraded_policy(saved: Snapshot, settings: Callable[[], Mapping[str, Any]]) -> Snapshot:

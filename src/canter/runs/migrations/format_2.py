@@ -1,15 +1,16 @@
 """From format 2 to format 3."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from canter.errors import CanterError
 from canter.policy.critics import ATOMS, UNIT
 from canter.policy.images import channels_come_last, looks_like_image
-from canter.policy.memory import stacked
-from canter.policy.spaces import Leaf, leaves_of, map_leaves, space_from_data
+from canter.policy.spaces import Leaf, map_leaves, space_from_data
 from canter.runs.migrations.renaming import renamed
 from canter.runs.tensor_files import Snapshot
 
@@ -24,6 +25,12 @@ _STATE = {
 }
 _OVERFLOW = {"transitions.teamwork": "transitions.extras.teamwork"}
 _MAY_LACK = ["normalizer.ranges.", "networks.statistics"]  # Those start as in a new run.
+
+
+def agent_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """With no horizon, a critic's warm-up never ended, and the actor never learned."""
+    is_endless = settings.get("critic_warmup") and settings.get("steps") is None
+    return settings | {"critic_warmup": None} if is_endless else settings
 
 
 def checkpoint(saved: Snapshot) -> Snapshot:
@@ -63,9 +70,11 @@ def _with_images_marked(architecture: Snapshot) -> Snapshot:
         return data
 
     def marked(_: Any, leaf: Leaf) -> Leaf:
-        (seen,) = leaves_of(stacked(leaf, data["frame_stack"]))
-        was_image = not leaf.sensor and channels_come_last(seen.shape, "auto") is not None
-        return replace(leaf, is_image=True) if was_image and not looks_like_image(seen) else leaf
+        if leaf.kind == "box" and not leaf.sensor and not looks_like_image(leaf):
+            with suppress(CanterError):  # Only a mask can have had a shape that is ambiguous.
+                if channels_come_last(leaf.shape, "auto") is not None:
+                    return replace(leaf, is_image=True)
+        return leaf
 
     space = map_leaves(marked, space_from_data(data["observation_space"]))
     return data | {"observation_space": asdict(space)}
