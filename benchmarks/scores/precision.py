@@ -21,12 +21,13 @@ class Row(NamedTuple):
 
 
 WIDE = {"hidden": [256, 256], "batch_size": 128, "warmup_steps": 1_000, "sparse_scaling": False}
+PLAIN = WIDE | {"critic_width": None}
 CATCH = WORKLOADS["W8"].settings | {"steps": 8_192, "entropy_weight": 0, "kl_limit": None}
 CATCH |= {"gae_lambda": 0.95}
 ROWS = (
     Row("Catch, 10×10×4 image", WORKLOADS["W8"].env, CATCH, 6),
     Row("Pendulum-v1, 256×256", "Pendulum-v1", {"algo": "td3", "steps": 10_000, **WIDE}, 4),
-    Row("Pendulum-v1, 256×256", "Pendulum-v1", {"algo": "sac", "steps": 7_000, **WIDE}, 4),
+    Row("Pendulum-v1, 256×256", "Pendulum-v1", {"algo": "sac", "steps": 7_000, **PLAIN}, 4),
 )
 
 

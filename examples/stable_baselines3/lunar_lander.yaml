@@ -13,6 +13,7 @@ entropy_weight: 0.01
 # Stable-Baselines3's defaults, where Canter's differ.
 learning_rate: 3e-4
 learning_rate_schedule: constant
+kl_limit: none
 hidden: [64, 64]
 normalize_observations: false
 normalize_rewards: false

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from canter import CanterError
 from canter.config.config import all_declarations, build_config, read_settings
-from canter.config.yaml_files import read_file, to_yaml
+from canter.config.yaml_files import read_file, read_yaml, to_yaml
 
 PLAIN = "algo: ppo\nlearning_rate: 0.0003\nsteps: 1000000\nseed: 10\nout: résumé 1\n"
 
@@ -98,3 +99,9 @@ def test_any_file_gives_settings_that_read_back_or_a_canter_error(content):
         saved = build_config({}, read(content)).to_save(print)
         Path("again.yaml").write_text(to_yaml(saved), encoding="utf-8")
         assert to_yaml(read_settings(read_file("again.yaml"))) == to_yaml(saved)
+
+
+def test_an_option_comes_back_as_the_kind_of_value_that_it_was():
+    options = {"goal": (1, 2), "walls": [(0, 1), [2, 3]], "size": np.int64(4)}
+    text = to_yaml({"env_option": options, "hidden": (8, 8)})
+    assert read_yaml(text.encode(), "a") == {"env_option": options, "hidden": [8, 8]}

@@ -96,6 +96,8 @@ def test_what_would_stop_training_before_its_first_step_is_an_error():
         (Counter, {"demonstrations": "wide.npz"}),
         (Counter, {"init_from": "other"}),
         (Counter, {"out": "other"}),
+        (Counter, {"out": "wide.npz/run"}),
+        (Counter, {"hook": lambda: None}),
         ("classic/tictactoe-v3", {"opponent": "other"}),
     ):
         with pytest.raises(canter.CanterError) as refusal:

@@ -201,3 +201,15 @@ def test_a_clone_with_memory_scores_and_is_not_wrecked_by_going_on(algo):
     assert algo == "ppo" or state_of(run.run_dir)["replay.size"] >= 1200 + 640
     Path("a.npz").unlink()  # The run has its own copy.
     assert canter.resume(run.run_dir, env=Halve, steps=700).steps == 704
+
+
+@pytest.mark.slow
+def test_a_clone_s_config_repeats_the_clone_and_nothing_else():
+    seen = np.random.default_rng(0).normal(size=(200, 4)) / 10
+    np.savez("shown.npz", observations=seen, actions=seen[:, 2] > 0)
+    given = {"algo": "dqn", "hidden": [4], "final_episodes": 1, "held_out": 0.3}
+    first = canter.imitate("CartPole-v1", "shown.npz", out="a", **given)
+    again = canter.imitate(config="a/config.yaml", out="b")
+    np.testing.assert_equal(again.policy._weights, first.policy._weights)
+    with pytest.raises(canter.CanterError, match="is a clone"):
+        canter.train(config="a/config.yaml")

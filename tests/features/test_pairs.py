@@ -72,13 +72,18 @@ class Race(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents = list(self.walks)
-        return {name: walk.reset()[0] for name, walk in self.walks.items()}, {}
+        (seen, _), _ = (walk.reset() for walk in self.walks.values())
+        return self.seats(seen), {}
+
+    def seats(self, seen):
+        """Each can tell its own, so they share a policy."""
+        return {"player_0": seen, "player_1": seen | {"desired_goal": -seen["desired_goal"]}}
 
     def step(self, actions):
         (seen, _, ended, *_), _ = (self.walks[name].step(actions[name]) for name in self.agents)
         self.agents = [] if ended else self.agents
         rewards = {"player_0": -1, "player_1": 1}
-        return dict.fromkeys(rewards, seen), rewards, dict.fromkeys(rewards, ended), {}, {}
+        return self.seats(seen), rewards, dict.fromkeys(rewards, ended), {}, {}
 
 
 class Encoder:

@@ -17,7 +17,7 @@ ON_POLICY = {"num_envs": 8, "rollout_steps": 8, "steps": 9600, "learning_rate": 
 ALGORITHMS = {
     "ppo": {"algo": "ppo", "epochs": 2, **ON_POLICY},
     "ppo-penalty": {"algo": "ppo", "objective": "penalty", "epochs": 2, **ON_POLICY},
-    "a2c": {"critic_learning_rate": None, "algo": "a2c", **ON_POLICY},
+    "a2c": {"algo": "a2c", **ON_POLICY},
     "td3": {
         "algo": "td3",
         "steps": 4000,

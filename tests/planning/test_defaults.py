@@ -34,6 +34,13 @@ def test_a_batch_that_fitted_the_usual_rollout_fits_in_a_short_run_too():
     assert settings_for(steps=5000, batch_size=1024).rollout_size == 1024
 
 
+@pytest.mark.parametrize(("given", "is_lower"), [(1e-5, True), (0.1, False)])
+def test_a2c_s_critic_keeps_up_with_a_given_learning_rate(given, is_lower):
+    usual, rate = settings_for(algo="a2c"), settings_for(algo="a2c", learning_rate=given)
+    ratio = usual.critic_learning_rate / usual.learning_rate if is_lower else 1
+    assert rate.critic_learning_rate == pytest.approx(ratio * given)
+
+
 def test_a_given_setting_turns_no_other_default_off():
     assert settings_for(initial_std=0.5).std_floor
     assert settings_for(learning_rate=1e-4, learning_rate_schedule="constant").kl_limit == 0.025

@@ -21,6 +21,8 @@ TASKS = {
     "choices": (None, UNIT, spaces.Discrete(3), Traits(), {"memory": "gru"}),
     "vector": (None, UNIT, spaces.Discrete(3), Traits(copies=3), {}),
     "preset": ("Pendulum-v1", UNIT, UNIT, Traits(), {}),
+    "workers": ("CartPole-v1", UNIT, spaces.Discrete(2), Traits(), {"workers": 32}),
+    "rivals": (None, UNIT, UNIT, Traits(has_teams=True), {"workers": 16, "self_play": True}),
     "board": (None, BOARD, spaces.Discrete(7), GAME, {"self_play": True}),
 }
 CASES = [

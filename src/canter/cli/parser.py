@@ -134,7 +134,7 @@ def _add_imitate(commands: Any) -> None:
         "of them. The environment only scores it. To go on with reinforcement learning, give the "
         "run to `canter train` with --init-from and the same --algo.",
     )
-    parser.add_argument("--held-out", default="0.1", metavar="X", help="That share. (default: 0.1)")
+    parser.add_argument("--held-out", metavar="X", help="That share. (default: 0.1)")
     others = all_declarations().keys() - imitation_settings()
     _add_training_flags(parser, "one JSON object", *others)
 

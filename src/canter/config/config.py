@@ -28,6 +28,7 @@ class Config:
     from_user: frozenset[str] = frozenset()  # The names of the settings that the user gave.
     from_preset: bool = False
     explicit: frozenset[str] = frozenset()  # Those, and any from a preset or an earlier run.
+    preset_copies: int | None = None  # The num_envs that the user's would override.
 
     def replace(self, **changes: Any) -> "Config":
         run = {key: changes.pop(key) for key in declarations(RunSettings) if key in changes}
@@ -194,6 +195,5 @@ def build_config(
         raise CanterError(f"{run.algo} has no use for {owners}. Leave that out, or change algo.")
     if run.steps is None and run.episodes is None:
         raise CanterError("The run would have no end. Give steps or episodes.")
-    return Config(
-        run, settings(**values), frozenset(chosen), from_preset, frozenset({*preset, *chosen})
-    )
+    names = frozenset(chosen), from_preset, frozenset({*preset, *chosen})
+    return Config(run, settings(**values), *names, preset.get("num_envs"))

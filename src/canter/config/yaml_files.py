@@ -62,6 +62,9 @@ class _Loader(yaml.SafeLoader):
                 _check_numbers(node, "")
         return node
 
+    def construct_tuple(self, node: Any) -> tuple[Any, ...]:
+        return tuple(self.construct_sequence(node, deep=True))
+
     def construct_decimal(self, node: Any) -> float:
         if ROUND_THOUSANDS.fullmatch(node.value):
             return SpelledFloat(node.value)
@@ -127,6 +130,10 @@ class _Dumper(yaml.SafeDumper):
     pass
 
 
+class _OptionTuple(tuple[Any, ...]):
+    """An environment may treat a tuple otherwise than a list, as NumPy's indexing does."""
+
+
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
 # PyYAML follows YAML 1.1, where 3e-4 is text. The dumper must know too, to quote such text.
@@ -138,6 +145,10 @@ _Dumper.add_representer(SpelledFloat, lambda dumper, value: dumper.represent_flo
 # Options that a script works out with NumPy are the same numbers, and must survive in the file.
 for _number in (np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float32, np.float64):
     _Dumper.add_representer(_number, lambda dumper, value: dumper.represent_data(value.item()))
+_Loader.add_constructor("!tuple", _Loader.construct_tuple)
+_Dumper.add_representer(
+    _OptionTuple, lambda dumper, items: dumper.represent_sequence("!tuple", items, True)
+)
 _Dumper.add_representer(
     tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
 )
@@ -229,4 +240,15 @@ def can_write(value: Any) -> bool:
 
 
 def to_yaml(values: Mapping[str, Any]) -> str:
-    return yaml.dump(dict(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    marked = {key: _marked(own) if key.endswith("_option") else own for key, own in values.items()}
+    return yaml.dump(marked, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _marked(value: Any, depth: int = MOST_DEPTH) -> Any:
+    """Deeper values are refused when they are read."""
+    if type(value) is dict and depth:
+        return {key: _marked(own, depth - 1) for key, own in value.items()}
+    if type(value) in (list, tuple) and depth:
+        kind = list if type(value) is list else _OptionTuple
+        return kind(_marked(own, depth - 1) for own in value)
+    return value

@@ -6,7 +6,7 @@ value that it would have had changes nothing.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from canter.config.config import Config
@@ -77,7 +77,10 @@ def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
     suited: Defaults = {"gamma": round(gamma, 2), "gae_lambda": 0.5, "epochs": 4}
     settings: Any = config.algorithm
     has_own_critic = settings.critic_hidden is not None or settings.critic_observations
-    if not (has_own_critic or settings.critic_epochs or settings.learns_in_groups):
+    epochs = settings.epochs if "epochs" in config.explicit else suited["epochs"]
+    if settings.critic_epochs in (None, epochs) and not (
+        has_own_critic or settings.learns_in_groups
+    ):
         suited |= {"shared_trunk": True, "value_weight": 2.0, "learning_rate": 3e-3}
         suited["hidden"] = (128,)
     return suited
@@ -96,6 +99,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = Fal
     # These two make continuous control much quicker. With choices, they make A2C unreliable.
     if isinstance(settings, A2CSettings) and not spaces.has_choices:
         suited |= {"activation": "relu", "normalize_advantages": True}
+    if isinstance(settings, A2CSettings):
+        suited["critic_learning_rate"] = critic_rate(vars(A2CSettings()), settings.learning_rate)
     if isinstance(settings, OffPolicySettings) and steps:
         suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
     if isinstance(settings, OffPolicySettings) and (settings.her or settings.learns_rewards):
@@ -116,6 +121,13 @@ def with_suited_defaults(config: Config, spaces: Spaces, takes_turns: bool = Fal
     if has_rivals:
         config = _for_turns(config, spaces)
     return _with_room_for_sequences(config) if settings.memory else config
+
+
+def critic_rate(usual: Mapping[str, Any], learning_rate: float) -> float:
+    """Scale the critic's rate with the user's, up to the larger of that and the tuned rate."""
+    tuned: float = usual["critic_learning_rate"]
+    in_ratio: float = tuned * (learning_rate / usual["learning_rate"])
+    return min(in_ratio, max(tuned, learning_rate))
 
 
 def _exploration(config: Config, spaces: Spaces) -> Defaults:

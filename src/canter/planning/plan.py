@@ -106,11 +106,12 @@ def _is_a_default(settings: AlgorithmSettings, name: str) -> bool:
 
 def _without_forced_copies(config: Config, traits: Traits) -> Config:
     """Giving the number of copies that the run has anyway leaves its rollouts as they would be."""
-    default, name = type(config.algorithm)().num_envs, {"num_envs"}
+    default, name = config.preset_copies or type(config.algorithm)().num_envs, {"num_envs"}
     workers = 0 if traits.no_workers else config.run.workers or 0
     forced = traits.copies or traits.usual_copies or max(default, workers)
-    is_open = config.algorithm.num_envs == forced and "rollout_steps" not in config.explicit
-    if not (is_open and name <= config.from_user) or config.run.self_play or config.run.opponent:
+    is_open = config.algorithm.num_envs == forced and "rollout_steps" not in config.from_user
+    has_own_default = traits.takes_turns and (config.run.self_play or config.run.opponent)
+    if not (is_open and name <= config.from_user) or has_own_default:
         return config
     unsaid = replace(config, from_user=config.from_user - name, explicit=config.explicit - name)
     return unsaid.replace(num_envs=default)

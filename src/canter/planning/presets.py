@@ -11,6 +11,7 @@ from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import read_settings, tagged
 from canter.config.declaration import Tag, declarations
 from canter.envs.adapters import atari
+from canter.planning.defaults import critic_rate
 from canter.runs.folder import RunFolder
 
 
@@ -26,13 +27,6 @@ def find_preset(name: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
     if name is None or not chosen.get("preset", True):
         return {}
     return read_settings(all_presets().get(name, {}).get(algorithm_in(chosen), {}))
-
-
-def _critic_rate(preset: Mapping[str, Any], learning_rate: float) -> float:
-    """Scale the critic's rate with the user's, up to the larger of that and the tuned rate."""
-    tuned: float = preset["critic_learning_rate"]
-    in_ratio: float = tuned * (learning_rate / preset["learning_rate"])
-    return min(in_ratio, max(tuned, learning_rate))
 
 
 def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
@@ -51,7 +45,7 @@ def starting_settings(
     preset = find_preset("Atari" if is_atari else env_id, chosen)
     settings = (atari.SETTINGS if is_atari else {}) | preset
     if "learning_rate" in chosen and {"learning_rate", "critic_learning_rate"} <= preset.keys():
-        settings["critic_learning_rate"] = _critic_rate(preset, chosen["learning_rate"])
+        settings["critic_learning_rate"] = critic_rate(preset, chosen["learning_rate"])
     if has_encoder:
         settings["normalize_observations"] = False  # An encoder expects observations as they are.
     if chosen.get("init_from") is not None:

@@ -1,13 +1,22 @@
 """From what a user gave, in keywords, flags and a file, to a config that is ready to plan."""
 
 import importlib.util
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from canter.config.config import Config, build_config, merge, read_settings, tagged
+from canter.config.config import (
+    Config,
+    build_config,
+    imitation_settings,
+    merge,
+    read_settings,
+    tagged,
+)
 from canter.config.declaration import Tag
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
@@ -19,7 +28,6 @@ from canter.errors import CanterError, missing_extra
 from canter.evaluation.opponents import find_opponent
 from canter.planning.presets import starting_settings
 from canter.runs import locking
-from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.migrations import drop_removed_settings
 from canter.runs.settings import refuse_command_settings
@@ -59,21 +67,25 @@ def with_source(source: Source, config: Config) -> Config:
 
 
 def gather_settings(
-    env: Any, file: str | os.PathLike[str] | None, settings: Mapping[str, Any]
+    env: Any,
+    file: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    imitates: bool = False,
 ) -> dict[str, Any]:
     given = read_settings(settings)
     if file is None:
         return given
     file = read_as("config", str, file)
-    document, home = read_file(Path(file)), Path(file).expanduser().parent
-    is_saved = Path(file).name == "config.yaml" and locking.is_run(home)
-    for name, value in drop_removed_settings(document).items() if is_saved else ():
+    document, saved_by = read_file(Path(file)), run_of(file)
+    for name, value in drop_removed_settings(document).items() if saved_by else ():
         if value != "auto":
             warnings.warn(f"{file} has {name}, which a new run no longer takes.", stacklevel=1)
     from_file = read_settings(document, os.fspath(file))
-    if is_saved:
+    if saved_by:
         refuse_command_settings(from_file, Path(file))
-        _refuse_unity_objectives(RunFolder.open(home))
+        _check_repeats(saved_by, imitates)
+        if saved_by.record.get("imitation"):  # It has all of its algorithm's settings.
+            from_file = {key: from_file[key] for key in from_file if key in imitation_settings()}
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
     other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
@@ -85,15 +97,24 @@ def gather_settings(
     return merge(from_file, given)
 
 
-def _refuse_unity_objectives(folder: RunFolder) -> None:
-    """Canter's settings cannot describe them, so config.yaml would repeat another run."""
-    saved = read_checkpoint(folder, lambda _: None) if folder.record.get("unity") else None
-    learners = saved["trainer"]["learners"].values() if saved else ()
-    names = (name for learner in learners for name in learner["state"])
-    if any(name.startswith(("auxiliary.", "demonstrations.")) for name in names):
+def run_of(file: str | os.PathLike[str]) -> RunFolder | None:
+    """The run whose config.yaml this is."""
+    path = Path(file).expanduser()
+    is_saved = path.name == "config.yaml" and locking.is_run(path.parent)
+    return RunFolder.open(path.parent) if is_saved else None
+
+
+def _check_repeats(folder: RunFolder, imitates: bool) -> None:
+    """Another command would make another run of the same settings."""
+    if folder.record.get("imitation") and not imitates:
         raise CanterError(
-            f"{folder.given_path} learned from reward signals or demonstrations that only a Unity "
-            "config can describe. To repeat it, give `canter unity` the run's configuration.yaml."
+            f"{folder.given_path} is a clone. Repeat it with `canter imitate --config`, or train "
+            "on from it with --init-from."
+        )
+    if folder.record.get("unity"):
+        raise CanterError(
+            f"{folder.given_path} is from a Unity config, which says more than its config.yaml. "
+            "To repeat it, give `canter unity` the run's configuration.yaml."
         )
 
 
@@ -114,12 +135,20 @@ def files_needed(source: Source, settings: Mapping[str, Any]) -> list[Any]:
 def check_out(source: Source, config: Config) -> None:
     """Raise if the run may not write to the folder that it was given."""
     if config.run.out is not None:
-        needed = files_needed(source, config.values())
-        locking.check_free(Path(config.run.out).expanduser(), config.run.force, needed)
+        path = Path(config.run.out).expanduser()
+        locking.check_free(path, config.run.force, files_needed(source, config.values()))
+        if file := next(filter(os.path.isfile, path.parents), None):
+            raise CanterError(f"Cannot write {path}: {file} is a file. Choose another --out.")
 
 
 def find_hook(hook: Any) -> tuple[Callable[..., Any], Any]:
-    return find_function(hook, "hook", "curriculum.py:advance")
+    function, reference = find_function(hook, "hook", "curriculum.py:advance")
+    try:
+        with suppress(ValueError):  # Some built-in callables have no signature.
+            inspect.signature(function).bind(None)
+    except TypeError as error:
+        raise CanterError(f"hook must take one argument, a canter.Training: {error}.") from None
+    return function, reference
 
 
 def check_installed(kind: str | None) -> None:

@@ -148,7 +148,8 @@ class Policy:
                 "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
                 "it without clip_rewards, bonus and gail_weight."
             )
-        needs_mask = architecture.critic_kind != "value"  # The other critics value choices.
+        head = architecture.output
+        needs_mask = head.gives_q_values or head.squashes_sample  # Their critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:
             frames = self._for_value if sees_more else self._player.memory

@@ -365,14 +365,14 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
             raise CanterError(
                 f"{name} follows a run's progress, so it needs a horizon. Give the Agent steps=."
             )
-    defaults = ALGORITHMS[algorithm_in(chosen)]()
+    defaults, is_one_stream = ALGORITHMS[algorithm_in(chosen)](), chosen.get("num_envs", 1) == 1
     timing: dict[str, Any] = {"steps": horizon}
     if horizon is None:
         timing = {"warmup_steps": 1_000} if defaults.learns_from_replay else {"std_floor": False}
     if horizon is None or defaults.learns_from_replay:  # Those go on learning after `steps`.
         timing["learning_rate_schedule"] = "constant"
     return {
-        **({} if "num_envs" in chosen else {"num_envs": 1, "rollout_steps": defaults.rollout_size}),
+        **({"num_envs": 1, "rollout_steps": defaults.rollout_size} if is_one_stream else {}),
         **timing,
         "normalize_observations": encoder is None,
     }

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +22,7 @@ from canter.hardware import jax_setup
 from canter.learning.auxiliary.base import SOURCE
 from canter.learning.auxiliary.examples import Examples
 from canter.learning.states import WarmStart
-from canter.planning.resolve import check_out, find_source, gather_settings, resolve
+from canter.planning.resolve import check_out, find_source, gather_settings, resolve, run_of
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -49,7 +48,7 @@ def imitate(
     env: Any = None,
     demonstrations: str | os.PathLike[str] | None = None,
     *,
-    held_out: float = 0.1,
+    held_out: float | None = None,
     config: str | os.PathLike[str] | None = None,
     encoder: Any = None,
     **settings: Any,
@@ -59,18 +58,19 @@ def imitate(
     Args:
         env: As for `canter.train`. It gives the spaces and the score, and nothing is learned in it.
         demonstrations: An .npz or .demo file, a folder of those, or a Minari dataset.
-        held_out: The share of the demonstrations that is kept back, to tell when to stop.
+        held_out: The share of the demonstrations that is kept back, to tell when to stop. By
+            default it is 0.1, or that of the clone whose config.yaml is given.
         config: A YAML file of settings.
         encoder: As for `canter.train`.
         **settings: The flags of `canter imitate --help`. Give the `algo` that you will go on with.
     """
-    started, share = time.perf_counter(), read_as("held_out", float, held_out, _SHARE)
+    started = time.perf_counter()
     given = {} if demonstrations is None else {"demonstrations": demonstrations}
-    chosen = gather_settings(env, config, settings | given)
-    if config is not None and _is_from_a_clone(Path(config)):  # It has every setting of its algo.
-        chosen = {
-            name: chosen[name] for name in chosen if name in {*imitation_settings(), *settings}
-        }
+    chosen = gather_settings(env, config, settings | given, imitates=True)
+    if held_out is None:
+        earlier = run_of(config) if config is not None else None
+        held_out = (earlier.record if earlier else {}).get("validation_share", 0.1)
+    share = read_as("held_out", float, held_out, _SHARE)
     if foreign := [name for name in chosen if name not in imitation_settings()]:
         raise CanterError(f"Imitation has no use for {', '.join(foreign)}. Leave that out.")
     if chosen.get("demonstrations") is None:
@@ -88,12 +88,6 @@ def imitate(
     with guard.active(), ExitStack() as stack:
         folder = _clone(resolved, source, share, encoder, guard, stack)
     return run_in(folder, time.perf_counter() - started, encoder)
-
-
-def _is_from_a_clone(file: Path) -> bool:
-    home = file.expanduser().parent
-    is_saved = file.name == "config.yaml" and locking.is_run(home)
-    return is_saved and bool(RunFolder.open(home).record.get("imitation"))
 
 
 class _UntilFinished(Hook):
@@ -122,8 +116,8 @@ def _clone(
     stack.enter_context(jax_setup.using(config.run.device))
     epochs = fit(algorithm, examples, validation_rows(examples.is_first, share, rng), rng)
     trainer = DatasetTrainer(name, behavior, algorithm, epochs)
-    members = {name: list(behavior.members)}
-    folder = create_folder(setup, config, "imitation", stack, policies=members, imitation=True)
+    record = {"policies": {name: list(behavior.members)}, "validation_share": share}
+    folder = create_folder(setup, config, "imitation", stack, imitation=True, **record)
     # No checkpoint until the end, since the first one lets --force delete the run that it replaces.
     every_epoch = replace(config.run, steps=sys.maxsize, log_every=1, checkpoint_every=sys.maxsize)
     recorder = Recorder(every_epoch, trainer, folder, None, guard, console.warn)
