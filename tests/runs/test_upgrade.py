@@ -11,7 +11,7 @@ from canter.config.config import all_declarations, read_settings
 from canter.config.yaml_files import read_file
 from canter.planning.resolve import gather_settings
 from canter.runs.folder import RunFolder
-from canter.runs.migrations import ADDED_SETTINGS, upgraded_settings
+from canter.runs.migrations import ADDED_SETTINGS, upgraded_checkpoint, upgraded_settings
 from canter.runs.policies import read_architecture, read_policy
 from canter.runs.record import FORMAT_VERSION
 from canter.runs.tensor_files import write_tensors
@@ -68,6 +68,18 @@ def test_an_agent_whose_warm_up_could_never_end_loses_it():
     had = {"algo": "ppo", "steps": None, "critic_warmup": 0.1}
     assert upgraded_settings(had, by_agent=True)["critic_warmup"] is None
     assert upgraded_settings(had | {"steps": 9}, by_agent=True)["critic_warmup"] == 0.1
+
+
+def test_a_checkpoint_s_critics_get_the_unit_that_its_policies_get():
+    def upgraded(config):
+        best = {"best_critic": {"unit": np.ones(1), "value.weight": None}}
+        saved = {"scores": {"a": best}, "trainer": {"learners": {"a": {"state": {}}}}}
+        saved = upgraded_checkpoint(saved, {"format_version": 2, "config": config})
+        return best["best_critic"]["unit"], saved["trainer"]["learners"]["a"]["state"]
+
+    assert upgraded("{bonus: rnd, task_weight: 2}") == (0.5, {})
+    unit, state = upgraded("clip_rewards: true")
+    assert np.isnan(unit) and state["normalizer.ranges.has_clipped"]
 
 
 def test_a_policy_from_a_later_format_is_refused():

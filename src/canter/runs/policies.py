@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from canter.config.yaml_files import read_yaml
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Handover, Policy
@@ -52,7 +51,7 @@ def _read(path: Path, config: str | None) -> Snapshot:
     saved = read_tensors(path)
     if (version := saved.get("format_version", 0)) > FORMAT_VERSION:
         raise CanterError(f"{path} has format version {version}, from a newer Canter. Upgrade.")
-    return upgraded_policy(saved, lambda: read_yaml(config.encode(), path) if config else {})
+    return upgraded_policy(saved, config)
 
 
 def check_encoder_given(path: Path, needed: bool, encoder: Any) -> None:

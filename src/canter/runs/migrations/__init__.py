@@ -3,10 +3,11 @@
 Each module takes its format to the next one.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from canter.config.config import saved_names
+from canter.config.yaml_files import read_yaml
 from canter.runs.migrations import format_1, format_2
 from canter.runs.tensor_files import Snapshot
 
@@ -27,13 +28,17 @@ def upgraded_settings(settings: Mapping[str, Any], by_agent: bool) -> dict[str, 
     return format_2.agent_settings(upgraded) if by_agent else upgraded
 
 
-def upgraded_policy(saved: Snapshot, settings: Callable[[], Mapping[str, Any]]) -> Snapshot:
-    """`settings` reads those of its run. Before format 3, a policy's file had no version."""
-    return saved if "format_version" in saved else format_2.policy(saved, settings())
+def upgraded_policy(saved: Snapshot, config: str | None) -> Snapshot:
+    """`config` is the text of its run's config.yaml. Before format 3, a policy had no version."""
+    return saved if "format_version" in saved else format_2.policy(saved, _settings_in(config))
 
 
 def upgraded_checkpoint(saved: Snapshot, record: Mapping[str, Any]) -> Snapshot:
     """`record` is the checkpoint's copy of run.json, which format 1 lacks."""
     for step in (format_1, format_2)[record.get("format_version", 1) - 1 :]:
-        saved = step.checkpoint(saved)
+        saved = step.checkpoint(saved, _settings_in(record.get("config")))
     return saved
+
+
+def _settings_in(config: str | None) -> Mapping[str, Any]:
+    return read_yaml(config.encode(), "run.json") if config else {}

@@ -1,5 +1,6 @@
 """From format 1 to format 2."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ _KEYS = {"standings": "scores", "standing": "scores", "looked_at": "reported_at"
 _COLLECTION = {"copies.observation": "memory.frames", "noise": "memory.noise"}
 
 
-def checkpoint(saved: Snapshot) -> Snapshot:
+def checkpoint(saved: Snapshot, settings: Mapping[str, Any]) -> Snapshot:
     saved = renamed(saved, _KEYS)
     if "position" in saved:
         saved["position"] = renamed(saved["position"], _KEYS)

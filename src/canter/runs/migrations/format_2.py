@@ -33,9 +33,14 @@ def agent_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"critic_warmup": None} if is_endless else settings
 
 
-def checkpoint(saved: Snapshot) -> Snapshot:
+def checkpoint(saved: Snapshot, settings: Mapping[str, Any]) -> Snapshot:
+    scores = saved.get("scores", {})
+    for own in [scores] if "architecture" in saved else scores.values():  # An Agent has one.
+        _correct_unit(own.get("best_critic", {}), settings)
     for learner in saved.get("trainer", {}).get("learners", {}).values():
         learner["state"], learner["may_lack"] = renamed(learner["state"], _STATE), _MAY_LACK
+        if settings.get("clip_rewards"):  # Nothing says whether that changed a reward.
+            learner["state"]["normalizer.ranges.has_clipped"] = np.asarray(True)
         learner["overflow"] = renamed(learner.get("overflow", {}), _OVERFLOW)
     if "architecture" in saved:  # An Agent's.
         saved["architecture"] = _with_images_marked(saved["architecture"])
@@ -45,14 +50,18 @@ def checkpoint(saved: Snapshot) -> Snapshot:
 def policy(saved: Snapshot, settings: Mapping[str, Any]) -> Snapshot:
     """Format 1's policies are alike, but have no critic. Nothing chose how a policy acts."""
     architecture, critic = _with_images_marked(saved["architecture"]), saved.get("critic", {})
-    architecture["critic_kind"] = kind = _critic_kind(architecture["head"], critic)
-    # The unit ignored how rewards had been weighted, mixed or clipped.
+    architecture["critic_kind"] = _critic_kind(architecture["head"], critic)
+    _correct_unit(critic, settings)
+    return saved | {"architecture": architecture, "handover": {}}
+
+
+def _correct_unit(critic: Snapshot, settings: Mapping[str, Any]) -> None:
+    """It ignored how rewards had been weighted, mixed or clipped."""
     if UNIT in critic and (settings.get("bonus") or settings.get("gail_weight")):
-        is_own = settings["task_weight"] and kind == "value"
+        is_own = settings["task_weight"] and "value.weight" in critic
         critic[UNIT] = critic[UNIT] / (settings["task_weight"] if is_own else np.nan)
     if UNIT in critic and settings.get("clip_rewards"):
         critic[UNIT] = critic[UNIT] * np.nan
-    return saved | {"architecture": architecture, "handover": {}}
 
 
 def _critic_kind(head: str, weights: Collection[str]) -> str:
