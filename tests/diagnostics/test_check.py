@@ -89,6 +89,7 @@ def test_the_held_out_environment_is_played_too():
     assert error.startswith("eval_env: The environment returned") and "reward" in error
 
 
+@pytest.mark.slow
 def test_what_would_stop_training_before_its_first_step_is_an_error():
     np.savez("wide.npz", observations=np.zeros((50, 7)), actions=np.zeros(50))
     canter.Agent(spaces.Discrete(9), spaces.Discrete(2), hidden=[4]).save("other")

@@ -101,6 +101,7 @@ def added_up(env):
     return totals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", [Turns, Together])
 @given(script=st.integers(0, 10**6))
 def test_each_agent_s_return_is_what_a_plain_loop_adds_up(game, script):

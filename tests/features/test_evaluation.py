@@ -68,6 +68,7 @@ def test_a_users_environment_is_not_copied_for_evaluation():
     assert copies_for_evaluation(find(Counter), 10) == 1
 
 
+@pytest.mark.slow
 def test_an_endless_episode_is_cut_off_with_a_warning():
     with pytest.warns(UserWarning, match="max_episode_steps"):
         result = canter.evaluate(POLICY, Counter, episodes=1, env_option={"length": -1})
