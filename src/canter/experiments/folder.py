@@ -229,7 +229,6 @@ def _requests(by_name: Any) -> dict[str, dict[str, Any]]:
         kinds = {"steps": int | None, "env": str | None, "algo": str, "space": dict}
         if not all(isinstance(asked[key], kinds[key]) for key in kinds.keys() & asked.keys()):
             raise ValueError("A request has settings of the types that Canter writes.")
-    for asked in by_name.values():
         drop_removed_settings(asked)
     return {name: dict(asked) for name, asked in by_name.items()}
 

@@ -15,6 +15,7 @@ from canter.envs.opponents.survey import Survey
 from canter.envs.reading import Reading, teams_from
 from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.evidence import SAMPLES, Questions
 from canter.policy.spaces import (
@@ -70,13 +71,16 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         return reading.with_evidence_in(map(space_from_data, evidence))
     if not (folder := resumed or (run.init_from and RunFolder.open(run.init_from))):
         return reading
-    files = [
-        folder.policy_file(name, own) for name in folder.policy_names for own in get_args(Which)
-    ]
-    earlier = filter(None, map(read_architecture, files))
-    reading = reading.with_evidence_in(own.observation_space for own in earlier)
+    earlier = (_saved_architecture(folder, name) for name in folder.policy_names)
+    reading = reading.with_evidence_in(own.observation_space for own in earlier if own)
     is_separate = run.separate_policies is None and folder.record.get("by_agent")
     return reading._replace(separate_policies=True) if is_separate else reading
+
+
+def _saved_architecture(folder: RunFolder, name: str) -> Architecture | None:
+    """The last policy's file is read only if the best one's is missing or damaged."""
+    files = (folder.policy_file(name, which) for which in get_args(Which))
+    return next(filter(None, map(read_architecture, files)), None)
 
 
 def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questions:

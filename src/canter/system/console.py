@@ -106,3 +106,14 @@ def _make_bar() -> Any:
     )
     bar.add_task("", total=1.0)
     return bar
+
+
+class QuietConsole(Console):
+    """Shows nothing, and hands each warning to a function."""
+
+    def __init__(self, warn: Warn) -> None:
+        super().__init__(quiet=True)
+        self._on_warning = warn
+
+    def warn(self, text: str) -> None:
+        self._on_warning(text)

@@ -37,7 +37,7 @@ from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
-from canter.system.console import Console
+from canter.system.console import QuietConsole
 from canter.system.files import RefusedError
 from canter.training.assemble import Setup, assemble, plan_for
 from canter.training.recording.scores import Scores
@@ -232,7 +232,7 @@ class Agent:
         setup = Setup(
             config,
             None,
-            _WarningConsole(quiet=True),
+            QuietConsole(_warn),
             encoder,
             saved=saved if saved.get("trainer") else None,
         )
@@ -376,11 +376,6 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
         **timing,
         "normalize_observations": encoder is None,
     }
-
-
-class _WarningConsole(Console):
-    def warn(self, text: str) -> None:
-        _warn(text)
 
 
 def _warn(text: str) -> None:

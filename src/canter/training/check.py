@@ -28,7 +28,7 @@ from canter.planning.resolve import check_out, find_source, gather_settings, res
 from canter.policy.architecture import Architecture
 from canter.policy.spaces import Leaf, field_name, walk
 from canter.remote.shipping import pickled
-from canter.system.console import Console
+from canter.system.console import Console, QuietConsole
 from canter.system.guard import Guard
 
 _SECONDS = 1.5
@@ -80,15 +80,6 @@ def check(
     return found
 
 
-class _Noting(Console):
-    def __init__(self, found: list[str]) -> None:
-        super().__init__(quiet=True)
-        self._found = found
-
-    def warn(self, text: str) -> None:
-        self._found.append(text)
-
-
 @contextmanager
 def _noting(found: Check, prefix: str = "") -> Iterator[None]:
     """Note an error, so that the other checks still run."""
@@ -116,7 +107,7 @@ class _Checker:
         from canter.training.run import open_for_training
 
         found, opened, algorithms = self._found, None, dict[str, Any]()
-        setup = Setup(self._config, self._source, _Noting(found.warnings))
+        setup = Setup(self._config, self._source, QuietConsole(self._warn))
         with _noting(found):
             check_out(self._source, self._config)
         with self._guard.active(), ExitStack() as stack:

@@ -125,10 +125,8 @@ def _clone(
     recorder.add_policy(name)
     try:
         drive(trainer, lambda _: recorder, guard)
-    except BaseException:
-        locking.discard(
-            folder.path
-        )  # Half a clone is not worth the run that --force would replace.
+    except BaseException:  # Half a clone is not worth the run that --force would replace.
+        locking.discard(folder.path)
         raise
     best = trainer.best
     for line in _in_words(best.metrics):
