@@ -3,16 +3,37 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those of the process's affinity, or the whole ones in its container's quota of CPU time."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    for folder in _control_groups("cpu"):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # No quota is "max", or -1.
+                words = " ".join((folder / file).read_text() for file in files).split()
+                quota, period = map(int, words)
+                limits += [max(1, quota // period)] * (quota > 0)
+    return min(limits)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of Linux's control groups, of either version, whose limits bind this process."""
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                root, path = (
+                    _GROUPS / (controllers and controller),
+                    PurePosixPath(group.lstrip("/")),
+                )
+                yield from (root / part for part in (path, *path.parents))
 
 
 def installed_bytes() -> float:
@@ -24,9 +45,10 @@ def installed_bytes() -> float:
     else:
         with suppress(ValueError, OSError):
             limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
+    for folder in _control_groups("memory"):
+        for file in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / file).read_text()))
     return min(limits)
 
 
