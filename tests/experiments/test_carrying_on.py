@@ -36,14 +36,14 @@ class Scheduler:
     def count(self, *arguments):
         pass
 
-    def submit(self, name, kind, source, settings, out=None, suits_gpu=False):
+    def submit(self, name, kind, source, settings, out=None, plan=None):
         self.waiting.append((name, kind, settings, out))
 
     def events(self):
         while self.waiting:
             name, kind, settings, out = self.waiting.pop(0)
             if kind == "plan":
-                yield name, JobResult("finished", JobPlan(1, 0, 1, 1, [], False))
+                yield name, JobResult("finished", JobPlan(1, 0, 1, 1, [], False, False))
             elif settings.get("gamma") == 0.5:
                 yield name, JobResult("failed", "Traceback\nValueError: a broken joint")
             else:

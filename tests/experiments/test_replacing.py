@@ -25,12 +25,12 @@ def trained(monkeypatch):
     """Jobs end at once, with gamma as their score. A gamma of 0 fails. Lists the runs written."""
     written = []
 
-    def submit(self, name, kind, source, settings, out=None, suits_gpu=False):
+    def submit(self, name, kind, source, settings, out=None, plan=None):
         score = {"mean_return": settings.get("gamma", 0.1), "std_return": 0, "success_rate": None}
         result = score | {"steps": 1, "steps_per_second": 1, "by_policy": {"default": score}}
         if kind == "plan":
             return self._events.append(
-                (name, JobResult("finished", JobPlan(1, 0, 1, 1, [], False)))
+                (name, JobResult("finished", JobPlan(1, 0, 1, 1, [], False, False)))
             )
         if not score["mean_return"]:
             return self._events.append((name, JobResult("failed", "It diverged.")))

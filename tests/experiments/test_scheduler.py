@@ -7,7 +7,7 @@ import pytest
 from canter import CanterError
 from canter.envs.source import find
 from canter.experiments import scheduler as scheduling
-from canter.experiments.jobs import JobResult
+from canter.experiments.jobs import JobPlan, JobResult
 from canter.remote.protocol import Reply
 from canter.system.console import Console
 
@@ -121,3 +121,16 @@ def test_a_job_fails_only_if_its_last_checkpoint_cannot_be_written(monkeypatch, 
     assert on_cluster([CHECKPOINT, CHECKPOINT, FINISHED])[0].status == "finished"
     assert "a: The disk is full." in capsys.readouterr().err
     assert on_cluster([CHECKPOINT, FINISHED])[0] == JobResult("failed", "The disk is full.")
+
+
+def test_runs_share_out_the_cores_where_threads_change_no_result(launched):
+    plan = JobPlan(8, 0, 8, 128, [], suits_gpu=False, threads_in_jax=False)
+    assert [plan.threads_among(runs, cores=16) for runs in (1, 3, 16, 40)] == [8, 5, 1, 1]
+    assert plan._replace(workers=4).threads_among(40, cores=16) == 4
+    assert plan._replace(threads_in_jax=True).threads_among(40, cores=16) == 8
+
+    scheduler = scheduling.Scheduler(Console(), None, cores=4)
+    for name in "abc":
+        scheduler.submit(name, "run", find("CartPole-v1"), {"threads": 2, "workers": 0}, plan=plan)
+    scheduler._poll()
+    assert [remote.threads for remote in launched] == [1, 1]  # JAX's, of the two runs that fit.

@@ -12,6 +12,7 @@ from canter.envs.unity.agents import ActionSpec
 from canter.exporting.api import checked_model
 from canter.policy.architecture import Architecture
 from canter.policy.blocks.dense import GoalDense, fan_in
+from canter.policy.blocks.stacks import Stack
 from canter.policy.observations import Inputs
 from canter.policy.spaces import Group, Leaf
 
@@ -206,7 +207,7 @@ def test_a_goal_changes_the_weights_of_the_last_hidden_layer():
     parameters["t.0.by_goal"] = np.float32([[10], [0], [0], [100]])
     inputs, goals = np.float32([[2, 3], [2, 3]]), np.float32([[1, 0], [0, 0.5]])
     layer = GoalDense("t.0", 2, 1, goal_columns=(slice(0, 2),))
-    assert layer.apply(parameters, inputs, Inputs(goals)).tolist() == [[25], [155]]
+    assert layer.extend(parameters, Stack(inputs), Inputs(goals)).output().tolist() == [[25], [155]]
     weights = make_policy([(3,), (2,)], (1, ()))._weights
     assert weights["trunk.0.by_goal"].shape == (2 * 5, 8)
 

@@ -20,7 +20,7 @@ def test_weights_depend_on_the_seed_and_not_on_how_often_the_run_is_watched(back
 def test_config_yaml_repeats_the_run(capsys):
     train_tiny("Pendulum-v1", out="first", objective="penalty", env_option={"g": 5.0}, seed=3)
     saved = read_file("first/config.yaml")
-    assert "out" not in saved and saved["threads"] == 1 and saved["eval_every"] == 32
+    assert "out" not in saved and saved["threads"] >= 1 and saved["eval_every"] == 32
     canter.train(config="first/config.yaml", out="second")
     assert same_weights("first", "second") and read_file("second/config.yaml") == saved
     assert "Warning" not in capsys.readouterr().err

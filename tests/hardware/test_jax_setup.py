@@ -99,11 +99,9 @@ def test_compiler_options_follow_the_chosen_device_on_any_thread(chosen, default
     monkeypatch.setattr(jax, "default_backend", lambda: default)
     architecture = random_policy(UNIT, UNIT)._architecture
     lowered = SimpleNamespace(compile=lambda options=None: options)
-    with (
-        jax.default_device(chosen),
-        jax_setup.meanwhile(jax_setup.compile_lowered, lowered, architecture, True) as compiling,
-    ):
-        assert bool(compiling.result()) == (chosen == "cpu")
+    with jax.default_device(chosen):
+        compiling = jax_setup.in_background(jax_setup.compile_lowered, lowered, architecture, True)
+    assert bool(compiling.result()) == (chosen == "cpu")
 
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):

@@ -7,7 +7,6 @@ from canter.learning import minibatches
 from canter.learning.optimization import (
     Optimizer,
     Packed,
-    clipping_factor,
     map_in_pieces,
     mean_in_pieces,
     scheduled,
@@ -23,7 +22,21 @@ def test_packing_keeps_every_array():
 @with_and_without_kernels
 def test_gradients_are_clipped_by_their_joint_norm(limit, expected, instruction_set):
     gradients = {"a": np.float32([3])}, {"b": np.float32([4])}
-    assert clipping_factor(limit, instruction_set, *gradients) == pytest.approx(expected)
+    adam = Optimizer("adam")
+    networks = [adam.init(gradient, instruction_set) for gradient in gradients]
+    moved = jax.jit(adam.step_together)(networks, gradients, (0.1, 0.5), limit)
+    means = [network.optimizer_state.mu[0] for network in moved]  # A tenth of the first gradient.
+    assert means == pytest.approx([0.3 * expected, 0.4 * expected])
+    assert [network.parameters.vector[0] for network in moved] == pytest.approx([2.9, 3.5], 1e-4)
+
+
+@with_and_without_kernels
+def test_a_target_moves_its_share_of_the_way_and_leaves_its_source(instruction_set):
+    target, source = (
+        Packed.of({"w": np.float32(own)}, instruction_set) for own in ([0, 8], [4, 0])
+    )
+    moved, before = jax.jit(lambda target: (target.towards(source, 0.25), target))(target)
+    assert (moved.vector.tolist(), before.vector.tolist()) == ([1, 6], [0, 8])
 
 
 # Gradients 1, then 3. Adam: m̂ = 0.39 / 0.19 and v̂ = 0.009999 / 0.001999 at the second step.
@@ -33,8 +46,8 @@ def test_gradients_are_clipped_by_their_joint_norm(limit, expected, instruction_
 def test_two_steps_of_each_optimizer(name, second, instruction_set):
     optimizer = Optimizer(name)
     network = optimizer.init({"w": np.float32([0])}, instruction_set)
-    for gradient, factor in ((1, 1.0), (6, 0.5)):
-        network = jax.jit(optimizer.step)(network, {"w": np.float32([gradient])}, 0.1, factor)
+    for gradient, limit in ((1, None), (6, 3.0)):
+        network = jax.jit(optimizer.step)(network, {"w": np.float32([gradient])}, 0.1, limit)
     assert network.parameters.vector[0] == pytest.approx(-0.1 * (1 + second), rel=1e-4)
 
 

@@ -3,22 +3,32 @@
 It needs no JAX, so it also runs as a script: `kernel_checks.py FOLDER` checks the library there.
 """
 
+import hashlib
 import sys
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 from ml_dtypes import bfloat16
 
-from canter.native import build, library
+from canter.native import build, library, optimizer, stacks
 from canter.native.acting import DenseStack
-from canter.native.library import ConvolutionSizes, DenseSizes, Kernel, Source
-from canter.native.matmul import WITH_BFLOAT16
+from canter.native.library import ConvolutionSizes, Kernel, Output, RecurrentSizes, Source
+from canter.native.matmul import WITH_BFLOAT16, StackLayer
+from canter.native.stacks import LayerSizes, Weights
 
+
+def sigmoid(values):
+    return 0.5 + 0.5 * np.tanh(values / 2)
+
+
+# Each function, and its slope from its input and its output.
 ACTIVATIONS = {
-    None: (lambda z: z, lambda y: 1),
-    "relu": (lambda z: np.maximum(z, 0), lambda y: y > 0),
-    "tanh": (np.tanh, lambda y: 1 - y * y),
+    None: (lambda n: n, lambda n, y: 1),
+    "relu": (lambda n: np.maximum(n, 0), lambda n, y: y > 0),
+    "tanh": (np.tanh, lambda n, y: 1 - y * y),
+    "swish": (lambda n: n * sigmoid(n), lambda n, y: y + sigmoid(n) * (1 - y)),
 }
 # Each side has sizes under, at and over those of a vector, a tile, a block and a part.
 DENSE_SHAPES = [
@@ -29,6 +39,15 @@ DENSE_SHAPES = [
     (530, 40, 300),
     (3, 1001, 277),
 ]
+# The rows of some stacks in one call, and their widths. Threads share them in all possible ways.
+STACK_SHAPES = [
+    [(2, (3, 5, 1))],
+    [(7, (19, 33, 17, 2)), (5, (1, 70))],
+    [(131, (9, 66, 65, 3)), (131, (9, 66, 65, 1))],
+    [(67, (5, 20, 4)), (301, (23, 97, 50, 9)), (1, (2, 3))],
+    [(13, (700, 411, 6))],
+    [(1030, (4, 35, 18))],
+]
 # Images, height, width, channels, filters, kernel and stride.
 CONVOLUTION_SHAPES = [
     (1, 3, 3, 1, 1, 3, 1),
@@ -36,6 +55,7 @@ CONVOLUTION_SHAPES = [
     (2, 17, 22, 3, 16, 4, 2),
     (2, 37, 42, 4, 32, 8, 4),
     (61, 9, 8, 33, 20, 3, 1),
+    (19, 40, 36, 5, 9, 4, 2),
 ]
 
 
@@ -43,8 +63,19 @@ def random(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def unset(*shape):
-    return np.full(shape, np.nan, np.float32)
+class Runner:
+    """Calls kernels on the pool, with NaN in every output, and keeps a digest of the results."""
+
+    def __init__(self, instruction_set):
+        self.instruction_set, self.digest = instruction_set, hashlib.sha256()
+
+    def __call__(self, kernel, sizes, buffers):
+        given = [np.full(b.shape, np.nan, "f4") if isinstance(b, Output) else b for b in buffers]
+        found = library.run(self.instruction_set, kernel, sizes, given, is_shared=True)
+        for buffer, array in zip(buffers, found, strict=True):
+            if isinstance(buffer, Output | library.InPlace):
+                self.digest.update(array.tobytes())
+        return found
 
 
 def rounded(array, is_bfloat16):
@@ -55,32 +86,101 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * (1 + np.abs(expected).max()))
 
 
-def check_dense(instruction_set, is_bfloat16):
-    rng = np.random.default_rng(0)
+def check_dense(run, is_bfloat16):
+    rng, run_stacks = np.random.default_rng(0), partial(stacks.run_stacks, run)
     for index, (rows, inputs, outputs) in enumerate(DENSE_SHAPES):
-        rounds = is_bfloat16 and min(inputs, outputs) > 8
-        code = (index + index // 6) % 3
+        asks, code = is_bfloat16 and min(inputs, outputs) > 8, (index + index // 6) % 3
+        rounds = asks and run.instruction_set in WITH_BFLOAT16
         activate, slope_at = ACTIVATIONS[library.ACTIVATIONS[code]]
-        sizes = DenseSizes(rows, inputs, outputs, code, rounds)
         x, bias, dy = random(rng, rows, inputs), random(rng, outputs), random(rng, rows, outputs)
-        weight, y = random(rng, inputs, outputs) / np.float32(inputs**0.5), unset(rows, outputs)
-        x[:, 1::3], x[1:, 2::3], x[:, 128:256] = 0, 0, 0  # As after a ReLU.
-        library.run(instruction_set, Kernel.DENSE, sizes, x, weight, bias, y)
+        weight = random(rng, inputs, outputs) / np.float32(inputs**0.5)
+        sizes = [LayerSizes(inputs, outputs, code, 0, asks)]
+        (done,) = run_stacks(Kernel.STACKS, [stacks.for_forward(sizes, x, [Weights(weight, bias)])])
+        y = done.results()[0]
         assert_close(y, activate(rounded(x, rounds) @ rounded(weight, rounds) + bias))
 
         if rounds:  # A slope with few bits is rounded the same way here as in the kernel.
-            y, dy = rounded(y, True).astype(np.float32), np.round(dy * 2) / 2
-        dz = dy * slope_at(y.astype(float))
-        expected = (
-            rounded(dz, rounds) @ rounded(weight, rounds).T,
-            rounded(x, rounds).T @ rounded(dz, rounds),
-            dz.sum(axis=0),
+            y[:], dy = rounded(y, True), np.round(dy * 2) / 2
+        dz = dy * slope_at(None, y.astype(float))
+        for wants_dx, learns in ((True, True), (True, False), (False, True)):
+            asked = stacks.for_backward(done, dy, wants_dx, [learns])
+            (found,) = run_stacks(Kernel.STACKS_BACKWARD, [asked])
+            if wants_dx:
+                assert_close(found.dx, rounded(dz, rounds) @ rounded(weight, rounds).T)
+            if learns:
+                assert_close(found.gradients[0].weight, rounded(x, rounds).T @ rounded(dz, rounds))
+                assert_close(found.gradients[0].bias, dz.sum(axis=0))
+
+
+def in_float64(stack, dy):
+    """A stack's output, its batches' moments, and the gradients of x and of each layer."""
+    values, moments, tape = stack.x.astype(float), [], []
+    for sizes, (weight, bias, gain, shift), kept in zip(
+        stack.sizes, stack.weights, stack.kept, strict=True
+    ):
+        activate, slope_at = ACTIVATIONS[library.ACTIVATIONS[sizes.activation]]
+        axis = {None: None, "layer": 1, "batch": 0}[stacks.NORMALIZATIONS[sizes.normalization]]
+        n = unit = values @ weight + (0 if bias is None else bias)
+        deviation = 1
+        if axis is not None:
+            deviation = np.sqrt(n.var(axis, keepdims=True) + 1e-5)
+            moments += [[n.mean(0), n.var(0), 1 / deviation[0]]] * (axis == 0)
+            unit = (n - n.mean(axis, keepdims=True)) / deviation
+            n = unit * gain + shift
+        # The slope is at the kernel's own output, since rounding may put a ReLU on either side.
+        tape.append((values, weight, gain, axis, unit, deviation, slope_at(n, kept.y)))
+        values = activate(n)
+    gradients = []
+    for x, weight, gain, axis, unit, deviation, slope in reversed(tape):
+        dz = dn = dy * slope
+        if axis is not None:
+            h = dn * gain
+            along = unit * (h * unit).mean(axis, keepdims=True)
+            dz = (h - h.mean(axis, keepdims=True) - along) / deviation
+        gradients.insert(0, (x.T @ dz, dz.sum(0), (dn * unit).sum(0), dn.sum(0)))
+        dy = dz @ weight.T
+    return values, moments, dy, gradients
+
+
+def random_stack(rng, rows, widths, activation, normalization):
+    """Every second last layer is plain, as an output layer is."""
+    sizes, weights = [], []
+    for number, (inputs, outputs) in enumerate(pairwise(widths), 2):
+        is_plain = (number == len(widths) and rows % 2) or min(rows, outputs) < 4
+        kinds = (0, 0) if is_plain else (activation, normalization)
+        weight, (bias, *affine) = random(rng, inputs, outputs), random(rng, 3, outputs)
+        bias = None if stacks.NORMALIZATIONS[kinds[1]] == "batch" else bias
+        sizes.append(LayerSizes(inputs, outputs, *kinds, False))
+        weights.append(Weights(weight / np.float32(inputs**0.5), bias, *affine * bool(kinds[1])))
+    return sizes, 1 + random(rng, rows, widths[0]), weights
+
+
+def check_stacks(run):
+    rng, run_stacks = np.random.default_rng(0), partial(stacks.run_stacks, run)
+    for shapes, *kinds in product(STACK_SHAPES, range(4), range(3)):
+        given = [random_stack(rng, *shape, *kinds) for shape in shapes]
+        brief, done = (
+            run_stacks(Kernel.STACKS, [stacks.for_forward(*own, keeps) for own in given])
+            for keeps in (False, True)
         )
-        for wanted in ((0, 1, 2), (0,), (1, 2)):
-            found = [unset(*part.shape) if i in wanted else None for i, part in enumerate(expected)]
-            library.run(instruction_set, Kernel.DENSE_BACKWARD, sizes, x, weight, y, dy, *found)
-            for i in wanted:
-                assert_close(found[i], expected[i])
+        asked = [
+            stacks.for_backward(
+                own, random(rng, *own.kept[-1].y.shape), True, [True] * len(own.sizes)
+            )
+            for own in done
+        ]
+        for quick, stack in zip(brief, run_stacks(Kernel.STACKS_BACKWARD, asked), strict=True):
+            y, moments, dx, gradients = in_float64(stack, stack.dy)
+            np.testing.assert_equal(quick.results(), stack.results())
+            pairs = zip(stack.results()[1], moments, strict=True)
+            for found, expected in ((stack.results()[0], y), (stack.dx, dx), *pairs):
+                assert_close(found, expected)
+            # A layer's gradients are compared as one, since a shift's may be a sum that cancels.
+            for own in zip(stack.gradients, gradients, strict=True):
+                given = [pair for pair in zip(*own, strict=True) if pair[0] is not None]
+                assert_close(
+                    *(np.concatenate(side, axis=None) for side in zip(*given, strict=True))
+                )
 
 
 def windows_of(sizes):
@@ -97,12 +197,13 @@ def windows_of(sizes):
     )
 
 
-def check_convolution(instruction_set, is_bfloat16):
+def check_convolution(run, is_bfloat16):
     rng = np.random.default_rng(0)
     for (index, shape), source in product(enumerate(CONVOLUTION_SHAPES), Source):
         images, height, width, channels, filters, kernel, stride = shape
-        rounds = is_bfloat16 and filters > 4
-        sizes = ConvolutionSizes(*shape, source, index % 2 == 1, rounds)
+        asks = is_bfloat16 and filters > 8
+        rounds = asks and run.instruction_set in WITH_BFLOAT16
+        sizes = ConvolutionSizes(*shape, source, index % 2 == 1, asks)
         x, mean, scale = random(rng, *shape[:4]), None, None
         seen = x
         if source != Source.FEATURES:
@@ -115,14 +216,13 @@ def check_convolution(instruction_set, is_bfloat16):
         padded = np.pad(seen, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
         windows = rounded(padded[windows_of(sizes)], rounds)
         weight, bias = random(rng, kernel**2 * channels, filters), random(rng, filters)
-        inputs, y = (x, mean, scale, weight), unset(*sizes.output_shape)
-        library.run(instruction_set, Kernel.CONVOLUTION, sizes, *inputs, bias, y)
+        inputs = x, mean, scale, weight
+        *_, y = run(Kernel.CONVOLUTION, sizes, [*inputs, bias, Output(sizes.output_shape)])
         assert_close(y, np.maximum(windows @ rounded(weight, rounds) + bias, 0).reshape(y.shape))
 
         dy = random(rng, *y.shape)
-        dx, dweight, dbias = unset(*x.shape), unset(*weight.shape), unset(filters)
-        outputs = dx if source == Source.FEATURES else None, dweight, dbias
-        library.run(instruction_set, Kernel.CONVOLUTION_BACKWARD, sizes, *inputs, y, dy, *outputs)
+        outputs = None if source else Output(x.shape), Output(weight.shape), Output(bias.shape)
+        *_, dx, dweight, dbias = run(Kernel.CONVOLUTION_BACKWARD, sizes, [*inputs, y, dy, *outputs])
         dz = (dy * (y > 0)).reshape(images, -1, filters)
         assert_close(dbias, dz.sum(axis=(0, 1), dtype=float))
         assert_close(dweight, np.tensordot(windows, rounded(dz, rounds), ((0, 1), (0, 1))))
@@ -132,15 +232,16 @@ def check_convolution(instruction_set, is_bfloat16):
             assert_close(dx, expected[:, :height, :width])
 
 
-def check_stack(instruction_set):
+def check_acting(instruction_set):
     rng = np.random.default_rng(0)
     for rows, widths in product((1, 11, 300), ((5, 1), (3, 70, 9, 2), (19, 64, 64, 6))):
         x, mean, scale = 20 * random(rng, rows, widths[0]), *random(rng, 2, widths[0])
         layers, expected = [], np.clip((x - mean) * scale, -10, 10).astype(float)
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
             activation = (None, "tanh", "relu")[index]
-            layers.append((random(rng, inputs, outputs) / 8, random(rng, outputs), activation))
-            expected = ACTIVATIONS[activation][0](expected @ layers[-1][0] + layers[-1][1])
+            weight, bias = random(rng, inputs, outputs) / 8, random(rng, outputs)
+            layers.append(StackLayer(weight, bias, activation=activation))
+            expected = ACTIVATIONS[activation][0](expected @ weight + bias)
         stack = DenseStack(instruction_set, rows, (mean, scale), layers)
         assert_close(stack(x), expected)
         noise, (std, gain, offset) = random(rng, *expected.shape), random(rng, 3, widths[-1])
@@ -151,43 +252,76 @@ def check_stack(instruction_set):
         assert act(x * np.float32("nan"), noise) is None
 
 
-def check_optimizer(instruction_set):
-    rng, lengths = np.random.default_rng(0), [1, 70_001, 15, 64]
-    sizes, total = [len(lengths), *lengths], sum(lengths)
-    gradient, pieces, factor = random(rng, total), list(map(unset, lengths)), unset(1)
-    library.run(instruction_set, Kernel.SPLIT, sizes, gradient, *pieces)
-    assert (np.concatenate(pieces) == gradient).all()
-    norm = np.linalg.norm(gradient.astype(float))
-    for limit, expected in ((2 * norm, 1), (norm / 4, 0.25)):
-        inputs = np.float32([limit]), *pieces
-        library.run(instruction_set, Kernel.CLIPPING_FACTOR, sizes, *inputs, factor)
-        assert_close(factor, expected)
+def check_optimizer(run):
+    rng, layouts = np.random.default_rng(0), ([1, 70_001, 15, 64], [1023, 2], [5_000])
+    gradients = [random(rng, sum(lengths)) for lengths in layouts]
+    shapes = [[(length,) for length in lengths] for lengths in layouts]
+    pieces = optimizer.split(run, list(zip(gradients, shapes, strict=True)))
+    np.testing.assert_equal(list(map(np.concatenate, pieces)), gradients)
+    target = random(rng, len(gradients[0]))
+    moved = optimizer.approach(run, target, gradients[0], np.float32(0.25))
+    assert_close(moved, 0.75 * target.astype(float) + 0.25 * gradients[0])
 
-    for first_decay in (0.9, 0.0):
-        start, mu, nu = random(rng, total), random(rng, total), random(rng, total) ** 2 + 0.1
-        g = 0.25 * gradient.astype(float)
-        m, v = first_decay * mu + (1 - first_decay) * g, 0.99 * nu + 0.01 * g * g
-        expected = start - 0.5 * m / (1 - first_decay**7) / (np.sqrt(v / (1 - 0.99**7)) + 0.01)
-        count, constants = np.int32([6]), np.float32([first_decay, 0.99, 0.01])
-        state = start, mu if first_decay else None, nu, count
-        scalars = constants, np.float32([0.5]), factor
-        library.run(instruction_set, Kernel.ADAM, sizes, *state, *scalars, *pieces)
-        assert_close(start, expected)
-        assert_close(nu, v)
-        assert_close(mu if first_decay else m, m)
-        assert count == 7
+    norm = np.float32(np.linalg.norm(np.concatenate(gradients).astype(float)))
+    for decay, (limit, factor) in product((0.9, 0.0), ((None, 1), (2 * norm, 1), (norm / 4, 0.25))):
+        descents = []
+        for index, gradient in enumerate(gradients):
+            start, mu, root = random(rng, 3, len(gradient))
+            moments = mu if decay else None, root**2 + np.float32(0.1)
+            count, rate = np.int32(6 * index), np.float32(0.5 + index)
+            descents.append(optimizer.Descent(start, *moments, count, rate, pieces[index]))
+        found = optimizer.descend(run, descents, np.float32([decay, 0.99, 0.01]), limit)
+        for before, gradient, (vector, mu, nu, count) in zip(
+            descents, gradients, found, strict=True
+        ):
+            g, steps = factor * gradient.astype(float), before.count + 1
+            m = decay * before.first_moment + (1 - decay) * g if decay else g
+            v = 0.99 * before.second_moment + 0.01 * g * g
+            direction = m / (1 - decay**steps) / (np.sqrt(v / (1 - 0.99**steps)) + 0.01)
+            assert_close(vector, before.vector - before.learning_rate * direction)
+            assert_close(nu, v)
+            assert_close(mu if decay else m, m)
+            assert count == steps
 
 
-def check_all(instruction_set):
-    for is_bfloat16 in (False, True)[: 1 + (instruction_set in WITH_BFLOAT16)]:
-        check_dense(instruction_set, is_bfloat16)
-        check_convolution(instruction_set, is_bfloat16)
-    check_stack(instruction_set)
-    check_optimizer(instruction_set)
+def run_cells(run):
+    """For the sanitizers. test_recurrent.py checks their values."""
+    rng, (steps, count, units) = np.random.default_rng(0), (5, 7, 19)
+    for cell, (gates, size) in enumerate([(3, units), (4, 2 * units)]):
+        sizes, rows = RecurrentSizes(steps, count, units, cell), steps * count
+        x, weight = random(rng, rows, gates * units), random(rng, units, gates * units)
+        stored, restarts = random(rng, rows, size), rng.random(rows) < 0.2
+        outputs = map(Output, [stored.shape, stored.shape, (rows, 4 * units)])
+        *_, after, before, kept = run(
+            Kernel.RECURRENT, sizes, [x, weight, stored, restarts, *outputs]
+        )
+        outputs = map(Output, [x.shape, weight.shape, stored.shape])
+        found = run(
+            Kernel.RECURRENT_BACKWARD, sizes, [weight, restarts, before, kept, after, *outputs]
+        )
+        assert all(np.isfinite(array).all() for array in found)
+
+
+def check_all(instruction_set, threads):
+    """Returns a digest of all the results."""
+    run = Runner(instruction_set)
+    library.use_threads(threads)
+    try:
+        # Where there is no bfloat16, asking for it takes the same route in float32.
+        for is_bfloat16 in (False, True):
+            check_dense(run, is_bfloat16)
+            check_convolution(run, is_bfloat16)
+        check_stacks(run)
+        check_acting(instruction_set)
+        check_optimizer(run)
+        run_cells(run)
+    finally:
+        library.use_threads(1)
+    return run.digest.hexdigest()
 
 
 if __name__ == "__main__":
     build.HERE = Path(sys.argv[1])
     for name in library.supported():
-        check_all(name)
+        check_all(name, threads=3)
         print(name)

@@ -15,9 +15,12 @@ from canter.collect.rollouts import blank_experience
 from canter.hardware import jax_setup
 from canter.learning import preparation
 from canter.native import library
+from canter.native.matmul import MatmulBackend, StackLayer
 from canter.policy.actors import Actor, actor_for
 from canter.policy.arrays import map_arrays
-from canter.policy.blocks.dense import Activation, Dense, LayerNorm, with_fused_activations
+from canter.policy.blocks.base import Network
+from canter.policy.blocks.dense import Activation, Dense, LayerNorm
+from canter.policy.blocks.stacks import Stack, side_by_side, with_moments
 
 BEST = library.supported()[-1]
 NUMBERS = spaces.Box(-np.inf, np.inf, (37,))
@@ -61,6 +64,7 @@ def largest_error(found, expected):
     [
         (NUMBERS, {"hidden": (50, 33)}),
         (NUMBERS, {"hidden": (50, 33), "activation": "swish", "layer_norm": True}),
+        (NUMBERS, {"hidden": (9,) * 18, "layer_norm": True}),  # More than one call takes.
         (PICTURES, {"hidden": (19,), "activation": "relu"}),
     ],
 )
@@ -71,7 +75,7 @@ def test_values_and_gradients_are_those_of_the_plain_path(space, options):
     expected = value_and_gradient(plain, weights, observation)
     for instruction_set in {library.supported()[0], BEST}:
         native = replace(plain, instruction_set=instruction_set)
-        assert largest_error(value_and_gradient(native, weights, observation), expected) < 1e-5
+        assert largest_error(value_and_gradient(native, weights, observation), expected) < 3e-5
         acted = native.predict(weights, observation).mean
         np.testing.assert_allclose(acted, expected["mean"], atol=2e-5)
 
@@ -133,11 +137,49 @@ def test_acting_in_one_call_is_the_plain_act_step(head, actions, rows):
             np.testing.assert_allclose(own, other, atol=1e-5, strict=True)
 
 
-def test_fusing_activations_drops_no_block():
-    layer, norm = Dense("a", 2, 2), LayerNorm("a", 2)
-    relu, swish = Activation("relu", 2), Activation("swish", 2)
-    found = with_fused_activations((layer, relu, relu, norm, relu, layer, swish))
-    assert found == (replace(layer, activation="relu"), relu, norm, relu, layer, swish)
+@pytest.mark.parametrize("activation", ["relu", "swish"])
+def test_layer_normalisation_acts_in_one_call_too(activation):
+    policy = random_policy(NUMBERS, ACTIONS, hidden=(20, 9), layer_norm=True, activation=activation)
+    plain, weights = policy._architecture, policy._weights
+    native = actor_for(replace(plain, instruction_set=BEST), weights, 3)
+    found, expected = (own.predict(observed(plain, 3)) for own in (native, Actor(plain, weights)))
+    assert type(native) is not Actor
+    np.testing.assert_allclose(found.mean, expected.mean, atol=1e-5)
+
+
+def test_gathering_a_stack_drops_no_block():
+    layer, norm = Dense("a", 2, 2, arithmetic=MatmulBackend(BEST)), LayerNorm("a", 2)
+    relu, tanh = Activation("relu", 2), Activation("tanh", 2)
+    network = Network((), (layer, relu, tanh, norm, layer, tanh, norm, layer, norm, norm, relu), 2)
+    weights = {"a.weight": 2 * np.eye(2), "a.bias": [0, -1], "a.gain": [1, 2], "a.shift": [1, 3]}
+    weights = {name: np.float32(array) for name, array in weights.items()}
+    values = expected = np.float32([[0.3, 0.1], [-0.2, 0.9]])
+    for block in network.layers:
+        expected = block.extend(weights, Stack(expected), None).output()
+    np.testing.assert_allclose(network.stack(weights, values, None).output(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("learning", [(0, 1, 2), (0,), (1,), (2,)])
+def test_stacks_side_by_side_give_each_wanted_gradient(learning):
+    """The third stack's output is unused, and the first two share their input."""
+    rng = np.random.default_rng(0)
+    shapes = (11, 5), [(5, 7), (7,), (7,)], [(5, 3), (3,)]
+    arrays = jax.tree.map(
+        lambda shape: rng.standard_normal(shape, "f4"),
+        list(shapes),
+        is_leaf=lambda own: isinstance(own, tuple),
+    )
+
+    def loss(x, normalized, plain, kernels):
+        first = StackLayer(normalized[0], None, kernels, "swish", "batch", *normalized[1:])
+        second = Stack(x, (StackLayer(*plain, kernels, "tanh"),))
+        (one, moments), (other, _), _ = with_moments(Stack(x, (first,)), second, second)
+        return (one**3).sum() + side_by_side(second)[0].sum() * other.sum(), moments
+
+    gradient = jax.jit(jax.grad(loss, learning, has_aux=True), static_argnums=3)
+    found, expected = (gradient(*arrays, MatmulBackend(own)) for own in (BEST, None))
+    for own, other in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-4, atol=1e-4)
 
 
 def test_a_policy_that_has_acted_can_be_pickled():

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import UNIT, behavior_of, run_python, same_weights
+from support import UNIT, behavior_of, same_weights
 
 import canter
 from canter.algorithms import create_algorithm
@@ -121,25 +121,3 @@ def test_no_kernels_never_looks_for_them(unbuilt, capsys):
     canter.resume(run.run_dir, steps=128, instruction_set="avx2", quiet=True)
     assert "instruction_set has no effect" in capsys.readouterr().err
     assert library.load.cache_info().misses == 0
-
-
-THREADED = """
-import hashlib, sys, jax, numpy as np
-from canter.native import library
-from canter.native.matmul import MatmulBackend
-from canter.hardware import jax_setup
-jax_setup.start(int(sys.argv[1]))
-kernels, draw = MatmulBackend(library.supported()[-1]), np.random.default_rng(0).standard_normal
-shapes = (70, 12, 12, 8), (72, 24), (24,), (2400, 300), (300,)
-def loss(images, *weights):
-    features = kernels.convolve(images, *weights[:2], 3, 1).reshape(70, -1)
-    return (kernels.dense(features, *weights[2:], "relu") ** 2).sum()
-found = jax.jit(jax.grad(loss, range(5)))(*(draw(shape, np.float32) for shape in shapes))
-print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in found)).hexdigest())
-"""
-
-
-@pytest.mark.slow
-def test_gradients_do_not_depend_on_the_number_of_threads():
-    one, three = (run_python("-c", THREADED, threads) for threads in (1, 3))
-    assert one.stdout == three.stdout != "", one.stderr

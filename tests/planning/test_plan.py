@@ -47,3 +47,23 @@ def test_planning_changes_none_of_its_inputs(algo, traits):
     before = copy.deepcopy(given)
     assert plan(*given).config != given[0]
     assert given == before
+
+
+@pytest.mark.parametrize(
+    ("cores", "settings", "has_encoder", "threads", "in_jax"),
+    [
+        (6, {}, False, 6, False),
+        (64, {}, False, 8, False),
+        (6, {"threads": 3}, False, 3, False),
+        (6, {"workers": 4}, False, 6, False),  # They wait while it learns.
+        (6, {"workers": 4, "overlap": True}, False, 2, False),
+        (2, {"workers": 4, "overlap": True}, False, 1, False),
+        (6, {"kernels": False}, False, 1, True),
+        (6, {"kernels": False, "hidden": [512, 512]}, False, 6, True),
+        (6, {}, True, 1, True),
+    ],
+)
+def test_threads_take_the_cores_that_are_free(cores, settings, has_encoder, threads, in_jax):
+    config, traits = build_config({}, read_settings(settings)), Traits(has_encoder=has_encoder)
+    planned = plan(config, traits, {"walker": behavior_of(UNIT, UNIT)}, 50, cores)
+    assert (planned.config.run.threads, planned.threads_in_jax) == (threads, in_jax)

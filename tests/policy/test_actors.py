@@ -7,6 +7,7 @@ import canter
 from canter.errors import CanterError
 from canter.policy.actors import Actor, actor_for
 from canter.policy.blocks.dense import Activation
+from canter.policy.blocks.stacks import Stack
 from canter.policy.noise import NormalRows
 
 NUMBERS = spaces.Box(-np.inf, np.inf, (2, 3))
@@ -50,8 +51,8 @@ def test_rows_of_noise_are_the_generators_own_with_none_repeated_or_left_out():
 
 
 class Doubling(Activation):
-    def apply(self, parameters, values, inputs):
-        return 2 * super().apply(parameters, values, inputs)
+    def extend(self, parameters, stack, inputs):
+        return Stack(2 * super().extend(parameters, stack, inputs).output())
 
 
 def test_a_new_block_is_neither_skipped_in_acting_nor_exported(monkeypatch):

@@ -6,7 +6,7 @@ from support import UNIT, random_policy
 from canter import CanterError
 from canter.envs.spaces import describe
 from canter.policy.actions import ActionWriter
-from canter.policy.blocks.dense import ACTIVATIONS
+from canter.policy.blocks.stacks import ACTIVATIONS
 from canter.policy.observations import MEAN, SCALE, ObservationReader
 
 VECTOR = spaces.Box(-5.0, 5.0, (3,))

@@ -220,7 +220,7 @@ class RunSettings:
     )
     threads: int | None = setting(
         None,
-        "CPU threads for learning. By default 1, or up to 8 for large updates.",
+        "The most CPU threads for learning. By default one for each free core, up to 8.",
         up_to(1_024, POSITIVE),
         tags=_OF_THE_MACHINE | Tag.FOR_AGENT,
     )

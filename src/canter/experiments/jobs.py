@@ -47,12 +47,18 @@ class Job:
     settings: Mapping[str, Any]  # Those that the user chose.
     encoder: bytes  # Pickled.
     out: Path | None = None
-    suits_gpu: bool = False  # From its plan.
+    suits_gpu: bool = False  # From its plan, as is `threads_in_jax`.
     objects: bytes = b""  # The settings that hold functions or environments, pickled.
+    threads_in_jax: bool = True
 
     @property
     def threads(self) -> int:
         return 1 if self.kind == "plan" else self.settings["threads"]
+
+    @property
+    def jax_threads(self) -> int:
+        """They are fixed for the life of a process, where the kernels' can change."""
+        return self.threads if self.threads_in_jax else 1
 
     @property
     def cores(self) -> int:
@@ -67,6 +73,12 @@ class JobPlan(NamedTuple):
     rollout_steps: int
     unused_settings: list[str]
     suits_gpu: bool  # Whether it would take one, if there were one.
+    threads_in_jax: bool
+
+    def threads_among(self, runs: int, cores: int) -> int:
+        """Where threads change no result, runs side by side use the cores better than they do."""
+        share = max(1, cores // runs, self.workers)
+        return self.threads if self.threads_in_jax else min(self.threads, share)
 
 
 class JobProgress(NamedTuple):
@@ -171,7 +183,7 @@ def _warnings_sent(reporter: Reporter) -> Iterator[None]:
 def _work(job: Job, reporter: Reporter, state: ProcessState) -> Any:
     from canter.hardware import jax_setup
 
-    jax_setup.start(job.threads)
+    jax_setup.start(job.jax_threads)
     source = job.source.open()
     encoder, code = pickle.loads(job.encoder), pickle.loads(job.objects) if job.objects else {}
     named = job.settings.keys() & tagged(Tag.CODE)
@@ -202,9 +214,9 @@ def _plan(config: Config, source: Source, encoder: Any) -> JobPlan:
     from canter.training.assemble import Setup
     from canter.training.run import plan_run
 
-    config, suits_gpu, unused, _ = plan_run(
+    config, suits_gpu, unused, _, threads_in_jax = plan_run(
         Setup(config, source, Reporter(lambda _: False), encoder)
     )
     run, own = config.run, config.algorithm
     sizes = run.threads or 1, run.workers or 0, own.num_envs, own.rollout_steps
-    return JobPlan(*sizes, unused, suits_gpu)
+    return JobPlan(*sizes, unused, suits_gpu, threads_in_jax)

@@ -22,7 +22,7 @@ def task_options(job: Job, nodes: Sequence[Mapping[str, float]]) -> dict[str, An
     takes_gpu = job.suits_gpu and bool(with_gpu)
     most_cpus = max(node.get("CPU", 0) for node in (with_gpu if takes_gpu else nodes))
     # Ray shows a task that has reserved no GPU all those of its node.
-    variables = thread_limits(job.threads) | ({} if takes_gpu else {"JAX_PLATFORMS": "cpu"})
+    variables = thread_limits(job.jax_threads) | ({} if takes_gpu else {"JAX_PLATFORMS": "cpu"})
     return {
         "num_cpus": max(1, min(job.cores, most_cpus)),
         "num_gpus": int(takes_gpu),

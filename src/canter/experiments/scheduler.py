@@ -14,7 +14,7 @@ from canter.config.values import is_object
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import transfer
-from canter.experiments.jobs import Job, JobProgress, JobResult, JobRunner
+from canter.experiments.jobs import Job, JobPlan, JobProgress, JobResult, JobRunner
 from canter.experiments.progress import ProgressLine
 from canter.native import library
 from canter.remote.cluster import connected
@@ -72,7 +72,7 @@ class Scheduler:
         source: Source,
         settings: Mapping[str, Any],
         out: Path | None = None,
-        suits_gpu: bool = False,
+        plan: JobPlan | None = None,
     ) -> None:
         if self._cluster and self._code is None:
             self._code = Code.of(source)
@@ -80,7 +80,9 @@ class Scheduler:
         objects = {key: settings[key] for key in tagged(Tag.CODE) if is_object(settings.get(key))}
         plain = {key: value for key, value in settings.items() if key not in objects}
         sent = pickled(objects, " or ".join(objects)) if objects else b""
-        job = Job(name, kind, packed, plain, self._encoder, out, suits_gpu, sent)
+        job = Job(name, kind, packed, plain, self._encoder, out, objects=sent)
+        if plan:
+            job = replace(job, suits_gpu=plan.suits_gpu, threads_in_jax=plan.threads_in_jax)
         if self._cluster:
             self._running[name] = _Attempt(job, self._cluster.start(job))
         else:
@@ -159,7 +161,7 @@ class Scheduler:
             used = sum(attempt.job.cores for attempt in self._running.values())
             if used and used + job.cores > self.cores:
                 return
-            remote = self._process_with(job.threads)
+            remote = self._process_with(job.jax_threads)
             self._running[job.name] = _Attempt(self._waiting.pop(job.name), remote)
             remote.call("run", job)
 
@@ -182,7 +184,7 @@ class Scheduler:
             advice = "The environment may have crashed, or the machine may be out of memory."
             result = JobResult("failed", f"Its process {reply.value}. {advice}")
         if reply.kind == "done" and not result.changed_process:
-            self._idle[attempt.remote] = attempt.job.threads
+            self._idle[attempt.remote] = attempt.job.jax_threads
         else:
             attempt.remote.close()
         self._events.append((attempt.job.name, result))

@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from canter.envs.source import Source
 from canter.errors import CanterError
-from canter.experiments.jobs import CHECKS, JobProgress, JobResult
+from canter.experiments.jobs import CHECKS, JobPlan, JobProgress, JobResult
 from canter.experiments.scheduler import Scheduler
 from canter.experiments.search_space import Space
 
@@ -88,7 +88,7 @@ class Search:
         total: int,
         at_once: int,
         prepare: Callable[[optuna.Trial], tuple[Source, dict[str, Any]]],
-        suits_gpu: bool = False,
+        plan: JobPlan | None = None,
     ) -> None:
         """Until `total` trials have been completed or pruned, earlier ones included."""
         # Where all have failed so far, the environment may have been mended since.
@@ -101,7 +101,7 @@ class Search:
             while left > 0 and len(self._running) < at_once and not scheduler.signal_number:
                 trial, left = self.study.ask(self._space), left - 1
                 self._running[name := f"trial {trial.number}"] = trial
-                scheduler.submit(name, "trial", *prepare(trial), suits_gpu=suits_gpu)
+                scheduler.submit(name, "trial", *prepare(trial), plan=plan)
 
         try:
             fill()

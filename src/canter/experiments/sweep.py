@@ -184,8 +184,8 @@ def _enter(
 
 
 def _submit_planned(scheduler: Scheduler, path: Path, runs: _Runs) -> dict[str, str]:
-    """Submit each run with the threads and workers that `train` would choose, which the result
-    depends on. Returns those that cannot start, with the cause."""
+    """Submit each run with the workers and threads that `train` would choose, as far as the result
+    depends on them. Returns those that cannot start, with the cause."""
     alike: dict[str, list[str]] = {}
     for name, (_, settings) in runs.items():
         alike.setdefault(repr(settings | {"seed": 0, "force": False}), []).append(name)
@@ -203,6 +203,7 @@ def _submit_planned(scheduler: Scheduler, path: Path, runs: _Runs) -> dict[str, 
             if status != "finished":
                 failures[name] = plan or "Its process was asked to stop."
             else:
-                own = settings | {"threads": plan.threads, "workers": plan.workers}
-                scheduler.submit(name, "run", source, own, (path / name).absolute(), plan.suits_gpu)
+                threads = settings.get("threads") or plan.threads_among(len(runs), scheduler.cores)
+                own = settings | {"threads": threads, "workers": plan.workers}
+                scheduler.submit(name, "run", source, own, (path / name).absolute(), plan)
     return failures

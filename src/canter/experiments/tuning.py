@@ -223,7 +223,7 @@ class _Tuner:
         self._console.say(f"Searching {', '.join(self.space)}. The study is in {self._path}")
         database = self._path / study_folder.DATABASE
         with closing(Search(database, self.space, self._seed, scheduler)) as search:
-            search.run(trials, max(1, scheduler.cores // cores), prepare, plan.suits_gpu)
+            search.run(trials, max(1, scheduler.cores // cores), prepare, plan)
             if not (best := search.ranking()[:finalists]):
                 raise search.nothing_finished()
         return {f"trial{each.number}": self._settings_for(each.params, plan) for each in best}

@@ -14,7 +14,6 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Block
 from canter.policy.blocks.dense import (
-    LAYER_NORM_EPSILON,
     Activation,
     Dense,
     GoalDense,
@@ -24,6 +23,7 @@ from canter.policy.blocks.dense import (
 from canter.policy.blocks.entities import PADDING_BELOW, EntityEncoder
 from canter.policy.blocks.images import Convolution, ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.stacks import NORMALIZATION_EPSILON
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 
@@ -182,7 +182,7 @@ class NetworkWriter:
         apply = self.graph.apply
         centered = apply("Sub", values, apply("ReduceMean", values, axes=[1]))
         variance = apply("ReduceMean", apply("Mul", centered, centered), axes=[1])
-        deviation = apply("Sqrt", apply("Add", variance, floats(LAYER_NORM_EPSILON)))
+        deviation = apply("Sqrt", apply("Add", variance, floats(NORMALIZATION_EPSILON)))
         return apply("Div", centered, deviation)
 
 

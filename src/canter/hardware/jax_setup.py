@@ -23,12 +23,17 @@ from canter.system.machine import available_cores
 # For many small operations on a CPU: lighter optimisation, which compiles sooner and runs no
 # slower, and the widest vectors.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+_CODE_PARTS = "xla_cpu_parallel_codegen_split_count"
 # XLA's default matrix products are the fastest on one thread, but do not split a few hundred rows
 # between threads. This option selects Eigen's products, which do.
 _EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # Beside Canter's kernels, XLA has only small loops left. Its older emitters compile those in half
-# the time.
-_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+# the time. It would also turn each short sum into a tree of sums, which are as slow to compile as
+# a quarter of all the rest. Long sums are left to a library, which keeps their precision.
+_SMALL_LOOPS = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
 
@@ -37,9 +42,10 @@ def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = 
     """Compile code for this architecture, with the options that suit it and the device in use."""
     if not _is_on_cpu():
         return lowered.compile()
-    options: dict[str, Any] = dict(_CPU_OPTIONS)
+    # Each part of the code costs time to set up, so there are no more than the cores can use.
+    options: dict[str, Any] = _CPU_OPTIONS | {_CODE_PARTS: min(2 * available_cores(), 32)}
     if architecture.instruction_set:
-        options |= _OLDER_EMITTERS
+        options |= _SMALL_LOOPS
     elif is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
         options |= _EIGEN_PRODUCTS  # Convolutions use all threads anyway.
     while True:
@@ -52,17 +58,19 @@ def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = 
             options = known
 
 
-@contextmanager
-def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[Future]:
-    """Call `function` on another thread during the block. XLA compiles without the GIL."""
+def in_background(function: Callable[..., Any], *arguments: Any) -> Future:
+    """Call `function` on another thread. XLA compiles without the GIL."""
     device = jax.default_device.value  # JAX's default device is thread-local.
 
     def call() -> Any:
         with jax.default_device(device):
             return function(*arguments)
 
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(call)
+    pool = ThreadPoolExecutor(1, "canter compiling")
+    try:
+        return pool.submit(call)
+    finally:
+        pool.shutdown(wait=False)
 
 
 def start(threads: int) -> int:

@@ -22,10 +22,10 @@ from canter.learning.optimization import (
     Metrics,
     Optimizer,
     Trainable,
-    clipping_factor,
     learning_rates,
     mean_in_pieces,
     scheduled,
+    unpack_together,
 )
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import orthogonal
@@ -108,7 +108,7 @@ class ActorCritic(Algorithm[Settings]):
             )
             return own + theirs, metrics | of_theirs
 
-        actor, critic = (network.parameters.unpack() for network in networks)
+        actor, critic = unpack_together(*(network.parameters for network in networks))
         of_batch = partial(jax.grad(whole_loss, (0, 1), has_aux=True), actor, critic)
         # The activations of a whole batch of large images would not fit in a CPU's cache.
         is_large = any(min(image.sides) >= 32 for image in self.architecture.observations.images)
@@ -124,13 +124,11 @@ class ActorCritic(Algorithm[Settings]):
         rate_factor: Array | None = None,
     ) -> Networks:
         """One step for the actor and the critic, whose gradients are clipped together."""
-        (actor, critic), (for_actor, for_critic), step = networks, gradients, self._optimizer.step
-        limit, instruction_set = self.settings.max_gradient_norm, actor.parameters.instruction_set
-        factor = clipping_factor(limit, instruction_set, for_actor, for_critic)
         actor_rate, critic_rate = learning_rates(self.settings, progress)
-        actor_rate = actor_rate if rate_factor is None else actor_rate * rate_factor
-        actor = step(actor, for_actor, actor_rate, factor)
-        return actor, step(critic, for_critic, critic_rate, factor)
+        rates = actor_rate if rate_factor is None else actor_rate * rate_factor, critic_rate
+        limit = self.settings.max_gradient_norm
+        actor, critic = self._optimizer.step_together(networks, gradients, rates, limit)
+        return actor, critic
 
     def above_std_floor(self, before: Trainable, after: Trainable, progress: Array) -> Trainable:
         """Undo any fall of the actor's deviation below the floor. It is never raised to meet it.

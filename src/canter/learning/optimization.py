@@ -1,8 +1,9 @@
 """Gradient steps on each network as one flat vector, so that a step is a few large operations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 
 from canter.config.common import AlgorithmSettings, Schedule
 from canter.native import ffi
+from canter.native import optimizer as kernels
 from canter.policy.arrays import Array, Parameters, namespace
 
 # Metrics whose names start with an underscore stay out of metrics.csv.
@@ -34,9 +36,7 @@ class Packed:
 
     def unpack(self) -> Parameters:
         if self.instruction_set and not isinstance(self.vector, np.ndarray):
-            names, shapes = zip(*self.layout, strict=True)
-            pieces = ffi.split(self.instruction_set, self.vector, shapes)
-            return dict(zip(names, pieces, strict=True))
+            return unpack_together(self)[0]
         parameters, start = {}, 0
         for name, shape in self.layout:
             parameters[name] = self.vector[start : start + math.prod(shape)].reshape(shape)
@@ -61,7 +61,23 @@ class Packed:
 
     def towards(self, other: "Packed", share: float) -> "Packed":
         """θ' ← τ θ + (1 - τ) θ'"""
+        if self.instruction_set:
+            run = partial(ffi.run, self.instruction_set)
+            moved = kernels.approach(run, self.vector, other.vector, jnp.float32(share))
+            return replace(self, vector=moved)
         return replace(self, vector=self.vector + share * (other.vector - self.vector))
+
+
+def unpack_together(*networks: Packed) -> list[Parameters]:
+    """Each one's `unpack`. In one call, each stays in the cache of the thread that will use it."""
+    if not (instruction_set := networks[0].instruction_set):
+        return [network.unpack() for network in networks]
+    vectors = [(network.vector, [shape for _, shape in network.layout]) for network in networks]
+    found = kernels.split(partial(ffi.run, instruction_set), vectors)
+    return [
+        {name: piece for (name, _), piece in zip(network.layout, pieces, strict=True)}
+        for network, pieces in zip(networks, found, strict=True)
+    ]
 
 
 def _in_order(parameters: Parameters) -> list[Array]:
@@ -96,22 +112,47 @@ class Optimizer:
         return Trainable(packed, state)
 
     def step(
-        self, network: Trainable, gradient: Parameters, learning_rate: Array, factor: Array = 1.0
+        self,
+        network: Trainable,
+        gradient: Parameters,
+        learning_rate: Array,
+        limit: float | None = None,
     ) -> Trainable:
-        """Take one step against `factor` × `gradient`."""
-        packed, state = network
-        if packed.instruction_set:
-            vector, mu, nu, count = ffi.adam(
-                packed.instruction_set,
-                (packed.vector, state.mu, state.nu, state.count),
-                self._constants,
-                learning_rate,
-                factor,
-                _in_order(gradient),
+        """Take one step against the gradient, scaled down to a norm of at most `limit`."""
+        return self.step_together([network], [gradient], [learning_rate], limit)[0]
+
+    def step_together(
+        self,
+        networks: Sequence[Trainable],
+        gradients: Sequence[Parameters],
+        learning_rates: Sequence[Array],
+        limit: float | None = None,
+    ) -> list[Trainable]:
+        """`step` for each network. The limit is on the joint norm of all the gradients."""
+        own = zip(networks, gradients, learning_rates, strict=True)
+        if instruction_set := networks[0].parameters.instruction_set:
+            descents = [
+                kernels.Descent(
+                    packed.vector, mu, nu, count, jnp.float32(rate), _in_order(gradient)
+                )
+                for (packed, (count, mu, nu)), gradient, rate in own
+            ]
+            run, constants = (
+                partial(ffi.run, instruction_set),
+                np.array(self._constants, np.float32),
             )
-            return Trainable(replace(packed, vector=vector), OptimizerState(count, mu, nu))
-        direction, state = self._direction(Packed.of(gradient).vector * factor, state)
-        return Trainable(replace(packed, vector=packed.vector - learning_rate * direction), state)
+            found = kernels.descend(
+                run, descents, constants, limit if limit is None else jnp.float32(limit)
+            )
+            return [
+                Trainable(replace(packed, vector=vector), OptimizerState(count, mu, nu))
+                for (packed, _), (vector, mu, nu, count) in zip(networks, found, strict=True)
+            ]
+        factor, moved = _clipping_factor(limit, gradients), []
+        for (packed, state), gradient, rate in own:
+            direction, state = self._direction(Packed.of(gradient).vector * factor, state)
+            moved.append(Trainable(replace(packed, vector=packed.vector - rate * direction), state))
+        return moved
 
     @property
     def _constants(self) -> tuple[float, float, float]:
@@ -130,15 +171,10 @@ class Optimizer:
         return direction, OptimizerState(new.count, None, new.nu)
 
 
-def clipping_factor(
-    limit: float | None, instruction_set: str | None, *gradients: Parameters
-) -> Array:
+def _clipping_factor(limit: float | None, gradients: Sequence[Parameters]) -> Array:
     """The one factor that brings the gradients to a joint norm of at most `limit`."""
     if limit is None:
         return 1.0
-    if instruction_set:
-        pieces = [piece for gradient in gradients for piece in _in_order(gradient)]
-        return ffi.clipping_factor(instruction_set, limit, pieces)
     vectors = [Packed.of(gradient).vector for gradient in gradients]
     return limit / jnp.maximum(jnp.sqrt(sum(jnp.dot(vector, vector) for vector in vectors)), limit)
 

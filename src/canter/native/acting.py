@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from canter.native import library
-from canter.native.library import DenseSizes, Kernel, as_floats
+from canter.native.library import Kernel, as_floats
+from canter.native.matmul import StackLayer, described
+from canter.native.stacks import flattened, for_forward
 
 # The quickest ways to hand ctypes an array are as bytes, and for an output as this view.
 _view_of: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
@@ -23,28 +25,29 @@ class DenseStack:
         instruction_set: str,
         rows: int,
         statistics: tuple[np.ndarray, np.ndarray] | None,
-        layers: Sequence[tuple[np.ndarray, np.ndarray, str | None]],
+        layers: Sequence[StackLayer],
     ) -> None:
-        """`statistics` are a mean and a scale. Each layer is a weight, a bias and an activation."""
-        width = len(layers[0][0])
-        self._input_bytes, sizes = 4 * rows * width, [len(layers)]
-        self._arrays: list[np.ndarray | None] = [None, None]  # Kept alive for their addresses.
+        """`statistics` are a mean and a scale."""
+        x = np.empty((rows, len(layers[0].weight)), np.float32)
+        sizes, weights = described(x, layers)
+        wanted = for_forward(sizes, x, weights)
         if statistics:
-            self._arrays = [as_floats(part).reshape(width) for part in statistics]
-        for weight, bias, activation in layers:
-            code = library.ACTIVATIONS.index(activation)
-            sizes += DenseSizes(rows, width, len(bias), code, False)
-            self._arrays += as_floats(weight).reshape(width, len(bias)), as_floats(bias)
-            width = len(bias)
-        call = library.describe_call(instruction_set, Kernel.NETWORK, sizes)
+            mean, scale = (part.reshape(x.shape[1]) for part in statistics)
+            wanted = wanted._replace(statistics=(mean, scale))
+        numbers, (_, _, *others) = flattened([wanted])
+        # The kernel is given x and y with each call. The others are kept alive for their addresses.
+        self._arrays = [None, None, *(part if part is None else as_floats(part) for part in others)]
+        call = library.describe_call(instruction_set, Kernel.STACKS, numbers, len(self._arrays))
         self._network = (ctypes.c_int64 * len(call))(*call), library.addresses(self._arrays)
-        self._act, self._shape = partial(library.load().canter_act, *self._network), (rows, width)
+        self._act = partial(library.load().canter_act, *self._network)
+        self._input_bytes, self._shape = x.nbytes, (rows, sizes[-1].outputs)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         given, outputs = values.tobytes(), np.empty(self._shape, np.float32)
         if len(given) != self._input_bytes:
             raise ValueError(_MISFIT)
-        self._act(given, _view_of(outputs))
+        if not self._act(given, _view_of(outputs)):
+            raise MemoryError(library.OUT_OF_MEMORY)
         return outputs
 
     def gaussian(

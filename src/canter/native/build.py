@@ -26,7 +26,7 @@ TARGETS = {
     "x86_64-windows": "x86_64-windows-gnu",
 }
 _SUFFIXES = {"linux": ".so", "darwin": ".dylib", "windows": ".dll"}
-_AVX2 = ("-mavx2", "-mfma")
+_AVX2 = ("-mavx2", "-mfma", "-mprfchw")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl")
 INSTRUCTION_SETS: dict[str, dict[str, tuple[str, ...]]] = {
     "x86_64": {
@@ -72,7 +72,7 @@ def build(
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         objects = _compile(compiler, system, Path(scratch))
         linked = Path(scratch, library.name)
-        subprocess.run([*compiler, "-shared", "-s", *objects, "-o", linked], check=True)
+        subprocess.run([*compiler, "-shared", "-s", "-pthread", *objects, "-o", linked], check=True)
         machine = system.split("-")[0]
         for outdated in folder.glob(f"kernels-{machine}-*{library.suffix}*"):
             outdated.unlink()

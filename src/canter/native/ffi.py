@@ -1,22 +1,19 @@
 """The kernels as operations of JAX, through XLA's foreign function interface. CPU only."""
 
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from canter.native import library
-from canter.native.library import Kernel
-
-Array = Any
+from canter.native.library import Array, ConvolutionSizes, InPlace, Kernel, Output
+from canter.native.stacks import Buffers, Weights, for_backward, for_forward, run_stacks
 
 _TARGET = "canter_kernel"
 _KEPT_FOR_EACH_UNIT = 4  # As in c/recurrent.h.
-_BACKWARD = {Kernel.DENSE: Kernel.DENSE_BACKWARD, Kernel.CONVOLUTION: Kernel.CONVOLUTION_BACKWARD}
 
 
 @functools.cache
@@ -33,65 +30,100 @@ def register() -> bool:
     return True
 
 
-def _call(
-    instruction_set: str,
-    kernel: Kernel,
-    sizes: Sequence[int],
-    inputs: Sequence[Array],
-    outputs: Sequence[Any],
-    in_place: Mapping[int, int] | None = None,
-) -> Sequence[Array]:
-    """`outputs` are shapes, for float32. `in_place` maps inputs to the outputs that reuse them."""
+def run(
+    instruction_set: str, kernel: Kernel, sizes: Sequence[int], buffers: Sequence[Any]
+) -> list[Any]:
+    """What `library.run` does for NumPy."""
     register()
-    types = [
-        jax.ShapeDtypeStruct(output, np.float32) if isinstance(output, tuple) else output
-        for output in outputs
-    ]
+    inputs: dict[int, Array] = {}
+    outputs: dict[int, jax.ShapeDtypeStruct] = {}
+    aliases = {}
+    for place, buffer in enumerate(buffers):
+        if isinstance(buffer, Output):
+            outputs[place] = jax.ShapeDtypeStruct(buffer.shape, np.float32)
+        elif isinstance(buffer, InPlace):
+            aliases[len(inputs)], inputs[place] = len(outputs), buffer.array
+            outputs[place] = jax.ShapeDtypeStruct(buffer.array.shape, buffer.array.dtype)
+        elif buffer is not None:
+            inputs[place] = buffer
     function = jax.ffi.ffi_call(
-        _TARGET, types, vmap_method="sequential", input_output_aliases=dict(in_place or {})
+        _TARGET, list(outputs.values()), vmap_method="sequential", input_output_aliases=aliases
     )
-    call = library.describe_call(instruction_set, kernel, sizes)
-    return function(*inputs, call=np.array(call, np.int64))
+    call = library.describe_call(instruction_set, kernel, sizes, len(buffers))
+    found = function(*inputs.values(), call=np.array([*inputs, *outputs, *call], np.int64))
+    filled = dict(zip(outputs, found, strict=True))
+    return [filled.get(place, buffer) for place, buffer in enumerate(buffers)]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def layer(
-    instruction_set: str,
-    kernel: Kernel,
-    sizes: Any,
-    values: Array,
-    statistics: tuple[Array, ...],
-    weight: Array,
-    bias: Array,
-) -> Array:
-    """A dense or convolutional layer. Raw pixels and their statistics have no gradient."""
-    inputs = values, *statistics, weight, bias
-    return _call(instruction_set, kernel, sizes, inputs, [sizes.output_shape])[0]
+def _run_stacks(instruction_set: str, kernel: Kernel, stacks: Sequence[Buffers]) -> list[Buffers]:
+    return run_stacks(functools.partial(run, instruction_set), kernel, stacks)
 
 
-def _forward(instruction_set: str, kernel: Kernel, sizes: Any, *arguments: Any) -> Any:
-    values, statistics, weight, bias = arguments
-    if values.perturbed and getattr(sizes, "source", library.Source.FEATURES):
+def _forward(instruction_set: str, sizes: Any, given: Any, keeps: bool) -> list[Buffers]:
+    wanted = [
+        for_forward(own, x, weights, keeps) for own, (x, weights) in zip(sizes, given, strict=True)
+    ]
+    return _run_stacks(instruction_set, Kernel.STACKS, wanted)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def stacks(instruction_set: str, sizes: Any, given: Any) -> list[tuple[Array, list[Array]]]:
+    """Each stack's output and its batch's moments, from its LayerSizes, and its x and Weights."""
+    return [done.results() for done in _forward(instruction_set, sizes, given, keeps=False)]
+
+
+def _stacks_forward(instruction_set: str, sizes: Any, given: Any) -> Any:
+    done = _forward(instruction_set, sizes, custom_vjp_primal_tree_values(given), keeps=True)
+    # Only the gradients that are wanted get computed. JAX keeps an empty tuple as it is, and None.
+    wanted = jax.tree.map(lambda primal: () if primal.perturbed else None, given)
+    return [own.results() for own in done], ([own._replace(sizes=()) for own in done], wanted)
+
+
+def _stacks_backward(instruction_set: str, sizes: Any, kept: Any, cotangents: Any) -> Any:
+    asked = {}
+    for index, (done, (x, layers), (dy, moments)) in enumerate(zip(*kept, cotangents, strict=True)):
+        if not all(isinstance(own, SymbolicZero) for own in moments):
+            raise NotImplementedError("The kernels give no gradient for a batch's moments.")
+        learns = [() in weights for weights in layers]
+        if not isinstance(dy, SymbolicZero) and (x == () or any(learns)):
+            asked[index] = for_backward(done._replace(sizes=sizes[index]), dy, x == (), learns)
+    gradients: list[Any] = [(None, [Weights(None)] * len(own)) for own in sizes]
+    if asked:
+        found = _run_stacks(instruction_set, Kernel.STACKS_BACKWARD, list(asked.values()))
+        for index, own in zip(asked, found, strict=True):
+            gradients[index] = own.dx, list(own.gradients)
+    return (gradients,)
+
+
+stacks.defvjp(_stacks_forward, _stacks_backward, symbolic_zeros=True)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def convolution(instruction_set: str, sizes: ConvolutionSizes, *arrays: Array) -> Array:
+    """From the values, any mean and scale of raw pixels, the weight and the bias."""
+    buffers = *arrays, Output(sizes.output_shape)
+    return run(instruction_set, Kernel.CONVOLUTION, sizes, buffers)[-1]
+
+
+def _convolution_forward(instruction_set: str, sizes: ConvolutionSizes, *arrays: Any) -> Any:
+    if arrays[0].perturbed and sizes.source != library.Source.FEATURES:
         raise NotImplementedError("The kernels give no gradient for an image's pixels.")
-    plain = values.value, tuple(part.value for part in statistics), weight.value
-    outputs = layer(instruction_set, kernel, sizes, *plain, bias.value)
-    # Only the gradients that are wanted get computed. None stands for the others.
-    wanted = [part.value if part.perturbed else None for part in (values, weight, bias)]
-    return outputs, (*plain, outputs, wanted)
+    plain = custom_vjp_primal_tree_values(arrays)
+    outputs = convolution(instruction_set, sizes, *plain)
+    return outputs, (plain[:-1], outputs, () if arrays[0].perturbed else None)
 
 
-def _backward(instruction_set: str, kernel: Kernel, sizes: Any, kept: Any, cotangent: Any) -> Any:
-    values, statistics, weight, outputs, wanted = kept
-    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
-        return None, None, None, None
-    shapes = [(0,) if part is None else part.shape for part in wanted]
-    inputs = values, *statistics, weight, outputs, cotangent
-    found = _call(instruction_set, _BACKWARD[kernel], sizes, inputs, shapes)
-    of_values, of_weight, of_bias = (part if part.size else None for part in found)
-    return of_values, None, of_weight, of_bias
+def _convolution_backward(instruction_set: str, sizes: ConvolutionSizes, kept: Any, dy: Any) -> Any:
+    (x, *statistics, weight), y, wants_dx = kept
+    if isinstance(dy, SymbolicZero):
+        return (None,) * 5
+    wanted = Output(x.shape) if wants_dx == () else None, Output(weight.shape), Output(y.shape[-1:])
+    buffers = x, *statistics, weight, y, dy, *wanted
+    dx, dweight, dbias = run(instruction_set, Kernel.CONVOLUTION_BACKWARD, sizes, buffers)[-3:]
+    return dx, None, None, dweight, dbias
 
 
-layer.defvjp(_forward, _backward, symbolic_zeros=True)
+convolution.defvjp(_convolution_forward, _convolution_backward, symbolic_zeros=True)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -99,69 +131,22 @@ def recurrent(
     instruction_set: str, sizes: Any, inputs: Array, weight: Array, stored: Array, restarts: Array
 ) -> Array:
     """A cell's state after each step of some sequences."""
-    arrays, shapes = (inputs, weight, stored, restarts), [stored.shape, (0,), (0,)]
-    return _call(instruction_set, Kernel.RECURRENT, sizes, arrays, shapes)[0]
+    buffers = inputs, weight, stored, restarts, Output(stored.shape), None, None
+    return run(instruction_set, Kernel.RECURRENT, sizes, buffers)[-3]
 
 
 def _recurrent_forward(instruction_set: str, sizes: Any, *arrays: Array) -> Any:
     _, weight, stored, restarts = arrays
     shapes = [stored.shape, stored.shape, (len(stored), _KEPT_FOR_EACH_UNIT * sizes.units)]
-    after, before, kept = _call(instruction_set, Kernel.RECURRENT, sizes, arrays, shapes)
+    buffers = *arrays, *map(Output, shapes)
+    after, before, kept = run(instruction_set, Kernel.RECURRENT, sizes, buffers)[-3:]
     return after, (weight, restarts, before, kept)
 
 
 def _recurrent_backward(instruction_set: str, sizes: Any, kept: Any, cotangent: Array) -> Any:
-    weight, arrays = kept[0], (*kept, cotangent)
-    shapes = [(len(cotangent), weight.shape[1]), weight.shape, cotangent.shape]
-    return *_call(instruction_set, Kernel.RECURRENT_BACKWARD, sizes, arrays, shapes), None
+    shapes = [(len(cotangent), kept[0].shape[1]), kept[0].shape, cotangent.shape]
+    buffers = *kept, cotangent, *map(Output, shapes)
+    return *run(instruction_set, Kernel.RECURRENT_BACKWARD, sizes, buffers)[-3:], None
 
 
 recurrent.defvjp(_recurrent_forward, _recurrent_backward)
-
-
-def split(
-    instruction_set: str, vector: Array, shapes: Sequence[tuple[int, ...]]
-) -> Sequence[Array]:
-    """Cut a vector into arrays. XLA would compile and run a loop of its own for each of them."""
-    sizes = [math.prod(shape) for shape in shapes]
-    inputs = [vector.reshape(sum(sizes))]
-    return _call(instruction_set, Kernel.SPLIT, [len(sizes), *sizes], inputs, shapes)
-
-
-def clipping_factor(instruction_set: str, limit: Array, pieces: Sequence[Array]) -> Array:
-    """limit / max(norm, limit), for the joint norm of the pieces."""
-    inputs = jnp.float32(limit), *pieces
-    return _call(instruction_set, Kernel.CLIPPING_FACTOR, _sizes_of(pieces), inputs, [()])[0]
-
-
-def adam(
-    instruction_set: str,
-    state: tuple[Array, Array | None, Array, Array],
-    constants: tuple[float, float, float],
-    learning_rate: Array,
-    factor: Array,
-    pieces: Sequence[Array],
-) -> tuple[Array, Array | None, Array, Array]:
-    """One step along `factor` × the joined `pieces`, with `constants` β₁, β₂ and ε.
-
-    `state` is the parameters, the first moment (None for RMSProp), the second, and the count.
-    """
-    total = sum(piece.size for piece in pieces)
-    arrays = [
-        np.zeros(0, np.float32) if part is None else part.reshape(total) for part in state[:3]
-    ]
-    arrays.append(state[3])
-    scalars = np.array(constants, np.float32), jnp.float32(learning_rate), jnp.float32(factor)
-    parameters, first, second, count = _call(
-        instruction_set,
-        Kernel.ADAM,
-        _sizes_of(pieces),
-        (*arrays, *scalars, *pieces),
-        [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays],
-        {index: index for index, array in enumerate(arrays) if array.size},
-    )
-    return parameters, None if state[1] is None else first, second, count
-
-
-def _sizes_of(pieces: Sequence[Array]) -> list[int]:
-    return [len(pieces), *(piece.size for piece in pieces)]

@@ -4,32 +4,38 @@ import ctypes
 import enum
 import functools
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter.native import build
 
+Array = Any  # A NumPy array, a JAX array or a JAX tracer.
+
 NO_KERNELS = "Canter runs without its native kernels"
+OUT_OF_MEMORY = "Out of memory in Canter's kernels."
 
 # These are numbered as in c/processor.h and c/kernels.h.
 INSTRUCTION_SETS = ("neon", "avx2", "avx512", "avx512_bf16", "amx")
-ACTIVATIONS = (None, "relu", "tanh")
+ACTIVATIONS = (None, "relu", "tanh", "swish")
 CELLS = ("gru", "lstm")  # As in c/recurrent.h.
 
 
 class Kernel(enum.IntEnum):
-    DENSE = 0
-    DENSE_BACKWARD = 1
+    STACKS = 0
+    STACKS_BACKWARD = 1
     CONVOLUTION = 2
     CONVOLUTION_BACKWARD = 3
-    NETWORK = 4
-    SPLIT = 5
-    CLIPPING_FACTOR = 6
-    ADAM = 7
-    RECURRENT = 8
-    RECURRENT_BACKWARD = 9
+    SPLIT = 4
+    DESCEND = 5
+    APPROACH = 6
+    RECURRENT = 7
+    RECURRENT_BACKWARD = 8
+
+
+# `run` for one instruction set, or its twin for JAX.
+Run = Callable[[Kernel, Sequence[int], Sequence[Any]], list[Any]]
 
 
 class Source(enum.IntEnum):
@@ -38,16 +44,16 @@ class Source(enum.IntEnum):
     FLOAT_PIXELS = 2
 
 
-class DenseSizes(NamedTuple):
-    rows: int
-    inputs: int
-    outputs: int
-    activation: int
-    bfloat16: bool
+class Output(NamedTuple):
+    """Stands in a kernel's buffers for a float32 array that it writes."""
 
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        return self.rows, self.outputs
+    shape: tuple[int, ...]
+
+
+class InPlace(NamedTuple):
+    """Stands in a kernel's buffers for an array that it changes."""
+
+    array: Array
 
 
 class ConvolutionSizes(NamedTuple):
@@ -88,9 +94,8 @@ def load() -> ctypes.CDLL:
         raise OSError(f"{path} is damaged")
     library = ctypes.CDLL(str(path))
     library.canter_supports.argtypes = [ctypes.c_int64]
-    library.canter_supports.restype = library.canter_is_intel.restype = ctypes.c_bool
-    library.canter_act_gaussian.restype = ctypes.c_bool
-    library.canter_run.restype = library.canter_act.restype = None
+    for name in ("supports", "is_intel", "run", "act", "act_gaussian"):
+        getattr(library, f"canter_{name}").restype = ctypes.c_bool
     return library
 
 
@@ -118,18 +123,42 @@ def nearest_supported(instruction_set: str) -> str | None:
     return instruction_set if instruction_set in found else found[-1] if found else None
 
 
-def describe_call(instruction_set: str, kernel: Kernel, sizes: Sequence[int]) -> list[int]:
+def use_threads(count: int) -> None:
+    """From now on, up to so many threads share each kernel that JAX calls in this process."""
+    load().canter_use_threads(count)
+
+
+def describe_call(
+    instruction_set: str, kernel: Kernel, sizes: Sequence[int], buffer_count: int
+) -> list[int]:
     if instruction_set not in supported():  # The process would die of an illegal instruction.
         raise ValueError(f"This processor has no {instruction_set}.")
-    return [INSTRUCTION_SETS.index(instruction_set), kernel, *sizes]
+    return [INSTRUCTION_SETS.index(instruction_set), kernel, buffer_count, *sizes]
 
 
 def run(
-    instruction_set: str, kernel: Kernel, sizes: Sequence[int], *buffers: np.ndarray | None
-) -> None:
-    """The buffers must be contiguous, with the types and the sizes that the kernel expects."""
-    call = describe_call(instruction_set, kernel, sizes)
-    load().canter_run((ctypes.c_int64 * len(call))(*call), addresses(buffers))
+    instruction_set: str,
+    kernel: Kernel,
+    sizes: Sequence[int],
+    buffers: Sequence[Any],
+    is_shared: bool = False,
+) -> list[Any]:
+    """Returns the buffers, with an array for each Output and InPlace. The others are None, or
+    arrays of the types and the sizes that the kernel expects. Only a call that `is_shared` may use
+    the pool, so that acting never starts a thread."""
+    call = describe_call(instruction_set, kernel, sizes, len(buffers))
+    arrays = [buffer if buffer is None else _array_for(buffer) for buffer in buffers]
+    if not load().canter_run((ctypes.c_int64 * len(call))(*call), addresses(arrays), is_shared):
+        raise MemoryError(OUT_OF_MEMORY)
+    return arrays
+
+
+def _array_for(buffer: Any) -> np.ndarray:
+    if isinstance(buffer, Output):
+        return np.empty(buffer.shape, np.float32)
+    if isinstance(buffer, InPlace):
+        return np.array(buffer.array, order="C")
+    return np.ascontiguousarray(buffer)
 
 
 def addresses(buffers: Sequence[np.ndarray | None]) -> ctypes.Array:

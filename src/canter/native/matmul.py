@@ -1,26 +1,19 @@
 """How a network's layers are computed: by which kernels, if any, and in which precision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from canter.native import library
-from canter.native.library import (
-    ConvolutionSizes,
-    DenseSizes,
-    Kernel,
-    RecurrentSizes,
-    Source,
-    as_floats,
-)
-
-Array = Any  # A NumPy array, a JAX array or a JAX tracer.
+from canter.native import library, stacks
+from canter.native.library import Array, ConvolutionSizes, Kernel, Output, RecurrentSizes, Source
+from canter.native.stacks import LayerSizes, Weights
 
 # Smaller layers gain nothing from bfloat16. They are mostly the first and the last, whose inputs
 # and outputs need their precision.
 _FEWEST_BFLOAT16_INPUTS, _FEWEST_BFLOAT16_OUTPUTS = 32, 16
-_LARGEST_KERNEL_SIZE = 16
 WITH_BFLOAT16 = ("avx512_bf16", "amx")
 
 
@@ -33,21 +26,14 @@ class MatmulBackend:
         """Whether a kernel can compute the layer with this input and weight."""
         if not (self.instruction_set and values.size and weight.size):
             return False
-        return self.instruction_set in WITH_BFLOAT16 or not self._uses_bfloat16(values, weight)
+        return self.instruction_set in WITH_BFLOAT16 or not self.uses_bfloat16(values, weight)
 
     def dot(self, values: Array, weight: Array) -> Array:
         """The matrix product, without a kernel."""
-        if self.bfloat16 and self._uses_bfloat16(values, weight):
+        if self.bfloat16 and self.uses_bfloat16(values, weight):
             left, right = values.astype("bfloat16"), weight.astype("bfloat16")
             return left.dot(right, preferred_element_type=np.float32)
         return values.dot(weight)  # For one observation NumPy's `dot` takes half the time of `@`.
-
-    def dense(self, values: Array, weight: Array, bias: Array, activation: str | None) -> Array:
-        """activation(values · weight + bias), by a kernel."""
-        (rows, inputs), (outputs,) = values.shape, bias.shape
-        code, bfloat16 = library.ACTIVATIONS.index(activation), self._uses_bfloat16(values, weight)
-        sizes = DenseSizes(rows, inputs, outputs, code, bfloat16)
-        return self._run(Kernel.DENSE, sizes, values, (), weight.reshape(inputs, outputs), bias)
 
     def convolve(
         self,
@@ -63,16 +49,28 @@ class MatmulBackend:
         [B, channels], `values` are raw pixels, which are standardised first. `clips`
         then limits them to ten deviations."""
         (images, height, width, channels), (filters,) = values.shape, bias.shape
-        if kernel_size > _LARGEST_KERNEL_SIZE or kernel_size % stride:
+        if kernel_size % stride:
             raise ValueError(f"No kernel convolves {kernel_size} pixels a side by {stride}.")
         source = Source.FEATURES
         if statistics:
             source = Source.BYTE_PIXELS if values.dtype.char in "B?" else Source.FLOAT_PIXELS
         shape = images, height, width, channels, filters, kernel_size, stride
-        sizes = ConvolutionSizes(*shape, source, clips, self._uses_bfloat16(values, weight))
-        parts = [part.reshape(images, channels) for part in statistics or ()] or [_NOTHING] * 2
-        weight = weight.reshape(kernel_size**2 * channels, filters)
-        return self._run(Kernel.CONVOLUTION, sizes, values, tuple(parts), weight, bias)
+        sizes = ConvolutionSizes(*shape, source, clips, self.uses_bfloat16(values, weight))
+        mean, scale = [_floats(part, images, channels) for part in statistics or (None, None)]
+        arrays = (
+            values if source == Source.BYTE_PIXELS else _floats(values, *values.shape),
+            mean,
+            scale,
+            _floats(weight, kernel_size**2 * channels, filters),
+            _floats(bias, filters),
+        )
+        assert self.instruction_set
+        if not _are_numpy(values, weight):
+            from canter.native import ffi
+
+            return ffi.convolution(self.instruction_set, sizes, *arrays)
+        buffers = *arrays, Output(sizes.output_shape)
+        return library.run(self.instruction_set, Kernel.CONVOLUTION, sizes, buffers)[-1]
 
     def run_cell(
         self, cell: str, inputs: Array, weight: Array, stored: Array, restarts: Array
@@ -83,45 +81,78 @@ class MatmulBackend:
         gates, size = {"gru": (3, units), "lstm": (4, 2 * units)}[cell]
         steps, sequences = restarts.shape
         sizes = RecurrentSizes(steps, sequences, units, library.CELLS.index(cell))
-        # Reshaping proves that each array has the size that the kernel will read.
-        inputs, weight = inputs.reshape(rows, width), weight.reshape(units, gates * units)
-        arrays = inputs, weight, stored.reshape(rows, size)
-        if not all(isinstance(array, np.ndarray) for array in arrays):
+        arrays = (
+            _floats(inputs, rows, width),
+            _floats(weight, units, gates * units),
+            _floats(stored, rows, size),
+            restarts.astype(bool),
+        )
+        if not _are_numpy(*arrays):
             from canter.native import ffi
 
-            return ffi.recurrent(self.instruction_set, sizes, *arrays, restarts.astype(bool))
-        after, flags = np.empty((rows, size), np.float32), np.ascontiguousarray(restarts, bool)
-        buffers = *map(as_floats, arrays), flags, after, None, None
-        library.run(self.instruction_set, Kernel.RECURRENT, sizes, *buffers)
-        return after
+            return ffi.recurrent(self.instruction_set, sizes, *arrays)
+        buffers = *arrays, Output((rows, size)), None, None
+        return library.run(self.instruction_set, Kernel.RECURRENT, sizes, buffers)[-3]
 
-    def _uses_bfloat16(self, values: Array, weight: Array) -> bool:
+    def uses_bfloat16(self, values: Array, weight: Array) -> bool:
         inputs, outputs = weight.shape
         is_large = inputs >= _FEWEST_BFLOAT16_INPUTS and outputs >= _FEWEST_BFLOAT16_OUTPUTS
         return self.bfloat16 and is_large and not isinstance(values, np.ndarray)
 
-    def _run(
-        self,
-        kernel: Kernel,
-        sizes: DenseSizes | ConvolutionSizes,
-        values: Array,
-        statistics: tuple[Array, ...],
-        weight: Array,
-        bias: Array,
-    ) -> Array:
-        # The callers have reshaped each array to the size that the kernel will read.
-        assert self.instruction_set
-        if getattr(sizes, "source", None) != Source.BYTE_PIXELS:
-            values = values.astype(np.float32, copy=False)
-        if not (isinstance(values, np.ndarray) and isinstance(weight, np.ndarray)):
-            from canter.native import ffi
 
-            return ffi.layer(self.instruction_set, kernel, sizes, values, statistics, weight, bias)
-        outputs = np.empty(sizes.output_shape, np.float32)
-        inputs = np.ascontiguousarray(values), *map(as_floats, (*statistics, weight, bias))
-        library.run(self.instruction_set, kernel, sizes, *inputs, outputs)
-        return outputs
-
-
-_NOTHING = np.zeros(0, np.float32)
 PLAIN = MatmulBackend()
+
+
+class StackLayer(NamedTuple):
+    """activation(normalise(values · weight + bias) × gain + shift)"""
+
+    weight: Array
+    bias: Array  # None for no bias.
+    arithmetic: MatmulBackend = PLAIN
+    activation: str | None = None
+    normalization: Literal["layer", "batch"] | None = None
+    gain: Array = None
+    shift: Array = None
+
+
+def described(values: Array, layers: Sequence[StackLayer]) -> tuple[Any, list[Weights]]:
+    """The LayerSizes and the Weights of layers that these values pass through in turn."""
+    sizes, weights, inputs = [], [], values.shape[1]
+    for layer in layers:
+        outputs = layer.weight.shape[1]
+        kinds = (
+            library.ACTIVATIONS.index(layer.activation),
+            stacks.NORMALIZATIONS.index(layer.normalization),
+            layer.arithmetic.uses_bfloat16(values, layer.weight),
+        )
+        vectors = (_floats(part, outputs) for part in (layer.bias, layer.gain, layer.shift))
+        sizes.append(LayerSizes(inputs, outputs, *kinds))
+        weights.append(Weights(_floats(layer.weight, inputs, outputs), *vectors))
+        inputs = outputs
+    return tuple(sizes), weights
+
+
+def run_stacks(
+    instruction_set: str, given: Sequence[tuple[Array, Sequence[StackLayer]]]
+) -> list[tuple[Array, list[Array]]]:
+    """For each values [B, inputs] and their layers, what `stacks.Buffers.results` gives."""
+    sizes, weights = zip(*(described(*stack) for stack in given), strict=True)
+    inputs = [_floats(values, *values.shape) for values, _ in given]
+    if not _are_numpy(*inputs, *(layer.weight for own in weights for layer in own)):
+        from canter.native import ffi
+
+        return ffi.stacks(instruction_set, sizes, list(zip(inputs, weights, strict=True)))
+    wanted = list(map(stacks.for_forward, sizes, inputs, weights))
+    done = stacks.run_stacks(partial(library.run, instruction_set), Kernel.STACKS, wanted)
+    return [own.results() for own in done]
+
+
+def _floats(array: Array | None, *shape: int) -> Any:
+    """Reshaping proves that an array has the size that a kernel will read."""
+    if array is None or (array.shape == shape and array.dtype == np.float32):
+        return array
+    return array.reshape(shape).astype(np.float32)
+
+
+def _are_numpy(*arrays: Array) -> bool:
+    return all(isinstance(array, np.ndarray) for array in arrays)

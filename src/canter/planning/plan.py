@@ -1,6 +1,6 @@
-"""Works out every setting that was left to Canter, as a pure function.
+"""Works out every setting that was left to Canter.
 
-Each choice follows from the settings, the spaces and the number of cores, and never from timings,
+Each choice follows from the settings, the spaces and the machine, and never from timings,
 so that a run can be repeated.
 """
 
@@ -17,6 +17,7 @@ from canter.config.off_policy import PLAIN_SAC
 from canter.config.settings import RunSettings
 from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError
+from canter.native import library
 from canter.planning.defaults import Spaces, with_suited_defaults
 from canter.planning.features import check_combinations
 from canter.planning.requirements import check_requirements
@@ -27,8 +28,9 @@ from canter.policy.observations import ObservationReader
 from canter.system.console import Warn
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
-_WORK_FOR_THREADS = 5e6
+_WORK_FOR_JAX_THREADS = 5e6
 _WORK_FOR_GPU = 1e8
+_MOST_THREADS = 8
 # With fewer steps in a rollout, talking to workers costs more than they save.
 _SMALLEST_ROLLOUT_FOR_WORKERS = 128
 _ASSUMED_EPISODE_LENGTH = 200
@@ -40,6 +42,8 @@ class Plan(NamedTuple):
     suits_gpu: bool  # Whether the run should use a GPU, if there is one.
     unused_settings: list[str]  # Settings that have no effect with these spaces.
     warnings: list[str]
+    # Whether JAX needs the run's threads. If not they are the kernels' alone, and change no result.
+    threads_in_jax: bool
 
 
 def plan(
@@ -75,17 +79,23 @@ def plan(
     config = _with_intervals(config, traits, time_limit)
     if traits.teams and (config.run.self_play or config.run.opponent is not None):
         config = _with_equal_turns(config, traits.teams)
-    planned = plan_hardware(config, behaviors, cores)
+    planned = plan_hardware(config, behaviors, cores, traits.has_encoder)
     return planned._replace(warnings=warnings + planned.warnings)
 
 
-def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int) -> Plan:
+def plan_hardware(
+    config: Config, behaviors: Mapping[str, Behavior], cores: int, has_encoder: bool = False
+) -> Plan:
     """Choose the threads and the device, for a config whose other settings are settled."""
     run, settings = config.run, config.algorithm
     algorithms = [create_algorithm(config, behavior) for behavior in behaviors.values()]
     architectures = [algorithm.architecture for algorithm in algorithms]
     work = settings.batch_rows * max(algorithm.multiplications for algorithm in algorithms)
-    threads = run.threads or (min(cores, 8) if work > _WORK_FOR_THREADS else 1)
+    in_jax = has_encoder or not (run.kernels and run.device != "gpu" and library.supported())
+    # Workers and games wait while the learner learns, unless they overlap with it.
+    free = cores - (run.workers or 0) if settings.overlap and not run.ray else cores
+    is_shared = not in_jax or work > _WORK_FOR_JAX_THREADS
+    threads = run.threads or (max(1, min(free, _MOST_THREADS)) if is_shared else 1)
     suits_gpu = work > _WORK_FOR_GPU if run.device == "auto" else run.device == "gpu"
     unused = _unused_settings(architectures, run.demonstrations is not None)
     warnings = [
@@ -93,7 +103,7 @@ def plan_hardware(config: Config, behaviors: Mapping[str, Behavior], cores: int)
         for name, need in unused.items()
         if name in config.from_user and not _is_a_default(settings, name)
     ]
-    return Plan(config.replace(threads=threads), suits_gpu, list(unused), warnings)
+    return Plan(config.replace(threads=threads), suits_gpu, list(unused), warnings, in_jax)
 
 
 def _is_a_default(settings: AlgorithmSettings, name: str) -> bool:

@@ -6,17 +6,19 @@ policies also have a quick form, which runs the whole network in one kernel or i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.native import library
 from canter.native.acting import DenseStack
+from canter.native.matmul import StackLayer
+from canter.native.stacks import MOST_LAYERS
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.batching import overflowed
-from canter.policy.blocks.dense import ACTIVATIONS, Activation, Dense, Vector
+from canter.policy.blocks.dense import Activation, Dense, LayerNorm, Vector
+from canter.policy.blocks.stacks import ACTIVATIONS
 from canter.policy.distributions import Distribution, gumbel_max
 from canter.policy.heads import FreeStd
 from canter.policy.masks import check_something_allowed
@@ -24,7 +26,6 @@ from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE, Inputs
 from canter.policy.spaces import Leaves
 
 _ON_NUMPY: dict[Any, Any] = ACTIVATIONS | {"tanh": np.tanh}
-_Layer = tuple[np.ndarray, np.ndarray, str | None]  # A weight, a bias and an activation.
 _Stack = Callable[[np.ndarray], np.ndarray]  # From raw numbers to the head's outputs.
 
 
@@ -98,16 +99,16 @@ class _NumpyStack:
     """What `DenseStack` does, in NumPy."""
 
     def __init__(
-        self, rows: int, statistics: tuple[Array, Array] | None, layers: list[_Layer]
+        self, rows: int, statistics: tuple[Array, Array] | None, layers: Sequence[StackLayer]
     ) -> None:
-        self._shape = rows, len(layers[0][0])
+        self._shape = rows, len(layers[0].weight)
         self._statistics = statistics and [_for_each(rows, part) for part in statistics]
         self._limits = [np.full(self._shape, limit) for limit in NORMALIZED_LIMITS]
-        *hidden, (self._weight, bias, _) = layers
-        self._bias = _for_each(rows, bias)
+        *hidden, last = layers
+        self._weight, self._bias = last.weight, _for_each(rows, last.bias)
         self._hidden = [
-            (weight, _for_each(rows, bias), _ON_NUMPY[activation])
-            for weight, bias, activation in hidden
+            (layer.weight, _for_each(rows, layer.bias), _ON_NUMPY[layer.activation])
+            for layer in hidden
         ]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -197,11 +198,9 @@ class _QuickRecurrentActor(Actor):
         super().__init__(architecture, weights)
         memory, instruction_set = architecture.recurrent, architecture.instruction_set
         assert memory and instruction_set
-        blocks: Any = architecture.trunk.layers
-        before = [_layer(weights, dense.name, dense.activation) for dense in memory.layers]
-        after = [_layer(weights, dense.name, dense.activation) for dense in blocks]
+        before, after = memory.stack(weights, None).layers, _layers_of(architecture, weights)
         self._memory, self._before = memory, DenseStack(instruction_set, rows, None, before)
-        self._after = DenseStack(instruction_set, rows, None, [*after, _layer(weights, "head")])
+        self._after = DenseStack(instruction_set, rows, None, after)
 
     def advance(self, state: Array, observation: Leaves) -> tuple[Distribution, Array]:
         memory, weights, inputs = self._memory, self._weights, self._read(observation, state)
@@ -212,44 +211,37 @@ class _QuickRecurrentActor(Actor):
         return self._head.read(weights, outputs, inputs.mask), cells
 
 
-def _layer(weights: Parameters, name: str, activation: str | None = None) -> _Layer:
-    return weights[f"{name}.weight"], weights[f"{name}.bias"], activation
+def _is_one_stack(architecture: Architecture) -> bool:
+    """Whether the hidden layers and the output layer join into a single stack."""
+    kinds = {type(block) for block in architecture.trunk.layers}
+    return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_LAYERS
 
 
-def _suits_one_kernel(architecture: Architecture, rows: int) -> bool:
-    """Whether the hidden layers are plain dense blocks, with activations that kernels have."""
-    is_plain = all(type(block) is Dense for block in architecture.trunk.layers)
-    return bool(architecture.instruction_set and is_plain and rows)
+def _layers_of(architecture: Architecture, weights: Parameters) -> Sequence[StackLayer]:
+    return architecture.actor_stack(weights, None, Inputs(None)).layers
 
 
 def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _Stack | None:
-    """The whole network as one function, if it has only plain dense blocks and no subclasses."""
+    """The whole network as one function, if it is one stack that reads one array of numbers."""
     reader, trunk = architecture.observations, architecture.trunk
     if (
         [type(encoder) for encoder in trunk.encoders] != [Vector]
         or [leaf.stored_dtype for leaf in reader.leaves] != [np.float32]
         or reader.mask_parts
+        or not _is_one_stack(architecture)
     ):
         return None
-
-    blocks: Any = trunk.layers
-    kinds, head = [type(block) for block in blocks], _layer(weights, "head")
+    layers = _layers_of(architecture, weights)
     statistics = (weights[MEAN], weights[SCALE]) if reader.normalize else None
-    if architecture.instruction_set and _suits_one_kernel(architecture, rows):
-        layers = [_layer(weights, dense.name, dense.activation) for dense in blocks]
-        return DenseStack(architecture.instruction_set, rows, statistics, [*layers, head])
-    if kinds == [Dense, Activation] * (len(blocks) // 2):
-        pairs = zip(blocks[::2], blocks[1::2], strict=True)
-        layers = [_layer(weights, dense.name, after.function) for dense, after in pairs]
-        return _NumpyStack(rows, statistics, [*layers, head])
-    return None
+    if architecture.instruction_set and rows:
+        return DenseStack(architecture.instruction_set, rows, statistics, layers)
+    return None if architecture.layer_norm else _NumpyStack(rows, statistics, layers)
 
 
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
     """The fastest actor for NumPy batches of exactly `rows` observations."""
     actions = architecture.actions
-    has_kernel = architecture.activation in library.ACTIVATIONS
-    if architecture.memory and has_kernel and _suits_one_kernel(architecture, rows):
+    if architecture.memory and architecture.has_kernels and rows and _is_one_stack(architecture):
         return _QuickRecurrentActor(architecture, weights, rows)
     if (stack := _stack_for(architecture, weights, rows)) is None:
         return Actor(architecture, weights)

@@ -20,11 +20,11 @@ from canter.policy.blocks.dense import (
     GoalDense,
     LayerNorm,
     Vector,
-    with_fused_activations,
 )
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.stacks import Stack
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
@@ -171,8 +171,6 @@ class Architecture:
             encoders = (self._remembering(encoders_name or name, encoders),)
         encoded = sum(encoder.size for encoder in encoders)
         layers = tuple(self._layers(name, encoded, extra_size))
-        if self.instruction_set:
-            layers = with_fused_activations(layers)
         return Network(encoders, layers, layers[-1].size if layers else encoded + extra_size)
 
     def _picking(self, deployed: Encoder) -> Encoder:
@@ -285,16 +283,19 @@ class Architecture:
         return inputs._replace(recurrent_state=recurrent_state) if self.memory else inputs
 
     def actor(self, parameters: Parameters, inputs: Inputs) -> Distribution:
-        return self.output.distribution(
-            parameters, self.trunk.apply(parameters, inputs), inputs.mask
-        )
+        stack = self.actor_stack(parameters, self.trunk.encode(parameters, inputs), inputs)
+        return self.output.read(parameters, stack.output(), inputs.mask)
+
+    def actor_stack(self, parameters: Parameters, encoded: Array, inputs: Inputs) -> Stack:
+        """The policy's hidden layers and its output layer, for what its encoders gave."""
+        return self.output.extend(parameters, self.trunk.stack(parameters, encoded, inputs))
 
     def advance(self, parameters: Parameters, inputs: Inputs) -> tuple[Distribution, Array]:
         """`actor` for a policy with memory. It also returns the cell's state after each row."""
         assert self.recurrent
         encoded, cells = self.recurrent.advance(parameters, inputs)
-        features = self.trunk.transform(parameters, encoded, inputs)
-        return self.output.distribution(parameters, features, inputs.mask), cells
+        outputs = self.actor_stack(parameters, encoded, inputs).output()
+        return self.output.read(parameters, outputs, inputs.mask), cells
 
     def predict(
         self, weights: Parameters, observation: Leaves, recurrent_state: Array | None = None

@@ -12,8 +12,9 @@ import numpy as np
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
-from canter.policy.blocks.dense import ACTIVATIONS, dense
+from canter.policy.blocks.dense import dense, dense_layer
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.stacks import ACTIVATIONS, Stack, side_by_side
 from canter.policy.distributions import log_softmax
 from canter.policy.observations import Inputs
 
@@ -42,15 +43,15 @@ def encoded_by_twins(
     return [encoded, encoded if architecture.memory else second.encode(critics, inputs)]
 
 
-def q_values(
+def q_stacks(
     architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
-) -> list[Array]:
-    """Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
-    networks, values = twin_networks(architecture), []
+) -> list[Stack]:
+    """Of Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
+    networks, stacks = twin_networks(architecture), []
     for name, encoded in zip(TWINS, encoded_by_twins(architecture, critics, inputs), strict=True):
-        features = networks[name].transform(critics, encoded, inputs, action)
-        values.append(dense(critics, f"{name}.value", features, architecture.output_arithmetic))
-    return values
+        last = dense_layer(critics, f"{name}.value", architecture.output_arithmetic)
+        stacks.append(networks[name].stack(critics, encoded, inputs, action).then(last))
+    return stacks
 
 
 def critic_memory(architecture: Architecture, critic: Collection[str]) -> Recurrent | None:
@@ -98,7 +99,7 @@ def _of_twins(
     distribution, size = architecture.actor(weights, inputs), architecture.actions.continuous_size
     action = architecture.output.mode(distribution)[:, :size] if size else None
     chances = [np.exp(log_softmax(logits)) for logits in distribution.logits]
-    twins = q_values(architecture, critics, inputs, action)
+    twins = side_by_side(*q_stacks(architecture, critics, inputs, action))
     return np.minimum(*((q * (join(chances) if chances else 1)).sum(axis=1) for q in twins))
 
 

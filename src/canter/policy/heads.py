@@ -12,7 +12,8 @@ from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.blocks.base import Initializer
-from canter.policy.blocks.dense import dense, init_dense
+from canter.policy.blocks.dense import dense_layer, init_dense
+from canter.policy.blocks.stacks import Stack
 from canter.policy.distributions import Distribution
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.noise import to_uniform
@@ -62,10 +63,9 @@ class Head:
         """The parameters of a policy that explores with this deviation, or with this chance."""
         raise NotImplementedError
 
-    def distribution(
-        self, parameters: Parameters, features: Array, mask: Array | None
-    ) -> Distribution:
-        return self.read(parameters, dense(parameters, "head", features, self.arithmetic), mask)
+    def extend(self, parameters: Parameters, trunk: Stack) -> Stack:
+        """Add the output layer."""
+        return trunk.then(dense_layer(parameters, "head", self.arithmetic))
 
     def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
         """The distribution that the output layer's values stand for."""

@@ -21,7 +21,7 @@ from canter.demonstrations.reading import read_demonstrations, read_recording
 from canter.envs.contract import Behavior, Traits
 from canter.envs.source import Source
 from canter.hardware import jax_setup
-from canter.hardware.precision import settle_arithmetic
+from canter.hardware.precision import settle_arithmetic, use_threads
 from canter.hardware.ram import check_gpu_ram, check_ram
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.base import SOURCE
@@ -164,12 +164,15 @@ def _start_hardware(
     setup: Setup, planned: Plan, algorithms: Sequence[Algorithm]
 ) -> tuple[Config, MatmulBackend]:
     config, warn = planned.config, setup.console.warn
-    threads = jax_setup.start(config.run.threads or 1)
-    if threads != config.run.threads and "threads" in config.from_user:
-        warn(
-            f"threads is {config.run.threads}, but JAX has already started in this process with "
-            f"{threads}. Train in a new process to change that."
-        )
+    threads = config.run.threads or 1
+    started = jax_setup.start(threads if planned.threads_in_jax else 1)
+    if planned.threads_in_jax and started != threads:
+        if "threads" in config.from_user:
+            warn(
+                f"threads is {threads}, but JAX has already started in this process with "
+                f"{started}. Train in a new process to change that."
+            )
+        threads = started
     device = config.run.device
     if device == "auto":
         takes_gpu = jax_setup.has_gpu() and (planned.suits_gpu or not jax_setup.has_cpu())
@@ -178,7 +181,10 @@ def _start_hardware(
         check_gpu_ram(algorithms, jax_setup.find_device(device))
     config = config.replace(threads=threads, device=device)
     architectures = [each.architecture.with_encoder(setup.encoder) for each in algorithms]
-    return settle_arithmetic(config, architectures, warn)
+    config, backend = settle_arithmetic(config, architectures, warn)
+    if backend.instruction_set:
+        use_threads(threads)
+    return config, backend
 
 
 def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Behavior]) -> int:

@@ -18,7 +18,7 @@ from canter.learning.auxiliary.base import SOURCE, Context, RewardInputs
 from canter.learning.auxiliary.learned_reward import LearnedReward
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.base import Network
-from canter.policy.blocks.dense import dense
+from canter.policy.blocks.dense import dense_layer
 from canter.policy.observations import Inputs
 
 _PENALTY = 0.3
@@ -78,6 +78,5 @@ class Discriminator(LearnedReward):
     def _logits(self, parameters: Parameters, features: Array) -> Array:
         # The penalty needs second derivatives, which kernels lack.
         layers = self.body.without_kernels().network("body", self._extra_size)
-        return dense(parameters, "logit", layers.transform(parameters, features, Inputs(None)))[
-            :, 0
-        ]
+        hidden = layers.stack(parameters, features, Inputs(None))
+        return hidden.then(dense_layer(parameters, "logit")).output()[:, 0]

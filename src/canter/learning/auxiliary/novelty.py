@@ -7,7 +7,8 @@ import numpy as np
 from canter.learning.auxiliary.base import Context, RewardInputs
 from canter.learning.auxiliary.learned_reward import HIDDEN, LearnedReward
 from canter.policy.arrays import Array, Parameters, join
-from canter.policy.blocks.dense import init_dense, orthogonal, standardize_rows
+from canter.policy.blocks.dense import init_dense, orthogonal
+from canter.policy.blocks.stacks import standardize_rows
 from canter.policy.distributions import log_softmax
 from canter.policy.observations import Inputs
 

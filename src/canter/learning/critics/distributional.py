@@ -20,10 +20,18 @@ from canter.learning.critics.twins import Fit, TwinCritics
 from canter.learning.normalization import RETURN_LIMIT
 from canter.learning.optimization import Trainable
 from canter.learning.replay.batches import Batch
+from canter.native.matmul import StackLayer
 from canter.policy import critics as saved
-from canter.policy.arrays import Array, Parameters, join
+from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Network
-from canter.policy.blocks.dense import ACTIVATIONS, dense, fan_in, init_dense, orthogonal
+from canter.policy.blocks.dense import dense_layer, fan_in, init_dense, orthogonal
+from canter.policy.blocks.stacks import (
+    NORMALIZATION_EPSILON,
+    Moments,
+    Stack,
+    side_by_side,
+    with_moments,
+)
 from canter.policy.critics import TWINS, encoded_by_twins, twin_encoders
 from canter.policy.observations import Inputs
 
@@ -33,19 +41,18 @@ _LABEL_STD = 0.75 * (ATOMS[1] - ATOMS[0])
 # Parameters that have this key are normalised by it, and not by their batch.
 STATISTICS = "statistics"
 _PARTS = ("direction", "gain", "shift")  # Of each layer.
-_EPSILON = 1e-5
-
-Moments = tuple[Array, Array]  # The mean and the variance of each unit.
 
 
 def labels(target: Array) -> Array:
     """[B, atoms]: probabilities whose mean is the target, unless that is near the atoms' ends."""
     distance = ATOMS - jnp.clip(target, ATOMS[0], ATOMS[-1])[:, None]
-    return jax.nn.softmax(-0.5 * (distance / _LABEL_STD) ** 2)
+    density = jnp.exp(distance * distance * (-0.5 / _LABEL_STD**2))  # Never 0 at the nearest atom.
+    return density / density.sum(axis=-1, keepdims=True)
 
 
 def expectation(logits: Array) -> Array:
-    return (jax.nn.softmax(logits) * ATOMS).sum(axis=-1)
+    odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+    return (odds * ATOMS).sum(axis=-1) / odds.sum(axis=-1)
 
 
 class DistributionalCritics(TwinCritics):
@@ -105,40 +112,42 @@ class DistributionalCritics(TwinCritics):
         """The critics with plain dense layers, into which these statistics are folded."""
         critics = critics | {saved.ATOMS: ATOMS}
         for name, layers in zip(TWINS, statistics, strict=True):
-            for layer, (mean, variance) in enumerate(layers):
-                weight, gain, shift = (critics.pop(f"{name}.{layer}.{part}") for part in _PARTS)
-                factor = gain / np.sqrt(variance + _EPSILON)
-                critics[f"{name}.{layer}.weight"] = weight * factor
-                critics[f"{name}.{layer}.bias"] = shift - mean * factor
+            for layer, moments in enumerate(layers):
+                prefix = f"{name}.{layer}"
+                parts = [critics.pop(f"{prefix}.{part}") for part in _PARTS]
+                critics[f"{prefix}.weight"], critics[f"{prefix}.bias"] = _folded(parts, moments)
         return critics
 
     def values(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
         """Q₁(s, a) and Q₂(s, a), each [B, 1]."""
-        features, _ = self._features(critics, self._pairs(critics, inputs, action))
-        return [expectation(logits)[:, None] for logits in self._logits(critics, features)]
+        hidden = self._hidden(critics, self._pairs(critics, inputs, action))
+        return [expectation(logits)[:, None] for logits in self._logits(critics, hidden)]
 
     def next_values(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
         """Q₁(s', a') and Q₂(s', a'), each [B, 1]."""
-        features, _ = self._features(critics, self._joined(critics, batch, next_action))
-        later = [values[len(next_action) :] for values in features]
+        features = side_by_side(*self._hidden(critics, self._joined(critics, batch, next_action)))
+        later = [Stack(values[len(next_action) :]) for values in features]
         return [expectation(logits)[:, None] for logits in self._logits(critics, later)]
 
     def loss(
         self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
     ) -> tuple[Array, Fit]:
         """The twins' cross-entropies."""
-        features, statistics = self._features(critics, self._joined(critics, batch, next_action))
-        twins = self._logits(critics, [values[: len(target)] for values in features])
+        found = with_moments(*self._hidden(critics, self._joined(critics, batch, next_action)))
+        twins = self._logits(critics, [Stack(values[: len(target)]) for values, _ in found])
+        statistics = [moments for _, moments in found]
         wanted = labels(target)
         losses = sum(jax.nn.logsumexp(own, axis=-1) - (wanted * own).sum(axis=-1) for own in twins)
         errors = jnp.maximum(*(abs(expectation(own) - target) for own in twins))
         return batch.mean(losses), Fit(errors, statistics)
 
-    def _logits(self, critics: Parameters, features: list[Array]) -> list[Array]:
-        return [
-            dense(critics, f"{name}.atoms", values, self.architecture.output_arithmetic)
-            for name, values in zip(TWINS, features, strict=True)
-        ]
+    def _both(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
+        return self.values(critics, inputs, action)
+
+    def _logits(self, critics: Parameters, hidden: list[Stack]) -> list[Array]:
+        arithmetic = self.architecture.output_arithmetic
+        last = (dense_layer(critics, f"{name}.atoms", arithmetic) for name in TWINS)
+        return side_by_side(*map(Stack.then, hidden, last))
 
     def _pairs(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
         """What each twin's first layer takes for the pairs (s, a)."""
@@ -152,30 +161,21 @@ class DistributionalCritics(TwinCritics):
             after = jax.lax.stop_gradient(after)
         return [jnp.concat(halves) for halves in zip(now, after, strict=True)]
 
-    def _features(
-        self, critics: Parameters, pairs: list[Array]
-    ) -> tuple[list[Array], list[list[Moments]]]:
-        """Each twin's last hidden layer, and the statistics that its layers used."""
-        features, statistics = [], []
-        for twin, name in enumerate(TWINS):
-            values, used = pairs[twin], []
-            for layer in range(LAYERS):
-                given = critics[STATISTICS][twin][layer] if STATISTICS in critics else None
-                values, moments = self._layer(critics, f"{name}.{layer}", values, given)
-                used.append(moments)
-            features.append(values)
-            statistics.append(used)
-        return features, statistics
+    def _hidden(self, critics: Parameters, pairs: list[Array]) -> list[Stack]:
+        """Each twin's hidden layers."""
+        return [
+            Stack(values, tuple(self._layer(critics, twin, layer) for layer in range(LAYERS)))
+            for twin, values in enumerate(pairs)
+        ]
 
-    def _layer(
-        self, critics: Parameters, name: str, values: Array, given: Moments | None
-    ) -> tuple[Array, Moments]:
-        weight, gain, shift = (critics[f"{name}.{part}"] for part in _PARTS)
-        unbiased = {"layer.weight": weight, "layer.bias": np.zeros(self.width, np.float32)}
-        values = dense(unbiased, "layer", values, self.architecture.arithmetic)
-        mean, variance = given or _moments(values)
-        values = (values - mean) * (gain * jax.lax.rsqrt(variance + _EPSILON)) + shift
-        return ACTIVATIONS[self.architecture.activation](values), (mean, variance)
+    def _layer(self, critics: Parameters, twin: int, layer: int) -> StackLayer:
+        direction, gain, shift = parts = [
+            critics[f"{TWINS[twin]}.{layer}.{part}"] for part in _PARTS
+        ]
+        kinds = self.architecture.arithmetic, self.architecture.activation
+        if STATISTICS in critics:
+            return StackLayer(*_folded(parts, critics[STATISTICS][twin][layer]), *kinds)
+        return StackLayer(direction, None, *kinds, "batch", gain, shift)
 
     @cached_property
     def _encoders(self) -> dict[str, Network]:
@@ -186,6 +186,8 @@ def _unit_columns(weight: Array) -> Array:
     return weight * (weight**2).sum(axis=0) ** -0.5
 
 
-def _moments(values: Array) -> Moments:
-    mean = values.mean(axis=0)
-    return mean, ((values - mean) ** 2).mean(axis=0)
+def _folded(parts: list[Array], moments: Moments) -> tuple[Array, Array]:
+    """The weight and the bias of the plain layer that normalises by these moments."""
+    (direction, gain, shift), (mean, variance) = parts, moments
+    factor = gain / namespace(variance).sqrt(variance + NORMALIZATION_EPSILON)
+    return direction * factor, shift - mean * factor

@@ -11,12 +11,13 @@ import numpy as np
 
 from canter.collect.groups import MATES, Mates
 from canter.learning.advantages import Estimates, Steps, flattened, horizons_in
-from canter.learning.critics.value import SquaredError, ValueCritic
+from canter.learning.critics.value import SquaredError, ValueCritic, squeezed
 from canter.learning.minibatches import Batch
 from canter.learning.optimization import Metrics, map_in_pieces
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.base import Initializer, Network
-from canter.policy.blocks.dense import ACTIVATIONS, dense, init_dense, orthogonal
+from canter.policy.blocks.dense import dense, init_dense, orthogonal
+from canter.policy.blocks.stacks import ACTIVATIONS, side_by_side
 from canter.policy.distributions import Distribution
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Inputs
@@ -114,9 +115,9 @@ class GroupCritic(ValueCritic):
             scores = (query * mates).sum(axis=-1) / math.sqrt(_HEAD_SIZE)
             weights = jax.nn.softmax(jnp.where(is_present, scores, MASKED_LOGIT), axis=1)
             summary = ((weights * is_present)[..., None] * mates).sum(axis=1).reshape(-1, _WIDTH)
-            features = self._trunk.transform(critic, own, inputs, join([summary, count]))
-            found.append(self.outputs(critic, name, features))
-        return found
+            features = self._trunk.stack(critic, own, inputs, join([summary, count]))
+            found.append(self.with_output(critic, name, features))
+        return list(map(squeezed, side_by_side(*found)))
 
     @cached_property
     def _trunk(self) -> Network:

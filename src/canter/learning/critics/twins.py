@@ -13,7 +13,8 @@ from canter.learning.replay.batches import Batch
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, init_dense
-from canter.policy.critics import TWINS, q_values, twin_networks
+from canter.policy.blocks.stacks import side_by_side
+from canter.policy.critics import TWINS, q_stacks, twin_networks
 from canter.policy.observations import Inputs
 
 WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
@@ -59,13 +60,12 @@ class TwinCritics:
     def values(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
         """Q₁ and Q₂, each [B, outputs]: one output, or one for each value of each choice. `action`
         is the continuous part. Rewards that are valued apart add a first axis."""
-        twins = q_values(self.architecture, critics, inputs, action)
-        if (count := self.algorithm.value_count) == 1:
-            return twins
-        return [q.reshape(len(q), count, -1).swapaxes(0, 1) for q in twins]
+        # One after the other, so that a twin which the caller leaves unused is never computed.
+        stacks = q_stacks(self.architecture, critics, inputs, action)
+        return [self._by_reward(stack.output()) for stack in stacks]
 
     def next_values(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
-        return self.values(critics, batch.next_inputs, next_action)
+        return self._both(critics, batch.next_inputs, next_action)
 
     def loss(
         self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
@@ -102,6 +102,15 @@ class TwinCritics:
         """The parameters that judge the actor, from those around the step that found `fit`."""
         return after
 
+    def _both(self, critics: Parameters, inputs: Inputs, action: Array | None) -> list[Array]:
+        """`values`, for a caller that uses both."""
+        twins = side_by_side(*q_stacks(self.architecture, critics, inputs, action))
+        return list(map(self._by_reward, twins))
+
+    def _by_reward(self, q: Array) -> Array:
+        count = self.algorithm.value_count
+        return q if count == 1 else q.reshape(len(q), count, -1).swapaxes(0, 1)
+
     def _taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
         """Q₁ and Q₂ of the replayed actions."""
         size = self.architecture.actions.continuous_size
@@ -109,7 +118,7 @@ class TwinCritics:
             batch.action[:, column, None] == np.arange(count, dtype=np.float32)
             for column, count in enumerate(self.architecture.actions.branches, size)
         ]
-        twins = self.values(critics, batch.inputs, batch.action[:, :size] if size else None)
+        twins = self._both(critics, batch.inputs, batch.action[:, :size] if size else None)
         if not chosen:
             return [q[..., 0] for q in twins]
         return [(q * jnp.concat(chosen, axis=-1)).sum(axis=-1) for q in twins]

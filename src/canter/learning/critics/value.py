@@ -14,7 +14,8 @@ from canter.learning.optimization import Metrics, map_in_pieces
 from canter.learning.returns import generalized_advantages, next_values_sparingly
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.base import Initializer
-from canter.policy.blocks.dense import dense, init_dense, orthogonal
+from canter.policy.blocks.dense import dense_layer, init_dense, orthogonal
+from canter.policy.blocks.stacks import Stack, side_by_side
 from canter.policy.distributions import Distribution
 from canter.policy.observations import Inputs
 from canter.policy.spaces import Leaves
@@ -38,7 +39,10 @@ class ValueCritic:
         self, actor: Parameters, critic: Parameters, batch: Batch
     ) -> tuple[Distribution, Any]:
         """π(· | s) too, since the two may share layers. The values are for `loss`."""
-        return self._predict(actor, critic, batch.inputs)
+        outputs, values = side_by_side(*self._stacks(actor, critic, batch.inputs))
+        return self.algorithm.architecture.output.read(actor, outputs, batch.inputs.mask), squeezed(
+            values
+        )
 
     def loss(self, values: Any, batch: Batch, error: SquaredError) -> tuple[Array, Metrics]:
         loss = error(values, batch)
@@ -86,17 +90,30 @@ class ValueCritic:
     def last_layer(self, rng: np.random.Generator, name: str, features: int) -> Parameters:
         return init_dense(rng, name, features, self.algorithm.value_count, orthogonal(1.0))
 
-    def outputs(self, critic: Parameters, name: str, features: Array) -> Array:
-        """[B], or [B, values] where auxiliary objectives give rewards."""
-        outputs = dense(critic, name, features, self.algorithm.architecture.output_arithmetic)
-        return outputs if outputs.shape[1] > 1 else outputs[:, 0]
+    def with_output(self, critic: Parameters, name: str, features: Stack) -> Stack:
+        arithmetic = self.algorithm.architecture.output_arithmetic
+        return features.then(dense_layer(critic, name, arithmetic))
 
     def _predict(
         self, actor: Parameters, critic: Parameters, inputs: Inputs
     ) -> tuple[Distribution, Array]:
+        """One after the other, so that whichever the caller leaves unused is never computed."""
+        policy, value = self._stacks(actor, critic, inputs)
+        distribution = self.algorithm.architecture.output.read(actor, policy.output(), inputs.mask)
+        return distribution, squeezed(value.output())
+
+    def _stacks(self, actor: Parameters, critic: Parameters, inputs: Inputs) -> tuple[Stack, Stack]:
         architecture = self.algorithm.architecture
-        features = architecture.trunk.apply(actor, inputs)
-        distribution = architecture.output.distribution(actor, features, inputs.mask)
-        if not self.algorithm.settings.shared_trunk:
-            features = architecture.critic.trunk.apply(critic, inputs)
-        return distribution, self.outputs(critic, "value", features)
+        trunk, own = architecture.trunk, architecture.critic.trunk
+        if self.algorithm.settings.shared_trunk:
+            for_actor = for_critic = Stack(trunk.apply(actor, inputs))
+        else:
+            for_actor = trunk.stack(actor, trunk.encode(actor, inputs), inputs)
+            for_critic = own.stack(critic, own.encode(critic, inputs), inputs)
+        policy = architecture.output.extend(actor, for_actor)
+        return policy, self.with_output(critic, "value", for_critic)
+
+
+def squeezed(values: Array) -> Array:
+    """[B], or [B, values] where auxiliary objectives give rewards."""
+    return values if values.shape[1] > 1 else values[:, 0]

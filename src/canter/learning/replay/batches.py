@@ -50,7 +50,7 @@ def draw_batches(
     noise_size: int,
     progress: Array = 0.0,
 ) -> tuple[Array, Batch]:
-    """The next key, and `count` batches as [count, batch_size, ...]."""
+    """The next key, and `count` batches as [count, batch_size, ...], for `batch_at`."""
     settings, architecture = algorithm.settings, algorithm.architecture
     key, rows_key, noise_key = jax.random.split(key, 3)
     shape = (count, settings.batch_size)
@@ -65,7 +65,8 @@ def draw_batches(
     batches = batches._replace(
         action=jnp.where(is_choice, batches.action, jnp.clip(batches.action, -1, 1)),
         reward=batches.reward / state.normalizer.reward_scale(),
-        noise=jax.random.normal(noise_key, (*shape, noise_size)),
+        # One row for each batch, since XLA uses vectors only along the last axis.
+        noise=jax.random.normal(noise_key, (count, settings.batch_size * noise_size)),
     )
     if algorithm.objectives.members:
         key, own_key = jax.random.split(key)
@@ -76,6 +77,11 @@ def draw_batches(
         weight = importance_weights(priorities.by_row[batches.row], exponent)
         return key, batches._replace(weight=weight)
     return key, batches._replace(row=None)
+
+
+def batch_at(batches: Batch, index: Array) -> Batch:
+    batch, rows = take(batches, index), batches.action.shape[1]
+    return batch._replace(noise=batch.noise.reshape(rows, batch.noise.size // rows))
 
 
 def draw_steps(algorithm: Algorithm, state: Any, key: Array, count: int) -> Batch:

@@ -19,11 +19,11 @@ from canter.learning.optimization import (
     Metrics,
     Optimizer,
     Trainable,
-    clipping_factor,
     learning_rates,
 )
 from canter.learning.replay.batches import (
     Batch,
+    batch_at,
     draw_batches,
     draw_steps,
     reward_inputs,
@@ -32,7 +32,7 @@ from canter.learning.replay.batches import (
 from canter.learning.replay.buffer import Replay
 from canter.learning.replay.priorities import Priorities
 from canter.learning.returns import RealValue
-from canter.policy.arrays import Array, Parameters, take
+from canter.policy.arrays import Array, Parameters
 
 OffPolicy = Algorithm[Any]  # An algorithm whose settings derive from OffPolicySettings.
 
@@ -133,9 +133,8 @@ def acting(state: State, parameters: Parameters) -> Acting:
 def descend(
     settings: OffPolicySettings, network: Trainable, gradient: Parameters, learning_rate: Array
 ) -> Trainable:
-    limit, instruction_set = settings.max_gradient_norm, network.parameters.instruction_set
-    factor = clipping_factor(limit, instruction_set, gradient)
-    return Optimizer(settings.optimizer).step(network, gradient, learning_rate, factor)
+    optimizer = Optimizer(settings.optimizer)
+    return optimizer.step(network, gradient, learning_rate, settings.max_gradient_norm)
 
 
 def store(algorithm: OffPolicy, state: State, rollout: Transitions) -> State:
@@ -224,7 +223,7 @@ def _take_steps(
         key, batches = draw(algorithm, current, key, burst_size, noise_size, progress)
 
         def step(index: Array, carry: Any) -> Any:
-            batch = with_actor_loss(algorithm, state, take(batches, index), progress)
+            batch = with_actor_loss(algorithm, state, batch_at(batches, index), progress)
             networks, error = gradient_step(carry[0], batch, done + index + 1, progress)
             return networks, priorities and carry[1].at[index].set(error)
 
@@ -246,7 +245,7 @@ def _take_steps(
         lambda carry: carry[-1], burst, start
     )
     state = with_priorities(priorities)._replace(networks=networks, updates=updates, key=key)
-    return state, take(batches, 0)
+    return state, batch_at(batches, 0)
 
 
 def _burst_size(algorithm: OffPolicy, rollout: Transitions) -> int:

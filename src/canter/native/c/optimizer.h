@@ -1,113 +1,152 @@
 // A network's parameters are one flat vector, and its gradient comes as one piece for each array.
-// In these kernels, `sizes` is the number of pieces and then the size of each.
+//
+// `sizes` is the number of networks, and for each the number of its pieces and the size of each.
+// Each network has a NetworkBuffers, and then its pieces.
 #pragma once
 
 #include "vectors.h"
 
-enum { FLOATS_IN_A_TASK = 1 << 16 };
+// A norm is summed in chunks, whose size does not depend on the threads.
+enum { CHUNK = 1024, COST_OF_A_FLOAT = 32 };  // The second is in multiplications.
 
-typedef struct Pieces Pieces;
-struct Pieces {
+typedef struct {
+    float *vector, *first_moment, *second_moment;
+    int32_t *count;
+    const float *rate;  // The learning rate, or a target's share.
+    float *pieces[];
+} NetworkBuffers;
+
+// `count` floats of one piece and one chunk, which start at `at` in the flat vector.
+typedef struct {
+    const NetworkBuffers *network;
+    float *piece;
+    Size at, count;
+    float *squares;  // The chunk's sum of them.
+} Span;
+
+typedef struct {
+    float factor, first_decay, second_decay, epsilon;
+} Constants;
+
+typedef struct {
     const Size *sizes;
-    void *const *pieces;
-    // Is called for runs of `count` floats, which start at `at` in the flat vector.
-    void (*visit)(const Pieces *self, float *piece, Size at, Size count);
-    float *parameters, *first_moment, *second_moment;
-    float factor, first_decay, second_decay, step, second_correction, epsilon;
-};
+    void *const *buffers;
+    Size chunks, parts;
+    void (*visit)(Span span, Constants constants);
+    float *squares;
+    Constants constants;
+} Walk;
 
-static void visit_range(void *context, Size index) {
-    const Pieces *self = context;
-    const Size low = index * FLOATS_IN_A_TASK, high = low + FLOATS_IN_A_TASK;
-    for (Size i = 0, start = 0; i < self->sizes[0]; start += self->sizes[++i]) {
-        Size from = larger(start, low), to = smaller(start + self->sizes[i + 1], high);
-        if (from < to) {
-            self->visit(self, (float *)self->pieces[i] + (from - start), from, to - from);
-        }
-    }
+static const NetworkBuffers *next_network(const NetworkBuffers *network, Size pieces) {
+    return (const NetworkBuffers *)(network->pieces + pieces);
 }
 
-static void visit_all(Pieces *self, Threads *threads) {
-    Size total = 0;
-    for (Size i = 1; i <= self->sizes[0]; i++) total += self->sizes[i];
-    run_tasks(threads, divide_up(total, FLOATS_IN_A_TASK), visit_range, self);
-}
-
-static void copy_out(const Pieces *self, float *piece, Size at, Size count) {
-    memcpy(piece, self->parameters + at, (size_t)count * sizeof *piece);
-}
-
-// vector → pieces
-static void split(const Size *sizes, void *const *buffers, Threads *threads) {
-    visit_all(
-        &(Pieces){
-            .sizes = sizes, .pieces = buffers + 1, .visit = copy_out, .parameters = buffers[0]},
-        threads);
-}
-
-// limit, pieces → limit / max(‖pieces‖, limit)
-static void clipping_factor(const Size *sizes, void *const *buffers, Threads *threads) {
-    (void)threads;
-    Vector sums[4] = {{0}};
-    for (Size piece = 1; piece <= sizes[0]; piece++) {
-        const float *values = buffers[piece];
-        for (Size i = 0; i < sizes[piece]; i += 4 * LANES) {
-            UNROLLED for (int part = 0; part < 4; part++) {
-                Vector some = load_some(values + i + part * LANES, sizes[piece] - i - part * LANES);
-                sums[part] += some * some;
+static void visit_part(UNUSED Thread thread, const void *context, Size index) {
+    const Walk *walk = context;
+    const Range own = part_of(walk->chunks, 1, index, walk->parts);
+    const NetworkBuffers *network = (const NetworkBuffers *)walk->buffers;
+    const Size *sizes = walk->sizes + 1;
+    for (Size left = walk->sizes[0], before = 0; left > 0; left--, sizes += sizes[0] + 1) {
+        Size start = 0;
+        for (Size i = 0; i < sizes[0]; start += sizes[++i]) {
+            const Size end = smaller(start + sizes[i + 1], (own.end - before) * CHUNK);
+            for (Size at = larger(start, (own.first - before) * CHUNK); at < end;) {
+                const Size count = smaller(end - at, CHUNK - at % CHUNK);
+                float *piece = network->pieces[i] + (at - start);
+                float *squares = walk->squares ? walk->squares + before + at / CHUNK : NULL;
+                walk->visit((Span){network, piece, at, count, squares}, walk->constants);
+                at += count;
             }
         }
-    }
-    Vector total[LANES] = {sums[0] + sums[1] + sums[2] + sums[3]};
-    float norm = square_root(sums_of(total))[0];
-    float limit = *(const float *)buffers[0];
-    *(float *)buffers[sizes[0] + 1] = norm < limit ? 1 : limit / norm;
-}
-
-// Algorithm 1 of Kingma and Ba 2015. Without a first moment it is RMSProp.
-static void take_step(const Pieces *given, float *gradient, Size at, Size count) {
-    const Pieces self = *given;
-    for (Size i = 0; i < count; i += LANES, at += LANES) {
-        const Size some = count - i;
-        Vector g = load_some(gradient + i, some) * self.factor, m = g;
-        if (self.first_moment) {
-            m = self.first_decay * load_some(self.first_moment + at, some) +
-                (1 - self.first_decay) * g;
-            store_some(self.first_moment + at, m, some);
-        }
-        Vector v = self.second_decay * load_some(self.second_moment + at, some);
-        v += (1 - self.second_decay) * g * g;
-        store_some(self.second_moment + at, v, some);
-        Vector change = self.step * m / (square_root(v * self.second_correction) + self.epsilon);
-        store_some(self.parameters + at, load_some(self.parameters + at, some) - change, some);
+        before += divide_up(start, CHUNK);
+        network = next_network(network, sizes[0]);
     }
 }
 
+static Walk plan_walk(Thread thread, const Size *sizes, void *const *buffers) {
+    Walk walk = {.sizes = sizes, .buffers = buffers};
+    for (Size left = *sizes++; left > 0; left--, sizes += sizes[0] + 1) {
+        Size total = 0;
+        for (Size i = 1; i <= sizes[0]; i++) total += sizes[i];
+        walk.chunks += divide_up(total, CHUNK);
+    }
+    walk.parts = threads_for(thread, walk.chunks * CHUNK * COST_OF_A_FLOAT);
+    return walk;
+}
+
+static void visit_all(Thread thread, Walk walk, void (*visit)(Span, Constants)) {
+    walk.visit = visit;
+    run_tasks(thread, walk.parts, visit_part, &walk);
+}
+
+static void copy_out(Span span, UNUSED Constants constants) {
+    copy(span.piece, span.network->vector + span.at, span.count);
+}
+
+// Cuts each vector into its pieces.
+static void split(Thread thread, const Size *sizes, void *const *buffers) {
+    visit_all(thread, plan_walk(thread, sizes, buffers), copy_out);
+}
+
+static void move_towards(Span span, UNUSED Constants constants) {
+    float *target = span.network->vector + span.at, share = *span.network->rate;
+    const Range all = {0, span.count};
+    FOR_VECTORS(all, SET(target, GET(target) + share * (GET(span.piece) - GET(target))););
+}
+
+// Moves each vector in place, a share of the way to its pieces.
+static void approach(Thread thread, const Size *sizes, void *const *buffers) {
+    visit_all(thread, plan_walk(thread, sizes, buffers), move_towards);
+}
+
+static void add_squares(Span span, UNUSED Constants constants) {
+    Vector sums = {0};
+    FOR_VECTORS(((Range){0, span.count}), sums += GET(span.piece) * GET(span.piece););
+    *span.squares = (span.at % CHUNK ? *span.squares : 0) + sum_of(sums);
+}
+
+// 1 / (1 - βⁿ)
 static float bias_correction(double decay, int32_t steps) {
     double power = 1;
     for (; steps; steps /= 2, decay *= decay) power *= steps % 2 ? decay : 1;
     return (float)(1 / (1 - power));
 }
 
-// parameters, first moment, second moment, count, [β₁, β₂, ε], learning rate, the gradient's
-// factor, pieces. The first four are changed in place.
-static void adam(const Size *sizes, void *const *buffers, Threads *threads) {
-    int32_t *count = buffers[3];
-    const float *constants = buffers[4], *rate = buffers[5], *factor = buffers[6];
-    if (*count < INT32_MAX) ++*count;
-    Pieces self = {
-        .sizes = sizes,
-        .pieces = buffers + 7,
-        .visit = take_step,
-        .parameters = buffers[0],
-        .first_moment = buffers[1],
-        .second_moment = buffers[2],
-        .factor = *factor,
-        .first_decay = constants[0],
-        .second_decay = constants[1],
-        .step = *rate * bias_correction(constants[0], *count),
-        .second_correction = bias_correction(constants[1], *count),
-        .epsilon = constants[2],
-    };
-    visit_all(&self, threads);
+// Algorithm 1 of Kingma and Ba 2015. Without a first moment it is RMSProp.
+static void take_step(Span span, Constants own) {
+    const NetworkBuffers *network = span.network;
+    const float step = *network->rate * bias_correction(own.first_decay, *network->count);
+    const float correction = bias_correction(own.second_decay, *network->count);
+    float *vector = network->vector + span.at, *second = network->second_moment + span.at;
+    float *first = network->first_moment ? network->first_moment + span.at : NULL;
+    FOR_VECTORS(((Range){0, span.count}), {
+        Vector g = GET(span.piece) * own.factor;
+        Vector m = first ? own.first_decay * GET(first) + (1 - own.first_decay) * g : g;
+        Vector v = own.second_decay * GET(second) + (1 - own.second_decay) * g * g;
+        if (first) SET(first, m);
+        SET(second, v);
+        SET(vector, GET(vector) - step * m / (square_root(v * correction) + own.epsilon));
+    });
+}
+
+// One step for each network, in place. The first two buffers are [β₁, β₂, ε], and any limit on
+// the joint norm of all the gradients.
+static void descend(Thread thread, const Size *sizes, void *const *buffers) {
+    const float *given = buffers[0], *limit = buffers[1];
+    Walk walk = plan_walk(thread, sizes, buffers + 2);
+    walk.constants = (Constants){1, given[0], given[1], given[2]};
+    if (limit) {
+        if (!(walk.squares = borrow(&thread, walk.chunks))) return;
+        visit_all(thread, walk, add_squares);
+        double squares = 0;
+        for (Size chunk = 0; chunk < walk.chunks; chunk++) squares += walk.squares[chunk];
+        const float norm = square_root(splat((float)squares))[0];
+        walk.constants.factor = norm < *limit ? 1 : *limit / norm;
+    }
+    const NetworkBuffers *network = (const NetworkBuffers *)walk.buffers;
+    for (Size left = *sizes++; left > 0; left--, sizes += sizes[0] + 1) {
+        if (*network->count < INT32_MAX) ++*network->count;
+        network = next_network(network, sizes[0]);
+    }
+    visit_all(thread, walk, take_step);
 }

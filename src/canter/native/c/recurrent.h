@@ -16,8 +16,6 @@ static inline Size state_size_of(Recurrent layer) { return layer.units << (layer
 // For each unit, the backward pass needs this many numbers from the forward pass.
 enum { KEPT = 4 };
 
-INLINE Vector sigmoid(Vector values) { return 0.5f + 0.5f * hyperbolic_tangent(0.5f * values); }
-
 // A row's gates, or the parts of its state, lie side by side. These reach some units of one part.
 typedef struct {
     Size units, first;
@@ -93,32 +91,25 @@ INLINE void lstm_step_back(Units at, const float *kept, const float *before, flo
     }
 }
 
-static float *borrow_panels(Size columns, Size depth) {
-    return borrow(round_up(columns, LANES) * round_up(depth, LANES));
-}
-
-// A block whose right operand is packed into `panels` once, for all steps.
-static Block packed_for_steps(float *panels, Operand right, Size rows, Size columns, Size depth) {
-    pack_right(panels, right, columns, depth, false);
-    return (Block){
-        .rows = rows, .columns = columns, .words = depth, .left_word_stride = 1,
-        .right = panels, .right_panel_stride = round_up(depth, LANES) * LANES,
-        .right_word_stride = LANES,
-    };
+// A block whose right operand is packed once, for all steps.
+static Block packed_for_steps(Thread *thread, Operand right, Size rows, Size columns, Size depth) {
+    float *panels = borrow(thread, packed_size(columns, depth));
+    if (panels) pack_right(panels, right, columns, depth, false);
+    return packed_block(panels, rows, columns, depth);
 }
 
 // x, weight, stored, restarts → after, before, kept. Without the last two, there is no way back.
-static void recurrent(const Size *sizes, void *const *buffers, Threads *threads) {
-    (void)threads;
+static void recurrent(Thread thread, const Size *sizes, void *const *buffers) {
     const Recurrent layer = *(const Recurrent *)sizes;
     const Size count = layer.sequences, units = layer.units;
     const Size width = gates_of(layer) * units, size = state_size_of(layer);
     const float *x = buffers[0], *stored = buffers[2];
     const bool *restarts = buffers[3];
     float *after = buffers[4], *all_before = buffers[5], *all_kept = buffers[6];
-    float *recalled = borrow(count * width), *scratch = borrow(count * size + KEPT * units);
-    float *panels = borrow_panels(width, units);
-    Block block = packed_for_steps(panels, (Operand){buffers[1], 1, width}, count, width, units);
+    float *recalled = borrow(&thread, count * width);
+    float *scratch = borrow(&thread, count * size + KEPT * units);
+    Block block = packed_for_steps(&thread, (Operand){buffers[1], 1, width}, count, width, units);
+    if (has_failed(thread)) return;
     block.left_row_stride = size;
     block.out = recalled;
     block.out_stride = width;
@@ -141,27 +132,24 @@ static void recurrent(const Size *sizes, void *const *buffers, Threads *threads)
             }
         }
     }
-    give_back(panels);
-    give_back(scratch);
-    give_back(recalled);
 }
 
 // weight, restarts, before, kept, dafter → dx, dweight, dstored
-static void recurrent_backward(const Size *sizes, void *const *buffers, Threads *threads) {
+static void recurrent_backward(Thread thread, const Size *sizes, void *const *buffers) {
     const Recurrent layer = *(const Recurrent *)sizes;
     const Size count = layer.sequences, units = layer.units, rows = layer.steps * count;
     const Size width = gates_of(layer) * units, size = state_size_of(layer);
     const bool *restarts = buffers[1];
     const float *before = buffers[2], *kept = buffers[3], *dafter = buffers[4];
     float *dx = buffers[5], *dstored = buffers[7];
-    float *drecalled = borrow(rows * width), *dstate = borrow(count * size);
-    float *panels = borrow_panels(units, width);
-    Block block = packed_for_steps(panels, (Operand){buffers[0], width, 1}, count, units, width);
+    float *drecalled = borrow(&thread, rows * width), *dstate = borrow(&thread, count * size);
+    Block block = packed_for_steps(&thread, (Operand){buffers[0], width, 1}, count, units, width);
+    if (has_failed(thread)) return;
     block.left_row_stride = width;
     block.start = block.out = dstate;
     block.start_stride = block.out_stride = size;
     fill_with_zeros(dstate, count * size);
-    if (dstored) fill_with_zeros(dstored, rows * size);
+    fill_with_zeros(dstored, rows * size);
     for (Size first = rows - count; first >= 0; first -= count) {
         add_into(dstate, dafter + first * size, count * size);
         for (Size i = 0, row = first; i < count; i++, row++) {
@@ -177,16 +165,13 @@ static void recurrent_backward(const Size *sizes, void *const *buffers, Threads 
         multiply_float32(&block);
         for (Size i = 0, row = first; i < count; i++, row++) {
             if (first > 0 && !restarts[row]) continue;
-            if (dstored) copy(dstored + row * size, dstate + i * size, size);
+            copy(dstored + row * size, dstate + i * size, size);
             fill_with_zeros(dstate + i * size, size);
         }
     }
     Product product = {
-        .rows = units, .columns = width, .depth = rows,
+        .columns = width, .depth = rows,
         .left = {before, 1, size}, .right = {drecalled, 1, width}, .out = buffers[6],
     };
-    multiply(&product, 1, threads);
-    give_back(panels);
-    give_back(dstate);
-    give_back(drecalled);
+    multiply(thread, &product, (Part){{0, units}, {0, width}});
 }

@@ -32,6 +32,7 @@
 #ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define BY_FOURS _Pragma("GCC unroll 4")
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -73,6 +74,23 @@ INLINE void store_some(float *to, Vector vector, Size count) {
     for (int lane = 0; lane < count; lane++) to[lane] = vector[lane];
 #endif
 }
+
+// Runs a statement for each vector of a range of columns. `some` is how many floats it has. The
+// statement is written out twice, so that the loop over whole vectors has no test for the last.
+#define FOR_VECTORS(range, ...)                                   \
+    do {                                                          \
+        Size column = (range).first;                              \
+        for (; column + LANES <= (range).end; column += LANES) {  \
+            const Size some = LANES;                              \
+            __VA_ARGS__                                           \
+        }                                                         \
+        if (column < (range).end) {                               \
+            const Size some = (range).end - column;               \
+            __VA_ARGS__                                           \
+        }                                                         \
+    } while (0)
+#define GET(array) load_some((array) + column, some)
+#define SET(array, values) store_some((array) + column, values, some)
 
 INLINE Vector load_bytes(const uint8_t *from, Size count) {
     uint8_t bytes __attribute__((vector_size(LANES))) = {0};
@@ -123,6 +141,22 @@ INLINE Vector hyperbolic_tangent(Vector values) {
     Vector below =
         ((8.623719292e-7f * s + 3.427984249e-4f) * s + 2.620233858e-2f) * s + 0.4678618844f;
     return x * (above * s + 1.0f) / (below * s + 1.0f);
+}
+
+INLINE Vector sigmoid(Vector values) { return 0.5f + 0.5f * hyperbolic_tangent(0.5f * values); }
+
+// Zeroes all but the first `count` lanes.
+INLINE Vector only(Size count, Vector values) {
+    for (Size lane = count; lane < LANES; lane++) values[lane] = 0;
+    return values;
+}
+
+INLINE float sum_of(Vector values) {
+    UNROLLED for (int left = LANES; left > 1; left /= 2) {
+        values = __builtin_shufflevector(values, values, ZIP_LOW) +
+                 __builtin_shufflevector(values, values, ZIP_HIGH);
+    }
+    return values[0];
 }
 
 // Lane i of the result is the sum of the lanes of rows[i].

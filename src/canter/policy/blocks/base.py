@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, join
+from canter.policy.blocks.stacks import Stack
 from canter.policy.observations import Inputs
 
 # Draws a layer's weight [inputs, outputs] and bias [outputs]. Initialisers use NumPy, because each
@@ -47,8 +48,11 @@ class Layer(Block, ABC):
     """Turns features into other features."""
 
     @abstractmethod
-    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
-        """Return [B, size] from the previous block's `values`. Few layers also need `inputs`."""
+    def extend(self, parameters: Parameters, stack: Stack, inputs: Inputs) -> Stack:
+        """Add this layer to the stack of the blocks before it. Few layers also need `inputs`.
+
+        A layer that no stack can hold computes the stack's output, and starts a new one.
+        """
 
 
 @dataclass(frozen=True)
@@ -72,16 +76,16 @@ class Network:
 
     def apply(self, parameters: Parameters, inputs: Inputs, extra: Array | None = None) -> Array:
         """`extra` is joined to the encoders' features. A critic reads the action that way."""
-        return self.transform(parameters, self.encode(parameters, inputs), inputs, extra)
+        return self.stack(parameters, self.encode(parameters, inputs), inputs, extra).output()
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
         return join([encoder.encode(parameters, inputs) for encoder in self.encoders])
 
-    def transform(
+    def stack(
         self, parameters: Parameters, encoded: Array, inputs: Inputs, extra: Array | None = None
-    ) -> Array:
-        """The second half of `apply`."""
-        values = encoded if extra is None else join([encoded, extra])
+    ) -> Stack:
+        """The second half of `apply`, not yet computed, so that an output layer can follow."""
+        stack = Stack(encoded if extra is None else join([encoded, extra]))
         for layer in self.layers:
-            values = layer.apply(parameters, values, inputs)
-        return values
+            stack = layer.extend(parameters, stack, inputs)
+        return stack

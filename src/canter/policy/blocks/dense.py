@@ -1,35 +1,15 @@
 """The blocks of a plain dense network, and the ways to draw their first weights."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from canter.native import library
-from canter.native.matmul import PLAIN, MatmulBackend
-from canter.policy.arrays import Array, Parameters, join, namespace
+from canter.native.matmul import PLAIN, MatmulBackend, StackLayer
+from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer
+from canter.policy.blocks.stacks import ACTIVATIONS, Stack, standardize_rows
 from canter.policy.observations import Inputs
-
-LAYER_NORM_EPSILON = 1e-5
-
-
-def _tanh(values: Array) -> Array:
-    return np.tanh(values) if isinstance(values, np.ndarray) else namespace(values).tanh(values)
-
-
-def relu(values: Array) -> Array:
-    # `maximum` would give JAX a gradient that also handles ties, at twice the operations.
-    return np.maximum(values, 0) if isinstance(values, np.ndarray) else values * (values > 0)
-
-
-def _swish(values: Array) -> Array:
-    # x·sigmoid(x), through tanh because that cannot overflow.
-    return 0.5 * values * (1 + _tanh(0.5 * values))
-
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu, "swish": _swish}
 
 
 def orthogonal(gain: float, biased: bool = False) -> Initializer:
@@ -67,6 +47,16 @@ def init_dense(
     }
 
 
+def dense_layer(
+    parameters: Parameters,
+    name: str,
+    arithmetic: MatmulBackend = PLAIN,
+    activation: str | None = None,
+) -> StackLayer:
+    weight, bias = parameters[f"{name}.weight"], parameters[f"{name}.bias"]
+    return StackLayer(weight, bias, arithmetic, activation)
+
+
 def dense(
     parameters: Parameters,
     name: str,
@@ -74,22 +64,7 @@ def dense(
     arithmetic: MatmulBackend = PLAIN,
     activation: str | None = None,
 ) -> Array:
-    weight, bias = parameters[f"{name}.weight"], parameters[f"{name}.bias"]
-    if (
-        arithmetic.is_native(inputs, weight)
-        and inputs.ndim == 2
-        and activation in library.ACTIVATIONS
-    ):
-        return arithmetic.dense(inputs, weight, bias, activation)
-    outputs = arithmetic.dot(inputs, weight) + bias
-    return ACTIVATIONS[activation](outputs) if activation else outputs
-
-
-def standardize_rows(values: Array) -> Array:
-    """Layer normalisation (Ba et al. 2016), before its gain and shift."""
-    centered = values - values.mean(axis=-1, keepdims=True)
-    variance = (centered * centered).mean(axis=-1, keepdims=True)
-    return centered / namespace(values).sqrt(variance + LAYER_NORM_EPSILON)
+    return Stack(inputs, (dense_layer(parameters, name, arithmetic, activation),)).output()
 
 
 @dataclass(frozen=True)
@@ -123,7 +98,7 @@ class Dense(Layer):
     # scaled up, so that each range has as much effect as all the inputs together.
     emphasized: tuple[tuple[int, int], ...] = ()
     arithmetic: MatmulBackend = PLAIN
-    activation: str | None = None  # One that a kernel applies, in place of an Activation block.
+    activation: str | None = None  # In place of an Activation block after it.
 
     @property
     def weight_count(self) -> int:
@@ -136,8 +111,8 @@ class Dense(Layer):
             rows *= math.sqrt(self.input_size / max(len(rows), 1))
         return parameters
 
-    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
-        return dense(parameters, self.name, values, self.arithmetic, self.activation)
+    def extend(self, parameters: Parameters, stack: Stack, inputs: Inputs) -> Stack:
+        return stack.then(dense_layer(parameters, self.name, self.arithmetic, self.activation))
 
 
 @dataclass(frozen=True)
@@ -152,12 +127,13 @@ class GoalDense(Dense):
         weights = [initializer(rng, self.input_size, self.size)[0] for _ in range(goal_size)]
         return parameters | {f"{self.name}.by_goal": np.vstack(weights, dtype=np.float32)}
 
-    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+    def extend(self, parameters: Parameters, stack: Stack, inputs: Inputs) -> Stack:
         vector: Array = inputs.vector
+        values = stack.output()
         goal = join([vector[:, columns] for columns in self.goal_columns])
         products = (goal[:, :, None] * values[:, None]).reshape(len(goal), -1)
         shift = self.arithmetic.dot(products, parameters[f"{self.name}.by_goal"])
-        return dense(parameters, self.name, values, self.arithmetic) + shift
+        return Stack(dense(parameters, self.name, values, self.arithmetic) + shift)
 
 
 @dataclass(frozen=True)
@@ -169,9 +145,11 @@ class LayerNorm(Layer):
         gain, shift = np.ones(self.size, np.float32), np.zeros(self.size, np.float32)
         return {f"{self.name}.gain": gain, f"{self.name}.shift": shift}
 
-    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
+    def extend(self, parameters: Parameters, stack: Stack, inputs: Inputs) -> Stack:
         gain, shift = parameters[f"{self.name}.gain"], parameters[f"{self.name}.shift"]
-        return standardize_rows(values) * gain + shift
+        if stack.layers and not (stack.layers[-1].activation or stack.layers[-1].normalization):
+            return stack.with_last(normalization="layer", gain=gain, shift=shift)
+        return Stack(standardize_rows(stack.output()) * gain + shift)
 
 
 @dataclass(frozen=True)
@@ -179,22 +157,7 @@ class Activation(Layer):
     function: str  # A key of ACTIVATIONS.
     size: int
 
-    def apply(self, parameters: Parameters, values: Array, inputs: Inputs) -> Array:
-        return ACTIVATIONS[self.function](values)
-
-
-def with_fused_activations(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
-    """Merge each plain Dense with a plain Activation after it, where one kernel can do both."""
-    fused: list[Layer] = []
-    for layer in layers:
-        before = fused[-1] if fused else None
-        if (
-            type(before) is Dense
-            and before.activation is None
-            and type(layer) is Activation
-            and layer.function in library.ACTIVATIONS
-        ):
-            fused[-1] = replace(before, activation=layer.function)
-        else:
-            fused.append(layer)
-    return tuple(fused)
+    def extend(self, parameters: Parameters, stack: Stack, inputs: Inputs) -> Stack:
+        if stack.layers and not stack.layers[-1].activation:
+            return stack.with_last(activation=self.function)
+        return Stack(ACTIVATIONS[self.function](stack.output()))

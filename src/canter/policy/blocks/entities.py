@@ -8,7 +8,8 @@ import numpy as np
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.blocks.base import Encoder, Initializer
-from canter.policy.blocks.dense import dense, init_dense, relu
+from canter.policy.blocks.dense import dense, init_dense
+from canter.policy.blocks.stacks import relu
 from canter.policy.distributions import log_softmax
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Inputs

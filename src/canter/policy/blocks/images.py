@@ -13,7 +13,8 @@ from canter.errors import CanterError
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer
-from canter.policy.blocks.dense import dense, init_dense, relu, standardize_rows
+from canter.policy.blocks.dense import dense, init_dense
+from canter.policy.blocks.stacks import relu, standardize_rows
 from canter.policy.images import Image
 from canter.policy.observations import Inputs
 

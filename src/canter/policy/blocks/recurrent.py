@@ -15,9 +15,10 @@ import numpy as np
 
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join
-from canter.policy.blocks.base import Block, Encoder, Initializer
+from canter.policy.blocks.base import Block, Encoder, Initializer, Network
 from canter.policy.blocks.cells import CELLS, run_cell
 from canter.policy.blocks.dense import Dense, orthogonal
+from canter.policy.blocks.stacks import Stack
 from canter.policy.observations import Inputs
 
 _LONGEST_FIRST_MEMORY = 32  # In steps.
@@ -94,6 +95,12 @@ class Recurrent(Encoder):
             encoded, cells = self._run(parameters, inputs, cells[past.previous])
         return join([encoded, cells[:, : self.units]]), cells
 
+    def stack(self, parameters: Parameters, values: Array) -> Stack:
+        """`layers`, for the features joined with the last action."""
+        return Network((), self.layers, self.layers[-1].size).stack(
+            parameters, values, Inputs(None)
+        )
+
     def run_cell(
         self, parameters: Parameters, gates: Array, stored: Array, restarts: Array | None = None
     ) -> Array:
@@ -108,9 +115,8 @@ class Recurrent(Encoder):
         if self.action_size:
             start = self.cell_size
             values = join([encoded, inputs.recurrent_state[:, start : start + self.action_size]])
-        for layer in self.layers:
-            values = layer.apply(parameters, values, inputs)
-        return encoded, self.run_cell(parameters, values, stored, restarts)
+        gates = self.stack(parameters, values).output()
+        return encoded, self.run_cell(parameters, gates, stored, restarts)
 
     def _cells_in(self, inputs: Inputs) -> Array:
         state, size = inputs.recurrent_state, self.cell_size

@@ -20,6 +20,7 @@ from canter.envs.results import no_info
 from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.hardware import jax_setup
+from canter.hardware.ram import memory_errors_explained
 from canter.learning.algorithm import Algorithm, new_key
 from canter.learning.states import (
     filled_from,
@@ -80,22 +81,22 @@ class CompiledTrainer:
         self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
         compile_ = partial(jax_setup.compile_lowered, architecture=self._architecture)
-        with jax_setup.meanwhile(partial(compile_, lowered, is_update=True)) as compiling:
-            if not saved:
-                self._collection = compile_(starting.lower())(key)
-            if run.eval_every and evaluates:
-                fixed = env, self._architecture, run.eval_episodes
-                playing = _play.lower(
-                    *fixed, to_numpy(self._learner.acting.weights), self._evaluation_key, np.True_
-                )
-                self._play = compile_(playing)
+        compiling = jax_setup.in_background(partial(compile_, lowered, is_update=True))
+        if not saved:
+            self._collection = compile_(starting.lower())(key)
+        if run.eval_every and evaluates:
+            fixed = env, self._architecture, run.eval_episodes
+            playing = _play.lower(
+                *fixed, to_numpy(self._learner.acting.weights), self._evaluation_key, np.True_
+            )
+            self._play = compile_(playing)
         self._train = compiling.result()
         self._learner.expect_metrics(lowered.out_info[2].metrics)
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         (budget,) = budgets
         rollouts = min(math.ceil(budget.steps / self._size), self._rollouts_per_call)
-        with budget.stopwatch.timing("learn"):
+        with budget.stopwatch.timing("learn"), memory_errors_explained():
             self._learner.state, self._collection, report = self._train(*self._arguments(rollouts))
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)

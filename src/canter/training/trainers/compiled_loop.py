@@ -1,5 +1,6 @@
 """The code that a CompiledTrainer compiles: acting, stepping and learning inside one JAX loop."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -109,12 +110,16 @@ def collect(
     keys = jax.random.split(collection.key, 2 + 2 * steps * count)
     reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
     restarts = jax.vmap(partial(_new_episodes, env, architecture.frame_stack))(reset_keys)
-    innovations = jax.random.normal(keys[1], (steps, count, *noise.state_shape))
+    shape = (
+        count,
+        *noise.state_shape,
+    )  # Drawn flat, since XLA uses vectors only along the last axis.
+    innovations = jax.random.normal(keys[1], (steps, math.prod(shape)))
     actor = Actor(architecture.for_acting(), acting.weights)
 
     def step(carry: tuple[Copies, Memory], drawn: Any) -> tuple[tuple[Copies, Memory], Transitions]:
         (copies, memory), (innovation, step_keys, restarts) = carry, drawn
-        noise_state, normal = noise.advance(memory.noise, innovation)
+        noise_state, normal = noise.advance(memory.noise, innovation.reshape(shape))
         decision, state = actor.act_from(
             memory.recurrent_state, memory.frames, normal, acting.warming_up
         )

@@ -1,6 +1,7 @@
 """A learner that is fed with experience from outside JAX, and updates once for each rollout."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import RolloutQueue, blank_experience, blank_extras, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.hardware import jax_setup
+from canter.hardware.ram import memory_errors_explained
 from canter.learning.algorithm import Algorithm, all_finite
 from canter.learning.optimization import Metrics
 from canter.learning.outliers import with_ranges
@@ -20,6 +22,7 @@ from canter.learning.states import filled_from, named_arrays, to_numpy
 from canter.policy.arrays import Array, concatenate
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
+from canter.system.machine import release_freed_memory
 from canter.training.learner import Learner, Start
 from canter.training.trainers.base import Learned
 
@@ -52,7 +55,7 @@ class QueuedLearner(Learner):
         self._device = jax.config.values["jax_default_device"]
         self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
         self._ranges = jax.tree.map(np.array, self.state.normalizer.ranges)  # For NumPy to screen.
-        self._updates: dict[Any, Callable[..., Any]] = {}  # By the shapes of a rollout's extras.
+        self._updates: dict[Any, Future] = {}  # Compiled, by the shapes of a rollout's extras.
 
         extras, arrange = blank_extras(algorithm.extras, size), None
         if settings.learns_in_groups:
@@ -88,10 +91,11 @@ class QueuedLearner(Learner):
         ):
             screened = self._screen(rollout)
             update = self._updates.get(_shapes_of_extras(rollout)) or self._compile(screened)
-            self.state, *results = update(
-                self.on_device, self.state, screened, np.float32(progress)
-            )
-            self.accept(*results)
+            with memory_errors_explained():
+                self.state, *results = update.result()(
+                    self.on_device, self.state, screened, np.float32(progress)
+                )
+                self.accept(*results)
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
             updates += 1
         return Learned(len(agents), episodes, updates, transitions.distribution)
@@ -114,10 +118,17 @@ class QueuedLearner(Learner):
         with jax.default_device(self._device):
             return _update.lower(self.on_device, self.state, rollout, np.float32(0))
 
-    def _compile(self, rollout: Transitions, lowered: Any = None) -> Callable[..., Any]:
+    def _compile(self, rollout: Transitions, lowered: Any = None) -> Future:
+        """In the background, so that the first rollout is collected meanwhile."""
         lowered, architecture = lowered or self._lowered(rollout), self.algorithm.architecture
+
+        def compile_() -> Any:
+            compiled = jax_setup.compile_lowered(lowered, architecture=architecture, is_update=True)
+            release_freed_memory()
+            return compiled
+
         with jax.default_device(self._device):
-            update = jax_setup.compile_lowered(lowered, architecture=architecture, is_update=True)
+            update = jax_setup.in_background(compile_)
         self._updates[_shapes_of_extras(rollout)] = update
         return update
 

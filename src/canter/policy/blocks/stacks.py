@@ -1,0 +1,101 @@
+"""Dense layers that are gathered into a stack, so that one call of a kernel computes them all."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from canter.native.matmul import StackLayer, run_stacks
+from canter.native.stacks import MOST_LAYERS
+from canter.policy.arrays import Array, namespace
+
+NORMALIZATION_EPSILON = 1e-5
+
+Moments = tuple[Array, Array]  # The mean and the variance of each unit, over a batch.
+
+
+def _tanh(values: Array) -> Array:
+    return np.tanh(values) if isinstance(values, np.ndarray) else namespace(values).tanh(values)
+
+
+def relu(values: Array) -> Array:
+    # `maximum` would give JAX a gradient that also handles ties, at twice the operations.
+    return np.maximum(values, 0) if isinstance(values, np.ndarray) else values * (values > 0)
+
+
+def _swish(values: Array) -> Array:
+    # x·sigmoid(x), through tanh because that cannot overflow.
+    return 0.5 * values * (1 + _tanh(0.5 * values))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu, "swish": _swish}
+
+
+def standardize_rows(values: Array) -> Array:
+    """Layer normalisation (Ba et al. 2016), before its gain and shift."""
+    centered = values - values.mean(axis=-1, keepdims=True)
+    variance = (centered * centered).mean(axis=-1, keepdims=True)
+    return centered / namespace(values).sqrt(variance + NORMALIZATION_EPSILON)
+
+
+class Stack(NamedTuple):
+    """Values, and the layers that they have yet to pass through."""
+
+    values: Array
+    layers: tuple[StackLayer, ...] = ()
+
+    def then(self, layer: StackLayer) -> "Stack":
+        if len(self.layers) == MOST_LAYERS:
+            return Stack(self.output(), (layer,))
+        return Stack(self.values, (*self.layers, layer))
+
+    def with_last(self, **changes: object) -> "Stack":
+        return Stack(self.values, (*self.layers[:-1], self.layers[-1]._replace(**changes)))  # type: ignore[arg-type]
+
+    def output(self) -> Array:
+        return with_moments(self)[0][0]
+
+    @property
+    def instruction_set(self) -> str | None:
+        """Of the kernels that can compute all its layers, if any can."""
+        values, layers = self
+        is_native = all(layer.arithmetic.is_native(values, layer.weight) for layer in layers)
+        fits = is_native and layers and values.ndim == 2
+        return layers[0].arithmetic.instruction_set if fits else None
+
+
+def side_by_side(*stacks: Stack) -> list[Array]:
+    """Each stack's output. Kernels can give each a thread, but then compute even unused ones."""
+    return [output for output, _ in with_moments(*stacks)]
+
+
+def with_moments(*stacks: Stack) -> list[tuple[Array, list[Moments]]]:
+    """As `side_by_side`, with the moments of each layer that normalises its batch."""
+    instruction_set, *others = {stack.instruction_set for stack in stacks}
+    if others or not instruction_set:
+        return [_layer_by_layer(stack) for stack in stacks]
+    return [
+        (output, [(own[0], own[1]) for own in moments])
+        for output, moments in run_stacks(instruction_set, stacks)
+    ]
+
+
+def _layer_by_layer(stack: Stack) -> tuple[Array, list[Moments]]:
+    values, moments = stack.values, []
+    for layer in stack.layers:
+        if layer.arithmetic.instruction_set and (own := Stack(values, (layer,))).instruction_set:
+            ((values, found),) = with_moments(own)
+            moments += found
+            continue
+        values = layer.arithmetic.dot(values, layer.weight)
+        values = values if layer.bias is None else values + layer.bias
+        if layer.normalization == "layer":
+            values = standardize_rows(values) * layer.gain + layer.shift
+        elif layer.normalization == "batch":
+            mean = values.mean(axis=0)
+            variance = ((values - mean) ** 2).mean(axis=0)
+            factor = layer.gain * (variance + NORMALIZATION_EPSILON) ** -0.5
+            values = (values - mean) * factor + layer.shift
+            moments.append((mean, variance))
+        values = ACTIVATIONS[layer.activation](values) if layer.activation else values
+    return values, moments
