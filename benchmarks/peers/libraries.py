@@ -26,8 +26,12 @@ LIBRARIES = {
         "run_canter",
         settings={"precision": "float32", "overlap": True},
     ),
+    "alone": Library(
+        "Canter with `--threads 1`", "run_canter", settings={"precision": "float32", "threads": 1}
+    ),
     "plain": Library("Canter with `--no-kernels`", "run_canter", settings={"kernels": False}),
-    "baseline": Library("Baseline", "run_canter"),  # Another checkout of Canter.
+    # Another checkout of Canter.
+    "baseline": Library("Baseline", "run_canter", settings={"precision": "float32"}),
     "sb3": Library("Stable-Baselines3", "run_baselines", "baselines", (THREADS, SUBPROCESSES)),
     "sbx": Library("SBX", "run_baselines", "baselines", (THREADS, XLA_OPTIONS)),
     "rejax": Library("Rejax", "run_rejax", "rejax", (XLA_OPTIONS, THREADS)),

@@ -83,7 +83,7 @@ def canter_race(task: Task, seed: int, is_warm: bool) -> Race:
             cache = home / "compiled" if is_warm or seed == 0 else Path(scratch)
             if not is_warm:
                 shutil.rmtree(cache, ignore_errors=True)  # An interrupted run may have filled it.
-            _keep(file, _race([*command, "--quiet"], task.threshold, math.inf, cache))
+            _keep(file, run_race([*command, "--quiet"], task.threshold, math.inf, cache))
     return Race(*json.loads(file.read_text()))
 
 
@@ -98,7 +98,7 @@ def peer_race(task: Task, library: str, algo: str, seed: int, limit: float) -> R
         words = [library, task.env, str(task.interval), json.dumps(options | {"seed": seed})]
         with tempfile.TemporaryDirectory() as cache:
             command = [*command_for(library, "run_zoo"), *words]
-            _keep(file, _race(command, task.threshold, limit, Path(cache)))
+            _keep(file, run_race(command, task.threshold, limit, Path(cache)))
     return Race(*json.loads(file.read_text()))
 
 
@@ -109,9 +109,11 @@ def _keep(file: Path, race: Race) -> None:
     file.with_suffix(".part").replace(file)
 
 
-def _race(command: list[Any], threshold: float, limit: float, cache: Path) -> Race:
+def run_race(
+    command: list[Any], threshold: float, limit: float, cache: Path, source: Path | None = None
+) -> Race:
     """Watches run/metrics.csv, as a user could."""
-    environment = child_environment() | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
+    environment = child_environment(source) | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     curve: list[tuple[float, int, float]] = []
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
         log, length, started = Path(scratch, "run", "metrics.csv"), 0, time.perf_counter()

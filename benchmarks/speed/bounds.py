@@ -7,8 +7,12 @@ import gymnasium
 import numpy as np
 
 from benchmarks.speed.workloads import Workload
+from benchmarks.tasks.cheap import Thermostat
+from canter.config.off_policy import SACSettings, TD3Settings
 from canter.config.on_policy import PPOSettings
+from canter.learning.critics.distributional import ATOMS, LAYERS
 
+_DEFAULTS = {"ppo": PPOSettings, "td3": TD3Settings, "sac": SACSettings}
 # The Nature network's layers, in multiplications for one 4×84×84 picture.
 _NATURE = (20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512, 512 * 7)
 # The default network's, for one 10×10×4 picture.
@@ -43,29 +47,40 @@ def environment_rate(env_id: str) -> float:
 def multiplications(workload: Workload) -> float:
     """For each step. Training a network costs a forward pass, the weights' gradient, and the
     inputs' gradient in every layer but the first."""
-    settings = workload.settings
+    settings = vars(_DEFAULTS[workload.settings["algo"]]()) | workload.settings
 
     def training(layers: tuple[int, ...]) -> int:
         return 3 * sum(layers) - layers[0]
 
+    def network(*widths: int) -> tuple[int, ...]:
+        return tuple(a * b for a, b in pairwise(widths))
+
     if "NoFrameskip" in workload.env:
         return sum(_NATURE) + settings["epochs"] * training(_NATURE)
     if workload.env.endswith(":Catch"):  # An actor and a critic.
-        return 2 * (sum(_SMALL) + PPOSettings.epochs * training(_SMALL))
-    with gymnasium.make(workload.env) as env:
-        seen, actions = env.observation_space.shape[0], env.action_space.shape[0]
-
-    def network(inputs: int, outputs: int) -> tuple[int, ...]:
-        return tuple(a * b for a, b in pairwise((inputs, *settings["hidden"], outputs)))
-
-    actor = network(seen, actions)
-    if settings["algo"] == "ppo":
-        both = (actor, network(seen, 1))
+        return 2 * (sum(_SMALL) + settings["epochs"] * training(_SMALL))
+    with (
+        Thermostat()
+        if workload.env.endswith(":Thermostat")
+        else gymnasium.make(workload.env) as env
+    ):
+        seen, actions = map(gymnasium.spaces.flatdim, (env.observation_space, env.action_space))
+    hidden, algo = settings["hidden"], workload.settings["algo"]
+    actor = network(seen, *hidden, actions * (2 if algo == "sac" else 1))
+    if algo == "ppo":
+        both = (actor, network(seen, *hidden, 1))
         return sum(sum(each) + settings["epochs"] * training(each) for each in both)
-    critic = network(seen + actions, 1)
-    targets, critics = sum(actor) + 2 * sum(critic), 2 * training(critic)
-    delayed = training(actor) + 2 * sum(critic)  # On every second step.
-    return sum(actor) + settings["batch_size"] * (targets + critics + delayed / 2)
+    if algo == "td3":
+        critic = network(seen + actions, *hidden, 1)
+        targets, critics = sum(actor) + 2 * sum(critic), 2 * training(critic)
+        delayed, updates = training(actor) + 2 * sum(critic), 1
+    else:  # SAC's hidden layers take the pairs (s, a) and (s', a') together.
+        critic = network(seen + actions, *[settings["critic_width"]] * LAYERS, len(ATOMS))
+        rows = (*(2 * layer for layer in critic[:-1]), critic[-1])
+        targets, critics = sum(actor) + 2 * sum(rows), 2 * training(rows)
+        delayed, updates = training(actor) + 4 * sum(critic), 2  # As in any short run.
+    # The actor learns on every second update.
+    return sum(actor) + updates * settings["batch_size"] * (targets + critics + delayed / 2)
 
 
 def bound(workload: Workload) -> float:

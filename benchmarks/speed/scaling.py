@@ -1,20 +1,28 @@
-"""How Canter scales with workers, with the length of a run and with the size of its replay.
+"""How Canter scales with workers, on a crowded machine, and with the sizes of a run and its replay.
 
-Usage: python -m benchmarks.speed.scaling [workers] [length] [checkpoints] [replay]
+Usage: python -m benchmarks.speed.scaling [workers] [crowd] [length] [checkpoints] [replay]
 
 Keep the machine idle.
 """
 
 import csv
+import subprocess
+import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
 from benchmarks.harness.choosing import run_chosen
 from benchmarks.harness.processes import Usage, run_canter
+from canter.system.machine import available_cores
 
 ROUNDS = 3
 QUIET = "--no-preset --eval-every 0 --final-episodes 1"
+CROWDED = {
+    "PPO on Gymnasium's CartPole": "CartPole-v1 --env-backend gymnasium --steps 61440",
+    "TD3 on the JAX version of Pendulum": "Pendulum-v1 --algo td3 --steps 8000 --warmup-steps 100",
+}
 
 
 def train(words: str) -> tuple[Usage, dict[str, str]]:
@@ -32,6 +40,30 @@ def workers() -> None:
             own.append(train(f"Hopper-v5 --steps 30720 --workers {count}")[0].steps_per_second)
     one, two = map(median, rates.values())
     print(f"Hopper-v5 PPO: {one:,.0f} steps/s on one worker, {two:,.0f} on two: {two / one:.2f}x")
+
+
+def crowd() -> None:
+    """With every core busy, the default threads should cost little beside one thread."""
+    cores = available_cores()
+
+    def rate(words: str, runs: int) -> float:
+        busy = [sys.executable, "-c", "while True: pass"]
+        loops = [subprocess.Popen(busy) for _ in range(cores - runs)]
+        try:
+            with ThreadPoolExecutor(runs) as pool:
+                return median(
+                    usage.steps_per_second for usage, _ in pool.map(train, [words] * runs)
+                )
+        finally:
+            for loop in loops:
+                loop.kill()
+                loop.wait()
+
+    for name, task in CROWDED.items():
+        for runs, others in ((cores, "other runs"), (1, "busy loops")):
+            ratios = [rate(task, runs) / rate(f"{task} --threads 1", runs) for _ in range(ROUNDS)]
+            each = "; ".join(f"{ratio:.2f}" for ratio in ratios)
+            print(f"{name} beside {others}: {median(ratios):.2f}x its speed on one thread ({each})")
 
 
 def length() -> None:
@@ -70,4 +102,4 @@ def replay() -> None:
 
 
 if __name__ == "__main__":
-    run_chosen(__doc__, workers, length, checkpoints, replay)
+    run_chosen(__doc__, workers, crowd, length, checkpoints, replay)

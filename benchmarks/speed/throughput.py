@@ -1,7 +1,7 @@
 """Steps a second, peak memory and start-up, for Canter and its peers in turn on the same work.
 
 Usage: python -m benchmarks.speed.throughput [WORKLOAD ...] [--rounds N] [--only LIBRARY ...]
-       [--baseline DIR]
+       [--baseline DIR] [--instruction-set NAME]
 
 The peers are installed from PyPI into benchmarks/.peers on first use. Keep the machine idle.
 """
@@ -37,12 +37,12 @@ def measure(library: str, workload: Workload, baseline: Path | None = None, **mo
 
 
 def rounds_of(
-    library: str, workload: Workload, baseline: Path | None
+    library: str, workload: Workload, baseline: Path | None, instruction_set: str
 ) -> Iterator[tuple[Usage, str]]:
     """Canter makes its own choices. A peer tries each switch in turn and keeps those that help,
     and its best try counts as its first round."""
     while library not in workload.peers:
-        yield measure(library, workload, baseline), ""
+        yield measure(library, workload, baseline, instruction_set=instruction_set), ""
     kept: list[str] = []
     best = measure(library, workload, switches=kept)
     for switch in LIBRARIES[library].switches:
@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    parser.add_argument("--instruction-set", default="auto", help="For Canter's kernels.")
     add_baseline_flag(parser)
     arguments = parser.parse_args()
     baseline = arguments.baseline
@@ -103,7 +104,8 @@ def main() -> None:
         workload, bounds = WORKLOADS[name], []
         entrants = "canter", *workload.variants, *["baseline"] * bool(baseline), *workload.peers
         libraries = [library for library in entrants if library in arguments.only]
-        coming = {library: rounds_of(library, workload, baseline) for library in libraries}
+        given = workload, baseline, arguments.instruction_set
+        coming = {library: rounds_of(library, *given) for library in libraries}
         rounds: dict[str, list[tuple[Usage, str]]] = {library: [] for library in libraries}
         for _ in range(arguments.rounds):
             bounds.append(bound(workload))
