@@ -30,6 +30,8 @@ def save(path, settings, steps=None):
 class Scheduler:
     """Runs with a gamma of 0.5 fail before they save."""
 
+    cores = 2
+
     def __init__(self):
         self.waiting, self.trained = [], []
 
