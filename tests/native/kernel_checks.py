@@ -14,8 +14,9 @@ from ml_dtypes import bfloat16
 
 from canter.native import build, library, optimizer, stacks
 from canter.native.acting import DenseStack
+from canter.native.layers import StackLayer
 from canter.native.library import ConvolutionSizes, Kernel, Output, RecurrentSizes, Source
-from canter.native.matmul import WITH_BFLOAT16, StackLayer
+from canter.native.matmul import WITH_BFLOAT16
 from canter.native.stacks import LayerSizes, Weights
 
 
@@ -305,7 +306,7 @@ def run_cells(run):
 def check_all(instruction_set, threads):
     """Returns a digest of all the results."""
     run = Runner(instruction_set)
-    library.use_threads(threads)
+    library.use_threads(threads, backs_off=False)
     try:
         # Where there is no bfloat16, asking for it takes the same route in float32.
         for is_bfloat16 in (False, True):

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from canter.native import build, library
-from canter.native.matmul import MatmulBackend, StackLayer
+from canter.native.layers import StackLayer
+from canter.native.matmul import MatmulBackend
 from canter.policy.blocks.stacks import Stack
 
 for_each_instruction_set = pytest.mark.parametrize("instruction_set", library.supported())
@@ -67,12 +68,14 @@ def test_arrays_that_do_not_fit_never_reach_a_kernel():
 
 
 @for_each_instruction_set
-def test_a_large_mean_costs_a_batch_no_digits_of_its_variance(instruction_set):
-    values = np.float32(1000 + np.tile([[-1], [1]], (200, 5)))
+def test_no_large_mean_or_outlier_costs_a_batch_the_digits_of_its_variance(instruction_set):
+    values = np.float32(1000 + np.tile([[-1], [1]], (4096, 5)))
+    values[:, 3:], values[0, 3], values[-1, 4] = 0.3, 77.7, 77.7
     ones, zeros = np.ones(5, np.float32), np.zeros(5, np.float32)
     affine = {"normalization": "batch", "gain": ones, "shift": zeros}
     found = dense(instruction_set, values, np.eye(5, dtype=np.float32), None, None, **affine)
-    np.testing.assert_allclose(found, values - 1000, atol=1e-4)
+    exact = values.astype(float)
+    np.testing.assert_allclose(found, (exact - exact.mean(0)) / exact.std(0), rtol=3e-4, atol=1e-4)
 
 
 def with_sanitizer(kind, runtime, folder):

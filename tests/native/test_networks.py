@@ -15,7 +15,8 @@ from canter.collect.rollouts import blank_experience
 from canter.hardware import jax_setup
 from canter.learning import preparation
 from canter.native import library
-from canter.native.matmul import MatmulBackend, StackLayer
+from canter.native.layers import StackLayer
+from canter.native.matmul import WITH_BFLOAT16, MatmulBackend
 from canter.policy.actors import Actor, actor_for
 from canter.policy.arrays import map_arrays
 from canter.policy.blocks.base import Network
@@ -114,8 +115,10 @@ def test_the_first_ratio_of_ppo_is_one_in_any_minibatch(bfloat16):
         distribution = network.actor(state.actor.parameters.unpack(), minibatch.inputs)
         return probability_ratio(distribution, minibatch)
 
+    # Where XLA does the products in bfloat16, it may order a sum by the number of rows.
+    tolerance = 1e-4 if bfloat16 and BEST not in WITH_BFLOAT16 else 1e-5
     with jax_setup.using("cpu"):
-        assert np.abs(ratios(state, rollout, rng.permutation(64)[:21]) - 1).max() < 1e-5
+        assert np.abs(ratios(state, rollout, rng.permutation(64)[:21]) - 1).max() < tolerance
 
 
 @pytest.mark.parametrize("head", ["free_std", "state_std", "bounded"])

@@ -1,5 +1,7 @@
 """The pool of threads as a neighbour in its process. test_kernels.py checks what it computes."""
 
+import shutil
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +11,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support import run_python, same_weights
+from support import UNIT, make_algorithm, run_python, same_weights
 
 import canter
-from canter.hardware import precision
-from canter.native import library, stacks
+from canter.native import build, library, stacks
+from canter.native.layers import StackLayer
 from canter.native.library import Kernel
-from canter.native.matmul import MatmulBackend, StackLayer
+from canter.native.matmul import MatmulBackend
 from canter.policy.blocks.stacks import Stack
+from canter.training import assemble
 
 BEST = library.supported()[-1]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It needs Linux's process files.")
@@ -44,7 +47,7 @@ def in_new_process(function):
 
 @pytest.fixture
 def four_threads():
-    library.use_threads(4)
+    library.use_threads(4, backs_off=False)
     yield
     library.use_threads(1)
 
@@ -57,7 +60,7 @@ def work_then_idle_then_fork():
     import os
     import threading
 
-    library.use_threads(4)
+    library.use_threads(4, backs_off=False)
     before = thread_count()
     Stack(np.ones((4096, 64)), (StackLayer(np.ones((64, 64)), None, MatmulBackend(BEST)),)).output()
     print(thread_count() - before)
@@ -75,7 +78,7 @@ def work_then_idle_then_fork():
     threading.Thread(target=work, daemon=True).start()  # It is at work in each fork, and at exit.
     for _ in range(20):
         if not (child := os.fork()):
-            os._exit(0 if shared_call(4096) == {256} else 1)
+            os._exit(0 if (shared_call(4096), thread_count()) == ({256}, 4) else 1)
         assert os.waitpid(child, 0)[1] == 0
 
 
@@ -88,13 +91,13 @@ def test_acting_starts_no_thread_an_idle_pool_rests_and_no_fork_or_exit_hangs():
 def run_out_of_memory():
     import resource
 
-    from canter.hardware.ram import memory_errors_explained
+    from canter.hardware.updating import updating
 
     def by_jax(x):
         layers = (StackLayer(np.ones(shape), None, MatmulBackend(BEST)) for shape in shapes)
         return Stack(x, tuple(layers)).output()
 
-    library.use_threads(2)
+    library.use_threads(2, backs_off=False)
     shapes, x = ((1, 2**21), (2**21, 1)), np.ones((1024, 1), np.float32)
     compiled = jax.jit(by_jax).lower(x).compile()
     jax.jit(by_jax)(x[:1]).block_until_ready()
@@ -103,15 +106,94 @@ def run_out_of_memory():
     for call in (partial(shared_call, 1024, 2**21), partial(shared_call, 1024, 2**21, 2)):
         with pytest.raises(MemoryError, match="kernels"):
             call()
-    with pytest.raises(canter.CanterError, match="ran out of memory"), memory_errors_explained():
+    with (
+        pytest.raises(canter.CanterError, match="ran out of memory"),
+        updating(make_algorithm("ppo")),
+    ):
         compiled(x).block_until_ready()
+    print(*shared_call(4096))
+
+    # Side by side, the second stack is the helper's, and it alone needs much memory.
+    def stack(rows, width):
+        sizes = stacks.LayerSizes(1, width, 0, 2, False), stacks.LayerSizes(width, 1, 0, 0, False)
+        ones = np.ones(width, np.float32)
+        weights = stacks.Weights(ones, None, ones, ones), stacks.Weights(ones)
+        return stacks.for_forward(sizes, np.ones((rows, 1), np.float32), weights)
+
+    square = np.ones((1024, 1024), np.float32)
+    sizes = [stacks.LayerSizes(1024, 1024, 0, 0, False)]
+    slow = stacks.for_forward(sizes, square, [stacks.Weights(square)])
+    with pytest.raises(MemoryError, match="kernels"):
+        run = partial(library.run, BEST, is_shared=True)
+        stacks.run_stacks(run, Kernel.STACKS, [slow, stack(2**13, 2**16)])
     print(*shared_call(4096))
 
 
 @on_linux
 @pytest.mark.slow
 def test_running_out_of_memory_is_an_error_and_the_pool_goes_on():
-    assert in_new_process(run_out_of_memory) == ["256.0"]
+    assert in_new_process(run_out_of_memory) == ["256.0"] * 2
+
+
+def learn_after_a_fork_and_after_the_main_thread():
+    import os
+    import threading
+
+    def learn():
+        agent = canter.Agent(UNIT, UNIT, hidden=[4], rollout_steps=8, batch_size=8, epochs=1)
+        for _ in range(9):
+            agent.act(np.zeros(UNIT.shape))
+            agent.observe(0.0, np.zeros(UNIT.shape), False, False)
+
+    learn()
+    if not (child := os.fork()):
+        try:
+            learn()
+        except canter.CanterError as error:
+            print("spawn" in str(error), flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+    threading.Thread(
+        target=lambda: (threading.main_thread().join(), learn(), print("late"))
+    ).start()
+
+
+@on_linux
+@pytest.mark.slow
+def test_a_forked_child_is_told_that_it_cannot_learn_and_a_late_thread_can():
+    assert in_new_process(learn_after_a_fork_and_after_the_main_thread) == ["True", "late"]
+
+
+BACKING_OFF = """
+#define _DEFAULT_SOURCE
+#include <stdio.h>
+#include "pool.h"
+static Nanoseconds time_;
+static void jobs(int count, int threads, int absent, Nanoseconds waited) {
+    pool = (__typeof__(pool)){.rest = pool.rest, .changed_at = pool.changed_at};
+    for (int i = 0; i < count && !pool.limit; i++) {
+        note_job(threads, absent, time_ += 100000 + waited, 100000, waited);
+    }
+    printf("%d:%d ", pool.limit, (int)(pool.rest / MILLISECOND));
+}
+int main(void) {
+    jobs(9999, 8, 1, 50000);      // A little late, and one of seven helpers away.
+    jobs(1, 8, 0, 9000000000);    // One long stop.
+    jobs(9999, 8, 7, 0);          // No helper has a core.
+    jobs(9999, 2, 0, 3000000);    // One is held up, in jobs that need only two threads.
+    jobs(9999, 2, 0, 0);
+    jobs(9999, 2, 1, 0);          // After a calm, the rest starts short again.
+}
+"""
+
+
+@on_linux
+@pytest.mark.skipif(not shutil.which("gcc"), reason="It needs GCC.")
+def test_the_pool_backs_off_from_a_crowd_and_from_nothing_else():
+    Path("jobs.c").write_text(BACKING_OFF)
+    subprocess.run(["gcc", "-pthread", "-I", build.SOURCES, "jobs.c"], check=True)
+    found = subprocess.check_output(["./a.out"], text=True).split()
+    assert found == ["0:0", "0:0", "4:25", "1:50", "0:50", "1:25"]
 
 
 @pytest.mark.usefixtures("four_threads")
@@ -159,9 +241,9 @@ def test_a_run_resumes_exactly_on_a_machine_of_another_size(settings, monkeypatc
     monkeypatch.setattr(
         library, "use_threads", lambda count: (used.append(count), use_threads(count))
     )
-    monkeypatch.setattr(precision, "available_cores", lambda: 4)
+    monkeypatch.setattr(assemble, "available_cores", lambda: 4)
     canter.train("Pendulum-v1", out="whole", steps=256, threads=1, **settings)
     canter.train("Pendulum-v1", out="halves", steps=128, threads=4, **settings)
-    monkeypatch.setattr(precision, "available_cores", lambda: 3)
+    monkeypatch.setattr(assemble, "available_cores", lambda: 3)
     canter.resume("halves", steps=256, quiet=True)
-    assert used == [1, 4, 3] and same_weights("whole", "halves")
+    assert list(dict.fromkeys(used)) == [1, 4, 3] and same_weights("whole", "halves")

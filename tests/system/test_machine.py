@@ -12,7 +12,7 @@ def in_groups(tmp_path, monkeypatch):
     def enter(own, files):
         for name, text in ({"own": own} | files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text + "\n")
+            (tmp_path / name).write_text(text + "\n", errors="surrogateescape")
 
     monkeypatch.setattr(machine, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(machine, "_GROUPS", tmp_path)
@@ -28,6 +28,8 @@ def in_groups(tmp_path, monkeypatch):
         ("0::/", {"cpu.max": "50000 100000"}, 1),
         ("0::/", {"cpu.max": "6400000 100000"}, 16),
         ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("", {"cpu.max": "200000 100000"}, 2),
+        ("0::/caf\udce9", {"cpu.max": "200000 100000"}, 2),  # A name in Latin-1.
         ("0::/a", {"other/cpu.max": "100000 100000"}, 16),
         # Docker names the host's group, and mounts only that one.
         (V1, {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "50000"}, 4),

@@ -6,8 +6,9 @@ training still works, though more slowly.
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ _SMALL_LOOPS = {
 }
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
+_process: int | None = None  # The one that started JAX.
 
 
 def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = False) -> Any:
@@ -59,23 +61,38 @@ def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = 
 
 
 def in_background(function: Callable[..., Any], *arguments: Any) -> Future:
-    """Call `function` on another thread. XLA compiles without the GIL."""
-    device = jax.default_device.value  # JAX's default device is thread-local.
+    """Call `function` on another thread. XLA compiles without the GIL, and cannot be stopped, so
+    the interpreter waits for that thread before it exits."""
+    device, result = jax.default_device.value, Future[Any]()  # The default is thread-local.
 
-    def call() -> Any:
-        with jax.default_device(device):
-            return function(*arguments)
+    def call() -> None:
+        try:
+            with jax.default_device(device):
+                result.set_result(function(*arguments))
+        except Exception as error:
+            result.set_exception(error)
 
-    pool = ThreadPoolExecutor(1, "canter compiling")
     try:
-        return pool.submit(call)
-    finally:
-        pool.shutdown(wait=False)
+        threading.Thread(target=call, name="canter compiling", daemon=False).start()
+    except RuntimeError:  # The process may have no more threads, or its main thread has ended.
+        call()
+    return result
+
+
+def refuse_after_fork() -> None:
+    """A forked process lacks JAX's threads, and would wait for them for ever."""
+    if _process not in (None, os.getpid()):
+        raise CanterError(
+            "This process was forked from one that had already started JAX, so it cannot learn. "
+            'Start it with multiprocessing.get_context("spawn"), or fork before any training.'
+        )
 
 
 def start(threads: int) -> int:
     """Start JAX, if nothing has yet. Returns its number of threads, which is fixed from then on."""
-    global _threads_in_use, _own_cache
+    global _threads_in_use, _own_cache, _process
+    refuse_after_fork()
+    _process = os.getpid()
     if _threads_in_use is None:
         _own_cache = _own_cache or compile_cache.turn_on()
         if _has_started():

@@ -7,7 +7,6 @@ from canter.native import ffi, library
 from canter.native.matmul import WITH_BFLOAT16, MatmulBackend
 from canter.policy.architecture import Architecture
 from canter.system.console import Warn
-from canter.system.machine import available_cores
 
 _WIDE = 256  # Units, from which bfloat16 makes a whole run much faster.
 
@@ -33,11 +32,6 @@ def settle_arithmetic(
         )
     config = config.replace(precision=precision)
     return config, MatmulBackend(instruction_set, precision == "bfloat16")
-
-
-def use_threads(threads: int) -> None:
-    """For the kernels. A run that has moved to a smaller machine keeps its setting, and fits in."""
-    library.use_threads(min(threads, available_cores()))
 
 
 def _instruction_set(config: Config, warn: Warn) -> str | None:

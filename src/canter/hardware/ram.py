@@ -1,7 +1,6 @@
-"""Refuses a run that cannot fit in memory, if possible before anything large is allocated."""
+"""Refuses a run that cannot fit in memory, before anything large is allocated."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -25,20 +24,6 @@ def check_gpu_ram(algorithms: Iterable[Algorithm], device: Any) -> None:
     # Some of JAX's allocators keep no figures.
     if limit := (device.memory_stats() or {}).get("bytes_limit"):
         _check(algorithms, limit, "JAX may use {} GB of the GPU", ", or use --device cpu")
-
-
-@contextmanager
-def memory_errors_explained() -> Iterator[None]:
-    """For an update, which may still find that other programs or a limit leave it too little."""
-    try:
-        yield
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not (isinstance(error, MemoryError) or "out of memory" in str(error).lower()):
-            raise
-        raise CanterError(
-            "Learning ran out of memory. Close other programs, or lower batch_size, rollout_steps "
-            "or the sizes of the networks."
-        ) from error
 
 
 def _check(algorithms: Iterable[Algorithm], available: float, room: str, other: str = "") -> None:

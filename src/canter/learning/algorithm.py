@@ -58,6 +58,7 @@ class Algorithm(ABC, Generic[Settings]):
     extra_metrics: bool = False  # Whether to compute the metrics that only Unity's reports show.
     objectives: Objectives = NO_OBJECTIVES
     extras: Extras = ()  # Those that the environment gives with each step.
+    threads: int = 1  # The most that its kernels use.
 
     # The parts of the state, besides the policy, that a warm start copies from the earlier run.
     warm_start_paths: ClassVar[tuple[str, ...]] = ()

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from canter.native import library
+from canter.native.layers import StackLayer, described
 from canter.native.library import Kernel, as_floats
-from canter.native.matmul import StackLayer, described
 from canter.native.stacks import flattened, for_forward
 
 # The quickest ways to hand ctypes an array are as bytes, and for an output as this view.

@@ -123,9 +123,10 @@ def nearest_supported(instruction_set: str) -> str | None:
     return instruction_set if instruction_set in found else found[-1] if found else None
 
 
-def use_threads(count: int) -> None:
-    """From now on, up to so many threads share each kernel that JAX calls in this process."""
-    load().canter_use_threads(count)
+def use_threads(count: int, backs_off: bool = True) -> None:
+    """From now on, up to so many threads share each kernel that JAX calls in this process.
+    If the pool `backs_off`, it uses fewer while the machine is crowded."""
+    load().canter_use_threads(count, backs_off)
 
 
 def describe_call(

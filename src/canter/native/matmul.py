@@ -1,15 +1,12 @@
 """How a network's layers are computed: by which kernels, if any, and in which precision."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from canter.native import library, stacks
+from canter.native import library
 from canter.native.library import Array, ConvolutionSizes, Kernel, Output, RecurrentSizes, Source
-from canter.native.stacks import LayerSizes, Weights
 
 # Smaller layers gain nothing from bfloat16. They are mostly the first and the last, whose inputs
 # and outputs need their precision.
@@ -56,16 +53,16 @@ class MatmulBackend:
             source = Source.BYTE_PIXELS if values.dtype.char in "B?" else Source.FLOAT_PIXELS
         shape = images, height, width, channels, filters, kernel_size, stride
         sizes = ConvolutionSizes(*shape, source, clips, self.uses_bfloat16(values, weight))
-        mean, scale = [_floats(part, images, channels) for part in statistics or (None, None)]
+        mean, scale = [checked(part, images, channels) for part in statistics or (None, None)]
         arrays = (
-            values if source == Source.BYTE_PIXELS else _floats(values, *values.shape),
+            values if source == Source.BYTE_PIXELS else checked(values, *values.shape),
             mean,
             scale,
-            _floats(weight, kernel_size**2 * channels, filters),
-            _floats(bias, filters),
+            checked(weight, kernel_size**2 * channels, filters),
+            checked(bias, filters),
         )
         assert self.instruction_set
-        if not _are_numpy(values, weight):
+        if not are_numpy(values, weight):
             from canter.native import ffi
 
             return ffi.convolution(self.instruction_set, sizes, *arrays)
@@ -82,12 +79,12 @@ class MatmulBackend:
         steps, sequences = restarts.shape
         sizes = RecurrentSizes(steps, sequences, units, library.CELLS.index(cell))
         arrays = (
-            _floats(inputs, rows, width),
-            _floats(weight, units, gates * units),
-            _floats(stored, rows, size),
+            checked(inputs, rows, width),
+            checked(weight, units, gates * units),
+            checked(stored, rows, size),
             restarts.astype(bool),
         )
-        if not _are_numpy(*arrays):
+        if not are_numpy(*arrays):
             from canter.native import ffi
 
             return ffi.recurrent(self.instruction_set, sizes, *arrays)
@@ -103,56 +100,12 @@ class MatmulBackend:
 PLAIN = MatmulBackend()
 
 
-class StackLayer(NamedTuple):
-    """activation(normalise(values · weight + bias) × gain + shift)"""
-
-    weight: Array
-    bias: Array  # None for no bias.
-    arithmetic: MatmulBackend = PLAIN
-    activation: str | None = None
-    normalization: Literal["layer", "batch"] | None = None
-    gain: Array = None
-    shift: Array = None
-
-
-def described(values: Array, layers: Sequence[StackLayer]) -> tuple[Any, list[Weights]]:
-    """The LayerSizes and the Weights of layers that these values pass through in turn."""
-    sizes, weights, inputs = [], [], values.shape[1]
-    for layer in layers:
-        outputs = layer.weight.shape[1]
-        kinds = (
-            library.ACTIVATIONS.index(layer.activation),
-            stacks.NORMALIZATIONS.index(layer.normalization),
-            layer.arithmetic.uses_bfloat16(values, layer.weight),
-        )
-        vectors = (_floats(part, outputs) for part in (layer.bias, layer.gain, layer.shift))
-        sizes.append(LayerSizes(inputs, outputs, *kinds))
-        weights.append(Weights(_floats(layer.weight, inputs, outputs), *vectors))
-        inputs = outputs
-    return tuple(sizes), weights
-
-
-def run_stacks(
-    instruction_set: str, given: Sequence[tuple[Array, Sequence[StackLayer]]]
-) -> list[tuple[Array, list[Array]]]:
-    """For each values [B, inputs] and their layers, what `stacks.Buffers.results` gives."""
-    sizes, weights = zip(*(described(*stack) for stack in given), strict=True)
-    inputs = [_floats(values, *values.shape) for values, _ in given]
-    if not _are_numpy(*inputs, *(layer.weight for own in weights for layer in own)):
-        from canter.native import ffi
-
-        return ffi.stacks(instruction_set, sizes, list(zip(inputs, weights, strict=True)))
-    wanted = list(map(stacks.for_forward, sizes, inputs, weights))
-    done = stacks.run_stacks(partial(library.run, instruction_set), Kernel.STACKS, wanted)
-    return [own.results() for own in done]
-
-
-def _floats(array: Array | None, *shape: int) -> Any:
-    """Reshaping proves that an array has the size that a kernel will read."""
+def checked(array: Array | None, *shape: int) -> Any:
+    """In float32, and reshaped, which proves that it has the size that a kernel will read."""
     if array is None or (array.shape == shape and array.dtype == np.float32):
         return array
     return array.reshape(shape).astype(np.float32)
 
 
-def _are_numpy(*arrays: Array) -> bool:
+def are_numpy(*arrays: Array) -> bool:
     return all(isinstance(array, np.ndarray) for array in arrays)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from canter.native.library import Array, InPlace, Kernel, Output, Run
+from canter.native.matmul import checked
 
 
 class Descent(NamedTuple):
@@ -23,7 +24,7 @@ def split(
 ) -> list[list[Array]]:
     """Cut each vector into arrays of its shapes. XLA would compile a loop for each of them."""
     networks = [
-        (vector.reshape(sum(map(math.prod, shapes))), None, None, None, None, *map(Output, shapes))
+        (checked(vector, sum(map(math.prod, shapes))), None, None, None, None, *map(Output, shapes))
         for vector, shapes in vectors
     ]
     return [own[5:] for own in _run_on(run, Kernel.SPLIT, networks)]
@@ -31,7 +32,14 @@ def split(
 
 def approach(run: Run, target: Array, vector: Array, share: Array) -> Array:
     """target + share × (vector - target)"""
-    network = InPlace(target), None, None, None, share, vector.reshape(target.shape)
+    network = (
+        InPlace(checked(target, target.size)),
+        None,
+        None,
+        None,
+        share,
+        checked(vector, target.size),
+    )
     return _run_on(run, Kernel.APPROACH, [network])[0][0]
 
 
@@ -42,9 +50,11 @@ def descend(
     are first scaled down together, to a joint norm of at most `limit`."""
     networks = []
     for *vectors, count, rate, pieces in descents:
-        size = sum(piece.size for piece in pieces)  # Reshaping proves that the sizes agree.
-        changed = (None if own is None else InPlace(own.reshape(size)) for own in vectors)
-        networks.append((*changed, InPlace(count), rate, *pieces))
+        size = sum(piece.size for piece in pieces)
+        changed = (None if own is None else InPlace(checked(own, size)) for own in vectors)
+        networks.append(
+            (*changed, InPlace(count), rate, *(checked(piece, *piece.shape) for piece in pieces))
+        )
     return [own[:4] for own in _run_on(run, Kernel.DESCEND, networks, constants, limit)]
 
 

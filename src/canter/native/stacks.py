@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from canter.native.library import ACTIVATIONS, Array, Kernel, Output, Run
 
-MOST_LAYERS = 16
+MOST_IN_A_STACK = 16
 NORMALIZATIONS = (None, "layer", "batch")  # Numbered as in c/layers.h.
 
 

@@ -94,8 +94,8 @@ def plan_hardware(
     in_jax = has_encoder or not (run.kernels and run.device != "gpu" and library.supported())
     # Workers and games wait while the learner learns, unless they overlap with it.
     free = cores - (run.workers or 0) if settings.overlap and not run.ray else cores
-    is_shared = not in_jax or work > _WORK_FOR_JAX_THREADS
-    threads = run.threads or (max(1, min(free, _MOST_THREADS)) if is_shared else 1)
+    threads_pay = not in_jax or work > _WORK_FOR_JAX_THREADS
+    threads = run.threads or (max(1, min(free, _MOST_THREADS)) if threads_pay else 1)
     suits_gpu = work > _WORK_FOR_GPU if run.device == "auto" else run.device == "gpu"
     unused = _unused_settings(architectures, run.demonstrations is not None)
     warnings = [

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.native.acting import DenseStack
-from canter.native.matmul import StackLayer
-from canter.native.stacks import MOST_LAYERS
+from canter.native.layers import StackLayer
+from canter.native.stacks import MOST_IN_A_STACK
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.batching import overflowed
@@ -214,7 +214,7 @@ class _QuickRecurrentActor(Actor):
 def _is_one_stack(architecture: Architecture) -> bool:
     """Whether the hidden layers and the output layer join into a single stack."""
     kinds = {type(block) for block in architecture.trunk.layers}
-    return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_LAYERS
+    return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_IN_A_STACK
 
 
 def _layers_of(architecture: Architecture, weights: Parameters) -> Sequence[StackLayer]:

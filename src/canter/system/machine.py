@@ -25,15 +25,13 @@ def available_cores() -> int:
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """The folders of Linux's control groups, of either version, whose limits bind this process."""
+    lines = ["0::/", f"0:{controller}:/"]
     with suppress(OSError):
-        for line in _OWN_GROUPS.read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                root, path = (
-                    _GROUPS / (controllers and controller),
-                    PurePosixPath(group.lstrip("/")),
-                )
-                yield from (root / part for part in (path, *path.parents))
+        lines += os.fsdecode(_OWN_GROUPS.read_bytes()).strip().split("\n")
+    for _, controllers, group in (line.split(":", 2) for line in lines if line):
+        if not controllers or controller in controllers.split(","):
+            root, path = _GROUPS / (controllers and controller), PurePosixPath(group.lstrip("/"))
+            yield from (root / part for part in (path, *path.parents))
 
 
 def installed_bytes() -> float:

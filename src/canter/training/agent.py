@@ -24,7 +24,6 @@ from canter.envs.reading import Reading
 from canter.envs.spaces import describe
 from canter.errors import CanterError
 from canter.hardware import jax_setup
-from canter.hardware.precision import use_threads
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
@@ -297,8 +296,6 @@ class Agent:
         progress = (before - self._learner.waiting) / (self._horizon or math.inf)
         if progress >= 1 and self._config.algorithm.learning_rate_schedule != "constant":
             _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
-        if self._architecture.has_kernels:  # Another run may have set other threads since.
-            use_threads(self._config.run.threads or 1)
         self._note(self._learner.learn(experience, progress).episodes, before)
 
     def _note(self, ended: Episodes, before: int) -> None:

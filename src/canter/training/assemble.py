@@ -21,7 +21,7 @@ from canter.demonstrations.reading import read_demonstrations, read_recording
 from canter.envs.contract import Behavior, Traits
 from canter.envs.source import Source
 from canter.hardware import jax_setup
-from canter.hardware.precision import settle_arithmetic, use_threads
+from canter.hardware.precision import settle_arithmetic
 from canter.hardware.ram import check_gpu_ram, check_ram
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.base import SOURCE
@@ -136,10 +136,11 @@ def assemble(
     backend = PLAIN
     if will_learn or config.from_user & {"device", *tagged(Tag.ARITHMETIC)}:
         config, backend = _start_hardware(setup, planned, plain)
-    algorithms = {
-        name: origins.adapt(create_algorithm(sized, behavior, setup.encoder, backend))
-        for name, behavior in behaviors.items()
-    }
+    # A run that has moved to a smaller machine keeps its setting, and fits in.
+    threads, algorithms = min(config.run.threads or 1, available_cores()), {}
+    for name, behavior in behaviors.items():
+        algorithm = create_algorithm(sized, behavior, setup.encoder, backend)
+        algorithms[name] = origins.adapt(dataclasses.replace(algorithm, threads=threads))
     starts = {
         name: _start_for(setup, origins, name, algorithm, behaviors[name], spec)
         for name, algorithm in algorithms.items()
@@ -181,10 +182,7 @@ def _start_hardware(
         check_gpu_ram(algorithms, jax_setup.find_device(device))
     config = config.replace(threads=threads, device=device)
     architectures = [each.architecture.with_encoder(setup.encoder) for each in algorithms]
-    config, backend = settle_arithmetic(config, architectures, warn)
-    if backend.instruction_set:
-        use_threads(threads)
-    return config, backend
+    return settle_arithmetic(config, architectures, warn)
 
 
 def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Behavior]) -> int:

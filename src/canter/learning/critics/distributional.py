@@ -20,7 +20,7 @@ from canter.learning.critics.twins import Fit, TwinCritics
 from canter.learning.normalization import RETURN_LIMIT
 from canter.learning.optimization import Trainable
 from canter.learning.replay.batches import Batch
-from canter.native.matmul import StackLayer
+from canter.native.layers import StackLayer
 from canter.policy import critics as saved
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Network

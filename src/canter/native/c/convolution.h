@@ -12,9 +12,11 @@ typedef struct {
 
 enum {
     WINDOW_FLOATS = 1 << 17,  // In all the windows of a group of images, unless one has more.
-    // Each share of the images has a gradient of its own. Their number is fixed, so that the sum
-    // does not depend on the threads.
-    MOST_SHARES = 8,
+    // Each share of the images has a gradient of its own. Their number follows from the work, so
+    // that the sum does not depend on the threads. 24 suits more numbers of threads than 8 does.
+    SHARES = 8,
+    SHARES_OF_MUCH_WORK = 24,
+    MUCH_WORK = 1 << 28,
 };
 
 typedef struct {
@@ -23,7 +25,7 @@ typedef struct {
     bool is_copied;                // Whether images need padding or standardising.
     Size positions, window;        // In an image's output; the floats in one window.
     Size run;                      // A window is runs of floats that lie side by side in the image.
-    Size group, shares, share;     // Images at once; the number of shares; images in a share.
+    Size shares, group;            // Shares of the images; images at once.
     // Where each window starts in a group of padded images, and each number in a window.
     int32_t *corners, *offsets;
     const void *x;
@@ -43,9 +45,10 @@ static Plan plan_convolution(Thread *thread, const Size *sizes, void *const *buf
     plan.is_copied = layer.source != FEATURES || layer.height % stride || layer.width % stride;
     plan.positions = (divide_up(layer.height, stride) - span + 1) * across;
     plan.window = layer.kernel_size * layer.kernel_size * layer.channels;
-    plan.share = divide_up(layer.images, MOST_SHARES);
-    plan.group = larger(1, smaller(plan.share, WINDOW_FLOATS / (plan.positions * plan.window)));
-    plan.shares = divide_up(layer.images, plan.share);
+    const Size windows = plan.positions * plan.window, work = layer.images * windows * layer.filters;
+    if (threads_for(*thread, work) == 1) thread->team = 1;
+    plan.shares = smaller(layer.images, work > MUCH_WORK ? SHARES_OF_MUCH_WORK : SHARES);
+    plan.group = larger(1, smaller(divide_up(layer.images, plan.shares), WINDOW_FLOATS / windows));
     plan.corners = (int32_t *)borrow(thread, plan.group * plan.positions + plan.window);
     if (!plan.corners) return plan;
     const Size step = stride * layer.channels;
@@ -71,9 +74,11 @@ static Plan plan_convolution(Thread *thread, const Size *sizes, void *const *buf
 // Writes one image into `padded`, as floats. The margins are left as they are.
 static void read_image(const Plan *plan, Size image, float *padded, float *statistics) {
     const Size channels = plan->layer.channels, length = plan->layer.width * channels;
-    const Range all = {0, length};
+    const Size source = plan->layer.source;
+    const uint8_t *bytes = plan->x;
+    const float *floats = plan->x;
     float *mean = statistics, *scale = statistics + length;
-    for (Size i = 0; plan->layer.source != FEATURES && i < length; i++) {
+    for (Size i = 0; source != FEATURES && i < length; i++) {
         mean[i] = i < channels ? plan->mean[image * channels + i] : mean[i - channels];
         scale[i] = i < channels ? plan->scale[image * channels + i] : scale[i - channels];
     }
@@ -81,17 +86,11 @@ static void read_image(const Plan *plan, Size image, float *padded, float *stati
     for (Size row = 0; row < plan->layer.height; row++) {
         const Size at = (image * plan->layer.height + row) * length;
         float *to = padded + row * plan->padded_row;
-        if (plan->layer.source == BYTE_PIXELS) {
-            const uint8_t *bytes = (const uint8_t *)plan->x + at;
-            FOR_VECTORS(all, {
-                SET(to, within((load_bytes(bytes + column, some) - GET(mean)) * GET(scale), limit));
-            });
-        } else if (plan->layer.source == FLOAT_PIXELS) {
-            const float *floats = (const float *)plan->x + at;
-            FOR_VECTORS(all, SET(to, within((GET(floats) - GET(mean)) * GET(scale), limit)););
-        } else {
-            copy(to, (const float *)plan->x + at, length);
-        }
+        FOR_VECTORS(((Range){0, length}), {
+            Vector x = source == BYTE_PIXELS ? load_bytes(bytes + at + column, some)
+                                             : GET(floats + at);
+            SET(to, source == FEATURES ? x : within((x - GET(mean)) * GET(scale), limit));
+        });
     }
 }
 
@@ -180,7 +179,7 @@ static void convolve_share(Thread thread, const void *context, Size share) {
     const Plan *plan = context;
     const Size filters = plan->layer.filters, most_rows = plan->group * plan->positions;
     const Size length = plan->layer.width * plan->layer.channels, height = plan->layer.height;
-    const Size end = smaller((share + 1) * plan->share, plan->layer.images);
+    const Range own = range_of(plan->layer.images, 1, share, plan->shares);
     float *copies = borrow(&thread, plan->group * plan->padded_size + 2 * length);
     float *rows = borrow(&thread, plan->layer.bfloat16 ? most_rows * plan->window : 0);
     Layer layer = {
@@ -195,8 +194,8 @@ static void convolve_share(Thread thread, const void *context, Size share) {
         fill_with_zeros(layer.at.dweight, (plan->window + 1) * filters);
     }
     if (has_failed(thread)) return;
-    for (Size first = share * plan->share; first < end; first += plan->group) {
-        const Size images = smaller(plan->group, end - first), floats = images * plan->padded_size;
+    for (Size first = own.first; first < own.end; first += plan->group) {
+        Size images = smaller(plan->group, own.end - first), floats = images * plan->padded_size;
         const Size at = first * plan->positions * filters, in_x = first * height * length;
         if (plan->padded_size > height * length) fill_with_zeros(copies, floats);
         for (Size i = 0; plan->is_copied && i < images; i++) {
@@ -226,12 +225,6 @@ static void convolve_share(Thread thread, const void *context, Size share) {
     }
 }
 
-static Thread with_team_for(Thread thread, const Plan *plan) {
-    const Size each = plan->positions * plan->window * plan->layer.filters;
-    if (threads_for(thread, plan->layer.images * each) == 1) thread.team = 1;
-    return thread;
-}
-
 // x, mean, scale, weight, bias → y. The mean and scale are [images, channels], for pixels.
 static void convolution(Thread thread, const Size *sizes, void *const *buffers) {
     Plan plan = plan_convolution(&thread, sizes, buffers);
@@ -243,7 +236,7 @@ static void convolution(Thread thread, const Size *sizes, void *const *buffers) 
     if (!plan.layer.bfloat16) {
         pack_right(plan.panels, (Operand){plan.weight, 1, filters}, filters, plan.window, false);
     }
-    run_tasks(with_team_for(thread, &plan), plan.shares, convolve_share, &plan);
+    run_tasks(thread, plan.shares, convolve_share, &plan);
 }
 
 // x, mean, scale, weight, y, dy → dx, dweight, dbias. Pixels have no dx.
@@ -262,7 +255,7 @@ static void convolution_backward(Thread thread, const Size *sizes, void *const *
         const Operand transposed = {plan.weight + i * plan.run * filters, filters, 1};
         pack_right(plan.panels + i * each, transposed, plan.run, filters, false);
     }
-    run_tasks(with_team_for(thread, &plan), plan.shares, convolve_share, &plan);
+    run_tasks(thread, plan.shares, convolve_share, &plan);
     for (Size share = 1; share < plan.shares; share++) {
         add_into(plan.gradients, plan.gradients + share * (weights + filters), weights + filters);
     }

@@ -1,5 +1,5 @@
 // What library.c, which is compiled once, shares with kernels.c, which is compiled once for each
-// instruction set. The enums and structs here have twins in ../library.py.
+// instruction set. The enums here have twins in ../library.py.
 #pragma once
 
 #include <stdbool.h>
@@ -58,7 +58,7 @@ typedef struct {
 static inline Size length_of(Range range) { return range.end - range.first; }
 
 // One of `parts` nearly equal parts of `size`, which are cut at multiples of `step`.
-static inline Range part_of(Size size, Size step, Size index, Size parts) {
+static inline Range range_of(Size size, Size step, Size index, Size parts) {
     const Size steps = divide_up(size, step);
     return (Range){smaller(size, divide_up(steps * index, parts) * step),
                    smaller(size, divide_up(steps * (index + 1), parts) * step)};

@@ -70,22 +70,35 @@ static float *borrow_sums(Thread *thread, Size count) {
     return sums;
 }
 
-// In one pass. The sums are of distances from the first row, so a large mean cancels no digits.
+static void add_rows(float *sums, const float *values, Size rows, Size width, Range columns) {
+    Size row = 0;
+    for (; row + 4 <= rows; row += 4, values += 4 * width) {
+        FOR_VECTORS(columns, {
+            Vector first = GET(values) + GET(values + width);
+            SET(sums, GET(sums) + (first + (GET(values + 2 * width) + GET(values + 3 * width))));
+        });
+    }
+    for (; row < rows; row++, values += width) {
+        FOR_VECTORS(columns, SET(sums, GET(sums) + GET(values)););
+    }
+}
+
+// Two passes, since a variance from the mean of squares loses its digits to a large mean.
 static void find_column_moments(Thread thread, const Layer layer, Range columns) {
     const Size width = layer.size.outputs;
-    float *sums = borrow_sums(&thread, 2 * width);
-    if (!sums) return;
-    for (Size row = 1; row < layer.rows; row++) {
+    float *means = borrow_sums(&thread, width), *squares = borrow_sums(&thread, width);
+    if (has_failed(thread)) return;
+    add_rows(means, layer.at.z, layer.rows, width, columns);
+    FOR_VECTORS(columns, SET(means, GET(means) / (float)layer.rows););
+    for (Size row = 0; row < layer.rows; row++) {
         FOR_VECTORS(columns, {
-            Vector away = GET(layer.at.z + row * width) - GET(layer.at.z);
-            SET(sums, GET(sums) + away);
-            SET(sums + width, GET(sums + width) + away * away);
+            Vector away = GET(layer.at.z + row * width) - GET(means);
+            SET(squares, GET(squares) + away * away);
         });
     }
     FOR_VECTORS(columns, {
-        Vector away = GET(sums) / (float)layer.rows;
-        Vector variance = at_least(GET(sums + width) / (float)layer.rows - away * away, 0);
-        SET(layer.at.moments, GET(layer.at.z) + away);
+        Vector variance = GET(squares) / (float)layer.rows;
+        SET(layer.at.moments, GET(means));
         SET(layer.at.moments + width, variance);
         SET(layer.at.moments + 2 * width, 1.0f / square_root(variance + NORMALIZATION_EPSILON));
     });
@@ -213,23 +226,10 @@ static void compute_dx(Thread thread, const Layer *layer, float *dx, Part part) 
     multiply(thread, &product, part);
 }
 
-static void add_rows(float *sums, const float *values, Size rows, Size width, Range columns) {
-    Size row = 0;
-    for (; row + 4 <= rows; row += 4, values += 4 * width) {
-        FOR_VECTORS(columns, {
-            Vector first = GET(values) + GET(values + width);
-            SET(sums, GET(sums) + (first + (GET(values + 2 * width) + GET(values + 3 * width))));
-        });
-    }
-    for (; row < rows; row++, values += width) {
-        FOR_VECTORS(columns, SET(sums, GET(sums) + GET(values)););
-    }
-}
-
 // One of `parts` parts of dW = xᵀ dz, and of the gradients that are sums over the rows.
 static void compute_weight_gradients(Thread thread, const Layer *layer, Size index, Size parts) {
     const Size inputs = layer->size.inputs, outputs = layer->size.outputs;
-    const Range columns = part_of(outputs, PANEL, index, parts);
+    const Range columns = range_of(outputs, LINE_FLOATS, index, parts);
     float *dbias = layer->at.dbias ? borrow_sums(&thread, outputs) : NULL;
     if (dbias) {
         add_rows(dbias, layer->dz, layer->rows, outputs, columns);
@@ -248,7 +248,7 @@ static void compute_weight_gradients(Thread thread, const Layer *layer, Size ind
         return;
     }
     // With very few outputs, dWᵀ fills the lanes and dW would not.
-    const Range own = part_of(inputs, PANEL, index, parts);
+    const Range own = range_of(inputs, LINE_FLOATS, index, parts);
     const Product product = {
         .columns = inputs, .depth = layer->rows, .left = by_output, .right = by_input,
         .out = borrow(&thread, inputs * outputs),

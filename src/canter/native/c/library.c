@@ -14,7 +14,8 @@ EXPORTED bool canter_supports(Size instruction_set) { return supports(instructio
 EXPORTED bool canter_is_intel(void) { return is_intel(); }
 
 // Sets the most threads that share a call, for the whole process.
-EXPORTED void canter_use_threads(int threads) {
+EXPORTED void canter_use_threads(int threads, bool may_use_fewer) {
+    backs_off = may_use_fewer;
     wanted_threads = (int)larger(1, smaller(threads, MOST_THREADS));
 }
 

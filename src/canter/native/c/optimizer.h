@@ -43,7 +43,7 @@ static const NetworkBuffers *next_network(const NetworkBuffers *network, Size pi
 
 static void visit_part(UNUSED Thread thread, const void *context, Size index) {
     const Walk *walk = context;
-    const Range own = part_of(walk->chunks, 1, index, walk->parts);
+    const Range own = range_of(walk->chunks, 1, index, walk->parts);
     const NetworkBuffers *network = (const NetworkBuffers *)walk->buffers;
     const Size *sizes = walk->sizes + 1;
     for (Size left = walk->sizes[0], before = 0; left > 0; left--, sizes += sizes[0] + 1) {

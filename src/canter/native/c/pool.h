@@ -12,8 +12,8 @@ enum { MOST_THREADS = 64, MICROSECOND = 1000, MILLISECOND = 1000 * MICROSECOND }
 enum {
     SPIN_ALONE = 30 * MICROSECOND,  // After this, a waiting thread offers its core to others.
     SPIN = 400 * MICROSECOND,       // After this, a helper sleeps.
-    // A thread that stands still for this long has lost its core. One stall counts for no more
-    // than the next figure, since a stopped process or a sleeping laptop is no sign of a crowd.
+    // A helper that is this late has lost its core. One stall counts for no more than the next
+    // figure, since a stopped process or a sleeping laptop is no sign of a crowd.
     STALL = 300 * MICROSECOND,
     LONGEST_STALL = 4 * MILLISECOND,
     MOST_LOST = 10 * MILLISECOND,
@@ -37,13 +37,13 @@ typedef struct {
 
 static Seat seats[MOST_THREADS];  // The first is the leader's.
 static _Atomic int wanted_threads = 1;
-static _Atomic bool is_led;
-static _Atomic Nanoseconds lost_by_helpers;
+static _Atomic bool is_led, backs_off;
 
 // Only the leader touches this.
 static struct {
     _Alignas(128) int helpers;  // That have been started.
     int limit;                  // On the threads, while the machine is crowded. 0 for none.
+    int busiest;                // The most threads of any job since the limit changed.
     bool watches_forks;
     Nanoseconds lost, rest, changed_at;
 } pool;
@@ -58,6 +58,7 @@ static int take_tasks(Seat *seat, bool is_own, Thread thread) {
         to_search = seat->seats_to_search;
         seat->task(thread, seat->context, is_own ? (uint32_t)both : (Size)(fewer >> 32));
         if (has_failed(thread)) seat->has_failed = true;
+        thread.scratch->has_failed = false;
         both = fewer;
         seat->unfinished--;
     }
@@ -85,20 +86,12 @@ static void wake(Seat *seat) {
     notify(&seat->monitor);
 }
 
-static void wait_for_tasks(Seat *seat) {
-    Nanoseconds since = now(), latest = since;
-    for (int turn = 1; !has_tasks(seat); turn++) {
-        relax();
-        if (turn % 32) continue;
-        if (latest - since > SPIN_ALONE) yield_core();
-        const Nanoseconds gap = now() - latest;
-        latest += gap;
-        if (gap > STALL) lost_by_helpers += smaller(gap, LONGEST_STALL);
-        if (latest - since > SPIN) {
-            sleep_until_woken(seat);
-            since = latest = now();
-        }
-    }
+// One turn of a wait that began at `since`. Now and then it returns the time waited, and else 0.
+static Nanoseconds spin(int turn, Nanoseconds since) {
+    relax();
+    const Nanoseconds waited = turn % 32 ? 0 : now() - since;
+    if (waited > SPIN_ALONE) yield_core();
+    return waited;
 }
 
 // Helpers never end. They hold no lock while they work, so a process can exit at any time.
@@ -107,10 +100,14 @@ static Exit help(void *own) {
     const Size number = seat - seats;
     const Thread thread = {.scratch = &seat->scratch, .team = 1};
     for (;;) {
-        wait_for_tasks(seat);
+        Nanoseconds since = now();
+        for (int turn = 1; !has_tasks(seat); turn++) {
+            if (spin(turn, since) < SPIN) continue;
+            sleep_until_woken(seat);
+            since = now();
+        }
         const int count = take_tasks(seat, true, thread);
         for (int i = 1; i < count; i++) take_tasks(&seats[(number + i) % count], false, thread);
-        seat->scratch.has_failed = false;
     }
     return 0;
 }
@@ -139,19 +136,21 @@ static int start_helpers(int threads) {
     return (int)smaller(threads, pool.helpers + 1);
 }
 
-// Where other work wants the same cores, a helper that has lost its core holds up the whole job,
-// and one that spins takes time from that work. So the pool halves its threads once they have lost
-// over a quarter of their time. It tries more again after a rest, which grows while that fails.
-static void note_job(int team, Nanoseconds started, Nanoseconds worked, Nanoseconds waited) {
-    if (waited > worked + STALL) pool.lost += smaller(waited, LONGEST_STALL);
-    if (lost_by_helpers) pool.lost += atomic_exchange(&lost_by_helpers, 0) / (team - 1);
-    pool.lost = larger(0, pool.lost - (worked + waited) / 4);
+// Where other work wants the same cores, helpers miss their jobs, or lose their core in the middle
+// of one and hold it up. So the pool halves its threads once that has taken over a quarter of its
+// time. It tries more again after a rest, which grows while that fails.
+static void note_job(int threads, int absent, Nanoseconds ended, Nanoseconds worked,
+                     Nanoseconds waited) {
+    const Nanoseconds missed = absent ? worked * absent / (threads - 1) : 0;
+    pool.lost += smaller(missed + (waited > worked + STALL ? waited : 0), LONGEST_STALL);
+    pool.lost = larger(0, pool.lost - smaller(worked + waited, LONGEST_STALL) / 4);
+    pool.busiest = (int)larger(pool.busiest, threads);
     if (pool.lost < MOST_LOST) return;
-    const bool was_calm = started - pool.changed_at > 4 * pool.rest;
+    const bool was_calm = ended - pool.changed_at > 4 * pool.rest;
     pool.rest = was_calm ? SHORTEST_REST : smaller(2 * pool.rest, LONGEST_REST);
-    pool.limit = team / 2;
-    pool.lost = 0;
-    pool.changed_at = started;
+    pool.limit = pool.busiest / 2;
+    pool.lost = pool.busiest = 0;
+    pool.changed_at = ended;
 }
 
 // Returns the caller's team. If that is over 1, the caller leads the pool until it clears `is_led`.
@@ -162,20 +161,19 @@ static int take_the_lead(void) {
         pool.limit = 2 * pool.limit < wanted ? 2 * pool.limit : 0;
         pool.changed_at = now();
     }
-    const int team = pool.limit ? (int)smaller(pool.limit, wanted) : wanted;
+    const int team = pool.limit && backs_off ? (int)smaller(pool.limit, wanted) : wanted;
     if (team == 1) is_led = false;
     return team;
 }
 
 void run_tasks(Thread thread, Size count, Task *task, const void *context) {
-    const int team = thread.team;
-    if (team == 1 || count < 2) {
+    if (thread.team == 1 || count < 2) {
         for (Size index = 0; index < count; index++) task(thread, context, index);
         return;
     }
-    const int threads = start_helpers((int)smaller(team, count));
+    const int threads = start_helpers((int)smaller(thread.team, count));
     for (int i = threads - 1; i >= 0; i--) {
-        const Range own = part_of(count, 1, i, threads);
+        const Range own = range_of(count, 1, i, threads);
         Seat *seat = &seats[i];
         seat->task = task;
         seat->context = context;
@@ -187,19 +185,18 @@ void run_tasks(Thread thread, Size count, Task *task, const void *context) {
     }
     const Nanoseconds started = now();
     thread.team = 1;
-    for (int i = 0; i < threads; i++) take_tasks(&seats[i], i == 0, thread);
+    int absent = 0;
+    for (int i = 0; i < threads; i++) {
+        absent += i && (uint32_t)seats[i].unclaimed == range_of(count, 1, i, threads).first;
+        take_tasks(&seats[i], i == 0, thread);
+    }
     const Nanoseconds done = now();
-    Nanoseconds waited = 0;
-    for (int i = 0, turn = 1; i < threads; i++) {
-        for (; seats[i].unfinished; turn++) {
-            relax();
-            if (turn % 32) continue;
-            if (waited > SPIN_ALONE) yield_core();
-            waited = now() - done;
-        }
+    for (int i = 0; i < threads; i++) {
+        for (int turn = 1; seats[i].unfinished; turn++) spin(turn, done);
         if (!seats[i].has_failed) continue;
         thread.scratch->has_failed = true;
         seats[i].has_failed = false;
     }
-    note_job(team, started, done - started, waited);
+    const Nanoseconds ended = now();
+    note_job(threads, absent, ended, done - started, ended - done);
 }

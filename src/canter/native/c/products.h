@@ -24,13 +24,13 @@ enum {
     // The words of a sum that one block takes. A tile's panels then stay in the first-level cache.
     BLOCK_WORDS = LANES < 16 ? 256 : 128,
     AMX_BLOCK_WORDS = 256,
-    PANEL = 16,  // Threads cut columns at multiples of this, so that they write to no common line.
+    LINE_FLOATS = 16,  // Threads cut columns between cache lines, so that none is written by two.
 };
 
 // One of `parts` parts of an output. With columns, no two threads pack the same right operand.
 static inline Part tile_of(Size rows, Size columns, Size index, Size parts) {
-    if (columns < 2 * PANEL * parts) return (Part){part_of(rows, 2, index, parts), {0, columns}};
-    return (Part){{0, rows}, part_of(columns, PANEL, index, parts)};
+    if (columns < 2 * LINE_FLOATS * parts) return (Part){range_of(rows, 2, index, parts), {0, columns}};
+    return (Part){{0, rows}, range_of(columns, LINE_FLOATS, index, parts)};
 }
 
 static inline Size packed_size(Size columns, Size depth) {
@@ -144,7 +144,7 @@ static void multiply_by_dots(Thread thread, const Product *product, Size row, Bl
 
 static inline bool is_thin(Size columns) { return columns <= LANES / 2; }
 
-// A thin product is never cut across its columns, which are fewer than a panel.
+// A thin product is never cut across its columns, which are fewer than a cache line has.
 static void multiply(Thread thread, const Product *product, Part part) {
     const bool is_dots = is_thin(product->columns) && product->left.depth_stride == 1;
     for (Size column = part.columns.first; column < part.columns.end; column += BLOCK_SIDE) {

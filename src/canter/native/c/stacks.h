@@ -7,7 +7,7 @@
 
 #include "layers.h"
 
-enum { MOST_LAYERS = 16 };  // As in ../stacks.py.
+enum { MOST_IN_A_STACK = 16 };  // As in ../stacks.py.
 enum { MOST_ROWS_AT_ONCE = 256, CACHED_WEIGHTS = 1 << 18 };
 
 typedef struct {
@@ -25,8 +25,8 @@ typedef struct {
 typedef struct {
     StackBuffers at;
     Size rows, count, weights, parts;
-    bool is_by_layers;  // Whether threads meet after each layer, or take rows through all of them.
-    Layer layers[MOST_LAYERS];
+    bool meets_often;  // Whether threads meet after each layer, or take rows through all of them.
+    Layer layers[MOST_IN_A_STACK];
 } Stack;
 
 typedef struct {
@@ -58,10 +58,10 @@ static Stack *read_stack(Stack *stack, const Call *call, Size index) {
 // Each part of the rows reads all the weights, which is slow if those do not fit in the cache.
 static void plan(Thread thread, Stack *stack) {
     stack->parts = threads_for(thread, stack->rows * stack->weights);
-    stack->is_by_layers =
+    stack->meets_often =
         stack->weights > CACHED_WEIGHTS && stack->rows < MOST_ROWS_AT_ONCE * stack->parts;
     for (Size i = 0; i < stack->count; i++) {
-        stack->is_by_layers |= stack->layers[i].size.normalization == BY_BATCH;
+        stack->meets_often |= stack->layers[i].size.normalization == BY_BATCH;
     }
 }
 
@@ -109,10 +109,10 @@ typedef struct {
 static Part part_of_layer(const Stack *stack, const Layer *layer, Size index) {
     const Size rows = stack->rows, outputs = layer->size.outputs, parts = stack->parts;
     if (layer->size.normalization == BY_BATCH) {
-        return (Part){{0, rows}, part_of(outputs, PANEL, index, parts)};
+        return (Part){{0, rows}, range_of(outputs, LINE_FLOATS, index, parts)};
     }
-    if (layer->size.normalization == BY_LAYER || !stack->is_by_layers) {
-        return (Part){part_of(rows, 2, index, parts), {0, outputs}};
+    if (layer->size.normalization == BY_LAYER || !stack->meets_often) {
+        return (Part){range_of(rows, 2, index, parts), {0, outputs}};
     }
     return tile_of(rows, outputs, index, parts);
 }
@@ -147,7 +147,7 @@ static void forward_by_layers(Thread thread, Stack *stack) {
 // Some rows are a stack of their own, whose values stay in this thread's cache.
 static void forward_rows(Thread thread, const void *context, Size index) {
     const Stack *whole = context;
-    const Range rows = part_of(whole->rows, 2, index, whole->parts);
+    const Range rows = range_of(whole->rows, 2, index, whole->parts);
     Stack own;
     memcpy(&own, whole, offsetof(Stack, layers) + (size_t)whole->count * sizeof(Layer));
     own.rows = length_of(rows);
@@ -163,7 +163,7 @@ static void forward_rows(Thread thread, const void *context, Size index) {
 
 static void forward(Thread thread, Stack *stack) {
     plan(thread, stack);
-    if (stack->is_by_layers) {
+    if (stack->meets_often) {
         forward_by_layers(thread, stack);
         return;
     }
@@ -204,7 +204,7 @@ static void backward_weights(Thread thread, const void *context, Size index) {
 static void backward(Thread thread, Stack *stack) {
     plan(thread, stack);
     if (!borrow_arrays(&thread, stack, true)) return;
-    if (stack->is_by_layers) {
+    if (stack->meets_often) {
         for (Size i = stack->count - 1; i >= -(stack->at.dx != NULL); i--) {
             run_tasks(thread, stack->parts, backward_layer, &(Turn){stack, i});
         }
@@ -222,7 +222,7 @@ static void run_stack(Thread thread, const void *context, Size index) {
 }
 
 // Stacks side by side share no data, so each takes a thread, unless cutting them up ends sooner.
-static void run_stacks(Thread thread, Call call) {
+static void share_stacks(Thread thread, Call call) {
     const Size count = call.sizes[0];
     Size whole = 0, longest = 0, cut_up = 0;
     for (Size i = 0; count > 1 && i < count; i++) {
@@ -242,9 +242,9 @@ static void run_stacks(Thread thread, Call call) {
 }
 
 static void stacks(Thread thread, const Size *sizes, void *const *buffers) {
-    run_stacks(thread, (Call){sizes, buffers, forward});
+    share_stacks(thread, (Call){sizes, buffers, forward});
 }
 
 static void stacks_backward(Thread thread, const Size *sizes, void *const *buffers) {
-    run_stacks(thread, (Call){sizes, buffers, backward});
+    share_stacks(thread, (Call){sizes, buffers, backward});
 }

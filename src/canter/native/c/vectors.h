@@ -101,21 +101,13 @@ INLINE Vector load_bytes(const uint8_t *from, Size count) {
     return __builtin_convertvector(__builtin_convertvector(bytes, Mask), Vector);
 }
 
+// The empty statement keeps the compiler from calling memcpy, which is slow for a few floats.
 INLINE void copy(float *to, const float *from, Size count) {
-    Size i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        store(to + i, load(from + i));
-        __asm__("");  // Keeps the compiler from making a call to memcpy, which is slow for a few
-                      // floats.
-    }
-    if (i < count) store_some(to + i, load_some(from + i, count - i), count - i);
+    FOR_VECTORS(((Range){0, count}), SET(to, GET(from)); __asm__(""););
 }
 
 INLINE void add_into(float *to, const float *from, Size count) {
-    Size i = 0;
-    for (; i + LANES <= count; i += LANES) store(to + i, load(to + i) + load(from + i));
-    count -= i;
-    if (count) store_some(to + i, load_some(to + i, count) + load_some(from + i, count), count);
+    FOR_VECTORS(((Range){0, count}), SET(to, GET(to) + GET(from)););
 }
 
 static inline void fill_with_zeros(float *to, Size count) {

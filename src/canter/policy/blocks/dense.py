@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canter.native.matmul import PLAIN, MatmulBackend, StackLayer
+from canter.native.layers import StackLayer
+from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer
 from canter.policy.blocks.stacks import ACTIVATIONS, Stack, standardize_rows

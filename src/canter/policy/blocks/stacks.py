@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.native.matmul import StackLayer, run_stacks
-from canter.native.stacks import MOST_LAYERS
+from canter.native.layers import StackLayer, compute_stacks
+from canter.native.stacks import MOST_IN_A_STACK
 from canter.policy.arrays import Array, namespace
 
 NORMALIZATION_EPSILON = 1e-5
@@ -45,7 +45,7 @@ class Stack(NamedTuple):
     layers: tuple[StackLayer, ...] = ()
 
     def then(self, layer: StackLayer) -> "Stack":
-        if len(self.layers) == MOST_LAYERS:
+        if len(self.layers) == MOST_IN_A_STACK:
             return Stack(self.output(), (layer,))
         return Stack(self.values, (*self.layers, layer))
 
@@ -76,7 +76,7 @@ def with_moments(*stacks: Stack) -> list[tuple[Array, list[Moments]]]:
         return [_layer_by_layer(stack) for stack in stacks]
     return [
         (output, [(own[0], own[1]) for own in moments])
-        for output, moments in run_stacks(instruction_set, stacks)
+        for output, moments in compute_stacks(instruction_set, stacks)
     ]
 
 

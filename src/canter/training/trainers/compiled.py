@@ -20,7 +20,7 @@ from canter.envs.results import no_info
 from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation, evaluation_of
 from canter.hardware import jax_setup
-from canter.hardware.ram import memory_errors_explained
+from canter.hardware.updating import updating
 from canter.learning.algorithm import Algorithm, new_key
 from canter.learning.states import (
     filled_from,
@@ -96,7 +96,7 @@ class CompiledTrainer:
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         (budget,) = budgets
         rollouts = min(math.ceil(budget.steps / self._size), self._rollouts_per_call)
-        with budget.stopwatch.timing("learn"), memory_errors_explained():
+        with budget.stopwatch.timing("learn"), updating(self._learner.algorithm):
             self._learner.state, self._collection, report = self._train(*self._arguments(rollouts))
             report = to_numpy(report)
         reward, ended, leaf_faults = (part[: report.rollouts] for part in report.steps)

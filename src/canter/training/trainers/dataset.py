@@ -11,7 +11,7 @@ from canter.collect.episodes import Episodes
 from canter.envs.contract import Behavior
 from canter.envs.results import no_info
 from canter.errors import CanterError
-from canter.hardware.ram import memory_errors_explained
+from canter.hardware.updating import updating
 from canter.learning.algorithm import Algorithm
 from canter.policy.critics import UNIT
 from canter.policy.policy import Policy
@@ -29,7 +29,8 @@ class DatasetTrainer:
     ) -> None:
         """It stays one epoch ahead, and so knows its metrics' names, and when it has finished."""
         self.behaviors, self.algorithms, self._epochs = {name: behavior}, {name: algorithm}, epochs
-        with memory_errors_explained():
+        self._algorithm = algorithm
+        with updating(algorithm):
             self.best = self._latest = first = next(epochs)
         if first.weights is None:
             raise CanterError("Imitation diverged at once. Lower learning_rate.")
@@ -42,7 +43,7 @@ class DatasetTrainer:
 
     def advance(self, budgets: Sequence[Budget]) -> Mapping[str, Learned]:
         assert self._next
-        with budgets[0].stopwatch.timing("learn"), memory_errors_explained():
+        with budgets[0].stopwatch.timing("learn"), updating(self._algorithm):
             self._latest, self._next = self._next, next(self._epochs, None)
         self.best = self._latest if self._latest.weights else self.best
         steps, self._steps = self._latest.steps - self._steps, self._latest.steps

@@ -14,7 +14,7 @@ from canter.collect.hindsight import Hindsight
 from canter.collect.rollouts import RolloutQueue, blank_experience, blank_extras, rollout_shape
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.hardware import jax_setup
-from canter.hardware.ram import memory_errors_explained
+from canter.hardware.updating import updating
 from canter.learning.algorithm import Algorithm, all_finite
 from canter.learning.optimization import Metrics
 from canter.learning.outliers import with_ranges
@@ -91,7 +91,7 @@ class QueuedLearner(Learner):
         ):
             screened = self._screen(rollout)
             update = self._updates.get(_shapes_of_extras(rollout)) or self._compile(screened)
-            with memory_errors_explained():
+            with updating(self.algorithm):
                 self.state, *results = update.result()(
                     self.on_device, self.state, screened, np.float32(progress)
                 )
