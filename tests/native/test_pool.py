@@ -164,6 +164,54 @@ def test_a_forked_child_is_told_that_it_cannot_learn_and_a_late_thread_can():
     assert in_new_process(learn_after_a_fork_and_after_the_main_thread) == ["True", "late"]
 
 
+def outlive_a_failed_update():
+    import resource
+
+    sizes = {"hidden": [2048], "batch_size": 2**17, "rollout_steps": 4, "updates_per_step": 0.25}
+    agent = canter.Agent(UNIT, UNIT, algo="td3", warmup_steps=4, buffer_size=64, **sizes)
+    seen, before = np.zeros(UNIT.shape), resource.getrlimit(resource.RLIMIT_AS)
+
+    def play(steps):
+        for _ in range(steps):
+            agent.act(seen)
+            agent.observe(1.0, seen, False, False)
+
+    play(4)
+    action = agent.policy.act(seen)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, before[1]))
+    with pytest.raises(canter.CanterError, match=r"out of memory.*replay buffer starts empty"):
+        play(4)
+    resource.setrlimit(resource.RLIMIT_AS, before)
+    agent.save("agent")
+    print((canter.load("agent").act(seen) == action).all())
+    play(8)
+    print((agent.policy.act(seen) != action).all())
+
+
+@on_linux
+@pytest.mark.slow
+def test_an_agent_that_ran_out_of_memory_can_save_and_go_on():
+    assert in_new_process(outlive_a_failed_update) == ["True", "True"]
+
+
+LONG_SUMS = """
+import os, sys
+os.environ["PJRT_NPROC"] = sys.argv[1]
+import canter, jax
+jax.devices()
+canter.train("Pendulum-v1", out=sys.argv[1], steps=65536, num_envs=256, batch_size=32768, epochs=1,
+             rollout_steps=128, hidden=[8], preset=False, eval_every=0, final_episodes=1)
+"""
+
+
+@pytest.mark.slow
+def test_it_changes_nothing_that_other_code_started_jax_with_many_threads():
+    for threads in (1, 4):
+        assert run_python("-c", LONG_SUMS, threads).returncode == 0
+    assert same_weights("1", "4")
+
+
 BACKING_OFF = """
 #define _DEFAULT_SOURCE
 #include <stdio.h>

@@ -12,7 +12,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 def test_a_behaviour_keeps_its_arithmetic_and_a_copied_config_says_which_run_it_resumes(capsys):
-    assert main(command(BASIC.format(steps=100), "Basic", "--precision bfloat16")) == 0
+    assert main(command(BASIC.format(steps=100), "Basic", "--precision bfloat16 --threads 1")) == 0
+    assert RunFolder.open("results/ppo/Basic").read_config()["threads"] == 1
     assert main(command(BASIC.format(steps=200), "Basic", "--resume")) == 0
     assert RunFolder.open("results/ppo/Basic").read_config()["precision"] == "bfloat16"
 

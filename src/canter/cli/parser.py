@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
-from canter.config.config import all_declarations, imitation_settings, tagged
+from canter.config.config import all_declarations, imitation_settings, tagged, unity_settings
 from canter.config.declaration import Tag, declarations
 from canter.config.stable_baselines import ANSWERS, answer_for
 from canter.envs.unity.settings import EngineSettings, EnvSettings
@@ -252,7 +252,7 @@ def _add_unity(commands: Any) -> None:
         for name, declaration in declarations(section).items():
             add_flag(group, declaration, flag="--env" if name == "env_path" else None)
     group = parser.add_argument_group("Canter's own")
-    for name in tagged(Tag.ARITHMETIC):
+    for name in unity_settings():
         add_flag(group, all_declarations()[name])
 
 

@@ -137,6 +137,11 @@ def imitation_settings() -> list[str]:
     ]
 
 
+def unity_settings() -> list[str]:
+    """The names of Canter's own settings that `canter unity` takes, beside those of ML-Agents."""
+    return ["threads", *tagged(Tag.ARITHMETIC)]
+
+
 def algorithms_with(name: str) -> list[str]:
     return [algo for algo, settings in ALGORITHMS.items() if name in declarations(settings)]
 

@@ -55,7 +55,7 @@ class Tag(enum.Flag):
     NOT_SAVED = enum.auto()  # It applies to one command, and stays out of config.yaml.
     DEFINES_SCORE = enum.auto()  # Scores can be compared only where it is the same.
     FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
-    ARITHMETIC = enum.auto()  # It chooses kernels or precision. `canter unity` takes it too.
+    ARITHMETIC = enum.auto()  # It chooses kernels or precision.
     CODE = enum.auto()  # It names the user's code. In Python it may be the object itself.
     ML_AGENTS = enum.auto()  # It serves only to learn as ML-Agents does.
 

@@ -27,29 +27,36 @@ _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_widt
 _CODE_PARTS = "xla_cpu_parallel_codegen_split_count"
 # XLA's default matrix products are the fastest on one thread, but do not split a few hundred rows
 # between threads. This option selects Eigen's products, which do.
-_EIGEN_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # Beside Canter's kernels, XLA has only small loops left. Its older emitters compile those in half
-# the time. It would also turn each short sum into a tree of sums, which are as slow to compile as
-# a quarter of all the rest. Long sums are left to a library, which keeps their precision.
-_SMALL_LOOPS = {
+# the time. Other code may have started JAX with many threads, so nothing may split a sum for them.
+_BESIDE_KERNELS = {
     "xla_cpu_use_fusion_emitters": False,
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_multi_thread_eigen": False,
+    **_WITHOUT_YNNPACK,
 }
+_SPLITTING_FOR_THREADS = "cpu-parallel-task-assigner"
+# XLA turns each sum into a tree of sums, which takes a quarter of its time to compile. Only a long
+# sum needs that for its precision.
+_SUMMING_IN_TREES, _LONGEST_SHORT_SUM = "tree_reduction_rewriter", 4096
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
 _process: int | None = None  # The one that started JAX.
 
 
-def compile_lowered(lowered: Any, architecture: Architecture, is_update: bool = False) -> Any:
-    """Compile code for this architecture, with the options that suit it and the device in use."""
+def compile_lowered(lowered: Any, architecture: Architecture, rows: int = 0) -> Any:
+    """Compile code for this architecture, with the options that suit it and the device in use.
+    An update gives the `rows` of its rollout or its batch, whichever has more."""
     if not _is_on_cpu():
         return lowered.compile()
     # Each part of the code costs time to set up, so there are no more than the cores can use.
     options: dict[str, Any] = _CPU_OPTIONS | {_CODE_PARTS: min(2 * available_cores(), 32)}
     if architecture.instruction_set:
-        options |= _SMALL_LOOPS
-    elif is_update and (_threads_in_use or 1) > 1 and not architecture.observations.images:
-        options |= _EIGEN_PRODUCTS  # Convolutions use all threads anyway.
+        is_long = rows > _LONGEST_SHORT_SUM or architecture.observations.images
+        skipped = [_SPLITTING_FOR_THREADS, *[_SUMMING_IN_TREES] * (not is_long)]
+        options |= _BESIDE_KERNELS | {"xla_disable_hlo_passes": ",".join(skipped)}
+    elif rows and (_threads_in_use or 1) > 1 and not architecture.observations.images:
+        options |= _WITHOUT_YNNPACK  # Convolutions use all threads anyway.
     while True:
         try:
             return lowered.compile(options)

@@ -23,7 +23,8 @@ def updating(algorithm: Algorithm) -> Iterator[None]:
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not (isinstance(error, MemoryError) or "out of memory" in str(error).lower()):
             raise
-        raise CanterError(
+        advice = (
             "Learning ran out of memory. Close other programs, or lower batch_size, rollout_steps "
             "or the sizes of the networks."
-        ) from error
+        )
+        raise CanterError(" ".join([advice, *getattr(error, "__notes__", ())])) from error

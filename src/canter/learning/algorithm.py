@@ -32,6 +32,7 @@ DATA = ("replay", "demonstrations")  # The parts of a state that are large, and 
 
 # Agent numbers are reused, so few runs need more. Further agents share their running returns.
 _PLACES_FOR_AGENTS = 4096
+_LARGE = 2**16  # Floats.
 
 
 class AlgorithmState(Protocol):
@@ -113,6 +114,11 @@ class Algorithm(ABC, Generic[Settings]):
         return max(sum(block.multiplications for block in trunk.blocks) for trunk in trunks)
 
     @property
+    def most_rows(self) -> int:
+        """That any part of an update works on at once."""
+        return max(self.settings.rollout_size, self.settings.batch_rows)
+
+    @property
     def value_count(self) -> int:
         """How many values the critic has. With more than one, the first is of the task's reward,
         and each of the others of one objective's. With one, it is of their sum."""
@@ -147,7 +153,10 @@ def all_finite(state: Any, metrics: Metrics) -> Array:
     learned = [part for name, part in state._asdict().items() if name not in DATA]
     losses = [value for name, value in metrics.items() if name.endswith("loss")]
     arrays = [leaf for leaf in jax.tree.leaves((learned, losses)) if leaf.dtype == np.float32]
-    return jnp.isfinite(jnp.concat([array.reshape(-1) for array in arrays])).all()
+    # Small arrays are joined, since each check is compiled apart. Large ones would be slow to copy.
+    small = jnp.concat([array.reshape(-1) for array in arrays if array.size < _LARGE])
+    large = (array for array in arrays if array.size >= _LARGE)
+    return jnp.stack([jnp.isfinite(array).all() for array in (small, *large)]).all()
 
 
 def new_key(rng: np.random.Generator) -> np.ndarray:

@@ -242,7 +242,12 @@ class Agent:
         with jax_setup.using(self._config.run.device):
             rng = Purpose.WEIGHTS.rng(seed, 0)
             self._learner = QueuedLearner(
-                algorithms[DEFAULT_BEHAVIOR], rng, start, _warn, lambda _: "Your loop"
+                algorithms[DEFAULT_BEHAVIOR],
+                rng,
+                start,
+                _warn,
+                lambda _: "Your loop",
+                has_checkpoints=False,
             )
         self._architecture = architecture = self._learner.algorithm.architecture
         self._steps: int = saved.get("steps", 0)

@@ -29,6 +29,11 @@ def opening_lines(
         yield f"Training {task}, from {origin}."
     else:
         yield f"Resuming {task}, from step {resumed_from:,}."
+    if run.device == "cpu":
+        threads = max((algorithm.threads for algorithm in algorithms.values()), default=1)
+        kernels = next((net.instruction_set for net in architectures.values()), None)
+        count = f"up to {threads} threads" if threads > 1 else "one thread"
+        yield f"Learning uses {count}, with {f'the {kernels}' if kernels else 'no'} kernels."
     if held_out:
         yield f"Evaluation and the final score use {in_words(held_out)}."
     if run.self_play or run.opponent is not None:

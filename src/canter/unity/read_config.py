@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from canter.config.config import read_settings, tagged
-from canter.config.declaration import Tag, declarations
+from canter.config.config import read_settings, unity_settings
+from canter.config.declaration import declarations
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.envs.unity.settings import BUILD_PORT, EDITOR_PORT, EngineSettings, EnvSettings
@@ -100,7 +100,7 @@ def read_unity_config(
     given = {"default_settings": {}} if file is None else as_mapping(read_file(file), file)
     if not given:
         raise CanterError(f"{file} is empty. For default PPO, give no config at all.")
-    own = tagged(Tag.ARITHMETIC)
+    own = unity_settings()
     arithmetic = read_settings({name: flags[name] for name in own if name in flags})
     flags = _checked({name: value for name, value in flags.items() if name not in own})
     try:

@@ -13,9 +13,9 @@ typedef struct {
 enum {
     WINDOW_FLOATS = 1 << 17,  // In all the windows of a group of images, unless one has more.
     // Each share of the images has a gradient of its own. Their number follows from the work, so
-    // that the sum does not depend on the threads. 24 suits more numbers of threads than 8 does.
+    // that the sum does not depend on the threads. More shares suit more threads.
     SHARES = 8,
-    SHARES_OF_MUCH_WORK = 24,
+    SHARES_OF_MUCH_WORK = 16,
     MUCH_WORK = 1 << 28,
 };
 
@@ -45,7 +45,8 @@ static Plan plan_convolution(Thread *thread, const Size *sizes, void *const *buf
     plan.is_copied = layer.source != FEATURES || layer.height % stride || layer.width % stride;
     plan.positions = (divide_up(layer.height, stride) - span + 1) * across;
     plan.window = layer.kernel_size * layer.kernel_size * layer.channels;
-    const Size windows = plan.positions * plan.window, work = layer.images * windows * layer.filters;
+    const Size windows = plan.positions * plan.window;
+    const Size work = layer.images * windows * layer.filters;
     if (threads_for(*thread, work) == 1) thread->team = 1;
     plan.shares = smaller(layer.images, work > MUCH_WORK ? SHARES_OF_MUCH_WORK : SHARES);
     plan.group = larger(1, smaller(divide_up(layer.images, plan.shares), WINDOW_FLOATS / windows));

@@ -29,7 +29,8 @@ enum {
 
 // One of `parts` parts of an output. With columns, no two threads pack the same right operand.
 static inline Part tile_of(Size rows, Size columns, Size index, Size parts) {
-    if (columns < 2 * LINE_FLOATS * parts) return (Part){range_of(rows, 2, index, parts), {0, columns}};
+    const bool is_narrow = columns < 2 * LINE_FLOATS * parts;
+    if (is_narrow) return (Part){range_of(rows, 2, index, parts), {0, columns}};
     return (Part){{0, rows}, range_of(columns, LINE_FLOATS, index, parts)};
 }
 

@@ -81,7 +81,7 @@ class CompiledTrainer:
         self._evaluation_key = new_key(Purpose.PERIODIC_EVALUATION.rng(run.seed))
         lowered = _train.lower(env, noise, most_rollouts, *self._arguments(1))
         compile_ = partial(jax_setup.compile_lowered, architecture=self._architecture)
-        compiling = jax_setup.in_background(partial(compile_, lowered, is_update=True))
+        compiling = jax_setup.in_background(partial(compile_, lowered, rows=algorithm.most_rows))
         if not saved:
             self._collection = compile_(starting.lower())(key)
         if run.eval_every and evaluates:

@@ -15,9 +15,10 @@ from canter.collect.rollouts import RolloutQueue, blank_experience, blank_extras
 from canter.collect.transitions import Acting, Experience, Transitions
 from canter.hardware import jax_setup
 from canter.hardware.updating import updating
-from canter.learning.algorithm import Algorithm, all_finite
+from canter.learning.algorithm import DATA, Algorithm, all_finite
 from canter.learning.optimization import Metrics
 from canter.learning.outliers import with_ranges
+from canter.learning.replay.update import empty_replay
 from canter.learning.states import filled_from, named_arrays, to_numpy
 from canter.policy.arrays import Array, concatenate
 from canter.runs.tensor_files import Snapshot
@@ -27,12 +28,16 @@ from canter.training.learner import Learner, Start
 from canter.training.trainers.base import Learned
 
 
-@partial(jax.jit, donate_argnums=1)
 def _update(
-    algorithm: Algorithm, state: Any, rollout: Transitions, progress: Array
+    algorithm: Algorithm, learned: Any, data: dict[str, Any], rollout: Transitions, progress: Array
 ) -> tuple[Any, Metrics, Acting, Array]:
-    state, metrics = algorithm.update(state, rollout, progress)
+    state, metrics = algorithm.update(learned._replace(**data), rollout, progress)
     return state, metrics, algorithm.acting(state), all_finite(state, metrics)
+
+
+# An update writes into what it is given, which is then lost if the update fails.
+_update_in_place = jax.jit(_update, donate_argnums=(1, 2))
+_update_sparing_the_learned = jax.jit(_update, donate_argnums=2)
 
 
 class QueuedLearner(Learner):
@@ -45,12 +50,15 @@ class QueuedLearner(Learner):
         name_of: Callable[[int], str],
         averaging: float = 0.0,
         hindsight: Hindsight | None = None,
+        has_checkpoints: bool = True,
     ) -> None:
-        """`name_of` names an agent in messages."""
+        """`name_of` names an agent in messages. Unless it `has_checkpoints` to go back to, it
+        keeps all that it has learned when an update fails."""
         settings, size = algorithm.settings, algorithm.settings.rollout_size
         shape = rollout_shape(settings.rollout_steps, settings.num_envs, algorithm.dense)
         super().__init__(algorithm, rng, start, warn, shape[1], averaging=averaging)
         self._hindsight, self._name_of = hindsight, name_of
+        self._update = _update_in_place if has_checkpoints else _update_sparing_the_learned
         # It may compile again later, when JAX's default is another device.
         self._device = jax.config.values["jax_default_device"]
         self._steps_learned = np.zeros(0, np.int64)  # Indexed by agent.
@@ -92,10 +100,7 @@ class QueuedLearner(Learner):
             screened = self._screen(rollout)
             update = self._updates.get(_shapes_of_extras(rollout)) or self._compile(screened)
             with updating(self.algorithm):
-                self.state, *results = update.result()(
-                    self.on_device, self.state, screened, np.float32(progress)
-                )
-                self.accept(*results)
+                self._run(update.result(), screened, progress)
             self._steps_learned = count_steps(self._steps_learned, _agents_of(rollout))
             updates += 1
         return Learned(len(agents), episodes, updates, transitions.distribution)
@@ -114,16 +119,30 @@ class QueuedLearner(Learner):
     def snapshot(self) -> Snapshot:
         return super().snapshot() | {"overflow": named_arrays(self._queue.overflow)}
 
+    def _run(self, update: Callable[..., Any], rollout: Transitions, progress: float) -> None:
+        learned, data = _apart(self.state)
+        try:
+            state, *results = update(self.on_device, learned, data, rollout, np.float32(progress))
+            results[-1].block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            if self._update is _update_sparing_the_learned and "replay" in data:
+                replay = empty_replay(self.algorithm, self.algorithm.settings.num_envs)
+                self.state = learned._replace(replay=jax.device_put(replay, self._device))
+                error.add_note("What was learned is kept, and the replay buffer starts empty.")
+            raise
+        self.state = state
+        self.accept(*results)
+
     def _lowered(self, rollout: Transitions) -> Any:
         with jax.default_device(self._device):
-            return _update.lower(self.on_device, self.state, rollout, np.float32(0))
+            return self._update.lower(self.on_device, *_apart(self.state), rollout, np.float32(0))
 
     def _compile(self, rollout: Transitions, lowered: Any = None) -> Future:
         """In the background, so that the first rollout is collected meanwhile."""
         lowered, architecture = lowered or self._lowered(rollout), self.algorithm.architecture
 
         def compile_() -> Any:
-            compiled = jax_setup.compile_lowered(lowered, architecture=architecture, is_update=True)
+            compiled = jax_setup.compile_lowered(lowered, architecture, self.algorithm.most_rows)
             release_freed_memory()
             return compiled
 
@@ -152,6 +171,12 @@ class QueuedLearner(Learner):
         in_rollout = int((agents[: row + 1] == agent).sum())
         step = int(self._steps_learned[agent : agent + 1].sum()) + in_rollout
         return self._name_of(int(agent)), step
+
+
+def _apart(state: Any) -> tuple[Any, dict[str, Any]]:
+    """The state without its large data, and that data."""
+    data = {name: getattr(state, name) for name in DATA if name in state._fields}
+    return state._replace(**dict.fromkeys(data)), data
 
 
 def _agents_of(rollout: Transitions) -> np.ndarray:
