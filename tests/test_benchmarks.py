@@ -51,7 +51,7 @@ def test_a_peer_runs_again_only_for_more_time_or_other_settings(script, monkeypa
         limits.append(limit)
         return script.Race([], limit, "stopped")
 
-    monkeypatch.setattr(races, "_race", stop_at_limit)
+    monkeypatch.setattr(races, "run_race", stop_at_limit)
     monkeypatch.setattr(races, "command_for", lambda *words: words)
     task = script.TASKS[0]
     for limit in (20, 20, 10, 30):
