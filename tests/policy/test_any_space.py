@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support import random_policy
 
 import canter
-from canter.exporting.verify import agrees, run_model
+from canter.exporting.agreement import agrees
+from canter.exporting.onnx.check import run_model
 from canter.policy.batching import stack
 from canter.policy.masks import mask_size
 from canter.policy.spaces import split, unstack

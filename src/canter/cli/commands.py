@@ -50,18 +50,19 @@ def check(**flags: Any) -> Answer:
 
 
 def export(
-    run: str, out: str | None, which: Any, name: str | None, deterministic: bool | None
+    run: str,
+    out: str | None,
+    which: Any,
+    name: str | None,
+    deterministic: bool | None,
+    outputs: list[Any],
 ) -> Answer:
-    from canter.exporting.api import export
+    from canter.exporting.api import write
     from canter.runs.folder import load
     from canter.system.files import file_name
 
     path = Path(out) if out else Path(run) / f"{file_name(name or 'policy')}.onnx"
-    export(policy := load(run, which, name=name), path, deterministic=deterministic)
-    text = f"The model is in {path}. In onnxruntime it acts as the policy does."
-    if not (policy._forced(deterministic).deterministic or policy._architecture.plays_unity):
-        text += " It samples its actions. To repeat them, give it your own `noise`."
-    return Answer({}, text)
+    return Answer({}, write(load(run, which, name=name), path, deterministic, outputs)[1])
 
 
 def unity(**flags: Any) -> Answer:

@@ -156,13 +156,23 @@ def _add_resume(commands: Any) -> None:
 
 
 def _add_export(commands: Any) -> None:
-    summary = "Write a run's policy as one ONNX file, from raw observations to actions."
+    summary = (
+        "Write a run's policy as one ONNX model or C header, from raw observations to actions."
+    )
     parser = commands.add_parser("export", help=summary, description=summary)
     add = parser.add_argument
     add("run", metavar="RUN", help="A run folder.")
-    add("--out", metavar="FILE", help="Where to write it. (default: RUN/policy.onnx)")
+    add("--out", metavar="FILE", help="A .onnx or .h file. (default: RUN/policy.onnx)")
     add("--which", default="best", metavar="best|last|STEP", help=_WHICH_HELP)
     add("--name", help="Which policy, in a run that has several.")
+    add(
+        "--outputs",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="probabilities|value",
+        help="What to give besides the action.",
+    )
     _add_form_flags(parser)
 
 

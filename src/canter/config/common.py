@@ -20,6 +20,9 @@ from canter.system.console import Warn
 
 Schedule = Literal["constant", "linear", "cosine"]
 Auto = Literal["auto"]
+Activation = Literal[
+    "tanh", "relu", "swish", "leaky_relu", "elu", "selu", "gelu", "sigmoid", "softplus", "mish"
+]
 
 USUAL_GAMMA = 0.99  # What auto takes, unless the rewards speak against it.
 MOST_LAYERS = 100
@@ -76,8 +79,8 @@ class AlgorithmSettings:
         tags=OF_THE_POLICY,
         metavar="KEY",
     )
-    activation: Literal["tanh", "relu", "swish"] = setting(
-        "tanh", "The hidden layers' activation.", tags=OF_THE_POLICY
+    activation: Activation = setting(
+        "tanh", "The hidden layers' activation. The first three are quickest.", tags=OF_THE_POLICY
     )
     normalize_observations: bool = setting(
         True, "Standardise observations by their running mean and deviation.", tags=OF_THE_POLICY

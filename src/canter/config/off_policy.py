@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
-from canter.config.common import OF_THE_POLICY, PERIOD, AlgorithmSettings, Schedule
+from canter.config.common import OF_THE_POLICY, PERIOD, Activation, AlgorithmSettings, Schedule
 from canter.config.declaration import (
     FRACTION,
     NOT_NEGATIVE,
@@ -35,7 +35,7 @@ class OffPolicySettings(AlgorithmSettings):
     learning_rate_schedule: Schedule = "constant"
     max_gradient_norm: float | None = None
     hidden: tuple[int, ...] = (128, 128)
-    activation: Literal["tanh", "relu", "swish"] = "relu"
+    activation: Activation = "relu"
 
     batch_size: int = setting(128, "Transitions in each gradient step.", POSITIVE)
     buffer_size: int = setting(1_000_000, "Transitions that the replay buffer holds.", POSITIVE)

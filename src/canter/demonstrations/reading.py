@@ -83,8 +83,10 @@ def _for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
     )
     if (depth := architecture.frame_stack) > 1:
         first = np.maximum.accumulate(np.where(is_first, rows, 0))
-        frames = np.maximum(rows[:, None] + np.arange(1 - depth, 1), first[:, None])
-        observation = tuple(leaf[frames] for leaf in observation)
+        frames = rows[:, None] + np.arange(1 - depth, 1)
+        observation = tuple(leaf[np.maximum(frames, first[:, None])] for leaf in observation)
+        for stacks in observation if architecture.observations.starts_with_blank_frames else ():
+            stacks[frames < first[:, None]] = 0
         pairs = zip(observation, after, strict=True)
         after = tuple(np.concatenate([old[:, 1:], new[:, None]], axis=1) for old, new in pairs)
     sample = _samples(architecture.actions, steps.action)

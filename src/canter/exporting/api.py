@@ -3,11 +3,17 @@
 import importlib.util
 import os
 import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from canter.config.values import read_as
 from canter.errors import CanterError, missing_extra
-from canter.policy.architecture import Architecture
+from canter.exporting import barracuda
+from canter.exporting.c import header
+from canter.exporting.c.check import check_header
+from canter.exporting.c.comment import has_offsets
+from canter.exporting.c.source import identifier
+from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
 from canter.policy.policy import Policy
 from canter.runs.folder import load
@@ -19,19 +25,31 @@ def export(
     out: str | os.PathLike[str],
     *,
     deterministic: bool | None = None,
+    outputs: Sequence[Output] = (),
 ) -> Path:
-    """Write a policy as one ONNX file, and return its path.
+    """Write a policy as one ONNX model or one C header, and return its path.
 
-    A policy that was trained in a Unity game gives the model that the game loads, with the
-    ML-Agents package that it had then. The model is run in onnxruntime and compared with the policy
-    before it is written.
+    As ONNX, a policy that was trained in a Unity game gives the model that the game loads, with the
+    ML-Agents package that it had then. The file is run and compared with the policy before it is
+    written. If there is no compiler to do that for a header, a warning says so.
 
     Args:
         policy: A policy, or a run folder for its best one.
-        out: The file to write, ending in .onnx.
-        deterministic: True takes the likeliest action, and False samples. By default, the model
+        out: The file to write, ending in .onnx or .h. A header's names begin with its stem.
+        deterministic: True takes the likeliest action, and False samples. By default, the file
             does what the policy's run chose.
+        outputs: Any of "probabilities" and "value", which the file then gives as well.
     """
+    return write(policy, out, deterministic, outputs)[0]
+
+
+def write(
+    policy: Policy | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    deterministic: bool | None,
+    outputs: Sequence[Output],
+) -> tuple[Path, str]:
+    """As `export`. It also returns what to tell the user."""
     policy = policy if isinstance(policy, Policy | PolicyByAgent) else load(policy)
     if isinstance(policy, PolicyByAgent):
         raise CanterError(
@@ -40,44 +58,65 @@ def export(
         )
     policy = policy._forced(read_as("deterministic", bool | None, deterministic))
     path = Path(read_as("out", str, out)).expanduser()
-    if path.suffix.lower() != ".onnx":
-        raise CanterError(f"A model is saved as .onnx, but {path} has another ending.")
-    write_atomically(path, checked_model(policy))
-    if _depends_on_unknown_package(policy._architecture):
+    if (writer := {".onnx": _write_model, ".h": _write_header}.get(path.suffix.lower())) is None:
+        raise CanterError(
+            f"A policy is exported as .onnx, or as .h for C, but {path} has another ending."
+        )
+    wanted = [read_as("outputs", Output, word) for word in read_as("outputs", tuple[str], outputs)]
+    return path, writer(policy, wanted, path)
+
+
+def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
+    """The policy as a verified ONNX model."""
+    subject = Subject.of(policy, outputs)
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise missing_extra("Export as ONNX", "onnx")
+    from canter.exporting.onnx import check, plain, unity
+
+    model = (unity if subject.architecture.plays_unity else plain).translate(subject)
+    check.check_model(model, subject)
+    return bytes(model)
+
+
+def _write_model(policy: Policy, outputs: Collection[Output], path: Path) -> str:
+    write_atomically(path, checked_model(policy, outputs))
+    architecture = policy._architecture
+    if (
+        architecture.plays_unity
+        and not architecture.unity_package
+        and barracuda.tables(architecture)
+    ):
         warnings.warn(
             "This policy has a BufferSensor or another sensor with two axes, and does not record "
             "its game's ML-Agents package. The model suits package 3.0 and later, and plays "
             "wrongly in 2.x. For 2.x, resume the run in the game, which records the package: with "
             "`canter unity --resume`, or for a UnityEnv with `canter resume` and a few more steps. "
             "Then export again.",
-            stacklevel=2,
+            stacklevel=4,
         )
-    return path
+    text = f"The model is in {path}. In onnxruntime it acts as the policy does."
+    if not (policy.deterministic or architecture.plays_unity):
+        text += " It samples its actions. To repeat them, give it your own `noise`."
+    return text
 
 
-def _depends_on_unknown_package(architecture: Architecture) -> bool:
-    from canter.exporting.barracuda import tables
-
-    is_unknown = architecture.plays_unity and not architecture.unity_package
-    return is_unknown and bool(tables(architecture))
-
-
-def checked_model(policy: Policy) -> bytes:
-    """The policy as a verified ONNX model."""
-    architecture, weights = policy._deployed
-    architecture = architecture.without_kernels()
-    if architecture.encoder is not None:
-        raise CanterError(
-            "A policy with your own encoder cannot be exported, since that is JAX code. Train "
-            "with Canter's own encoder to get an ONNX model."
+def _write_header(policy: Policy, outputs: Collection[Output], path: Path) -> str:
+    subject, name = Subject.of(policy, outputs), identifier(path.stem)
+    compiler = check_header(text := header.translate(subject, name), subject, name)
+    write_atomically(path, text.encode("ascii"))
+    if compiler is None:
+        warnings.warn(
+            f"No C compiler was found, so {path} has not been checked against the policy. To check "
+            "it, install gcc or clang, or name a compiler in CC, and export again.",
+            stacklevel=4,
         )
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise missing_extra("Export", "onnx")
-    from canter.exporting import plain, unity, verify
-
-    if architecture.plays_unity:  # Unless a run chose, it has both forms, and the game chooses.
-        translated = unity.translate(architecture, weights, bool(policy._handover.deterministic))
-    else:
-        translated = plain.translate(architecture, weights, policy.deterministic)
-    verify.verify(model := translated.SerializeToString(), architecture, weights)
-    return model
+    if has_offsets(subject):
+        warnings.warn(
+            "Some of this policy's readings are so far from 0 that a float would round their "
+            f"changes away. Call {name}_act_double, which takes doubles.",
+            stacklevel=4,
+        )
+    checked = (
+        f"Compiled by {compiler}, it acts as the policy does." if compiler else "It is unchecked."
+    )
+    return f"The header is in {path}, with {name}_reset and {name}_act. {checked}"

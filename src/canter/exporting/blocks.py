@@ -1,4 +1,4 @@
-"""Walks a policy's blocks, and writes each into an ONNX graph."""
+"""Walks a policy's blocks, and writes each into a graph."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from canter.exporting.cells import write_cell
 from canter.exporting.graph import Graph, floats
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
-from canter.policy.blocks.base import Block
+from canter.policy.blocks.base import Block, Network
 from canter.policy.blocks.dense import (
     Activation,
     Dense,
@@ -27,33 +27,42 @@ from canter.policy.blocks.stacks import NORMALIZATION_EPSILON
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
 
-STATE_IN, STATE_OUT = "recurrent_in", "recurrent_out"  # The ports of a policy with memory.
+
+def masked(graph: Graph, logits: str, allowed: str) -> str:
+    """Replace the logits with MASKED_LOGIT wherever `allowed`, a tensor of 1 and 0, is 0."""
+    apply = graph.apply
+    penalty = apply("Mul", apply("Sub", floats(1), allowed), floats(float(MASKED_LOGIT)))
+    return apply("Add", apply("Mul", logits, allowed), penalty)
 
 
 class NetworkWriter:
     """Keeps to operators that opset 9 has and that Unity's own models use, as far as it can."""
 
-    def __init__(self, architecture: Architecture, weights: Parameters, opset: int) -> None:
-        self.architecture, self.weights = architecture, weights
-        self.reader, self.graph = architecture.observations, Graph(opset)
+    def __init__(
+        self,
+        graph: Graph,
+        architecture: Architecture,
+        weights: Parameters,
+        leaves: Sequence[str],
+        state: str,
+    ) -> None:
+        """`leaves` are the observation's, and `state` is the recurrent state if there is one."""
+        self.graph, self.architecture, self.weights = graph, architecture, weights
+        self.reader, self._leaves, self._state = architecture.observations, leaves, state
+        self.cells: list[str] = []  # The parts of the cell's next state, once a memory is written.
 
-    def outputs(self, leaves: Sequence[str]) -> str:
-        """Write the network, from an observation's leaves to the output layer's tensor.
+    def encode(self, network: Network) -> str:
+        parts = [part for encoder in network.encoders for part in _writer(encoder)(self, encoder)]
+        self._encoded = self.graph.join(parts)
+        return self._encoded
 
-        A memory reads the input STATE_IN, and leaves the next state of its cell in `cells`.
-        """
-        trunk, self._leaves = self.architecture.trunk, leaves
-        parts = [part for encoder in trunk.encoders for part in _writer(encoder)(self, encoder)]
-        self._encoded = values = self.graph.join(parts)
-        for layer in trunk.layers:
+    def through_layers(self, network: Network, values: str) -> str:
+        for layer in network.layers:
             values = _writer(layer)(self, layer, values)
-        return self._product("head", values)
+        return values
 
-    def masked(self, logits: str, allowed: str) -> str:
-        """Replace the logits with MASKED_LOGIT wherever `allowed`, a tensor of 1 and 0, is 0."""
-        apply = self.graph.apply
-        penalty = apply("Mul", apply("Sub", floats(1), allowed), floats(float(MASKED_LOGIT)))
-        return apply("Add", apply("Mul", logits, allowed), penalty)
+    def features(self, network: Network) -> str:
+        return self.through_layers(network, self.encode(network))
 
     def _vector(self, block: Vector) -> list[str]:
         graph, reader, leaves, parts = self.graph, self.reader, self._leaves, []
@@ -64,6 +73,7 @@ class NetworkWriter:
             numbers = graph.join(flat)
             if reader.normalize:
                 numbers = self._standardize(numbers, self.weights[MEAN], self.weights[SCALE])
+                numbers = graph.clip(numbers, *reader.number_limits)
             parts.append(numbers)
         for index, columns, values in reader.one_hot_tables:
             choices = graph.reshape(leaves[index], reader.leaves[index].size)
@@ -73,8 +83,7 @@ class NetworkWriter:
         return parts
 
     def _standardize(self, values: str, mean: np.ndarray, scale: np.ndarray) -> str:
-        scaled = self.graph.apply("Mul", self.graph.apply("Sub", values, mean), scale)
-        return self.graph.clip(scaled, *NORMALIZED_LIMITS) if self.reader.normalize else scaled
+        return self.graph.apply("Mul", self.graph.apply("Sub", values, mean), scale)
 
     def _image(self, block: ImageEncoder) -> list[str]:
         """Write an image encoder. ONNX has channels first, so the weights are transposed."""
@@ -88,6 +97,7 @@ class NetworkWriter:
             values = graph.reshape(values, image.channels, *image.sides)
         mean, scale = self.reader.image_statistics(self.weights, image)
         values = self._standardize(values, mean[None, :, None, None], scale[None, :, None, None])
+        values = graph.clip(values, *NORMALIZED_LIMITS) if self.reader.normalize else values
         for index, layer in enumerate(block.convolutions):
             height, width, _ = shapes[index]
             values = graph.apply(
@@ -99,7 +109,7 @@ class NetworkWriter:
                 strides=[layer.stride] * 2,
                 pads=[0, 0, -height % layer.stride, -width % layer.stride],
             )
-            values = graph.apply("Relu", values)
+            values = self.activate(block.activation, values)
         weight = self.weights[f"{name}.dense.weight"].reshape(*shapes[-1], -1).transpose(2, 0, 1, 3)
         values = graph.apply(
             "Gemm",
@@ -108,7 +118,7 @@ class NetworkWriter:
             self.weights[f"{name}.dense.bias"],
         )
         values = self._standardize_rows(values) if block.standardizes_features else values
-        return [graph.apply("Relu", values)]
+        return [self.activate(block.activation, values)]
 
     def _entities(self, block: EntityEncoder) -> list[str]:
         graph, apply, name = self.graph, self.graph.apply, block.name
@@ -117,14 +127,14 @@ class NetworkWriter:
         squares = graph.total(apply("Mul", values, values), axis=2)
         padding = graph.cast(apply("Less", squares, floats(PADDING_BELOW)), np.float32)
         present = apply("Sub", floats(1), padding)  # [B, rows, 1]
-        embedded = apply("Relu", self._product(f"{name}.embedding", graph.reshape(values, numbers)))
+        embedded = apply("Relu", self.product(f"{name}.embedding", graph.reshape(values, numbers)))
         query, key, value = (
-            graph.reshape(self._product(f"{name}.{part}", embedded), rows, size)
+            graph.reshape(self.product(f"{name}.{part}", embedded), rows, size)
             for part in ("query", "key", "value")
         )
         scores = self._products(query, apply("Transpose", key, perm=[0, 2, 1]), rows, size, rows)
         scores = apply("Mul", scores, floats(size**-0.5))
-        scores = self.masked(scores, graph.reshape(present, 1, rows))
+        scores = masked(graph, scores, graph.reshape(present, 1, rows))
         shares = apply("Softmax", scores, axis=2)
         attended = apply("Relu", self._products(shares, value, rows, rows, size))
         mixed = apply("Mul", apply("Add", graph.reshape(embedded, rows, size), attended), present)
@@ -140,29 +150,32 @@ class NetworkWriter:
     def _recurrent(self, block: Recurrent) -> list[str]:
         graph, size = self.graph, block.cell_size
         parts = [part for encoder in block.encoders for part in _writer(encoder)(self, encoder)]
-        state = graph.reshape(STATE_IN, size + block.action_size)
-        action = []
+        start = self.architecture.recurrent_size if block.is_critic else 0
+        state, action = graph.columns(self._state, slice(start, start + size)), []
         if block.action_size:
-            action = [graph.columns(state, slice(size, size + block.action_size))]
-        embedding, gates = block.layers
-        values = self._product(embedding.name, graph.join([*parts, *action]))
-        values = self._activation(Activation(block.activation, block.units), values)
-        weight = self.weights[f"{block.name}.weight"]
-        cells = write_cell(graph, block.cell, self._product(gates.name, values), weight, state)
-        self.cells = graph.join(cells)
-        return [*parts, cells[0]]
+            action = [graph.columns(self._state, slice(size, size + block.action_size))]
+        values, self.cells = graph.join([*parts, *action]), []
+        for layer in block.layers[:-1]:
+            values = self.activate(block.activation, self.product(layer.name, values))
+        for level in range(block.depth):
+            gates = self.product(block.gates(level).name, values)
+            weight = self.weights[f"{block.cell_name(level)}.weight"]
+            own = graph.columns(state, block.columns(level)) if block.depth > 1 else state
+            self.cells = write_cell(graph, block.cell, gates, weight, own) + self.cells
+            values = self.cells[0]
+        return [*parts, values] if block.is_bypassed else [values]
 
-    def _product(self, name: str, values: str) -> str:
+    def product(self, name: str, values: str) -> str:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         return self.graph.apply("Gemm", values, weight, bias)
 
     def _dense(self, block: Dense, values: str) -> str:
-        return self._product(block.name, values)
+        return self.product(block.name, values)
 
     def _goal_dense(self, block: GoalDense, values: str) -> str:
         graph, weight = self.graph, self.weights[f"{block.name}.by_goal"]
         goal = graph.join([graph.columns(self._encoded, span) for span in block.goal_columns])
-        plain = self._product(block.name, values)
+        plain = self.product(block.name, values)
         rows = graph.reshape(goal, len(weight) // block.input_size, 1)
         columns = graph.reshape(values, 1, block.input_size)
         products = graph.reshape(graph.apply("Mul", rows, columns), len(weight))
@@ -174,9 +187,18 @@ class NetworkWriter:
         return apply("Add", apply("Mul", self._standardize_rows(values), gain), shift)
 
     def _activation(self, block: Activation, values: str) -> str:
-        if block.function == "swish":
-            return self.graph.apply("Mul", values, self.graph.apply("Sigmoid", values))
-        return self.graph.apply(block.function.title(), values)
+        return self.activate(block.function, values)
+
+    def activate(self, function: str, values: str) -> str:
+        apply = self.graph.apply
+        if function == "swish":
+            return apply("Mul", values, apply("Sigmoid", values))
+        if function == "mish":
+            return apply("Mul", values, apply("Tanh", apply("Softplus", values)))
+        if function == "gelu":
+            twice = apply("Add", apply("Erf", apply("Mul", values, floats(0.5**0.5))), floats(1))
+            return apply("Mul", apply("Mul", values, twice), floats(0.5))
+        return apply(function.title().replace("_", ""), values)
 
     def _standardize_rows(self, values: str) -> str:
         apply = self.graph.apply
@@ -202,7 +224,7 @@ _WRITERS: dict[type[Block], Callable[..., Any]] = {
 def _writer(block: Block) -> Callable[..., Any]:
     if type(block) not in _WRITERS:
         raise CanterError(
-            f"This policy has a {type(block).__name__} block, which Canter cannot write as ONNX. "
+            f"This policy has a {type(block).__name__} block, which Canter cannot export. "
             "Train without it, or play the policy with canter.load."
         )
     return _WRITERS[type(block)]

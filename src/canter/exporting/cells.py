@@ -1,4 +1,4 @@
-"""One step of a recurrent cell in ONNX, as in policy/blocks/cells.py.
+"""One step of a recurrent cell in a graph, as in policy/blocks/cells.py.
 
 ONNX has an operator for a GRU, but Unity cannot run it. So the cells are written out.
 """

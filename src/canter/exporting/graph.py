@@ -1,60 +1,67 @@
-"""A small builder for ONNX graphs."""
+"""A computation as a plain list of operations, which the writers of ONNX and of C both read.
+
+Operators have ONNX's names and meanings. A tensor's first axis is the batch.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 
 def floats(*values: float) -> np.ndarray:
     return np.array(values, np.float32)
 
 
+class Operation(NamedTuple):
+    operator: str
+    inputs: tuple[str, ...]
+    output: str
+    attributes: dict[str, Any]
+
+
+class Port(NamedTuple):
+    name: str
+    tensor: str
+    dtype: np.dtype
+    shape: tuple[int | None, ...]  # None for the size of the batch.
+    is_optional: bool = False
+
+
 class Graph:
     """Tensors are passed by name. Any other value given as an input becomes a constant."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
 
     def input(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> str:
-        self._inputs.append(self._port(name, dtype, ["batch", *shape]))
-        return self._inputs[-1].name
+        name = self._unused(name)
+        self.inputs.append(Port(name, name, np.dtype(dtype), (None, *shape)))
+        return name
 
-    def optional_input(self, name: str, shape: Sequence[int], default: str) -> str:
-        """The input if it is given, and otherwise the tensor `default`."""
-        port = self._port(name, np.float32, ["batch", *shape])
-        self._inputs.append(
-            helper.make_value_info(name, helper.make_optional_type_proto(port.type))
-        )
-
-        def branch(operator: str, source: str) -> onnx.GraphProto:
-            result = helper.make_value_info(f"{name}_from_{operator}", port.type)
-            node = helper.make_node(operator, [source], [result.name])
-            return helper.make_graph([node], result.name, [], [result])
-
-        return self.apply(
-            "If",
-            self.apply("OptionalHasElement", name),
-            then_branch=branch("OptionalGetElement", name),
-            else_branch=branch("Identity", default),
-        )
+    def optional_input(self, name: str, shape: Sequence[int], default: Any) -> str:
+        """The input if it is given, and otherwise `default`."""
+        self.inputs.append(Port(name, name, np.dtype(np.float32), (None, *shape), True))
+        return self.apply("Otherwise", name, default)
 
     def output(self, name: str, tensor: str, dtype: Any, shape: Sequence[int]) -> None:
-        self._add_output(tensor, self._port(name, dtype, ["batch", *shape]))
+        self.outputs.append(Port(self._unused(name), tensor, np.dtype(dtype), (None, *shape)))
 
     def constant_output(self, name: str, value: np.ndarray) -> None:
-        self._add_output(self._constant(value), self._port(name, value.dtype, value.shape))
+        self.outputs.append(Port(name, self.constant(value), value.dtype, value.shape))
+
+    def constant(self, value: Any) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants[name] = np.asarray(value)
+        return name
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        name = f"{operator}_{len(self._nodes)}"
-        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
-        self._nodes.append(helper.make_node(operator, names, [name], **attributes))
+        name = f"{operator}_{len(self.operations)}"
+        names = tuple(item if isinstance(item, str) else self.constant(item) for item in inputs)
+        self.operations.append(Operation(operator, names, name, attributes))
         return name
 
     def reshape(self, tensor: str, *shape: int) -> str:
@@ -62,26 +69,16 @@ class Graph:
         return self.apply("Reshape", tensor, np.array([-1, *shape], np.int64))
 
     def columns(self, tensor: str, columns: slice) -> str:
-        if self.opset < 10:
-            return self.apply(
-                "Slice", tensor, starts=[columns.start], ends=[columns.stop], axes=[1]
-            )
-        return self.apply(
-            "Slice", tensor, *np.array([[columns.start], [columns.stop], [1]], np.int64)
-        )
+        return self.apply("Slice", tensor, starts=[columns.start], ends=[columns.stop], axes=[1])
 
     def join(self, tensors: Sequence[str]) -> str:
         return tensors[0] if len(tensors) == 1 else self.apply("Concat", *tensors, axis=1)
 
     def cast(self, tensor: str, dtype: Any) -> str:
-        return self.apply("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self.apply("Cast", tensor, to=np.dtype(dtype))
 
     def clip(self, tensor: str, low: Any, high: Any) -> str:
-        if self.opset < 11 and np.size(low) == np.size(high) == 1:
-            return self.apply(
-                "Clip", tensor, min=np.float32(low).item(), max=np.float32(high).item()
-            )
-        return self.apply("Min", self.apply("Max", tensor, low), high)
+        return self.apply("Clip", tensor, low, high)
 
     def finite(self, tensor: str, limit: float) -> str:
         """The tensor within ±limit, with 0 for NaN."""
@@ -90,32 +87,9 @@ class Graph:
 
     def total(self, tensor: str, axis: int) -> str:
         """The sum over an axis, which is kept."""
-        if self.opset < 13:
-            return self.apply("ReduceSum", tensor, axes=[axis])
-        return self.apply("ReduceSum", tensor, np.array([axis], np.int64))
+        return self.apply("ReduceSum", tensor, axes=[axis])
 
-    def model(self) -> onnx.ModelProto:
-        graph = helper.make_graph(
-            self._nodes, "policy", self._inputs, self._outputs, self._constants
-        )
-        opsets = [helper.make_opsetid("", self.opset)]
-        # The oldest file format that has this opset, so that older runtimes read it too.
-        version = helper.find_min_ir_version_for(opsets)
-        return helper.make_model(
-            graph, opset_imports=opsets, ir_version=version, producer_name="canter"
-        )
-
-    def _add_output(self, tensor: str, port: onnx.ValueInfoProto) -> None:
-        self._outputs.append(port)
-        self._nodes.append(helper.make_node("Identity", [tensor], [port.name]))
-
-    def _constant(self, value: Any) -> str:
-        name = f"constant_{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def _port(self, name: str, dtype: Any, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
-        while name in [port.name for port in (*self._inputs, *self._outputs)]:
+    def _unused(self, name: str) -> str:
+        while name in [port.name for port in (*self.inputs, *self.outputs)]:
             name += "_"  # The keys "a.b" and "a", "b" would otherwise give the same name.
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return helper.make_tensor_value_info(name, kind, shape)
+        return name

@@ -85,7 +85,7 @@ class ActionWriter:
             if xp is not np and leaf.kind == "choice":  # Float32 could not hold a large start.
                 values, offset = values.astype(np.int32), low.astype(np.int32)
             elif xp is not np:
-                low, high = _inside(*leaf.bounds, np.float32, dtype)
+                low, high = bounds_inside(*leaf.bounds, np.float32, dtype)
             values = values if offset is None else values + offset
             if leaf.kind == "box":
                 values = clip(values if leaf.dtype[0] == "f" else xp.round(values), low, high)
@@ -99,7 +99,7 @@ def _bounded(leaf: Leaf) -> np.ndarray:
     return (low > -_UNBOUNDED) & (high < _UNBOUNDED)
 
 
-def _inside(
+def bounds_inside(
     low: np.ndarray, high: np.ndarray, precision: type, dtype: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The bounds in `precision`, rounded inwards, so that a value between them fits `dtype` too."""
@@ -130,7 +130,7 @@ def _decoding(leaf: Leaf, columns: slice, factor: float) -> Decoding:
         offset = np.where(bounded, (right + left) / 2, np.clip(0.0, low, high))
     # Bounds must be exact in the dtype that the environment checks them in.
     precision = np.float32 if leaf.dtype in ("float16", "float32") else np.float64
-    low, high = _inside(low, high, precision, leaf.dtype)
+    low, high = bounds_inside(low, high, precision, leaf.dtype)
     scale, offset, low, high = (part.astype(precision)[None] for part in (scale, offset, low, high))
     return Decoding(
         leaf,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.native import library
 from canter.native.acting import DenseStack
 from canter.native.layers import StackLayer
 from canter.native.stacks import MOST_IN_A_STACK
@@ -212,8 +213,10 @@ class _QuickRecurrentActor(Actor):
 
 
 def _is_one_stack(architecture: Architecture) -> bool:
-    """Whether the hidden layers and the output layer join into a single stack."""
+    """Whether the hidden layers and the output layer join into a single, ordinary stack."""
     kinds = {type(block) for block in architecture.trunk.layers}
+    if architecture.departures or architecture.activation not in library.ACTIVATIONS:
+        return False
     return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_IN_A_STACK
 
 

@@ -25,6 +25,7 @@ from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.blocks.stacks import Stack
+from canter.policy.departures import Departures
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
@@ -66,6 +67,7 @@ class Architecture:
     critic_kind: str = "none"  # Which of `policy/critics.py` gives its values.
     teams: Teams = ()  # Of the game that it learned in, unless the agents' names gave them.
     encoder: "CustomEncoder | None" = None
+    departures: Departures | None = None  # Of a policy that another library trained.
 
     @property
     def arithmetic(self) -> MatmulBackend:
@@ -99,6 +101,7 @@ class Architecture:
             self.image_layout,
             holds_mask(self.observation_space, self.action_space),
             self.critic_observations,
+            self.departures,
         )
 
     @cached_property
@@ -131,7 +134,8 @@ class Architecture:
 
     @cached_property
     def output(self) -> Head:
-        return HEADS[self.head](self.actions, self.output_arithmetic)
+        mean_limit = self.departures.mean_limit if self.departures else None
+        return HEADS[self.head](self.actions, self.output_arithmetic, mean_limit)
 
     @cached_property
     def trunk(self) -> Network:
@@ -147,16 +151,17 @@ class Architecture:
     @cached_property
     def recurrent_size(self) -> int:
         """The floats in an agent's recurrent state, without the critic's."""
-        return self.memory_size + self._last_action_size if self.memory else 0
+        return self.memory_size + self.last_action_size if self.memory else 0
 
     @property
-    def _last_action_size(self) -> int:
-        # In a Unity game, memory_size is all that an agent keeps.
-        return 0 if self.plays_unity else self.actions.continuous_size + sum(self.actions.branches)
+    def last_action_size(self) -> int:
+        if self.plays_unity or self.departures:  # In a game, memory_size is all that agents keep.
+            return 0
+        return self.actions.continuous_size + sum(self.actions.branches)
 
     def recurrent_state(self, cells: Array, sample: Array) -> Array:
         """The state after a step, from the cell's state and the sample that was acted on."""
-        return join([cells, *self.actions.features(sample)]) if self._last_action_size else cells
+        return join([cells, *self.actions.features(sample)]) if self.last_action_size else cells
 
     def network(self, name: str, extra_size: int = 0, encoders_name: str = "") -> Network:
         """Encoders and hidden layers. `extra_size` is for more inputs, as a critic's action.
@@ -186,12 +191,13 @@ class Architecture:
             f"{name}.memory",
             self.memory,
             self.memory_size,
-            self._last_action_size,
+            self.last_action_size,
             encoders,
             self.activation,
             is_critic=self.reads_everything,
             emphasized=encoders[0].size if self.encoder else self.observations.vector_size,
             arithmetic=self.arithmetic,
+            departures=self.departures,
         )
 
     def _encoders(self, name: str) -> Iterator[Encoder]:
@@ -201,9 +207,10 @@ class Architecture:
             return
         if reader.vector_size:
             yield Vector(reader.vector_size)
-        options = reader.normalize, self.image_encoder, self.hidden[0] if self.hidden else 0
+        width = self.hidden[0] if self.hidden else 0
+        options = reader.normalize, self.image_encoder, width, self.arithmetic, self.departures
         for number, image in enumerate(reader.images):
-            yield ImageEncoder(f"{name}.{image.name}", image, number, *options, self.arithmetic)
+            yield ImageEncoder(f"{name}.{image.name}", image, number, *options)
         for number, index in enumerate(reader.entity_sets):
             shape = reader.leaves[index].shape
             yield EntityEncoder(f"{name}.entities{number}", number, shape, self.arithmetic)
@@ -309,6 +316,7 @@ class Architecture:
             "observation_space": asdict(self.observation_space),
             "action_space": asdict(self.action_space),
             "encoder": self.encoder is not None,
+            "departures": self.departures and asdict(self.departures),
         }
 
     @classmethod
@@ -318,6 +326,7 @@ class Architecture:
             "action_space": space_from_data(data["action_space"]),
             "teams": tuple((name, tuple(members)) for name, members in data.get("teams", ())),
             "encoder": None,
+            "departures": Departures.from_data(data.get("departures")),
         }
         tuples: dict[str, Any] = {
             name: tuple(value) for name, value in data.items() if isinstance(value, list)

@@ -30,6 +30,7 @@ class Head:
 
     actions: ActionWriter
     arithmetic: MatmulBackend = PLAIN
+    mean_limit: float | None = None
 
     learns_std_by_state: ClassVar[bool] = False
     squashes_mean: ClassVar[bool] = False  # With tanh.
@@ -79,6 +80,8 @@ class Head:
         if not self.actions.continuous_size:
             return Distribution(None, None, logits)
         mean = outputs[:, mean_columns] if logits or self.learns_std_by_state else outputs
+        if self.mean_limit is not None:
+            mean = clip(mean, -self.mean_limit, self.mean_limit)
         if self.learns_std_by_state:
             return Distribution(mean, clip(outputs[:, std_columns], *LOG_STD_LIMITS), logits)
         log_std = parameters["log_std"]

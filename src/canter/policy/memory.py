@@ -4,7 +4,7 @@ With frame stacking, each leaf of an observation gains a first axis of frames, w
 At the start of an episode the stack is filled with its first frame. Noise goes on across episodes.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,10 +34,14 @@ class Memory(NamedTuple):
     recurrent_state: Array = None
 
 
-def first_frames(count: int, observation: Leaves) -> Leaves:
-    """Repeat each leaf from [B, ...] to [B, count, ...]. A count of 1 adds no axis."""
+def first_frames(count: int, observation: Leaves, blank: bool = False) -> Leaves:
+    """Repeat each leaf from [B, ...] to [B, count, ...]. A count of 1 adds no axis. With `blank`,
+    all but the newest frame are zeros."""
     if count == 1:
         return observation
+    if blank:
+        zeros = tuple(namespace(leaf).zeros_like(leaf) for leaf in observation)
+        return next_frames(count, first_frames(count, zeros), observation)
     return tuple(namespace(leaf).repeat(leaf[:, None], count, axis=1) for leaf in observation)
 
 
@@ -52,9 +56,13 @@ class MemoryTable:
     """The memory of agents that come and go, and act at different times."""
 
     def __init__(
-        self, frame_count: int, leaf_count: int, noise: Noise, normals: NormalRows
+        self,
+        first_frames: Callable[[Leaves], Leaves],
+        leaf_count: int,
+        noise: Noise,
+        normals: NormalRows,
     ) -> None:
-        self._frame_count, self._leaf_count = frame_count, leaf_count
+        self._first_frames, self._leaf_count = first_frames, leaf_count
         self._noise, self.normals = noise, normals
         self._frames: dict[Hashable, list[np.ndarray]] = {}  # Each stack without its oldest frame.
         self._states: dict[Hashable, np.ndarray] = {}
@@ -62,7 +70,7 @@ class MemoryTable:
 
     def frames_with(self, agents: Iterable[Hashable], observation: Leaves) -> Leaves:
         """Each agent's stack, with this frame as its newest. A mask leaf passes through."""
-        stacks = first_frames(self._frame_count, observation[: self._leaf_count])
+        stacks = self._first_frames(observation[: self._leaf_count])
         for row, agent in enumerate(agents):
             for stack, earlier in zip(stacks, self._frames.get(agent, ()), strict=False):
                 stack[row, :-1] = earlier

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
+from canter.policy.departures import Departures
 from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last, looks_like_image
 from canter.policy.masks import MASK_KEY
-from canter.policy.memory import stacked
+from canter.policy.memory import first_frames, stacked
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, leaves_under, walk
 
 NUMBERS = "observation"  # Names the statistics of plain numbers. Each image has another name.
@@ -78,6 +79,7 @@ class ObservationReader:
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
     critic_keys: tuple[str, ...] = ()  # The keys of a Dict that the actor does not read.
+    departures: Departures | None = None
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -162,6 +164,24 @@ class ObservationReader:
     @cached_property
     def number_count(self) -> int:
         return sum(size for _, size in self.number_parts)
+
+    @cached_property
+    def number_limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that standardised numbers may be."""
+        if not self.departures:
+            return NORMALIZED_LIMITS
+        limits = np.repeat(self.departures.number_limits, [size for _, size in self.number_parts])
+        most = np.minimum(limits, np.finfo(np.float32).max).astype(np.float32)
+        most = np.asarray(most[0]) if (most == most[0]).all() else most
+        return np.asarray(-most), most
+
+    @property
+    def starts_with_blank_frames(self) -> bool:
+        return bool(self.departures and self.departures.starts_with_blank_frames)
+
+    def first_frames(self, observation: Leaves) -> Leaves:
+        """The stacks at the start of an episode."""
+        return first_frames(self.frame_stack, observation, self.starts_with_blank_frames)
 
     @cached_property
     def goal_columns(self) -> tuple[slice, ...]:
@@ -273,7 +293,7 @@ class ObservationReader:
         numbers = self.numbers(observation)
         if not self.normalize:
             return numbers
-        return clip((numbers - weights[MEAN]) * weights[SCALE], *NORMALIZED_LIMITS)
+        return clip((numbers - weights[MEAN]) * weights[SCALE], *self.number_limits)
 
     def _pixels(self, weights: Parameters, image: Image, observation: Leaves) -> Pixels:
         values = image.arrange(observation[image.index])

@@ -28,7 +28,7 @@ class Player:
         self._architecture, reader = architecture, architecture.observations
         noise = Noise(noise_color, architecture.output.noise_size)
         normals = NormalRows(rng, math.prod(noise.state_shape), is_collecting)
-        self.memory = MemoryTable(reader.frame_stack, len(reader.leaves), noise, normals)
+        self.memory = MemoryTable(reader.first_frames, len(reader.leaves), noise, normals)
         self._stacks_frames, self._is_colored = reader.frame_stack > 1, noise_color > 0
         self._recurrent_size = architecture.recurrent_size
         self.remembers = self._stacks_frames or self._recurrent_size > 0

@@ -139,23 +139,8 @@ class Policy:
         With frame stacks or memory, call this before `act` on the same observation. If there are
         `critic_observations` too, call it once at every step, since `act` never sees those.
         """
-        if not self._critic:
-            raise CanterError(
-                "This policy was saved by an earlier Canter, without its critic. Resume the run "
-                'for a few more steps, and load the policy with which="last".'
-            )
+        self._check_has_value()
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
-        if architecture.critic_kind not in VALUES:
-            raise CanterError(
-                "This policy has no critic for one observation, since it was trained with poca or "
-                "by imitation alone. For a value, train on from it with another algorithm."
-            )
-        if np.isnan(self._critic[UNIT]).any():
-            raise CanterError(
-                "This policy's critic did not learn the environment's own return: its rewards were "
-                "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
-                "it without clip_rewards, bonus and gail_weight."
-            )
         head = architecture.output
         needs_mask = head.gives_q_values or head.squashes_sample  # Their critics value choices.
         leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
@@ -190,6 +175,25 @@ class Policy:
     @cached_property
     def _critic_memory(self) -> Recurrent | None:
         return critic_memory(self._architecture.for_acting(), self._critic)
+
+    def _check_has_value(self) -> None:
+        if not self._critic:
+            raise CanterError(
+                "This policy was saved by an earlier Canter, without its critic. Resume the run "
+                'for a few more steps, and load the policy with which="last".'
+            )
+        if self._architecture.critic_kind not in VALUES:
+            raise CanterError(
+                "This policy has no critic for one observation, since it was trained with poca or "
+                "by imitation alone, or was imported without one. For a value, train on from it "
+                "with any algorithm but poca."
+            )
+        if np.isnan(self._critic[UNIT]).any():
+            raise CanterError(
+                "This policy's critic did not learn the environment's own return: its rewards were "
+                "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
+                "it without clip_rewards, bonus and gail_weight."
+            )
 
     def _with(self, **handover: Any) -> "Policy":
         parts = self._architecture, self._weights, self._critic

@@ -14,7 +14,8 @@ from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense
-from canter.policy.blocks.stacks import relu, standardize_rows
+from canter.policy.blocks.stacks import ACTIVATIONS, relu, standardize_rows
+from canter.policy.departures import Departures
 from canter.policy.images import Image
 from canter.policy.observations import Inputs
 
@@ -47,9 +48,16 @@ class ImageEncoder(Encoder):
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
     arithmetic: MatmulBackend = PLAIN
+    departures: Departures | None = None
+
+    @property
+    def activation(self) -> str:
+        return self.departures.image_activation if self.departures else "relu"
 
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
+        if self.departures:
+            return tuple(map(Convolution._make, self.departures.convolutions))
         side = min(self.image.sides)
         if self.encoder != "auto":
             smallest, layers = NAMED_ENCODERS[self.encoder]
@@ -69,6 +77,8 @@ class ImageEncoder(Encoder):
 
     @property
     def size(self) -> int:  # type: ignore[override]
+        if self.departures:
+            return self.departures.image_features
         side = min(self.image.sides)
         if self.encoder != "auto" and self.hidden_width:
             return self.hidden_width
@@ -78,7 +88,8 @@ class ImageEncoder(Encoder):
     def standardizes_features(self) -> bool:
         """Whether features are layer-normalised. ML-Agents' configs take many unclipped steps on
         similar images. Those move all features together, which would end exploration early."""
-        return self.encoder != "auto" and self.size > 2  # Two would keep only their order.
+        is_named = self.encoder != "auto" and not self.departures
+        return is_named and self.size > 2  # Two would keep only their order.
 
     def layer_shapes(self) -> list[tuple[int, int, int]]:
         """The height, width and channels that enter each convolution, and then the dense layer."""
@@ -112,21 +123,23 @@ class ImageEncoder(Encoder):
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
         name, arithmetic, pixels = self.name, self.arithmetic, inputs.images[self.number]
-        values = pixels.values
+        values = pixels.values if self.convolutions else pixels.standardized(self.is_normalized)
         for index, layer in enumerate(self.convolutions):
             weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
-            if arithmetic.is_native(values, weight):
+            if arithmetic.is_native(values, weight) and self.activation == "relu":
                 statistics = None if index else (pixels.mean, pixels.scale)
                 values = arithmetic.convolve(
                     values, weight, bias, layer.kernel, layer.stride, statistics, self.is_normalized
                 )
             else:
                 values = values if index else pixels.standardized(limited=self.is_normalized)
-                values = relu(convolve(values, weight, layer, arithmetic) + bias)
+                values = ACTIVATIONS[self.activation](
+                    convolve(values, weight, layer, arithmetic) + bias
+                )
         flat = values.reshape(len(values), -1)
         if self.standardizes_features:
             return relu(standardize_rows(dense(parameters, f"{name}.dense", flat, arithmetic)))
-        return dense(parameters, f"{name}.dense", flat, arithmetic, "relu")
+        return dense(parameters, f"{name}.dense", flat, arithmetic, self.activation)
 
 
 def convolve(

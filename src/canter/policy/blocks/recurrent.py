@@ -10,6 +10,7 @@ at the start of an episode. For learning, the critic's cell is added at the end.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Block, Encoder, Initializer, Network
 from canter.policy.blocks.cells import CELLS, run_cell
-from canter.policy.blocks.dense import Dense, orthogonal
+from canter.policy.blocks.dense import Dense, dense, orthogonal
 from canter.policy.blocks.stacks import Stack
+from canter.policy.departures import Departures
 from canter.policy.observations import Inputs
 
 _LONGEST_FIRST_MEMORY = 32  # In steps.
@@ -36,46 +38,79 @@ class Recurrent(Encoder):
     is_critic: bool = False
     emphasized: int = 0  # How many of the first features would be drowned out by the others.
     arithmetic: MatmulBackend = PLAIN
+    departures: Departures | None = None
+
+    @property
+    def depth(self) -> int:
+        """How many cells follow one another. The state has the last one's first."""
+        return self.departures.memory_depth if self.departures else 1
 
     @property
     def units(self) -> int:
-        return self.cell_size // CELLS[self.cell].floats_per_unit
+        return self.cell_size // self.depth // CELLS[self.cell].floats_per_unit
+
+    @property
+    def is_bypassed(self) -> bool:
+        return not self.departures
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        return self._encoded_size + self.units
+        return self._encoded_size * self.is_bypassed + self.units
 
     @cached_property
-    def layers(self) -> tuple[Dense, Dense]:
-        """From the features and the last action to the inputs of the cell's gates."""
-        encoded, units, arithmetic = self._encoded_size, self.units, self.arithmetic
+    def layers(self) -> tuple[Dense, ...]:
+        """From the features and the last action to the inputs of the first cell's gates."""
+        encoded, arithmetic = self._encoded_size, self.arithmetic
         size = encoded + self.action_size
         emphasized = ((0, self.emphasized), (encoded, size)) if encoded > self.emphasized else ()
-        return (
-            Dense(f"{self.name}.embedding", size, units, emphasized, arithmetic, self.activation),
-            Dense(f"{self.name}.gates", units, CELLS[self.cell].gates * units, (), arithmetic),
+        widths = size, *(self.departures.memory_layers if self.departures else [self.units])
+        embeddings = (
+            Dense(
+                f"{self.name}.embedding{n or ''}",
+                *sizes,
+                () if n else emphasized,
+                arithmetic,
+                self.activation,
+            )
+            for n, sizes in enumerate(pairwise(widths))
         )
+        return *embeddings, self.gates(0, widths[-1])
+
+    def cell_name(self, level: int) -> str:
+        return f"{self.name}{level or ''}"
+
+    def gates(self, level: int, inputs: int = 0) -> Dense:
+        """The layer before a cell. After the first, its inputs are the cell's before it."""
+        name, outputs = f"{self.cell_name(level)}.gates", CELLS[self.cell].gates * self.units
+        return Dense(name, inputs or self.units, outputs, (), self.arithmetic)
+
+    def columns(self, level: int) -> slice:
+        """Where a cell's state is, among all of theirs."""
+        size = self.cell_size // self.depth
+        return slice((self.depth - 1 - level) * size, (self.depth - level) * size)
 
     @property
     def weight_count(self) -> int:
-        return sum(block.weight_count for block in self._blocks) + self.layers[1].weight_count
+        return sum(block.weight_count for block in self._blocks) + self._cell_weights
 
     @property
     def multiplications(self) -> int:
-        return sum(block.multiplications for block in self._blocks) + self.layers[1].weight_count
+        return sum(block.multiplications for block in self._blocks) + self._cell_weights
 
     def init(self, rng: np.random.Generator, initializer: Initializer) -> Parameters:
         parameters: Parameters = {}
         for block in self._blocks:
             parameters |= block.init(rng, initializer)
-        # Each unit starts by keeping its state for another length of time (Tallec and Ollivier
-        # 2018). Otherwise a gradient would fade before it reached a cue of many steps ago.
-        lengths = np.geomspace(1, _LONGEST_FIRST_MEMORY, self.units)
-        parameters[f"{self.name}.gates.bias"][: self.units] = np.log(lengths)
-        parameters[f"{self.name}.gates.weight"] *= _GATE_GAIN
-        gates = range(CELLS[self.cell].gates)
-        weights = [orthogonal(1.0)(rng, self.units, self.units)[0] for _ in gates]
-        return parameters | {f"{self.name}.weight": np.hstack(weights, dtype=np.float32).copy("C")}
+        for name in map(self.cell_name, range(self.depth)):
+            # Each unit starts by keeping its state for another length of time (Tallec and Ollivier
+            # 2018). Otherwise a gradient would fade before it reached a cue of many steps ago.
+            lengths = np.geomspace(1, _LONGEST_FIRST_MEMORY, self.units)
+            parameters[f"{name}.gates.bias"][: self.units] = np.log(lengths)
+            parameters[f"{name}.gates.weight"] *= _GATE_GAIN
+            gates = range(CELLS[self.cell].gates)
+            weights = [orthogonal(1.0)(rng, self.units, self.units)[0] for _ in gates]
+            parameters[f"{name}.weight"] = np.hstack(weights, dtype=np.float32).copy("C")
+        return parameters
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
         return self.advance(parameters, inputs)[0]
@@ -93,7 +128,7 @@ class Recurrent(Encoder):
         else:
             _, cells = self._run(parameters, past.steps, self._cells_in(past.steps), past.restarts)
             encoded, cells = self._run(parameters, inputs, cells[past.previous])
-        return join([encoded, cells[:, : self.units]]), cells
+        return join([encoded] * self.is_bypassed + [cells[:, : self.units]]), cells
 
     def stack(self, parameters: Parameters, values: Array) -> Stack:
         """`layers`, for the features joined with the last action."""
@@ -104,9 +139,16 @@ class Recurrent(Encoder):
     def run_cell(
         self, parameters: Parameters, gates: Array, stored: Array, restarts: Array | None = None
     ) -> Array:
-        """The cell's states, from the output of `layers`."""
-        weight = parameters[f"{self.name}.weight"]
-        return run_cell(self.cell, self.arithmetic, gates, weight, stored, restarts)
+        """The cells' states, from the output of `layers`."""
+        states: list[Array] = []
+        for level in range(self.depth):
+            if level:
+                below = states[0][:, : self.units]
+                gates = dense(parameters, self.gates(level).name, below, self.arithmetic)
+            weight = parameters[f"{self.cell_name(level)}.weight"]
+            own = stored[:, self.columns(level)] if self.depth > 1 else stored
+            states.insert(0, run_cell(self.cell, self.arithmetic, gates, weight, own, restarts))
+        return join(states)
 
     def _run(
         self, parameters: Parameters, inputs: Inputs, stored: Array, restarts: Array | None = None
@@ -127,5 +169,9 @@ class Recurrent(Encoder):
         return sum(encoder.size for encoder in self.encoders)
 
     @property
+    def _cell_weights(self) -> int:
+        return self.depth * self.gates(0).weight_count
+
+    @property
     def _blocks(self) -> tuple[Block, ...]:
-        return *self.layers, *self.encoders
+        return *self.layers, *self.encoders, *map(self.gates, range(1, self.depth))

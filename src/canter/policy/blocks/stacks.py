@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from canter.native import library
 from canter.native.layers import StackLayer, compute_stacks
 from canter.native.stacks import MOST_IN_A_STACK
 from canter.policy.arrays import Array, namespace
@@ -28,7 +29,36 @@ def _swish(values: Array) -> Array:
     return 0.5 * values * (1 + _tanh(0.5 * values))
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": _tanh, "relu": relu, "swish": _swish}
+def _elu(values: Array) -> Array:
+    return relu(values) + namespace(values).expm1(values - relu(values))
+
+
+def _softplus(values: Array) -> Array:
+    return namespace(values).logaddexp(values, np.float32(0))
+
+
+def _gelu(values: Array) -> Array:
+    """x Φ(x). NumPy has no erf, so this is Abramowitz and Stegun's 7.1.26, within 1.5e-7."""
+    xp, size = namespace(values), abs(values)
+    t = 1 / (1 + 0.2316419 * size)
+    series = (((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t
+    tail = 0.5 * (series + 0.254829592) * t * xp.exp(-0.5 * xp.minimum(size, 20) ** 2)
+    return values * xp.where(values > 0, 1 - tail, tail)
+
+
+# The kernels have the first three. The others are for policies that other libraries trained.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": _tanh,
+    "relu": relu,
+    "swish": _swish,
+    "leaky_relu": lambda values: namespace(values).where(values > 0, values, 0.01 * values),
+    "elu": _elu,
+    "selu": lambda values: 1.050701 * relu(values) + 1.7580993 * _elu(values - relu(values)),
+    "gelu": _gelu,
+    "sigmoid": lambda values: 0.5 + 0.5 * _tanh(0.5 * values),
+    "softplus": _softplus,
+    "mish": lambda values: values * _tanh(_softplus(values)),
+}
 
 
 def standardize_rows(values: Array) -> Array:
@@ -60,6 +90,7 @@ class Stack(NamedTuple):
         """Of the kernels that can compute all its layers, if any can."""
         values, layers = self
         is_native = all(layer.arithmetic.is_native(values, layer.weight) for layer in layers)
+        is_native &= all(layer.activation in library.ACTIVATIONS for layer in layers)
         fits = is_native and layers and values.ndim == 2
         return layers[0].arithmetic.instruction_set if fits else None
 
@@ -81,11 +112,13 @@ def with_moments(*stacks: Stack) -> list[tuple[Array, list[Moments]]]:
 
 
 def _layer_by_layer(stack: Stack) -> tuple[Array, list[Moments]]:
-    values, moments = stack.values, []
+    values, moments = stack.values, list[Moments]()
     for layer in stack.layers:
-        if layer.arithmetic.instruction_set and (own := Stack(values, (layer,))).instruction_set:
+        apart = None if layer.activation in library.ACTIVATIONS else layer.activation
+        own = Stack(values, (layer._replace(activation=None) if apart else layer,))
+        if layer.arithmetic.instruction_set and own.instruction_set:
             ((values, found),) = with_moments(own)
-            moments += found
+            values, moments = ACTIVATIONS[apart](values) if apart else values, moments + found
             continue
         values = layer.arithmetic.dot(values, layer.weight)
         values = values if layer.bias is None else values + layer.bias

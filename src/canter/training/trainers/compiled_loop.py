@@ -16,7 +16,7 @@ from canter.learning.outliers import with_ranges
 from canter.policy.actors import Actor, Decision
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
-from canter.policy.memory import Memory, first_frames, next_frames
+from canter.policy.memory import Memory, next_frames
 from canter.policy.noise import Noise
 from canter.policy.spaces import Leaves, leaves_of
 
@@ -67,9 +67,11 @@ def _faults(env: CompiledBatch, rollout: Transitions) -> Array:
     return jnp.stack(codes, axis=-1)
 
 
-def _new_episodes(env: CompiledBatch, frame_stack: int, keys: Array) -> tuple[Copies, Leaves]:
+def _new_episodes(
+    env: CompiledBatch, architecture: Architecture, keys: Array
+) -> tuple[Copies, Leaves]:
     copies, observation = env.start(keys)
-    return copies, first_frames(frame_stack, observation)
+    return copies, architecture.observations.first_frames(observation)
 
 
 def _take_step(
@@ -91,7 +93,7 @@ def start(
     env: CompiledBatch, noise: Noise, architecture: Architecture, num_envs: int, key: Array
 ) -> CollectorState:
     keys = jax.random.split(key, num_envs + 2)
-    copies, frames = _new_episodes(env, architecture.frame_stack, keys[2:])
+    copies, frames = _new_episodes(env, architecture, keys[2:])
     noise_state = jax.random.normal(keys[0], (num_envs, *noise.state_shape))
     memory = Memory(frames, noise_state, _first_states(architecture, num_envs))
     return CollectorState(copies, memory, keys[1], jnp.int32(0), jnp.int32(0))
@@ -109,7 +111,7 @@ def collect(
     steps, count = algorithm.settings.rollout_steps, algorithm.settings.num_envs
     keys = jax.random.split(collection.key, 2 + 2 * steps * count)
     reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
-    restarts = jax.vmap(partial(_new_episodes, env, architecture.frame_stack))(reset_keys)
+    restarts = jax.vmap(partial(_new_episodes, env, architecture))(reset_keys)
     shape = (
         count,
         *noise.state_shape,
@@ -219,7 +221,7 @@ def play(
         return copies, memory, keys[0], playing & ~result.ended, returns, lengths
 
     actor, keys = Actor(architecture.for_acting(), weights), jax.random.split(key, episodes + 1)
-    copies, frames = _new_episodes(env, architecture.frame_stack, keys[1:])
+    copies, frames = _new_episodes(env, architecture, keys[1:])
     zeros, memory = jnp.zeros(episodes), (frames, _first_states(architecture, episodes))
     carry = copies, memory, keys[0], jnp.ones(episodes, bool), zeros, zeros
     return jax.lax.while_loop(lambda carry: carry[3].any(), step, carry)[4:]

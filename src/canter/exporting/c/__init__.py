@@ -1,0 +1,1 @@
+"""Writes a policy as a C header, and checks it with a compiler. Private."""

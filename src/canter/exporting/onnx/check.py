@@ -1,0 +1,74 @@
+"""Runs a model in onnxruntime, and compares it with the policy that it came from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from canter.exporting import barracuda
+from canter.exporting.agreement import Found, Given, check_step
+from canter.exporting.onnx.plain import NOISE, STATE_OUT
+from canter.exporting.subject import Subject
+from canter.policy.architecture import Architecture
+from canter.policy.probes import varied_observations
+from canter.policy.spaces import Leaves
+
+_STEPS_WITH_MEMORY = 16
+
+
+def check_model(model: bytes, subject: Subject) -> None:
+    """A model with memory runs for some steps in a row, each from the state that it returned."""
+    architecture, rng, session = subject.architecture, np.random.default_rng(0), _session(model)
+    count, steps = 64 if architecture.observations.images else 1000, 1
+    state = noise = None
+    if architecture.memory:
+        count, steps = count // 4, _STEPS_WITH_MEMORY
+        state = np.zeros((count, subject.state_size), np.float32)
+    for _ in range(steps):
+        observation = varied_observations(architecture, subject.weights, count, rng)
+        if session.get_inputs()[-1].name == NOISE:
+            noise = rng.standard_normal((count, architecture.output.noise_size), np.float32)
+        found = _step(session, architecture, given := Given(observation, state, noise))
+        check_step(subject, given, found, "In onnxruntime")
+        state = found.state
+
+
+def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
+    return list(_outputs_by_name(_session(model), inputs).values())
+
+
+def _step(session: Any, architecture: Architecture, given: Given) -> Found:
+    """For a game's model, the actions are its deterministic ones."""
+    (observation, state, noise), is_unity = given, architecture.plays_unity
+    inputs = list(observation)
+    for index, leaf in enumerate(architecture.observations.leaves):
+        inputs[index] = inputs[index] + leaf.offsets if leaf.offset else inputs[index]
+    if is_unity:  # Its inputs are in the game's form.
+        inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
+        for index in barracuda.scrambled_inputs(architecture):
+            inputs[index] = barracuda.scramble(inputs[index])
+    if state is not None:
+        inputs.append(state[:, None] if is_unity else state)
+    outputs = _outputs_by_name(session, inputs if noise is None else [*inputs, noise])
+    prefix = "deterministic_" if is_unity else "action"
+    return Found(
+        [values for name, values in outputs.items() if name.startswith(prefix)],
+        None if state is None else outputs[STATE_OUT].reshape(state.shape),
+        outputs.get("probabilities"),
+        outputs.get("value"),
+    )
+
+
+def _session(model: bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _outputs_by_name(session: Any, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    ports = zip(session.get_inputs(), inputs, strict=True)
+    dtypes = {"tensor(double)": np.float64}
+    feed = {port.name: own.astype(dtypes.get(port.type, np.float32)) for port, own in ports}
+    outputs = session.run(None, feed)
+    return {port.name: values for port, values in zip(session.get_outputs(), outputs, strict=True)}

@@ -1,0 +1,68 @@
+"""One step of a policy in a graph. Each format gives it inputs, and takes the parts it wants."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from canter.exporting.blocks import NetworkWriter
+from canter.exporting.critics import write_value
+from canter.exporting.graph import Graph
+from canter.exporting.heads import HeadWriter
+from canter.exporting.subject import Subject
+from canter.policy.masks import MASKED_LOGIT
+from canter.policy.observations import ObservationReader
+
+LARGEST_OUTPUT = -float(MASKED_LOGIT) / 2  # So that any allowed value beats a masked one.
+
+
+class Step:
+    def __init__(
+        self,
+        graph: Graph,
+        subject: Subject,
+        leaves: Sequence[str],
+        state: str,
+        mask: str | None,
+        guard: Callable[[str], str] = lambda outputs: outputs,
+    ) -> None:
+        """`leaves` have their frames stacked. `state` is [B, state_size], if there is memory.
+        `guard` is given the output layer's tensor, and deals with any NaN in it."""
+        self._graph, self._subject, architecture = graph, subject, subject.architecture
+        self._actor = NetworkWriter(graph, architecture, subject.weights, leaves, state)
+        both = subject.weights | subject.critic
+        self._critic = NetworkWriter(graph, architecture, both, leaves, state)
+        self.outputs = guard(self._actor.product("head", self._actor.features(architecture.trunk)))
+        self.head = HeadWriter(graph, architecture, subject.weights, self.outputs, mask)
+
+    @cached_property
+    def value(self) -> str:
+        """[B, 1]"""
+        return write_value(self._critic, self.head, self._subject.critic)
+
+    def next_state(self, sample: str | None) -> str:
+        """`sample` is None where the policy does not remember its last action."""
+        parts = list(self._actor.cells)
+        if sample is not None and self._subject.architecture.last_action_size:
+            parts += self.head.features(sample)
+        if self._subject.critic_memory:
+            _ = self.value  # Its cell is written along with it.
+            parts += self._critic.cells
+        return self._graph.join(parts)
+
+
+def combined_mask(
+    graph: Graph, reader: ObservationReader, leaves: Sequence[str], given: str | None
+) -> str | None:
+    """True where both a mask within the observation and the `given` one allow a value."""
+    frames, masks = reader.frame_stack, []
+    if reader.mask_parts:
+        newest = [
+            graph.columns(
+                graph.reshape(leaves[index], frames * size),
+                slice((frames - 1) * size, frames * size),
+            )
+            for index, size in reader.mask_parts
+        ]
+        masks.append(graph.cast(graph.join(newest), bool))
+    if given is not None:
+        masks.append(graph.cast(given, bool))
+    return graph.apply("And", *masks) if len(masks) > 1 else next(iter(masks), None)

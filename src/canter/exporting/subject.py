@@ -1,0 +1,66 @@
+"""What is to be exported: a policy as it is deployed, and the outputs that were asked of it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.arrays import Parameters
+from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.critics import critic_memory
+from canter.policy.policy import Policy
+
+Output = Literal["probabilities", "value"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    architecture: Architecture
+    weights: Parameters
+    deterministic: bool | None  # As the policy's run chose, if it did.
+    has_probabilities: bool
+    critic: Parameters  # Empty unless the value was asked for.
+
+    @classmethod
+    def of(cls, policy: Policy, outputs: Collection[Output] = ()) -> "Subject":
+        architecture, weights = policy._deployed
+        if architecture.encoder is not None:
+            raise CanterError(
+                "A policy with your own encoder cannot be exported, since that is JAX code. Train "
+                "with Canter's own encoder to export it."
+            )
+        if "value" in outputs:
+            policy._check_has_value()
+            if keys := policy._architecture.critic_observations:
+                raise CanterError(
+                    f"The value cannot be exported, since the critic reads {', '.join(keys)}, "
+                    "which a deployed policy is not given. Leave value out of the outputs."
+                )
+        return cls(
+            architecture.without_kernels(),
+            weights,
+            policy._handover.deterministic,
+            "probabilities" in outputs,
+            policy._critic if "value" in outputs else {},
+        )
+
+    @property
+    def samples(self) -> bool:
+        return self.deterministic is False
+
+    @cached_property
+    def critic_memory(self) -> Recurrent | None:
+        return critic_memory(self.architecture, self.critic)
+
+    @property
+    def state_size(self) -> int:
+        """The floats of the recurrent state: the policy's, and then the critic's."""
+        own = self.critic_memory
+        return self.architecture.recurrent_size + (own.cell_size if own else 0)
+
+    @property
+    def probability_count(self) -> int:
+        actions = self.architecture.actions
+        return 2 * actions.continuous_size + sum(actions.branches)
