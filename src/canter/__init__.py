@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from canter.training.check import Check, check
     from canter.training.hooks.user import Training
     from canter.training.imitate import imitate
+    from canter.training.importing import import_model
     from canter.training.resume import resume
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "evaluate",
     "export",
     "imitate",
+    "import_model",
     "load",
     "plot",
     "resume",
@@ -69,6 +71,7 @@ _MODULES = {
     "evaluate": "canter.evaluation.api",
     "export": "canter.exporting.api",
     "imitate": "canter.training.imitate",
+    "import_model": "canter.training.importing",
     "load": "canter.runs.folder",
     "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",

@@ -12,11 +12,16 @@ from canter.learning.auxiliary.table import objectives_for
 from canter.learning.critics.table import critic_kind
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.architecture import Architecture
+from canter.policy.departures import Departures
 from canter.policy.spaces import keys_of
 
 
 def create_algorithm(
-    config: Config, behavior: Behavior, encoder: Any = None, arithmetic: MatmulBackend = PLAIN
+    config: Config,
+    behavior: Behavior,
+    encoder: Any = None,
+    arithmetic: MatmulBackend = PLAIN,
+    departures: Departures | None = None,
 ) -> Algorithm:
     """Build the config's algorithm. Passing a user's `encoder` starts JAX, which traces it."""
     name, settings = config.run.algo, config.algorithm
@@ -38,6 +43,7 @@ def create_algorithm(
         bfloat16=arithmetic.bfloat16,
         critic_hidden=settings.critic_hidden,
         critic_kind=critic_kind(settings),
+        departures=departures,
         **shaping,
     ).with_encoder(encoder)
     dense = behavior.dense and settings.rows_per_step == 1  # Hindsight adds steps as episodes end.

@@ -35,6 +35,17 @@ def imitate(**flags: Any) -> Answer:
     return _finished(imitate(**_with_options_read(flags)))
 
 
+def import_model(**flags: Any) -> Answer:
+    from canter.training.importing import import_model
+
+    run = import_model(**_with_options_read(flags))
+    if run.episodes:
+        return _finished(run)
+    text = f"Its observations are {run.policy._architecture.observation_space}.\n"
+    text += f"The run is in {run.run_dir}"
+    return Answer({"run_dir": str(run.run_dir), "steps": run.steps}, text)
+
+
 def resume(**flags: Any) -> Answer:
     from canter.training.resume import resume
 
@@ -201,6 +212,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "check": check,
     "imitate": imitate,
+    "import": import_model,
     "resume": resume,
     "eval": evaluate,
     "plot": plot,

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from canter.cli.flags import add_flag, add_setting_flags
-from canter.config.config import all_declarations, imitation_settings, tagged, unity_settings
+from canter.config.config import (
+    all_declarations,
+    imitation_settings,
+    import_settings,
+    tagged,
+    unity_settings,
+)
 from canter.config.declaration import Tag, declarations
 from canter.config.stable_baselines import ANSWERS, answer_for
 from canter.envs.unity.settings import EngineSettings, EnvSettings
@@ -51,6 +57,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     _add_train(commands)
     _add_check(commands)
     _add_imitate(commands)
+    _add_import(commands)
     _add_resume(commands)
     _add_eval(commands)
     _add_plot(commands)
@@ -138,6 +145,27 @@ def _add_imitate(commands: Any) -> None:
     parser.add_argument("--held-out", metavar="X", help="That share. (default: 0.1)")
     others = all_declarations().keys() - imitation_settings()
     _add_training_flags(parser, "one JSON object", *others)
+
+
+def _add_import(commands: Any) -> None:
+    parser = commands.add_parser(
+        "import",
+        help="Read a model of Stable-Baselines3 or mlagents-learn, and write a run folder.",
+        usage="canter import MODEL [--env ENV] [--normalizer FILE] [--out PATH] [flags]",
+        description="Make an ordinary run of another library's model. Its files are read as data, "
+        "and nothing in them is run. With --env, the policy is scored too.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="A .zip, or a behaviour's folder or .pt file.")
+    add("--env", metavar="ENV", help=_ENV_HELP)
+    add(
+        "--normalizer",
+        metavar="FILE",
+        help="What VecNormalize saved, or none. (default: the one beside the model)",
+    )
+    add("--json", action="store_true", help="Print the result as one JSON object.")
+    for name in import_settings():
+        add_flag(parser, all_declarations()[name])
 
 
 def _add_resume(commands: Any) -> None:

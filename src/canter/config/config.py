@@ -138,6 +138,12 @@ def imitation_settings() -> list[str]:
     ]
 
 
+def import_settings() -> list[str]:
+    """The names of the settings that `canter.import_model` takes."""
+    own = "out force quiet frame_stack env_option max_episode_steps ignore_observations seed"
+    return f"{own} final_episodes random_play baseline".split()
+
+
 def unity_settings() -> list[str]:
     """The names of Canter's own settings that `canter unity` takes, beside those of ML-Agents."""
     return ["threads", *tagged(Tag.ARITHMETIC)]

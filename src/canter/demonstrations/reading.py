@@ -85,8 +85,8 @@ def _for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
         first = np.maximum.accumulate(np.where(is_first, rows, 0))
         frames = rows[:, None] + np.arange(1 - depth, 1)
         observation = tuple(leaf[np.maximum(frames, first[:, None])] for leaf in observation)
-        for stacks in observation if architecture.observations.starts_with_blank_frames else ():
-            stacks[frames < first[:, None]] = 0
+        for stacks, blank in zip(observation, architecture.observations.blank_frame, strict=False):
+            stacks[frames < first[:, None]] = blank
         pairs = zip(observation, after, strict=True)
         after = tuple(np.concatenate([old[:, 1:], new[:, None]], axis=1) for old, new in pairs)
     sample = _samples(architecture.actions, steps.action)

@@ -97,7 +97,7 @@ class NetworkWriter:
             values = graph.reshape(values, image.channels, *image.sides)
         mean, scale = self.reader.image_statistics(self.weights, image)
         values = self._standardize(values, mean[None, :, None, None], scale[None, :, None, None])
-        values = graph.clip(values, *NORMALIZED_LIMITS) if self.reader.normalize else values
+        values = graph.clip(values, *NORMALIZED_LIMITS) if block.is_limited else values
         for index, layer in enumerate(block.convolutions):
             height, width, _ = shapes[index]
             values = graph.apply(

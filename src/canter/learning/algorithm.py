@@ -44,6 +44,9 @@ class AlgorithmState(Protocol):
     def with_policy(self, weights: Parameters) -> Self:
         """Return this initial state, with its policy's weights replaced, for a warm start."""
 
+    def with_critic(self, weights: Parameters) -> Self:
+        """The same for its critic's weights. They are passed over unless they all fit."""
+
     def resumed(self, fresh: Self, same_episodes: bool) -> Self:
         """Adapt this checkpointed state to the run. `fresh` is from `init`. Both hold NumPy."""
 

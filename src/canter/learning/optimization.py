@@ -99,6 +99,10 @@ class Trainable(NamedTuple):
     def with_parameters(self, parameters: Parameters) -> "Trainable":
         return self._replace(parameters=self.parameters.like(parameters))
 
+    def fits(self, parameters: Parameters) -> bool:
+        layout = self.parameters.layout
+        return all(name in parameters and parameters[name].shape == shape for name, shape in layout)
+
 
 @dataclass(frozen=True)
 class Optimizer:

@@ -28,6 +28,7 @@ class WarmStart(NamedTuple):
     earlier_state: Mapping[str, np.ndarray]  # From the earlier run's checkpoint.
     demonstrations: Mapping[str, Demonstrations] = {}
     gamma: float | None = None  # Of the earlier policy.
+    critic: Parameters | None = None  # An imported policy's, which has no checkpoint.
 
 
 def to_numpy(tree: Any) -> Any:
@@ -99,7 +100,9 @@ def starting_state(
     state: Any = fresh
     if start.weights:
         state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
-        if algorithm.settings.critic_warmup is not None:  # They would move the waiting actor.
+        state = state.with_critic(start.critic) if start.critic else state
+        # New statistics would move a waiting actor, and an imported one may never have had any.
+        if algorithm.settings.critic_warmup is not None or algorithm.architecture.departures:
             state = state._replace(normalizer=state.normalizer.held_still())
     if sources := algorithm.objectives.sources:
         shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}

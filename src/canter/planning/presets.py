@@ -1,7 +1,7 @@
 """Tuned presets, and the other settings that override the defaults but not the user's."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,13 @@ def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
     return settings
 
 
+def _after_import(earlier: Mapping[str, Any], names: Collection[str], algo: str) -> dict[str, Any]:
+    """Its critic has learned in its library's units, but from no steps of this run."""
+    known = declarations(ALGORITHMS[algo]).keys() & earlier.keys()
+    settings = {name: earlier[name] for name in names if name in known}
+    return settings if algo == "dqn" else settings | {"critic_warmup": 0.1}
+
+
 def starting_settings(
     env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
 ) -> tuple[dict[str, Any], bool]:
@@ -53,6 +60,8 @@ def starting_settings(
         earlier = folder.read_config()
         if folder.record.get("imitation"):
             settings |= _after_imitation(earlier, algorithm_in(chosen))
+        if origin := folder.record.get("imported"):
+            settings |= _after_import(earlier, origin["settings"], algorithm_in(chosen))
         if chosen.keys() & {"critic_hidden", "critic_epochs"}:  # They need a critic of its own.
             earlier.pop("shared_trunk", None)
         known = declarations(ALGORITHMS[algorithm_in(chosen)]).keys() & earlier.keys()

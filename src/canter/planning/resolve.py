@@ -114,6 +114,11 @@ def _check_repeats(folder: RunFolder, imitates: bool) -> None:
             f"{folder.given_path} is a clone. Repeat it with `canter imitate --config`, or train "
             "on from it with --init-from."
         )
+    if folder.record.get("imported"):
+        raise CanterError(
+            f"{folder.given_path} is an import, and its config.yaml did not train it. To train on "
+            "from it, give the folder with --init-from."
+        )
     if folder.record.get("unity"):
         raise CanterError(
             f"{folder.given_path} is from a Unity config, which says more than its config.yaml. "

@@ -208,7 +208,8 @@ class Architecture:
         if reader.vector_size:
             yield Vector(reader.vector_size)
         width = self.hidden[0] if self.hidden else 0
-        options = reader.normalize, self.image_encoder, width, self.arithmetic, self.departures
+        is_limited = reader.normalize and not self.departures
+        options = is_limited, self.image_encoder, width, self.arithmetic, self.departures
         for number, image in enumerate(reader.images):
             yield ImageEncoder(f"{name}.{image.name}", image, number, *options)
         for number, index in enumerate(reader.entity_sets):

@@ -11,7 +11,9 @@ from typing import Any
 class Departures:
     # For each leaf of plain numbers: their limit in deviations, once they are standardised.
     number_limits: tuple[float, ...] = ()
-    starts_with_blank_frames: bool = False  # In place of copies of an episode's first frame.
+    # For each leaf: the frame that fills a stack at first, in place of an episode's first frame.
+    # It is flat, or is one number for all its elements.
+    blank_frames: tuple[tuple[float, ...], ...] = ()
     # The filters, kernel and stride of each convolution, and what follows them. No features are
     # layer-normalised.
     convolutions: tuple[tuple[int, int, int], ...] = ()

@@ -34,14 +34,15 @@ class Memory(NamedTuple):
     recurrent_state: Array = None
 
 
-def first_frames(count: int, observation: Leaves, blank: bool = False) -> Leaves:
-    """Repeat each leaf from [B, ...] to [B, count, ...]. A count of 1 adds no axis. With `blank`,
-    all but the newest frame are zeros."""
+def first_frames(count: int, observation: Leaves, blank: Leaves = ()) -> Leaves:
+    """Repeat each leaf from [B, ...] to [B, count, ...]. A count of 1 adds no axis. A `blank`
+    frame takes the place of all but the newest."""
     if count == 1:
         return observation
     if blank:
-        zeros = tuple(namespace(leaf).zeros_like(leaf) for leaf in observation)
-        return next_frames(count, first_frames(count, zeros), observation)
+        pairs = zip(observation, blank, strict=True)
+        blanks = tuple(namespace(leaf).broadcast_to(own, leaf.shape) for leaf, own in pairs)
+        return next_frames(count, first_frames(count, blanks), observation)
     return tuple(namespace(leaf).repeat(leaf[:, None], count, axis=1) for leaf in observation)
 
 

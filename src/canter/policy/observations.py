@@ -175,13 +175,22 @@ class ObservationReader:
         most = np.asarray(most[0]) if (most == most[0]).all() else most
         return np.asarray(-most), most
 
-    @property
-    def starts_with_blank_frames(self) -> bool:
-        return bool(self.departures and self.departures.starts_with_blank_frames)
+    @cached_property
+    def blank_frame(self) -> Leaves:
+        """What fills a stack at the start of an episode. Empty if its first frame does."""
+        pairs = zip(
+            leaves_of(self.space),
+            self.departures.blank_frames if self.departures else (),
+            strict=False,
+        )
+        return tuple(
+            np.full(leaf.size, own).reshape(leaf.shape).astype(leaf.stored_dtype)
+            for leaf, own in pairs
+        )
 
     def first_frames(self, observation: Leaves) -> Leaves:
         """The stacks at the start of an episode."""
-        return first_frames(self.frame_stack, observation, self.starts_with_blank_frames)
+        return first_frames(self.frame_stack, observation, self.blank_frame)
 
     @cached_property
     def goal_columns(self) -> tuple[slice, ...]:

@@ -30,12 +30,16 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
     recover(path.parent)  # It may be one behaviour among Unity results.
     recover(path)
     if not path.is_dir():
-        raise CanterError(f"There is no folder {path}. Give the folder that training wrote.")
+        is_model = path.suffix.lower() in (".zip", ".pt") and path.is_file()
+        hint = " `canter import` makes one of another library's model." * is_model
+        raise CanterError(f"There is no folder {path}. Give the folder that training wrote.{hint}")
     try:
         record = json.loads((path / "run.json").read_bytes())
     except FileNotFoundError:
         inside = sorted(path.glob("[!.]*/run.json"))
         hint = f" Did you mean {inside[-1].parent}?" if inside else ""
+        if (path / "checkpoint.pt").exists():
+            hint = " If mlagents-learn wrote it, `canter import` makes a run of it."
         raise CanterError(f"{path} is not a Canter run: it has no run.json.{hint}") from None
     except OSError as error:
         raise CanterError(f"Cannot read {path / 'run.json'}: {error.strerror}.") from None

@@ -29,6 +29,8 @@ from canter.learning.states import WarmStart
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.planning.plan import Plan, plan
 from canter.planning.resolve import files_needed
+from canter.policy.departures import Departures
+from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, Which
 from canter.runs.tensor_files import Snapshot
@@ -38,7 +40,12 @@ from canter.system.machine import available_cores
 from canter.training.learner import Start
 from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
-from canter.training.restore import check_unchanged, read_warm_start
+from canter.training.restore import (
+    check_unchanged,
+    earlier_architecture,
+    read_warm_start,
+    start_from,
+)
 from canter.training.trainers.environments import Environments
 
 
@@ -75,6 +82,7 @@ class Origins(NamedTuple):
     which: Which = "best"
     demonstrations: Mapping[str, str] = {}  # The location of each source.
     adapt: Callable[[Algorithm], Algorithm] = lambda algorithm: algorithm
+    policy: Policy | None = None  # To start from, in place of a run's.
 
     @classmethod
     def of(cls, config: Config) -> "Origins":
@@ -131,7 +139,10 @@ def assemble(
         most_steps = (setup.most_steps or math.inf) + _demonstrated_steps(setup, config, behaviors)
     sized = dataclasses.replace(config, algorithm=config.algorithm.for_at_most(most_steps))
     # The user's encoder is added later, since tracing it would start JAX too early.
-    plain = [create_algorithm(sized, behavior) for behavior in behaviors.values()]
+    departures = {name: _departures_for(setup, origins, name) for name in behaviors}
+    plain = [
+        create_algorithm(sized, behaviors[name], departures=own) for name, own in departures.items()
+    ]
     check_ram(plain)
     backend = PLAIN
     if will_learn or config.from_user & {"device", *tagged(Tag.ARITHMETIC)}:
@@ -139,7 +150,7 @@ def assemble(
     # A run that has moved to a smaller machine keeps its setting, and fits in.
     threads, algorithms = min(config.run.threads or 1, available_cores()), {}
     for name, behavior in behaviors.items():
-        algorithm = create_algorithm(sized, behavior, setup.encoder, backend)
+        algorithm = create_algorithm(sized, behavior, setup.encoder, backend, departures[name])
         algorithms[name] = origins.adapt(dataclasses.replace(algorithm, threads=threads))
     starts = {
         name: _start_for(setup, origins, name, algorithm, behaviors[name], spec)
@@ -201,6 +212,16 @@ def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Be
     return len(read_recording(location, behavior, 1, lambda _: None).ended)
 
 
+def _departures_for(setup: Setup, origins: Origins, name: str) -> Departures | None:
+    """They go with the weights, so they come from wherever `_start_for` takes those."""
+    if setup.saved and (learner := setup.saved["trainer"]["learners"].get(name)):
+        return Departures.from_data(learner.get("departures"))
+    if origins.policy:
+        return origins.policy._architecture.departures
+    earlier = origins.init_from and earlier_architecture(origins.init_from, name, origins.which)
+    return earlier.departures if earlier else None
+
+
 def _start_for(
     setup: Setup,
     origins: Origins,
@@ -215,7 +236,7 @@ def _start_for(
         check_unchanged(setup.resumed, name, algorithm, behavior, env_name)
     if setup.saved and name in setup.saved["trainer"]["learners"]:
         return setup.saved["trainer"]["learners"][name]
-    start = WarmStart({}, {})
+    start = start_from(origins.policy) if origins.policy else WarmStart({}, {})
     if location := origins.init_from:
         fitting = algorithm, behavior, env_name, setup.encoder
         start = read_warm_start(location, name, *fitting, origins.which)

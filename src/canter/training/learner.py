@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
@@ -98,6 +98,11 @@ class Learner:
             "metrics": self.metrics(),
             **({"average": self._average.snapshot()} if self._average else {}),
             "reviews": self.reviewer.snapshot(),
+            **(
+                {"departures": asdict(own)}
+                if (own := self.algorithm.architecture.departures)
+                else {}
+            ),
         }
 
     def _use_settings(self) -> None:

@@ -11,6 +11,7 @@ from canter.errors import CanterError
 from canter.learning.algorithm import Algorithm
 from canter.learning.states import WarmStart
 from canter.policy.architecture import Architecture
+from canter.policy.policy import Policy
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder, Which, load
 from canter.runs.policies import read_architecture
@@ -39,7 +40,23 @@ def read_warm_start(
     with suppress(CanterError):  # The critics are optional: the policy is enough.
         checkpoint = read_checkpoint(folder, lambda _: None)
         learners = checkpoint["trainer"]["learners"] if checkpoint else {}
-    return WarmStart(policy._weights, learners.get(name, {}).get("state", {}), gamma=policy.gamma)
+    if name in learners:
+        return WarmStart(policy._weights, learners[name]["state"], gamma=policy.gamma)
+    return start_from(policy, with_critic="imported" in folder.record)
+
+
+def start_from(policy: Policy, with_critic: bool = True) -> WarmStart:
+    """Only an imported policy's critic is in the form that learning has."""
+    critic = policy._critic if with_critic else None
+    return WarmStart(policy._weights, {}, gamma=policy.gamma, critic=critic)
+
+
+def earlier_architecture(location: str, name: str, which: Which) -> Architecture | None:
+    """Of the policy that `read_warm_start` would read. It is None where that would raise."""
+    folder = RunFolder.open(location)
+    with suppress(CanterError):
+        name = folder.choose_policy(name if len(folder.policy_names) > 1 else None)
+    return read_architecture(folder.policy_file(name, which))
 
 
 def check_same_policies(folder: RunFolder, names: Collection[str], env_name: str) -> None:

@@ -88,9 +88,10 @@ def carry_on(
         folder = RunFolder.open(path)  # Read again, now that the lock is held.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
-        if folder.record.get("imitation"):
+        if folder.record.get("imitation") or folder.record.get("imported"):
+            origin = "an import" if "imported" in folder.record else "imitation"
             raise CanterError(
-                f"{path} is from imitation, which has finished. To go on with reinforcement "
+                f"{path} is from {origin}, which has finished. To go on with reinforcement "
                 "learning, give it to `canter train` with --init-from."
             )
         folder.check_record("encoder", "most_steps")

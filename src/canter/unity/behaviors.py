@@ -7,9 +7,13 @@ from typing import Any
 from canter.config.config import tagged
 from canter.config.declaration import Tag
 from canter.config.seeds import Purpose
+from canter.envs.contract import Behavior
 from canter.envs.source import UNITY_REFERENCE
+from canter.errors import CanterError
 from canter.exporting.api import checked_model
 from canter.hardware import jax_setup
+from canter.importers.reading import checkpoint_in, read_policy, shaping
+from canter.importers.stable_baselines.archive import Surroundings
 from canter.learning.algorithm import Algorithm
 from canter.planning.plan import plan_hardware
 from canter.runs.checkpoints import read_checkpoint
@@ -19,12 +23,16 @@ from canter.system.guard import Guard
 from canter.system.machine import available_cores
 from canter.training.assemble import Origins, Setup, assemble
 from canter.training.recording.recorder import Recorder
+from canter.training.restore import earlier_architecture
 from canter.training.self_play.judge import SelfPlayJudge
 from canter.training.self_play.league import League, LeagueHook, Rules
 from canter.training.trainers.host import HostTrainer
+from canter.unity.read_behavior import BehaviorConfig
 from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
 from canter.unity.translate import config_for, objectives_for
+
+_STEPS_FOR_A_CRITIC = 100_000
 
 
 def add_behavior(
@@ -43,10 +51,11 @@ def add_behavior(
     behaviors = {name: behavior}
     earlier = folder.read_config() if folder else {}
     kept = {key: earlier[key] for key in tagged(Tag.ARITHMETIC) if key in earlier}
+    origins = _origins(name, behavior, unity, console, is_new=not saved)
+    kept |= _of_an_import(name, section, origins, folder if saved else None, console)
     config = config_for(section, **_run_settings(unity) | kept | dict(unity.arithmetic))
     planned = plan_hardware(config, behaviors, available_cores())
     setup = Setup(config, None, console, resumed=folder, saved=saved)
-    origins = _origins(name, unity, console, is_new=not saved)
     with unity.device.starting_jax():
         config, algorithms, starts = assemble(setup, planned, behaviors, origins=origins)
     algorithm, start = algorithms[name], starts[name]
@@ -76,7 +85,9 @@ def add_behavior(
     return recorder
 
 
-def _origins(name: str, unity: UnityConfig, console: Console, is_new: bool) -> Origins:
+def _origins(
+    name: str, behavior: Behavior, unity: UnityConfig, console: Console, is_new: bool
+) -> Origins:
     section = unity.behavior(name)
 
     def adapt(algorithm: Algorithm) -> Algorithm:
@@ -86,7 +97,50 @@ def _origins(name: str, unity: UnityConfig, console: Console, is_new: bool) -> O
     if location := _earlier_run(name, unity, console.warn) if is_new else None:
         console.say(f"{name} starts from the policy in {location}.")
     shown = {str(index): path for index, path in enumerate(section.teaching.demo_paths)}
+    if location and (file := checkpoint_in(Path(location).expanduser())):
+        policy, model, _ = read_policy(file, Surroundings(behavior), console)
+        theirs, ours = model.settings["algo"], section.settings.trainer_type
+        if ours not in (("sac",) if theirs == "sac" else ("ppo", "poca", "a2c")):
+            raise CanterError(
+                f"{file} is from {theirs}, whose outputs {ours} cannot use. Give the same "
+                "trainer_type."
+            )
+        return Origins(None, "last", shown, adapt, policy)
     return Origins(location, "last", shown, adapt)
+
+
+def _of_an_import(
+    name: str,
+    section: BehaviorConfig,
+    origins: Origins,
+    resumed: RunFolder | None,
+    console: Console,
+) -> dict[str, Any]:
+    """The settings of a network that mlagents-learn began, which Canter builds in another way."""
+    location = str(resumed.path) if resumed else origins.init_from
+    architecture = (
+        earlier_architecture(location, name, "last")
+        if location
+        else origins.policy and origins.policy._architecture
+    )
+    if not (architecture and architecture.departures):
+        return {}
+    network, algo = section.network, section.settings.trainer_type
+    widths = architecture.departures.memory_layers or architecture.hidden
+    had = widths, architecture.memory_size if architecture.memory else None
+    if had != (
+        (network.hidden_units,) * max(1, network.num_layers),
+        section.memory and section.memory.memory_size,
+    ):
+        console.warn(
+            f"{name} keeps the network that it starts from, whatever network_settings says."
+        )
+    settings = shaping(architecture, algo) | {"critic_hidden": None}
+    if resumed:
+        return settings | {"critic_warmup": resumed.read_config().get("critic_warmup")}
+    if architecture.critic_kind == "none" or algo == "poca":  # A new critic would mislead it.
+        settings["critic_warmup"] = min(0.1, _STEPS_FOR_A_CRITIC / section.settings.max_steps)
+    return settings
 
 
 def _run_settings(unity: UnityConfig) -> dict[str, Any]:
@@ -112,9 +166,14 @@ def _run_settings(unity: UnityConfig) -> dict[str, Any]:
 
 def _earlier_run(name: str, unity: UnityConfig, warn: Warn) -> str | None:
     """The folder whose policy the behaviour starts from, if there is one."""
-    if (location := unity.behavior(name).settings.init_path) or not unity.earlier_path:
+    location = unity.behavior(name).settings.init_path
+    if not unity.earlier_path:
         return location
-    if (path := Results(unity.earlier_path).folder_path(name)).exists():
+    path = Results(unity.earlier_path).folder_path(name)
+    if location:  # As in mlagents-learn, a checkpoint's bare name is within the earlier run.
+        is_bare = Path(location).name == location and checkpoint_in(Path(location))
+        return str(path / location) if is_bare else location
+    if path.exists():
         return str(path)
     warn(f"{unity.earlier_path} has no {name}, so it starts anew.")
     return None

@@ -9,6 +9,7 @@ from canter.demonstrations.reading import files_in
 from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
+from canter.importers.reading import checkpoint_in, model_file
 from canter.runs.folder import RunFolder
 from canter.runs.trust import Identity, check_trust
 from canter.system.console import Console, Warn
@@ -117,13 +118,12 @@ def _warn_of_other_run(home: Path, resumed: Path, console: Console) -> None:
 
 def _check_init_paths(configuration: UnityConfig) -> None:
     for behavior in configuration.all_behaviors:
-        if (location := behavior.settings.init_path) and location.endswith(".pt"):
-            raise CanterError(
-                f"init_path is {location}, but Canter cannot read mlagents-learn's checkpoints. "
-                "Give a behaviour's folder from canter unity, such as results/first/3DBall."
-            )
-        if location:
+        if not (location := behavior.settings.init_path):
+            continue
+        if not checkpoint_in(Path(location).expanduser()):
             RunFolder.open_all(location)
+        elif Path(location).name != location or not configuration.earlier_path:
+            model_file(Path(location).expanduser())
 
 
 def _check_demo_paths(configuration: UnityConfig, warn: Warn | None) -> None:

@@ -33,8 +33,8 @@ class Results:
         recover(path)
         if _is_from_mlagents_learn(path):
             raise CanterError(
-                f"{path} was written by mlagents-learn, whose checkpoints Canter cannot read. "
-                f"Train anew, without {flag}."
+                f"{path} was written by mlagents-learn, so {flag} cannot go on with it. Start "
+                f"another --run-id from it, with --initialize-from {path.name}."
             )
         if not is_unity_run(path):
             raise CanterError(
@@ -98,7 +98,8 @@ def _check_run_path(configuration: UnityConfig) -> None:
     """Raise unless the run's folder suits --resume, --force and --initialize-from."""
     path, settings = configuration.run_path, configuration.checkpoints
     recover(path)
-    if (earlier := configuration.earlier_path) and not settings.resume:
+    earlier = configuration.earlier_path
+    if earlier and not (settings.resume or _is_from_mlagents_learn(earlier)):
         Results.existing(earlier, "--initialize-from")
     if settings.resume:
         Results.existing(path, "--resume")

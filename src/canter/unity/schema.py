@@ -38,7 +38,7 @@ class TrainerSettings:
     checkpoint_interval: int = setting(500_000, "Steps between numbered models.", POSITIVE)
     keep_checkpoints: int = setting(5, "How many numbered models are kept; 0 or less for all.")
     even_checkpoints: bool = setting(False, "Spread the numbered models evenly over the run.")
-    init_path: str | None = setting(None, "A behaviour's folder, to start from its policy.")
+    init_path: str | None = setting(None, "A behaviour's folder or checkpoint, to start from.")
     threaded: bool = setting(False, "Keep stepping the game during updates.")
 
 

@@ -139,9 +139,10 @@ class _Reader:
         graph, count, stacks = self.graph, self._subject.architecture.frame_stack - 1, []
         kept = graph.input("frames", [count * sum(leaf.size for leaf in self._leaves)])
         has_frames = graph.input("has_frames", [1])
-        for leaf, new, old in zip(self._leaves, self._frame, self._cut(kept, count), strict=True):
-            if not self._subject.architecture.observations.starts_with_blank_frames:
-                old = graph.apply("Where", has_frames, graph.reshape(old, count, leaf.size), new)
+        blank = [own.ravel() for own in self._subject.architecture.observations.blank_frame]
+        parts = self._leaves, self._frame, self._cut(kept, count), blank or self._frame
+        for leaf, new, old, first in zip(*parts, strict=True):
+            old = graph.apply("Where", has_frames, graph.reshape(old, count, leaf.size), first)
             stack = graph.join([graph.reshape(old, count * leaf.size), new])
             self.later_frames.append(
                 graph.columns(stack, slice(leaf.size, (count + 1) * leaf.size))

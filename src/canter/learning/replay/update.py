@@ -62,6 +62,14 @@ class State(NamedTuple):
             is_untrained=np.False_,
         )
 
+    def with_critic(self, weights: Parameters) -> "State":
+        networks = self.networks
+        if not (hasattr(networks, "critics") and networks.critics.fits(weights)):
+            return self
+        critics = networks.critics.with_parameters(weights)
+        networks = networks._replace(critics=critics, target_critics=critics.parameters.copy())
+        return self._replace(networks=networks)
+
     def resumed(self, fresh: "State", same_episodes: bool) -> "State":
         if same_episodes:
             return self._replace(replay=self.replay.moved_into(fresh.replay))

@@ -44,7 +44,7 @@ class ImageEncoder(Encoder):
     name: str
     image: Image
     number: int  # Its index among the observation's images.
-    is_normalized: bool
+    is_limited: bool  # Whether standardised pixels are kept within NORMALIZED_LIMITS.
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
     arithmetic: MatmulBackend = PLAIN
@@ -123,16 +123,16 @@ class ImageEncoder(Encoder):
 
     def encode(self, parameters: Parameters, inputs: Inputs) -> Array:
         name, arithmetic, pixels = self.name, self.arithmetic, inputs.images[self.number]
-        values = pixels.values if self.convolutions else pixels.standardized(self.is_normalized)
+        values = pixels.values if self.convolutions else pixels.standardized(self.is_limited)
         for index, layer in enumerate(self.convolutions):
             weight, bias = (parameters[f"{name}.{index}.{part}"] for part in ("weight", "bias"))
             if arithmetic.is_native(values, weight) and self.activation == "relu":
                 statistics = None if index else (pixels.mean, pixels.scale)
                 values = arithmetic.convolve(
-                    values, weight, bias, layer.kernel, layer.stride, statistics, self.is_normalized
+                    values, weight, bias, layer.kernel, layer.stride, statistics, self.is_limited
                 )
             else:
-                values = values if index else pixels.standardized(limited=self.is_normalized)
+                values = values if index else pixels.standardized(limited=self.is_limited)
                 values = ACTIVATIONS[self.activation](
                     convolve(values, weight, layer, arithmetic) + bias
                 )

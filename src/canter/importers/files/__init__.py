@@ -1,0 +1,1 @@
+"""Reads pickles, archives and PyTorch's files without running anything in them. Private."""

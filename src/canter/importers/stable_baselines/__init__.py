@@ -1,0 +1,1 @@
+"""Reads the models of Stable-Baselines3 and sb3-contrib. Private."""
