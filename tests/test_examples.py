@@ -1,10 +1,14 @@
 """Each example runs as a user would run it, and learns its task."""
 
 import json
+import re
+import subprocess
 from pathlib import Path
+from shutil import copytree, which
 
 import pytest
-from support import read_csv, run_python
+from gymnasium.spaces import Box, Discrete
+from support import random_policy, read_csv, run_python
 
 import canter
 
@@ -43,3 +47,20 @@ def test_a_person_can_play_tic_tac_toe():
     result = run_python(EXAMPLES / "games" / "play_tic_tac_toe.py", "a", input=moves)
     assert result.returncode == 0 and "Choose one of 1, 2" in result.stdout, result.stderr
     assert "go second" in result.stdout
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("language", ["c", "c#"])
+def test_the_header_balances_a_pole_of_another_program(language):
+    if missing := [own for own in ["cc", *["mcs", "mono"] * (language == "c#")] if not which(own)]:
+        pytest.skip(f"There is no {missing[0]}.")
+    copytree(EXAMPLES / "c", ".", dirs_exist_ok=True)
+    policy = random_policy(Box(-9, 9, (4,)), Discrete(2), hidden=(), normalize_observations=False)
+    policy._weights["head.bias"][:] = 0
+    policy._weights["head.weight"][:] = [[0, 0.1], [0, 0.3], [0, 3], [0, 1]]  # A linear controller.
+    canter.export(policy, "pilot.h")
+    lines = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
+    done = subprocess.run(
+        lines[1 + (language == "c#")], shell=True, capture_output=True, check=True
+    )
+    assert done.stdout.strip() == b"The pole stood for 500 steps."

@@ -3,8 +3,10 @@
 Usage, under the peer's interpreter: python -m benchmarks.peers.save_baselines FOLDER [KIND ...]
 """
 
+import io
 import json
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +90,11 @@ def save(kind: str, folder: Path) -> None:
             weight.copy_(torch.randint(-1, 2, weight.shape) * size * (1.5 - ("log_std" in name)))
     folder.mkdir(parents=True, exist_ok=True)
     optimizers = [name for name in model._get_torch_save_params()[0] if "optimizer" in name]
-    model.save(folder / "model.zip", exclude=optimizers)
+    model.save(
+        folder / "model.zip",
+        exclude=[*optimizers, "lr_schedule", "clip_range", "exploration_schedule"],
+    )
+    compress(folder / "model.zip", model if kind == "td3" else None)
     if normalizer:
         normalizer.training = False
         normalizer.save(folder / "stats.pkl")
@@ -97,6 +103,19 @@ def save(kind: str, folder: Path) -> None:
     )
     record = {"settings": settings} | play(model, env, normalizer)
     (folder / "expected.json").write_text(json.dumps(record) + "\n")
+
+
+def compress(path: Path, in_old_format: Any) -> None:
+    """Given a model, it also writes its weights as PyTorch did before 1.6."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    if in_old_format:
+        weights, old = in_old_format.policy.state_dict(), io.BytesIO()
+        torch.save(weights, old, _use_new_zipfile_serialization=False)
+        members["policy.pth"] = old.getvalue()
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in members.keys() - {"system_info.txt"}:
+            archive.writestr(name, members[name])
 
 
 def play(model: Any, env: Any, normalizer: VecNormalize | None) -> dict[str, list]:

@@ -15,6 +15,7 @@ from mlagents_envs import base_env
 from mlagents_envs.base_env import DimensionProperty as Axis
 
 MEMORY = {"memory": {"memory_size": 6, "sequence_length": 4}}
+STRENGTH = 2.0
 CAMERA = (2, 23, 21)
 # The trainer, the sensors' shapes, the continuous actions, the branches and network_settings.
 KINDS = {
@@ -22,14 +23,14 @@ KINDS = {
     "Plain": ("ppo", [(3,), (2,)], 0, (3,), {"num_layers": 1}),
     "Hybrid": ("ppo", [(3,), CAMERA, (2,)], 2, (3, 2), {"normalize": True, **MEMORY}),
     "Shared": ("ppo", [(3,)], 1, (), {"normalize": True, **MEMORY}),
-    "Nature": ("ppo", [(1, 40, 37), (3, 36, 36)], 0, (3,), {"vis_encode_type": "nature_cnn"}),
-    "Board": ("ppo", [(2, 6, 7)], 0, (4,), {"vis_encode_type": "match3"}),
+    "Nature": ("ppo", [(1, 40, 37), (3, 36, 36)], 1, (3,), {"vis_encode_type": "nature_cnn"}),
+    "Board": ("ppo", [(2, 6, 7)], 1, (4,), {"vis_encode_type": "match3"}),
     "Flat": ("ppo", [(2,), (2, 6, 7)], 1, (), {"vis_encode_type": "fully_connected"}),
     "Soft": ("sac", [(3,), (2,)], 2, (3,), {"normalize": True}),
     "SoftCamera": ("sac", [CAMERA], 2, (), {}),
     "SoftMemory": ("sac", [(3,)], 0, (3, 2), MEMORY),
     "Team": ("poca", [(3,)], 1, (3,), {"normalize": True}),
-    "TeamMemory": ("poca", [(3,), CAMERA], 0, (3,), MEMORY),
+    "TeamMemory": ("poca", [(3,), CAMERA], 1, (3,), MEMORY),
     "Buffer": ("ppo", [(3,), (4, 2)], 1, (), {}),
     "Resnet": ("ppo", [CAMERA], 1, (), {"vis_encode_type": "resnet"}),
 }
@@ -43,7 +44,7 @@ AXES = {
 def save(name: str, results: Path, trainers: dict[str, type]) -> None:
     kind, shapes, continuous, branches, network = KINDS[name]
     section = {"trainer_type": kind, "network_settings": {"hidden_units": 8} | network}
-    section["reward_signals"] = {"extrinsic": {"gamma": 0.95, "strength": 2.0}}
+    section["reward_signals"] = {"extrinsic": {"gamma": 0.95, "strength": STRENGTH}}
     section |= {"hyperparameters": {"shared_critic": True}} if name == "Shared" else {}
     options = RunOptions.from_dict({"behaviors": {name: section}})
     settings, folder = options.behaviors[name], results / name.lower()
@@ -70,6 +71,11 @@ def save(name: str, results: Path, trainers: dict[str, type]) -> None:
                     )
     policy.set_step(1_000)
     trainer.save_model()
+    if kind == "ppo":  # The first value of an episode, in which every reading is 0.2.
+        given = [torch.full((1, *shape), 0.2) for shape in shapes]
+        memory = torch.zeros(1, 1, policy.m_size)
+        value = trainer.optimizer.critic.critic_pass(given, memory)[0]["extrinsic"].item()
+        (folder / "value.txt").write_text(f"{value / STRENGTH}\n")
     for numbered in (folder / name).glob(f"{name}-*"):
         numbered.unlink()
     (folder / "configuration.yaml").write_text(
