@@ -49,6 +49,7 @@ _PACKAGES = {
         "minatar",
         "minigrid",
     ],
+    "emx": ["emx-onnx-cgen==1.4.*"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "rltools": ["rltools[mkl]==2.2.*", "gymnasium"],  # It needs a C++ compiler.
 }
@@ -59,9 +60,12 @@ def packages_for(library: str) -> list[str]:
 
 
 def python_for(library: str) -> Path:
-    """Installs it from PyPI on first use."""
-    if (name := LIBRARIES[library].environment) is None:
-        return Path(sys.executable)
+    name = LIBRARIES[library].environment
+    return Path(sys.executable) if name is None else python_in(name)
+
+
+def python_in(name: str) -> Path:
+    """Installs that environment from PyPI on first use."""
     folder, packages = PEER_ENVIRONMENTS / name, " ".join(_PACKAGES[name])
     if not (folder / "ready").exists() or (folder / "ready").read_text() != packages:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)

@@ -30,7 +30,9 @@ class _Shared(TypedDict, total=False):
     hidden: Sequence[int]
     critic_hidden: Sequence[int] | None
     critic_observations: Sequence[str]
-    activation: Literal["tanh", "relu", "swish"]
+    activation: Literal[
+        "tanh", "relu", "swish", "leaky_relu", "elu", "selu", "gelu", "sigmoid", "softplus", "mish"
+    ]
     normalize_observations: bool
     sparse_scaling: bool
     normalize_rewards: bool

@@ -135,7 +135,7 @@ def _write(
     locking.check_free(path, run.force, needed)
     locking.set_aside(path)
     origin = {
-        "file": str(imported.file),
+        "file": str(imported.file.resolve()),
         "library": model.library,
         "steps": model.steps,
         "settings": list(imported.settings),

@@ -52,7 +52,7 @@ _REDUCTIONS = {
     "ReduceMax": ("{0}", "{0} > total ? {0} : total"),
 }
 # A dense layer keeps so many sums in registers at once. The narrower ones take what is left over.
-_BLOCK_WIDTHS = (32, 8, 1)
+_BLOCK_WIDTHS = (32, 16, 8, 1)
 _TANH_LIMIT = 7.9  # Beyond it, tanh rounds to 1.
 _TEMPORARY = re.compile(r"\bt\d+\b")
 
@@ -230,22 +230,22 @@ class _BodyWriter:
         view, matrix = self._contiguous(self.view(tensor)), self._constants[weight]
         result = self._new(view.shape[0], matrix.shape[1])
         biases = np.zeros(matrix.shape[1]) if bias is None else self._constants[bias]
-        calls = self._dense(result.at(0, "i"), 1, view.at(0, "i"), matrix, biases)
+        calls = self._dense(result.at(0, "i"), view.at(0, "i"), matrix, biases)
         self.steps.append(repeated("i", view.shape[0], calls) if view.shape[0] > 1 else calls)
         return result
 
-    def _dense(
-        self, out: View, axis: int, row: View, matrix: np.ndarray, biases: np.ndarray
-    ) -> list[str]:
-        """Calls that write `row` × `matrix` + `biases` along that axis of `out`."""
+    def _dense(self, out: View, row: View, matrix: np.ndarray, biases: np.ndarray) -> list[str]:
+        """Calls that write `row` × `matrix` + `biases` along the last axis of `out`."""
         rows, calls, start = np.vstack([biases, matrix]), [], 0
+        lanes = self._source.helper("lanes")
         for width in _BLOCK_WIDTHS:
             if blocks := (rows.shape[1] - start) // width:
                 stop = start + blocks * width
                 packed = rows[:, start:stop].reshape(len(rows), blocks, width).transpose(1, 0, 2)
-                target = f"{out.sliced(axis, start, stop).pointer}, {out.strides[axis]}, {blocks}"
+                target = f"{out.sliced(len(out.shape) - 1, start, stop).pointer}, {blocks}"
                 given = f"{row.pointer}, {len(matrix)}, {self._source.constant(packed)}"
-                calls.append(f"{self._source.helper('dense', width)}({target}, {given});")
+                function = self._source.helper("dense", width, lanes if width > 1 else "float")
+                calls.append(f"{function}({target}, {given});")
                 start = stop
         return calls
 
@@ -278,7 +278,7 @@ class _BodyWriter:
         corner = view.at(2, f"{stride} * y").at(3, f"{stride} * x")
         window = corner._replace(shape=(1, channels, side, side)).transposed([0, 2, 3, 1])
         matrix = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
-        calls = self._dense(result.at(1, "y").at(2, "x"), 3, row, matrix, self._constants[bias])
+        calls = self._dense(result.at(1, "y").at(2, "x"), row, matrix, self._constants[bias])
         lines = repeated("x", across, [*assigned(row, "{0}", window), *calls])
         self.steps.append(repeated("y", down, lines))
         return result.transposed([0, 3, 1, 2])

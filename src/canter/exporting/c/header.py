@@ -26,13 +26,6 @@ _PRELUDE = """\
 
 #ifndef {macro}_API
 #define {macro}_API static inline
-#endif
-
-/* Unrolled sums stay in registers. That is left out where code must be small. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__OPTIMIZE_SIZE__)
-#define {macro}_UNROLLED _Pragma("GCC unroll 32")
-#else
-#define {macro}_UNROLLED
 #endif"""
 
 

@@ -25,20 +25,43 @@ static inline float ${name}_tanh(float x) {
     return x * ((above + 0.1345285868f) * s + 1.0f) / ((below + 0.4678618844f) * s + 1.0f);
 }
 
+// lanes
+/* Plain C works on one float at a time. GCC and Clang can keep several in each register. */
+#if defined(__GNUC__) && defined(__AVX__)
+typedef float ${name}_lanes __attribute__((vector_size(32)));
+#elif defined(__GNUC__) && (defined(__SSE2__) || defined(__ARM_NEON))
+typedef float ${name}_lanes __attribute__((vector_size(16)));
+#else
+typedef float ${name}_lanes;
+#endif
+#if (defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)) && !defined(__OPTIMIZE_SIZE__)
+#define ${NAME}_UNROLLED _Pragma("GCC unroll 8")
+#else
+#define ${NAME}_UNROLLED
+#endif
+
 // dense
 /* Outputs of a dense layer, in blocks of $width. A block's weights are its biases, and then a row
    for each input. */
-static inline void ${name}_dense$width(float *out, size_t spacing, size_t blocks, const float *in,
-        size_t inputs, const float *weight) {
+static inline void ${name}_dense$width(float *out, size_t blocks, const float *in, size_t inputs,
+        const float *weight) {
+    enum { count = $width * sizeof(float) / sizeof($lanes), step = $width / count };
     for (size_t block = 0; block < blocks; block++) {
-        float sum[$width];
-        ${NAME}_UNROLLED for (size_t j = 0; j < $width; j++) sum[j] = weight[j];
-        for (size_t i = 0; i < inputs; i++) {
-            weight += $width;
-            ${NAME}_UNROLLED for (size_t j = 0; j < $width; j++) sum[j] += in[i] * weight[j];
+        $lanes sum[count], part;
+        ${NAME}_UNROLLED for (size_t j = 0; j < count; j++, weight += step) {
+            memcpy(&part, weight, sizeof part);
+            sum[j] = part;
         }
-        for (size_t j = 0; j < $width; j++) out[(block * $width + j) * spacing] = sum[j];
-        weight += $width;
+        for (size_t i = 0; i < inputs; i++) {
+            ${NAME}_UNROLLED for (size_t j = 0; j < count; j++, weight += step) {
+                memcpy(&part, weight, sizeof part);
+                sum[j] += in[i] * part;
+            }
+        }
+        ${NAME}_UNROLLED for (size_t j = 0; j < count; j++, out += step) {
+            part = sum[j];
+            memcpy(out, &part, sizeof part);
+        }
     }
 }
 

@@ -53,12 +53,13 @@ class Source:
         entry = f"{self.name}_data{len(self._constants)}", values.ravel()
         return self._constants.setdefault((kind, values.tobytes()), entry)[0]
 
-    def helper(self, name: str, width: int | str = "") -> str:
-        """The name of a function of helpers.h, which the header then includes."""
+    def helper(self, name: str, width: int | str = "", lanes: str = "") -> str:
+        """The name of a function or a type of helpers.h, which the header then includes."""
         full = f"{self.name}_{name}{width}"
         if full not in self._helpers:
             text = Template(self._templates[name].strip())
-            self._helpers[full] = text.substitute(name=self.name, NAME=self.macro, width=width)
+            names = {"name": self.name, "NAME": self.macro}
+            self._helpers[full] = text.substitute(names, width=width, lanes=lanes)
         return full
 
     def definitions(self) -> list[str]:

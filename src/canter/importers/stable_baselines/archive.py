@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canter.config.on_policy import PPOSettings
 from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.importers.files.opening import Archive, read_bytes
@@ -208,6 +209,13 @@ def _settings(data: Mapping[str, Any], archive: Archive, path: Path) -> dict[str
     settings = {"gamma": float(data["gamma"])}
     if isinstance(rate := data.get("learning_rate"), float) and rate > 0:  # Not a schedule.
         settings["learning_rate"] = rate
+    settings["noise_color"] = 0.0  # It has learned to cope with its own kind of noise.
+    if "gae_lambda" in data:
+        settings |= {"gae_lambda": float(data["gae_lambda"]), "std_floor": False}
+        settings["max_gradient_norm"] = float(data["max_grad_norm"])
+    if "n_epochs" in data:  # Many epochs on much smaller rollouts would shake a good policy.
+        size = int(data["n_steps"]) * int(data["n_envs"]) // PPOSettings.num_envs
+        settings["rollout_steps"] = min(max(size, 128), 256)
     if "target_entropy" in data:
         temperature = data["ent_coef"]
         for name in {"pytorch_variables.pth", "tensors.pth"} & set(archive.names):
