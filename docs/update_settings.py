@@ -24,10 +24,13 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
+from canter.config.common import Activation
+
 Count = int | float  # Such as 500_000 or 1e6.
 '''
 PATH = "str | PathLike[str]"
 OWN_TYPES = {
+    "activation": "Activation",
     "out": PATH,
     "init_from": PATH,
     "demonstrations": PATH,

@@ -26,7 +26,7 @@ print(json.dumps(failed))
 """
 # The modules that a feature imports once it has found its extra.
 OF_FEATURES = (
-    *("envs.unity.", "demonstrations.unity", "unity.", "exporting."),
+    *("envs.unity.", "demonstrations.unity", "unity.", "exporting.onnx."),
     *("experiments.search", "experiments.ray_jobs", "remote.ray"),
 )
 ENTRY_POINTS = ("envs.unity.adapter", "envs.unity.api", "unity.command", "exporting.api")

@@ -171,6 +171,15 @@ def test_mistakes_are_refused_before_any_trial(arguments, message):
 
 
 @pytest.mark.slow
+def test_a_search_from_an_earlier_policy_leaves_its_network_alone():
+    given = {"steps": 64, "num_envs": 1, "rollout_steps": 32, "batch_size": 8, "eval_every": 0}
+    given |= {"final_episodes": 1, "env_backend": "gymnasium"}
+    given["init_from"] = canter.train("CartPole-v1", hidden=[3], **given).run_dir
+    canter.tune("CartPole-v1", trials=1, finalists=1, check_seeds=1, out="out", **given)
+    assert "learning_rate" in trials()[0].params and "hidden" not in trials()[0].params
+
+
+@pytest.mark.slow
 def test_best_yaml_has_what_the_winner_was_trained_with():
     """DQN's n_step would be 3, and the built-in space would draw more, but a bonus needs 1."""
     given = {"algo": "dqn", "bonus": "rnd", "steps": 64, "warmup_steps": 32, "hidden": [4]}

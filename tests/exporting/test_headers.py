@@ -226,6 +226,15 @@ def test_two_policies_of_one_name_clash_and_neither_is_skipped():
         compiled("gcc", "-fsyntax-only", "main.c")
 
 
+def test_only_a_header_that_canter_wrote_is_replaced():
+    for seed in (0, 1):
+        canter.export(random_policy(UNIT, UNIT, seed=seed), "pilot.h")
+    Path("pilot.h").write_text("void fly(void);")
+    with pytest.raises(canter.CanterError, match="Canter did not write"):
+        canter.export(random_policy(UNIT, UNIT), "pilot.h")
+    assert Path("pilot.h").read_text() == "void fly(void);"
+
+
 def test_a_header_that_disagrees_is_not_written(monkeypatch):
     monkeypatch.setitem(body._ELEMENTWISE, "Sub", "{0} + {1}")
     with pytest.raises(canter.CanterError, match="does not act as the policy does"):

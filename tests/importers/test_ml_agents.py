@@ -44,8 +44,17 @@ def test_without_its_model_a_checkpoint_imports_only_if_it_shows_its_sensors(cop
         next(copy_of(f"ml_agents/{name}", name).glob("*.onnx")).unlink()
     canter.export(canter.import_model("soft/Soft/checkpoint.pt").policy, "game.onnx")
     assert error_of("game.onnx", "Soft") < 1e-5
-    with pytest.raises(canter.CanterError, match="does not record the size of its cameras"):
+    with pytest.raises(canter.CanterError, match="does not record the shapes of its sensors"):
         canter.import_model("hybrid/Hybrid")
+
+
+def test_a_value_whose_scale_is_unknown_is_refused(copy_of):
+    config = copy_of("ml_agents/ball") / "configuration.yaml"
+    config.write_text(config.read_text() + "env_settings:\n  env_args:\n  - 8,8\n")
+    assert canter.import_model("saved/Ball").policy.gamma == 0.95
+    config.unlink()
+    with pytest.raises(canter.CanterError, match="how its rewards were scaled"):
+        canter.import_model("saved/Ball").policy.value((np.zeros(8),))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from support import TINY, run_command, run_python
 
 import canter
@@ -33,6 +34,10 @@ def rewrite(path, change=None, **members):
             archive.writestr(name, own)
 
 
+def pickled(value):
+    return {":serialized:": base64.b64encode(pickle.dumps(value, 5)).decode()}
+
+
 def imported(kind):
     from benchmarks.harness.replaying import import_baselines
 
@@ -51,6 +56,7 @@ def test_an_import_has_the_models_own_actions_and_values(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ppo_all", "ppo_stack_last", "recurrent", "sac_sde"])
+@pytest.mark.filterwarnings("ignore:At the start of an episode")
 def test_an_import_is_exported(kind):
     for file in ("pilot.onnx", "pilot.h"):  # Each is compared with the policy as it is written.
         assert canter.export(imported(kind).policy, file, outputs=["probabilities"]).exists()
@@ -76,8 +82,18 @@ def test_training_goes_on_from_the_same_actor_and_critic_and_resumes_without_the
     canter.train(NOISE, init_from="imported", out="on", **tiny | settings)
     shutil.rmtree("imported")
     canter.resume("on", steps=384)
-    actions, values = baselines_errors(SAVED / kind, canter.load("on", "last"))
-    assert actions < 1e-4 and (values or 0) < 1e-3
+    canter.train(NOISE, init_from="on", out="further", **tiny | settings)
+    for run in ("on", "further"):
+        actions, values = baselines_errors(SAVED / kind, canter.load(run, "last"))
+        assert actions < 1e-4 and (values or 0) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_critic_keeps_the_tasks_value_beside_a_bonus():
+    before = imported("ppo").policy.value([1, 2, 3])
+    settings = {"steps": 64, "num_envs": 1, "rollout_steps": 64, "learning_rate": 1e-12}
+    run = canter.train(NOISE, init_from="imported", bonus="rnd", final_episodes=1, **settings)
+    assert run.policy.value([1, 2, 3]) == pytest.approx(before, abs=1e-4)
 
 
 def test_the_command_needs_neither_an_environment_nor_pytorch_nor_pickle(copy_of):
@@ -114,6 +130,61 @@ def test_a_normaliser_is_never_left_out_in_silence(copy_of, capsys):
         file.unlink()
     with pytest.raises(canter.CanterError, match="was trained with VecNormalize"):
         action()
+
+
+def test_a_model_with_replay_shows_which_normaliser_is_its_own(copy_of):
+    folder, reading = copy_of("baselines/td3"), np.array([50.0, -30, 10])
+    right = canter.import_model(folder / "model.zip").policy.act(reading)
+    assert (
+        right != canter.import_model(folder / "model.zip", normalizer="none").policy.act(reading)
+    ).any()
+    (folder / "best").mkdir()
+    with pytest.raises(canter.CanterError, match="was trained with VecNormalize"):
+        canter.import_model((folder / "model.zip").rename(folder / "best/model.zip"))
+    shutil.copy(SAVED / "ppo/stats.pkl", folder := copy_of("baselines/ppo_squashed", "other"))
+    with pytest.raises(canter.CanterError, match="may hold the statistics"):
+        canter.import_model(folder / "model.zip")
+
+
+def test_a_model_that_was_loaded_and_saved_again_still_shows_its_normaliser(copy_of):
+    rewrite(
+        model := copy_of("baselines/ppo") / "model.zip", lambda data: data.update(_last_obs=None)
+    )
+    Path("saved/stats.pkl").unlink()
+    with pytest.raises(canter.CanterError, match="was trained with VecNormalize"):
+        canter.import_model(model)
+
+
+def test_attributes_that_acting_does_not_need_may_be_of_any_form(copy_of):
+    odd = {"gamma": pickled(np.float32(0.5)), "n_steps": pickled(np.int64(16)), "max_grad_norm": 0}
+    rewrite(model := copy_of("baselines/ppo") / "model.zip", lambda data: data.update(odd))
+    Path("saved/config.yml").write_text("- another program's\n---\n")
+    assert canter.import_model(model.rename("saved/model.pt")).policy.gamma == 0.5
+
+
+def test_wide_bounds_cost_an_action_no_digits(copy_of):
+    model, reading = copy_of("baselines/ppo") / "model.zip", np.zeros(3)
+    narrow = canter.import_model(model).policy.act(reading)
+    wide = {"action_space": pickled(spaces.Box(-2, 1e9, (2,)))}
+    rewrite(model, lambda data: data.update(wide))
+    assert -2 < narrow[0] < 2 and canter.import_model(model).policy.act(reading)[0] == narrow[0]
+
+
+def test_a_key_called_action_mask_is_only_a_feature_of_a_plain_model(copy_of):
+    model = copy_of("baselines/dqn") / "model.zip"
+    given = {"normalizer": "none", "quiet": True}
+    wanted = canter.import_model(model, **given).policy.act(np.zeros(3))
+    nested = {"observation_space": pickled(spaces.Dict(action_mask=spaces.Box(0, 1, (3,))))}
+    rewrite(model, lambda data: data.update(nested))
+    assert canter.import_model(model, **given).policy.act({"action_mask": np.zeros(3)}) == wanted
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(5 * 10**8), spaces.MultiBinary(5 * 10**8)])
+def test_a_space_past_the_limit_is_refused(space, copy_of):
+    huge = {"observation_space": pickled(space)}
+    rewrite(model := copy_of("baselines/ppo") / "model.zip", lambda data: data.update(huge))
+    with pytest.raises(canter.CanterError, match="a space of 500,000,000 numbers"):
+        canter.import_model(model)
 
 
 def test_another_models_normaliser_is_refused():
@@ -168,8 +239,8 @@ def test_what_canter_cannot_reproduce_is_refused_by_name(entry, key, value, name
 
 
 def test_a_score_far_below_that_of_its_training_gets_a_hint(copy_of):
-    model, record = copy_of("baselines/ppo") / "model.zip", pickle.dumps([{"r": 100.0}])
-    entry = {"ep_info_buffer": {":serialized:": base64.b64encode(record).decode()}}
+    model = copy_of("baselines/ppo") / "model.zip"
+    entry = {"ep_info_buffer": pickled([{"r": 0.0}] * 90 + [{"r": 100.0}] * 10)}
     rewrite(model, lambda data: data.update(entry))
     assert "scored 100 at the end of its training" in canter.import_model(model, NOISE).hints[0]
 
@@ -188,8 +259,7 @@ def test_code_in_a_file_is_named_and_never_run(place, copy_of):
     elif place == "weights":
         rewrite(model, policy_pth=payload)
     else:
-        entry = {":serialized:": base64.b64encode(payload).decode()}
-        rewrite(model, lambda data: data["observation_space"].update(entry))
+        rewrite(model, lambda data: data.update(observation_space=pickled(Intruder())))
     with pytest.raises(canter.CanterError, match=r"names '\w+\.mkdir'"):
         canter.import_model(model)
     assert not Path("intruded").exists()
@@ -197,8 +267,8 @@ def test_code_in_a_file_is_named_and_never_run(place, copy_of):
 
 @pytest.mark.parametrize("kind", ["ppo", "td3"])
 def test_any_damage_gives_a_policy_or_a_clear_refusal(kind, copy_of):
-    from canter.importers.reading import read_policy
-    from canter.importers.stable_baselines.archive import Surroundings
+    from canter.importers.model import ImportOptions
+    from canter.importers.table import read_policy
     from canter.system.console import Console
 
     folder, rng, refusals = copy_of(f"baselines/{kind}"), np.random.default_rng(0), 0
@@ -217,7 +287,7 @@ def test_any_damage_gives_a_policy_or_a_clear_refusal(kind, copy_of):
         try:
             read_policy(
                 folder / "model.zip",
-                Surroundings(normalizer=str(folder / "stats.pkl")),
+                ImportOptions(normalizer=str(folder / "stats.pkl")),
                 Console(True),
             )
         except canter.CanterError:

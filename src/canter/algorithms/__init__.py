@@ -12,7 +12,7 @@ from canter.learning.auxiliary.table import objectives_for
 from canter.learning.critics.table import critic_kind
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.policy.architecture import Architecture
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.spaces import keys_of
 
 
@@ -21,7 +21,7 @@ def create_algorithm(
     behavior: Behavior,
     encoder: Any = None,
     arithmetic: MatmulBackend = PLAIN,
-    departures: Departures | None = None,
+    departures: Departures = NO_DEPARTURES,
 ) -> Algorithm:
     """Build the config's algorithm. Passing a user's `encoder` starts JAX, which traces it."""
     name, settings = config.run.algo, config.algorithm

@@ -131,7 +131,8 @@ def report(folders: list[str], out: str | None, baseline: str | None, trust: boo
 
 def _finished(run: Any, seconds: float | None = None) -> Answer:
     seconds = time.perf_counter() - _STARTED if seconds is None else seconds
-    score = _score(run, "on", "fresh ", f", after {run.steps:,} steps in {seconds:.1f} s.")
+    work = f"{run.steps:,} steps in " * bool(run.steps)
+    score = _score(run, "on", "fresh ", f", after {work}{seconds:.1f} s.")
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
     notes: dict[str, Any] = {"stopped_by": run.stopped_by}
     notes |= {"hints": list(run.hints)} if run.hints else {}

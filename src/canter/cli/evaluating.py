@@ -37,7 +37,12 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
         names += ["env", "env_option"] if kept["env"] == config.get("env") else []
         used |= {name: config.get(name) for name in names}
         flags = merge(read_settings(kept), flags)
-        if (env := flags.pop("env")) is None:
+        if (env := flags.pop("env")) is None and "imported" in folder.record:
+            raise CanterError(
+                f"{run} was imported without a named environment. Give one with --env. For a Unity "
+                "game, that is --env canter:UnityEnv --env-option path=BUILD."
+            )
+        if env is None:
             raise CanterError(
                 f"{run} was trained from Python, on an environment that cannot be found by name. "
                 "Give it with --env, such as --env my_env.py:make."

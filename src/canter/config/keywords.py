@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
+from canter.config.common import Activation
+
 Count = int | float  # Such as 500_000 or 1e6.
 
 
@@ -30,9 +32,7 @@ class _Shared(TypedDict, total=False):
     hidden: Sequence[int]
     critic_hidden: Sequence[int] | None
     critic_observations: Sequence[str]
-    activation: Literal[
-        "tanh", "relu", "swish", "leaky_relu", "elu", "selu", "gelu", "sigmoid", "softplus", "mish"
-    ]
+    activation: Activation
     normalize_observations: bool
     sparse_scaling: bool
     normalize_rewards: bool

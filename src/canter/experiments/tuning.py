@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Any, Unpack
 
 from canter.config.algorithms import ALGORITHMS, algorithm_in
-from canter.config.config import Config, merge, read_settings
-from canter.config.declaration import POSITIVE, up_to
+from canter.config.config import Config, merge, read_settings, tagged
+from canter.config.declaration import POSITIVE, Tag, up_to
 from canter.config.keywords import TrainSettings
 from canter.config.signatures import listing_keywords
 from canter.config.values import read_as
@@ -130,6 +130,8 @@ class _Tuner:
         if self._is_built_in:
             self._leave_out(config.without_effect())
             self._leave_out(dict.fromkeys(excluded_settings(config), ""))
+            if config.run.init_from:  # Its weights go with its network.
+                self._leave_out(dict.fromkeys(tagged(Tag.INHERITED), ""))
 
     def plan(self, scheduler: Scheduler, source: Source) -> Any:
         """Opens the environment once, so that a mistake does not cost many trials."""

@@ -11,7 +11,7 @@ from canter.errors import CanterError, missing_extra
 from canter.exporting import barracuda
 from canter.exporting.c import header
 from canter.exporting.c.check import check_header
-from canter.exporting.c.comment import has_offsets
+from canter.exporting.c.comment import SIGNATURE, exact_form, has_offsets
 from canter.exporting.c.source import identifier
 from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
@@ -94,6 +94,12 @@ def _write_model(policy: Policy, outputs: Collection[Output], path: Path) -> str
             "Then export again.",
             stacklevel=4,
         )
+    if architecture.observations.blank_frame:
+        warnings.warn(
+            "At the start of an episode, fill this model's stack with its blank frame, not with "
+            "the first observation. Its metadata has that frame, under blank_frame.",
+            stacklevel=4,
+        )
     text = f"The model is in {path}. In onnxruntime it acts as the policy does."
     if not (policy.deterministic or architecture.plays_unity):
         text += " It samples its actions. To repeat them, give it your own `noise`."
@@ -102,6 +108,16 @@ def _write_model(policy: Policy, outputs: Collection[Output], path: Path) -> str
 
 def _write_header(policy: Policy, outputs: Collection[Output], path: Path) -> str:
     subject, name = Subject.of(policy, outputs), identifier(path.stem)
+    act = f"{name}_act{exact_form(subject)[0]}"
+    if (
+        path.is_file()
+        and (content := path.read_bytes())
+        and SIGNATURE.encode() not in content[:200]
+    ):
+        raise CanterError(
+            f"{path} is a header that Canter did not write, so it is not replaced. Choose another "
+            "name, or delete it."
+        )
     compiler = check_header(text := header.translate(subject, name), subject, name)
     write_atomically(path, text.encode("ascii"))
     if compiler is None:
@@ -113,10 +129,10 @@ def _write_header(policy: Policy, outputs: Collection[Output], path: Path) -> st
     if has_offsets(subject):
         warnings.warn(
             "Some of this policy's readings are so far from 0 that a float would round their "
-            f"changes away. Call {name}_act_double, which takes doubles.",
+            f"changes away. Call {act}, which takes doubles.",
             stacklevel=4,
         )
     checked = (
         f"Compiled by {compiler}, it acts as the policy does." if compiler else "It is unchecked."
     )
-    return f"The header is in {path}, with {name}_reset and {name}_act. {checked}"
+    return f"The header is in {path}, with {name}_reset and {act}. {checked}"

@@ -36,6 +36,7 @@ class Graph:
         self.constants: dict[str, np.ndarray] = {}
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
+        self.metadata: dict[str, str] = {}
 
     def input(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> str:
         name = self._unused(name)

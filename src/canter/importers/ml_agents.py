@@ -3,21 +3,30 @@
 import importlib.util
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canter.config.yaml_files import read_file
 from canter.envs.contract import Behavior
-from canter.envs.unity.agents import ActionSpec
+from canter.envs.unity.spaces import action_space, floats, pixels
 from canter.errors import CanterError, missing_extra
-from canter.importers.files.opening import read_bytes, reading
+from canter.importers.files.opening import check_count, parsing, read_bytes, read_text_tree
 from canter.importers.files.torch import TorchFile
-from canter.importers.model import Body, Camera, Model, Part, StateDict, stacked_outputs
+from canter.importers.model import (
+    CLONE_IT,
+    Body,
+    Camera,
+    ImportOptions,
+    Model,
+    Part,
+    StateDict,
+    stacked_outputs,
+)
 from canter.policy.critics import TWINS
 from canter.policy.spaces import Group, Leaf, Space, leaves_of
-from canter.system.console import Warn
+from canter.system.console import Console
 
 LIBRARY, CHECKPOINT = "mlagents-learn", "checkpoint.pt"
 _LIMIT = 5.0  # Of standardised numbers.
@@ -34,18 +43,20 @@ _REFUSED = {
     r"\.rsa\.": "attention, for a BufferSensor",
     r"\.hypernet\.": "a hypernetwork, for goal signals",
 }
-_CLONE_IT = "To bring it over, record demonstrations of it in the game, and clone those."
 
 
-def read_model(path: Path, game: Behavior | None, warn: Warn) -> Model:
+def read_model(path: Path, given: ImportOptions, console: Console) -> Model:
     """Without the game, the sensors' shapes come from a model that lies beside the checkpoint."""
+    if unused := [name for name in ("normalizer", "frame_stack") if getattr(given, name)]:
+        raise CanterError(f"A checkpoint of {LIBRARY} has no use for {unused[0]}. Leave that out.")
+    game = given.behavior
     file = TorchFile(read_bytes(path), path)
     weights = StateDict(file.tensors(file.saved["Policy"]))
     for pattern, what in _REFUSED.items():
         if any(re.search(pattern, name) for name in weights.under("")):
-            raise CanterError(f"{path} has {what}, which Canter cannot reproduce. {_CLONE_IT}")
+            raise CanterError(f"{path} has {what}, which Canter cannot reproduce. {CLONE_IT}")
     if "network_body.linear_encoder.seq_layers.0.weight" in weights:
-        raise CanterError(f"{path} is from ML-Agents before release 17. {_CLONE_IT}")
+        raise CanterError(f"{path} is from ML-Agents before release 17. {CLONE_IT}")
 
     branches = [
         weights.linear(f"{_BRANCHES}.{n}") for n in range(len(weights.under(_BRANCHES)) // 2)
@@ -53,19 +64,21 @@ def read_model(path: Path, game: Behavior | None, warn: Warn) -> Model:
     means = [weights.linear(f"{_GAUSSIAN}.mu")] if weights.under(_GAUSSIAN) else []
     is_sac = "Optimizer:q_network" in file.saved
     deviations = [weights.linear(f"{_GAUSSIAN}.log_sigma")] if means and is_sac else []
-    actions = ActionSpec(
+    actions = action_space(
         sum(len(own.bias) for own in means), tuple(len(own.bias) for own in branches)
-    ).space
+    )
     if game and game.action_space != actions:
         raise CanterError(
             f"{path} has the actions {actions}, but the game has {game.action_space}."
         )
-    behavior = game or Behavior(_observations(path, weights, warn), actions, False, bool(branches))
+    behavior = game or Behavior(
+        _observations(path, weights, file.saved["Policy"].state), actions, False, bool(branches)
+    )
     leaves = leaves_of(behavior.observation_space)
     actor = _body(weights, "", stacked_outputs(*means, *deviations, *branches), len(leaves))
     parts = [_part(weights, index, leaf) for index, leaf in enumerate(leaves)]
     log_std = {"log_std": weights[f"{_GAUSSIAN}.log_sigma"].ravel()} if means and not is_sac else {}
-    weights.check_all_taken(_UNUSED, _CLONE_IT)
+    weights.check_all_taken(_UNUSED)
     _check_fits(path, actor, parts, behavior)
     algo = "sac" if is_sac else "poca" if "Optimizer:adam" in file.saved else "ppo"
     gamma, strength = _reward_signal(path)
@@ -140,15 +153,11 @@ def _critics(file: TorchFile, algo: str, actor: Body, leaf_count: int) -> dict[s
     return critics
 
 
-def _observations(checkpoint: Path, weights: StateDict, warn: Warn) -> Space:
+def _observations(checkpoint: Path, weights: StateDict, attributes: Any) -> Space:
     """A camera is taken to be compressed, as it is by default. Its exported model is the same."""
-    shapes = _shapes_in_model(checkpoint) or _shapes_in(checkpoint, weights, warn)
-    leaves = tuple(
-        Leaf("box", shape, "uint8", (0.0,), (255.0,), "image")
-        if len(shape) == 3
-        else Leaf("box", shape, "float32", (-math.inf,), (math.inf,), "vector")
-        for shape in shapes
-    )
+    shapes = _shapes_in_model(checkpoint) or _shapes_in(checkpoint, weights, attributes)
+    check_count(sum(math.prod(map(float, shape)) for shape in shapes), checkpoint)
+    leaves = tuple(pixels(own) if len(own) == 3 else floats(own, "vector") for own in shapes)
     return Group("tuple", tuple(range(len(leaves))), leaves)
 
 
@@ -166,7 +175,7 @@ def _shapes_in_model(checkpoint: Path) -> list[tuple[int, ...]]:
     import onnx
     from google.protobuf.message import DecodeError
 
-    with reading(path, "an ML-Agents model"):
+    with parsing(path, "an ML-Agents model"):
         try:
             ports = onnx.load_model_from_string(read_bytes(path)).graph.input
         except DecodeError as error:
@@ -176,28 +185,27 @@ def _shapes_in_model(checkpoint: Path) -> list[tuple[int, ...]]:
         return [tuple(side.dim_value for side in shapes[f"obs_{n}"]) for n in range(count or 1)]
 
 
-def _shapes_in(checkpoint: Path, weights: StateDict, warn: Warn) -> list[tuple[int, ...]]:
-    """Only a normaliser shows a sensor's size."""
+def _shapes_in(checkpoint: Path, weights: StateDict, attributes: Any) -> list[tuple[int, ...]]:
+    """A state dict's attributes list its modules, and so count the sensors. A normaliser shows a
+    sensor's size, and the first layer shows that of them all."""
+    modules = (attributes or {}).get("_metadata", ())
+    count = sum(bool(re.fullmatch(rf"{_PROCESSORS}\.\d+", name)) for name in modules)
     names = weights.under(_PROCESSORS)
-    way_out = "Put the behaviour's .onnx file beside it, or give the game with --env."
-    if any(".dense." in name for name in names):
-        raise CanterError(f"{checkpoint} does not record the size of its cameras. {way_out}")
-    if means := [weights[name].shape for name in names if name.endswith("running_mean")]:
-        return means
-    size = weights["network_body._body_endoder.seq_layers.0.weight"].shape[1]
-    warn(f"The {size} observed numbers are taken for one sensor. If they are several: {way_out}")
-    return [(size,)]
+    means = [weights[name].shape for name in names if name.endswith("running_mean")]
+    if any(".dense." in name for name in names) or not (means or count == 1):
+        raise CanterError(
+            f"{checkpoint} does not record the shapes of its sensors. Put the behaviour's .onnx "
+            "file beside it, or give the game with --env."
+        )
+    return means or [weights["network_body._body_endoder.seq_layers.0.weight"].shape[1:]]
 
 
-def _reward_signal(checkpoint: Path) -> tuple[float | None, float]:
-    """The gamma, if the run's configuration.yaml is there, and what the critic's rewards were
-    multiplied by."""
+def _reward_signal(checkpoint: Path) -> tuple[float | None, float | None]:
+    """The gamma, and what rewards were multiplied by, if the run's configuration.yaml is there."""
     folder = checkpoint.resolve().parent
-    if not (path := folder.parent / "configuration.yaml").is_file():
-        return None, 1.0
-    with reading(path, "mlagents-learn's configuration"):
-        config = read_file(path)
-        section = (config.get("behaviors") or {}).get(folder.name) or config.get("default_settings")
-        if signal := ((section or {}).get("reward_signals") or {}).get("extrinsic"):
-            return float(signal.get("gamma", 0.99)), float(signal.get("strength", 1))
-    return None, 1.0
+    with suppress(OSError, LookupError, TypeError, ValueError, AttributeError):
+        config = read_text_tree(folder.parent / "configuration.yaml")
+        section = config.get("behaviors", {}).get(folder.name) or config["default_settings"]
+        signal = section["reward_signals"]["extrinsic"]
+        return float(signal["gamma"]), float(signal["strength"])
+    return None, None

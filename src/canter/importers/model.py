@@ -12,6 +12,18 @@ from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.policy.heads import HeadKind
 
+CLONE_IT = "To bring it over, record its episodes, and clone those."
+
+
+class ImportOptions(NamedTuple):
+    """What the user gave besides the model."""
+
+    behavior: Behavior | None = None  # The environment's.
+    is_registered: bool = False  # Whether that was given by its id.
+    has_options: bool = False
+    normalizer: str | None = None  # A path, or "none".
+    frame_stack: int | None = None
+
 
 class Linear(NamedTuple):
     weight: (
@@ -65,7 +77,7 @@ class Model:
     head: HeadKind
     activation: str
     parts: list[Part]  # In the order in which the library joins them.
-    actor: Body  # Its output has the columns of Canter's head, in Canter's units.
+    actor: Body  # Its output has the columns of Canter's head.
     # The algorithm to train on with, and what it needs to go on as the library would have.
     settings: dict[str, Any]
     steps: int  # That it trained for.
@@ -77,6 +89,8 @@ class Model:
     frame_stack: int = 1
     action_scale: float = 1.0
     mean_limit: float | None = None
+    scales_actions: bool = True  # If not, its means are in the environment's own units.
+    finds_mask: bool = True  # Whether it obeys an "action_mask" in its observation.
     training_return: float | None = None  # The mean of its latest episodes.
 
 
@@ -120,12 +134,12 @@ class StateDict:
             cells.append(Cell(Linear(weight, bias), recurrent))
         return cells
 
-    def check_all_taken(self, ignored: str, way_out: str) -> None:
+    def check_all_taken(self, ignored: str) -> None:
         """`ignored` is a pattern of the names that acting does not need."""
         left = [name for name in self._tensors if name not in self._taken]
         if left := [name for name in left if not re.match(ignored, name)]:
             raise CanterError(
-                f"The model has a layer that Canter cannot reproduce: {left[0][:200]!r}. {way_out}"
+                f"The model has a layer that Canter cannot reproduce: {left[0][:200]!r}. {CLONE_IT}"
             )
 
 

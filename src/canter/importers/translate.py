@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from canter.errors import CanterError
-from canter.importers.model import Body, Camera, Cell, Linear, Model
+from canter.importers.model import Body, Camera, Cell, Linear, Model, Part
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Network
@@ -55,16 +55,17 @@ def _architecture(model: Model) -> Architecture:
     def marked(path: tuple, leaf: Leaf) -> Leaf:
         is_image = parts[path].leaf in actor.cameras
         is_open = leaf.kind == "box" and len(leaf.shape) + (model.frame_stack > 1) > 1
-        offset = leaf.offset if np.isfinite(parts[path].limit) else ()  # It goes into the mean.
+        offset = _offset(leaf, parts[path])
         return replace(
             leaf, is_image=is_image if is_open and not leaf.sensor else None, offset=offset
         )
 
+    hidden = _widths(actor.layers)
     plain = [part for part in model.parts if part.leaf not in actor.cameras]
     architecture = Architecture(
         map_leaves(marked, behavior.observation_space),
         behavior.action_space,
-        hidden=_widths(actor.layers),
+        hidden=hidden,
         activation=model.activation,
         normalize_observations=any(
             np.any(part.scale != 1) or part.limit < np.inf for part in plain
@@ -75,19 +76,25 @@ def _architecture(model: Model) -> Architecture:
         action_scale=model.action_scale,
         goal_conditioning=False,
         unity_package=behavior.unity_package,
-        critic_hidden=_widths(critic.layers) if critic else None,
+        critic_hidden=own if critic and (own := _widths(critic.layers)) != hidden else None,
         memory="lstm" if actor.cells else None,
         memory_size=sum(2 * cell.recurrent.shape[1] for cell in actor.cells) or 64,
         critic_kind=_critic_kind(model),
         teams=behavior.teams,
+        departures=Departures(finds_mask=model.finds_mask, scales_actions=model.scales_actions),
     )
     architecture = _with_its_images(architecture, model)
     limits = {part.leaf: float(part.limit) for part in model.parts}
-    departures = Departures(
+    departures = replace(
+        architecture.departures,
         number_limits=tuple(limits[leaf] for leaf, _ in architecture.observations.number_parts),
         blank_frames=tuple(_blank_frames(model, architecture)) if model.frame_stack > 1 else (),
         memory_layers=_widths(actor.before_cells),
         memory_depth=len(actor.cells) or 1,
+        memory_is_bypassed=False,
+        remembers_action=False,
+        limits_pixels=False,
+        adapts_statistics=False,  # It may have had none for some leaves.
         mean_limit=model.mean_limit,
     )
     if camera := next(iter(actor.cameras.values()), None):  # All of a model's are alike.
@@ -102,6 +109,16 @@ def _architecture(model: Model) -> Architecture:
             image_activation=camera.activation,
         )
     return replace(architecture, departures=departures)
+
+
+def _offset(leaf: Leaf, part: Part) -> tuple[float, ...]:
+    """Only a mean can make up for an offset. Without the environment's own, the mean serves as
+    one, where float32 would round away a hundredth of a deviation."""
+    if np.isinf(part.limit) or leaf.offset or leaf.dtype != "float64":
+        return leaf.offset if np.isfinite(part.limit) else ()
+    offset = np.zeros(part.places.size)
+    offset[part.places] = np.where(np.abs(part.mean * part.scale) > 1e5, part.mean, 0)
+    return tuple(offset[-leaf.size :].tolist()) if offset[-leaf.size :].any() else ()
 
 
 def _blank_frames(model: Model, architecture: Architecture) -> Iterator[tuple[float, ...]]:
@@ -247,8 +264,11 @@ def _with_typical_std(
     observation = varied_observations(architecture, weights, 64, np.random.default_rng(0))
     state = np.zeros((64, architecture.recurrent_size), np.float32)
     features = architecture.trunk.apply(weights, architecture.read(weights, observation, state))
+    if features.shape[1] != by_feature.shape[1]:  # Before version 1.3, gSDE could have its own.
+        features = np.full((1, by_feature.shape[1]), 0.5)
     std = np.sqrt(np.median(features**2 @ by_feature.T**2, axis=0))
-    log_std = np.log(np.clip(std, np.exp(LOG_STD_LIMITS[0]), 1)).astype(np.float32)
+    most = 1 if architecture.output.squashes_sample else np.inf  # More would saturate its tanh.
+    log_std = np.log(np.clip(std, np.exp(LOG_STD_LIMITS[0]), most)).astype(np.float32)
     if not architecture.output.learns_std_by_state:
         return weights | {"log_std": log_std}
     bias = weights["head.bias"].copy()

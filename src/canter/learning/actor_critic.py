@@ -51,8 +51,7 @@ class State(NamedTuple):
         return self._replace(actor=actor, normalizer=normalizer.with_weights(weights))
 
     def with_critic(self, weights: Parameters) -> "State":
-        fits = self.critic.fits(weights)
-        return self._replace(critic=self.critic.with_parameters(weights)) if fits else self
+        return self._replace(critic=self.critic.taking(weights))
 
     def restarted(self, fresh: "State") -> "State":
         return self._replace(actor=fresh.actor, critic=fresh.critic, adapted=fresh.adapted)

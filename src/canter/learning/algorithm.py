@@ -45,7 +45,7 @@ class AlgorithmState(Protocol):
         """Return this initial state, with its policy's weights replaced, for a warm start."""
 
     def with_critic(self, weights: Parameters) -> Self:
-        """The same for its critic's weights. They are passed over unless they all fit."""
+        """The same for its critic's weights. A critic with other layers is passed over."""
 
     def resumed(self, fresh: Self, same_episodes: bool) -> Self:
         """Adapt this checkpointed state to the run. `fresh` is from `init`. Both hold NumPy."""

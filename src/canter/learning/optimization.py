@@ -99,9 +99,16 @@ class Trainable(NamedTuple):
     def with_parameters(self, parameters: Parameters) -> "Trainable":
         return self._replace(parameters=self.parameters.like(parameters))
 
-    def fits(self, parameters: Parameters) -> bool:
-        layout = self.parameters.layout
-        return all(name in parameters and parameters[name].shape == shape for name, shape in layout)
+    def taking(self, critic: Parameters) -> "Trainable":
+        """With another critic's weights, if it has the same layers. Where this one has outputs for
+        further rewards, those follow the task's, and stay as they are."""
+        mine = {name: own.copy() for name, own in self.parameters.unpack().items()}
+        for name, own in mine.items():
+            theirs, axes = critic.get(name), slice(-1 if "value" in name.split(".") else None)
+            if theirs is None or theirs.shape[axes] != own.shape[axes]:
+                return self
+            own[..., : theirs.shape[-1]] = theirs
+        return self.with_parameters(mine)
 
 
 @dataclass(frozen=True)

@@ -101,8 +101,8 @@ def starting_state(
     if start.weights:
         state = jax.tree.map_with_path(carry_over, fresh).with_policy(start.weights)
         state = state.with_critic(start.critic) if start.critic else state
-        # New statistics would move a waiting actor, and an imported one may never have had any.
-        if algorithm.settings.critic_warmup is not None or algorithm.architecture.departures:
+        is_waiting = algorithm.settings.critic_warmup is not None  # New statistics would move it.
+        if is_waiting or not algorithm.architecture.departures.adapts_statistics:
             state = state._replace(normalizer=state.normalizer.held_still())
     if sources := algorithm.objectives.sources:
         shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}

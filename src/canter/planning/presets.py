@@ -40,7 +40,7 @@ def _after_imitation(earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
 def _after_import(earlier: Mapping[str, Any], names: Collection[str], algo: str) -> dict[str, Any]:
     """Its critic has learned in its library's units, but from no steps of this run."""
     known = declarations(ALGORITHMS[algo]).keys() & earlier.keys()
-    settings = {name: earlier[name] for name in names if name in known}
+    settings = {name: earlier[name] for name in known & {*names} - {*tagged(Tag.INHERITED)}}
     return settings if algo == "dqn" else settings | {"critic_warmup": 0.1}
 
 
@@ -62,6 +62,13 @@ def starting_settings(
             settings |= _after_imitation(earlier, algorithm_in(chosen))
         if origin := folder.record.get("imported"):
             settings |= _after_import(earlier, origin["settings"], algorithm_in(chosen))
+        elif earlier.get("reward_scale") and "normalize_rewards" not in chosen:
+            # Its critic carries over, and has learned in these units.
+            settings |= {"normalize_rewards": False, "reward_scale": earlier["reward_scale"]}
+        if (
+            chosen.get("shared_trunk") or algorithm_in(chosen) == "dqn"
+        ):  # It has no critic's layers.
+            earlier.pop("critic_hidden", None)
         if chosen.keys() & {"critic_hidden", "critic_epochs"}:  # They need a critic of its own.
             earlier.pop("shared_trunk", None)
         known = declarations(ALGORITHMS[algorithm_in(chosen)]).keys() & earlier.keys()

@@ -32,6 +32,7 @@ class Decoding(NamedTuple):
 class ActionWriter:
     space: Space
     scale: float = 1.0  # Continuous samples are multiplied by this first.
+    scales_to_bounds: bool = True  # If not, they are in the environment's own units.
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
@@ -62,17 +63,26 @@ class ActionWriter:
         for leaf in self.leaves:
             start = next_column[leaf.kind]
             next_column[leaf.kind] += leaf.size
-            decodings.append(_decoding(leaf, slice(start, start + leaf.size), self.scale))
+            decoding = _decoding(leaf, slice(start, start + leaf.size), self.scale)
+            is_raw = leaf.kind == "box" and not self.scales_to_bounds
+            decodings.append(decoding._replace(scale=None, offset=None) if is_raw else decoding)
         return decodings
 
     def features(self, sample: Array) -> list[Array]:
         """Samples as a network reads them: the continuous part within ±1, and choices one-hot."""
         size = self.continuous_size
-        parts = [clip(sample[:, :size] * np.float32(self.scale), -1, 1)] if size else []
+        amounts = sample[:, :size] if self.scales_to_bounds else self._within_one(sample[:, :size])
+        parts = [clip(amounts * np.float32(self.scale), -1, 1)] if size else []
         for column, count in enumerate(self.branches, size):
             is_chosen = sample[:, column, None] == np.arange(count, dtype=np.float32)
             parts.append(is_chosen.astype(np.float32))
         return parts
+
+    def _within_one(self, amounts: Array) -> Array:
+        """Amounts in the environment's units, as the samples that would usually stand for them."""
+        (own,) = ActionWriter(self.space).decodings  # No library with such samples nests actions.
+        amounts = amounts if own.offset is None else amounts - np.float32(own.offset)
+        return amounts if own.scale is None else amounts / np.float32(own.scale + 1e-30)
 
     def write(self, sample: Array) -> Leaves:
         """Convert samples [B, sample_size] to the leaves of B valid actions."""

@@ -213,9 +213,9 @@ class _QuickRecurrentActor(Actor):
 
 
 def _is_one_stack(architecture: Architecture) -> bool:
-    """Whether the hidden layers and the output layer join into a single, ordinary stack."""
+    """Whether the hidden layers and the output layer join into a single stack."""
     kinds = {type(block) for block in architecture.trunk.layers}
-    if architecture.departures or architecture.activation not in library.ACTIVATIONS:
+    if architecture.activation not in library.ACTIVATIONS:
         return False
     return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_IN_A_STACK
 
@@ -231,6 +231,7 @@ def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _S
         [type(encoder) for encoder in trunk.encoders] != [Vector]
         or [leaf.stored_dtype for leaf in reader.leaves] != [np.float32]
         or reader.mask_parts
+        or (reader.normalize and np.any(reader.number_limits[1] != NORMALIZED_LIMITS[1]))
         or not _is_one_stack(architecture)
     ):
         return None
@@ -244,7 +245,8 @@ def _stack_for(architecture: Architecture, weights: Parameters, rows: int) -> _S
 def actor_for(architecture: Architecture, weights: Parameters, rows: int) -> Actor:
     """The fastest actor for NumPy batches of exactly `rows` observations."""
     actions = architecture.actions
-    if architecture.memory and architecture.has_kernels and rows and _is_one_stack(architecture):
+    is_bypassed = architecture.recurrent and architecture.recurrent.is_bypassed
+    if is_bypassed and architecture.has_kernels and rows and _is_one_stack(architecture):
         return _QuickRecurrentActor(architecture, weights, rows)
     if (stack := _stack_for(architecture, weights, rows)) is None:
         return Actor(architecture, weights)

@@ -25,7 +25,7 @@ from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.blocks.stacks import Stack
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
@@ -67,7 +67,7 @@ class Architecture:
     critic_kind: str = "none"  # Which of `policy/critics.py` gives its values.
     teams: Teams = ()  # Of the game that it learned in, unless the agents' names gave them.
     encoder: "CustomEncoder | None" = None
-    departures: Departures | None = None  # Of a policy that another library trained.
+    departures: Departures = NO_DEPARTURES  # Of a policy that another library trained.
 
     @property
     def arithmetic(self) -> MatmulBackend:
@@ -99,7 +99,7 @@ class Architecture:
             self.normalize_observations,
             self.frame_stack,
             self.image_layout,
-            holds_mask(self.observation_space, self.action_space),
+            self.departures.finds_mask and holds_mask(self.observation_space, self.action_space),
             self.critic_observations,
             self.departures,
         )
@@ -130,12 +130,11 @@ class Architecture:
 
     @cached_property
     def actions(self) -> ActionWriter:
-        return ActionWriter(self.action_space, self.action_scale)
+        return ActionWriter(self.action_space, self.action_scale, self.departures.scales_actions)
 
     @cached_property
     def output(self) -> Head:
-        mean_limit = self.departures.mean_limit if self.departures else None
-        return HEADS[self.head](self.actions, self.output_arithmetic, mean_limit)
+        return HEADS[self.head](self.actions, self.output_arithmetic, self.departures.mean_limit)
 
     @cached_property
     def trunk(self) -> Network:
@@ -155,7 +154,8 @@ class Architecture:
 
     @property
     def last_action_size(self) -> int:
-        if self.plays_unity or self.departures:  # In a game, memory_size is all that agents keep.
+        # In a Unity game, memory_size is all that an agent keeps.
+        if self.plays_unity or not self.departures.remembers_action:
             return 0
         return self.actions.continuous_size + sum(self.actions.branches)
 
@@ -208,7 +208,7 @@ class Architecture:
         if reader.vector_size:
             yield Vector(reader.vector_size)
         width = self.hidden[0] if self.hidden else 0
-        is_limited = reader.normalize and not self.departures
+        is_limited = reader.normalize and self.departures.limits_pixels
         options = is_limited, self.image_encoder, width, self.arithmetic, self.departures
         for number, image in enumerate(reader.images):
             yield ImageEncoder(f"{name}.{image.name}", image, number, *options)
@@ -317,7 +317,7 @@ class Architecture:
             "observation_space": asdict(self.observation_space),
             "action_space": asdict(self.action_space),
             "encoder": self.encoder is not None,
-            "departures": self.departures and asdict(self.departures),
+            "departures": self.departures.to_data(),
         }
 
     @classmethod

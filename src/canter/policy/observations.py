@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last, looks_like_image
 from canter.policy.masks import MASK_KEY
 from canter.policy.memory import first_frames, stacked
@@ -79,7 +79,7 @@ class ObservationReader:
     image_layout: str = "auto"
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
     critic_keys: tuple[str, ...] = ()  # The keys of a Dict that the actor does not read.
-    departures: Departures | None = None
+    departures: Departures = NO_DEPARTURES
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -168,7 +168,7 @@ class ObservationReader:
     @cached_property
     def number_limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that standardised numbers may be."""
-        if not self.departures:
+        if self.departures.number_limits is None:
             return NORMALIZED_LIMITS
         limits = np.repeat(self.departures.number_limits, [size for _, size in self.number_parts])
         most = np.minimum(limits, np.finfo(np.float32).max).astype(np.float32)
@@ -180,7 +180,7 @@ class ObservationReader:
         """What fills a stack at the start of an episode. Empty if its first frame does."""
         pairs = zip(
             leaves_of(self.space),
-            self.departures.blank_frames if self.departures else (),
+            self.departures.blank_frames,
             strict=False,
         )
         return tuple(

@@ -192,7 +192,8 @@ class Policy:
             raise CanterError(
                 "This policy's critic did not learn the environment's own return: its rewards were "
                 "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
-                "it without clip_rewards, bonus and gail_weight."
+                "it without clip_rewards, bonus and gail_weight. The same holds for an import "
+                "whose files do not show how its rewards were scaled."
             )
 
     def _with(self, **handover: Any) -> "Policy":

@@ -44,7 +44,8 @@ def identity(run: Listed, template: RunFolder | None) -> dict[str, Any]:
     if template:
         objects += [*unsaved_in(template), *["encoder"] * bool(template.record.get("encoder"))]
         settings |= {"imitation": True} if template.record.get("imitation") else {}
-        settings |= {"imported": own["file"]} if (own := template.record.get("imported")) else {}
+        if origin := template.record.get("imported"):
+            settings |= {"imported": origin["file"], "steps": origin["steps"]}
     # Only a sweep can know that two runs had the same object from Python.
     for name in (name for name in objects if name not in tagged(Tag.INCIDENTAL)):
         described = f" {run.asked[name]}" if run.asked and name in run.asked else ""

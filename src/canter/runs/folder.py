@@ -225,6 +225,10 @@ def load(
     if isinstance(which, int):
         return read_policy(_kept_policy(folder, name, which), encoder, config)
     if not folder.policy_file(name, which).exists():
+        if "imported" in folder.record:
+            raise CanterError(
+                f"{folder.given_path} has no {which} policy. Import it again, with --force."
+            )
         raise CanterError(
             f"{folder.given_path} has no {which} policy yet. One is saved at each evaluation and "
             "checkpoint: wait for the first, or resume the run if it has stopped."

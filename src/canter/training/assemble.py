@@ -29,7 +29,7 @@ from canter.learning.states import WarmStart
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.planning.plan import Plan, plan
 from canter.planning.resolve import files_needed
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.policy import Policy
 from canter.runs import locking
 from canter.runs.folder import RunFolder, Which
@@ -212,14 +212,14 @@ def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Be
     return len(read_recording(location, behavior, 1, lambda _: None).ended)
 
 
-def _departures_for(setup: Setup, origins: Origins, name: str) -> Departures | None:
+def _departures_for(setup: Setup, origins: Origins, name: str) -> Departures:
     """They go with the weights, so they come from wherever `_start_for` takes those."""
     if setup.saved and (learner := setup.saved["trainer"]["learners"].get(name)):
         return Departures.from_data(learner.get("departures"))
     if origins.policy:
         return origins.policy._architecture.departures
     earlier = origins.init_from and earlier_architecture(origins.init_from, name, origins.which)
-    return earlier.departures if earlier else None
+    return earlier.departures if earlier else NO_DEPARTURES
 
 
 def _start_for(

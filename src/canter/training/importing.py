@@ -15,8 +15,8 @@ from canter.envs.contract import DEFAULT_BEHAVIOR
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation
-from canter.importers.reading import Imported, checkpoint_in, model_file, read_policy
-from canter.importers.stable_baselines.archive import Surroundings
+from canter.importers.model import ImportOptions
+from canter.importers.table import Imported, is_checkpoint, model_file, read_policy
 from canter.planning.resolve import files_needed, find_source, with_source
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -59,7 +59,7 @@ def import_model(
         raise CanterError(f"{min(unused)} is about the environment. Give one with --env.")
     file = model_file(Path(read_as("model", str, model)).expanduser())
     named = None if normalizer is None else read_as("normalizer", str, normalizer)
-    given = Surroundings(normalizer=named, frame_stack=chosen.pop("frame_stack", None))
+    given = ImportOptions(normalizer=named, frame_stack=chosen.pop("frame_stack", None))
     source = None if env is None else find_source(env, chosen)
     config = _config(source, chosen)
     needed = [file, given.normalizer, *(files_needed(source, config.values()) if source else ())]
@@ -67,7 +67,7 @@ def import_model(
         locking.check_free(Path(config.run.out).expanduser(), config.run.force, needed)
     console, guard = Console(config.run.quiet), Guard(config.run.env_timeout)
     with guard.active(), ExitStack() as stack:
-        name = file.resolve().parent.name if checkpoint_in(file) else DEFAULT_BEHAVIOR
+        name = file.resolve().parent.name if is_checkpoint(file) else DEFAULT_BEHAVIOR
         opened = source and open_environments(Setup(config, source, console), guard, stack)
         if opened and source:
             name = _behavior_in(opened)
@@ -146,7 +146,7 @@ def _write(
             path, config.to_save(console.warn), policies=policies, encoder=False, imported=origin
         )
         RunLog(folder, ()).close()  # Empty, for the commands that read any run's logs.
-        for which in ("last", "best"):
+        for which in ("best", "last"):
             save_policy(folder.policy_file(name, which), imported.policy)
     except BaseException:
         locking.discard(path)

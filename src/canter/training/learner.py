@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -93,16 +93,13 @@ class Learner:
         return metrics | self.reviewer.metrics()
 
     def snapshot(self) -> Snapshot:
+        departures = self.algorithm.architecture.departures.to_data()
         return {
             "state": named_arrays(self.state),
             "metrics": self.metrics(),
             **({"average": self._average.snapshot()} if self._average else {}),
             "reviews": self.reviewer.snapshot(),
-            **(
-                {"departures": asdict(own)}
-                if (own := self.algorithm.architecture.departures)
-                else {}
-            ),
+            **({"departures": departures} if departures else {}),
         }
 
     def _use_settings(self) -> None:

@@ -12,12 +12,14 @@ from canter.envs.source import UNITY_REFERENCE
 from canter.errors import CanterError
 from canter.exporting.api import checked_model
 from canter.hardware import jax_setup
-from canter.importers.reading import checkpoint_in, read_policy, shaping
-from canter.importers.stable_baselines.archive import Surroundings
+from canter.importers.model import ImportOptions
+from canter.importers.table import checkpoint_in, read_policy, shaping
 from canter.learning.algorithm import Algorithm
 from canter.planning.plan import plan_hardware
+from canter.policy.departures import NO_DEPARTURES
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
+from canter.runs.tensor_files import Snapshot
 from canter.system.console import Console, Warn
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
@@ -52,7 +54,10 @@ def add_behavior(
     earlier = folder.read_config() if folder else {}
     kept = {key: earlier[key] for key in tagged(Tag.ARITHMETIC) if key in earlier}
     origins = _origins(name, behavior, unity, console, is_new=not saved)
-    kept |= _of_an_import(name, section, origins, folder if saved else None, console)
+    if folder and saved:
+        kept |= _kept_from_import(name, folder, saved)
+    else:
+        kept |= _for_an_import(name, section, origins, console.warn)
     config = config_for(section, **_run_settings(unity) | kept | dict(unity.arithmetic))
     planned = plan_hardware(config, behaviors, available_cores())
     setup = Setup(config, None, console, resumed=folder, saved=saved)
@@ -98,7 +103,7 @@ def _origins(
         console.say(f"{name} starts from the policy in {location}.")
     shown = {str(index): path for index, path in enumerate(section.teaching.demo_paths)}
     if location and (file := checkpoint_in(Path(location).expanduser())):
-        policy, model, _ = read_policy(file, Surroundings(behavior), console)
+        policy, model, _ = read_policy(file, ImportOptions(behavior), console)
         theirs, ours = model.settings["algo"], section.settings.trainer_type
         if ours not in (("sac",) if theirs == "sac" else ("ppo", "poca", "a2c")):
             raise CanterError(
@@ -109,36 +114,35 @@ def _origins(
     return Origins(location, "last", shown, adapt)
 
 
-def _of_an_import(
-    name: str,
-    section: BehaviorConfig,
-    origins: Origins,
-    resumed: RunFolder | None,
-    console: Console,
+def _kept_from_import(name: str, folder: RunFolder, saved: Snapshot) -> dict[str, Any]:
+    """For a resumed run: what `_for_an_import` once gave it."""
+    if not saved["trainer"]["learners"].get(name, {}).get("departures"):
+        return {}
+    earlier = folder.read_config()
+    return {
+        key: earlier[key] for key in (*tagged(Tag.SHAPES_POLICY), "critic_warmup") if key in earlier
+    }
+
+
+def _for_an_import(
+    name: str, section: BehaviorConfig, origins: Origins, warn: Warn
 ) -> dict[str, Any]:
     """The settings of a network that mlagents-learn began, which Canter builds in another way."""
-    location = str(resumed.path) if resumed else origins.init_from
-    architecture = (
-        earlier_architecture(location, name, "last")
-        if location
-        else origins.policy and origins.policy._architecture
-    )
-    if not (architecture and architecture.departures):
+    architecture = origins.policy._architecture if origins.policy else None
+    if origins.init_from:
+        architecture = earlier_architecture(origins.init_from, name, origins.which)
+    if architecture is None or architecture.departures == NO_DEPARTURES:
         return {}
-    network, algo = section.network, section.settings.trainer_type
+    network, memory = section.network, section.memory and section.memory.memory_size
     widths = architecture.departures.memory_layers or architecture.hidden
-    had = widths, architecture.memory_size if architecture.memory else None
-    if had != (
+    if (widths, architecture.memory and architecture.memory_size) != (
         (network.hidden_units,) * max(1, network.num_layers),
-        section.memory and section.memory.memory_size,
+        memory,
     ):
-        console.warn(
-            f"{name} keeps the network that it starts from, whatever network_settings says."
-        )
-    settings = shaping(architecture, algo) | {"critic_hidden": None}
-    if resumed:
-        return settings | {"critic_warmup": resumed.read_config().get("critic_warmup")}
-    if architecture.critic_kind == "none" or algo == "poca":  # A new critic would mislead it.
+        warn(f"{name} keeps the network that it starts from, whatever network_settings says.")
+    settings = shaping(architecture, section.settings.trainer_type) | {"critic_hidden": None}
+    if not origins.init_from or "imported" in RunFolder.open(origins.init_from).record:
+        # Its critic may be missing, lack some rewards' values, or be in other units.
         settings["critic_warmup"] = min(0.1, _STEPS_FOR_A_CRITIC / section.settings.max_steps)
     return settings
 

@@ -9,7 +9,7 @@ from canter.demonstrations.reading import files_in
 from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
-from canter.importers.reading import checkpoint_in, model_file
+from canter.importers.table import checkpoint_in, model_file
 from canter.runs.folder import RunFolder
 from canter.runs.trust import Identity, check_trust
 from canter.system.console import Console, Warn

@@ -33,8 +33,9 @@ class Results:
         recover(path)
         if _is_from_mlagents_learn(path):
             raise CanterError(
-                f"{path} was written by mlagents-learn, so {flag} cannot go on with it. Start "
-                f"another --run-id from it, with --initialize-from {path.name}."
+                f"{path} was written by mlagents-learn, so {flag} cannot use it. To train on, give "
+                f"--initialize-from {path.name} with another --run-id, in place of {flag}. To "
+                "play it, use `canter import` and then `canter eval`."
             )
         if not is_unity_run(path):
             raise CanterError(

@@ -14,9 +14,10 @@ from canter.envs.contract import Behavior, Outcomes, Requests, Seat, Step
 from canter.envs.unity.malformed import MalformedError
 from canter.envs.unity.messages import CONTINUOUS
 from canter.envs.unity.sensors import Sensor
+from canter.envs.unity.spaces import action_space
 from canter.errors import CanterError
 from canter.policy.arrays import take
-from canter.policy.spaces import Group, Leaf, Leaves, Space
+from canter.policy.spaces import Group, Leaves, Space
 from canter.system.console import Warn
 
 _MOST_ACTION_VALUES = 100_000
@@ -39,12 +40,7 @@ class ActionSpec(NamedTuple):
 
     @property
     def space(self) -> Space:
-        highest = tuple(float(size - 1) for size in self.branches)
-        continuous = Leaf("box", (self.continuous,), "float32", (-1.0,), (1.0,))
-        discrete = Leaf("choice", (len(highest),), "int64", (0.0,), highest)
-        if self.continuous and self.branches:
-            return Group("dict", ("continuous", "discrete"), (continuous, discrete))
-        return discrete if self.branches else continuous
+        return action_space(*self)
 
 
 class Team(NamedTuple):

@@ -13,6 +13,7 @@ from PIL import Image
 from canter.envs.unity.malformed import MalformedError
 from canter.envs.unity.messages import GOAL_SIGNAL, PNG
 from canter.envs.unity.packages import version_numbers
+from canter.envs.unity.spaces import floats, pixels
 from canter.policy.spaces import Leaf
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -35,20 +36,16 @@ class Sensor:
         is_goal, is_png = observation.type == GOAL_SIGNAL, observation.compression == PNG
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > _MOST_VALUES:
             raise MalformedError(f"the sensor {name!r} has the shape {list(shape)[:8]}")
-        unbounded = (-math.inf,), (math.inf,)
         if len(shape) < 3 or not min(shape):
             is_set = len(shape) == 2 and _VARIABLE_SIZE in observation.dimension_properties[:1]
             kind: Any = "entities" if is_set and min(shape) else "goal" if is_goal else "vector"
-            return cls(name, Leaf("box", shape, "float32", *unbounded, kind))
+            return cls(name, floats(shape, kind))
 
         version = version_numbers(package_version)
         declared_last = _declares_channels_last(observation, version)
         shape = (shape[2], *shape[:2]) if declared_last else shape
         sent_last = declared_last or version <= _LAST_TO_MISORDER_FLOATS
-        if is_png:
-            leaf = Leaf("box", shape, "uint8", (0.0,), (255.0,), "image")
-        else:
-            leaf = Leaf("box", shape, "float32", *unbounded, "image")
+        leaf = pixels(shape) if is_png else floats(shape, "image")
         return cls(name, leaf, sent_last if float_order == "auto" else "last" in float_order)
 
     def read_floats(self, observations: Sequence[Any]) -> np.ndarray:

@@ -12,13 +12,15 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.exporting.agreement import Found, Given, check_step
-from canter.exporting.c.comment import has_offsets
+from canter.exporting.c.comment import exact_form, has_offsets
 from canter.exporting.subject import Subject
 from canter.policy.memory import next_frames
 from canter.policy.probes import varied_observations
 from canter.policy.spaces import Leaves, leaves_of
+from canter.system.files import writing
 
 _STEPS = 12
+_PATIENCE = 900  # Seconds.
 _PROGRAM = """\
 #include <stdio.h>
 #include "checked.h"
@@ -41,7 +43,7 @@ int main(void) {{
 
 def check_header(header: str, subject: Subject, name: str) -> str | None:
     """Returns the name of the compiler that checked it, or None if there is none."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, writing(Path(scratch)):
         folder = Path(scratch)
         if (compiler := next(_working_compilers(folder), None)) is None:
             return None
@@ -72,7 +74,14 @@ def normals(seeds: np.ndarray, start: int, count: int) -> np.ndarray:
 
 def _working_compilers(folder: Path) -> Iterator[list[str]]:
     """CC may be a cross-compiler, and macOS has a `cc` that only offers to install one."""
-    chosen = shlex.split(os.environ.get("CC", ""), posix=os.name != "nt")
+    try:
+        chosen = [
+            word.strip('"') for word in shlex.split(os.environ.get("CC", ""), posix=os.name != "nt")
+        ]
+    except ValueError as error:
+        raise CanterError(
+            f"The variable CC is no command: {error}. Mend it, or unset it."
+        ) from None
     program = "#include <math.h>\nint main(void) { return 0; }\n"
     for name, *flags in filter(None, [chosen, ["cc"], ["gcc"], ["clang"], ["cl"]]):
         if found := shutil.which(name):
@@ -84,11 +93,12 @@ def _working_compilers(folder: Path) -> Iterator[list[str]]:
 def _build_and_run(compiler: list[str], program: str, folder: Path) -> str:
     """What went wrong, if anything did."""
     (folder / "main.c").write_text(program, "ascii")
-    flags = ["-O1", "-o", "main.exe", "-lm"] if Path(compiler[0]).stem.lower() != "cl" else ["/O2"]
+    flags = ["-O1", "-o", "main.exe", *["-lm"] * (os.name != "nt")]
+    flags = ["/O2"] if Path(compiler[0]).stem.lower() == "cl" else flags
     for command in ([*compiler, "main.c", *flags], [str(folder / "main.exe")]):
         try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-        except OSError as error:
+            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_PATIENCE)
+        except (OSError, subprocess.TimeoutExpired) as error:
             return str(error)
         if done.returncode:
             output = (done.stdout + done.stderr).decode(errors="replace")
@@ -105,7 +115,7 @@ def _results(subject: Subject) -> dict[str, int]:
 
 def _program(subject: Subject, name: str) -> str:
     architecture, sizes = subject.architecture, _results(subject)
-    suffix, kind = ("_double", "double") if has_offsets(subject) else ("", "float")
+    suffix, kind = exact_form(subject)
     masked = sum(architecture.actions.branches) * architecture.separate_mask
     given = f"&state, observation, {'mask' if masked else 'NULL'}, result"
     calls = [

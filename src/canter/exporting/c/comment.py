@@ -9,6 +9,7 @@ from canter.exporting.subject import Subject
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaf, Space, field_name, walk
 
+SIGNATURE = "A policy that Canter exported"  # How a header is told from one of the user's own.
 _WIDTH = 97
 
 
@@ -21,18 +22,20 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
     architecture, macro = subject.architecture, name.upper()
     has_choices, needs_mask = bool(architecture.actions.branches), architecture.separate_mask
     mask = "mask" if needs_mask else "NULL"
+    suffix, kind = exact_form(subject)
     form = "samples its actions" if subject.samples else "takes its likeliest action"
     yield _wrapped(
-        f"A policy that Canter exported, as C99 that also compiles as C++. It {form}. It "
+        f"{SIGNATURE}, as C99 that also compiles as C++. It {form}. It "
         "allocates nothing, and needs the maths library (-lm)."
     )
     yield [
         f"    static {name}_state state;  // One for each agent.",
-        f"    float observation[{macro}_OBSERVATION_SIZE], action[{macro}_ACTION_SIZE];",
+        f"    {kind} observation[{macro}_OBSERVATION_SIZE];",
+        f"    float action[{macro}_ACTION_SIZE];",
         *[f"    float mask[{macro}_MASK_SIZE];"] * needs_mask,
         "",
         f"    {name}_reset(&state, seed);  // At the start of each episode.",
-        f"    int fault = {name}_act(&state, observation, {mask}, action);",
+        f"    int fault = {name}_act{suffix}(&state, observation, {mask}, action);",
     ]
     yield _wrapped(
         "The state holds all that the agent remembers, and its room to work in."
@@ -43,7 +46,7 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
     if has_offsets(subject):
         yield _wrapped(
             "Some readings are far from 0, so that a float would round their changes away. Each "
-            f"function has a twin that takes the observation as doubles, such as {name}_act_double."
+            "function has a twin that ends in _double. Call that one."
         )
     yield _wrapped("action is in the environment's units. A choice is a whole number:")
     yield _layout(architecture.action_space, "action")
@@ -86,6 +89,11 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
 
 def has_offsets(subject: Subject) -> bool:
     return any(leaf.offset for leaf in subject.architecture.observations.leaves)
+
+
+def exact_form(subject: Subject) -> tuple[str, str]:
+    """How the functions to call end, and the type of their observations."""
+    return ("_double", "double") if has_offsets(subject) else ("", "float")
 
 
 def is_mask_required(subject: Subject) -> bool:

@@ -5,6 +5,7 @@ state.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from canter.exporting.heads import HeadWriter
 from canter.exporting.step import LARGEST_OUTPUT, Step, combined_mask
 from canter.exporting.subject import Subject
 from canter.policy.actions import bounds_inside
+from canter.policy.departures import NO_DEPARTURES
 from canter.policy.masks import mask_size
 from canter.policy.spaces import leaves_of
 
 # The codes that a function returns, from 1 up, with their meanings.
 FAULTS = {
     "BAD_OBSERVATION": "A reading is not finite, or is a choice or a byte that cannot be.",
-    "BAD_MASK": "The mask is missing, is not made of 0 and 1, or allows no value of some choice.",
+    "BAD_MASK": "The mask is missing, has a fraction or a negative, or leaves a choice no value.",
     "OVERFLOW": "A reading is so large that the network overflowed.",
 }
 
@@ -41,7 +43,7 @@ def for_acting(subject: Subject, macro: str) -> Graph:
 def for_a_fault(subject: Subject, macro: str) -> Graph:
     """The action that outputs of 0 stand for: the middle of a range, or the first allowed value."""
     reader = _Reader(subject, macro)
-    graph, architecture = reader.graph, subject.architecture
+    graph, architecture = reader.graph, replace(subject.architecture, departures=NO_DEPARTURES)
     zeros = graph.constant(np.zeros((1, architecture.output.columns[-1].stop), np.float32))
     head = HeadWriter(graph, architecture, subject.weights, zeros, reader.mask)
     _add_action(graph, subject, head, head.sample(None))

@@ -8,7 +8,7 @@ import numpy as np
 from canter.errors import CanterError
 from canter.exporting.c import graphs
 from canter.exporting.c.body import write_body
-from canter.exporting.c.comment import has_offsets, is_mask_required, opening_comment
+from canter.exporting.c.comment import exact_form, is_mask_required, opening_comment
 from canter.exporting.c.source import Source, braced
 from canter.exporting.graph import Graph
 from canter.exporting.subject import Subject
@@ -106,7 +106,7 @@ class _HeaderWriter:
             f"{api} void {name}_reset({name}_state *state, uint32_t seed)",
             ["memset(state, 0, sizeof *state);", "state->random = seed;"],
         )
-        for suffix, kind in [("", "float"), ("_double", "double")][: 1 + has_offsets(subject)]:
+        for suffix, kind in dict([("", "float"), exact_form(subject)]).items():
             yield self._inner(f"fall_back{suffix}", kind, "action", graphs.for_a_fault)
             rescue = f"if (fault) {name}_fall_back{suffix}(state, observation, mask, action);"
             yield from self._public(f"act{suffix}", kind, "action", graphs.for_acting, rescue)

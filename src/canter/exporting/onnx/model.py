@@ -29,6 +29,7 @@ def to_onnx(graph: Graph, opset: int) -> bytes:
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="canter",
     )
+    helper.set_model_props(model, graph.metadata)
     return bytes(model.SerializeToString())
 
 

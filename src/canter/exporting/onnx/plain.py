@@ -1,5 +1,6 @@
 """A policy as a plain ONNX model: from raw observations to a valid action, whatever they hold."""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from canter.exporting.graph import Graph
 from canter.exporting.onnx.model import to_onnx
 from canter.exporting.step import LARGEST_OUTPUT, Step, combined_mask
 from canter.exporting.subject import Subject
+from canter.policy.batching import as_given
 from canter.policy.masks import MASK_KEY, mask_size
 from canter.policy.spaces import Leaf, walk
 
@@ -35,6 +37,8 @@ def translate(subject: Subject) -> bytes:
     if size:  # One bad reading must not spoil the rest of the episode.
         graph.output(STATE_OUT, finite(step.next_state(sample)), np.float32, [size])
     add_further_outputs(graph, subject, step)
+    for (path, leaf), blank in zip(walk(reader.space), reader.blank_frame, strict=False):
+        graph.metadata[_port_name("blank_frame", path)] = json.dumps(as_given(leaf, blank).tolist())
     return to_onnx(graph, OPSET)
 
 

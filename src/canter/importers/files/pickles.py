@@ -21,7 +21,6 @@ NUMPY_NAMES = (
     *("numpy.*core.multiarray._reconstruct", "numpy.*core.multiarray.scalar", "_codecs.encode"),
 )
 PERSISTENT = "persistent"  # The name of a reference to data outside the pickle.
-_CONTAINERS: dict[str, Any] = {"collections.OrderedDict": dict, "collections.deque": list}
 _MOST_OPCODES = 1_000_000
 _LITERALS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _OWN_ARGUMENT = (
@@ -35,6 +34,15 @@ class Call:
     name: str  # Such as "numpy.dtype".
     arguments: tuple = ()
     state: Any = None
+
+
+class Ordered(dict):
+    """An OrderedDict, which may have attributes of its own."""
+
+    state: Any = None
+
+
+_CONTAINERS: dict[str, Any] = {"collections.OrderedDict": Ordered, "collections.deque": list}
 
 
 def read_pickle(stream: IO[bytes], allowed: Collection[str], path: Path) -> Any:
@@ -55,7 +63,9 @@ def as_array(value: Any) -> np.ndarray:
     if kind == "_reconstruct":
         _, shape, dtype, is_fortran, content = value.state
     elif kind == "_frombuffer":
-        content, dtype, shape, order = value.arguments
+        content, dtype, shape, order, *axes = value.arguments
+        if order == "K":  # Its axes are stored in another order.
+            return np.frombuffer(content, as_dtype(dtype)).reshape(shape).transpose(*axes)
         is_fortran = order == "F"
     else:
         (dtype, content), shape, is_fortran = value.arguments, (), False
@@ -84,13 +94,13 @@ class _Machine:
         stack = self.stack
         if opcode in _LITERALS or opcode in _OWN_ARGUMENT:
             stack.append(_LITERALS.get(opcode, argument))
-        elif opcode in ("EMPTY_LIST", "EMPTY_DICT"):
-            stack.append([] if opcode == "EMPTY_LIST" else {})
+        elif opcode in ("EMPTY_LIST", "EMPTY_SET", "EMPTY_DICT"):  # A set is read as a list.
+            stack.append({} if opcode == "EMPTY_DICT" else [])
         elif opcode == "MARK":
             self._marks.append(len(stack))
-        elif opcode in ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3"):
-            stack.append(tuple(self._take(int(opcode[5:] or 0))))
-        elif opcode in ("APPEND", "APPENDS"):
+        elif opcode in ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "FROZENSET"):
+            stack.append(tuple(self._take(int(opcode[-1]) if opcode[-1].isdigit() else 0)))
+        elif opcode in ("APPEND", "APPENDS", "ADDITEMS"):
             items = self._take(opcode == "APPEND")
             stack[-1].extend(items)
         elif opcode in ("SETITEM", "SETITEMS"):
@@ -110,8 +120,7 @@ class _Machine:
             stack.append(empty() if empty else Call(function.name, arguments))
         elif opcode == "BUILD":
             state = stack.pop()
-            if isinstance(stack[-1], Call):  # A state dict's own attributes are of no use.
-                stack[-1].state = state
+            stack[-1].state = state
         elif opcode == "BINPERSID":
             stack.append(Call(PERSISTENT, stack.pop()))
         elif opcode not in ("PROTO", "FRAME", "READONLY_BUFFER"):

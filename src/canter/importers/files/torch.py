@@ -36,7 +36,7 @@ class TorchFile:
         )
 
     def tensors(self, state_dict: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The tensors in one dict of `saved`, as float32."""
+        """The tensors in one dict of `saved`, as float32 or, if whole, float64."""
         pairs = state_dict.items()
         return {name: self._tensor(own) for name, own in pairs if isinstance(own, Call)}
 
@@ -83,7 +83,7 @@ class TorchFile:
         steps = [stride * dtype.itemsize for stride in strides]
         # NumPy checks that the view stays inside its buffer.
         view = np.ndarray(shape, dtype, self._storages[key], offset * dtype.itemsize, steps)
-        return view.astype(np.float32)
+        return view.astype(np.float32 if dtype.kind == "f" else np.float64)
 
 
 def _unwrapped(call: Call) -> Call:

@@ -1,29 +1,23 @@
 """Reads a model's .zip: its attributes are JSON in `data`, and its weights are in policy.pth."""
 
-import base64
-import io
-import json
-import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from canter.config.on_policy import PPOSettings
 from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.importers.files.opening import Archive, read_bytes
-from canter.importers.files.pickles import NUMPY_NAMES, as_array, read_pickle
 from canter.importers.files.torch import TorchFile
-from canter.importers.model import Model, Part, StateDict
-from canter.importers.stable_baselines import surroundings
+from canter.importers.model import CLONE_IT, ImportOptions, Model, Part, StateDict
+from canter.importers.stable_baselines.attributes import Attributes
 from canter.importers.stable_baselines.networks import KINDS, UNUSED, Kind, Saved
-from canter.importers.stable_baselines.normalizer import Normalizer, read_normalizer
+from canter.importers.stable_baselines.normalizer import Normalizer
+from canter.importers.stable_baselines.pairing import Traces, normalizer_for
 from canter.importers.stable_baselines.spaces import check_actions, is_image, places_of, read_space
+from canter.importers.stable_baselines.zoo import Zoo, check_wrappers, read_zoo
 from canter.policy.actions import ActionWriter
+from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaf, field_name, walk
 from canter.system.console import Console
 
@@ -39,35 +33,24 @@ _EXTRACTORS = [
     f"stable_baselines3.common.torch_layers.{name}"
     for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 ]
-_CLONE_IT = "To bring it over, record its episodes, and clone them with `canter imitate`."
 
 
-class Surroundings(NamedTuple):
-    """What the user gave besides the model."""
-
-    behavior: Behavior | None = None  # The environment's.
-    is_registered: bool = False  # Whether that was given by its id.
-    has_options: bool = False
-    normalizer: str | None = None  # A path, or "none".
-    frame_stack: int | None = None
-
-
-def read_model(path: Path, given: Surroundings, console: Console) -> Model:
+def read_model(path: Path, given: ImportOptions, console: Console) -> Model:
     archive = Archive(read_bytes(path), path)
     if "parameters" in archive.names:
-        raise CanterError(f"{path} is from the first Stable Baselines, in TensorFlow. {_CLONE_IT}")
-    data = json.loads(archive.read("data"))
+        raise CanterError(f"{path} is from the first Stable Baselines, in TensorFlow. {CLONE_IT}")
+    data = Attributes(archive, path)
     kind, options = _kind_of(data), data["policy_kwargs"]
-    observations, paths = read_space(data["observation_space"], "observation", path)
-    actions, _ = read_space(data["action_space"], "action", path)
+    (observations, paths), (actions, _) = (
+        read_space(data, role, path) for role in ("observation", "action")
+    )
 
-    zoo = surroundings.read_zoo(path)
-    surroundings.check_wrappers(zoo, given.is_registered, given.has_options, console.warn)
-    behavior = given.behavior or Behavior(observations, actions, True, kind.needs_mask)
+    check_wrappers(zoo := read_zoo(path), given.is_registered, given.has_options, console.warn)
+    behavior = given.behavior or Behavior(observations, actions, True, (MASK_KEY,) not in paths)
     frames = _frames(given, zoo, console)
     places = places_of(observations, behavior.observation_space, frames)
     check_actions(actions, behavior.action_space)
-    if kind.needs_mask and not (behavior.separate_mask or ("action_mask",) in places):
+    if kind.needs_mask and not (behavior.separate_mask or (MASK_KEY,) in paths):
         raise CanterError(
             "The model is a MaskablePPO, but the environment gives no masks. If the wrapper "
             "ActionMasker gave them, give the environment an action_masks method."
@@ -77,35 +60,33 @@ def read_model(path: Path, given: Surroundings, console: Console) -> Model:
     weights = StateDict(file.tensors(file.saved))
     leaves = {own: index for index, (own, _) in enumerate(walk(behavior.observation_space))}
     found = kind.read(Saved(data, options, weights, leaves, ActionWriter(behavior.action_space)))
-    weights.check_all_taken(UNUSED, _CLONE_IT)
+    weights.check_all_taken(UNUSED)
 
-    normalizer = _normalizer(path, given.normalizer, zoo, data, console)
+    normalizer = normalizer_for(path, given.normalizer, zoo, Traces(data, observations), console)
     if unknown := normalizer.statistics.keys() - set(paths):
         raise _other_normalizer(field_name(unknown.pop()))
-    saved_leaves, cameras = dict(walk(observations)), found["actor"].cameras
-    parts = [
-        _part(
-            own,
-            saved_leaves[own],
-            Part(leaves[own], places[own]),
-            normalizer,
-            options,
-            cameras,
-            frames,
-        )
-        for own in paths
-    ]
-    settings = {"algo": found.pop("algo")} | _settings(data, archive, path)
+    parts, saved_leaves = [], dict(walk(observations))
+    for own in paths:
+        is_divided = is_image(saved_leaves[own]) and options.get("normalize_images", True)
+        part = Part(leaves[own], places[own], scale=1 / 255 if is_divided else 1.0)
+        if own in normalizer.statistics and (is_divided or part.leaf in found["actor"].cameras):
+            raise CanterError(
+                f"VecNormalize standardised each pixel of the {field_name(own)}, which Canter "
+                f"cannot reproduce. {CLONE_IT}"
+            )
+        parts.append(_normalized(part, own, saved_leaves[own], normalizer, frames))
+    rate = {"learning_rate": zoo.learning_rate} if zoo.learning_rate else {}
     return Model(
         LIBRARY,
         behavior._replace(separate_mask=behavior.separate_mask and kind.needs_mask),
         activation=_activation(options, kind),
         parts=parts,
-        settings=settings,
-        steps=int(data["num_timesteps"]),
+        settings={"algo": found.pop("algo")} | rate | data.settings(),
+        steps=int(data.number("num_timesteps") or 0),
         reward_unit=normalizer.reward_unit,
         frame_stack=frames,
-        training_return=_training_return(data, path),
+        finds_mask=kind.needs_mask,
+        training_return=data.training_return(),
         **found,
     )
 
@@ -120,13 +101,13 @@ def _kind_of(data: Mapping[str, Any]) -> Kind:
         raise CanterError(
             f"The model's policy is a class from {str(module)[:200]!r}, which Canter cannot "
             "reproduce. It imports the standard policies of PPO, A2C, DQN, TD3, SAC, MaskablePPO "
-            f"and RecurrentPPO. {_CLONE_IT}"
+            f"and RecurrentPPO. {CLONE_IT}"
         )
     extractor = _class_in(data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0]))
     if extractor not in _EXTRACTORS:
         raise CanterError(
             f"The model has the features extractor {extractor!r}, which Canter cannot reproduce. "
-            f"{_CLONE_IT}"
+            f"{CLONE_IT}"
         )
     return KINDS[module]
 
@@ -137,12 +118,12 @@ def _activation(options: Mapping[str, Any], kind: Kind) -> str:
     if (name := _class_in(options["activation_fn"])) not in _ACTIVATIONS:
         known = ", ".join(own.rpartition(".")[2] for own in _ACTIVATIONS)
         raise CanterError(
-            f"The model has the activation {name!r}, and Canter has {known}. {_CLONE_IT}"
+            f"The model has the activation {name!r}, and Canter has {known}. {CLONE_IT}"
         )
     return _ACTIVATIONS[name]
 
 
-def _frames(given: Surroundings, zoo: surroundings.Zoo, console: Console) -> int:
+def _frames(given: ImportOptions, zoo: Zoo, console: Console) -> int:
     if given.behavior:
         return given.frame_stack or zoo.frame_stack or 1
     if given.frame_stack:
@@ -155,47 +136,23 @@ def _frames(given: Surroundings, zoo: surroundings.Zoo, console: Console) -> int
     return 1
 
 
-def _normalizer(
-    model: Path, named: str | None, zoo: surroundings.Zoo, data: Mapping[str, Any], console: Console
-) -> Normalizer:
-    if named is not None:
-        return (
-            Normalizer({}) if named.lower() == "none" else read_normalizer(Path(named).expanduser())
-        )
-    # PPO and A2C keep a raw observation only if they were given a VecNormalize.
-    can_tell = "gae_lambda" in data and data.get("_last_obs") and "_last_original_obs" in data
-    had_one = data["_last_original_obs"] is not None if can_tell else None
-    if (file := surroundings.find_normalizer(model, zoo, had_one)) is None:
-        return Normalizer({})
-    console.warn(f"Using the normaliser {file}. --normalizer names another file, or none.")
-    return read_normalizer(file)
-
-
-def _part(
-    path: tuple,
-    leaf: Leaf,
-    plain: Part,
-    normalizer: Normalizer,
-    options: Mapping[str, Any],
-    cameras: Mapping[int, Any],
-    frames: int,
-) -> Part:
+def _normalized(plain: Part, path: tuple, leaf: Leaf, normalizer: Normalizer, frames: int) -> Part:
     """`leaf` is the model's own."""
-    divisor = 255 if is_image(leaf) and options.get("normalize_images", True) else 1
     if path not in normalizer.statistics:
-        return plain._replace(scale=1 / divisor)
+        return plain
     mean, scale = normalizer.statistics[path]
-    if plain.leaf in cameras or divisor > 1:
-        raise CanterError(
-            f"VecNormalize standardised each pixel of the {field_name(path)}, which Canter cannot "
-            f"reproduce. {_CLONE_IT}"
-        )
     if mean.shape == leaf.shape:
         return plain._replace(mean=mean, scale=scale, limit=normalizer.limit)
-    if frames == 1 or mean.shape != (*leaf.shape[:-1], leaf.shape[-1] // frames):
+    if frames * mean.size != leaf.size or mean.ndim != len(leaf.shape):
         raise _other_normalizer(f"{field_name(path)} of shape {mean.shape}")
     # VecFrameStack came after it, as in the Zoo. So its blank frames are standardised zeros.
-    return Part(*plain[:2], np.tile(mean, frames), np.tile(scale, frames), normalizer.limit, mean)
+    if leaf.is_whole:
+        raise CanterError(
+            f"VecFrameStack cut the normalised {field_name(path)} down to whole numbers, which "
+            f"Canter cannot reproduce. {CLONE_IT}"
+        )
+    in_frame = plain.places % mean.size
+    return Part(*plain[:2], mean.ravel()[in_frame], scale.ravel()[in_frame], normalizer.limit, mean)
 
 
 def _other_normalizer(what: str) -> CanterError:
@@ -203,33 +160,3 @@ def _other_normalizer(what: str) -> CanterError:
         f"The normaliser is for an {what}, which the model does not have. Name the one that was "
         "saved with it, with --normalizer."
     )
-
-
-def _settings(data: Mapping[str, Any], archive: Archive, path: Path) -> dict[str, Any]:
-    settings = {"gamma": float(data["gamma"])}
-    if isinstance(rate := data.get("learning_rate"), float) and rate > 0:  # Not a schedule.
-        settings["learning_rate"] = rate
-    settings["noise_color"] = 0.0  # It has learned to cope with its own kind of noise.
-    if "gae_lambda" in data:
-        settings |= {"gae_lambda": float(data["gae_lambda"]), "std_floor": False}
-        settings["max_gradient_norm"] = float(data["max_grad_norm"])
-    if "n_epochs" in data:  # Many epochs on much smaller rollouts would shake a good policy.
-        size = int(data["n_steps"]) * int(data["n_envs"]) // PPOSettings.num_envs
-        settings["rollout_steps"] = min(max(size, 128), 256)
-    if "target_entropy" in data:
-        temperature = data["ent_coef"]
-        for name in {"pytorch_variables.pth", "tensors.pth"} & set(archive.names):
-            file = TorchFile(archive.read(name), path)
-            if (log_alpha := file.tensors(file.saved).get("log_ent_coef")) is not None:
-                temperature = math.exp(log_alpha.item())
-        settings["initial_temperature"] = max(float(temperature), 1e-8)
-    return settings
-
-
-def _training_return(data: Mapping[str, Any], path: Path) -> float | None:
-    """Monitor's record of the latest episodes. It only serves a hint, so it may be of any form."""
-    with suppress(CanterError, LookupError, TypeError, ValueError, AttributeError):
-        content = io.BytesIO(base64.b64decode(data["ep_info_buffer"][":serialized:"]))
-        episodes = read_pickle(content, NUMPY_NAMES, path)
-        return float(np.mean([as_array(own["r"]) for own in episodes])) if episodes else None
-    return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.importers.model import Body, Camera, Linear, StateDict, stacked_outputs
+from canter.importers.stable_baselines.attributes import Attributes
 from canter.policy.actions import ActionWriter
 from canter.policy.critics import TWINS
 
@@ -13,7 +14,7 @@ _STRIDES = (4, 2, 1)  # NatureCNN's.
 
 
 class Saved(NamedTuple):
-    data: Mapping[str, Any]  # The model's attributes.
+    data: Attributes
     options: Mapping[str, Any]  # Its policy_kwargs.
     weights: StateDict
     leaves: Mapping[tuple, int]  # The index of each leaf of the observation, by its path.
@@ -68,18 +69,14 @@ def _actor_critic(saved: Saved) -> dict[str, Any]:
 
     output, found = weights.linear("action_net"), dict[str, Any](head="free_std")
     if size := actions.continuous_size:
-        ((_, _, scale, offset, _, _),) = actions.decodings
-        # Its means are in the environment's units, unless they pass through tanh.
-        if is_squashed := saved.options.get("squash_output") and saved.data.get("use_sde"):
-            found["head"], scale, offset = "squashed", None, None
-        unit = np.ones(size) if scale is None else np.where(scale[0] == 0, 1, scale[0])
-        bias = output.bias - (0 if offset is None else offset[0])
-        output = Linear(output.weight / unit[:, None], bias / unit)
-        if saved.data.get("use_sde"):
-            found["std_by_feature"] = _std_by_feature(saved, "log_std", size) / unit[:, None]
+        # Before version 2, `squash_output` without gSDE only scaled the means to the bounds.
+        found["scales_actions"] = bool(saved.options.get("squash_output"))
+        if not saved.data.get("use_sde"):
+            found["head_weights"] = {"log_std": weights["log_std"]}
         else:
-            found["head_weights"] = {"log_std": weights["log_std"] - np.log(unit)}
-        output = _with_blank_std(output) if is_squashed else output
+            found["std_by_feature"] = _std_by_feature(saved, "log_std", size)
+            if found["scales_actions"]:
+                found["head"], output = "squashed", _with_blank_std(output)
     elif len(output.bias) < sum(actions.branches):  # MultiBinary: one logit, for 1 against 0.
         pairs = (np.stack([np.zeros_like(own), own], axis=1) for own in output)
         output = Linear(*(own.reshape(-1, *own.shape[2:]) for own in pairs))
@@ -94,7 +91,7 @@ def _actor_critic(saved: Saved) -> dict[str, Any]:
 
 def _dqn(saved: Saved) -> dict[str, Any]:
     actor = _whole(saved, "q_net.features_extractor", "q_net.q_net")
-    epsilon = np.array([float(saved.data["exploration_final_eps"])])
+    epsilon = np.array([saved.data.number("exploration_final_eps") or 0.0])
     return {"algo": "dqn", "head": "greedy", "actor": actor, "head_weights": {"epsilon": epsilon}}
 
 

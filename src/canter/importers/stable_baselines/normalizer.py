@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.importers.files.opening import read_bytes, reading
+from canter.importers.files.opening import parsing, read_bytes
 from canter.importers.files.pickles import as_array, read_pickle
 from canter.importers.stable_baselines.spaces import SPACE_NAMES
 
@@ -21,11 +21,11 @@ class Normalizer(NamedTuple):
     # The mean and the scale of each leaf that it normalises, by its path.
     statistics: dict[tuple, tuple[np.ndarray, np.ndarray]]
     limit: float = np.inf
-    reward_unit: float = 1.0  # What it divided rewards by.
+    reward_unit: float = 1.0  # What it divided rewards by, or NaN if that is unknown.
 
 
 def read_normalizer(path: Path) -> Normalizer:
-    with reading(path, "a file that VecNormalize saved"):
+    with parsing(path, "a file that VecNormalize saved"):
         state = read_pickle(io.BytesIO(read_bytes(path)), _NAMES, path).state
         epsilon, statistics = float(as_array(state["epsilon"])), {}
 
@@ -39,5 +39,7 @@ def read_normalizer(path: Path) -> Normalizer:
             if not np.isfinite(pair).all():
                 raise ValueError("Its statistics are not finite.")
             statistics[() if key is None else (key,)] = pair
-        unit = float(deviation(state["ret_rms"].state)) if state["norm_reward"] else 1.0
+        # For evaluation, people turn off both flags. It then hides what training had.
+        unscaled = 1.0 if state["training"] else np.nan
+        unit = float(deviation(state["ret_rms"].state)) if state["norm_reward"] else unscaled
         return Normalizer(statistics, float(as_array(state["clip_obs"])), unit)

@@ -1,8 +1,7 @@
 """A model's own spaces, and how an environment's observations became those."""
 
-import base64
-import io
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ from gymnasium import spaces
 
 from canter.envs.spaces import describe
 from canter.errors import CanterError
-from canter.importers.files.opening import check_size
-from canter.importers.files.pickles import NUMPY_NAMES, Call, as_array, as_dtype, read_pickle
+from canter.importers.files.opening import check_count
+from canter.importers.files.pickles import NUMPY_NAMES, Call, as_array, as_dtype
+from canter.importers.stable_baselines.attributes import Attributes
 from canter.policy.spaces import Leaf, Space, leaves_of, walk
 
 _KINDS = (
@@ -29,36 +29,48 @@ SPACE_NAMES = (
 )
 
 
-def read_space(entry: Mapping[str, str], role: str, path: Path) -> tuple[Space, list[tuple]]:
-    """The space in an entry of `data`, and the paths of its leaves in the model's own order.
+def read_space(data: Attributes, role: str, path: Path) -> tuple[Space, list[tuple]]:
+    """The model's space, and the paths of its leaves in the model's own order.
 
     The text beside the pickle would not do, since it rounds bounds and leaves most of them out.
     """
-    content = io.BytesIO(base64.b64decode(entry[":serialized:"]))
-    saved = read_pickle(content, SPACE_NAMES, path)
-    if not saved.name.endswith(".Dict"):
-        return describe(_plain_space(saved, path), role), [()]
-    parts = {key: _plain_space(own, path) for key, own in saved.state["spaces"].items()}
-    return describe(spaces.Dict(parts), role), [(key,) for key in parts]
+    saved = data.pickled(f"{role}_space", SPACE_NAMES)
+    parts = saved.state["spaces"] if saved.name.endswith(".Dict") else {None: saved}
+    check_count(sum(map(_numbers_in, parts.values())), path)
+    made: dict[Any, spaces.Space] = {key: _plain_space(own) for key, own in parts.items()}
+    if None in made:
+        return describe(made[None], role), [()]
+    return describe(spaces.Dict(made), role), [(key,) for key in made]
 
 
-def _plain_space(saved: Call, path: Path) -> spaces.Space:
+def _shape_of(saved: Call) -> list[int]:
+    return [int(as_array(side)) for side in saved.state.get("_shape") or saved.state["shape"]]
+
+
+def _numbers_in(saved: Call) -> float:
+    if saved.name.endswith("Discrete"):
+        return float(_counts_of(saved).sum(dtype=float))
+    is_box = saved.name.endswith(".Box")
+    return as_array(saved.state["low"]).size if is_box else math.prod(map(float, _shape_of(saved)))
+
+
+def _counts_of(saved: Call) -> np.ndarray:
+    return as_array(saved.state["nvec" if "Multi" in saved.name else "n"])
+
+
+def _plain_space(saved: Call) -> spaces.Space:
     kind, state = saved.name.rpartition(".")[2], saved.state
     if kind == "Box":
-        low, high = as_array(state["low"]), as_array(state["high"])
         dtype: Any = as_dtype(state["dtype"])
-        return spaces.Box(low, high, dtype=dtype)
+        return spaces.Box(as_array(state["low"]), as_array(state["high"]), dtype=dtype)
     if kind == "MultiBinary":
-        shape = state.get("_shape") or state["shape"]
-        check_size(int(np.prod([float(as_array(side)) for side in shape])), path)
-        return spaces.MultiBinary([int(as_array(side)) for side in shape])
+        return spaces.MultiBinary(_shape_of(saved))
     if np.any(as_array(state.get("start", 0))):
         raise CanterError(
             f"The model has a {kind} that does not start at 0, which Stable-Baselines3 ignores. "
             "Train it with a space that starts at 0."
         )
-    counts = as_array(state["n" if kind == "Discrete" else "nvec"])
-    check_size(int(counts.sum(dtype=float)), path)
+    counts = _counts_of(saved)
     return spaces.Discrete(int(counts)) if kind == "Discrete" else spaces.MultiDiscrete(counts)
 
 
@@ -78,16 +90,22 @@ def places_of(saved: Space, given: Space, frames: int) -> dict[tuple, np.ndarray
         raise _misfit("observations", saved, given, wrapper)
     found = {}
     for path, leaf in offered.items():
-        own, stack = wanted[path], np.arange(frames * leaf.size).reshape(frames, *leaf.shape)
-        axis = 0 if is_image(leaf) and np.argmin(leaf.shape) == 0 else -1
-        places = np.concatenate(stack, axis) if frames > 1 and leaf.shape else stack[0]
-        if places.shape != own.shape and is_image(leaf):
-            places = places.transpose(2, 0, 1)
+        own = wanted[path]
         is_alike = own.kind == leaf.kind and (own.kind == "box" or _same_bounds(own, leaf))
-        if places.shape != own.shape or not is_alike:
+        forms = _forms(leaf, frames) if is_alike and own.size == frames * leaf.size else ()
+        if (places := next((form for form in forms if form.shape == own.shape), None)) is None:
             raise _misfit("observations", saved, given, _likely_wrapper(own, leaf, frames))
         found[path] = places
     return found
+
+
+def _forms(leaf: Leaf, frames: int) -> Iterator[np.ndarray]:
+    """The ways in which a leaf can reach a model, the usual ones first."""
+    stack = np.arange(frames * leaf.size).reshape(frames, *leaf.shape)
+    for axis in (0, -1) if is_image(leaf) and np.argmin(leaf.shape) == 0 else (-1, 0):
+        yield (places := np.concatenate(stack, axis) if leaf.shape else stack[0])
+        if is_image(leaf):
+            yield places.transpose(2, 0, 1)
 
 
 def check_actions(saved: Space, given: Space) -> None:
@@ -107,7 +125,7 @@ def _likely_wrapper(own: Leaf, leaf: Leaf, frames: int) -> str | None:
         return "TimeFeatureWrapper"
     if own.shape[-2:] == (84, 84) and leaf.shape == (210, 160, 3):
         return "AtariWrapper"
-    if own.size > leaf.size and own.size % leaf.size == 0:
+    if own.size not in (leaf.size, frames * leaf.size) and own.size % leaf.size == 0:
         return f"VecFrameStack, for which you give --frame-stack {own.size // leaf.size}"
     return "FlattenObservation" if len(own.shape) == 1 != len(leaf.shape) else None
 

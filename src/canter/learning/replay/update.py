@@ -64,9 +64,9 @@ class State(NamedTuple):
 
     def with_critic(self, weights: Parameters) -> "State":
         networks = self.networks
-        if not (hasattr(networks, "critics") and networks.critics.fits(weights)):
+        if not hasattr(networks, "critics"):
             return self
-        critics = networks.critics.with_parameters(weights)
+        critics = networks.critics.taking(weights)
         networks = networks._replace(critics=critics, target_critics=critics.parameters.copy())
         return self._replace(networks=networks)
 

@@ -15,7 +15,7 @@ from canter.policy.arrays import Array, Parameters, join, namespace
 from canter.policy.blocks.base import Encoder, Initializer
 from canter.policy.blocks.dense import dense, init_dense
 from canter.policy.blocks.stacks import ACTIVATIONS, relu, standardize_rows
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.images import Image
 from canter.policy.observations import Inputs
 
@@ -48,15 +48,15 @@ class ImageEncoder(Encoder):
     encoder: str = "auto"
     hidden_width: int = 0  # A named encoder gives as many features as the hidden layers have.
     arithmetic: MatmulBackend = PLAIN
-    departures: Departures | None = None
+    departures: Departures = NO_DEPARTURES
 
     @property
     def activation(self) -> str:
-        return self.departures.image_activation if self.departures else "relu"
+        return self.departures.image_activation
 
     @cached_property
     def convolutions(self) -> tuple[Convolution, ...]:
-        if self.departures:
+        if self.departures.convolutions is not None:
             return tuple(map(Convolution._make, self.departures.convolutions))
         side = min(self.image.sides)
         if self.encoder != "auto":
@@ -77,7 +77,7 @@ class ImageEncoder(Encoder):
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        if self.departures:
+        if self.departures.image_features:
             return self.departures.image_features
         side = min(self.image.sides)
         if self.encoder != "auto" and self.hidden_width:
@@ -88,7 +88,7 @@ class ImageEncoder(Encoder):
     def standardizes_features(self) -> bool:
         """Whether features are layer-normalised. ML-Agents' configs take many unclipped steps on
         similar images. Those move all features together, which would end exploration early."""
-        is_named = self.encoder != "auto" and not self.departures
+        is_named = self.encoder != "auto" and self.departures.convolutions is None
         return is_named and self.size > 2  # Two would keep only their order.
 
     def layer_shapes(self) -> list[tuple[int, int, int]]:

@@ -20,7 +20,7 @@ from canter.policy.blocks.base import Block, Encoder, Initializer, Network
 from canter.policy.blocks.cells import CELLS, run_cell
 from canter.policy.blocks.dense import Dense, dense, orthogonal
 from canter.policy.blocks.stacks import Stack
-from canter.policy.departures import Departures
+from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.observations import Inputs
 
 _LONGEST_FIRST_MEMORY = 32  # In steps.
@@ -38,12 +38,12 @@ class Recurrent(Encoder):
     is_critic: bool = False
     emphasized: int = 0  # How many of the first features would be drowned out by the others.
     arithmetic: MatmulBackend = PLAIN
-    departures: Departures | None = None
+    departures: Departures = NO_DEPARTURES
 
     @property
     def depth(self) -> int:
         """How many cells follow one another. The state has the last one's first."""
-        return self.departures.memory_depth if self.departures else 1
+        return self.departures.memory_depth
 
     @property
     def units(self) -> int:
@@ -51,7 +51,7 @@ class Recurrent(Encoder):
 
     @property
     def is_bypassed(self) -> bool:
-        return not self.departures
+        return self.departures.memory_is_bypassed
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -63,7 +63,8 @@ class Recurrent(Encoder):
         encoded, arithmetic = self._encoded_size, self.arithmetic
         size = encoded + self.action_size
         emphasized = ((0, self.emphasized), (encoded, size)) if encoded > self.emphasized else ()
-        widths = size, *(self.departures.memory_layers if self.departures else [self.units])
+        before = self.departures.memory_layers
+        widths = size, *([self.units] if before is None else before)
         embeddings = (
             Dense(
                 f"{self.name}.embedding{n or ''}",

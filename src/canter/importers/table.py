@@ -1,5 +1,7 @@
 """Finds which library a path is from, and reads its policy."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +12,9 @@ from canter.config.config import tagged
 from canter.config.declaration import Tag, declarations
 from canter.errors import CanterError
 from canter.importers import ml_agents
-from canter.importers.files.opening import reading
-from canter.importers.model import Model
+from canter.importers.files.opening import parsing
+from canter.importers.model import ImportOptions, Model
 from canter.importers.stable_baselines import archive
-from canter.importers.stable_baselines.archive import Surroundings
 from canter.importers.translate import to_policy
 from canter.policy.architecture import Architecture
 from canter.policy.policy import Policy
@@ -75,20 +76,21 @@ def model_file(location: Path) -> Path:
     )
 
 
-def read_policy(file: Path, given: Surroundings, console: Console) -> Imported:
+def read_policy(file: Path, given: ImportOptions, console: Console) -> Imported:
     if file.suffix.lower() == ".onnx":
         raise CanterError(
             f"{file} is an exported model, which lacks some of what training needs. Give the "
             f"behaviour's folder, with its {ml_agents.CHECKPOINT}."
         )
-    if not checkpoint_in(file):
-        with reading(file, f"a model that {archive.LIBRARY} saved"):
-            model = archive.read_model(file, given, console)
-            return Imported(to_policy(model), model, file)
-    if unused := [name for name in ("normalizer", "frame_stack") if getattr(given, name)]:
-        raise CanterError(
-            f"A checkpoint of {ml_agents.LIBRARY} has no use for {unused[0]}. Leave that out."
-        )
-    with reading(file, f"a checkpoint of {ml_agents.LIBRARY}"):
-        model = ml_agents.read_model(file, given.behavior, console.warn)
+    library = ml_agents if is_checkpoint(file) else archive
+    with parsing(file, f"a model that {library.LIBRARY} saved"):
+        model = library.read_model(file, given, console)
         return Imported(to_policy(model), model, file)
+
+
+def is_checkpoint(file: Path) -> bool:
+    """Stable-Baselines3 keeps whatever ending it is given, .pt too."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as content:
+        if "policy.pth" in content.namelist():
+            return False
+    return file.suffix.lower() == ".pt"
