@@ -57,7 +57,7 @@ def zoo(agents: Path) -> None:
         for seed in SEEDS:
             often = {"steps": steps, "eval_every": steps // 10, "eval_episodes": 20}
             scores = train(env, seed, algo=algo, init_from=run.run_dir, **often).metrics
-            lowest.append(f"{np.nanmin(scores['eval_mean_return']):,.0f}")
+            lowest.append(f"{np.nanmin(scores['eval_return']):,.0f}")
         score = f"{run.mean_return:,.0f} ± {run.std_return:,.0f}"
         print(f"| {model.parent.name} | {score} | {'; '.join(lowest)} |", flush=True)
 

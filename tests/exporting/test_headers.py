@@ -133,7 +133,8 @@ def test_several_headers_share_a_program_with_no_warning_and_no_undefined_behavi
     assert subprocess.run(["./main"], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("flags", [(), ("-ffast-math",)])
+# The part of -ffast-math that removes tests for NaN. The rest would change this whole process.
+@pytest.mark.parametrize("flags", [(), ("-ffinite-math-only",)])
 def test_a_fault_gives_a_valid_action_and_leaves_the_state_as_it_was(flags):
     actions = spaces.Tuple([spaces.Discrete(3, start=5), spaces.Box(2, 8, (1,))])
     options = {"memory": "gru", "frame_stack": 2, "normalize_observations": False}

@@ -113,11 +113,12 @@ def _architecture(model: Model) -> Architecture:
 
 def _offset(leaf: Leaf, part: Part) -> tuple[float, ...]:
     """Only a mean can make up for an offset. Without the environment's own, the mean serves as
-    one, where float32 would round away a hundredth of a deviation."""
+    one, where float32 would round away a thousandth of a deviation."""
     if np.isinf(part.limit) or leaf.offset or leaf.dtype != "float64":
         return leaf.offset if np.isfinite(part.limit) else ()
     offset = np.zeros(part.places.size)
-    offset[part.places] = np.where(np.abs(part.mean * part.scale) > 1e5, part.mean, 0)
+    is_whole = np.abs(part.mean - np.round(part.mean)) < 1e-4  # A constant, which floats hold.
+    offset[part.places] = np.where((np.abs(part.mean * part.scale) > 2e4) & ~is_whole, part.mean, 0)
     return tuple(offset[-leaf.size :].tolist()) if offset[-leaf.size :].any() else ()
 
 

@@ -23,6 +23,15 @@ _LATEST_EPISODES = 10
 _OPTIONAL = CanterError, LookupError, TypeError, ValueError, AttributeError
 
 
+def as_leaves(observations: Any) -> dict[tuple, np.ndarray]:
+    """A pickled batch's arrays, by their paths. It is empty for anything else."""
+    with suppress(*_OPTIONAL):
+        if isinstance(observations, dict):
+            return {(key,): as_array(own) for key, own in observations.items()}
+        return {(): as_array(observations)}
+    return {}
+
+
 class Attributes(dict[str, Any]):
     def __init__(self, archive: Archive, path: Path) -> None:
         super().__init__(json.loads(archive.read("data", _JSON_GROWTH)))
@@ -44,9 +53,7 @@ class Attributes(dict[str, Any]):
     def observation(self, name: str) -> dict[tuple, np.ndarray]:
         """The leaves of a batch that it kept from its last step, by their paths."""
         with suppress(*_OPTIONAL):
-            if isinstance(saved := self.pickled(name), dict):
-                return {(key,): as_array(own) for key, own in saved.items()}
-            return {(): as_array(saved)}
+            return as_leaves(self.pickled(name))
         return {}
 
     def training_return(self) -> float | None:

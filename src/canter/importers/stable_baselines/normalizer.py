@@ -1,13 +1,16 @@
 """Reads the file that `VecNormalize.save` wrote."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from canter.importers.files.opening import parsing, read_bytes
 from canter.importers.files.pickles import as_array, read_pickle
+from canter.importers.stable_baselines.attributes import as_leaves
 from canter.importers.stable_baselines.spaces import SPACE_NAMES
 
 _NAMES = (
@@ -22,6 +25,7 @@ class Normalizer(NamedTuple):
     statistics: dict[tuple, tuple[np.ndarray, np.ndarray]]
     limit: float = np.inf
     reward_unit: float = 1.0  # What it divided rewards by, or NaN if that is unknown.
+    last_raw: Mapping[tuple, np.ndarray] = MappingProxyType({})  # Its latest observations.
 
 
 def read_normalizer(path: Path) -> Normalizer:
@@ -42,4 +46,6 @@ def read_normalizer(path: Path) -> Normalizer:
         # For evaluation, people turn off both flags. It then hides what training had.
         unscaled = 1.0 if state["training"] else np.nan
         unit = float(deviation(state["ret_rms"].state)) if state["norm_reward"] else unscaled
-        return Normalizer(statistics, float(as_array(state["clip_obs"])), unit)
+        return Normalizer(
+            statistics, float(as_array(state["clip_obs"])), unit, as_leaves(state.get("old_obs"))
+        )

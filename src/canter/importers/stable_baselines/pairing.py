@@ -16,6 +16,8 @@ from canter.system.console import Console
 
 _NONE = "If it was trained without normalised observations, give --normalizer none."
 _STEPS = r"_\d+_steps$"  # How CheckpointCallback ends the names of a model and its normaliser.
+# The misfit of statistics that were saved with a model, and of those from later in its run.
+_ITS_OWN, _OF_ITS_RUN = 0.05, 1.0
 
 
 class Traces:
@@ -43,18 +45,23 @@ class Traces:
                     return True
         return None
 
-    def suits(self, normalizer: Normalizer) -> bool | None:
-        """Whether it explains what the model saw better than no normaliser does."""
-        if self._is_on_policy:  # Its raw observation is from another step.
-            return None if self.had_one is not False else False
-        errors = np.zeros(2)
+    def misfit(self, normalizer: Normalizer) -> float | None:
+        """By how many deviations it misses what the model saw, or None if that cannot be told."""
+        if self.had_one is False:
+            return np.inf
+        # The raw observation of PPO and A2C is from another step. The normaliser has this one.
+        errors, raws = [0.0], normalizer.last_raw if self._is_on_policy else self._raw
         for path, (mean, scale) in normalizer.statistics.items():
-            seen, raw = self._seen.get(path), self._raw.get(path)
-            if seen is None or raw is None or not seen.shape[1:] == raw.shape[1:] == mean.shape:
+            seen, raw = self._seen.get(path), raws.get(path)
+            if (
+                seen is None
+                or raw is None
+                or not seen.shape == raw.shape == (len(raw), *mean.shape)
+            ):
                 return None
             standardized = np.clip((raw - mean) * scale, -normalizer.limit, normalizer.limit)
-            errors += [np.abs(own - seen.astype(float)).sum() for own in (standardized, raw)]
-        return bool(errors[0] <= errors[1])
+            errors.append(np.abs(standardized - seen).mean())
+        return max(errors)
 
 
 def normalizer_for(
@@ -91,7 +98,9 @@ def _beside(model: Path, zoo: Zoo, traces: Traces) -> Path | None:
         return named[0]
     if len(found) == 1 and not re.search(_STEPS, found[0].stem):
         is_alone = len(list(model.parent.glob("*.zip"))) <= 1
-        if zoo.normalizes or (is_alone and traces.suits(read_normalizer(found[0])) is not False):
+        if zoo.normalizes or (
+            is_alone and (traces.misfit(read_normalizer(found[0])) or 0) < _ITS_OWN
+        ):
             return found[0]
     if found:
         raise _in_doubt(found, model)
@@ -101,7 +110,8 @@ def _beside(model: Path, zoo: Zoo, traces: Traces) -> Path | None:
 def _may_suit(file: Path, traces: Traces) -> bool:
     with suppress(CanterError):
         normalizer = read_normalizer(file)
-        return bool(normalizer.statistics and traces.suits(normalizer))
+        misfit = traces.misfit(normalizer)
+        return bool(normalizer.statistics) and misfit is not None and misfit < _OF_ITS_RUN
     return False
 
 

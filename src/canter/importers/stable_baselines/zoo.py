@@ -78,4 +78,4 @@ def check_wrappers(zoo: Zoo, is_registered: bool, has_options: bool, warn: Warn)
     if wrappers:
         warn(f"{zoo.file} names the wrapper {wrappers}. The policy needs what that gives it.")
     if zoo.env_kwargs and not has_options:
-        warn(f"The Zoo gave the environment {zoo.env_kwargs}. Give it that with --env-option.")
+        warn(f"The Zoo had the env_kwargs {zoo.env_kwargs}. Give them with --env-option.")
