@@ -41,7 +41,9 @@ def _after_import(earlier: Mapping[str, Any], names: Collection[str], algo: str)
     """Its critic has learned in its library's units, but from no steps of this run."""
     known = declarations(ALGORITHMS[algo]).keys() & earlier.keys()
     settings = {name: earlier[name] for name in known & {*names} - {*tagged(Tag.INHERITED)}}
-    return settings if algo == "dqn" else settings | {"critic_warmup": 0.1}
+    if algo == "dqn":  # Its policy is its critic, and so cannot wait. It takes small steps instead.
+        return settings | {"learning_rate": earlier["learning_rate"] / 10}
+    return settings | {"critic_warmup": 0.1}
 
 
 def starting_settings(
