@@ -30,6 +30,8 @@ Count = int | float  # Such as 500_000 or 1e6.
 '''
 PATH = "str | PathLike[str]"
 OWN_TYPES = {
+    "entities": "Sequence[str] | bool",
+    "presence": "Sequence[str | int]",
     "activation": "Activation",
     "out": PATH,
     "init_from": PATH,
@@ -103,7 +105,7 @@ def keyword_type(declaration: Declaration) -> str:
     if origin is typing.Literal:
         text = f"Literal[{', '.join(map(json.dumps, parts))}]"
     elif origin is tuple:
-        text = f"Sequence[{parts[0].__name__}]"
+        text = f"Sequence[{getattr(parts[0], '__name__', parts[0])}]"
     elif kind is int and re.search("(^|_)(steps|every)$|^(buffer_size|episodes)$", name):
         text = "Count"
     else:

@@ -12,6 +12,7 @@ _EXTRAS = {
     "Box2D": "box2d",
     "envpool": "envpool",
     "gymnax": "gymnax",
+    "jumanji": "jumanji",
     "mujoco": "mujoco",
     "pettingzoo": "pettingzoo",
 }

@@ -104,6 +104,7 @@ SETTINGS = {
     "encoder": {"encoder": Encoder()},
     "opponent": {"opponent": "random"},
     "memory": {"memory": "gru", "memory_size": 4, "sequence_length": 4},
+    "entities": {"entities": ["secret"], "pointer": "none"},
     "frame_stack": {"frame_stack": 2},
     "critic_hidden": {"critic_hidden": [6]},
     "critic_observations": {"critic_observations": ["secret"]},
@@ -125,7 +126,7 @@ ignore_observations eval_env_option eval_every eval_episodes eval_budget log_eve
 tracker teams separate_policies pool_every overlap critic_learning_rate clip_rewards noise_color
 time_horizon entropy_weight final_entropy_weight average_entropy state_dependent_std critic_epochs
 final_clip_range clip_separately clip_value stop_kl layer_norm averaging normalize_advantages
-random_play input_penalty
+random_play input_penalty presence
 """
 
 

@@ -145,7 +145,9 @@ def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
     """A number that the expert holds still is not magnified, since a clone will move it."""
     reader, weights = architecture.observations, Parameters()
     samples = reader.statistic_samples(examples.observation) if reader.statistic_sizes else {}
+    counted = reader.counted_samples(examples.observation)
     for name, values in samples.items():
+        values = values[counted[name]] if np.any(counted.get(name)) else values
         mean = values.mean(axis=0, dtype=np.float64)
         # In blocks, since `std` would make a float64 copy of all the demonstrations.
         blocks = np.array_split(values, 1 + values.size // 2**20)

@@ -67,13 +67,16 @@ def export(
     name: str | None,
     deterministic: bool | None,
     outputs: list[Any],
+    max_entities: Any,
 ) -> Answer:
     from canter.exporting.api import write
     from canter.runs.folder import load
     from canter.system.files import file_name
 
     path = Path(out) if out else Path(run) / f"{file_name(name or 'policy')}.onnx"
-    return Answer({}, write(load(run, which, name=name), path, deterministic, outputs)[1])
+    return Answer(
+        {}, write(load(run, which, name=name), path, deterministic, outputs, max_entities)[1]
+    )
 
 
 def unity(**flags: Any) -> Answer:

@@ -201,6 +201,9 @@ def _add_export(commands: Any) -> None:
         metavar="probabilities|value",
         help="What to give besides the action.",
     )
+    add(
+        "--max-entities", metavar="N", help="The rows of each set in a header. (default: the run's)"
+    )
     _add_form_flags(parser)
 
 

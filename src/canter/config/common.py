@@ -139,6 +139,35 @@ class AlgorithmSettings:
         tags=OF_THE_POLICY,
         needs="images",
     )
+    entities: tuple[str, ...] | None = setting(
+        None,
+        "Keys of tables whose rows are a set, in no order. With no key, the whole observation. "
+        "KEY+KEY joins arrays into one set.",
+        tags=OF_THE_POLICY,
+        metavar="KEY",
+    )
+    presence: tuple[str | int, ...] = setting(
+        (),
+        "For each of those sets, the column or the key that is 0 in a row of padding. By default, "
+        "padding is rows of zeros.",
+        tags=OF_THE_POLICY,
+        metavar="COLUMN|KEY",
+    )
+    pointer: str = setting(
+        "auto",
+        "The set whose rows a Discrete action picks from, or none. auto takes a table with a row "
+        "for each value.",
+        tags=OF_THE_POLICY,
+        metavar="[ACTION=]SET",
+        needs="sets",
+    )
+    max_entities: int = setting(
+        64,
+        "The most entities in a Sequence, or nodes in a Graph, during training.",
+        up_to(1_024, POSITIVE),
+        tags=Tag.INHERITED,
+        needs="a Sequence or a Graph",
+    )
     goal_conditioning: bool = setting(
         True,
         "Let a Unity game's goal signals shift the weights of the last hidden layer.",

@@ -128,7 +128,7 @@ def not_for_agents() -> list[str]:
 def imitation_settings() -> list[str]:
     """The names of the settings that `canter.imitate` takes."""
     own = "env demonstrations algo out force seed env_option max_episode_steps ignore_observations"
-    own += " final_episodes random_play baseline"
+    own += " final_episodes random_play baseline max_entities"
     own += " device threads quiet learning_rate batch_size sequence_length"
     return [
         *own.split(),

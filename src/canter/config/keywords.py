@@ -44,6 +44,10 @@ class _Shared(TypedDict, total=False):
     sequence_length: int
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"]
     image_encoder: Literal["auto", "small", "simple", "nature_cnn", "match3"]
+    entities: Sequence[str] | bool | None
+    presence: Sequence[str | int]
+    pointer: str
+    max_entities: int
     goal_conditioning: bool
     noise_color: float
     bonus: Literal["rnd", "curiosity"] | None

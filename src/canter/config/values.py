@@ -102,7 +102,11 @@ def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     origin = typing.get_origin(kind)
     if origin is Literal:
         return _choice(value, typing.get_args(kind))
+    if origin is tuple and typing.get_args(kind)[0] == str | int:  # Each is a key or a number.
+        return tuple(_words([value] if isinstance(value, str | int) else value, "keys or numbers"))
     if origin is tuple and typing.get_args(kind)[0] is str:
+        if isinstance(value, bool) and allows_none(annotation):  # The flag alone, or no flag.
+            return () if value else None
         return tuple(dict.fromkeys(_words([value] if isinstance(value, str) else value, "keys")))
     if origin is tuple:
         if isinstance(value, list | tuple):  # The shell has split --hidden 1 024.

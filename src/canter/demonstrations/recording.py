@@ -7,6 +7,7 @@ import numpy as np
 from canter.demonstrations.memory import MOST_BYTES
 from canter.errors import CanterError
 from canter.policy.masks import mask_size
+from canter.policy.packing import with_rows
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
 
 __all__ = ["MOST_BYTES", "Recording", "fitted", "fitted_flags", "fitted_masks", "fitted_rewards"]
@@ -46,6 +47,8 @@ def _fitted(field: str, leaf: Leaf, values: np.ndarray, rows: int) -> np.ndarray
             "every array one row for each step. What an episode's last step led to belongs in "
             "next_observations, or can be left out."
         )
+    if leaf.element is not None and values.shape[2:] == leaf.shape[1:]:
+        values = with_rows(values, leaf.shape[0])
     if values.shape[1:] != leaf.shape and not (leaf.size == 1 and values.size == rows):
         raise CanterError(
             f"Their {field} has the shape {values.shape[1:]} at each step, but the environment's "

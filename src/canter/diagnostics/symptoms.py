@@ -1,6 +1,7 @@
 """What `canter check` warns of: things that do not stop training, but would hold it back."""
 
 import dataclasses
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,9 +10,14 @@ import numpy as np
 from canter.collect.transitions import Transitions
 from canter.diagnostics.random_play import RandomPlay
 from canter.envs.contract import Outcomes, Step
+from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate, map_arrays
+from canter.policy.sets import name_of
+from canter.policy.spaces import field_name, walk
 
 _FEWEST_STEPS = 100  # With fewer, rewards and observations that never change prove little.
+_ALIKE = 0.5  # In deviations: how far a typical row's mean may be from that of all rows.
+_PIECES = 16
 _SLOW = 500  # Steps a second.
 
 
@@ -26,6 +32,7 @@ def of_play(
             found += _of_signals(steps, seen, algorithms.get(name))
             if name in algorithms:
                 found += _outliers(seen, algorithms[name])
+                found += _of_tables(seen, algorithms[name].architecture)
             yield from (owner + text for text in found)
     if play.is_complete and play.steps and (speed := play.steps / play.seconds) < _SLOW:
         yield (
@@ -45,6 +52,31 @@ def of_seeding(first: Mapping[str, Step], again: Mapping[str, Step]) -> Iterator
             "Two resets with the same seed gave different observations, so a run cannot be "
             "repeated. Call super().reset(seed=seed), and draw from self.np_random."
         )
+
+
+def _of_tables(seen: Outcomes, architecture: Architecture) -> Iterator[str]:
+    """Rows look interchangeable if each column has about the same values in all of them."""
+    reader, paths = (
+        architecture.observations,
+        [path for path, _ in walk(architecture.observation_space)],
+    )
+    for index, _ in reader.number_parts if len(seen.agents) >= _FEWEST_STEPS else ():
+        table = seen.next_observation[index].astype(np.float64)
+        if table.ndim != 3 or table.shape[1] < 3 or reader.leaves[index].sensor:
+            continue
+        is_used = table.any(axis=2, keepdims=True)  # Rows of zeros may be padding.
+        rows = np.ma.masked_array(table, np.broadcast_to(~is_used, table.shape))
+        deviation = rows.std(axis=(0, 1))
+        shifts = np.abs(rows.mean(axis=0) - rows.mean(axis=(0, 1))) / deviation
+        # A stack of frames has rows that follow one another, and a board has only a few values.
+        steps = np.abs(rows[:, 1:] - rows[:, :-1]).mean(axis=(0, 1)) / deviation
+        is_loose = steps.count() and steps.max() > _ALIKE and len(np.unique(table)) > _PIECES
+        if is_loose and np.ma.median(shifts.max(axis=1)) < _ALIKE:
+            flag = shlex.join(["--entities", *[name_of(paths[index])] * bool(paths[index])])
+            yield (
+                f"The rows of the {field_name(paths[index])} look interchangeable. If each is one "
+                f"thing of a set, {flag} learns from them together, and takes any number of them."
+            )
 
 
 def _of_endings(steps: Outcomes, time_limit: int | None) -> Iterator[str]:

@@ -16,6 +16,7 @@ from canter.envs.reading import AS_DECLARED, Reading
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture, Teams
 from canter.policy.batching import restored_as
+from canter.policy.masks import mask_size
 from canter.policy.spaces import Leaves, Space, walk, without
 from canter.system.console import Console
 
@@ -153,6 +154,7 @@ class Traits(NamedTuple):
     is_slow: bool = False  # Known to be slow enough for workers to pay off.
     is_compiled: bool = False
     has_encoder: bool = False  # The user's own encoder reads its observations.
+    has_sets: bool = False  # Known once it has been planned for.
     has_teams: bool = False  # It opens as a TeamEnvironment.
     names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
     teams: int = 0  # How many it has, once it has been looked at.
@@ -186,6 +188,7 @@ def check_spaces(
     architecture: Architecture, behavior: Behavior, env_name: str, to_act: bool = False
 ) -> None:
     """`to_act` leaves out the keys that only the critic reads."""
+    architecture = sized_for(architecture, behavior)
     unseen = architecture.critic_observations if to_act else ()
     read, offered = (without(own.observation_space, unseen) for own in (architecture, behavior))
     for role, trained, given, form in (
@@ -197,6 +200,22 @@ def check_spaces(
                 f"The policy was trained with {role} in {trained}, but {env_name} has {given}. "
                 "Use the environment and the env options that it was trained with."
             )
+
+
+def sized_for(architecture: Architecture, behavior: Behavior) -> Architecture:
+    """With as many rows in each set as the behaviour has, if it has the same sets."""
+    if not (layout := architecture.set_layout).sets:
+        return architecture
+    offered, rows = dict(walk(behavior.observation_space)), []
+    paths = [path for path, _ in walk(architecture.observation_space)]
+    for own in layout.sets:
+        if not (leaf := offered.get(paths[own.leaves[0][0]])) or not leaf.shape:
+            return architecture
+        rows.append(leaf.shape[0])
+    if layout.pointer is None or not layout.sets[layout.pointer.target].is_packed:
+        return architecture.resized(rows)
+    more = mask_size(behavior.action_space) - mask_size(architecture.action_space)
+    return architecture.resized(rows, layout.pointer.rows + more)
 
 
 def view_for(architecture: Architecture, behavior: Behavior) -> Callable[[Leaves], Leaves]:
@@ -243,6 +262,7 @@ def _input_form(space: Space) -> list[Any]:
             path,
             leaf.kind,
             leaf.shape,
+            leaf.element and _input_form(leaf.element),
             (leaf.kind == "choice" or leaf.sensor) and (leaf.low, leaf.high),
         )
         for path, leaf in walk(space)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from canter.envs.spaces import describe
 from canter.policy.architecture import Teams
+from canter.policy.packing import USUAL_ROWS, with_room_for
 from canter.policy.spaces import ExactLeaf, Leaf, Space, map_leaves, walk
 
 
@@ -17,6 +18,7 @@ class Reading(NamedTuple):
     separate_policies: bool = False  # Whether each team's agents are a behaviour of their own.
     keeps_info: bool = False  # Whether outcomes carry each step's whole `info`.
     is_exact: bool = False  # Whether observations keep all their digits, for a first look.
+    max_entities: int = USUAL_ROWS  # The room in a Sequence or a Graph.
 
     def with_evidence_in(self, spaces: Iterable[Space]) -> "Reading":
         leaves = tuple(pair for space in spaces for pair in walk(space))
@@ -31,6 +33,8 @@ class Reading(NamedTuple):
         return map_leaves(self._leaf, space)
 
     def _leaf(self, path: tuple, leaf: Leaf) -> Leaf:
+        if leaf.element is not None:
+            return with_room_for(leaf, self.max_entities)
         leaf = (ExactLeaf if self.is_exact and leaf.kind == "box" else Leaf)(**asdict(leaf))
         alike = [own for at, own in self.evidence if (at, own.shape) == (path, leaf.shape)]
         declared = leaf.dtype, leaf.low, leaf.high

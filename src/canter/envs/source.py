@@ -16,8 +16,8 @@ from gymnasium.wrappers import TimeLimit
 from canter.envs.adapters import atari
 from canter.envs.adapters.pettingzoo import registry
 from canter.envs.adapters.table import adapter_for, check_has_spaces, is_environment
-from canter.envs.compiled import gymnax
 from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.compiled.table import library_of, named_in
 from canter.envs.directories import in_directory
 from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.api import UnityEnv
@@ -130,8 +130,8 @@ class Source:
             return self._make_registered(self.target, options)
         self._check_options(self.target, options)
         env = self.target(**options)
-        if gymnax.is_gymnax(env):
-            env = gymnax.adapted(env, self.max_episode_steps)
+        if library := library_of(env):
+            env = library.adapted(env, self.max_episode_steps)
         if isinstance(env, JaxEnvironment):
             from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
 
@@ -213,7 +213,7 @@ def find(
         target, reference, directory = _find_named(env)
     elif isinstance(env, UnityEnv):
         target, reference, options = UnityEnv, UNITY_REFERENCE, {**env._options, **(options or {})}
-    elif isinstance(env, JaxEnvironment) or gymnax.is_gymnax(env):
+    elif isinstance(env, JaxEnvironment) or library_of(env):
         target, reference = _factory_of(env), None
     elif callable(env) and not is_environment(env):
         target, reference = env, reference_to(env)
@@ -275,8 +275,8 @@ def _find_named(text: str) -> tuple[Any, str, str | None]:
         raise CanterError(f"Name the function that makes the environment too: {text}:make")
     if not colon:
         return *_registered(name), None
-    if location == "gymnax" and name != "make":
-        return gymnax.factory_for(name), text, None
+    if named := named_in(text):
+        return named[0].factory_for(name), text, None
     if location.endswith(".py"):
         location = str(Path(location).expanduser().resolve())
         module = import_file(Path(location))

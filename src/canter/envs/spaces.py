@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from canter.envs.results import PORTING_ADVICE
 from canter.errors import CanterError
 from canter.policy.masks import MASK_KEY, flatten_mask, mask_size
+from canter.policy.packing import NO_FEATURES, table_for
 from canter.policy.spaces import Group, Leaf, Space, field_name
 
 MASK_METHOD = "action_masks"
@@ -46,6 +48,8 @@ def describe(space: Any, role: str, ignored: Collection[str] = (), path: tuple =
     if isinstance(space, spaces.MultiBinary):
         # As an observation a bit is already a feature. As an action it is a choice of two.
         return _leaf("choice" if role == "action" else "box", space, 0, 1)
+    if isinstance(space, spaces.Sequence | spaces.Graph) and role == "observation":
+        return _tables(space, path)
     if is_from_old_gym(space):
         raise CanterError(f"The {role} space {space!r} is the old Gym's. {PORTING_ADVICE}")
     cure = "Wrap the environment to convert it."
@@ -56,8 +60,18 @@ def describe(space: Any, role: str, ignored: Collection[str] = (), path: tuple =
     kind = type(space).__name__ if path else repr(space)
     raise UnusableSpaceError(
         f"Canter cannot use the {role} space {kind}{place}. It takes Gymnasium's Box, Discrete, "
-        f"MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. {cure}"
+        "MultiDiscrete and MultiBinary, and Dict and Tuple of those, none of them empty. An "
+        f"observation may also have a Sequence or a Graph, but not one inside another. {cure}"
     )
+
+
+def _tables(space: Any, path: tuple) -> Space:
+    element = partial(describe, role="entity", path=path)
+    if isinstance(space, spaces.Sequence):
+        return table_for(element(space.feature_space), "columns" if space.stack else "items")
+    edge = NO_FEATURES if space.edge_space is None else element(space.edge_space)
+    tables = table_for(element(space.node_space), "columns"), table_for(edge, "edges")
+    return Group("graph", ("nodes", "edges"), tables)
 
 
 def _parts(space: Any, keys: tuple, role: str, path: tuple) -> tuple[Space, ...]:

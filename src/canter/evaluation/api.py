@@ -33,6 +33,7 @@ from canter.evaluation.recording import DemonstrationRecorder
 from canter.evaluation.scoring import Evaluation
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
+from canter.policy.sets import MOST_ROWS
 from canter.system.console import Console
 
 
@@ -155,6 +156,7 @@ def _reading_for(
         for side in (own, *sides)
     )
     reading = Reading(tuple(ignored), (), teams_from(teams) or own[0].teams, are_separate)
+    reading = reading._replace(max_entities=MOST_ROWS)
     return reading.with_evidence_in(each.observation_space for each in (*own, *others))
 
 

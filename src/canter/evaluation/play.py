@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from canter.collect.checks import find_fault
-from canter.envs.contract import Behavior, Environment, Step, check_spaces, view_for
+from canter.envs.contract import Behavior, Environment, Step, check_spaces, sized_for, view_for
 from canter.envs.opponents.players import FixedPlayer, Mover, PolicyMover
 from canter.errors import CanterError
 from canter.evaluation.recording import DemonstrationRecorder
@@ -64,8 +64,9 @@ def _mover(
     if not isinstance(given, Policy):
         return given.mover(name, behavior, rng)
     check_spaces(given._architecture, behavior, env_name, to_act=True)
-    view = view_for(given._architecture, behavior)
-    return PolicyMover(Player(*given._deployed, rng), view, given.deterministic)
+    architecture = sized_for(given._architecture, behavior)
+    player = Player(architecture.deployed, given._deployed[1], rng)
+    return PolicyMover(player, view_for(architecture, behavior), given.deterministic)
 
 
 def during_evaluation(description: str) -> CanterError:

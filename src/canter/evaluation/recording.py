@@ -13,7 +13,8 @@ from canter.envs.contract import Behavior, Step
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate, take
 from canter.policy.batching import as_given
-from canter.policy.spaces import Leaves, leaves_of
+from canter.policy.packing import with_rows
+from canter.policy.spaces import Leaf, Leaves, leaves_of
 from canter.system.files import writing
 
 
@@ -73,7 +74,12 @@ class DemonstrationRecorder:
         leaves = leaves_of(self._behavior.observation_space)
         size = len(leaves)
         masks = (observation[size], after[size]) if self._behavior.separate_mask else ()
-        now, after = (tuple(map(as_given, leaves, own)) for own in (observation, after))
+        now, after = (tuple(map(_to_save, leaves, own)) for own in (observation, after))
         seen = now, action, after
         steps = Recording(*seen, terminated, ended, np.ones_like(ended), reward, *masks)
         write_npz(self._path, self._behavior, steps)
+
+
+def _to_save(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    """A Sequence is saved as its table."""
+    return as_given(leaf, values) if leaf.element is None else with_rows(values)

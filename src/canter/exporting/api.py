@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from canter.config.declaration import POSITIVE, up_to
 from canter.config.values import read_as
 from canter.errors import CanterError, missing_extra
 from canter.exporting import barracuda
@@ -15,7 +16,9 @@ from canter.exporting.c.comment import SIGNATURE, exact_form, has_offsets
 from canter.exporting.c.source import identifier
 from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
+from canter.policy.packing import EDGES_FOR_EACH_NODE
 from canter.policy.policy import Policy
+from canter.policy.sets import MOST_ROWS
 from canter.runs.folder import load
 from canter.system.files import write_atomically
 
@@ -26,6 +29,7 @@ def export(
     *,
     deterministic: bool | None = None,
     outputs: Sequence[Output] = (),
+    max_entities: int | None = None,
 ) -> Path:
     """Write a policy as one ONNX model or one C header, and return its path.
 
@@ -39,8 +43,9 @@ def export(
         deterministic: True takes the likeliest action, and False samples. By default, the file
             does what the policy's run chose.
         outputs: Any of "probabilities" and "value", which the file then gives as well.
+        max_entities: For a header, the rows of each set. By default, they are as in training.
     """
-    return write(policy, out, deterministic, outputs)[0]
+    return write(policy, out, deterministic, outputs, max_entities)[0]
 
 
 def write(
@@ -48,6 +53,7 @@ def write(
     out: str | os.PathLike[str],
     deterministic: bool | None,
     outputs: Sequence[Output],
+    max_entities: int | None,
 ) -> tuple[Path, str]:
     """As `export`. It also returns what to tell the user."""
     policy = policy if isinstance(policy, Policy | PolicyByAgent) else load(policy)
@@ -63,7 +69,24 @@ def write(
             f"A policy is exported as .onnx, or as .h for C, but {path} has another ending."
         )
     wanted = [read_as("outputs", Output, word) for word in read_as("outputs", tuple[str], outputs)]
+    if max_entities is not None:
+        policy = _with_rows(
+            policy, read_as("max_entities", int, max_entities, up_to(MOST_ROWS, POSITIVE)), path
+        )
     return path, writer(policy, wanted, path)
+
+
+def _with_rows(policy: Policy, rows: int, path: Path) -> Policy:
+    sets = policy._architecture.set_layout.sets
+    if not sets or path.suffix.lower() != ".h":
+        raise CanterError(
+            "max_entities is for the C header of a policy that reads sets. An ONNX model takes any "
+            "number of rows. Leave it out."
+        )
+    sizes = [rows * (1 if own.nodes is None else EDGES_FOR_EACH_NODE) for own in sets]
+    return Policy(
+        policy._architecture.resized(sizes), policy._weights, policy._critic, policy._handover
+    )
 
 
 def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
@@ -73,6 +96,7 @@ def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
         raise missing_extra("Export as ONNX", "onnx")
     from canter.exporting.onnx import check, plain, unity
 
+    subject = plain.with_every_row_reached(subject)
     model = (unity if subject.architecture.plays_unity else plain).translate(subject)
     check.check_model(model, subject)
     return bytes(model)

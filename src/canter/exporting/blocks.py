@@ -10,6 +10,7 @@ from canter.errors import CanterError
 from canter.exporting import barracuda
 from canter.exporting.cells import write_cell
 from canter.exporting.graph import Graph, floats
+from canter.exporting.sets import SetWriter
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.base import Block, Network
@@ -23,6 +24,7 @@ from canter.policy.blocks.dense import (
 from canter.policy.blocks.entities import PADDING_BELOW, EntityEncoder
 from canter.policy.blocks.images import Convolution, ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.sets import SetEncoder
 from canter.policy.blocks.stacks import NORMALIZATION_EPSILON
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import MEAN, NORMALIZED_LIMITS, SCALE
@@ -50,6 +52,7 @@ class NetworkWriter:
         self.graph, self.architecture, self.weights = graph, architecture, weights
         self.reader, self._leaves, self._state = architecture.observations, leaves, state
         self.cells: list[str] = []  # The parts of the cell's next state, once a memory is written.
+        self.sets = SetWriter(graph, self.reader, weights, leaves)
 
     def encode(self, network: Network) -> str:
         parts = [part for encoder in network.encoders for part in _writer(encoder)(self, encoder)]
@@ -119,6 +122,9 @@ class NetworkWriter:
         )
         values = self._standardize_rows(values) if block.standardizes_features else values
         return [self.activate(block.activation, values)]
+
+    def _sets(self, block: SetEncoder) -> list[str]:
+        return self.sets.encode(block, self._vector(Vector(block.vector_size)))
 
     def _entities(self, block: EntityEncoder) -> list[str]:
         graph, apply, name = self.graph, self.graph.apply, block.name
@@ -201,11 +207,7 @@ class NetworkWriter:
         return apply(function.title().replace("_", ""), values)
 
     def _standardize_rows(self, values: str) -> str:
-        apply = self.graph.apply
-        centered = apply("Sub", values, apply("ReduceMean", values, axes=[1]))
-        variance = apply("ReduceMean", apply("Mul", centered, centered), axes=[1])
-        deviation = apply("Sqrt", apply("Add", variance, floats(NORMALIZATION_EPSILON)))
-        return apply("Div", centered, deviation)
+        return self.graph.standardized(values, 1, NORMALIZATION_EPSILON)
 
 
 # An encoder's writer returns its features in parts. A layer's takes and returns one tensor.
@@ -213,6 +215,7 @@ _WRITERS: dict[type[Block], Callable[..., Any]] = {
     Vector: NetworkWriter._vector,
     ImageEncoder: NetworkWriter._image,
     EntityEncoder: NetworkWriter._entities,
+    SetEncoder: NetworkWriter._sets,
     Recurrent: NetworkWriter._recurrent,
     Dense: NetworkWriter._dense,
     GoalDense: NetworkWriter._goal_dense,

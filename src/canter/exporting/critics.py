@@ -6,7 +6,7 @@ from functools import partial, reduce
 from canter.exporting.blocks import NetworkWriter
 from canter.exporting.heads import HeadWriter
 from canter.policy.arrays import Parameters
-from canter.policy.critics import ATOMS, UNIT, twin_encoders, twin_networks, value_network
+from canter.policy.critics import ATOMS, UNIT, q_count, twin_encoders, twin_networks, value_network
 
 
 def write_value(writer: NetworkWriter, head: HeadWriter, critic: Parameters) -> str:
@@ -30,7 +30,7 @@ def _of_twins(writer: NetworkWriter, head: HeadWriter, critic: Parameters) -> st
     chances = [graph.apply("Softmax", logits, axis=1) for logits in head.logits()]
     for name, network in twin_networks(architecture).items():
         features = writer.through_layers(network, graph.join([writer.encode(network), *action]))
-        q = writer.product(f"{name}.value", features)
+        q = writer.sets.pointed(writer.product(f"{name}.value", features), 0, q_count(architecture))
         values.append(graph.total(graph.apply("Mul", q, graph.join(chances)), 1) if chances else q)
     return graph.apply("Min", *values)
 

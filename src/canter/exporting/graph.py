@@ -24,7 +24,7 @@ class Port(NamedTuple):
     name: str
     tensor: str
     dtype: np.dtype
-    shape: tuple[int | None, ...]  # None for the size of the batch.
+    shape: tuple[int | str | None, ...]  # None for the batch, and a name for another free size.
     is_optional: bool = False
 
 
@@ -38,17 +38,17 @@ class Graph:
         self.outputs: list[Port] = []
         self.metadata: dict[str, str] = {}
 
-    def input(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> str:
+    def input(self, name: str, shape: Sequence[int | str], dtype: Any = np.float32) -> str:
         name = self._unused(name)
         self.inputs.append(Port(name, name, np.dtype(dtype), (None, *shape)))
         return name
 
-    def optional_input(self, name: str, shape: Sequence[int], default: Any) -> str:
+    def optional_input(self, name: str, shape: Sequence[int | str], default: Any) -> str:
         """The input if it is given, and otherwise `default`."""
         self.inputs.append(Port(name, name, np.dtype(np.float32), (None, *shape), True))
         return self.apply("Otherwise", name, default)
 
-    def output(self, name: str, tensor: str, dtype: Any, shape: Sequence[int]) -> None:
+    def output(self, name: str, tensor: str, dtype: Any, shape: Sequence[int | str]) -> None:
         self.outputs.append(Port(self._unused(name), tensor, np.dtype(dtype), (None, *shape)))
 
     def constant_output(self, name: str, value: np.ndarray) -> None:
@@ -89,6 +89,18 @@ class Graph:
     def total(self, tensor: str, axis: int) -> str:
         """The sum over an axis, which is kept."""
         return self.apply("ReduceSum", tensor, axes=[axis])
+
+    def standardized(self, tensor: str, axis: int, epsilon: float) -> str:
+        """With a mean of 0 and a deviation of 1 along an axis."""
+        apply = self.apply
+        centered = apply("Sub", tensor, apply("ReduceMean", tensor, axes=[axis]))
+        variance = apply("ReduceMean", apply("Mul", centered, centered), axes=[axis])
+        return apply("Div", centered, apply("Sqrt", apply("Add", variance, floats(epsilon))))
+
+    def positions(self, like: str) -> str:
+        """0, 1, 2 and so on along axis 1, in the shape of a tensor that is finite."""
+        ones = self.apply("Add", self.apply("Mul", like, floats(0)), floats(1))
+        return self.apply("Sub", self.apply("CumSum", ones, np.array(1, np.int64)), ones)
 
     def _unused(self, name: str) -> str:
         while name in [port.name for port in (*self.inputs, *self.outputs)]:

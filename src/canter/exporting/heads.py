@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from canter.exporting.graph import Graph, floats
+from canter.exporting.sets import among_choices
 from canter.policy.actions import Decoding
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
@@ -52,11 +53,14 @@ class HeadWriter:
     def logits(self, explores: bool = False) -> Iterator[str]:
         """Each choice's, masked. A greedy head gives its Q-values, unless it `explores`."""
         graph, (_, std_columns, *branches) = self._graph, self._head.columns
+        pointer = self._head.pointer
         for columns in branches:
-            logits = graph.columns(self._outputs, columns)
+            total, first = branches[-1].stop, std_columns.stop
+            logits = among_choices(graph, self._outputs, pointer, columns, total, first)
             if self._mask is not None:
-                span = slice(columns.start - std_columns.stop, columns.stop - std_columns.stop)
-                logits = graph.apply("Where", graph.columns(self._mask, span), logits, MASKED_LOGIT)
+                span = slice(columns.start - first, columns.stop - first)
+                allowed = among_choices(graph, self._mask, pointer, span, total - first)
+                logits = graph.apply("Where", allowed, logits, MASKED_LOGIT)
             if explores and self._head.gives_q_values:
                 logits = self._epsilon_greedy(logits, columns.stop - columns.start)
             yield logits
@@ -69,10 +73,14 @@ class HeadWriter:
         squares = apply("Mul", noise, noise) if noise and self._actions.branches else None
         for logits, count in zip(self.logits(bool(noise)), self._actions.branches, strict=True):
             if squares is not None:  # As `gumbel_max`.
-                pair = (
-                    graph.columns(squares, slice(at, at + count)) for at in (start, start + count)
+                layout = self._head.noise_size, self._actions.continuous_size, 2
+                own = among_choices(
+                    graph, squares, self._head.pointer, slice(start, start + 2 * count), *layout
                 )
-                gumbel = apply("Log", apply("Add", apply("Add", *pair), floats(1e-30)))
+                pairs = graph.total(apply("Reshape", own, np.array([0, 2, -1])), axis=1)
+                gumbel = apply(
+                    "Log", apply("Add", apply("Reshape", pairs, np.array([0, -1])), floats(1e-30))
+                )
                 logits, start = apply("Sub", logits, gumbel), start + 2 * count
             parts.append(graph.cast(apply("ArgMax", logits, axis=1), np.float32))
         return graph.join(parts)
@@ -138,11 +146,10 @@ class HeadWriter:
         epsilon = np.minimum(self._weights["epsilon"], LARGEST_EPSILON).reshape(1)
         allowed = apply("Greater", values, MASKED_LOGIT)
         how_many = graph.total(graph.cast(allowed, np.float32), axis=1)
-        is_best = apply(
-            "Equal",
-            graph.cast(apply("ArgMax", values, axis=1), np.int32),
-            np.arange(count, dtype=np.int32),
-        )
+        # A pointer has a free number of values. Unity's runtimes have no CumSum.
+        places = graph.positions(values) if self._head.pointer else floats(*range(count))
+        best = graph.cast(apply("ArgMax", values, axis=1), np.float32)
+        is_best = apply("Less", apply("Abs", apply("Sub", best, places)), floats(0.5))
         favour = apply("Mul", graph.cast(is_best, np.float32), 1 - epsilon)
         share = apply("Div", epsilon, apply("Max", how_many, floats(1)))
         chances = apply("Add", apply("Add", share, favour), floats(1e-30))

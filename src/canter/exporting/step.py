@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from canter.exporting.blocks import NetworkWriter
 from canter.exporting.critics import write_value
 from canter.exporting.graph import Graph
 from canter.exporting.heads import HeadWriter
+from canter.exporting.sets import with_padding_masked
 from canter.exporting.subject import Subject
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import ObservationReader
@@ -30,7 +33,9 @@ class Step:
         self._actor = NetworkWriter(graph, architecture, subject.weights, leaves, state)
         both = subject.weights | subject.critic
         self._critic = NetworkWriter(graph, architecture, both, leaves, state)
-        self.outputs = guard(self._actor.product("head", self._actor.features(architecture.trunk)))
+        outputs = self._actor.product("head", self._actor.features(architecture.trunk))
+        columns = architecture.output.columns
+        self.outputs = guard(self._actor.sets.pointed(outputs, columns[1].stop, columns[-1].stop))
         self.head = HeadWriter(graph, architecture, subject.weights, self.outputs, mask)
 
     @cached_property
@@ -54,7 +59,12 @@ def combined_mask(
 ) -> str | None:
     """True where both a mask within the observation and the `given` one allow a value."""
     frames, masks = reader.frame_stack, []
-    if reader.mask_parts:
+    if reader.mask_parts and reader.layout.pointer:  # Its size is free, and there are no frames.
+        flat = [
+            graph.apply("Reshape", leaves[at], np.array([0, -1])) for at, _ in reader.mask_parts
+        ]
+        masks.append(graph.cast(graph.join(flat), bool))
+    elif reader.mask_parts:
         newest = [
             graph.columns(
                 graph.reshape(leaves[index], frames * size),
@@ -65,4 +75,5 @@ def combined_mask(
         masks.append(graph.cast(graph.join(newest), bool))
     if given is not None:
         masks.append(graph.cast(given, bool))
-    return graph.apply("And", *masks) if len(masks) > 1 else next(iter(masks), None)
+    both = graph.apply("And", *masks) if len(masks) > 1 else next(iter(masks), None)
+    return with_padding_masked(graph, reader, leaves, both)

@@ -40,14 +40,21 @@ class Moments(NamedTuple):
         odds = (self.density + 1e-9) / (1 - self.density + 1e-9)
         return scale * namespace(scale).minimum(odds, 1) ** 0.5
 
-    def add(self, batch: Array) -> "Moments":
-        """Merge a batch [N, ...] (Chan, Golub and LeVeque 1979)."""
-        count = self.count + len(batch)
-        share = len(batch) / count
-        # Subtracting the first row gives a constant feature a variance of exactly 0.
-        offsets = batch - batch[0]
-        shift = batch[0] - self.mean + offsets.mean(axis=0)
-        variance = (1 - share) * (self.variance + share * shift**2) + share * offsets.var(axis=0)
+    def add(self, batch: Array, is_counted: Array = None) -> "Moments":
+        """Merge a batch [N, ...], or some of its rows (Chan, Golub and LeVeque 1979)."""
+        # Subtracting one of the rows gives a constant feature a variance of exactly 0.
+        if is_counted is None:
+            size, first = len(batch), batch[0]
+            mean, spread = (batch - first).mean(axis=0), (batch - first).var(axis=0)
+            share = size / (self.count + size)
+        else:
+            size, first = is_counted.sum(dtype=np.float32), batch[is_counted.argmax()]
+            weights = is_counted[:, None] / namespace(batch).maximum(size, 1)
+            mean = (weights * (batch - first)).sum(axis=0)
+            spread = (weights * (batch - first - mean) ** 2).sum(axis=0)
+            share = size / namespace(batch).maximum(self.count + size, 1)
+        count, shift = self.count + size, first - self.mean + mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         density = self.density
         if density is not None:
             density = density + share * ((batch != 0).mean(axis=0, dtype=np.float32) - density)
@@ -104,7 +111,10 @@ class Normalizer(NamedTuple):
             rollout = rollout._replace(reward=rollout.reward.clip(-1, 1))
         counted = ranges.nearest_ordinary(reader, rollout.observation)
         samples = reader.statistic_samples(counted) if observations else {}
-        observations = {name: moments.add(samples[name]) for name, moments in observations.items()}
+        rows = reader.counted_samples(rollout.observation)
+        observations = {
+            name: own.add(samples[name], rows.get(name)) for name, own in observations.items()
+        }
         if returns is None:
             rollout = rollout._replace(reward=rollout.reward * settings.reward_scale)
         else:

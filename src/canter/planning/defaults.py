@@ -98,6 +98,11 @@ def _ppo_for_small_pictures(config: Config) -> Defaults:
     return suited | (_ONE_TRUNK if _may_share_trunk(config, suited["epochs"]) else {})
 
 
+def _ppo_for_sets(config: Config) -> Defaults:
+    """Every row passes through the encoder, so it is most of the work, and learns from each."""
+    return {"epochs": 3, "activation": "relu", "shared_trunk": _may_share_trunk(config, 3)}
+
+
 def _may_share_trunk(config: Config, usual_epochs: int) -> bool:
     settings: Any = config.algorithm
     has_own_critic = settings.critic_hidden is not None or settings.critic_observations
@@ -126,7 +131,7 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         ):
             suited["restart_dead_ends"] = False  # It has something to lose, or another way out.
     if isinstance(settings, PPOSettings):
-        suited |= _ppo(config, spaces)
+        suited |= _ppo(config, spaces) | (_ppo_for_sets(config) if traits.has_sets else {})
     is_small = 0 < max(spaces.image_sides, default=0) < _SMALL_SIDE
     if is_small and not (spaces.continuous_size or has_rivals or traits.has_encoder):
         suited["image_encoder"] = "small"

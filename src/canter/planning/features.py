@@ -23,6 +23,7 @@ WORDS = {
     "compiled": "a compiled environment",
     "encoder": "your own encoder",
     "n_step": "n_step above 1",
+    "entities": "a set of entities",
 }
 _WAYS_TO_GET = {
     "game": "Train on a PettingZoo environment or a Unity game, or leave that out.",
@@ -48,6 +49,13 @@ FEATURES: dict[str, Feature] = {
     "opponent": Feature("game"),
     "memory": Feature(),
     "frame_stack": Feature(),
+    "entities": Feature(
+        excludes={
+            "frame_stack": "a row need not hold the same entity in each frame, so use memory",
+            "encoder": "the encoder reads the observation in its own way",
+            "critic_observations": "the actor and the critic read the same sets",
+        }
+    ),
     "shared_trunk": Feature(),
     "critic_hidden": Feature(excludes=_NO_OWN_CRITIC),
     "critic_observations": Feature(excludes=_NO_OWN_CRITIC),
@@ -85,6 +93,7 @@ def features_of(config: Config, traits: Traits) -> set[str]:
         "game": traits.has_teams,
         "compiled": traits.is_compiled,
         "encoder": traits.has_encoder,
+        "entities": traits.has_sets or values["entities"] is not None,
         **{name: values.get(name, 1) > 1 for name in ("n_step", "frame_stack")},
         **{
             name: values[name] is not None

@@ -66,6 +66,7 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         teams=teams_from(run.teams),
         separate_policies=bool(run.separate_policies),
         keeps_info=config.algorithm.rows_per_step > 1,
+        max_entities=config.algorithm.max_entities,
     )
     if resumed and (evidence := resumed.record.get("evidence")):
         return reading.with_evidence_in(map(space_from_data, evidence))
@@ -89,8 +90,8 @@ def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questi
     if is_resumed or has_encoder:
         return Questions(images=False, offsets=False)
     if earlier:  # Its offsets are only checked. A run from before format 3 has no id, and had none.
-        return Questions(images=False, offsets="id" in RunFolder.open(earlier).record)
-    return Questions(settings.image_layout == "auto", offsets=True)
+        return Questions(False, "id" in RunFolder.open(earlier).record, settings.entities)
+    return Questions(settings.image_layout == "auto", True, settings.entities)
 
 
 def look_at(
@@ -105,7 +106,7 @@ def look_at(
     """`open_with` reads the same one copy in a new way. It is stepped only where there is doubt."""
     run, seed = config.run, Purpose.FIRST_LOOK.env_seeds(0, 1)
     with Isolation().active(seed[0]):
-        environment: Any = open_with(reading._replace(is_exact=any(questions)))
+        environment: Any = open_with(reading._replace(is_exact=any(questions[:2])))
         first = environment.reset(seed * environment.copies)
         if spaces := list(_spaces_with_evidence(environment, first, questions, on_step)):
             if run.init_from:

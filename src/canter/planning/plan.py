@@ -25,6 +25,7 @@ from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
+from canter.policy.sets import find_layout
 from canter.system.console import Warn
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
@@ -65,6 +66,7 @@ def plan(
     if traits.keeps_own_time:
         config = config.replace(env_timeout=None)
     readers = _readers(config, behaviors)
+    traits = traits._replace(has_sets=any(reader.layout.sets for reader in readers))
     spaces = Spaces.of(readers, [ActionWriter(own.action_space) for own in behaviors.values()])
     if any(reader.tables for reader in readers) and not spaces.has_images:
         config = config.replace(image_layout="flat")
@@ -173,6 +175,9 @@ def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[Observat
             normalize=False,
             image_layout=settings.image_layout,
             finds_mask=holds_mask(behavior.observation_space, behavior.action_space),
+            layout=find_layout(
+                *behavior[:2], settings.entities, settings.presence, settings.pointer
+            ),
         )
         for behavior in behaviors.values()
     ]
@@ -264,6 +269,10 @@ def _unused_settings(
         "continuous actions": any(net.actions.continuous_size for net in architectures),
         "discrete actions": any(net.actions.branches for net in architectures),
         "images": any(net.observations.images for net in architectures),
+        "sets": any(net.set_layout.sets for net in architectures),
+        "a Sequence or a Graph": any(
+            own.is_packed for net in architectures for own in net.set_layout.sets
+        ),
     }
     needs = {name: declaration.needs for name, declaration in all_declarations().items()}
     return {name: need for name, need in needs.items() if need and not is_met.get(need, True)}

@@ -215,7 +215,7 @@ class _QuickRecurrentActor(Actor):
 def _is_one_stack(architecture: Architecture) -> bool:
     """Whether the hidden layers and the output layer join into a single stack."""
     kinds = {type(block) for block in architecture.trunk.layers}
-    if architecture.activation not in library.ACTIVATIONS:
+    if architecture.activation not in library.ACTIVATIONS or architecture.set_layout.pointer:
         return False
     return kinds <= {Dense, LayerNorm, Activation} and len(architecture.hidden) < MOST_IN_A_STACK
 

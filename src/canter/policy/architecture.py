@@ -1,6 +1,6 @@
 """The description that is saved with a policy, and the networks that are built from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -24,12 +24,14 @@ from canter.policy.blocks.dense import (
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.sets import SetEncoder
 from canter.policy.blocks.stacks import Stack
 from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
 from canter.policy.observations import MEAN, SCALE, Inputs, ObservationReader
+from canter.policy.sets import SetLayout, find_layout
 from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk, without
 
 if TYPE_CHECKING:
@@ -67,6 +69,9 @@ class Architecture:
     critic_kind: str = "none"  # Which of `policy/critics.py` gives its values.
     teams: Teams = ()  # Of the game that it learned in, unless the agents' names gave them.
     encoder: "CustomEncoder | None" = None
+    entities: tuple[str, ...] | None = None
+    presence: tuple[str, ...] = ()
+    pointer: str = "auto"
     departures: Departures = NO_DEPARTURES  # Of a policy that another library trained.
 
     @property
@@ -102,6 +107,25 @@ class Architecture:
             self.departures.finds_mask and holds_mask(self.observation_space, self.action_space),
             self.critic_observations,
             self.departures,
+            self.set_layout,
+        )
+
+    @cached_property
+    def set_layout(self) -> SetLayout:
+        spaces = self.observation_space, self.action_space
+        return find_layout(*spaces, self.entities, self.presence, self.pointer)
+
+    def resized(self, rows: Sequence[int], pointed: int | None = None) -> "Architecture":
+        """The same policy, for sets with so many rows. Its weights serve for any. `pointed` is how
+        many rows a pointer reaches, if not all."""
+        layout = self.set_layout
+        if pointed is None and layout.pointer:
+            pointed = rows[layout.pointer.target]
+        seen, done = layout.resized(self.observation_space, self.action_space, rows, pointed)
+        if (seen, done) == (self.observation_space, self.action_space):
+            return self
+        return replace(
+            self, observation_space=seen, action_space=done, pointer=layout.pointer_setting
         )
 
     @cached_property
@@ -134,7 +158,12 @@ class Architecture:
 
     @cached_property
     def output(self) -> Head:
-        return HEADS[self.head](self.actions, self.output_arithmetic, self.departures.mean_limit)
+        return HEADS[self.head](
+            self.actions,
+            self.output_arithmetic,
+            self.departures.mean_limit,
+            self.set_layout.pointer,
+        )
 
     @cached_property
     def trunk(self) -> Network:
@@ -156,6 +185,8 @@ class Architecture:
     def last_action_size(self) -> int:
         # In a Unity game, memory_size is all that an agent keeps.
         if self.plays_unity or not self.departures.remembers_action:
+            return 0
+        if self.set_layout.pointer:  # A row's number means nothing, once the rows have moved.
             return 0
         return self.actions.continuous_size + sum(self.actions.branches)
 
@@ -215,6 +246,9 @@ class Architecture:
         for number, index in enumerate(reader.entity_sets):
             shape = reader.leaves[index].shape
             yield EntityEncoder(f"{name}.entities{number}", number, shape, self.arithmetic)
+        if reader.layout.sets:
+            sizes = reader.set_columns, reader.vector_size
+            yield SetEncoder(f"{name}.sets", reader.layout, *sizes, self.arithmetic)
 
     def _layers(self, name: str, encoded: int, extra_size: int) -> Iterator[Layer]:
         reader, widths = self.observations, (encoded + extra_size, *self.hidden)
@@ -291,16 +325,27 @@ class Architecture:
         return inputs._replace(recurrent_state=recurrent_state) if self.memory else inputs
 
     def actor(self, parameters: Parameters, inputs: Inputs) -> Distribution:
+        inputs = self.attending(self.trunk, parameters, inputs)
         stack = self.actor_stack(parameters, self.trunk.encode(parameters, inputs), inputs)
         return self.output.read(parameters, stack.output(), inputs.mask)
 
+    def attending(self, network: Network, parameters: Parameters, inputs: Inputs) -> Inputs:
+        """The inputs for that one network, whose encoders and pointer then share its attention."""
+        if self.set_layout.pointer is None:
+            return inputs
+        (first, *_), encoders = network.encoders, network.encoders
+        encoder = (first.encoders if isinstance(first, Recurrent) else encoders)[-1]
+        assert isinstance(encoder, SetEncoder)
+        return inputs._replace(attended=encoder.attend(parameters, inputs))
+
     def actor_stack(self, parameters: Parameters, encoded: Array, inputs: Inputs) -> Stack:
         """The policy's hidden layers and its output layer, for what its encoders gave."""
-        return self.output.extend(parameters, self.trunk.stack(parameters, encoded, inputs))
+        return self.output.extend(parameters, self.trunk.stack(parameters, encoded, inputs), inputs)
 
     def advance(self, parameters: Parameters, inputs: Inputs) -> tuple[Distribution, Array]:
         """`actor` for a policy with memory. It also returns the cell's state after each row."""
         assert self.recurrent
+        inputs = self.attending(self.trunk, parameters, inputs)
         encoded, cells = self.recurrent.advance(parameters, inputs)
         outputs = self.actor_stack(parameters, encoded, inputs).output()
         return self.output.read(parameters, outputs, inputs.mask), cells

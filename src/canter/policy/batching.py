@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
+from canter.policy.packing import pack, unpack
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, leaves_of, split, walk
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -46,8 +47,10 @@ def read_batch(space: Space, batch: Any) -> Leaves:
     return leaves
 
 
-def as_given(leaf: Leaf, values: np.ndarray) -> np.ndarray:
-    """Stored values, in the environment's own units and dtype."""
+def as_given(leaf: Leaf, values: np.ndarray) -> Any:
+    """Stored values, in the environment's own units and dtype. A Sequence comes one at a time."""
+    if leaf.element is not None:
+        return unpack(leaf, values)
     if leaf.offset:
         values = values + leaf.offsets
     return (values.round() if leaf.offset and leaf.is_whole else values).astype(leaf.dtype)
@@ -62,6 +65,9 @@ def restored_as(wanted: Leaf, stored: Leaf, values: np.ndarray) -> np.ndarray:
 
 def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
     """Copy `values` into a [B, *shape] array of the stored dtype."""
+    if leaf.element is not None and getattr(values, "shape", ())[1:] != leaf.shape:
+        read = stack if leaf.holds == "items" else read_batch
+        return np.array([pack(path, leaf, own, read) for own in values]).reshape(-1, *leaf.shape)
     try:
         batch = np.array(values)
     except Exception:  # The rows' shapes differ, or one is not numeric.

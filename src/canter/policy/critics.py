@@ -15,6 +15,7 @@ from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
 from canter.policy.blocks.dense import dense, dense_layer
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.blocks.sets import with_output
 from canter.policy.blocks.stacks import ACTIVATIONS, Stack, side_by_side
 from canter.policy.distributions import log_softmax
 from canter.policy.observations import Inputs
@@ -37,21 +38,33 @@ def twin_encoders(architecture: Architecture) -> dict[str, Network]:
 
 def encoded_by_twins(
     architecture: Architecture, critics: Parameters, inputs: Inputs
-) -> list[Array]:
-    """What each twin's encoders make of the inputs."""
+) -> list[tuple[Array, Inputs]]:
+    """What each twin's encoders make of the inputs, and the inputs for its later layers."""
+
+    def encoded(network: Network) -> tuple[Array, Inputs]:
+        own = architecture.attending(network, critics, inputs)
+        return network.encode(critics, own), own
+
     first, second = twin_networks(architecture).values()
-    encoded = first.encode(critics, inputs)
-    return [encoded, encoded if architecture.memory else second.encode(critics, inputs)]
+    return [found := encoded(first), found if architecture.memory else encoded(second)]
+
+
+def q_count(architecture: Architecture) -> int:
+    """How many values a twin gives: one, or one for each value of each choice."""
+    return sum(architecture.actions.branches) or 1
 
 
 def q_stacks(
     architecture: Architecture, critics: Parameters, inputs: Inputs, action: Array | None
 ) -> list[Stack]:
     """Of Q₁(s, a) and Q₂(s, a), each [B, outputs]. `action` is the continuous part, if any."""
-    networks, stacks = twin_networks(architecture), []
-    for name, encoded in zip(TWINS, encoded_by_twins(architecture, critics, inputs), strict=True):
+    networks, pointer, stacks = twin_networks(architecture), architecture.set_layout.pointer, []
+    for name, (encoded, own) in zip(
+        TWINS, encoded_by_twins(architecture, critics, inputs), strict=True
+    ):
         last = dense_layer(critics, f"{name}.value", architecture.output_arithmetic)
-        stacks.append(networks[name].stack(critics, encoded, inputs, action).then(last))
+        hidden = networks[name].stack(critics, encoded, own, action)
+        stacks.append(with_output(hidden, last, pointer, own, 0, q_count(architecture)))
     return stacks
 
 

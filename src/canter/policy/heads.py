@@ -13,10 +13,13 @@ from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, clip, join, namespace
 from canter.policy.blocks.base import Initializer
 from canter.policy.blocks.dense import dense_layer, init_dense
+from canter.policy.blocks.sets import output_count, with_output
 from canter.policy.blocks.stacks import Stack
 from canter.policy.distributions import Distribution
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.noise import to_uniform
+from canter.policy.observations import Inputs
+from canter.policy.sets import Pointer
 
 LOG_STD_LIMITS = (-10.0, 2.0)
 
@@ -31,6 +34,7 @@ class Head:
     actions: ActionWriter
     arithmetic: MatmulBackend = PLAIN
     mean_limit: float | None = None
+    pointer: Pointer | None = None
 
     learns_std_by_state: ClassVar[bool] = False
     squashes_mean: ClassVar[bool] = False  # With tanh.
@@ -58,15 +62,17 @@ class Head:
     def init(
         self, rng: np.random.Generator, features: int, initializer: Initializer, std: float
     ) -> Parameters:
-        return init_dense(rng, "head", features, self.columns[-1].stop, initializer)
+        outputs = output_count(self.columns[-1].stop, self.pointer)
+        return init_dense(rng, "head", features, outputs, initializer)
 
     def with_noise(self, parameters: Parameters, std: float, epsilon: float) -> Parameters:
         """The parameters of a policy that explores with this deviation, or with this chance."""
         raise NotImplementedError
 
-    def extend(self, parameters: Parameters, trunk: Stack) -> Stack:
+    def extend(self, parameters: Parameters, trunk: Stack, inputs: Inputs) -> Stack:
         """Add the output layer."""
-        return trunk.then(dense_layer(parameters, "head", self.arithmetic))
+        layer, columns = dense_layer(parameters, "head", self.arithmetic), self.columns
+        return with_output(trunk, layer, self.pointer, inputs, columns[1].stop, columns[-1].stop)
 
     def read(self, parameters: Parameters, outputs: Array, mask: Array | None) -> Distribution:
         """The distribution that the output layer's values stand for."""

@@ -90,6 +90,10 @@ class MemoryTable:
     def keep_recurrent_states(self, agents: Iterable[Hashable], states: np.ndarray) -> None:
         self._states.update(zip(agents, states, strict=True))
 
+    def share(self, other: "MemoryTable") -> None:
+        """Use the other's recurrent states and its source of noise."""
+        self._states, self.normals.rng = other._states, other.normals.rng
+
     def end_episodes(self, agents: Iterable[Hashable] | None = None) -> None:
         """Forget the frames and the recurrent states of these agents, or of all agents."""
         for agent in [*self._frames, *self._states] if agents is None else agents:

@@ -17,6 +17,7 @@ from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.images import SMALLEST_SIDE, Image, channels_come_last, looks_like_image
 from canter.policy.masks import MASK_KEY
 from canter.policy.memory import first_frames, stacked
+from canter.policy.sets import NO_SETS, Rows, SetLayout
 from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, leaves_under, walk
 
 NUMBERS = "observation"  # Names the statistics of plain numbers. Each image has another name.
@@ -30,6 +31,11 @@ _IMAGES_FOR_STATISTICS = 64  # From each rollout.
 warnings.filterwarnings(
     "ignore", "overflow", RuntimeWarning, r"canter\.policy\.(observ|actors|player)"
 )
+
+
+def set_name(place: int) -> str:
+    """Names the statistics of a set."""
+    return f"set{place}"
 
 
 class Pixels(NamedTuple):
@@ -57,6 +63,13 @@ class Sequences(NamedTuple):
     previous: Array | None = None
 
 
+class Attended(NamedTuple):
+    """What one network's `SetEncoder` made of a batch. Its output layer needs that too."""
+
+    features: Array
+    keys: Array  # [B, rows, width]: the embeddings of the rows that a pointer reaches.
+
+
 class Inputs(NamedTuple):
     """A batch of observations, ready for a network."""
 
@@ -67,6 +80,8 @@ class Inputs(NamedTuple):
     entities: tuple[Array, ...] = ()  # Each [B, most entities, numbers in each].
     recurrent_state: Array = None  # [B, size], from before the observation: blocks/recurrent.py.
     sequences: Sequences | None = None
+    sets: tuple[Rows, ...] = ()
+    attended: Attended | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,7 @@ class ObservationReader:
     finds_mask: bool = False  # Whether "action_mask" in the space is a mask. It is a feature too.
     critic_keys: tuple[str, ...] = ()  # The keys of a Dict that the actor does not read.
     departures: Departures = NO_DEPARTURES
+    layout: SetLayout = NO_SETS
 
     @cached_property
     def stacked_space(self) -> Space:
@@ -113,7 +129,7 @@ class ObservationReader:
         images: list[Image] = []
         leaves = enumerate(leaves_of(self.space))
         for index, leaf in sorted(leaves, key=lambda pair: pair[0] in self.critic_leaves):
-            if leaf.kind == "box" and index not in dict(self.mask_parts):
+            if leaf.kind == "box" and index not in {*dict(self.mask_parts), *self.layout.indices}:
                 last = self._channels_come_last(leaf)
                 if last is not None:
                     name, shape = f"image{len(images)}", self.leaves[index].shape
@@ -126,9 +142,20 @@ class ObservationReader:
         return [index for index, leaf in enumerate(self.leaves) if leaf.sensor == "entities"]
 
     @cached_property
+    def _by_row(self) -> set[int]:
+        """The indices of the leaves that follow the rows of a set."""
+        return self.layout.indices | set(dict(self.mask_parts) if self.layout.pointer else ())
+
+    @cached_property
+    def set_columns(self) -> tuple[int, ...]:
+        """A pointer's part of a mask within the observation is one more column of its set."""
+        masked = self.layout.pointer.target if self.layout.pointer and self.mask_parts else None
+        return tuple(own.columns + (place == masked) for place, own in enumerate(self.layout.sets))
+
+    @cached_property
     def number_parts(self) -> list[tuple[int, int]]:
         """The index and the size of each leaf of plain numbers."""
-        encoded = {*(image.index for image in self.images), *self.entity_sets}
+        encoded = {*(image.index for image in self.images), *self.entity_sets, *self._by_row}
         boxes = ((index, leaf) for index, leaf in enumerate(self.leaves) if leaf.kind == "box")
         return [(index, leaf.size) for index, leaf in boxes if leaf.size and index not in encoded]
 
@@ -155,7 +182,7 @@ class ObservationReader:
         """For each leaf of choices: its index, and which element and value each feature marks."""
         tables = []
         for index, leaf in enumerate(self.leaves):
-            if leaf.kind == "choice":
+            if leaf.kind == "choice" and index not in self._by_row:
                 columns = np.repeat(np.arange(leaf.size), leaf.counts)
                 values = [np.arange(low, high + 1) for low, high in zip(*leaf.bounds, strict=True)]
                 tables.append((index, columns, np.concatenate(values).astype(np.int32)))
@@ -208,8 +235,9 @@ class ObservationReader:
 
     @property
     def statistic_sizes(self) -> dict[str, int]:
-        """One mean and scale for each plain number, and one for each channel of an image."""
+        """One mean and scale for each plain number, each channel and each column of a set."""
         sizes = {NUMBERS: self.number_count} | {image.name: image.channels for image in self.images}
+        sizes |= {set_name(place): own.columns for place, own in enumerate(self.layout.sets)}
         return {name: size for name, size in sizes.items() if size and self.normalize}
 
     def reading(self, index: int) -> str:
@@ -223,6 +251,13 @@ class ObservationReader:
                     f"{image.channels} channels, {order}" if image.channels > 1 else "1 channel"
                 )
                 return f"an image of {image.sides[0]} x {image.sides[1]} ({channels})"
+        for place, own in enumerate(self.layout.sets):
+            if index in own.indices:
+                return (
+                    self._set_in_words(place)
+                    if index == own.leaves[0][0]
+                    else f"part of the set {own.name}"
+                )
         if leaf.sensor == "entities":
             return f"a set of up to {leaf.shape[0]} entities"
         if index in dict(self.mask_parts):
@@ -234,6 +269,23 @@ class ObservationReader:
             return f"a table of {shape} numbers{shifted}"
         return (f"{leaf.size} numbers" if leaf.size != 1 else "a number") + shifted
 
+    def _set_in_words(self, place: int) -> str:
+        own, pointer = self.layout.sets[place], self.layout.pointer
+        text = f"a set of up to {own.rows} {'entities' if own.nodes is None else 'edges'}"
+        if pointer is None or pointer.target != place:
+            return text
+        others = f", or at one of {pointer.extras} more values" * bool(pointer.extras)
+        return (
+            f"{text}, and the action points at one of them{others} (--pointer none turns that off)"
+        )
+
+    def counted_samples(self, observation: Leaves) -> dict[str, Array]:
+        """[N] for some of `statistic_samples`: which of them count. Padding does not."""
+        sets = enumerate(self.layout.sets)
+        return {
+            set_name(place): own.read(observation).is_present.reshape(-1) for place, own in sets
+        }
+
     def statistic_samples(self, observation: Leaves) -> dict[str, Array]:
         """[N, size] for each of `statistic_sizes`. Any leading axes are flattened."""
         samples = {NUMBERS: self.numbers(observation)} if self.number_count else {}
@@ -241,6 +293,8 @@ class ObservationReader:
             values = observation[image.index].reshape(-1, *image.shape)
             some = values[:: max(1, len(values) // _IMAGES_FOR_STATISTICS)]
             samples[image.name] = image.arrange(some).reshape(-1, image.channels).astype(np.float32)
+        for place, own in enumerate(self.layout.sets):
+            samples[set_name(place)] = own.read(observation).values.reshape(-1, own.columns)
         return samples
 
     def numbers(self, observation: Leaves) -> Array:
@@ -258,7 +312,29 @@ class ObservationReader:
             parts.append((spread == values).astype(np.float32))
         images = tuple([self._pixels(weights, image, observation) for image in self.images])
         entities = tuple([observation[index] for index in self.entity_sets])
-        return Inputs(join(parts) if parts else None, images, self.mask(observation), (), entities)
+        inputs = Inputs(
+            join(parts) if parts else None, images, self.mask(observation), (), entities
+        )
+        return self._with_sets(inputs, weights, observation) if self.layout.sets else inputs
+
+    def _with_sets(self, inputs: Inputs, weights: Parameters, observation: Leaves) -> Inputs:
+        sets = [own.read(observation) for own in self.layout.sets]
+        for place, own in enumerate(sets) if self.normalize else ():
+            mean, scale = (weights[f"{set_name(place)}.{part}"] for part in ("mean", "scale"))
+            sets[place] = own._replace(values=clip((own.values - mean) * scale, *NORMALIZED_LIMITS))
+        if (pointer := self.layout.pointer) is None:
+            return inputs._replace(sets=tuple(sets))
+        target, end = sets[pointer.target], pointer.start + pointer.rows
+        xp = namespace(target.values)
+        if self.mask_parts:
+            allowed = self.mask(observation[: len(self.leaves)])[:, pointer.start : end]  # type: ignore[index]
+            allowed = xp.pad(allowed, ((0, 0), (0, target.values.shape[1] - pointer.rows)))
+            column = allowed[..., None].astype(np.float32)
+            sets[pointer.target] = target._replace(values=join([target.values, column]))
+        margins = (0, 0), (pointer.start, pointer.choice_values - end)
+        is_entity = xp.pad(target.is_present[:, : pointer.rows], margins, constant_values=True)
+        mask = is_entity if inputs.mask is None else is_entity & inputs.mask
+        return inputs._replace(sets=tuple(sets), mask=mask)
 
     def read_leaves(self, weights: Parameters, observation: Leaves) -> Inputs:
         """For a user's own encoder: shapes are kept, and only plain numbers are normalised."""

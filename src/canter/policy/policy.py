@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
 from canter.policy.observations import Inputs
 from canter.policy.player import Player
-from canter.policy.spaces import Group, Leaves, Space, assemble, unstack
+from canter.policy.sizing import sized_by
+from canter.policy.spaces import Group, Leaf, Leaves, Space, assemble, split, unstack
 
 
 class Handover(NamedTuple):
@@ -33,6 +35,7 @@ class Handover(NamedTuple):
 
 
 _UNCHOSEN = Handover()
+_MOST_SIZES = 64
 
 
 class Policy:
@@ -57,6 +60,10 @@ class Policy:
         self._player = Player(*self._deployed, np.random.default_rng())
         # What `value` remembers: the critic's recurrent states, and its frames if it reads more.
         self._for_value = Player(architecture, weights, np.random.default_rng()).memory
+        self._has_sets, self._by_size = (
+            bool(architecture.set_layout.sets),
+            dict[Architecture, Policy](),
+        )
 
     @property
     def deterministic(self) -> bool:
@@ -86,6 +93,8 @@ class Policy:
             mask: 1 for each allowed value of each discrete choice, and 0 for the others.
             agent_id: Keeps frame stacks and memories apart, where several agents share this policy.
         """
+        if self._has_sets and (sized := self._sized([observation])) is not self:
+            return sized.act(observation, deterministic=deterministic, mask=mask, agent_id=agent_id)
         leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
         actions = self._act([agent_id], leaves, deterministic, is_stacked)
         return unstack(self._architecture.action_space, actions)[0]
@@ -98,6 +107,8 @@ class Policy:
         `observations` is a list of observations, or is batched in that same way. `mask` has one
         mask for each. Row i is agent i, for frame stacks and memory.
         """
+        if self._has_sets and (sized := self._sized(self._apart(observations))) is not self:
+            return sized.act_batch(observations, deterministic=deterministic, mask=mask)
 
         def batch(space: Space) -> Leaves:
             if isinstance(space, Group) and isinstance(observations, list):
@@ -120,6 +131,8 @@ class Policy:
         A Discrete gives an array with each value's probability, and a MultiDiscrete or MultiBinary
         a list of such arrays. A Box gives the pair (mean, std). The arguments are those of `act`.
         """
+        if self._has_sets and (sized := self._sized([observation])) is not self:
+            return sized.probabilities(observation, mask=mask, agent_id=agent_id)
         architecture, weights = self._deployed
         leaves, is_stacked = self._read_one(architecture, observation, mask)
         if not is_stacked and architecture.frame_stack > 1:
@@ -140,6 +153,8 @@ class Policy:
         `critic_observations` too, call it once at every step, since `act` never sees those.
         """
         self._check_has_value()
+        if self._has_sets and (sized := self._sized([observation])) is not self:
+            return sized.value(observation, mask=mask, agent_id=agent_id)
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
         head = architecture.output
         needs_mask = head.gives_q_values or head.squashes_sample  # Their critics value choices.
@@ -195,6 +210,30 @@ class Policy:
                 "it without clip_rewards, bonus and gail_weight. The same holds for an import "
                 "whose files do not show how its rewards were scaled."
             )
+
+    def _sized(self, observations: Sequence[Any]) -> "Policy":
+        """This policy for sets of their sizes. It shares this one's memory and its noise."""
+        if (architecture := sized_by(self._architecture, observations)) is self._architecture:
+            return self
+        if architecture not in self._by_size:
+            self._by_size = {} if len(self._by_size) >= _MOST_SIZES else self._by_size
+            self._by_size[architecture] = Policy(
+                architecture, self._weights, self._critic, self._handover
+            )
+        sized = self._by_size[architecture]
+        sized._player.memory.share(self._player.memory)
+        sized._for_value.share(self._for_value)
+        sized._seeded_in = self._seeded_in
+        return sized
+
+    def _apart(self, batch: Any) -> Sequence[Any]:
+        """Enough of a batch's observations to show the sizes of its sets."""
+        space = self._deployed[0].observation_space
+        if isinstance(batch, list) or isinstance(space, Leaf):
+            return batch if hasattr(batch, "__len__") else []
+        with suppress(CanterError, TypeError, ValueError):
+            return [assemble(space, iter(row)) for row in zip(*split(space, batch), strict=True)]
+        return []
 
     def _with(self, **handover: Any) -> "Policy":
         parts = self._architecture, self._weights, self._critic

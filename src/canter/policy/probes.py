@@ -5,6 +5,7 @@ import numpy as np
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.observations import MEAN, SCALE
+from canter.policy.sets import EntitySet, SetLayout
 from canter.policy.spaces import Leaf, Leaves
 
 
@@ -27,10 +28,37 @@ def varied_observations(
         is_padding = rng.random(leaves[index].shape[:2]) >= 0.6
         leaves[index][is_padding] = 0
     mask, start = _some_mask(architecture.actions.branches, count, rng), 0
+    for own in reader.layout.sets:
+        _fill(own, reader.layout, leaves, rng)
+    if pointer := reader.layout.pointer:  # Its first row always holds an entity.
+        mask[:, pointer.start] = True
     for index, size in reader.mask_parts:
         frames = np.tile(mask[:, start : start + size], reader.frame_stack)
         leaves[index][:], start = frames.reshape(leaves[index].shape), start + size
     return (*leaves, mask) if architecture.separate_mask else tuple(leaves)
+
+
+def _fill(
+    own: EntitySet, layout: SetLayout, leaves: list[np.ndarray], rng: np.random.Generator
+) -> None:
+    """Give the set some entities, and then padding."""
+    is_present = np.arange(own.rows) < rng.integers(1, own.rows + 1, (len(leaves[0]), 1))
+    for index, leaf in own.leaves:
+        if leaf.kind == "box":
+            leaves[index][~is_present] = 0
+    if own.marker_leaf is not None:
+        leaves[own.marker_leaf][:] = is_present.reshape(leaves[own.marker_leaf].shape)
+    start = 0
+    for index, _ in own.leaves:
+        table = leaves[index].reshape(*is_present.shape, -1)
+        if own.marker_column is not None and 0 <= own.marker_column - start < table.shape[2]:
+            table[..., own.marker_column - start] = is_present
+        start += table.shape[2]
+    if own.nodes is not None:
+        links = leaves[own.leaves[0][0]][..., -2:]
+        links[:] = (
+            rng.integers(layout.sets[own.nodes].rows, size=links.shape) * is_present[..., None]
+        )
 
 
 def _some_mask(branches: tuple[int, ...], count: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,17 @@ from canter.errors import CanterError
 from canter.policy.arrays import Array
 
 Leaves: TypeAlias = tuple[Array, ...]
+# How an environment gives a table's entities: as a tuple of them, as one array for each of their
+# leaves, or as a graph's edges and their links.
+Holds = Literal["items", "columns", "edges"]
+
+
+class GraphValue(NamedTuple):
+    """The fields of Gymnasium's GraphInstance."""
+
+    nodes: Any
+    edges: Any
+    edge_links: Any
 
 
 @dataclass(frozen=True)
@@ -30,9 +41,12 @@ class Leaf:
     # The kind of Unity sensor that it comes from, which says what its axes are. An image has its
     # channels first, and entities are rows.
     sensor: Literal["vector", "goal", "image", "entities"] | None = None
-    # The last two come from real observations: see evidence.py.
+    # The next two come from real observations: see evidence.py.
     offset: tuple[float, ...] = ()  # Subtracted from each element before float32 rounds it.
     is_image: bool | None = None  # None where its shape, dtype and bounds decide.
+    # For a table that stands for a Sequence, or for part of a Graph: see packing.py.
+    element: "Space | None" = None
+    holds: Holds | None = None
 
     @cached_property
     def size(self) -> int:
@@ -72,6 +86,8 @@ class Leaf:
         return not (self.is_whole or self.offset) and self.stored_dtype == np.float32
 
     def __str__(self) -> str:
+        if self.element is not None:
+            return f"Sequence({self.element})"
         if self.kind == "box":
             return f"Box({_spell(self.low)}, {_spell(self.high)}, {self.shape})"
         if self.shape:
@@ -94,9 +110,10 @@ def _spell(bound: tuple[float, ...]) -> str:
 
 @dataclass(frozen=True)
 class Group:
-    """A Dict with its keys in sorted order, or a Tuple with its positions as keys."""
+    """A Dict with its keys in sorted order, a Tuple with its positions as keys, or a Graph's nodes
+    and edges."""
 
-    kind: Literal["dict", "tuple"]
+    kind: Literal["dict", "tuple", "graph"]
     keys: tuple[str | int, ...]
     parts: tuple["Leaf | Group", ...]
     ignored: tuple[str, ...] = ()  # The environment's other keys, which Canter never reads.
@@ -160,6 +177,11 @@ def split(space: Space, value: Any, name: str = "observation") -> list[Any]:
     """The leaves of a value, or of a batch that has the space's nesting on the outside."""
     if isinstance(space, Leaf):
         return [value]
+    if space.kind == "graph":
+        try:
+            return [value[0], (value[1], value[2], value[0])]
+        except (LookupError, TypeError):
+            raise CanterError(f"The {name} is no GraphInstance, which {space} requires.") from None
     leaves = []
     for key, part in zip(space.keys, space.parts, strict=True):
         try:
@@ -175,6 +197,8 @@ def assemble(space: Space, leaves: Iterator[Any]) -> Any:
     if isinstance(space, Leaf):
         return next(leaves)
     parts = [assemble(part, leaves) for part in space.parts]
+    if space.kind == "graph":
+        return GraphValue(parts[0], *parts[1][:2])
     return dict(zip(space.keys, parts, strict=True)) if space.kind == "dict" else tuple(parts)
 
 
@@ -191,9 +215,10 @@ def unstack(space: Space, leaves: Leaves) -> list[Any]:
 
 def space_from_data(data: dict[str, Any]) -> Space:
     """The inverse of `dataclasses.asdict`."""
-    if data["kind"] in ("dict", "tuple"):
+    if data["kind"] in ("dict", "tuple", "graph"):
         parts = tuple(map(space_from_data, data["parts"]))
         return Group(data["kind"], tuple(data["keys"]), parts, tuple(data.get("ignored", ())))
     shape, low, high = (tuple(data[key]) for key in ("shape", "low", "high"))
     found = data.get("sensor"), tuple(data.get("offset", ())), data.get("is_image")
-    return Leaf(data["kind"], shape, data["dtype"], low, high, *found)
+    element = space_from_data(data["element"]) if data.get("element") else None
+    return Leaf(data["kind"], shape, data["dtype"], low, high, *found, element, data.get("holds"))

@@ -29,6 +29,7 @@ from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
 from canter.policy.evidence import SAMPLES, Questions
 from canter.policy.masks import flatten_mask, mask_size
+from canter.policy.packing import USUAL_ROWS
 from canter.policy.policy import Policy
 from canter.policy.spaces import Leaves, Space, unstack
 from canter.runs import locking
@@ -69,10 +70,11 @@ class Agent:
     ) -> None:
         chosen = read_settings(settings)
         observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
+        observed = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS)).applied_to(observed)
         self._build(observed, describe(action_space, "action"), dict(chosen), encoder, None)
         layout = chosen.get("image_layout", "auto") == "auto"
         if encoder is None:
-            self._watch = _Watch(Questions(layout, offsets=True), observed, chosen)
+            self._watch = _Watch(Questions(layout, True, chosen.get("entities")), observed, chosen)
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
@@ -339,7 +341,11 @@ class _Watch:
 
     def __init__(self, questions: Questions, space: Space, chosen: dict[str, Any]) -> None:
         self.questions, self.chosen = questions, chosen
-        self._space, self._seen = Reading(is_exact=True).applied_to(space), list[Leaves]()
+        self._reading = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS))
+        self._space, self._seen = (
+            self._reading._replace(is_exact=True).applied_to(space),
+            list[Leaves](),
+        )
 
     def add(self, observation: Any) -> bool:
         """Returns whether to go on watching."""
@@ -353,7 +359,7 @@ class _Watch:
 
     def space_shown(self) -> Space:
         answered = self.questions.answered(self._space, concatenate(self._seen))
-        return Reading().with_evidence_in([answered]).applied_to(answered)
+        return self._reading.with_evidence_in([answered]).applied_to(answered)
 
 
 def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, view_for
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, sized_for, view_for
 from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
@@ -62,6 +62,7 @@ class PolicyPlayer:
             check_spaces(architecture, behavior, "this environment", to_act=True)
         except CanterError as error:
             raise CanterError(f"{self.role}: {error}") from None
+        architecture = sized_for(architecture, behavior)
         player = Player(architecture.deployed, architecture.deployed_weights(weights), rng)
         return PolicyMover(player, view_for(architecture, behavior), deterministic)
 

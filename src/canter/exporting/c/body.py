@@ -8,6 +8,7 @@ Besides ONNX's operators it knows four that only a header needs:
 - `Normals(size=)` draws from the variable `random`.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,6 +36,7 @@ _ELEMENTWISE = {
     "Where": "{0} > 0.0f ? {1} : {2}",
     "IsFinite": "@magnitude(&{0}) < 0x7f800000u ? 1.0f : 0.0f",
     "IsNaN": "@magnitude(&{0}) > 0x7f800000u ? 1.0f : 0.0f",
+    "Abs": "fabsf({0})",
     "Round": "rintf({0})",
     "Sqrt": "sqrtf({0})",
     "Exp": "expf({0})",
@@ -83,7 +85,7 @@ class _BodyWriter:
     def __init__(self, graph: Graph, source: Source, arrays: Mapping[str, str]) -> None:
         self._constants, self._source = graph.constants, source
         self._views = {
-            port.name: View.of(arrays[port.name], [size or 1 for size in port.shape])
+            port.name: View.of(arrays[port.name], [int(size or 1) for size in port.shape])
             for port in graph.inputs
         }
         self._sizes: dict[str, int] = {}  # Of each temporary array.
@@ -198,11 +200,23 @@ class _BodyWriter:
         return self._map("{0} != 0.0f ? 1.0f : 0.0f", view) if to.kind == "b" else view
 
     def _reshape(self, tensor: str, shape: str) -> View:
-        view, (_, *rest) = self._contiguous(self.view(tensor)), self._constants[shape].tolist()
-        return view.reshaped([view.size // int(np.prod(rest)), *rest])
+        """0 keeps the size of that axis, and -1 takes what is left."""
+        view = self._contiguous(self.view(tensor))
+        sizes = [
+            size or view.shape[axis] for axis, size in enumerate(self._constants[shape].tolist())
+        ]
+        return view.reshaped([view.size // -math.prod(sizes) if own < 0 else own for own in sizes])
 
     def _slice(self, tensor: str, starts: list[int], ends: list[int], axes: list[int]) -> View:
-        return self.view(tensor).sliced(*axes, *starts, *ends)
+        view, (axis,) = self.view(tensor), axes
+        return view.sliced(axis, *slice(*starts, *ends).indices(view.shape[axis])[:2])
+
+    def _cum_sum(self, tensor: str, axis: str) -> View:
+        result, along = self._map("{0}", self.view(tensor)), int(self._constants[axis])
+        length = result.shape[along]
+        earlier, later = result.sliced(along, 0, length - 1), result.sliced(along, 1, length)
+        self.steps += [assigned(later, "{0} + {1}", later, earlier)] if length > 1 else []
+        return result
 
     def _transpose(self, tensor: str, perm: list[int]) -> View:
         return self.view(tensor).transposed(perm)
@@ -227,12 +241,13 @@ class _BodyWriter:
         return self._map(view.at(axis, "{0}").first, table)
 
     def _gemm(self, tensor: str, weight: str, bias: str | None = None) -> View:
-        view, matrix = self._contiguous(self.view(tensor)), self._constants[weight]
+        given, matrix = self._contiguous(self.view(tensor)), self._constants[weight]
+        view = given.reshaped([given.size // len(matrix), len(matrix)])
         result = self._new(view.shape[0], matrix.shape[1])
         biases = np.zeros(matrix.shape[1]) if bias is None else self._constants[bias]
         calls = self._dense(result.at(0, "i"), view.at(0, "i"), matrix, biases)
         self.steps.append(repeated("i", view.shape[0], calls) if view.shape[0] > 1 else calls)
-        return result
+        return result.reshaped([*given.shape[:-1], matrix.shape[1]])
 
     def _dense(self, out: View, row: View, matrix: np.ndarray, biases: np.ndarray) -> list[str]:
         """Calls that write `row` × `matrix` + `biases` along the last axis of `out`."""
@@ -311,6 +326,7 @@ _WRITERS: dict[str, Callable[..., Any]] = {
     "Cast": _BodyWriter._cast,
     "Concat": _BodyWriter._concat,
     "Conv": _BodyWriter._conv,
+    "CumSum": _BodyWriter._cum_sum,
     "Gather": _BodyWriter._gather,
     "Gemm": _BodyWriter._gemm,
     "MatMul": _BodyWriter._mat_mul,

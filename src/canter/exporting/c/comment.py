@@ -43,6 +43,8 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
     )
     yield _wrapped("observation is one raw observation. Each part is in row-major order:")
     yield _layout(architecture.observation_space, "observation")
+    if architecture.set_layout.sets:
+        yield _wrapped("A set may have fewer entities than rows. Fill the other rows with zeros.")
     if has_offsets(subject):
         yield _wrapped(
             "Some readings are far from 0, so that a float would round their changes away. Each "
@@ -140,6 +142,9 @@ def _table(rows: list[tuple[int, str, str]]) -> list[str]:
 
 
 def _kind(leaf: Leaf) -> str:
+    if leaf.element is not None:
+        links = ", and the two nodes that it joins" * (leaf.holds == "edges")
+        return f"{leaf.shape[0]} rows of {leaf.shape[1]}: 1, an entity with choices one-hot{links}"
     if leaf.kind == "choice":
         return f"{leaf}" + f", from {list(map(int, leaf.low))}" * bool(leaf.shape and any(leaf.low))
     return f"{leaf}" + ", as whole numbers" * leaf.is_whole

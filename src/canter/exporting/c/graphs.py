@@ -94,11 +94,14 @@ class _Reader:
         self._given = None
         if size := mask_size(architecture.action_space):
             self._given = graph.optional_input("mask", [size], floats(1))
-        self.mask = combined_mask(graph, architecture.observations, self._stacks, self._given)
+        reader = architecture.observations
+        pairs = zip(self._stacks, reader.leaves, strict=True)
+        self._shaped = [graph.reshape(values, *leaf.shape) for values, leaf in pairs]
+        self.mask = combined_mask(graph, reader, self._shaped, self._given)
 
     def step(self) -> Step:
         """Check the inputs, and write the network."""
-        graph, subject, reader = self.graph, self._subject, self._subject.architecture.observations
+        graph, subject = self.graph, self._subject
         self._require(graph.apply("IsFinite", self._flat), "BAD_OBSERVATION")
         for leaf, values in zip(self._leaves, self._frame, strict=True):
             if leaf.kind == "choice" or leaf.dtype == "uint8":
@@ -111,14 +114,12 @@ class _Reader:
             for size, end in zip(branches, ends, strict=True):
                 allowed = graph.columns(self.mask, slice(end - size, end))
                 self._require(graph.total(allowed, axis=1), "BAD_MASK")
-        pairs = zip(self._stacks, reader.leaves, strict=True)
-        leaves = [graph.reshape(values, *leaf.shape) for values, leaf in pairs]
         state = graph.input("memory", [subject.state_size]) if subject.state_size else ""
 
         def guard(outputs: str) -> str:
             return graph.clip(self.finite(outputs), floats(-LARGEST_OUTPUT), floats(LARGEST_OUTPUT))
 
-        return Step(graph, subject, leaves, state, self.mask, guard)
+        return Step(graph, subject, self._shaped, state, self.mask, guard)
 
     def finite(self, tensor: str) -> str:
         self._require(self.graph.apply("IsFinite", tensor), "OVERFLOW")

@@ -1,6 +1,7 @@
 """A policy as a plain ONNX model: from raw observations to a valid action, whatever they hold."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from canter.exporting.graph import Graph
 from canter.exporting.onnx.model import to_onnx
 from canter.exporting.step import LARGEST_OUTPUT, Step, combined_mask
 from canter.exporting.subject import Subject
+from canter.policy.architecture import Architecture
 from canter.policy.batching import as_given
 from canter.policy.masks import MASK_KEY, mask_size
 from canter.policy.spaces import Leaf, walk
@@ -22,16 +24,20 @@ _LARGEST_NOISE = 100.0
 def translate(subject: Subject) -> bytes:
     graph, architecture, size = Graph(), subject.architecture, subject.state_size
     reader, given = architecture.observations, None
-    leaves = [_observation(graph, *part) for part in walk(reader.stacked_space)]
+    free = _free_axes(architecture)
+    parts = enumerate(walk(reader.stacked_space))
+    leaves = [_observation(graph, path, leaf, free.get(index)) for index, (path, leaf) in parts]
     if architecture.separate_mask:
-        given = graph.input(MASK_KEY, [mask_size(architecture.action_space)])
+        given = graph.input(
+            MASK_KEY, [_size(architecture, mask_size(architecture.action_space), "values")]
+        )
     state = graph.input(STATE_IN, [size]) if size else ""
     finite = partial(graph.finite, limit=LARGEST_OUTPUT)
     step = Step(graph, subject, leaves, state, combined_mask(graph, reader, leaves, given), finite)
-    noise = _noise(graph, step.outputs, architecture.output.noise_size) if subject.samples else None
+    noise = _noise(graph, step, architecture) if subject.samples else None
     sample = step.head.sample(noise)
-    parts = zip(walk(architecture.action_space), step.head.actions(sample), strict=True)
-    for (path, leaf), values in parts:
+    actions = zip(walk(architecture.action_space), step.head.actions(sample), strict=True)
+    for (path, leaf), values in actions:
         shaped = graph.reshape(values, *leaf.shape)
         graph.output(_port_name("action", path), shaped, leaf.dtype, leaf.shape)
     if size:  # One bad reading must not spoil the rest of the episode.
@@ -44,7 +50,7 @@ def translate(subject: Subject) -> bytes:
 
 def add_further_outputs(graph: Graph, subject: Subject, step: Step) -> None:
     if subject.has_probabilities:
-        shape = [subject.probability_count]
+        shape = [_size(subject.architecture, subject.probability_count, "probabilities")]
         graph.output("probabilities", step.head.probabilities(), np.float32, shape)
     if subject.critic:
         graph.output("value", graph.reshape(step.value), np.float32, [])
@@ -54,16 +60,42 @@ def _port_name(role: str, path: tuple) -> str:
     return ".".join([role, *map(str, path)])
 
 
-def _observation(graph: Graph, path: tuple, leaf: Leaf) -> str:
+def with_every_row_reached(subject: Subject) -> Subject:
+    """In a model, the caller chooses how many rows a table has, and a pointer reaches them all."""
+    architecture = subject.architecture
+    if (pointer := architecture.set_layout.pointer) is None:
+        return subject
+    rows = [own.rows for own in architecture.set_layout.sets]
+    rows[pointer.target] = pointer.rows
+    return replace(subject, architecture=architecture.resized(rows))
+
+
+def _size(architecture: Architecture, usual: int, name: str) -> int | str:
+    """Of an axis that grows with a pointer's rows."""
+    return name if architecture.set_layout.pointer else usual
+
+
+def _free_axes(architecture: Architecture) -> dict[int, str]:
+    """The name of the first axis of each leaf that may have any length."""
+    layout, masks = architecture.set_layout, dict(architecture.observations.mask_parts)
+    rows = {index: f"rows{place}" for place, own in enumerate(layout.sets) for index in own.indices}
+    return dict.fromkeys(masks if layout.pointer else (), "values") | rows
+
+
+def _observation(graph: Graph, path: tuple, leaf: Leaf, first_axis: str | None) -> str:
     name = _port_name("observation", path)
+    if first_axis:
+        return graph.input(name, [first_axis, *leaf.shape[1:]])
     if not leaf.offset:
         return graph.input(name, leaf.shape)
     exact = graph.input(name, leaf.shape, np.float64)
     return graph.cast(graph.apply("Sub", exact, leaf.offsets), np.float32)
 
 
-def _noise(graph: Graph, outputs: str, size: int) -> str:
-    """Standard normal numbers [B, size]: the caller's, or else the runtime's own."""
-    shaped = graph.apply("Mul", graph.columns(outputs, slice(0, 1)), np.zeros(size, np.float32))
+def _noise(graph: Graph, step: Step, architecture: Architecture) -> str:
+    """Standard normal numbers [B, noise_size]: the caller's, or else the runtime's own."""
+    means = [step.head.mean] if architecture.actions.continuous_size else []
+    shaped = graph.join([*means, *(own for logits in step.head.logits() for own in [logits] * 2)])
+    size = _size(architecture, architecture.output.noise_size, "draws")
     given = graph.optional_input(NOISE, [size], graph.apply("RandomNormalLike", shaped))
     return graph.finite(given, _LARGEST_NOISE)

@@ -151,7 +151,9 @@ class DistributionalCritics(TwinCritics):
 
     def _pairs(self, critics: Parameters, inputs: Inputs, action: Array) -> list[Array]:
         """What each twin's first layer takes for the pairs (s, a)."""
-        return [join([own, action]) for own in encoded_by_twins(self.architecture, critics, inputs)]
+        return [
+            join([own, action]) for own, _ in encoded_by_twins(self.architecture, critics, inputs)
+        ]
 
     def _joined(self, critics: Parameters, batch: Batch, next_action: Array) -> list[Array]:
         """The pairs (s, a), and after them the pairs (s', a')."""

@@ -13,8 +13,9 @@ from canter.learning.replay.batches import Batch
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, init_dense
+from canter.policy.blocks.sets import output_count
 from canter.policy.blocks.stacks import side_by_side
-from canter.policy.critics import TWINS, q_stacks, twin_networks
+from canter.policy.critics import TWINS, q_count, q_stacks, twin_networks
 from canter.policy.observations import Inputs
 
 WARM_START_PATHS = ("networks.critics.parameters", "networks.target_critics", "normalizer.returns")
@@ -50,7 +51,8 @@ class TwinCritics:
         """Raise if it cannot value these actions."""
 
     def init(self, rng: np.random.Generator) -> Parameters:
-        outputs = (sum(self.architecture.actions.branches) or 1) * self.algorithm.value_count
+        pointer = self.architecture.set_layout.pointer
+        outputs = output_count(q_count(self.architecture), pointer) * self.algorithm.value_count
         critics: Parameters = {}
         for name, network in twin_networks(self.architecture).items():
             critics |= network.init(rng, fan_in)

@@ -105,12 +105,13 @@ class ValueCritic:
     def _stacks(self, actor: Parameters, critic: Parameters, inputs: Inputs) -> tuple[Stack, Stack]:
         architecture = self.algorithm.architecture
         trunk, own = architecture.trunk, architecture.critic.trunk
+        attended = architecture.attending(trunk, actor, inputs)
         if self.algorithm.settings.shared_trunk:
-            for_actor = for_critic = Stack(trunk.apply(actor, inputs))
+            for_actor = for_critic = Stack(trunk.apply(actor, attended))
         else:
-            for_actor = trunk.stack(actor, trunk.encode(actor, inputs), inputs)
+            for_actor = trunk.stack(actor, trunk.encode(actor, attended), inputs)
             for_critic = own.stack(critic, own.encode(critic, inputs), inputs)
-        policy = architecture.output.extend(actor, for_actor)
+        policy = architecture.output.extend(actor, for_actor, attended)
         return policy, self.with_output(critic, "value", for_critic)
 
 

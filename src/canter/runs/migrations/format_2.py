@@ -23,6 +23,10 @@ ADDED_SETTINGS: dict[str, Any] = {
     "random_play": False,
     "baseline": None,
     "input_penalty": None,
+    "entities": None,
+    "presence": [],
+    "pointer": "auto",
+    "max_entities": 64,
 }
 REMOVED_SETTINGS: tuple[str, ...] = ("image_detection",)
 

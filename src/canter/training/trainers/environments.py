@@ -33,6 +33,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.evidence import Questions, is_in_doubt
 from canter.policy.images import has_pixel_bounds
 from canter.policy.policy import Policy
+from canter.policy.sets import MOST_ROWS
 from canter.policy.spaces import leaves_of
 from canter.runs.baselines import BaselineScore
 from canter.runs.folder import RunFolder
@@ -293,7 +294,7 @@ class Environments:
         # Where nothing has trained on the first copy, it is still free.
         made = None if self._evaluators else self._take_first(is_wanted=not is_held_out)
         others = [0] * (copies_for_evaluation(source, self._episodes) - 1)
-        reading = self.found.reading._replace(keeps_info=False)
+        reading = self.found.reading._replace(keeps_info=False, max_entities=MOST_ROWS)
         try:
             with self._guard.environment():
                 made = source.make() if made is None else made

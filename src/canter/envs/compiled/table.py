@@ -1,0 +1,32 @@
+"""The libraries of environments in JAX, each of which is named as in "gymnax:ID"."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from canter.envs.compiled import gymnax, jumanji
+from canter.envs.compiled.base import JaxEnvironment
+
+
+class Library(NamedTuple):
+    accepts: Callable[[Any], bool]
+    factory_for: Callable[[str], Callable[..., Any]]  # From an id.
+    adapted: Callable[[Any, int | None], JaxEnvironment]  # Also takes max_episode_steps.
+    settings_for: Callable[[str], dict[str, Any]] = lambda id: {}  # How to read that task.
+
+
+LIBRARIES = {
+    "gymnax": Library(gymnax.is_gymnax, gymnax.factory_for, gymnax.adapted),
+    "jumanji": Library(
+        jumanji.is_jumanji, jumanji.factory_for, jumanji.adapted, jumanji.settings_for
+    ),
+}
+
+
+def library_of(env: Any) -> Library | None:
+    return next((library for library in LIBRARIES.values() if library.accepts(env)), None)
+
+
+def named_in(reference: str | None) -> tuple[Library, str] | None:
+    """The library and the id. "gymnax:make" is a function of that package, and no id."""
+    location, _, name = str(reference).rpartition(":")
+    return (LIBRARIES[location], name) if location in LIBRARIES and name != "make" else None

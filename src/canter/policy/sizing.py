@@ -1,0 +1,34 @@
+"""How many rows the sets of raw observations have, so that a policy can take any number."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from canter.errors import CanterError
+from canter.policy.architecture import Architecture
+from canter.policy.packing import EDGES_FOR_EACH_NODE, length_of
+from canter.policy.sets import MOST_ROWS, too_many
+from canter.policy.spaces import leaves_of, split
+
+
+def sized_by(architecture: Architecture, observations: Sequence[Any]) -> Architecture:
+    """The architecture that these observations fit. If they are malformed, reading them says so."""
+    layout, space = architecture.set_layout, architecture.deployed.observation_space
+    rows, counts, leaves = [own.rows for own in layout.sets], [], leaves_of(space)
+    with suppress(CanterError, TypeError, LookupError):
+        values = [split(space, observation) for observation in observations]
+        for own in layout.sets:
+            index = own.leaves[0][0]
+            given = (each[index] for each in values)
+            counts.append(max((length_of(leaves[index], value) for value in given), default=0))
+    if len(counts) < len(rows) or not len(observations):
+        return architecture
+    for place, (own, count) in enumerate(zip(layout.sets, counts, strict=True)):
+        if count > (most := MOST_ROWS * (1 if own.nodes is None else EDGES_FOR_EACH_NODE)):
+            raise too_many(own.name, count, most)
+        # Canter's own padding doubles, so that a few sizes serve for all.
+        doubled = 1 << (count - 1).bit_length() if count > own.rows else own.rows
+        rows[place] = doubled if own.is_packed else count or own.rows
+    if (pointer := layout.pointer) and layout.sets[pointer.target].is_packed:
+        return architecture.resized(rows, max(pointer.rows, counts[pointer.target]))
+    return architecture.resized(rows)
