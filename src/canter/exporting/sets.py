@@ -6,7 +6,7 @@ import numpy as np
 
 from canter.exporting.graph import Graph, floats
 from canter.policy.arrays import Parameters
-from canter.policy.blocks.sets import DEPTH, HEADS, QUERY, WIDTH, SetEncoder, output_count
+from canter.policy.blocks.sets import DEPTH, QUERY, WIDTH, SetEncoder, output_count
 from canter.policy.blocks.stacks import NORMALIZATION_EPSILON
 from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import NORMALIZED_LIMITS, ObservationReader, set_name
@@ -194,28 +194,17 @@ class SetWriter:
         )
 
     def _block(self, name: str, rows: dict[int, str], is_key: str) -> dict[int, str]:
-        graph, apply, size, after = self._graph, self._graph.apply, WIDTH // HEADS, {}
+        graph, apply, after = self._graph, self._graph.apply, {}
         seen = {place: self._standardized(own) for place, own in rows.items()}
         projected = {place: self._product(f"{name}.attention", own) for place, own in seen.items()}
         together = graph.join(list(projected.values()))
+        key, value = (_features(graph, together, at, at + WIDTH) for at in (WIDTH, 2 * WIDTH))
         for place, own in projected.items():
-            mixed = []
-            for start in range(0, WIDTH, size):
-                query = _features(graph, own, start, start + size)
-                key, value = (
-                    _features(graph, together, at + start, at + start + size)
-                    for at in (WIDTH, 2 * WIDTH)
-                )
-                scores = apply(
-                    "MatMul",
-                    apply("Mul", query, floats(size**-0.5)),
-                    apply("Transpose", key, perm=[0, 2, 1]),
-                )
-                shares = apply("Softmax", apply("Where", is_key, scores, MASKED_LOGIT), axis=2)
-                mixed.append(apply("MatMul", shares, value))
-            inner = apply(
-                "Relu", self._product(f"{name}.0", _side_by_side(graph, [seen[place], *mixed]))
-            )
+            query = apply("Mul", _features(graph, own, 0, WIDTH), floats(WIDTH**-0.5))
+            scores = apply("MatMul", query, apply("Transpose", key, perm=[0, 2, 1]))
+            shares = apply("Softmax", apply("Where", is_key, scores, MASKED_LOGIT), axis=2)
+            both = _side_by_side(graph, [seen[place], apply("MatMul", shares, value)])
+            inner = apply("Relu", self._product(f"{name}.0", both))
             after[place] = apply("Add", rows[place], self._product(f"{name}.1", inner))
         return after
 

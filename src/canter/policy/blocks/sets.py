@@ -17,7 +17,7 @@ from canter.policy.masks import MASKED_LOGIT
 from canter.policy.observations import Attended, Inputs
 from canter.policy.sets import Pointer, Rows, SetLayout
 
-WIDTH, HEADS, DEPTH = 32, 2, 2
+WIDTH, DEPTH = 32, 2
 INNER = 2 * WIDTH  # Of the small networks that each row passes through.
 QUERY = WIDTH + 1  # A pointer's: one number for each of a row's features, and one for all rows.
 _FEWEST_ROWS = 16  # That compiled code is made for.
@@ -189,15 +189,13 @@ class SetEncoder(Encoder):
 
 
 def _attention(projected: Array, is_key: Array) -> Array:
-    """softmax(Q Kᵀ / √d) V, for each head. `projected` is [B, rows, 3 × WIDTH]."""
-    xp, (count, rows, _), size = namespace(projected), projected.shape, WIDTH // HEADS
-    query, key, value = projected.reshape(count, rows, 3, HEADS, size).transpose(2, 0, 3, 1, 4)
-    scores = xp.where(
-        is_key[:, None, None], query @ key.transpose(0, 1, 3, 2) * size**-0.5, MASKED_LOGIT
-    )
+    """softmax(Q Kᵀ / √d) V, from [B, rows, 3 × WIDTH]. A second head would take nearly twice the
+    time for 50 rows."""
+    xp = namespace(projected)
+    query, key, value = xp.split(projected, 3, axis=2)
+    scores = xp.where(is_key[:, None], query * WIDTH**-0.5 @ key.transpose(0, 2, 1), MASKED_LOGIT)
     powers = xp.exp(scores - _constant(scores.max(axis=-1, keepdims=True)))
-    mixed = powers @ value / powers.sum(axis=-1, keepdims=True)
-    return mixed.transpose(0, 2, 1, 3).reshape(count, rows, WIDTH)
+    return powers @ value / powers.sum(axis=-1, keepdims=True)
 
 
 def _constant(values: Array) -> Array:
