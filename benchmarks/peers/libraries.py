@@ -50,6 +50,7 @@ _PACKAGES = {
         "minigrid",
     ],
     "emx": ["emx-onnx-cgen==1.4.*"],
+    "rl4co": ["rl4co==0.7.*", "torch==2.13.0"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "rltools": ["rltools[mkl]==2.2.*", "gymnasium"],  # It needs a C++ compiler.
 }

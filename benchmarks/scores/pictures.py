@@ -6,7 +6,7 @@ from benchmarks.harness.trials import main, summary, train
 
 STEPS = {
     "Asterix": 2_000_000,
-    "Breakout": 4_000_000,
+    "Breakout": 8_000_000,
     "Freeway": 2_000_000,
     "SpaceInvaders": 3_000_000,
 }

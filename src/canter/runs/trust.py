@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from canter.config.config import OPTIONS, tagged
 from canter.config.declaration import Tag
-from canter.envs.compiled.table import named_in
+from canter.envs.compiled.ids import library_and_id
 from canter.errors import CanterError
 from canter.runs.code_files import place_of, version_of
 from canter.system.files import write_atomically
@@ -86,7 +86,7 @@ def _code_in(settings: Mapping[str, Any]) -> Iterator[_Code]:
 def _names_code(setting: str, reference: str) -> bool:
     """False for a registered id, a random player, or the folder of a player's run."""
     location = reference.rpartition(":")[0]
-    is_id = named_in(reference) is not None and setting in OPTIONS.values()
+    is_id = library_and_id(reference) is not None and setting in OPTIONS.values()
     is_folder = setting in _PLAYERS and Path(reference).is_dir()  # Its path may have a drive.
     return bool(location) and not (is_id or is_folder)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from canter.envs.compiled import gymnax, jumanji
 from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.compiled.ids import library_and_id
 
 
 class Library(NamedTuple):
@@ -27,6 +28,6 @@ def library_of(env: Any) -> Library | None:
 
 
 def named_in(reference: str | None) -> tuple[Library, str] | None:
-    """The library and the id. "gymnax:make" is a function of that package, and no id."""
-    location, _, name = str(reference).rpartition(":")
-    return (LIBRARIES[location], name) if location in LIBRARIES and name != "make" else None
+    """The library and the id."""
+    named = library_and_id(reference)
+    return named and (LIBRARIES[named[0]], named[1])

@@ -1,0 +1,7 @@
+"""References such as "gymnax:ID", which name a library's environment and no code of the user's."""
+
+
+def library_and_id(reference: str | None) -> tuple[str, str] | None:
+    """None for any other reference. "gymnax:make" is a function of that package, and no id."""
+    location, _, name = str(reference).rpartition(":")
+    return (location, name) if location in ("gymnax", "jumanji") and name != "make" else None
