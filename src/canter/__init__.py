@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from canter.reports.plotting import plot
     from canter.runs.baselines import BaselineScore
     from canter.runs.folder import load
+    from canter.runs.limits import LimitScore
     from canter.training.agent import Agent
     from canter.training.api import Run, train
     from canter.training.check import Check, check
@@ -35,6 +36,7 @@ __all__ = [
     "Check",
     "Evaluation",
     "JaxEnvironment",
+    "LimitScore",
     "Policy",
     "Run",
     "SweepError",
@@ -61,6 +63,7 @@ _MODULES = {
     "Check": "canter.training.check",
     "Evaluation": "canter.evaluation.scoring",
     "JaxEnvironment": "canter.envs.compiled.base",
+    "LimitScore": "canter.runs.limits",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.api",
     "SweepError": "canter.experiments.sweep",

@@ -179,6 +179,12 @@ def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
             f"This is no whole score: {cut} of the episodes would not end, and were cut off.",
             f"Up to there: {lines[0][0].lower()}{lines[0][1:]}",
         ]
+    if limits := result.limits:
+        lines += [
+            *limits.in_words(),
+            *["The policy is OVER its limit."] * (not limits.within_limits),
+        ]
+        data |= limits.to_data()
     for kind in KINDS:
         if own := getattr(result, kind, None):
             lines.append(baseline_in_words(own, count))

@@ -28,7 +28,10 @@ def baseline_in_words(own: BaselineScore, episodes: int | None) -> str:
         lead += f" (95% interval {decimal(low)} to {decimal(high)})"
     text = f"{who} scores {decimal(own.mean_return)} on {which}. {lead}."
     cut = f" That is no whole score: {own.cut_episodes} of its episodes were cut off."
-    return text + cut * bool(own.cut_episodes)
+    if own.limits and own.limits.mean_cost is not None:
+        text += f" Its episodes cost {own.limits.mean_cost:,.4g}."
+    is_over = own.limits is not None and not own.limits.within_limits
+    return text + cut * bool(own.cut_episodes) + " It is over the limit." * is_over
 
 
 def check_in_words(found: Any) -> str:

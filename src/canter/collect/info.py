@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from canter.envs.results import CUT, PAID_BEFORE, SUCCESS
+from canter.envs.results import SUCCESS
 from canter.system.console import Warn
 
 MOST_NAMES, LONGEST_NAME = 50, 100
@@ -22,7 +22,7 @@ class InfoNames:
         kept, left_out = {}, []
         for name, value in (info or {}).items():
             has_room = len(self.names) < MOST_NAMES and len(name) <= LONGEST_NAME
-            if name in (SUCCESS, PAID_BEFORE, CUT):
+            if name == SUCCESS or not name.isprintable():  # Those are Canter's own.
                 continue
             if name in self.names or has_room:
                 self.names[name], kept[name] = None, value

@@ -179,6 +179,26 @@ class AlgorithmSettings:
         Range("from 0 to 2", lambda value: 0 <= value <= 2),
     )
 
+    cost_limit: float | None = setting(
+        None,
+        'Keep the mean cost of an episode at or under this. A step\'s cost is info["cost"].',
+        Range("a number", lambda _: True, often_thousands=True),
+        tags=Tag.INHERITED | Tag.DEFINES_SCORE,
+    )
+    smoothness: float | None = setting(
+        None,
+        "Keep the mean change of continuous actions, from one step to the next, at or under this "
+        "share of their range.",
+        POSITIVE_FRACTION,
+        tags=Tag.INHERITED | Tag.DEFINES_SCORE,
+    )
+    action_repeat: int = setting(
+        1,
+        "Hold each action for this many steps of the environment, which count as one.",
+        up_to(1_000, POSITIVE),
+        tags=OF_THE_POLICY,
+    )
+
     bonus: Literal["rnd", "curiosity"] | None = setting(
         None, "Reward the agent for what is new to it, in a task that seldom pays."
     )
@@ -226,6 +246,10 @@ class AlgorithmSettings:
     @property
     def learns_rewards(self) -> bool:
         return self.bonus is not None or self.gail_weight > 0
+
+    @property
+    def has_limits(self) -> bool:
+        return self.cost_limit is not None or self.smoothness is not None
 
     @property
     def rows_per_step(self) -> int:

@@ -122,7 +122,7 @@ def not_for_agents() -> list[str]:
     run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
     lacking = ("workers", "demonstrations")
     others = [name for name, known in all_declarations().items() if known.needs in lacking]
-    return [*run, *others, "her"]
+    return [*run, *others, "her", "action_repeat"]
 
 
 def imitation_settings() -> list[str]:
@@ -132,7 +132,7 @@ def imitation_settings() -> list[str]:
     own += " device threads quiet learning_rate batch_size sequence_length"
     return [
         *own.split(),
-        *tagged(Tag.SHAPES_POLICY),
+        *(name for name in tagged(Tag.SHAPES_POLICY) if name != "action_repeat"),
         "state_dependent_std",
         *tagged(Tag.ARITHMETIC),
     ]

@@ -50,6 +50,8 @@ class _Shared(TypedDict, total=False):
     max_entities: int
     goal_conditioning: bool
     noise_color: float
+    cost_limit: float | None
+    smoothness: float | None
     bonus: Literal["rnd", "curiosity"] | None
     bonus_weight: float
     task_weight: float
@@ -150,6 +152,7 @@ class SweepSettings(_Shared, total=False):
     cloning_share: float
     gail_weight: float
     her: bool
+    action_repeat: int
 
 
 class TrainSettings(SweepSettings, total=False):

@@ -16,7 +16,6 @@ from canter.demonstrations.units import check_units
 from canter.envs.contract import Behavior
 from canter.envs.unity.api import require_unity_extra
 from canter.errors import CanterError
-from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.spaces import Leaves, leaves_of
@@ -89,7 +88,7 @@ def _for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
             stacks[frames < first[:, None]] = blank
         pairs = zip(observation, after, strict=True)
         after = tuple(np.concatenate([old[:, 1:], new[:, None]], axis=1) for old, new in pairs)
-    sample = _samples(architecture.actions, steps.action)
+    sample = architecture.actions.samples_of(steps.action)
     if steps.mask is not None:
         observation, after = (*observation, steps.mask), (*after, steps.next_mask)
     state = None
@@ -111,15 +110,3 @@ def _as_stored(architecture: Architecture, observation: Leaves) -> Leaves:
     pairs = zip(leaves_of(architecture.observation_space), observation, strict=True)
     shifted = ((leaf, own - leaf.offsets if leaf.offset else own) for leaf, own in pairs)
     return tuple(values.astype(leaf.stored_dtype, copy=False) for leaf, values in shifted)
-
-
-def _samples(actions: ActionWriter, leaves: Leaves) -> np.ndarray:
-    """The inverse of `ActionWriter.write`."""
-    sample = np.zeros((len(leaves[0]), actions.sample_size), np.float32)
-    for (_, columns, scale, offset, low, high), leaf in zip(actions.decodings, leaves, strict=True):
-        values = leaf.reshape(len(leaf), -1).astype(np.float64)
-        values.clip(low, high, out=values)
-        values -= 0 if offset is None else offset
-        values /= 1 if scale is None else np.where(scale == 0, 1, scale)
-        sample[:, columns] = values
-    return sample

@@ -15,6 +15,7 @@ from canter.envs.opponents.teams import TeamArena
 from canter.envs.reading import AS_DECLARED, Reading
 from canter.envs.results import close_all
 from canter.envs.source import Source
+from canter.envs.wrapping import Wrapping
 from canter.system.console import Console
 
 _MOST_COPIES_FOR_EVALUATION = 10
@@ -78,16 +79,19 @@ class Recipe:
     use_envpool: bool = False
     reading: Reading = AS_DECLARED
     rivalry: Rivalry | None = None
+    wrapping: Wrapping = Wrapping()  # noqa: RUF009
 
     def open(self, seeds: Sequence[int], first: Any = None) -> Environment:
         """Open one copy of the environment for each seed. `first` is one that is made already."""
         if self.use_envpool:
             from canter.envs.envpool import EnvPoolEnvironment
 
-            return EnvPoolEnvironment(self.source, len(seeds), self.reading)
+            return self.around(EnvPoolEnvironment(self.source, len(seeds), self.reading), seeds)
         first = self.source.make(seeds[0]) if first is None else first
         opened = open_copies(self.source, first, seeds[1:], None, self.reading)
-        return self.with_opponents(opened, seeds)
+        return self.around(opened, seeds)
 
-    def with_opponents(self, environment: Environment, seeds: Sequence[int]) -> Environment:
+    def around(self, environment: Environment, seeds: Sequence[int]) -> Environment:
+        """The environment as training sees it."""
+        environment = self.wrapping.around(environment)
         return self.rivalry.around(environment, seeds[0]) if self.rivalry else environment

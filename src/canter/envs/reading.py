@@ -1,9 +1,13 @@
 """How Canter reads an environment, beyond what the environment declares."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from canter.envs.results import COST_KEY
 from canter.envs.spaces import describe
 from canter.policy.architecture import Teams
 from canter.policy.packing import USUAL_ROWS, with_room_for
@@ -19,6 +23,19 @@ class Reading(NamedTuple):
     keeps_info: bool = False  # Whether outcomes carry each step's whole `info`.
     is_exact: bool = False  # Whether observations keep all their digits, for a first look.
     max_entities: int = USUAL_ROWS  # The room in a Sequence or a Graph.
+    reads_costs: bool = False  # Whether outcomes carry at least the cost in each step's `info`.
+
+    @property
+    def keeps_any_info(self) -> bool:
+        return self.keeps_info or self.reads_costs
+
+    def kept(self, infos: Iterable[Mapping[Any, Any]]) -> np.ndarray:
+        """`Outcomes.step_info`. It has copies, since an environment may reuse its dict."""
+        if self.keeps_info:
+            return np.array([copy.deepcopy(dict(own)) for own in infos], object)
+        return np.array(
+            [{COST_KEY: own[COST_KEY]} if COST_KEY in own else {} for own in infos], object
+        )
 
     def with_evidence_in(self, spaces: Iterable[Space]) -> "Reading":
         leaves = tuple(pair for space in spaces for pair in walk(space))

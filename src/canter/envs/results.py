@@ -14,6 +14,9 @@ SUCCESS = "is_success"
 # return, but no action earned it. The names of the user's numbers are printable, and this is not.
 PAID_BEFORE = "\0paid before"
 CUT = "\0cut"  # Also among them, for an episode that an evaluation gave up on.
+# And these two, in a run with limits: its whole cost, and the mean change of its actions.
+COST, CHANGE = "\0cost", "\0change"
+COST_KEY = "cost"  # Of a step's `info`.
 _NOT_NUMBERS = (
     SUCCESS,
     "action_mask",
@@ -57,9 +60,12 @@ def reset(env: Any, **arguments: Any) -> tuple[Any, Mapping[Any, Any]]:
 
 
 def checked_step(result: Any) -> tuple[Any, ...]:
+    """Five values. Safety-Gymnasium's six have a cost as their third, which goes into `info`."""
     count = len(result) if isinstance(result, tuple | list) else None
     if count == 5:
         return result
+    if count == 6:
+        return *result[:2], *result[3:5], {**info(result[5]), COST_KEY: result[2]}
     wanted = "step must return (observation, reward, terminated, truncated, info)"
     if count == 4:
         raise CanterError(f"{wanted}, but the old Gym returns four values. {PORTING_ADVICE}")
@@ -83,6 +89,12 @@ def reward(value: Any) -> float:
     return float(
         value if type(value) is int or type(value) in _PLAIN_NUMBERS else rewards([value])[0]
     )
+
+
+def cost(value: Any) -> float:
+    if not abs(number := _number(value, "one number as cost")) < 1e30:
+        raise _unfit(value, "a finite cost")
+    return number
 
 
 def flags(values: Sequence[Any], name: str) -> np.ndarray:

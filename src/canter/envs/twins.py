@@ -33,8 +33,10 @@ def find_compiled(
 ) -> CompiledBatch | None:
     """The JAX version of `env`, or None if it has none or the settings rule it out."""
     run = config.run
-    wants_workers = run.workers or (config.algorithm.overlap and run.workers is None)
-    if run.env_backend != "compiled" and (run.env_backend != "auto" or wants_workers):
+    settings = config.algorithm
+    wants_workers = run.workers or (settings.overlap and run.workers is None)
+    needs_python = wants_workers or settings.has_limits or settings.action_repeat > 1
+    if run.env_backend != "compiled" and (run.env_backend != "auto" or needs_python):
         return None
     if isinstance(getattr(env, "unwrapped", None), JaxAsGymnasium):
         reading = Reading(run.ignore_observations)

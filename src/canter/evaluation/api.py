@@ -156,7 +156,8 @@ def _reading_for(
         for side in (own, *sides)
     )
     reading = Reading(tuple(ignored), (), teams_from(teams) or own[0].teams, are_separate)
-    reading = reading._replace(max_entities=MOST_ROWS)
+    reads_costs = any(policy._handover.cost_limit is not None for policy in policies)
+    reading = reading._replace(max_entities=MOST_ROWS, reads_costs=reads_costs)
     return reading.with_evidence_in(each.observation_space for each in (*own, *others))
 
 

@@ -116,4 +116,5 @@ def _paired(name: str, score: Evaluation, other: Evaluation) -> BaselineScore:
         None if margin is None else (gain - margin, gain + margin),
         other.cut_episodes,
         by_policy if len(by_policy) > 1 else {},
+        other.limits,
     )

@@ -25,11 +25,15 @@ class Comparison(NamedTuple):
     usual: Sequence[float]
     other: Sequence[float]
     risk: float = 0.0  # The mean cost of losses so rare that these games may have missed them.
+    # Where either way may be over a limit, whether the other way is less so. That settles it.
+    is_safer: bool | None = None
 
     @classmethod
     def of(cls, usual: Evaluation, other: Evaluation, risk: float) -> "Comparison":
         count = min(len(usual._by_game), len(other._by_game))
-        return cls(usual._by_game[:count], other._by_game[:count], risk)
+        is_over = any(own.limits and own.limits.excess for own in (usual, other))
+        is_safer = other._merit > usual._merit if is_over else None
+        return cls(usual._by_game[:count], other._by_game[:count], risk, is_safer)
 
     @property
     def lead(self) -> float:
@@ -43,6 +47,8 @@ class Comparison(NamedTuple):
     @property
     def is_clear(self) -> bool:
         """Whether the other way is clearly better."""
+        if self.is_safer is not None:
+            return self.is_safer
         return len(self.usual) >= _FEWEST_GAMES and self.lead > _CLEAR and self.matters
 
     @property
@@ -64,6 +70,8 @@ def compare(
     for _ in range(_MOST_DOUBLINGS + 1):
         scores = [play(policies, played or episodes, played) for policies in (usual, other)]
         latest, played = Comparison.of(scores[0], scores[1], risk), played + (played or episodes)
+        if latest.is_safer is not None:
+            return latest
         found = Comparison((*found.usual, *latest.usual), (*found.other, *latest.other), risk)
         steps -= sum(sum(score.lengths) for score in scores)
         is_promising = found.lead >= _PROMISING and found.matters

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows, unplayed_episodes
+from canter.collect.meter import Meter
 from canter.config.seeds import Purpose
 from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
 from canter.envs.opponents.arena import Result
@@ -18,12 +19,13 @@ from canter.envs.opponents.players import FixedPlayer
 from canter.envs.opponents.teams import TeamArena
 from canter.envs.results import CUT
 from canter.envs.user_code.isolation import Isolation
+from canter.envs.wrapping import Wrapping
 from canter.evaluation.patience import Patience
 from canter.evaluation.play import during_evaluation, play
 from canter.evaluation.recording import DemonstrationRecorder
 from canter.evaluation.scoring import Evaluation, evaluation_of, with_results
 from canter.policy.arrays import concatenate, take
-from canter.policy.policy import Policy
+from canter.policy.policy import Handover, Policy
 from canter.system.console import Warn, WarnOnce
 
 _SECONDS_BETWEEN_NOTES = 5.0
@@ -48,9 +50,12 @@ class Evaluator:
         env_name: str = "The environment",
         say: Callable[[str], None] = lambda text: None,
         seeds_each_copy: bool = False,
+        needs_costs: bool = False,
     ) -> None:
         """`say` is told how far a long evaluation has come. Unless it `seeds_each_copy`, an
-        episode may depend on which others are played beside it, as in a vector environment."""
+        episode may depend on which others are played beside it, as in a vector environment.
+        With `needs_costs`, a policy with a cost limit cannot be scored without them."""
+        self._needs_costs, self._limits = needs_costs, Handover()
         self._copies, self._seeds_each_copy = environment.copies, seeds_each_copy
         self._budget = math.inf
         self._environment, self._on_step, self._env_name = environment, on_step, env_name
@@ -64,7 +69,7 @@ class Evaluator:
         after `budget` steps, and cuts off one that has no time limit after `patience`."""
         own = Evaluator(self._environment, lambda _: None, self._on_step, self._env_name, self._say)
         own._copies = 1 if one_at_a_time and self._seeds_each_copy else self._copies
-        own._budget = budget or math.inf
+        own._budget, own._limits = budget or math.inf, self._limits
         own._patience = Patience(self._environment.time_limit, patience)
         return own
 
@@ -86,7 +91,9 @@ class Evaluator:
         seeds = purpose.env_seeds(seed, first + episodes)[first:]
         named = given if isinstance(given, Mapping) else {}
         policies = [given] if isinstance(given, Policy) else list(named.values())
-        self._patience.note_lengths(policy._handover.longest_episode for policy in policies)
+        self._patience.note_lengths(
+            own._handover.longest_episode * own._architecture.action_repeat for own in policies
+        )
         policy_for, progress = partial(self._policy_for, given), _Progress(self._say, episodes)
 
         # A baseline's draws must not move those of the opponent, whose luck it is to share.
@@ -97,7 +104,11 @@ class Evaluator:
                 play(environment, seeds, policy_for, own_rng, self._env_name, recorder=recorder)
             )
 
-        environment: Any = self._environment
+        self._limits = limits = policies[0]._handover if policies else self._limits
+        has_limits = limits.cost_limit is not None, limits.smoothness is not None
+        wrapping = Wrapping(has_limits[0], 1, has_limits[1], self._needs_costs)
+        is_one_agent = not hasattr(self._environment, "seat")
+        environment: Any = wrapping.around(self._environment) if is_one_agent else self._environment
         played: Played = defaultdict(list)
         results: Sequence[Result] = ()
         if environment.runs_freely and opponent:
@@ -123,7 +134,8 @@ class Evaluator:
             results = environment.results if opponent else ()
         joined = {name: concatenate(parts) for name, parts in played.items()}
         deterministic = all(policy.deterministic for policy in policies)
-        return with_results(evaluation_of(joined, episodes, self._warn, deterministic), results)
+        score = evaluation_of(joined, episodes, self._warn, deterministic, limits)
+        return with_results(score, results)
 
     def _policy_for(self, given: Given, name: str) -> Policy | FixedPlayer:
         behaviors = self._environment.behaviors
@@ -270,4 +282,7 @@ def _episodes_in(outcomes: Outcomes) -> Episodes:
         raise during_evaluation("NaN or infinity in its reward")
     ended, info, last = outcomes.ended, outcomes.info.copy(), last_rows(outcomes.agents)
     info[last[~ended[last]]], ended[last] = {CUT: 1.0}, True
-    return EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, info)
+    episodes = EpisodeTracker().add(outcomes.agents, outcomes.reward, ended, info)
+    if not outcomes.extras:
+        return episodes
+    return Meter().measured(episodes, outcomes.agents, ended, outcomes.extras)

@@ -12,7 +12,9 @@ from canter.collect.info import InfoNames, means_of
 from canter.envs.opponents.arena import Result
 from canter.envs.results import CUT
 from canter.policy.arrays import concatenate
+from canter.policy.policy import Handover
 from canter.runs.baselines import BaselineScore
+from canter.runs.limits import LimitScore, merit
 from canter.system.console import Warn
 
 RATES = ("win_rate", "draw_rate", "loss_rate")
@@ -43,8 +45,13 @@ class Evaluation:
     cut_episodes: int = 0
     deterministic: bool = field(default=True, repr=False)  # False if the actions were sampled.
     baseline: BaselineScore | None = field(default=None, repr=False)  # If one was given.
+    limits: LimitScore | None = field(default=None, repr=False)  # If the policy has any.
     _by_game: tuple[float, ...] = field(default=(), repr=False, compare=False)  # Mean returns.
     _results: tuple[Result, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def _merit(self) -> float:
+        return merit(self.mean_return, self.limits)
 
 
 def evaluation_of(
@@ -52,6 +59,7 @@ def evaluation_of(
     episodes: int,
     warn: Warn = lambda _: None,
     deterministic: bool = True,
+    limits: Handover | None = None,
 ) -> Evaluation:
     """Score each policy's episodes. Episodes with the same `rows` were played in one game."""
     names = InfoNames(warn)
@@ -72,6 +80,7 @@ def evaluation_of(
                 {game for game, own in zip(games, ended.info, strict=True) if own and CUT in own}
             ),
             deterministic=deterministic,
+            limits=limits and LimitScore.of(limits, list(filter(None, ended.info))),
             _by_game=tuple((np.bincount(games, returns) / np.bincount(games)).tolist()),
         )
 

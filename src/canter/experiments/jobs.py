@@ -130,7 +130,11 @@ class _Reporting(Hook):
         now, checks = time.monotonic(), int(recorder.progress * CHECKS)
         if checks > self._checks or now - self._sent_at > _SECONDS_BETWEEN_REPORTS:
             self._sent_at, self._checks = now, checks
-            mean = fmean(scores.mean_return for scores in recorder.scores.values())
+            # With limits, the highest returns are those that pass them.
+            returns = (
+                math.nan if own.has_limits else own.mean_return for own in recorder.scores.values()
+            )
+            mean = fmean(returns)
             if self._reporter.send(JobProgress(recorder.progress, recorder.position.steps, mean)):
                 signal.raise_signal(signal.SIGTERM)
 

@@ -140,9 +140,14 @@ class Search:
     def _conclude(self, name: str, result: JobResult) -> None:
         trial = self._running.pop(name)
         if result.status == "finished":
-            score, best = result.value["mean_return"], self.ranking()[:1]
+            is_within = result.value.get("within_limits", True)
+            score, best = (
+                result.value["mean_return"] if is_within else -math.inf,
+                self.ranking()[:1],
+            )
+            self._failures += ["Its policy was over the limit."] * (not is_within)
             self.study.tell(trial, score)
-            if not best or score > (best[0].value or 0):
+            if is_within and (not best or score > (best[0].value or 0)):
                 self._scheduler.console.say(
                     f"Trial {trial.number} is the best so far: {score:,.2f}"
                 )

@@ -265,7 +265,7 @@ class _Tuner:
         block: int,
         seed_count: int,
     ) -> tuple[dict[str, float], SweepError | None]:
-        """Train each on the same seeds. Settings that fail on any seed have no mean."""
+        """Train each on the same seeds. Those that fail or pass a limit on any have no mean."""
         seeds = [self._seed + block * _SEEDS_APART + index for index in range(seed_count)]
         runs = {
             f"{name},seed={seed}": (find_source(self._env, own), own | {"seed": seed})
@@ -277,6 +277,7 @@ class _Tuner:
             finished = run_all(scheduler, self._path / place, runs, self._encoder, renews=True)
         except SweepError as error:
             finished, failure = error.runs, error
+        finished = [run for run in finished if run.limits is None or run.limits.within_limits]
         scores, means = {run.run_dir.name: run.mean_return for run in finished}, {}
         for name in candidates:
             own = [scores[key] for seed in seeds if (key := f"{name},seed={seed}") in scores]

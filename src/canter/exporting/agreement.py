@@ -33,10 +33,16 @@ class Found(NamedTuple):
 
 
 def check_step(subject: Subject, given: Given, found: Found, runtime: str) -> None:
-    observation, state, noise = given
+    """All rows are at the same step of their episodes."""
+    holds_rightly = not subject.held_size or _holds(subject, given.state, found)
+    is_holding = subject.held_size and given.state[0, -1] > 0
+    if subject.held_size:
+        size = subject.memory_size
+        given = given._replace(state=given.state[:, :size] if size else None)
+        found = found._replace(state=found.state[:, :size])
     if not (
-        agrees(subject.architecture, subject.weights, observation, found.actions, state, noise)
-        and (state is None or _remembers(subject, given, found.state))
+        holds_rightly
+        and (is_holding or _decides(subject, given, found))
         and (not subject.has_probabilities or _has_the_odds(subject, given, found.probabilities))
         and (not subject.critic or _has_the_value(subject, given, found.value))
     ):
@@ -44,6 +50,23 @@ def check_step(subject: Subject, given: Given, found: Found, runtime: str) -> No
             f"{runtime} the exported model does not act as the policy does, so it was not "
             "written. This is a fault in Canter: please report it, with the run's config.yaml."
         )
+
+
+def _decides(subject: Subject, given: Given, found: Found) -> bool:
+    observation, state, noise = given
+    acts = agrees(subject.architecture, subject.weights, observation, found.actions, state, noise)
+    return acts and (state is None or _remembers(subject, given, found.state))
+
+
+def _holds(subject: Subject, before: Array, found: Found) -> bool:
+    """Whether its action is the held one, and only its count has moved on while it holds."""
+    architecture, after, left = subject.architecture, found.state, before[0, -1]
+    held = architecture.actions.write(after[:, subject.memory_size : -1])
+    return bool(
+        (after[:, -1] == (left or architecture.action_repeat) - 1).all()
+        and (not left or np.array_equal(before[:, :-1], after[:, :-1]))
+        and all(_is_near(*np.array(pair, float)) for pair in zip(found.actions, held, strict=True))
+    )
 
 
 def _remembers(subject: Subject, given: Given, found: Array) -> bool:

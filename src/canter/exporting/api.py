@@ -73,6 +73,8 @@ def write(
         policy = _with_rows(
             policy, read_as("max_entities", int, max_entities, up_to(MOST_ROWS, POSITIVE)), path
         )
+    if policy._handover.is_over_a_limit:
+        warnings.warn("This policy was over its limit when its run scored it.", stacklevel=3)
     return path, writer(policy, wanted, path)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from canter.exporting.blocks import NetworkWriter
 from canter.exporting.critics import write_value
-from canter.exporting.graph import Graph
+from canter.exporting.graph import Graph, floats
 from canter.exporting.heads import HeadWriter
 from canter.exporting.sets import with_padding_masked
 from canter.exporting.subject import Subject
@@ -30,6 +30,7 @@ class Step:
         """`leaves` have their frames stacked. `state` is [B, state_size], if there is memory.
         `guard` is given the output layer's tensor, and deals with any NaN in it."""
         self._graph, self._subject, architecture = graph, subject, subject.architecture
+        self._state = state
         self._actor = NetworkWriter(graph, architecture, subject.weights, leaves, state)
         both = subject.weights | subject.critic
         self._critic = NetworkWriter(graph, architecture, both, leaves, state)
@@ -43,8 +44,41 @@ class Step:
         """[B, 1]"""
         return write_value(self._critic, self.head, self._subject.critic)
 
+    def sample(self, noise: str | None) -> str:
+        """The one to act on, which may be an earlier step's."""
+        sample, subject = self.head.sample(noise), self._subject
+        if not subject.held_size:
+            return sample
+        held = self._graph.columns(self._state, slice(subject.memory_size, subject.state_size - 1))
+        return self.unless_holding(sample, held)
+
+    def unless_holding(self, new: str, old: str) -> str:
+        """`old` in the middle of an `action_repeat`, and otherwise `new`."""
+        if not self._subject.held_size:
+            return new
+        return self._graph.apply(
+            "Where", self._graph.apply("Greater", self._left, floats(0)), old, new
+        )
+
     def next_state(self, sample: str | None) -> str:
         """`sample` is None where the policy does not remember its last action."""
+        graph, subject, parts = self._graph, self._subject, []
+        if size := subject.memory_size:
+            memories = self._next_memories(sample)
+            if not subject.held_size:
+                return memories
+            parts.append(self.unless_holding(memories, graph.columns(self._state, slice(0, size))))
+        assert sample
+        whole = graph.constant(floats(subject.architecture.action_repeat))
+        left = graph.apply("Sub", self.unless_holding(whole, self._left), floats(1))
+        return graph.join([*parts, sample, left])
+
+    @cached_property
+    def _left(self) -> str:
+        size = self._subject.state_size
+        return self._graph.columns(self._state, slice(size - 1, size))
+
+    def _next_memories(self, sample: str | None) -> str:
         parts = list(self._actor.cells)
         if sample is not None and self._subject.architecture.last_action_size:
             parts += self.head.features(sample)

@@ -56,9 +56,20 @@ class Subject:
 
     @property
     def state_size(self) -> int:
-        """The floats of the recurrent state: the policy's, and then the critic's."""
+        """The floats that pass from step to step: the memories, and then any held action."""
+        return self.memory_size + self.held_size
+
+    @property
+    def memory_size(self) -> int:
+        """The policy's recurrent state, and then the critic's."""
         own = self.critic_memory
         return self.architecture.recurrent_size + (own.cell_size if own else 0)
+
+    @property
+    def held_size(self) -> int:
+        """With `action_repeat`: the sample that is being held, and then its steps to go."""
+        architecture = self.architecture
+        return architecture.actions.sample_size + 1 if architecture.action_repeat > 1 else 0
 
     @property
     def probability_count(self) -> int:

@@ -46,7 +46,8 @@ def prepare(
 
     latest, value, target, advantage, for_critic = algorithm.critic.estimate(actor, critic, steps)
     metrics |= _value_metrics(value, target, normalizer.reward_scale())
-    advantage = advantage.sum(axis=-1) if objectives.rewarding else advantage
+    context = algorithm.context(state, progress)
+    advantage = objectives.mixed(context, advantage) if objectives.rewarding else advantage
     if settings.normalize_advantages and len(advantage) > 1:
         advantage = _normalized(advantage, normalizer)
     taken = flat.sample, flat.distribution, flat.distribution.log_probability(flat.sample)
@@ -56,7 +57,10 @@ def prepare(
         batch = decoupled(batch, latest)
     if objectives.guiding:
         key, own_key = jax.random.split(state.key)
-        drawn = objectives.draw(algorithm.context(state, progress), own_key, len(advantage))
+        after = read(flat.next_observation, next_state)
+        drawn = objectives.draw(
+            context, own_key, RewardInputs(inputs, flat.sample, after, flat.terminated)
+        )
         state, batch = state._replace(key=key), batch._replace(drawn=drawn)
     return state, batch, metrics
 

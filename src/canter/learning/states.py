@@ -91,9 +91,12 @@ def starting_state(
             fresh, same_episodes
         )
 
+    carried = (f"auxiliary.{own.name}." for own in algorithm.objectives.members if own.carries_over)
+    paths = (*algorithm.warm_start_paths, *carried)
+
     def carry_over(path: Any, new: Any) -> Any:
         earlier = start.earlier_state.get(_name(path))
-        if earlier is None or not _name(path).startswith(algorithm.warm_start_paths):
+        if earlier is None or not _name(path).startswith(paths):
             return new
         return earlier if earlier.shape == np.shape(new) else new
 

@@ -127,6 +127,7 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
             config.run.init_from
             or config.run.demonstrations
             or settings.bonus
+            or settings.has_limits
             or not keeps_the_best
         ):
             suited["restart_dead_ends"] = False  # It has something to lose, or another way out.
@@ -148,6 +149,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         config = config if "n_step" in config.from_user else config.replace(n_step=1)
         # A goal is some tens of steps away. A bonus is sized for one discount, which it shares.
         suited["gamma"] = 0.95 if settings.her else USUAL_GAMMA
+    if isinstance(settings, OffPolicySettings) and settings.has_limits:
+        config = config if "n_step" in config.from_user else config.replace(n_step=1)
     if isinstance(settings, OffPolicySettings) and settings.bonus:
         # Q-learning finds any loop that the bonus pays for, and would prefer it to a real goal.
         suited["bonus_weight"] = 0.1

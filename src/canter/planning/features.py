@@ -32,6 +32,10 @@ _WAYS_TO_GET = {
 _ONE_NETWORK = {"dqn": "dqn has one network"}
 _NO_OWN_CRITIC = _ONE_NETWORK | {"shared_trunk": "shared_trunk gives the critic the actor's layers"}
 _ONE_STEP = {"n_step": "it works out the reward of one step at a time"}
+_ONE_AGENT_IN_PYTHON = {
+    "game": "it follows the episodes of one agent",
+    "compiled": "it works on environments that Python steps, as with --env-backend gymnasium",
+}
 
 FEATURES: dict[str, Feature] = {
     **dict.fromkeys(ALGORITHMS, Feature()),
@@ -72,6 +76,18 @@ FEATURES: dict[str, Feature] = {
         }
     ),
     "bonus": Feature(excludes=_ONE_STEP),
+    "cost_limit": Feature(excludes=_ONE_STEP | _ONE_AGENT_IN_PYTHON),
+    "smoothness": Feature(
+        excludes=_ONE_AGENT_IN_PYTHON
+        | {"n_step": "it compares neighbouring steps", "dqn": "dqn has no continuous actions"}
+    ),
+    "action_repeat": Feature(
+        excludes=_ONE_AGENT_IN_PYTHON
+        | {
+            "her": "compute_reward gives the reward of a single step",
+            "demonstrations": "they have a new action at every step",
+        }
+    ),
     "demonstrations": Feature(),
     "gail_weight": Feature(
         "demonstrations",
@@ -94,10 +110,10 @@ def features_of(config: Config, traits: Traits) -> set[str]:
         "compiled": traits.is_compiled,
         "encoder": traits.has_encoder,
         "entities": traits.has_sets or values["entities"] is not None,
-        **{name: values.get(name, 1) > 1 for name in ("n_step", "frame_stack")},
+        **{name: values.get(name, 1) > 1 for name in ("n_step", "frame_stack", "action_repeat")},
         **{
             name: values[name] is not None
-            for name in ("critic_hidden", "opponent", "eval_env", "baseline")
+            for name in ("critic_hidden", "opponent", "eval_env", "baseline", "cost_limit")
         },
     }
     return {name for name in FEATURES if is_on[name]}

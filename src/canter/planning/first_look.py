@@ -66,6 +66,7 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         teams=teams_from(run.teams),
         separate_policies=bool(run.separate_policies),
         keeps_info=config.algorithm.rows_per_step > 1,
+        reads_costs=config.algorithm.cost_limit is not None,
         max_entities=config.algorithm.max_entities,
     )
     if resumed and (evidence := resumed.record.get("evidence")):

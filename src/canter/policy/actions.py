@@ -103,6 +103,19 @@ class ActionWriter:
             leaves.append(values if len(leaf.shape) == 1 else values.reshape(-1, *leaf.shape))
         return tuple(leaves)
 
+    def samples_of(self, leaves: Leaves) -> np.ndarray:
+        """The inverse of `write`, on NumPy."""
+        sample = np.zeros((len(leaves[0]), self.sample_size), np.float32)
+        for (_, columns, scale, offset, low, high), leaf in zip(
+            self.decodings, leaves, strict=True
+        ):
+            values = leaf.reshape(len(leaf), -1).astype(np.float64)
+            values.clip(low, high, out=values)
+            values -= 0 if offset is None else offset
+            values /= 1 if scale is None else np.where(scale == 0, 1, scale)
+            sample[:, columns] = values
+        return sample
+
 
 def _bounded(leaf: Leaf) -> np.ndarray:
     low, high = leaf.bounds

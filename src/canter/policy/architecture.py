@@ -72,6 +72,7 @@ class Architecture:
     entities: tuple[str, ...] | None = None
     presence: tuple[str, ...] = ()
     pointer: str = "auto"
+    action_repeat: int = 1
     departures: Departures = NO_DEPARTURES  # Of a policy that another library trained.
 
     @property

@@ -67,6 +67,7 @@ class MemoryTable:
         self._noise, self.normals = noise, normals
         self._frames: dict[Hashable, list[np.ndarray]] = {}  # Each stack without its oldest frame.
         self._states: dict[Hashable, np.ndarray] = {}
+        self.held: dict[Hashable, tuple[Leaves, int]] = {}  # Each action, with its steps to go.
         self._noise_state = np.empty((0, *noise.state_shape), np.float32)
 
     def frames_with(self, agents: Iterable[Hashable], observation: Leaves) -> Leaves:
@@ -91,12 +92,13 @@ class MemoryTable:
         self._states.update(zip(agents, states, strict=True))
 
     def share(self, other: "MemoryTable") -> None:
-        """Use the other's recurrent states and its source of noise."""
-        self._states, self.normals.rng = other._states, other.normals.rng
+        """Use the other's recurrent states, held actions and source of noise."""
+        self._states, self.held, self.normals.rng = other._states, other.held, other.normals.rng
 
     def end_episodes(self, agents: Iterable[Hashable] | None = None) -> None:
-        """Forget the frames and the recurrent states of these agents, or of all agents."""
-        for agent in [*self._frames, *self._states] if agents is None else agents:
+        """Forget all but the noise of these agents, or of all agents."""
+        for agent in [*self._frames, *self._states, *self.held] if agents is None else agents:
+            self.held.pop(agent, None)
             self._frames.pop(agent, None)
             self._states.pop(agent, None)
 

@@ -1,13 +1,14 @@
 """Plays a policy for any number of agents, on NumPy. All acting outside compiled code is here."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from canter.policy.actors import Actor, Decision, actor_for
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import Parameters
+from canter.policy.arrays import Parameters, take
 from canter.policy.memory import MemoryTable
 from canter.policy.noise import Noise, NormalRows
 from canter.policy.spaces import Leaves
@@ -73,6 +74,24 @@ class Player:
         if must_stack:
             memory.keep_frames(agents, observation)
         return response
+
+    def holding(
+        self, agents: Any, observation: Leaves, decide: Callable[[Any, Leaves], Leaves]
+    ) -> Leaves:
+        """The actions for a step of the environment. `decide` is asked for those of the agents that
+        are not in the middle of an `action_repeat`."""
+        if (times := self._architecture.action_repeat) == 1:
+            return decide(agents, observation)
+        held, actions = self.memory.held, []
+        if due := [row for row, agent in enumerate(agents) if agent not in held]:
+            decided = decide([agents[row] for row in due], take(observation, due))
+            held |= {agents[row]: (take(decided, [at]), times) for at, row in enumerate(due)}
+        for agent in agents:
+            action, left = held.pop(agent)
+            actions.append(action)
+            if left > 1:
+                held[agent] = action, left - 1
+        return tuple(map(np.concatenate, zip(*actions, strict=True)))
 
     def observe(self, agents: np.ndarray, next_observation: Leaves, ended: np.ndarray) -> Leaves:
         """Return the next observations with their frames stacked, and forget ended episodes."""

@@ -32,6 +32,9 @@ class Handover(NamedTuple):
     deterministic: bool | None = None  # None where nothing chose. It then acts as for True.
     longest_episode: int = 0  # Of those that training saw end.
     plays_one_team: bool = False  # Whether rivals with the same spaces have other policies.
+    cost_limit: float | None = None
+    smoothness: float | None = None
+    is_over_a_limit: bool = False  # In its run's final score.
 
 
 _UNCHOSEN = Handover()
@@ -206,9 +209,9 @@ class Policy:
         if np.isnan(self._critic[UNIT]).any():
             raise CanterError(
                 "This policy's critic did not learn the environment's own return: its rewards were "
-                "clipped, turned off, or added to a bonus or to GAIL's. For a value, train on from "
-                "it without clip_rewards, bonus and gail_weight. The same holds for an import "
-                "whose files do not show how its rewards were scaled."
+                "clipped, turned off, or added to a cost, a bonus or GAIL's. For a value, train on "
+                "from it without clip_rewards, cost_limit, bonus and gail_weight. The same holds "
+                "for an import whose files do not show how its rewards were scaled."
             )
 
     def _sized(self, observations: Sequence[Any]) -> "Policy":
@@ -250,11 +253,15 @@ class Policy:
         if not deterministic and self._seeded_in not in (None, os.getpid()):
             # Processes that were forked from one would otherwise all sample the same actions.
             self._player.memory.normals.rng, self._seeded_in = np.random.default_rng(), os.getpid()
-        decision, actions = self._player.act(agents, leaves, deterministic, is_stacked)
-        if self._critic_memory and not self._sees_more:  # It must follow the episode, for `value`.
-            seen, state = decision.observation, decision.recurrent_state
-            self._critic_inputs(agents, seen, state, advances=True)
-        return actions
+
+        def decide(agents: Any, leaves: Leaves) -> Leaves:
+            decision, actions = self._player.act(agents, leaves, deterministic, is_stacked)
+            if self._critic_memory and not self._sees_more:  # It follows the episode, for `value`.
+                seen, state = decision.observation, decision.recurrent_state
+                self._critic_inputs(agents, seen, state, advances=True)
+            return actions
+
+        return self._player.holding(agents, leaves, decide)
 
     def _critic_inputs(self, agents: Any, leaves: Leaves, state: Array, advances: bool) -> Inputs:
         """`state` is the actor's. With `advances`, the critic's memory also takes this step."""

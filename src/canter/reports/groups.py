@@ -61,6 +61,7 @@ class RunGroup:
             result = result_in(member.folder) or {}
             of_policy = result.get("by_policy", {}).get(member.policy, {})
             own = {"success_rate": of_policy.get("success_rate")}
+            own |= {name: result.get(name) for name in ("mean_cost", "action_change")}
             own |= {f"info/{name}": mean for name, mean in result.get("info", {}).items()}
             for name in (name for name in own if is_number(own[name])):
                 values.setdefault(name, []).append(own[name])
@@ -77,6 +78,9 @@ class RunGroup:
         notes = [f"(+{count} {status})" for status, count in counts.items() if count]
         if any((result_in(own.folder) or {}).get("cut_episodes") for own in self.members):
             notes.append("(episodes were cut off)")
+        results = [result_in(own.folder) or {} for own in self.members]
+        if over := sum(result.get("within_limits") is False for result in results):
+            notes.append(f"({over} over a limit)")
         if len({member.seed for member in self.members}) < len(self.members):
             notes.append("(a seed repeats)")
         return [

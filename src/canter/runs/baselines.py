@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
+from canter.runs.limits import LimitScore
+
 KINDS = ("random_play", "baseline")  # Their keys in a result.
 
 
@@ -19,6 +21,7 @@ class BaselineScore:
     interval: tuple[float, float] | None  # The difference's 95% interval. None after one episode.
     cut_episodes: int = 0  # As in an Evaluation.
     by_policy: Mapping[str, "BaselineScore"] = field(default_factory=dict, repr=False, hash=False)
+    limits: LimitScore | None = field(default=None, repr=False)  # Against the policy's limits.
 
     @property
     def title(self) -> str:
@@ -32,7 +35,8 @@ class BaselineScore:
     def to_data(self) -> dict[str, Any]:
         by_policy = {name: own.to_data() for name, own in self.by_policy.items()}
         data = asdict(self) | {"interval": self.interval and list(self.interval)}
-        del data["by_policy"]
+        del data["by_policy"], data["limits"]
+        data |= self.limits.to_data() if self.limits else {}
         return data | ({"by_policy": by_policy} if by_policy else {})
 
     @classmethod
@@ -47,4 +51,5 @@ class BaselineScore:
             None if interval is None else (float(interval[0]), float(interval[1])),
             int(data["cut_episodes"]),
             {name: cls.from_data(own) for name, own in data.get("by_policy", {}).items()},
+            LimitScore.from_data(data),
         )

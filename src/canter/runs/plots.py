@@ -10,6 +10,7 @@ import numpy as np
 
 from canter.errors import CanterError, cause_of
 from canter.runs.folder import RunFolder, environment_name
+from canter.runs.limits import LIMIT_COLUMNS
 from canter.runs.logs import is_info, read_points, read_table
 from canter.runs.results import baselines_in, unsaved_in
 from canter.system.console import Warn
@@ -20,6 +21,9 @@ Axis = Literal["steps", "seconds"]
 SUCCESS_TITLE = "Success rate"
 _OWN_PANELS = {
     "success_rate": SUCCESS_TITLE,
+    "mean_cost": "Cost of an episode",
+    "over_limit_rate": "Episodes over the limit",
+    "action_change": "Change of actions",
     "rating": "Rating",
     "win_rate": "Win rate",
     "draw_rate": "Draw rate",
@@ -59,6 +63,8 @@ def plot_runs(
         for axes, metric in zip(others, panels.values(), strict=True):
             axes.plot(*read_points(metrics, name, column, metric).T, color=color)
             _draw_evaluations(axes, read_points(metrics, name, column, f"eval_{metric}"), color)
+            for limit in (own for own, names in LIMIT_COLUMNS.items() if metric == names[0]):
+                axes.plot(*read_points(metrics, name, column, limit).T, color="red", ls="--", lw=1)
     _add_legend(main, folders, curves, _draw_baselines(main, curves))
     main.set(ylabel="Return")
     for axes, title in zip([main, *others], [_title(folders), *panels], strict=True):

@@ -26,6 +26,7 @@ from canter.policy.policy import Policy
 from canter.runs.baselines import BaselineScore
 from canter.runs.folder import RunFolder, load
 from canter.runs.kept import kept_steps
+from canter.runs.limits import LimitScore
 from canter.runs.logs import read_table
 from canter.runs.results import baselines_in
 from canter.system.console import Console
@@ -61,6 +62,7 @@ class Run:
     # How others did on the episodes of the score. None if they did not play.
     random_play: BaselineScore | None = field(default=None, repr=False)
     baseline: BaselineScore | None = field(default=None, repr=False)
+    limits: LimitScore | None = field(default=None, repr=False)  # As in an Evaluation.
     _loaded: dict[Any, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -146,4 +148,6 @@ def start_run(config: Config, source: Source, *others: Any, **named: Any) -> Run
 def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:
     result = folder.record["result"]
     result = result | {"hints": tuple(result.get("hints", ()))} | baselines_in(folder)
+    if limits := LimitScore.from_data(result):
+        result = {key: result[key] for key in result.keys() - limits.to_data()} | {"limits": limits}
     return Run(folder.given_path, seconds=seconds, **result, _folder=folder, _encoder=encoder)

@@ -154,6 +154,8 @@ class _Checker:
             environment = (
                 opened.first if opened else self._open(self._source, self._source.make(), copies)
             )
+            if opened and algorithms:
+                environment = opened.wrapping.around(environment)
             first = environment.reset(self._seeds[:1] * environment.copies)
         with _noting(found), self._guard.environment():
             play.play(environment, first, _SECONDS, self._guard.heartbeat)

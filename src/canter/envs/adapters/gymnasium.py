@@ -51,7 +51,7 @@ class GymnasiumEnvironment:
             check_same_actions(self._action_space, describe(env.action_space, "action"))
         self._share_a_buffer = False  # Whether all copies write observations into one array.
         self._mask_methods = list[Any]([None] * len(envs))  # A reset may set them.
-        self._keeps_info = reading.keeps_info
+        self._reading = reading
         self._successes: set[int] = set()  # The agents whose present episodes have flagged one.
         self._masked: bool | None = None
         self.behaviors: Mapping[str, Behavior] = {}
@@ -90,15 +90,14 @@ class GymnasiumEnvironment:
         try:
             observations, rewards, terminated, truncated, infos = zip(*stepped, strict=True)
         except (TypeError, ValueError):
-            for result in stepped:
-                results.checked_step(result)
-            raise
+            stepped = list(map(results.checked_step, stepped))
+            observations, rewards, terminated, truncated, infos = zip(*stepped, strict=True)
         reached = self._observe(observations, infos, self._playing_methods)
         reward, kept = results.rewards(rewards), None
         if any(infos):
             self._note_successes(infos)
-        if self._keeps_info:  # Copies, since an environment may reuse its dict.
-            kept = np.array([copy.deepcopy(dict(results.info(info))) for info in infos], object)
+        if self._reading.keeps_any_info:
+            kept = self._reading.kept(map(results.info, infos))
         if results.all_false(terminated + truncated):
             false = self._all_false
             outcomes = Outcomes(
@@ -195,7 +194,14 @@ def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
     # A shorter inner TimeLimit would silently win, and Gymnasium has no public way to change it.
     for limit in _wrappers(env, TimeLimit):
         limit._max_episode_steps = steps
-    return TimeLimit(env, steps)
+    return TimeLimit(_FiveValues(env), steps)
+
+
+class _FiveValues(gymnasium.Wrapper):
+    """Gymnasium's own wrappers cannot take a step that has a cost of its own."""
+
+    def step(self, action: Any) -> Any:
+        return results.checked_step(self.env.step(action))
 
 
 def _wrappers(env: Any, kind: type) -> list[Any]:

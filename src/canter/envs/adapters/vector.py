@@ -55,7 +55,7 @@ class VectorEnvironment:
         self._mode = _autoreset_mode(env)
         self._observation_space = reading.describe(env.single_observation_space)
         self._action_space = describe(env.single_action_space, "action")
-        self._keeps_info = reading.keeps_info
+        self._reading = reading
         self._computes_reward = _method(env, "compute_reward") is not None
         self._computes_terminated = _method(env, "compute_terminated") is not None
         self._lost_ends = 0
@@ -161,7 +161,7 @@ class VectorEnvironment:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The `info` and the `step_info` of Outcomes. `last_info` is of the episodes that ended."""
         numbers, own = results.no_info(self.copies), results.no_info(self.copies)
-        if self._keeps_info or results.SUCCESS in info or "success" in info:
+        if self._reading.keeps_any_info or results.SUCCESS in info or "success" in info:
             own[:] = self._split_info(info, np.arange(self.copies))
             self._successes |= (
                 np.array(list(map(results.flags_success, own))) & self._asked & ~ended
@@ -172,7 +172,7 @@ class VectorEnvironment:
             own[ended] = self._split_info(last_info, np.flatnonzero(ended))
             numbers[ended] = list(map(results.episode_info, own[ended], self._successes[ended]))
             self._successes[ended] = False
-        return numbers, copy.deepcopy(own) if self._keeps_info else None
+        return numbers, self._reading.kept(own) if self._reading.keeps_any_info else None
 
     def _split_info(self, info: Mapping[str, Any], rows: np.ndarray) -> list[dict[str, Any]]:
         """The `info` of each of these copies."""

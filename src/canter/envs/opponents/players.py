@@ -108,7 +108,10 @@ class PolicyMover(Mover):
         self._player, self._view, self._deterministic = player, view, deterministic
 
     def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
-        return self._player.act(agents, self._view(observation), self._deterministic)[1]
+        return self._player.holding(agents, self._view(observation), self._decide)
+
+    def _decide(self, agents: Any, observation: Leaves) -> Leaves:
+        return self._player.act(agents, observation, self._deterministic)[1]
 
     def end_episodes(self, agents: Iterable[int]) -> None:
         self._player.memory.end_episodes(agents)

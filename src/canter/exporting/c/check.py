@@ -163,13 +163,14 @@ def _compare(subject: Subject, steps: list[Leaves], rows: np.ndarray) -> None:
     state = np.zeros((episodes, subject.state_size), np.float32) if subject.state_size else None
     frames = reader.first_frames(steps[0][:count])
     for number, step in enumerate(steps):
-        frames = next_frames(reader.frame_stack, frames, step[:count]) if number else frames
+        seen = next_frames(reader.frame_stack, frames, step[:count]) if number else frames
+        frames = frames if number % architecture.action_repeat else seen
         noise = normals(np.arange(episodes), number * noise_size, noise_size)
         *results, after = np.split(rows[:, number], np.cumsum(list(sizes.values())), axis=1)
         found = dict(zip(sizes, results, strict=True))
         parts = np.split(found["act"], np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
         actions = [part.reshape(-1, *leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
         value = found["value"][:, 0] if subject.critic else None
-        given = Given((*frames, *step[count:]), state, noise if subject.samples else None)
+        given = Given((*seen, *step[count:]), state, noise if subject.samples else None)
         check_step(subject, given, Found(actions, after, found.get("probabilities"), value), "In C")
         state = None if state is None else after

@@ -41,6 +41,8 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
         "The state holds all that the agent remembers, and its room to work in."
         + " Give each episode another seed, or it will draw the same noise." * subject.samples
     )
+    if (times := architecture.action_repeat) > 1:
+        yield _wrapped(f"Call it at every step. It holds each action for {times} calls.")
     yield _wrapped("observation is one raw observation. Each part is in row-major order:")
     yield _layout(architecture.observation_space, "observation")
     if architecture.set_layout.sets:

@@ -30,12 +30,16 @@ def for_acting(subject: Subject, macro: str) -> Graph:
     reader = _Reader(subject, macro)
     graph, step, head = reader.graph, reader.step(), subject.architecture.output
     noise = graph.apply("Normals", size=head.noise_size) if subject.samples else None
-    sample = step.head.sample(noise)
+    sample = step.sample(noise)
     _add_action(graph, subject, step.head, sample)
     if subject.state_size:
         _add_output(graph, "next_memory", graph.finite(step.next_state(sample), LARGEST_OUTPUT))
     if reader.later_frames:
-        _add_output(graph, "next_frames", graph.join(reader.later_frames))
+        _add_output(
+            graph,
+            "next_frames",
+            step.unless_holding(graph.join(reader.later_frames), reader.kept_frames),
+        )
         _add_output(graph, "next_has_frames", graph.constant(floats(1)))
     return graph
 
@@ -140,7 +144,8 @@ class _Reader:
 
     def _stacked(self) -> list[str]:
         graph, count, stacks = self.graph, self._subject.architecture.frame_stack - 1, []
-        kept = graph.input("frames", [count * sum(leaf.size for leaf in self._leaves)])
+        size = count * sum(leaf.size for leaf in self._leaves)
+        kept = self.kept_frames = graph.input("frames", [size])
         has_frames = graph.input("has_frames", [1])
         blank = [own.ravel() for own in self._subject.architecture.observations.blank_frame]
         parts = self._leaves, self._frame, self._cut(kept, count), blank or self._frame

@@ -8,7 +8,7 @@ import onnxruntime
 
 from canter.exporting import barracuda
 from canter.exporting.agreement import Found, Given, check_step
-from canter.exporting.onnx.plain import NOISE, STATE_OUT
+from canter.exporting.onnx.plain import NOISE, STATE_OUT, spacing_of_frames
 from canter.exporting.subject import Subject
 from canter.policy.architecture import Architecture
 from canter.policy.probes import varied_observations
@@ -22,7 +22,7 @@ def check_model(model: bytes, subject: Subject) -> None:
     architecture, rng, session = subject.architecture, np.random.default_rng(0), _session(model)
     count, steps = 64 if architecture.observations.images else 1000, 1
     state = noise = None
-    if architecture.memory:
+    if subject.state_size:
         count, steps = count // 4, _STEPS_WITH_MEMORY
         state = np.zeros((count, subject.state_size), np.float32)
     for _ in range(steps):
@@ -44,6 +44,8 @@ def _step(session: Any, architecture: Architecture, given: Given) -> Found:
     inputs = list(observation)
     for index, leaf in enumerate(architecture.observations.leaves):
         inputs[index] = inputs[index] + leaf.offsets if leaf.offset else inputs[index]
+        if (times := spacing_of_frames(architecture)) > 1:
+            inputs[index] = inputs[index].repeat(times, axis=1)[:, times - 1 :]
     if is_unity:  # Its inputs are in the game's form.
         inputs = [leaf / 255 if leaf.dtype == np.uint8 else leaf for leaf in observation]
         for index in barracuda.scrambled_inputs(architecture):

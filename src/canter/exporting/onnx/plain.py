@@ -26,7 +26,10 @@ def translate(subject: Subject) -> bytes:
     reader, given = architecture.observations, None
     free = _free_axes(architecture)
     parts = enumerate(walk(reader.stacked_space))
-    leaves = [_observation(graph, path, leaf, free.get(index)) for index, (path, leaf) in parts]
+    leaves = [
+        _observation(graph, architecture, path, leaf, free.get(index))
+        for index, (path, leaf) in parts
+    ]
     if architecture.separate_mask:
         given = graph.input(
             MASK_KEY, [_size(architecture, mask_size(architecture.action_space), "values")]
@@ -35,7 +38,7 @@ def translate(subject: Subject) -> bytes:
     finite = partial(graph.finite, limit=LARGEST_OUTPUT)
     step = Step(graph, subject, leaves, state, combined_mask(graph, reader, leaves, given), finite)
     noise = _noise(graph, step, architecture) if subject.samples else None
-    sample = step.head.sample(noise)
+    sample = step.sample(noise)
     actions = zip(walk(architecture.action_space), step.head.actions(sample), strict=True)
     for (path, leaf), values in actions:
         shaped = graph.reshape(values, *leaf.shape)
@@ -82,14 +85,24 @@ def _free_axes(architecture: Architecture) -> dict[int, str]:
     return dict.fromkeys(masks if layout.pointer else (), "values") | rows
 
 
-def _observation(graph: Graph, path: tuple, leaf: Leaf, first_axis: str | None) -> str:
-    name = _port_name("observation", path)
-    if first_axis:
-        return graph.input(name, [first_axis, *leaf.shape[1:]])
-    if not leaf.offset:
-        return graph.input(name, leaf.shape)
-    exact = graph.input(name, leaf.shape, np.float64)
-    return graph.cast(graph.apply("Sub", exact, leaf.offsets), np.float32)
+def _observation(
+    graph: Graph, architecture: Architecture, path: tuple, leaf: Leaf, first_axis: str | None
+) -> str:
+    name, times = _port_name("observation", path), spacing_of_frames(architecture)
+    frames = [first_axis or (leaf.shape[0] - 1) * times + 1] if leaf.shape else []
+    values = graph.input(
+        name, [*frames, *leaf.shape[1:]], np.float64 if leaf.offset else np.float32
+    )
+    if times > 1:
+        values = graph.apply("Gather", values, times * np.arange(leaf.shape[0]), axis=1)
+    return (
+        graph.cast(graph.apply("Sub", values, leaf.offsets), np.float32) if leaf.offset else values
+    )
+
+
+def spacing_of_frames(architecture: Architecture) -> int:
+    """The caller stacks the frame of every step, and the policy reads those that it decided on."""
+    return architecture.action_repeat if architecture.frame_stack > 1 else 1
 
 
 def _noise(graph: Graph, step: Step, architecture: Architecture) -> str:

@@ -46,6 +46,7 @@ class Auxiliary:
 
     name: ClassVar[str]
     has_actor_loss: ClassVar[bool] = False
+    carries_over: ClassVar[bool] = False  # Whether a warm start takes its state.
     # Of its reward:
     is_episodic: ClassVar[bool] = True  # Whether its return stops where an episode terminates.
     needs_own_value: ClassVar[bool] = False  # Whether SAC must value it apart from the task's.
@@ -59,8 +60,12 @@ class Auxiliary:
         """[B], with its weight."""
         raise NotImplementedError
 
-    def draw(self, context: Context, key: Array, count: int) -> Any:
-        """Anything random that `actor_loss` needs, with a row for each of `count` played steps."""
+    def multiplier(self, context: Context) -> Array | None:
+        """A further weight of its reward, which may change too fast for a critic to follow."""
+        return None
+
+    def draw(self, context: Context, key: Array, steps: RewardInputs) -> Any:
+        """Anything else that `actor_loss` needs, with a row for each of the played steps."""
         return None
 
     def actor_loss(

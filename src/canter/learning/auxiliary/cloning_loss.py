@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from canter.learning.auxiliary.base import SOURCE, Auxiliary, Context
+from canter.learning.auxiliary.base import SOURCE, Auxiliary, Context, RewardInputs
 from canter.learning.auxiliary.examples import ExpertBatch
 from canter.learning.optimization import Metrics
 from canter.policy.architecture import Architecture
@@ -22,8 +22,9 @@ class Cloning(Auxiliary):
     name = "cloning"
     has_actor_loss = True
 
-    def draw(self, context: Context, key: Array, count: int) -> Array:
-        return jax.random.randint(key, (count,), 0, len(context.demonstrations[self.source].sample))
+    def draw(self, context: Context, key: Array, steps: RewardInputs) -> Array:
+        shown = context.demonstrations[self.source]
+        return jax.random.randint(key, (len(steps.sample),), 0, len(shown.sample))
 
     def actor_loss(
         self, context: Context, actor: Parameters, inputs: Inputs, drawn: Array

@@ -49,6 +49,14 @@ class Objectives(NamedTuple):
         theirs = (member.rewards(context, steps) for member in self.rewarding)
         return jnp.stack([self.task_weight * task_reward, *theirs], axis=-1)
 
+    def mixed(self, context: Context, by_reward: Array) -> Array:
+        """The sum over a last axis like that of `rewards`, with any multipliers."""
+        multipliers = [None, *(member.multiplier(context) for member in self.rewarding)]
+        if not (given := [own for own in multipliers if own is not None]):
+            return by_reward.sum(axis=-1)
+        weights = jnp.stack([1.0 if own is None else own for own in multipliers])
+        return (by_reward * weights).sum(axis=-1) / (1 + sum(given))
+
     def discounts(self, gamma: Array, terminated: Array) -> Array:
         """γ for each step, or 0 where nothing follows. With rewards of theirs, it has one more
         axis, as `rewards` does."""
@@ -58,8 +66,8 @@ class Objectives(NamedTuple):
         is_episodic = np.array([True, *(member.is_episodic for member in rewarding)])
         return jnp.where(terminated[..., None] & is_episodic, 0.0, gammas)
 
-    def draw(self, context: Context, key: Array, count: int) -> dict[str, Any] | None:
-        return {member.name: member.draw(context, key, count) for member in self.guiding} or None
+    def draw(self, context: Context, key: Array, steps: RewardInputs) -> dict[str, Any] | None:
+        return {member.name: member.draw(context, key, steps) for member in self.guiding} or None
 
     def actor_loss(
         self, context: Context, actor: Parameters, inputs: Inputs, drawn: Any

@@ -133,11 +133,12 @@ def _with_objectives(
 ) -> Batch:
     """One batch, with the rewards that the auxiliary objectives give it now, and their draws."""
     objectives, context = algorithm.objectives, algorithm.context(state, progress)
+    played = RewardInputs(batch.inputs, batch.action, batch.next_inputs, batch.discount == 0)
     if objectives.rewarding:
         reward = objectives.rewards(context, reward_inputs(batch), batch.reward)
         if algorithm.value_count > 1:  # Each has a value of its own, on a first axis.
             discount = objectives.discounts(algorithm.settings.discount, batch.discount == 0)
             batch = batch._replace(reward=reward.T, discount=discount.T)
         else:
-            batch = batch._replace(reward=reward.sum(axis=-1))
-    return batch._replace(drawn=objectives.draw(context, key, len(batch.action)))
+            batch = batch._replace(reward=objectives.mixed(context, reward))
+    return batch._replace(drawn=objectives.draw(context, key, played))

@@ -27,6 +27,9 @@ ADDED_SETTINGS: dict[str, Any] = {
     "presence": [],
     "pointer": "auto",
     "max_entities": 64,
+    "cost_limit": None,
+    "smoothness": None,
+    "action_repeat": 1,
 }
 REMOVED_SETTINGS: tuple[str, ...] = ("image_detection",)
 

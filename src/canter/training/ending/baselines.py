@@ -27,7 +27,9 @@ class Comparisons(NamedTuple):
         return {kind: own.to_data() for kind, own in self._asdict().items() if own}
 
     def hints(self, remedy: str) -> Iterator[str]:
-        if (random := self.random_play) and (random.interval or [random.difference])[0] <= 0:
+        random = self.random_play
+        is_fair = random and (random.limits is None or random.limits.within_limits)
+        if random and is_fair and (random.interval or [random.difference])[0] <= 0:
             verdict = "no" if random.difference <= 0 else "not clearly"
             yield (
                 f"The policy is {verdict} better than random play, which scores "

@@ -17,6 +17,7 @@ from canter.evaluation.comparing import forced
 from canter.evaluation.scoring import RATES, Evaluation
 from canter.policy.policy import Policy
 from canter.runs.folder import RunFolder, Which, load
+from canter.runs.limits import LimitScore
 from canter.runs.plots import draw_curve
 from canter.runs.policies import save_policy
 from canter.system.console import Console
@@ -43,6 +44,8 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     are_rivals = _are_rivals(recorder, environments)
     best = _hand_over(recorder, environments, console, encoder, are_rivals)
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
+    if score.limits and not score.limits.within_limits:
+        _mark_as_over(folder, best, score.limits, console)
     if recorder.position.has_changed_task and environments.only_copy is None:
         console.say(
             "The hook changed the task, so the best policy is the one that did best in training "
@@ -60,6 +63,17 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     speed = {"steps": steps, "steps_per_second": recorder.steps_per_second}
     hints = list(_hints(recorder, score, others, are_rivals))
     conclude(folder, console, score, others, hints, **speed, stopped_by=_stopped_by(recorder))
+
+
+def _mark_as_over(
+    folder: RunFolder, best: Mapping[str, Policy], limits: LimitScore, console: Console
+) -> None:
+    for name, policy in best.items():
+        save_policy(folder.policy_file(name, "best"), policy._with(is_over_a_limit=True))
+    console.warn(
+        f"The run has found no policy that keeps within its limits. {' '.join(limits.in_words())} "
+        "Train for longer, or check that the limit can be met."
+    )
 
 
 def conclude(
@@ -98,7 +112,8 @@ def _hand_over(
     in_form = chooser.in_better_form if recorder.may_choose_form else dict
     if are_rivals:  # Their mean return is 0 either way, and only sampling cannot be exploited.
         in_form = partial(forced, deterministic=False)
-    best = in_form(best)
+    has_limits = any(own.has_limits for own in scores.values())
+    best = chooser.safest_of([best, last]) if has_limits else in_form(best)
     if all(name in scores and scores[name].start for name in best):
         start = {
             name: Policy(own._architecture, handover=own._handover, **scores[name].start)
@@ -132,7 +147,8 @@ def _figures_of(score: Evaluation) -> dict[str, Any]:
         policy: {name: getattr(own, name) for name in _FIGURES}
         for policy, own in score.by_policy.items()
     }
-    return {name: getattr(score, name) for name in names} | {"by_policy": by_policy}
+    limits = score.limits.to_data() if score.limits else {}
+    return {name: getattr(score, name) for name in names} | limits | {"by_policy": by_policy}
 
 
 def _stopped_by(recorder: Recorder) -> str:

@@ -8,7 +8,7 @@ from statistics import fmean
 from canter.config.seeds import Purpose
 from canter.config.settings import RunSettings
 from canter.envs.user_code.changes import Call
-from canter.evaluation.comparing import Policies, compare, forced
+from canter.evaluation.comparing import Comparison, Policies, compare, forced
 from canter.evaluation.scoring import Evaluation
 from canter.policy.policy import Policy
 from canter.system.console import Console
@@ -36,6 +36,7 @@ class Chooser:
         affordable = min(_SHARE * steps, _MOST_STEPS) / max(lengths, default=math.inf)
         fewest = max(2, min(run.final_episodes, _FEWEST_EPISODES))
         episodes = int(min(affordable, _MOST_EPISODES)) if affordable > fewest else fewest
+        self._episodes_for_limits = max(episodes, run.final_episodes)
         self._environments, self._say = environments, console.say
         self._compare = partial(compare, self._play, episodes=episodes, steps=steps // 2, risk=risk)
         # Held-out data may be the same whatever the seed. It must stay unseen if it chose nothing.
@@ -47,7 +48,9 @@ class Chooser:
     def in_better_form(self, policies: Policies) -> dict[str, Policy]:
         """With the likeliest action, unless sampling is clearly better."""
         found = self._compare(forced(policies, True), forced(policies, False))
-        if found.is_clear:
+        if found.is_safer:
+            self._say("It keeps to its limits better if it samples its actions.")
+        elif found.is_clear:
             self._say(
                 f"Sampling its actions scores {fmean(found.other):,.4g}, and taking the likeliest "
                 f"only {fmean(found.usual):,.4g}."
@@ -56,6 +59,8 @@ class Chooser:
 
     def better_of(self, trained: Policies, start: Policies) -> Mapping[str, Policy]:
         found = self._compare(trained, start)
+        if found.is_safer is not None:
+            return start if found.is_safer else trained
         if fmean(found.other) - fmean(found.usual) <= found.risk:
             return trained
         self._say(
@@ -63,6 +68,17 @@ class Chooser:
             f"{fmean(found.usual):,.4g}. So the best policy is still the starting one."
         )
         return start
+
+    def safest_of(self, candidates: Sequence[Policies]) -> Mapping[str, Policy]:
+        """For policies with limits. Evaluation chose the best for its luck too, so each plays new
+        episodes, in both forms. The likeliest action wins unless sampling is clearly better."""
+        scored = []
+        for policies in candidates:
+            usual, other = (forced(policies, form) for form in (True, False))
+            scores = [self._play(own, self._episodes_for_limits, 0) for own in (usual, other)]
+            samples = Comparison.of(scores[0], scores[1], 0.0).is_clear
+            scored.append((scores[samples]._merit, other if samples else usual))
+        return max(scored, key=lambda pair: pair[0])[1]
 
     def _play(self, policies: Policies, episodes: int, first: int) -> Evaluation:
         score = self._environments.score

@@ -88,6 +88,7 @@ class Recorder:
         """Start recording a policy, which the trainer must already have."""
         self.scores[name] = self._absent_scores.pop(name, Scores(None, self._warn_once))
         self._absent_learners.pop(name, None)
+        self.scores[name].set_limits(self.trainer.algorithms[name].settings)
         if self.folder.record.get("by_agent"):
             self.scores[name].handover = self.scores[name].handover._replace(plays_one_team=True)
 
@@ -268,7 +269,7 @@ class Recorder:
             assert self._evaluate
             best = {name: own.best(self.policy(name)) for name, own in scores.items()}
             with self.stopwatch.timing("evaluate"):
-                score = self._evaluate(best).mean_return
+                score = self._evaluate(best)._merit
             for own in scores.values():
                 own.best_score = score
 
@@ -282,7 +283,7 @@ class Recorder:
             with self.stopwatch.timing("evaluate"):
                 self.save_policies()
         self.position.evaluations += 1
-        self.position.evaluation_steps += sum(evaluation.lengths)
+        self.position.evaluation_steps += self._decisions_in(evaluation)
         self._tick()
         return evaluation
 
@@ -290,7 +291,7 @@ class Recorder:
         with self.stopwatch.timing("evaluate"):
             policies, evaluation = self._evaluate_in_better_form()
             if self.heeds_reward and self.evaluates_its_task:
-                self.judge.after_evaluation(policies, self.scores, evaluation.mean_return)
+                self.judge.after_evaluation(policies, self.scores, evaluation._merit)
         return evaluation
 
     def _evaluate_in_better_form(self) -> tuple[dict[str, Policy], Evaluation]:
@@ -302,6 +303,7 @@ class Recorder:
         evaluation = self._evaluate(forced(policies, True))
         if any(
             (own.cut_episodes and self.scores[name].episodes)
+            or (own.limits and own.limits.excess and own.limits.smoothness is None)
             or not self.position.steps
             or self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
             for name, own in evaluation.by_policy.items()
@@ -310,10 +312,15 @@ class Recorder:
             risk = max(scores.rare_losses.cost for scores in self.scores.values())
             is_better = Comparison.of(evaluation, sampled, risk).is_clear
             evaluation, other = (sampled, evaluation) if is_better else (evaluation, sampled)
-            self.position.evaluation_steps += sum(other.lengths)
+            self.position.evaluation_steps += self._decisions_in(other)
         for scores in self.scores.values():
             scores.handover = scores.handover._replace(deterministic=evaluation.deterministic)
         return forced(policies, evaluation.deterministic), evaluation
+
+    def _decisions_in(self, evaluation: Evaluation) -> int:
+        """Its steps as training counts them."""
+        algorithm = next(iter(self.trainer.algorithms.values()))
+        return sum(evaluation.lengths) // algorithm.architecture.action_repeat
 
     def _has_reached_target(self, evaluation: Evaluation | None) -> bool:
         target = self.settings.target_return
@@ -323,7 +330,7 @@ class Recorder:
             # An episode that is stuck may have lost nothing yet, but cannot have earned much.
             if evaluation is None or (evaluation.cut_episodes and target <= 0):
                 return False
-            return evaluation.mean_return >= target
+            return evaluation._merit >= target
         return all(scores.score >= target for scores in self.scores.values())
 
     def save_policies(self, is_needed: bool = False) -> None:

@@ -3,15 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.collect.info import Info, InfoNames, means_of
+from canter.config.common import AlgorithmSettings
+from canter.envs.results import CHANGE, COST
 from canter.evaluation.scoring import Evaluation, success_rate
 from canter.policy.arrays import Parameters, take
 from canter.policy.policy import Handover, Policy
 from canter.runs.folder import RunFolder
+from canter.runs.limits import LIMIT_COLUMNS, LimitScore, merit
 from canter.runs.logs import CUT_COLUMN
 from canter.runs.policies import save_policy
 from canter.runs.tensor_files import Snapshot
@@ -37,6 +41,7 @@ class Scores:
         # [return, length, success] for each recent episode.
         self._recent: deque[list[float]] = deque(saved.get("recent", ()), RECENT_EPISODES)
         self._recent_info: deque[Info] = deque(saved.get("recent_info", ()), RECENT_EPISODES)
+        self._recent_limits: deque[Info] = deque(saved.get("recent_limits", ()), RECENT_EPISODES)
         self._info_names = InfoNames(warn, saved.get("info_names", ()))
 
     def snapshot(self) -> Snapshot:
@@ -52,6 +57,7 @@ class Scores:
             "rare_losses": self.rare_losses.snapshot(),
             "recent": list(self._recent),
             "recent_info": list(self._recent_info),
+            "recent_limits": list(self._recent_limits),
             "info_names": list(self._info_names.names),
         }
 
@@ -63,6 +69,21 @@ class Scores:
         latest = take(episodes, slice(-RECENT_EPISODES, None))
         self._recent.extend(np.stack(latest.columns, axis=1).tolist())
         self._recent_info.extend(map(self._info_names.kept, latest.info))
+        for own in latest.info if self.has_limits else ():
+            self._recent_limits.append({key: own[key] for key in (COST, CHANGE) if key in own})
+
+    def set_limits(self, settings: AlgorithmSettings) -> None:
+        limits: Any = {"cost_limit": settings.cost_limit, "smoothness": settings.smoothness}
+        self.handover = self.handover._replace(**limits)
+
+    @property
+    def has_limits(self) -> bool:
+        return self.handover.cost_limit is not None or self.handover.smoothness is not None
+
+    @property
+    def limits(self) -> LimitScore | None:
+        """Of the recent episodes."""
+        return LimitScore.of(self.handover, self._recent_limits) if self.has_limits else None
 
     @property
     def mean_return(self) -> float:
@@ -70,9 +91,11 @@ class Scores:
 
     @property
     def score(self) -> float:
-        """`mean_return`, or NaN until there are enough recent episodes of the present task."""
-        is_enough = self.episodes - self._on_this_task_from >= RECENT_EPISODES
-        return self.mean_return if is_enough and len(self._recent) == RECENT_EPISODES else math.nan
+        """The merit of the recent episodes, or NaN until the present task has had enough."""
+        is_enough = (
+            min(self.episodes - self._on_this_task_from, len(self._recent)) >= RECENT_EPISODES
+        )
+        return merit(self.mean_return, self.limits) if is_enough else math.nan
 
     @property
     def mean_length(self) -> float:
@@ -88,6 +111,7 @@ class Scores:
         self.change_task()
         self._recent.clear()
         self._recent_info.clear()
+        self._recent_limits.clear()
 
     def current(self, policy: Policy) -> Policy:
         """The trainer's latest policy, as it would be handed over."""
@@ -138,6 +162,7 @@ class Scores:
             "eval_return": scored("mean_return"),
             "eval_std": scored("std_return"),
             "eval_success_rate": scored("success_rate"),
+            **self._limit_columns(evaluation.limits if evaluation else None),
         } | (
             {CUT_COLUMN: evaluation.cut_episodes} if evaluation and evaluation.cut_episodes else {}
         )
@@ -149,6 +174,15 @@ class Scores:
         return {f"info/{name}": means.get(name, math.nan) for name in names.names} | {
             f"eval_info/{name}": scored.get(name, math.nan) for name in names.names
         }
+
+    def _limit_columns(self, scored: LimitScore | None) -> dict[str, float]:
+        columns, recent = {}, self.limits
+        for setting, names in LIMIT_COLUMNS.items():
+            if (limit := getattr(self.handover, setting)) is not None:
+                columns[setting] = limit
+                columns |= {name: getattr(recent, name, None) for name in names}
+                columns |= {f"eval_{name}": getattr(scored, name, None) for name in names}
+        return {name: math.nan if value is None else value for name, value in columns.items()}
 
     def _mean(self, column: int) -> float:
         recent = self._recent

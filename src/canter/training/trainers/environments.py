@@ -22,6 +22,7 @@ from canter.envs.twins import find_compiled
 from canter.envs.user_code.changes import Call
 from canter.envs.user_code.isolation import Isolation
 from canter.envs.user_code.modules import generators_kept
+from canter.envs.wrapping import Wrapping
 from canter.errors import CanterError
 from canter.evaluation.baselines import Contender
 from canter.evaluation.evaluator import Evaluator
@@ -106,6 +107,10 @@ class Environments:
                 self.compiled = dataclasses.replace(self.compiled, reading=reading)
                 self.behaviors = {DEFAULT_BEHAVIOR: self.compiled.behavior}
                 self.traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
+            self.wrapping = Wrapping.for_training(config.algorithm)
+            self.behaviors = {
+                name: self.wrapping.behavior(own) for name, own in self.behaviors.items()
+            }
             self.traits = self.traits._replace(teams=len(self.found.teams))
             if not self.runs_freely:
                 first = open_copies(source, made, (), console, reading)
@@ -171,7 +176,9 @@ class Environments:
         made = self._take_first(is_wanted=is_here) if not is_shared else None
         fixed = None if run.self_play else self.opponent
         rivalry = Rivalry(fixed, turn_steps(run)) if self.opponent else None
-        recipe = Recipe(self._source, run.env_backend == "envpool", self.found.reading, rivalry)
+        recipe = Recipe(
+            self._source, run.env_backend == "envpool", self.found.reading, rivalry, self.wrapping
+        )
         seeds = self._training_seeds(copies)
         rngs = [
             Purpose.EXPLORATION.rng(run.seed, self._steps_done, index)
@@ -181,9 +188,7 @@ class Environments:
             self._close_collector = self._close_later(pool)
             return config, pool
         with self._guard.environment():
-            environment = (
-                recipe.with_opponents(first, seeds) if is_shared else recipe.open(seeds, made)
-            )
+            environment = recipe.around(first, seeds) if is_shared else recipe.open(seeds, made)
             try:
                 collector = HostCollector(environment, seeds, rngs[0], self._guard.heartbeat)
             except BaseException:
@@ -312,7 +317,7 @@ class Environments:
         warn, say = self._console.warn, self._console.say
         seeds_each_copy = source.is_cheap_to_copy and not source.is_ready_made
         evaluator = Evaluator(
-            environment, warn, self._guard.heartbeat, source.name, say, seeds_each_copy
+            environment, warn, self._guard.heartbeat, source.name, say, seeds_each_copy, True
         )
         return _Opened(source, environment, evaluator, close)
 

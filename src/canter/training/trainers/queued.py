@@ -16,6 +16,7 @@ from canter.collect.transitions import Acting, Experience, Transitions
 from canter.hardware import jax_setup
 from canter.hardware.updating import updating
 from canter.learning.algorithm import DATA, Algorithm, all_finite
+from canter.learning.multipliers import Multipliers
 from canter.learning.optimization import Metrics
 from canter.learning.outliers import with_ranges
 from canter.learning.replay.update import empty_replay
@@ -63,6 +64,11 @@ class QueuedLearner(Learner):
         self._ranges = jax.tree.map(np.array, self.state.normalizer.ranges)  # For NumPy to screen.
         self._updates: dict[Any, Future] = {}  # Compiled, by the shapes of a rollout's extras.
 
+        self._multipliers = None
+        if settings.has_limits:
+            saved = start.get("multipliers", {}) if isinstance(start, dict) else {}
+            self._multipliers = Multipliers(algorithm, saved, self.state.auxiliary)
+
         extras, arrange = blank_extras(algorithm.extras, size), None
         if settings.learns_in_groups:
             extras, arrange = {**(extras or {}), TEAMWORK: blank_teamwork(size)}, MateFinder()
@@ -89,6 +95,10 @@ class QueuedLearner(Learner):
         """Takes any number of transitions, and updates once for each rollout that they complete."""
         agents, transitions, info, _, unplayed = experience
         episodes = self.tracker.add(agents, transitions.reward, transitions.ended, info)
+        if self._multipliers:
+            episodes = self._multipliers.add(experience, episodes)
+            prices = self.state.auxiliary | self._multipliers.prices
+            self.state = self.state._replace(auxiliary=prices)
         if unplayed:
             episodes = concatenate([episodes, unplayed_episodes(len(agents) - 1, unplayed)])
         self.reviewer.add(agents, transitions.reward, transitions.terminated, transitions.ended)
@@ -111,6 +121,8 @@ class QueuedLearner(Learner):
         self.tracker.unfinished[agents] = 0
         if self._hindsight:
             self._hindsight.forget(agents)
+        if self._multipliers:
+            self._multipliers.meter.forget(agents)
         self.reviewer.forget(agents)
         state = to_numpy(self.state)
         self.state = jax.device_put(state.resumed(state, same_episodes=False), self._device)
@@ -118,8 +130,12 @@ class QueuedLearner(Learner):
         if overflow is not None:
             self._queue.hold(_cut_off(overflow))
 
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | (self._multipliers.metrics() if self._multipliers else {})
+
     def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"overflow": named_arrays(self._queue.overflow)}
+        limits = {"multipliers": self._multipliers.snapshot()} if self._multipliers else {}
+        return super().snapshot() | {"overflow": named_arrays(self._queue.overflow)} | limits
 
     def _run(self, update: Callable[..., Any], rollout: Transitions, progress: float) -> None:
         learned, data = _apart(self.state)

@@ -1,0 +1,129 @@
+"""Moves the multiplier of each limit, by PID control (Stooke et al. 2020).
+
+Two changes spare the gains any tuning. The error is in units of the limit, or of the spread of what
+is measured. And the controller moves log λ, since the right λ may be 0.01 or 10.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from canter.collect.episodes import Episodes
+from canter.collect.meter import Meter
+from canter.collect.transitions import Experience
+from canter.envs.results import COST, COST_KEY
+from canter.envs.wrapping import AMOUNTS
+from canter.learning.algorithm import Algorithm
+from canter.learning.auxiliary.lagrangian import Cost, Price, Smoothness, cost_discount
+from canter.runs.tensor_files import Snapshot
+
+_P, _D = float(os.environ.get("KP", 1.0)), float(os.environ.get("KD", 1.0))
+_SPAN = float(os.environ.get("SPAN", 1.0))
+_LARGEST_ERROR, _LARGEST_MULTIPLIER = 2.0, 100.0
+_SMALLEST = {Cost.name: 1e-2, Smoothness.name: 1e-3}  # Below this, λ moves in even steps.
+_MARGIN = float(os.environ.get("MARGIN", 0.15))
+
+
+@dataclass
+class Controller:
+    """Time is in spans: the steps that it takes a policy to respond."""
+
+    integral: float = 0.0
+    time: float = 0.0  # That its measurements have covered.
+    mean: float = 0.0  # Of the latest.
+    earlier_mean: float = 0.0
+    variance: float = 0.0
+
+    def measure(self, values: np.ndarray, time: float) -> None:
+        self.time += time
+
+        def moved(old: float, new: float, memory: float) -> float:
+            return old + max(-math.expm1(-time / memory), time / self.time) * (new - old)
+
+        self.mean = moved(self.mean, float(values.mean()), 0.2)
+        self.earlier_mean = moved(self.earlier_mean, self.mean, 1.0)
+        self.variance = moved(self.variance, float(np.mean((values - self.mean) ** 2)), 3.0)
+
+    def advance(self, limit: float, time: float, most: float) -> float:
+        """Returns the output, from 0 to `most`."""
+        spread = math.sqrt(self.variance)
+        if not (self.time and (unit := max(spread, abs(limit) / 2) or abs(self.mean))):
+            return self.integral
+        # A policy that aimed at its limit would be over it half of the time.
+        aim = limit - min(_MARGIN * abs(limit), spread / 2)
+        error, rise = np.clip(
+            [(self.mean - aim) / unit, max(self.mean - self.earlier_mean, 0) / unit],
+            -_LARGEST_ERROR,
+            _LARGEST_ERROR,
+        ).tolist()
+        self.integral = min(max(self.integral + error * time, 0.0), most)
+        return min(max(self.integral + _P * error + _D * rise, 0.0), most)
+
+
+class Multipliers:
+    def __init__(self, algorithm: Algorithm, saved: Snapshot, prices: Mapping[str, Price]) -> None:
+        """`prices` are those of the state that it starts from."""
+        self._settings, self._architecture = algorithm.settings, algorithm.architecture
+        limits = {Cost.name: self._settings.cost_limit, Smoothness.name: self._settings.smoothness}
+        self._limits = {name: limit for name, limit in limits.items() if limit is not None}
+        self.prices = {name: Price(*map(np.float32, prices[name])) for name in self._limits}
+        self._controllers = {
+            name: Controller(**saved[name])
+            if saved
+            else Controller(math.log1p(own.multiplier / _SMALLEST[name]))
+            for name, own in self.prices.items()
+        }
+        # Of all steps so far: their count, their episodes, their costs, and those squared.
+        self._sums = np.array(saved.get("sums", np.zeros(4)))
+        self.meter = Meter(self._architecture.action_repeat)
+
+    def add(self, experience: Experience, episodes: Episodes) -> Episodes:
+        """Move the prices. Returns the episodes that the experience ends, with their figures."""
+        agents, steps = experience.agents, experience.transitions
+        extras = dict(steps.extras or {})
+        costs = extras.get(COST_KEY, np.zeros(0)).astype(np.float64)
+        self._sums += len(agents), len(episodes.rows), costs.sum(), (costs**2).sum()
+        if Smoothness.name in self._limits:
+            assert steps.distribution
+            actions, mode = self._architecture.actions, self._architecture.output.mode
+            extras[AMOUNTS] = np.clip(
+                mode(steps.distribution)[:, : actions.continuous_size] * actions.scale, -1, 1
+            )
+        episodes, span = self.meter.measured(episodes, agents, steps.ended, extras), self._span()
+        if len(costs) and len(episodes.rows):
+            totals = np.array([own[COST] for own in episodes.info])
+            self._controllers[Cost.name].measure(totals, float(episodes.lengths.sum() / span))
+        if len(changes := self.meter.changes):
+            self._controllers[Smoothness.name].measure(changes, len(changes) / span)
+        for name, limit in self._limits.items():
+            most = math.log1p(_LARGEST_MULTIPLIER / _SMALLEST[name])
+            output = self._controllers[name].advance(limit, len(agents) / span, most)
+            price = _SMALLEST[name] * math.expm1(output), self._cost_scale()
+            self.prices[name] = Price(*map(np.float32, price))
+        return episodes
+
+    def metrics(self) -> dict[str, float]:
+        return {f"{name}_multiplier": float(own.multiplier) for name, own in self.prices.items()}
+
+    def snapshot(self) -> Snapshot:
+        controllers: Any = {name: asdict(own) for name, own in self._controllers.items()}
+        return controllers | {"sums": self._sums.copy()}
+
+    def _span(self) -> float:
+        """A policy's costs show only once all its copies have ended an episode."""
+        settings, (steps, episodes) = self._settings, self._sums[:2].tolist()
+        to_respond = (
+            2_000 if settings.learns_from_replay else max(10_000, 10 * settings.rollout_size)
+        )
+        to_show = 2 * settings.num_envs * steps / episodes if episodes else 0
+        return _SPAN * max(to_respond, to_show if Cost.name in self._limits else 0)
+
+    def _cost_scale(self) -> float:
+        """About the root mean square of the discounted sum of costs."""
+        ends, mean, square = self._sums[1:] / self._sums[0]
+        horizon = 1 / (1 - cost_discount(self._settings) + ends + 1e-3)
+        return math.sqrt((mean * horizon) ** 2 + square * horizon / 2) or 1.0
