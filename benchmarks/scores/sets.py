@@ -3,8 +3,11 @@
 The job shop's optima need ortools, and the highway needs highway-env.
 """
 
-import os
+import json
+import resource
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,10 +16,10 @@ import numpy as np
 
 import canter
 from benchmarks.harness.places import ROOT, TASK_FILES
-from benchmarks.harness.trials import main, summary, train
+from benchmarks.harness.trials import main, new_path, summary, train
+from benchmarks.peers.libraries import python_in
 
 INSTANCES = 1_000
-SHARE = float(os.environ.get("SHARE", 1))  # Of the usual steps.
 QUEUE, SHOP = TASK_FILES / "set_envs.py", ROOT / "examples" / "scheduling" / "job_shop.py"
 
 
@@ -36,8 +39,9 @@ def beside(run: canter.Run, env: str, rule: Any, **options: Any) -> str:
 
 
 def on_sizes(env: str, rule: Any, steps: int, larger: dict, seed: int, **settings: Any) -> str:
-    run = train(env, seed, steps=int(SHARE * steps), **settings)
-    return f"{summary(run)}; {beside(run, env, rule)}; {beside(run, env, rule, **larger)}"
+    run = train(env, seed, steps=steps, **settings)
+    sizes = [{}, larger] if larger else [{}]
+    return "; ".join([summary(run), *(beside(run, env, rule, **own) for own in sizes)])
 
 
 def optimum(routes: np.ndarray, durations: np.ndarray) -> int:
@@ -64,7 +68,7 @@ def job_shop(seed: int) -> str:
     sys.path.insert(0, str(SHOP.parent))
     from job_shop import JobShop, most_work_left
 
-    run = train(f"{SHOP}:JobShop", seed, steps=int(SHARE * 500_000), entities=True)
+    run = train(f"{SHOP}:JobShop", seed, steps=200_000, entities=True)
     shop, policy, gaps = JobShop(), run.policy, []
 
     def makespan(instance: int, choose: Callable[[np.ndarray], int]) -> float:
@@ -82,28 +86,64 @@ def job_shop(seed: int) -> str:
 
 
 def highway(seed: int) -> str:
-    given = {
-        "steps": int(SHARE * 20_000),
-        "eval_every": 0,
-        "final_episodes": 50,
-        "random_play": False,
-    }
-    # Its five actions are no pointer, though it shows five vehicles.
-    forms = {"entities": True, "presence": 0, "pointer": "none"}, {}
-    runs = (train("highway_env:highway-fast-v0", seed, **given, **form) for form in forms)
+    given = {"steps": 8_000, "eval_every": 0, "final_episodes": 50, "random_play": False}
+    runs = (
+        train("highway_env:highway-fast-v0", seed, **given, entities=own) for own in (True, None)
+    )
     return "as a set {}; as a flat table {}".format(*map(summary, runs))
 
 
+def race(seed: int) -> str:
+    """From the start of a process to a tour of 4.2, on all cores. Keep the machine idle for it."""
+    started, out = time.perf_counter(), new_path()
+    flags = "--target-return -4.2 --eval-episodes 300 --eval-every 8192 --final-episodes 1 --no-random-play --quiet"
+    ours = [
+        sys.executable,
+        "-m",
+        "canter",
+        "train",
+        "jumanji:TSP-v1",
+        "--seed",
+        str(seed),
+        "--out",
+        out,
+    ]
+    subprocess.run([*ours, *flags.split()], check=True, capture_output=True)
+    seconds = time.perf_counter() - started
+    subprocess.run(
+        [python_in("rl4co"), "-m", "benchmarks.peers.run_rl4co", str(seed)],
+        check=True,
+        cwd=ROOT,
+        capture_output=True,
+    )
+    return f"Canter {seconds:.0f} s; RL4CO {time.perf_counter() - started - seconds:.0f} s"
+
+
+def rows(seed: int) -> str:
+    """The time and memory of learning from a table of 20 rows, and from one of 200."""
+    found = []
+    for jobs in (20, 200):
+        flags = f"--entities --env-option jobs={jobs} --steps 4096 --seed {seed} --threads 1 --eval-every 0"
+        flags += " --final-episodes 1 --no-random-play --json --quiet"
+        command = [sys.executable, "-m", "canter", "train", f"{QUEUE}:Queue", "--out", new_path()]
+        done = subprocess.run([*command, *flags.split()], check=True, capture_output=True)
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
+        found.append(
+            f"{jobs} rows: {json.loads(done.stdout)['steps_per_second']:.0f} steps a second, {peak:.0f} MB"
+        )
+    return "; ".join(found)
+
+
 TRIALS = {
-    "tsp": partial(on_sizes, "jumanji:TSP-v1", nearest_city, 500_000, {"num_cities": 50}),
-    "knapsack": partial(
-        on_sizes, "jumanji:Knapsack-v1", best_ratio, 300_000, {"num_items": 100, "total_budget": 25}
-    ),
+    "tsp": partial(on_sizes, "jumanji:TSP-v1", nearest_city, 300_000, {"num_cities": 50}),
+    "knapsack": partial(on_sizes, "jumanji:Knapsack-v1", best_ratio, 450_000, {}),
     "queue": partial(
-        on_sizes, f"{QUEUE}:Queue", f"{QUEUE}:smith", 200_000, {"jobs": 20}, entities=True
+        on_sizes, f"{QUEUE}:Queue", f"{QUEUE}:smith", 100_000, {"jobs": 20}, entities=True
     ),
     "job-shop": job_shop,
     "highway": highway,
+    "race": race,
+    "rows": rows,
 }
 
 if __name__ == "__main__":

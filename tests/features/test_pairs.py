@@ -39,7 +39,7 @@ class Walk(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.time += 1
-        return view(self.time), -1.0, self.time == LENGTH, False, {}
+        return view(self.time), -1.0, self.time == LENGTH, False, {"cost": 1}
 
     def compute_reward(self, achieved, desired, info):
         return -1.0 * (achieved != desired)[..., 0]
@@ -112,6 +112,9 @@ SETTINGS = {
     "critic_warmup": {"critic_warmup": 0.1},
     "n_step": {"n_step": 2},
     "bonus": {"bonus": "rnd"},
+    "cost_limit": {"cost_limit": LENGTH},
+    "smoothness": {"smoothness": 1.0},
+    "action_repeat": {"action_repeat": 3},
     "demonstrations": {"demonstrations": "shown.npz"},
     "gail_weight": {"gail_weight": 1},
     "eval_env": {},
@@ -163,7 +166,8 @@ def covering_runs():
 
 def arguments_for(features):
     algo = next((name for name in ALGORITHMS if name in features), "ppo")
-    actions = spaces.Discrete(2) if algo in ("dqn", "a2c") else spaces.Box(-1, 1, (1,))
+    has_choices = algo == "dqn" or (algo == "a2c" and "smoothness" not in features)
+    actions = spaces.Discrete(2) if has_choices else spaces.Box(-1, 1, (1,))
     kind = Race if "game" in features else CompiledWalk if "compiled" in features else Walk
     given = {"env": partial(kind, actions), "hidden": [4], "num_envs": 2, "rollout_steps": 16}
     given |= {"steps": 64, "final_episodes": 2, "eval_every": 0, "quiet": True, "out": "run"}
@@ -193,6 +197,7 @@ def test_features_that_combine_train_resume_and_export(features):
     run = canter.resume("run", steps=128, **again)
     assert run.steps >= 128 and run.mean_return == (0 if "game" in features else -LENGTH)
     assert "baseline" not in features or run.random_play.difference == 0
+    assert "cost_limit" not in features or run.limits.mean_cost == LENGTH
     losses = [column[-1] for name, column in run.metrics.items() if name.endswith("loss")]
     assert losses and np.isfinite(losses).all()
     if "encoder" in features:

@@ -1,6 +1,8 @@
 """Sets and pointers, from an environment to a trained policy."""
 
 import importlib.util
+import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium
@@ -39,7 +41,7 @@ class Largest(gymnasium.Env):
         return np.pad(self.numbers, ((0, self.rows - len(self.numbers)), (0, 0)))
 
     def step(self, action):
-        return self.observe(), float(action == self.numbers.argmax()), True, False, {}
+        return self.observe(), float(self.numbers[action, 0] == self.numbers.max()), True, False, {}
 
 
 @pytest.mark.slow
@@ -55,11 +57,83 @@ class Largest(gymnasium.Env):
 def test_a_pointer_learns_a_rule_that_holds_for_larger_sets(settings):
     settings = dict(settings)
     form = settings.pop("form", "table")
-    settings |= {"pointer": "observation"} if form == "sequence" else {"entities": True}
-    run = canter.train(Largest, env_option={"form": form}, steps=2_000, **QUICK | settings)
+    settings |= {} if form == "sequence" else {"entities": True}
+    run = canter.train(
+        Largest, env_option={"form": form}, steps=2_000, random_play=True, **QUICK | settings
+    )
     larger = {"form": form, "rows": 80 if form == "sequence" else 9}
     score = canter.evaluate(run.policy, Largest, env_option=larger, episodes=50, deterministic=True)
     assert run.mean_return > 0.9 and score.mean_return > 0.5  # Chance gets 0.36, and under 0.25.
+    assert run.random_play.mean_return == pytest.approx(0.36, abs=0.1)  # It avoids padding too.
+    statistics = run.policy._weights["set0.mean"], run.policy._weights["set0.scale"]
+    assert [own[-1] for own in statistics] == pytest.approx([1500, 1 / 289], rel=0.1)
+
+
+class Steering(Largest):
+    """As many ways to steer as it has rows, by chance."""
+
+    def step(self, action):
+        return self.observe(), float(action == self.rows - 1), True, False, {}
+
+
+class Waiting(Largest):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Discrete(5)
+
+    def step(self, action):
+        return super().step(action) if action < 4 else (self.observe(), 0.0, True, False, {})
+
+
+@pytest.mark.parametrize(("env", "points"), [(Largest, True), (Waiting, True), (Steering, False)])
+def test_random_play_shows_whether_an_action_points(env, points, monkeypatch):
+    monkeypatch.setattr("canter.training.check._SECONDS", 0.01)
+    found = canter.check(env, entities=True)
+    assert ("points at one" in found.observations["observation"]) == points
+    assert found.can_train
+
+
+class Deadlines(Largest):
+    def __init__(self, form):
+        super().__init__(form=form)
+        number = spaces.Box(0, np.inf, (1,) if form == "sequence" else (4, 1), np.float64)
+        self.observation_space = spaces.Sequence(number) if form == "sequence" else number
+
+    def reset(self, **options):
+        super().reset(**options)
+        self.numbers = 1.7e9 + self.numbers.astype(float) / 20
+        return self.observe(), {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["table", "sequence"])
+def test_timestamps_in_a_set_keep_their_digits_and_its_room_can_grow(form):
+    given = {"entities": True} if form == "table" else {"max_entities": 4}
+    settings = {"env_option": {"form": form}, "rollout_steps": 32, "epochs": 2} | given
+    run = canter.train(Deadlines, steps=2_000, **settings | QUICK)
+    assert run.mean_return > 0.85
+    for file in ("due.h", "due.onnx") if form == "table" else ():
+        with pytest.warns(UserWarning) if file == "due.h" else nullcontext():
+            canter.export(run.policy, file)
+    more = {"max_entities": 8} if form == "sequence" else {}
+    assert canter.resume(run.run_dir, env=Deadlines, steps=2_500, **more).mean_return > 0.85
+
+
+@pytest.mark.slow
+def test_a_graphs_edges_are_learned_from_in_a_vector_environment():
+    from canter.envs.source import find
+
+    make = find(f"{TASKS}:Neighbours", {"nodes": 4}).make
+    envs = gymnasium.vector.SyncVectorEnv([make] * 8)
+    run = canter.train(envs, steps=4_000, rollout_steps=32, max_entities=4, **QUICK)
+    assert run.mean_return > 0.85  # Any node gets about 0.55.
+
+
+def test_demonstrations_that_point_at_padding_are_refused():
+    seen = np.array([[[1500], [1200], [0], [0]]] * 20, np.float32)
+    np.savez("shown.npz", observations=seen, actions=np.full(20, 2))
+    with pytest.raises(canter.CanterError, match="row of padding"):
+        canter.imitate(Largest, "shown.npz", entities=True, quiet=True)
 
 
 class Duel(ParallelEnv):
@@ -139,7 +213,17 @@ def test_jumanji_trains_compiled_and_its_policy_tours_more_cities():
     )
     assert run.mean_return > -2.7  # A random tour is 6 × 0.5214 long.
     done = run_command(["eval", str(run.run_dir), "--env-option", "num_cities=15", "--json"])
-    assert done.status == 0 and '"mean_return": -' in done.out
+    assert -7 < json.loads(done.out)["mean_return"] < -3  # The best is 3.4, and chance 7.8.
+
+
+@needs_jumanji
+@pytest.mark.slow
+def test_jumanjis_sets_are_known_however_it_is_made_and_a_mask_always_allows_something(monkeypatch):
+    from canter.envs.compiled import jumanji
+
+    monkeypatch.setattr("canter.training.check._SECONDS", 0.2)
+    found = canter.check(lambda: jumanji.factory_for("Knapsack-v1")(num_items=3, total_budget=0.2))
+    assert found.can_train and "points at one" in found.observations["observation['items']"]
 
 
 @needs_jumanji

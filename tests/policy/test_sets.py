@@ -1,5 +1,7 @@
 """Sets of entities, graphs and pointers, as a policy reads them and as it is exported."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,7 +10,10 @@ from gymnasium import spaces
 from support import UNIT, random_policy
 
 import canter
+from canter.collect.transitions import Transitions
+from canter.config.on_policy import PPOSettings
 from canter.learning.normalization import Moments
+from canter.learning.outliers import Ranges
 from canter.policy.batching import as_given, stack
 from canter.policy.spaces import assemble, leaves_of
 
@@ -81,7 +86,7 @@ def test_a_row_that_is_marked_as_padding_is_never_read_or_chosen(presence):
 
 def test_an_empty_set_leaves_only_the_further_values_and_an_overlong_one_is_refused():
     assert pointing(extras=1).act(jobs(0, 5)) == 5
-    with pytest.raises(canter.CanterError, match="allows no action"):
+    with pytest.raises(canter.CanterError, match="nothing to point at"):
         pointing().act(jobs(0, 5))
     with pytest.raises(canter.CanterError, match="1,025 rows, and Canter takes at most 1,024"):
         pointing().act(jobs(1025, 1025))
@@ -196,6 +201,43 @@ def test_a_header_has_room_for_the_rows_that_it_is_given(head):
 
 
 @needs_compiler
+def test_the_number_of_wait_depends_on_no_other_observation_in_a_batch():
+    policy = random_policy(spaces.Sequence(UNIT), spaces.Discrete(5), pointer="observation+1")
+    actions = policy.act_batch([(), tuple(np.ones((9, 1)))], mask=[[1] * 5, [0] * 9 + [1]])
+    assert actions.tolist() == [policy.act(()), 9] == [4, 9]
+    assert policy.act(tuple(np.ones((2, 1))), mask=[0] * 20 + [1]) == 20
+
+
+def test_a_graph_may_have_dict_nodes_and_come_in_a_batch():
+    graph = spaces.Graph(spaces.Dict(a=UNIT, b=UNIT), None)
+    policy = random_policy(graph, spaces.Discrete(6), pointer="nodes")
+    nodes = {"a": RNG.random((6, 1)), "b": RNG.random((6, 1))}
+    seen = [spaces.GraphInstance(nodes, None, np.array([[link, 5]])) for link in range(4)]
+    assert policy.act_batch(tuple(seen)).tolist() == list(map(policy.act, seen))
+    with pytest.raises(canter.CanterError, match="row of two nodes"):
+        policy.act(spaces.GraphInstance(nodes, None, np.zeros((2, 3), int)))
+
+
+def test_a_wild_reading_is_judged_by_its_own_column_and_padding_is_none():
+    reader = random_policy(table(3), UNIT, entities=(), presence=(0,))._architecture.observations
+    seen = np.float32(RNG.random((50, 1, 3, 3)) * [1, 1e4, 1] + [1, 0, 0])
+    seen[:, :, 2], seen[9, 0, 1, 2] = [0, 1e9, 1e9], 1e5
+    rollout = Transitions((seen,), None, None, np.zeros((50, 1), np.float32), (seen,), None, None)
+    ranges, _ = Ranges.empty(reader).screen(reader, PPOSettings(), rollout)
+    assert ranges.observations[0].latest.value == 1e5 and ranges.observations[0].high[2] <= 1
+
+
+def test_compiled_code_for_a_padded_sequence_agrees_with_numpy_at_every_size():
+    import jax
+
+    policy = random_policy(spaces.Sequence(UNIT), spaces.Discrete(64), pointer="observation")
+    predict = partial(policy._architecture.predict, policy._weights)
+    compiled = jax.jit(predict)
+    for count in (3, 17, 64):
+        seen = stack(policy._architecture.observation_space, [tuple(RNG.random((count, 1)))])
+        assert np.allclose(compiled(seen).logits[0], predict(seen).logits[0], atol=1e-4)
+
+
 def test_a_graph_is_exported():
     policy = random_policy(
         spaces.Dict(net=GRAPH, queue=spaces.Sequence(JOB)),

@@ -149,14 +149,14 @@ class AlgorithmSettings:
     presence: tuple[str | int, ...] = setting(
         (),
         "For each of those sets, the column or the key that is 0 in a row of padding. By default, "
-        "padding is rows of zeros.",
+        "padding is rows of zeros. none says that there is no padding.",
         tags=OF_THE_POLICY,
         metavar="COLUMN|KEY",
     )
     pointer: str = setting(
         "auto",
-        "The set whose rows a Discrete action picks from, or none. auto takes a table with a row "
-        "for each value.",
+        "The set whose rows a Discrete action picks from, or none. auto tells from the sizes, "
+        "and from random play.",
         tags=OF_THE_POLICY,
         metavar="[ACTION=]SET",
         needs="sets",
@@ -165,7 +165,7 @@ class AlgorithmSettings:
         64,
         "The most entities in a Sequence, or nodes in a Graph, during training.",
         up_to(1_024, POSITIVE),
-        tags=Tag.INHERITED,
+        tags=Tag.INHERITED | Tag.RESUMABLE,
         needs="a Sequence or a Graph",
     )
     goal_conditioning: bool = setting(

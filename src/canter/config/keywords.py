@@ -178,3 +178,4 @@ class ResumeSettings(TypedDict, total=False):
     precision: Literal["auto", "float32", "bfloat16"]
     quiet: bool
     overlap: bool
+    max_entities: int

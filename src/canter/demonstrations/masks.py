@@ -7,7 +7,7 @@ from canter.envs.contract import Behavior
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.masks import MASK_KEY, holds_mask
-from canter.policy.spaces import Leaves, Space, walk
+from canter.policy.spaces import Leaves, Space, leaves_of, walk
 
 
 def with_masks(steps: Recording, behavior: Behavior) -> Recording:
@@ -20,6 +20,13 @@ def with_masks(steps: Recording, behavior: Behavior) -> Recording:
     inside = _mask_in(observed, steps.observation) if holds_mask(observed, acted) else None
     for mask in (own for own in (inside, steps.mask) if own is not None):
         _check_allowed(acted, steps.action, mask)
+    if (layout := behavior.reader().layout).pointer:
+        pairs = zip(leaves_of(observed), steps.observation, strict=True)
+        stored = tuple(values - leaf.offsets if leaf.offset else values for leaf, values in pairs)
+        is_entity = layout.pointable(layout.sets[layout.pointer.target].read(stored))
+        _check_allowed(
+            acted, steps.action, is_entity, "points at a row of padding, where rows count from 0"
+        )
     if not behavior.separate_mask:
         if steps.mask is not None and not _forbids_no_more(steps.mask, inside):
             raise CanterError(
@@ -55,7 +62,9 @@ def _forbids_no_more(mask: np.ndarray, other: np.ndarray | None) -> bool:
     return bool(mask.all() if other is None else (mask >= other).all())
 
 
-def _check_allowed(space: Space, action: Leaves, mask: np.ndarray) -> None:
+def _check_allowed(
+    space: Space, action: Leaves, mask: np.ndarray, problem: str = "its mask forbids"
+) -> None:
     is_allowed, start = np.ones(len(mask), bool), 0
     for (_, leaf), values in zip(walk(space), action, strict=True):
         if leaf.kind == "choice":
@@ -65,6 +74,6 @@ def _check_allowed(space: Space, action: Leaves, mask: np.ndarray) -> None:
             start += sum(leaf.counts)
     if not is_allowed.all():
         raise CanterError(
-            f"Step {is_allowed.argmin():,} has an action that its mask forbids. Put each action in "
+            f"Step {is_allowed.argmin():,} has an action that {problem}. Put each action in "
             "the row of the observation that it answered."
         )

@@ -5,7 +5,8 @@ import numpy as np
 from canter.demonstrations.recording import Recording
 from canter.envs.contract import Behavior
 from canter.errors import CanterError
-from canter.policy.spaces import Leaf, field_name, walk
+from canter.policy.packing import entities_in
+from canter.policy.spaces import Leaf, field_name, leaves_of, walk
 
 # Only a Gaussian with a deviation of nearly half the range puts a quarter of its samples outside,
 # and as good as none of them are three whole ranges outside.
@@ -24,6 +25,11 @@ def check_units(steps: Recording, behavior: Behavior) -> bool:
     with np.errstate(over="ignore"):  # Bounds may be the largest floats.
         for (path, leaf), now, after in observed:
             _check_observations(field_name(path), leaf, now, np.ones(len(now), bool))
+            if leaf.element is not None:
+                for own, values in zip(
+                    leaves_of(leaf.element), entities_in(leaf, now), strict=True
+                ):
+                    _check_observations(field_name(path), own, values, np.ones(len(values), bool))
             _check_digits(field_name(path), leaf, now.reshape(len(now), -1))
             # An episode may end because it has left the bounds.
             _check_observations(field_name(path, "next observation"), leaf, after, goes_on)

@@ -55,7 +55,8 @@ class OutlierWarnings:
     def _report_observation(self, leaf_index: int, outlier: Outlier, locate: Locate) -> None:
         reader = self._reader
         path, leaf = list(walk(reader.space))[leaf_index]
-        is_numbers = leaf_index in dict(reader.number_parts)
+        in_sets = (index for own in reader.layout.sets for index, _ in own.leaves)
+        is_numbers = leaf_index in {*dict(reader.number_parts), *in_sets}
         row, column = divmod(
             int(outlier.index), reader.leaves[leaf_index].size if is_numbers else 2
         )

@@ -82,7 +82,7 @@ class RandomPlay:
         on_step: Callable[[], None],
     ) -> None:
         """Go on from `latest` for `seconds`, or for up to thrice that to see an episode end."""
-        started = time.perf_counter()
+        started, calls = time.perf_counter(), 0
         while time.perf_counter() - started < seconds * (1 if self._has_ended_one else 3):
             for name in environment.behaviors.keys() - self.agents.keys():
                 self.agents[name] = RandomAgents(environment.behaviors[name], *self._voice)
@@ -93,7 +93,9 @@ class RandomPlay:
             }
             before = time.perf_counter()
             latest = environment.step(actions)
-            self.seconds += time.perf_counter() - before
+            taken = time.perf_counter() - before
+            # The first step may have compiled or loaded something, so the second stands for it.
+            self.seconds, calls = 2 * taken if calls == 1 else self.seconds + taken, calls + 1
             on_step()
             for name, (outcomes, *_, unplayed) in latest.items():
                 if unplayed:

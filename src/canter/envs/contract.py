@@ -16,7 +16,9 @@ from canter.envs.reading import AS_DECLARED, Reading
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture, Teams
 from canter.policy.batching import restored_as
-from canter.policy.masks import mask_size
+from canter.policy.masks import holds_mask, mask_size
+from canter.policy.observations import ObservationReader
+from canter.policy.set_settings import USUAL_SETS, SetSettings
 from canter.policy.spaces import Leaves, Space, walk, without
 from canter.system.console import Console
 
@@ -41,6 +43,13 @@ class Behavior(NamedTuple):
     computes_reward: bool = False  # Whether it has that method of Gymnasium-Robotics,
     computes_terminated: bool = False  # and this one.
     extras: Extras = ()  # What its `Outcomes.extras` hold.
+    sets: SetSettings = USUAL_SETS
+
+    def reader(self) -> ObservationReader:
+        """It knows which actions an observation allows."""
+        seen, done = self.observation_space, self.action_space
+        layout = self.sets.layout(seen, done)
+        return ObservationReader(seen, False, finds_mask=holds_mask(seen, done), layout=layout)
 
     def agent_name(self, policy: str, copies: int, first_copy: int, number: int) -> str:
         """The agent's name as the subject of a message, such as "Environment 3"."""
@@ -155,6 +164,7 @@ class Traits(NamedTuple):
     is_compiled: bool = False
     has_encoder: bool = False  # The user's own encoder reads its observations.
     has_sets: bool = False  # Known once it has been planned for.
+    sets: SetSettings | None = None  # Those that it declares by itself.
     has_teams: bool = False  # It opens as a TeamEnvironment.
     names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
     teams: int = 0  # How many it has, once it has been looked at.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from canter.envs.results import COST_KEY
 from canter.envs.spaces import describe
 from canter.policy.architecture import Teams
 from canter.policy.packing import USUAL_ROWS, with_room_for
+from canter.policy.set_settings import USUAL_SETS, SetSettings
 from canter.policy.spaces import ExactLeaf, Leaf, Space, map_leaves, walk
 
 
@@ -23,6 +24,7 @@ class Reading(NamedTuple):
     keeps_info: bool = False  # Whether outcomes carry each step's whole `info`.
     is_exact: bool = False  # Whether observations keep all their digits, for a first look.
     max_entities: int = USUAL_ROWS  # The room in a Sequence or a Graph.
+    sets: SetSettings = USUAL_SETS
     reads_costs: bool = False  # Whether outcomes carry at least the cost in each step's `info`.
 
     @property
@@ -50,10 +52,10 @@ class Reading(NamedTuple):
         return map_leaves(self._leaf, space)
 
     def _leaf(self, path: tuple, leaf: Leaf) -> Leaf:
-        if leaf.element is not None:
-            return with_room_for(leaf, self.max_entities)
-        leaf = (ExactLeaf if self.is_exact and leaf.kind == "box" else Leaf)(**asdict(leaf))
-        alike = [own for at, own in self.evidence if (at, own.shape) == (path, leaf.shape)]
+        leaf = leaf if leaf.element is None else with_room_for(leaf, self.max_entities)
+        kind = ExactLeaf if self.is_exact and leaf.kind == "box" else Leaf
+        leaf = kind(**{field.name: getattr(leaf, field.name) for field in fields(leaf)})
+        alike = [own for at, own in self.evidence if at == path and _is_alike(own, leaf)]
         declared = leaf.dtype, leaf.low, leaf.high
         # Another behaviour may have a leaf here too. A held-out task may have other bounds.
         same = [own for own in alike if (own.dtype, own.low, own.high) == declared]
@@ -62,6 +64,12 @@ class Reading(NamedTuple):
 
 
 AS_DECLARED = Reading()
+
+
+def _is_alike(known: Leaf, leaf: Leaf) -> bool:
+    """A set, whose rows share their offsets, may have any number of them."""
+    first = 1 if 0 < len(known.offset) < known.size else 0
+    return known.shape[first:] == leaf.shape[first:]
 
 
 def teams_from(setting: Mapping[str, Sequence[str]]) -> Teams:

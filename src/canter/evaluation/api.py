@@ -157,7 +157,9 @@ def _reading_for(
     )
     reading = Reading(tuple(ignored), (), teams_from(teams) or own[0].teams, are_separate)
     reads_costs = any(policy._handover.cost_limit is not None for policy in policies)
-    reading = reading._replace(max_entities=MOST_ROWS, reads_costs=reads_costs)
+    reading = reading._replace(
+        max_entities=MOST_ROWS, reads_costs=reads_costs, sets=own[0].sets_of_any_size
+    )
     return reading.with_evidence_in(each.observation_space for each in (*own, *others))
 
 

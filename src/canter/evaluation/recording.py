@@ -40,6 +40,8 @@ class DemonstrationRecorder:
                 f"{', '.join(behaviors)}. Leave out record."
             )
         ((self._name, self._behavior),) = behaviors.items()
+        leaves = enumerate(leaves_of(self._behavior.observation_space))
+        self._tables = {index for index, leaf in leaves if leaf.element is not None}
         self._step_bytes = Budget(self._behavior).step_bytes()
         self._break_off()
 
@@ -54,23 +56,57 @@ class DemonstrationRecorder:
         outcomes, requests, *_ = steps.get(self._name, Step(None, None))
         for row, agent in enumerate(outcomes.agents.tolist()) if outcomes else ():
             assert outcomes
-            result = outcomes.next_observation, outcomes.reward, outcomes.terminated, outcomes.ended
-            self._playing.setdefault(agent, []).append((*self._asked[agent], *take(result, [row])))
+            after = self._kept(outcomes.next_observation, row)
+            result = take((outcomes.reward, outcomes.terminated, outcomes.ended), [row])
+            self._playing.setdefault(agent, []).append((*self._asked[agent], after, *result))
             if outcomes.ended[row]:
                 self._finished += self._playing.pop(agent)
         if requests:
-            self._bytes += len(requests.agents) * self._step_bytes  # As when it is read.
             for row, agent in enumerate(requests.agents.tolist()):
-                self._asked[agent] = take((requests.observation, actions[self._name]), [row])
+                self._asked[agent] = (
+                    self._kept(requests.observation, row),
+                    take(actions[self._name], [row]),
+                )
+                kept, whole = (
+                    sum(leaf[0].nbytes for leaf in own)
+                    for own in (self._asked[agent][0], requests.observation)
+                )
+                self._bytes += self._step_bytes * kept // max(whole, 1)  # As when it is read.
         if self._bytes > MOST_BYTES:
             raise CanterError(
                 f"The recording has passed the limit of {MOST_BYTES / 1e9:g} GB. Play fewer "
                 "episodes."
             )
 
+    def _kept(self, observation: Leaves, row: int) -> Leaves:
+        """One row, without the padding of any Sequence."""
+        own = take(observation, [row])
+        return tuple(
+            with_rows(values) if index in self._tables else values
+            for index, values in enumerate(own)
+        )
+
+    def _evened(self) -> list[Any]:
+        """The steps, with as many rows in each table as the longest has."""
+        most = {
+            at: max(step[part][at].shape[1] for step in self._finished for part in (0, 2))
+            for at in self._tables
+        }
+
+        def padded(observation: Leaves) -> Leaves:
+            return tuple(
+                with_rows(own, most[at]) if at in most else own
+                for at, own in enumerate(observation)
+            )
+
+        return [
+            (padded(now), action, padded(after), *rest)
+            for now, action, after, *rest in self._finished
+        ]
+
     def save(self) -> None:
         self._break_off()
-        observation, action, after, reward, terminated, ended = concatenate(self._finished)
+        observation, action, after, reward, terminated, ended = concatenate(self._evened())
         leaves = leaves_of(self._behavior.observation_space)
         size = len(leaves)
         masks = (observation[size], after[size]) if self._behavior.separate_mask else ()
@@ -82,4 +118,8 @@ class DemonstrationRecorder:
 
 def _to_save(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     """A Sequence is saved as its table."""
-    return as_given(leaf, values) if leaf.element is None else with_rows(values)
+    return (
+        as_given(leaf, values)
+        if leaf.element is None
+        else (values + leaf.offsets[0] if leaf.offset else values)
+    )

@@ -109,22 +109,25 @@ def _sample(
     # Without epsilon, a greedy head gives its Q-values, which show where choices nearly tie.
     plain = {name: array for name, array in weights.items() if name != "epsilon"}
     distribution, head = architecture.predict(plain, observation, state), architecture.output
+    is_tied = _near_ties(distribution, is_exact=head.pointer is None)
     if noise is None:
-        return head.mode(distribution), _near_ties(distribution)
-    is_tied = _near_ties(distribution)
+        return head.mode(distribution), is_tied
     distribution = architecture.predict(weights, observation, state)
     return head.sample(distribution, noise), is_tied | _near_ties(distribution.perturbed(noise))
 
 
-def _near_ties(distribution: Distribution) -> np.ndarray:
-    """[B, choices]: where rounding may decide between the two likeliest values."""
+def _near_ties(distribution: Distribution, is_exact: bool = True) -> np.ndarray:
+    """[B, choices]: where rounding may decide between the two likeliest values. Unless it
+    `is_exact`, equal values may be rounded apart, as those of two equal rows are."""
     part: Array = distribution.logits[0] if distribution.logits else distribution.mean
     ties = np.zeros((len(part), len(distribution.logits)), bool)
     for column, logits in enumerate(distribution.logits):
         if logits.shape[1] > 1:
             second, first = np.sort(logits, axis=1)[:, -2:].T
             gap = first - second
-            ties[:, column] = (gap > 0) & (gap < 10 * TOLERANCE * np.maximum(1, np.abs(first)))
+            ties[:, column] = ((gap > 0) | (not is_exact)) & (
+                gap < 10 * TOLERANCE * np.maximum(1, np.abs(first))
+            )
     return ties
 
 

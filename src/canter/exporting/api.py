@@ -98,7 +98,6 @@ def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
         raise missing_extra("Export as ONNX", "onnx")
     from canter.exporting.onnx import check, plain, unity
 
-    subject = plain.with_every_row_reached(subject)
     model = (unity if subject.architecture.plays_unity else plain).translate(subject)
     check.check_model(model, subject)
     return bytes(model)

@@ -40,6 +40,9 @@ def presence(graph: Graph, own: EntitySet, leaves: Sequence[str]) -> str:
         marks = _side_by_side(
             graph, [_as_table(graph, leaves[at], leaf.size // own.rows) for at, leaf in own.leaves]
         )
+        marks = graph.apply("Sub", marks, own.zeros) if own.zeros.any() else marks
+        if not own.has_padding:
+            marks = graph.apply("Add", graph.apply("Mul", marks, floats(0)), floats(1))
         if own.marker_column is not None:
             marks = _features(graph, marks, own.marker_column, own.marker_column + 1)
     flags = graph.cast(graph.cast(marks, bool), np.float32)
@@ -53,7 +56,7 @@ def with_padding_masked(
     if (pointer := reader.layout.pointer) is None:
         return mask
     present = presence(graph, reader.layout.sets[pointer.target], leaves)
-    present = graph.apply("Reshape", _reached(graph, reader, present), np.array([0, -1]))
+    present = graph.apply("Reshape", present, np.array([0, -1]))
     after = pointer.choice_values - pointer.start - pointer.rows
     zero = graph.apply("Mul", graph.columns(present, slice(0, 1)), floats(0))
     before, beyond = (
@@ -62,13 +65,6 @@ def with_padding_masked(
     )
     is_entity = graph.cast(graph.join([*before, present, *beyond]), bool)
     return is_entity if mask is None else graph.apply("And", is_entity, mask)
-
-
-def _reached(graph: Graph, reader: ObservationReader, rows: str) -> str:
-    pointer = reader.layout.pointer
-    assert pointer
-    is_whole = pointer.rows == reader.layout.sets[pointer.target].rows
-    return rows if is_whole else graph.columns(rows, slice(0, pointer.rows))
 
 
 def _as_table(graph: Graph, leaf: str, columns: int) -> str:
@@ -126,7 +122,7 @@ class SetWriter:
                     rows[own.nodes] = apply("Add", rows[own.nodes], sent)
             rows = self._block(f"{name}.block{level}", rows, graph.cast(is_key, bool))
         if pointer := block.layout.pointer:
-            self._keys = _reached(graph, self._reader, rows[pointer.target])
+            self._keys = rows[pointer.target]
         totals = {
             at: graph.reshape(graph.total(apply("Mul", rows[at], present[at]), 1), WIDTH)
             for at in rows

@@ -31,6 +31,10 @@ class Subject:
                 "A policy with your own encoder cannot be exported, since that is JAX code. Train "
                 "with Canter's own encoder to export it."
             )
+        if pointer := architecture.set_layout.pointer:  # It reaches all the rows of its table.
+            rows = [own.rows for own in architecture.set_layout.sets]
+            rows[pointer.target] = pointer.rows
+            architecture = architecture.resized(rows)
         if "value" in outputs:
             policy._check_has_value()
             if keys := policy._architecture.critic_observations:

@@ -96,7 +96,7 @@ class Ranges(NamedTuple):
 
     @classmethod
     def empty(cls, reader: ObservationReader) -> "Ranges":
-        sizes = dict(reader.number_parts)
+        sizes = dict(reader.number_parts) | _set_columns(reader)
         observations = {
             index: Interval.empty(sizes.get(index, 2))  # An image has its min and its max.
             for index, leaf in enumerate(reader.leaves)
@@ -150,16 +150,31 @@ class Ranges(NamedTuple):
             is_normalized = reader.normalize and leaf.sensor != "entities"
             # An episode's last observation is only in `after`, and its first only in `now`.
             rows = xp.stack([after[index], now[index]]).reshape(-1, leaf.size)
-            if not is_numbers:
+            is_present = None
+            if columns := _set_columns(reader).get(index):  # Padding counts as one of the entities.
+                own = next(own for own in reader.layout.sets if index in dict(own.leaves))
+                both = rollout.next_observation, rollout.observation
+                is_present = xp.concat([own.read(each).is_present for each in both]).reshape(-1, 1)
+                rows = rows.reshape(-1, columns)
+                rows = xp.where(is_present, rows, rows[is_present.argmax()])
+            elif not is_numbers:
                 rows = xp.stack([rows.min(axis=1), rows.max(axis=1)], axis=1)
             ranges.observations[index], margin = _screen_observations(
                 before, rows, is_normalized, 2 * patience(settings)
             )
-            margin = margin.reshape(leaf.shape) if is_numbers else margin.max()
+            margin = (
+                margin.reshape(leaf.shape[bool(columns) :])
+                if is_numbers or columns
+                else margin.max()
+            )
             # Normalised values are clipped to ten deviations anyway, as they were for acting.
-            for leaves in () if is_normalized else (now, after):
+            for half, leaves in enumerate(() if is_normalized else (after, now)):
                 limited = clip(leaves[index], *ranges._bounds(reader, index))
                 is_wild = xp.abs(leaves[index] - limited) > margin
+                if is_present is not None:
+                    is_wild &= xp.repeat(is_present, columns, axis=1).reshape(2, *is_wild.shape)[
+                        half
+                    ]
                 leaves[index] = xp.where(is_wild, limited, leaves[index])
         return ranges, rollout._replace(
             observation=tuple(now), next_observation=tuple(after), reward=reward
@@ -175,11 +190,20 @@ class Ranges(NamedTuple):
         return tuple(leaves)
 
     def _bounds(self, reader: ObservationReader, index: int) -> tuple[Array, Array]:
-        """A leaf's range: a low and a high for each element, or one pair for a whole image."""
+        """A low and a high for each element or column of a leaf, or one pair for an image."""
         interval, shape = self.observations[index], reader.leaves[index].shape
         if index in dict(reader.number_parts):
             return interval.low.reshape(shape), interval.high.reshape(shape)
+        if index in _set_columns(reader):
+            return interval.low.reshape(shape[1:]), interval.high.reshape(shape[1:])
         return interval.low.min(), interval.high.max()
+
+
+def _set_columns(reader: ObservationReader) -> dict[int, int]:
+    """For each leaf of a set, how many numbers it has in a row."""
+    return {
+        index: leaf.size // own.rows for own in reader.layout.sets for index, leaf in own.leaves
+    }
 
 
 def _screen_rewards(

@@ -64,6 +64,10 @@ def filled_from(
         name = _name(path)
         if name not in saved and name.startswith(tuple(may_lack)):
             return fresh
+        if name in saved and "observation." in name and np.ndim(fresh) == saved[name].ndim == 3:
+            more = np.shape(fresh)[1] - saved[name].shape[1]  # A higher max_entities adds padding.
+            if more > 0 and np.shape(fresh)[2] == saved[name].shape[2]:
+                return np.pad(saved[name], ((0, 0), (0, more), (0, 0)))
         free = 1 if name.startswith(_OF_ANY_LENGTH) else 0
         if name not in saved or saved[name].shape[free:] != np.shape(fresh)[free:]:
             raise CanterError(

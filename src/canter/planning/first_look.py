@@ -9,15 +9,16 @@ import numpy as np
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.config.settings import RunSettings
-from canter.envs.contract import Behavior, Environment, Step, Traits
-from canter.envs.opponents.players import RandomMover
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment, Step, Traits
 from canter.envs.opponents.survey import Survey
 from canter.envs.reading import Reading, teams_from
 from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
+from canter.planning.pointing import cautious_mover, with_pointer_settled
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.evidence import SAMPLES, Questions
+from canter.policy.set_settings import SetSettings
 from canter.policy.spaces import (
     Leaves,
     Space,
@@ -41,10 +42,12 @@ class Found(NamedTuple):
     hides_nothing: bool = False  # Whether it is a game in which every player sees everything.
 
     def settled(self, config: Config) -> Config:
-        """The config with what was found of the teams, so that it repeats the run."""
+        """The config with what was found of the teams and the sets, so that it repeats the run."""
         teams = {name: list(members) for name, members in self.reading.teams}
         separate = self.reading.separate_policies or config.run.separate_policies
-        return config.replace(teams=teams, separate_policies=separate)
+        return config.replace(
+            teams=teams, separate_policies=separate, **self.reading.sets._asdict()
+        )
 
 
 def record_of(behaviors: Mapping[str, Behavior], run: RunSettings) -> dict[str, Any]:
@@ -68,6 +71,7 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         keeps_info=config.algorithm.rows_per_step > 1,
         reads_costs=config.algorithm.cost_limit is not None,
         max_entities=config.algorithm.max_entities,
+        sets=SetSettings.of(config.algorithm),
     )
     if resumed and (evidence := resumed.record.get("evidence")):
         return reading.with_evidence_in(map(space_from_data, evidence))
@@ -77,6 +81,20 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
     reading = reading.with_evidence_in(own.observation_space for own in earlier if own)
     is_separate = run.separate_policies is None and folder.record.get("by_agent")
     return reading._replace(separate_policies=True) if is_separate else reading
+
+
+def with_declared_sets(
+    reading: Reading, config: Config, traits: Traits, has_encoder: bool
+) -> Reading:
+    """An environment's own sets apply, unless the settings name others."""
+    given, declared = reading.sets, traits.sets
+    is_unsaid = "entities" not in config.explicit and not has_encoder
+    if declared is None or not (is_unsaid or given.entities == declared.entities):
+        return reading
+    pointer = declared.pointer if given.pointer == "auto" else given.pointer
+    return reading._replace(
+        sets=SetSettings(declared.entities, given.presence or declared.presence, pointer)
+    )
 
 
 def _saved_architecture(folder: RunFolder, name: str) -> Architecture | None:
@@ -91,8 +109,8 @@ def questions_for(config: Config, is_resumed: bool, has_encoder: bool) -> Questi
     if is_resumed or has_encoder:
         return Questions(images=False, offsets=False)
     if earlier:  # Its offsets are only checked. A run from before format 3 has no id, and had none.
-        return Questions(False, "id" in RunFolder.open(earlier).record, settings.entities)
-    return Questions(settings.image_layout == "auto", True, settings.entities)
+        return Questions(False, "id" in RunFolder.open(earlier).record)
+    return Questions(settings.image_layout == "auto", True)
 
 
 def look_at(
@@ -107,13 +125,17 @@ def look_at(
     """`open_with` reads the same one copy in a new way. It is stepped only where there is doubt."""
     run, seed = config.run, Purpose.FIRST_LOOK.env_seeds(0, 1)
     with Isolation().active(seed[0]):
-        environment: Any = open_with(reading._replace(is_exact=any(questions[:2])))
+        environment: Any = open_with(reading._replace(is_exact=any(questions)))
         first = environment.reset(seed * environment.copies)
         if spaces := list(_spaces_with_evidence(environment, first, questions, on_step)):
             if run.init_from:
                 _check_offsets_fit(spaces, reading, run.init_from)
             else:
                 reading = reading.with_evidence_in(spaces)
+        if not (is_resumed or run.init_from or traits.has_teams):
+            reading = with_pointer_settled(
+                open_with, reading, environment.behaviors[DEFAULT_BEHAVIOR], on_step
+            )
         hides_nothing = False
         if traits.names_agents and (run.self_play or run.opponent is not None):
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
@@ -127,7 +149,9 @@ def look_at(
                 environment = open_with(reading)
                 environment.reset(seed)
     behaviors = {
-        name: own._replace(observation_space=reading.applied_to(own.observation_space))
+        name: own._replace(
+            observation_space=reading.applied_to(own.observation_space), sets=reading.sets
+        )
         for name, own in environment.behaviors.items()
     }
     teams = list(environment.roster.teams) if traits.names_agents else []
@@ -143,10 +167,15 @@ def _spaces_with_evidence(
     """Play at random, for as many observations as it takes to answer the open questions."""
     spaces = {name: own.observation_space for name, own in environment.behaviors.items()}
     firsts = {name: step.requests[1] if step.requests else () for name, step in latest.items()}
-    if not any(questions.are_open(spaces[name], own) for name, own in firsts.items()):
+    layouts = {
+        spaces[name]: own.sets.layout(spaces[name]) for name, own in environment.behaviors.items()
+    }
+    if not any(
+        questions.are_open(spaces[name], own, layouts[spaces[name]]) for name, own in firsts.items()
+    ):
         return
     rng, seen = Purpose.FIRST_LOOK.rng(0), dict[Space, list[Leaves]]()
-    movers = {name: RandomMover(own, rng) for name, own in environment.behaviors.items()}
+    movers = {name: cautious_mover(own, rng) for name, own in environment.behaviors.items()}
     for step, seed in enumerate(Purpose.FIRST_LOOK.env_seeds(1, SAMPLES), 1):
         asked = {name: own.requests for name, own in latest.items() if own.requests}
         for name, requests in asked.items():  # Behaviours with one space get one reading of it.
@@ -157,7 +186,7 @@ def _spaces_with_evidence(
             latest = environment.reset([seed] * environment.copies)
         on_step()
     for space, samples in seen.items():
-        yield questions.answered(space, concatenate(samples))
+        yield questions.answered(space, concatenate(samples), layouts[space])
 
 
 def _check_offsets_fit(shown: Iterable[Space], reading: Reading, earlier: str) -> None:

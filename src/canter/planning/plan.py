@@ -25,7 +25,7 @@ from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
-from canter.policy.sets import find_layout
+from canter.policy.set_settings import SetSettings
 from canter.system.console import Warn
 
 # Multiplications in one batch through one network, above which more hardware starts to pay.
@@ -175,8 +175,8 @@ def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[Observat
             normalize=False,
             image_layout=settings.image_layout,
             finds_mask=holds_mask(behavior.observation_space, behavior.action_space),
-            layout=find_layout(
-                *behavior[:2], settings.entities, settings.presence, settings.pointer
+            layout=SetSettings.of(settings).layout(
+                behavior.observation_space, behavior.action_space
             ),
         )
         for behavior in behaviors.values()

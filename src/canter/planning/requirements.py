@@ -9,7 +9,7 @@ from canter.errors import CanterError, suggest
 from canter.evaluation.players import check_names_agents
 from canter.policy.actions import ActionWriter
 from canter.policy.masks import MASK_KEY, holds_mask
-from canter.policy.sets import find_layout
+from canter.policy.set_settings import SetSettings
 from canter.policy.spaces import keys_of
 
 
@@ -17,23 +17,34 @@ def check_requirements(config: Config, traits: Traits, behaviors: Mapping[str, B
     _check_keys(config, behaviors)
     _check_teams(config, traits)
     _check_demonstrations(config, behaviors)
-    for behavior in () if traits.has_teams else behaviors.values():
-        _check_actions(config, behavior)
+    for behavior in behaviors.values():
+        _check_actions(config, behavior, traits.has_teams)
     if getattr(config.algorithm, "her", False) and not (traits.has_teams or traits.is_compiled):
         _check_goals(behaviors)
 
 
-def _check_actions(config: Config, behavior: Behavior) -> None:
+def _check_actions(config: Config, behavior: Behavior, is_game: bool) -> None:
+    """The table of features has a better reason to refuse a game its limits."""
     settings, (seen, done) = config.algorithm, (behavior.observation_space, behavior.action_space)
     actions = ActionWriter(done)
-    if settings.smoothness is not None and not (actions.continuous_size and actions.bounded):
+    if (
+        settings.smoothness is not None
+        and not is_game
+        and not (actions.continuous_size and actions.bounded)
+    ):
         raise CanterError(
             f"smoothness is a share of a continuous action's range, and the actions are {done}. "
             "Use a Box with finite bounds, or leave out smoothness."
         )
-    layout = find_layout(seen, done, settings.entities, settings.presence, settings.pointer)
+    layout = SetSettings.of(settings).layout(seen, done)
+    if layout.pointer and (settings.gail_weight or settings.bonus == "curiosity"):
+        raise CanterError(
+            f"{'gail_weight' if settings.gail_weight else 'curiosity'} cannot be used with a "
+            "pointer: it reads an action's number, which does not say which entity that was. Leave "
+            "it out."
+        )
     is_restricted = behavior.separate_mask or holds_mask(seen, done) or layout.pointer
-    if settings.action_repeat > 1 and is_restricted:
+    if settings.action_repeat > 1 and is_restricted and not is_game:
         raise CanterError(
             "action_repeat cannot be used with action masks or a pointer, since an action could "
             "become forbidden while it is held. Leave out action_repeat."

@@ -21,7 +21,6 @@ from canter.config.declaration import Tag
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.demonstrations.reading import files_in, located
-from canter.envs.compiled.table import named_in
 from canter.envs.held_out import find_held_out
 from canter.envs.source import Source, find
 from canter.envs.user_code.importing import find_function
@@ -44,8 +43,6 @@ def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
 def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
     """Build the config: the defaults, then the preset, then the user's `chosen` settings."""
     base, from_preset = starting_settings(source.id, chosen, has_encoder)
-    if (named := named_in(source.reference)) and not (has_encoder or "entities" in chosen):
-        base = read_settings(named[0].settings_for(named[1])) | base
     resolved = with_source(source, build_config(base, chosen, from_preset))
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))

@@ -82,7 +82,11 @@ class Actor:
     def _read(self, observation: Leaves, state: Array | None = None) -> Inputs:
         inputs = self._architecture.read(self._weights, observation, state)
         if isinstance(inputs.mask, np.ndarray):
-            check_something_allowed(self._architecture.actions.branches, inputs.mask)
+            check_something_allowed(
+                self._architecture.actions.branches,
+                inputs.mask,
+                self._architecture.set_layout.pointer_start,
+            )
         return inputs
 
     def _choose(self, distribution: Distribution, noise: Array | None, warming_up: Array) -> Array:

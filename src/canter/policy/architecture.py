@@ -31,7 +31,8 @@ from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
 from canter.policy.masks import holds_mask, mask_size
 from canter.policy.observations import MEAN, SCALE, Inputs, ObservationReader
-from canter.policy.sets import SetLayout, find_layout
+from canter.policy.set_settings import SetSettings
+from canter.policy.sets import SetLayout
 from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk, without
 
 if TYPE_CHECKING:
@@ -113,8 +114,11 @@ class Architecture:
 
     @cached_property
     def set_layout(self) -> SetLayout:
-        spaces = self.observation_space, self.action_space
-        return find_layout(*spaces, self.entities, self.presence, self.pointer)
+        return SetSettings.of(self).layout(self.observation_space, self.action_space)
+
+    @property
+    def sets_of_any_size(self) -> SetSettings:
+        return SetSettings.of(self)._replace(pointer=self.set_layout.pointer_setting)
 
     def resized(self, rows: Sequence[int], pointed: int | None = None) -> "Architecture":
         """The same policy, for sets with so many rows. Its weights serve for any. `pointed` is how

@@ -35,7 +35,7 @@ def stack(space: Space, observations: Sequence[Any]) -> Leaves:
 
 def read_batch(space: Space, batch: Any) -> Leaves:
     """Copy a batch into leaves. It is nested as the space is, as from a vector environment."""
-    parts = zip(walk(space), split(space, batch), strict=True)
+    parts = zip(walk(space), split(space, batch, is_batch=True), strict=True)
     leaves = tuple(_as_batch(*part, values) for part, values in parts)
     if len(set(map(len, leaves))) > 1:
         sizes = zip(walk(space), map(len, leaves), strict=True)
@@ -50,7 +50,7 @@ def read_batch(space: Space, batch: Any) -> Leaves:
 def as_given(leaf: Leaf, values: np.ndarray) -> Any:
     """Stored values, in the environment's own units and dtype. A Sequence comes one at a time."""
     if leaf.element is not None:
-        return unpack(leaf, values)
+        return unpack(leaf, values + leaf.offsets)
     if leaf.offset:
         values = values + leaf.offsets
     return (values.round() if leaf.offset and leaf.is_whole else values).astype(leaf.dtype)
@@ -67,7 +67,7 @@ def _as_batch(path: tuple, leaf: Leaf, values: Any) -> np.ndarray:
     """Copy `values` into a [B, *shape] array of the stored dtype."""
     if leaf.element is not None and getattr(values, "shape", ())[1:] != leaf.shape:
         read = stack if leaf.holds == "items" else read_batch
-        return np.array([pack(path, leaf, own, read) for own in values]).reshape(-1, *leaf.shape)
+        values = np.array([pack(path, leaf, own, read) for own in values]).reshape(-1, *leaf.shape)
     try:
         batch = np.array(values)
     except Exception:  # The rows' shapes differ, or one is not numeric.

@@ -5,7 +5,6 @@ cost it its digits in float32. Both go into the leaf, and so are saved with the 
 [N, *shape], with all their digits.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ import numpy as np
 
 from canter.policy.images import Image, channels_come_last, has_pixel_bounds, looks_like_image
 from canter.policy.masks import MASK_KEY
-from canter.policy.sets import WHOLE, name_of
-from canter.policy.spaces import Leaf, Leaves, Space, map_leaves, walk
+from canter.policy.sets import SetLayout
+from canter.policy.spaces import Leaf, Leaves, Space, leaves_of, map_leaves, walk
 
 SAMPLES = 64  # Enough for both questions.
 # Float32 leaves under a thousand levels to a number that varies by less than this share of itself.
@@ -44,29 +43,32 @@ class Questions(NamedTuple):
 
     images: bool
     offsets: bool
-    # As the setting has them. An offset for each row would tell the rows of a set apart.
-    entities: Sequence[str] | None = None
 
-    def are_open(self, space: Space, first: Leaves) -> bool:
+    def are_open(self, space: Space, first: Leaves, layout: SetLayout) -> bool:
         """Whether it is worth watching for more observations than these."""
         return any(
-            (self.images and is_in_doubt(leaf)) or (self.offsets and _may_lose_digits(values))
-            for (path, leaf), values in zip(walk(space), first, strict=False)
-            if not self._is_a_set(path, leaf)
+            (self.images and index not in layout.indices and is_in_doubt(leaf))
+            or (self.offsets and _may_lose_digits(values))
+            for index, (leaf, values) in enumerate(zip(leaves_of(space), first, strict=False))
         )
 
-    def answered(self, space: Space, samples: Leaves) -> Space:
-        by_path = {path: own for (path, _), own in zip(walk(space), samples, strict=False)}
-        return map_leaves(lambda path, leaf: self._answered(path, leaf, by_path[path]), space)
-
-    def _is_a_set(self, path: tuple, leaf: Leaf) -> bool:
-        names = [] if self.entities is None else self.entities or [WHOLE]
-        keys = {key for name in names for key in (name, *name.split("+"))}
-        return leaf.element is not None or name_of(path) in keys
+    def answered(self, space: Space, samples: Leaves, layout: SetLayout) -> Space:
+        found = {}
+        for index, (path, leaf) in enumerate(walk(space)):
+            is_plain = index not in layout.indices
+            found[path] = self._answered(path, leaf, samples[index]) if is_plain else leaf
+        paths = list(found)
+        for own in layout.sets if self.offsets else ():
+            is_present = own.read(samples).is_present
+            for index, leaf in own.leaves:
+                # An offset for each row would tell the rows apart, so there is one for each column.
+                rows = samples[index][is_present].reshape(-1, leaf.size // own.rows)
+                if len(rows) and rows.dtype == np.float64 and np.isfinite(rows).all():
+                    offset = _offset(replace(leaf, shape=leaf.shape[1:]), rows)
+                    found[paths[index]] = replace(leaf, offset=offset)
+        return map_leaves(lambda path, _: found[path], space)
 
     def _answered(self, path: tuple, leaf: Leaf, samples: np.ndarray) -> Leaf:
-        if self._is_a_set(path, leaf):
-            return leaf
         if samples.dtype != np.float64 or not np.isfinite(samples).all() or MASK_KEY in path[:1]:
             return leaf
         is_image = declared = looks_like_image(leaf)

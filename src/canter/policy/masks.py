@@ -64,10 +64,18 @@ def _as_flags(numbers: np.ndarray) -> np.ndarray:
     return numbers != 0
 
 
-def check_something_allowed(branches: tuple[int, ...], mask: np.ndarray) -> None:
+def check_something_allowed(
+    branches: tuple[int, ...], mask: np.ndarray, pointer_start: int | None = None
+) -> None:
     start = 0
     for count in branches:
         if not mask[:, start : start + count].any(axis=1).all():
+            if pointer_start == start:
+                raise CanterError(
+                    "The action has nothing to point at: its set is empty, or a mask forbids all "
+                    "its entities. End the episode, or add a value such as wait, with --pointer "
+                    "SET+1. If a row of zeros can be an entity, give --presence."
+                )
             raise CanterError(
                 "An action mask allows no action at all. Leave at least one value of each choice "
                 "allowed (1 is allowed, 0 is not), or end the episode. If players take turns, give "

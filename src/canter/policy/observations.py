@@ -331,8 +331,7 @@ class ObservationReader:
             allowed = xp.pad(allowed, ((0, 0), (0, target.values.shape[1] - pointer.rows)))
             column = allowed[..., None].astype(np.float32)
             sets[pointer.target] = target._replace(values=join([target.values, column]))
-        margins = (0, 0), (pointer.start, pointer.choice_values - end)
-        is_entity = xp.pad(target.is_present[:, : pointer.rows], margins, constant_values=True)
+        is_entity = self.layout.pointable(target)
         mask = is_entity if inputs.mask is None else is_entity & inputs.mask
         return inputs._replace(sets=tuple(sets), mask=mask)
 
@@ -355,6 +354,14 @@ class ObservationReader:
             for index, size in self.mask_parts
         ]
         return join(newest) if mask is None else join(newest) & mask
+
+    def allowed(self, observation: Leaves) -> Array | None:
+        """`mask`, which also keeps a pointer from rows of padding."""
+        mask, pointer = self.mask(observation), self.layout.pointer
+        if pointer is None:
+            return mask
+        is_entity = self.layout.pointable(self.layout.sets[pointer.target].read(observation))
+        return is_entity if mask is None else is_entity & mask
 
     def image_statistics(self, weights: Parameters, image: Image) -> tuple[Array, Array]:
         """An image's mean and scale. Without normalisation, they map finite bounds to 0 and 1."""

@@ -6,13 +6,25 @@ its choices one-hot. An edge ends in the indices of the two nodes that it joins.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from canter.errors import CanterError
-from canter.policy.spaces import Holds, Leaf, Leaves, Space, assemble, field_name, leaves_of
+from canter.policy.sets import MOST_ROWS
+from canter.policy.spaces import (
+    ExactLeaf,
+    Holds,
+    Leaf,
+    Leaves,
+    Space,
+    assemble,
+    field_name,
+    leaves_of,
+    map_leaves,
+)
 
 USUAL_ROWS = 64
 EDGES_FOR_EACH_NODE = 8
@@ -66,23 +78,14 @@ def pack(path: tuple, table: Leaf, value: Any, read: Callable[[Space, Any], Leav
             f"An {field_name(path)} is {value!r:.80}, where its space has a sequence."
         ) from None
     if count > table.shape[0]:
-        raise CanterError(
-            f"An {field_name(path)} has {count:,} entities, and there is room for "
-            f"{table.shape[0]:,}. Give a higher --max-entities, up to 1,024. A graph may have "
-            f"{EDGES_FOR_EACH_NODE} times as many edges."
-        )
-    packed = np.zeros(table.shape, np.float32)
+        raise _too_many(path, table, count)
+    if table.holds == "edges":
+        _check_links(path, *value)
+    packed = np.zeros(table.shape)
     if not count:
         return packed
-    features, links = (
-        (value[0], [np.reshape(value[1], (count, 2))]) if table.holds == "edges" else (value, [])
-    )
-    if links and (is_outside := ~np.isin(links[0], np.arange(len(value[2])))).any():
-        raise CanterError(
-            f"An {field_name(path)} links to the node {links[0][is_outside][0]}, but the graph has "
-            f"{len(value[2])} nodes, which count from 0."
-        )
-    leaves = () if table.element == NO_FEATURES else read(table.element, features)
+    features, links = (value[0], [value[1]]) if table.holds == "edges" else (value, [])
+    leaves = () if table.element == NO_FEATURES else read(_exact(table.element), features)
     if any(len(own) != count for own in leaves):
         raise CanterError(
             f"An {field_name(path)} has {count} links, but features for {len(leaves[0])}."
@@ -90,6 +93,40 @@ def pack(path: tuple, table: Leaf, value: Any, read: Callable[[Space, Any], Leav
     columns = map(_as_columns, leaves_of(table.element), leaves)
     packed[:count] = np.hstack([np.ones((count, 1)), *columns, *links])
     return packed
+
+
+def _too_many(path: tuple, table: Leaf, count: int) -> CanterError:
+    things, room, way_out = "entities", table.shape[0], "Give a higher --max-entities."
+    for_each = EDGES_FOR_EACH_NODE if table.holds == "edges" else 1
+    if table.holds == "edges":
+        things, way_out = "edges", f"{way_out} There is room for {for_each} times as many edges."
+    if count > MOST_ROWS * for_each:
+        room, way_out = MOST_ROWS * for_each, "Show the policy only those that matter most."
+    return CanterError(
+        f"An {field_name(path)} has {count:,} {things}, and there is room for {room:,}. {way_out}"
+    )
+
+
+def _check_links(path: tuple, features: Any, links: Any, nodes: int) -> None:
+    is_missing = links is None and features is not None and np.size(features)
+    if is_missing or (links is not None and np.size(links) and np.shape(links)[1:] != (2,)):
+        raise CanterError(
+            f"An {field_name(path)} needs edge_links with a row of two nodes for each edge, and "
+            f"has {'none' if links is None else f'the shape {np.shape(links)}'}."
+        )
+    if links is not None and (is_outside := ~np.isin(links, np.arange(nodes))).any():
+        raise CanterError(
+            f"An {field_name(path)} links to the node {np.asarray(links)[is_outside][0]}, but the "
+            f"graph has {nodes} nodes, which count from 0."
+        )
+
+
+@cache
+def _exact(element: Space) -> Space:
+    """Its numbers keep their digits until the table's offsets are taken off."""
+    return map_leaves(
+        lambda _, leaf: ExactLeaf(**asdict(leaf)) if leaf.kind == "box" else leaf, element
+    )
 
 
 def _as_columns(leaf: Leaf, values: np.ndarray) -> np.ndarray:
@@ -102,6 +139,12 @@ def _as_columns(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     return np.hstack(
         [own[:, None] == np.arange(count) for own, count in zip(places, leaf.counts, strict=True)]
     )
+
+
+def entities_in(table: Leaf, tables: np.ndarray) -> Leaves:
+    """The leaves of all the entities in these tables, as one batch."""
+    assert table.element is not None
+    return tuple(_from_columns(table.element, tables[tables[..., 0] != 0][:, 1:]))
 
 
 def unpack(table: Leaf, packed: np.ndarray) -> Any:

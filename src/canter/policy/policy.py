@@ -96,7 +96,7 @@ class Policy:
             mask: 1 for each allowed value of each discrete choice, and 0 for the others.
             agent_id: Keeps frame stacks and memories apart, where several agents share this policy.
         """
-        if self._has_sets and (sized := self._sized([observation])) is not self:
+        if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.act(observation, deterministic=deterministic, mask=mask, agent_id=agent_id)
         leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
         actions = self._act([agent_id], leaves, deterministic, is_stacked)
@@ -110,8 +110,14 @@ class Policy:
         `observations` is a list of observations, or is batched in that same way. `mask` has one
         mask for each. Row i is agent i, for frame stacks and memory.
         """
-        if self._has_sets and (sized := self._sized(self._apart(observations))) is not self:
-            return sized.act_batch(observations, deterministic=deterministic, mask=mask)
+        if self._has_sets:
+            apart, masks = self._apart(observations), mask if hasattr(mask, "__len__") else []
+            sized = self._sized(apart, masks[0] if len(masks) else None)
+            pointer = self._architecture.set_layout.pointer
+            if pointer and pointer.extras and any(self._sized([own]) is not sized for own in apart):
+                return self._act_on_each(apart, deterministic, mask)
+            if sized is not self:
+                return sized.act_batch(observations, deterministic=deterministic, mask=mask)
 
         def batch(space: Space) -> Leaves:
             if isinstance(space, Group) and isinstance(observations, list):
@@ -134,7 +140,7 @@ class Policy:
         A Discrete gives an array with each value's probability, and a MultiDiscrete or MultiBinary
         a list of such arrays. A Box gives the pair (mean, std). The arguments are those of `act`.
         """
-        if self._has_sets and (sized := self._sized([observation])) is not self:
+        if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.probabilities(observation, mask=mask, agent_id=agent_id)
         architecture, weights = self._deployed
         leaves, is_stacked = self._read_one(architecture, observation, mask)
@@ -156,7 +162,7 @@ class Policy:
         `critic_observations` too, call it once at every step, since `act` never sees those.
         """
         self._check_has_value()
-        if self._has_sets and (sized := self._sized([observation])) is not self:
+        if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.value(observation, mask=mask, agent_id=agent_id)
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
         head = architecture.output
@@ -214,9 +220,9 @@ class Policy:
                 "for an import whose files do not show how its rewards were scaled."
             )
 
-    def _sized(self, observations: Sequence[Any]) -> "Policy":
+    def _sized(self, observations: Sequence[Any], mask: Any = None) -> "Policy":
         """This policy for sets of their sizes. It shares this one's memory and its noise."""
-        if (architecture := sized_by(self._architecture, observations)) is self._architecture:
+        if (architecture := sized_by(self._architecture, observations, mask)) is self._architecture:
             return self
         if architecture not in self._by_size:
             self._by_size = {} if len(self._by_size) >= _MOST_SIZES else self._by_size
@@ -229,13 +235,27 @@ class Policy:
         sized._seeded_in = self._seeded_in
         return sized
 
+    def _act_on_each(
+        self, observations: Sequence[Any], deterministic: bool | None, masks: Any
+    ) -> Any:
+        """The values that follow a pointer's rows have other numbers beside another size of set."""
+        space, masks = (
+            self._architecture.action_space,
+            [None] * len(observations) if masks is None else masks,
+        )
+        actions = [
+            split(space, self.act(own, deterministic=deterministic, mask=mask, agent_id=row))
+            for row, (own, mask) in enumerate(zip(observations, masks, strict=True))
+        ]
+        return assemble(space, map(np.array, zip(*actions, strict=True)))
+
     def _apart(self, batch: Any) -> Sequence[Any]:
-        """Enough of a batch's observations to show the sizes of its sets."""
+        """A batch's observations one by one, or none if it is malformed."""
         space = self._deployed[0].observation_space
-        if isinstance(batch, list) or isinstance(space, Leaf):
+        if isinstance(batch, list) or isinstance(space, Leaf) or space.kind == "graph":
             return batch if hasattr(batch, "__len__") else []
-        with suppress(CanterError, TypeError, ValueError):
-            return [assemble(space, iter(row)) for row in zip(*split(space, batch), strict=True)]
+        with suppress(CanterError, TypeError, ValueError, LookupError):
+            return _rows_of(space, batch)
         return []
 
     def _with(self, **handover: Any) -> "Policy":
@@ -306,6 +326,13 @@ class Policy:
                 stacklevel=stacklevel,
             )
         return observation
+
+
+def _rows_of(space: Space, batch: Any) -> Sequence[Any]:
+    if isinstance(space, Leaf) or space.kind == "graph":
+        return batch
+    parts = (_rows_of(part, batch[key]) for key, part in zip(space.keys, space.parts, strict=True))
+    return [dict(zip(space.keys, row, strict=True)) for row in zip(*parts, strict=True)]
 
 
 def _read(

@@ -45,7 +45,10 @@ def _fill(
     is_present = np.arange(own.rows) < rng.integers(1, own.rows + 1, (len(leaves[0]), 1))
     for index, leaf in own.leaves:
         if leaf.kind == "box":
-            leaves[index][~is_present] = 0
+            leaves[index][is_present] += np.array(leaves[index][is_present] == 0, leaf.stored_dtype)
+            leaves[index][~is_present] = -leaf.offsets[0]
+        elif own.marker_leaf is None:  # So that the first row is not all zeros.
+            leaves[index][:, 0] = leaf.bounds[1].reshape(leaf.shape)[0]
     if own.marker_leaf is not None:
         leaves[own.marker_leaf][:] = is_present.reshape(leaves[own.marker_leaf].shape)
     start = 0
@@ -56,9 +59,8 @@ def _fill(
         start += table.shape[2]
     if own.nodes is not None:
         links = leaves[own.leaves[0][0]][..., -2:]
-        links[:] = (
-            rng.integers(layout.sets[own.nodes].rows, size=links.shape) * is_present[..., None]
-        )
+        nodes = layout.sets[own.nodes].read(tuple(leaves)).is_present.sum(axis=1)
+        links[:] = rng.integers(nodes[:, None, None], size=links.shape) * is_present[..., None]
 
 
 def _some_mask(branches: tuple[int, ...], count: int, rng: np.random.Generator) -> np.ndarray:

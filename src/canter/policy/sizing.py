@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.packing import EDGES_FOR_EACH_NODE, length_of
@@ -11,7 +13,9 @@ from canter.policy.sets import MOST_ROWS, too_many
 from canter.policy.spaces import leaves_of, split
 
 
-def sized_by(architecture: Architecture, observations: Sequence[Any]) -> Architecture:
+def sized_by(
+    architecture: Architecture, observations: Sequence[Any], mask: Any = None
+) -> Architecture:
     """The architecture that these observations fit. If they are malformed, reading them says so."""
     layout, space = architecture.set_layout, architecture.deployed.observation_space
     rows, counts, leaves = [own.rows for own in layout.sets], [], leaves_of(space)
@@ -30,5 +34,12 @@ def sized_by(architecture: Architecture, observations: Sequence[Any]) -> Archite
         doubled = 1 << (count - 1).bit_length() if count > own.rows else own.rows
         rows[place] = doubled if own.is_packed else count or own.rows
     if (pointer := layout.pointer) and layout.sets[pointer.target].is_packed:
-        return architecture.resized(rows, max(pointer.rows, counts[pointer.target]))
+        pointed = max(pointer.rows, counts[pointer.target])
+        inside = [values[0][index] for index, _ in architecture.observations.mask_parts]
+        if inside or mask is not None:  # It shows how many values this task's action has.
+            with suppress(TypeError, ValueError):
+                size = sum(map(np.size, inside)) or len(mask)
+                pointed = max(pointed, size - pointer.choice_values + pointer.rows)
+        rows[pointer.target] = max(rows[pointer.target], min(pointed, MOST_ROWS))
+        return architecture.resized(rows, min(pointed, MOST_ROWS))
     return architecture.resized(rows)

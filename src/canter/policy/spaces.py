@@ -42,7 +42,8 @@ class Leaf:
     # channels first, and entities are rows.
     sensor: Literal["vector", "goal", "image", "entities"] | None = None
     # The next two come from real observations: see evidence.py.
-    offset: tuple[float, ...] = ()  # Subtracted from each element before float32 rounds it.
+    # Subtracted from each element before float32 rounds it. The rows of a set share theirs.
+    offset: tuple[float, ...] = ()
     is_image: bool | None = None  # None where its shape, dtype and bounds decide.
     # For a table that stands for a Sequence, or for part of a Graph: see packing.py.
     element: "Space | None" = None
@@ -73,7 +74,7 @@ class Leaf:
     @cached_property
     def offsets(self) -> np.ndarray:
         """`offset`, in the leaf's shape."""
-        return np.full(self.size, self.offset or 0, np.float64).reshape(self.shape)
+        return np.resize(np.array(self.offset or 0, np.float64), self.shape)
 
     @cached_property
     def is_whole(self) -> bool:
@@ -173,13 +174,18 @@ def leaves_of(space: Space) -> tuple[Leaf, ...]:
     return tuple(leaf for _, leaf in walk(space))
 
 
-def split(space: Space, value: Any, name: str = "observation") -> list[Any]:
+def split(space: Space, value: Any, name: str = "observation", is_batch: bool = False) -> list[Any]:
     """The leaves of a value, or of a batch that has the space's nesting on the outside."""
     if isinstance(space, Leaf):
         return [value]
+    if space.kind == "graph" and is_batch:  # A batch of graphs is a tuple of them.
+        return list(zip(*(split(space, own, name) for own in value), strict=True))
     if space.kind == "graph":
         try:
-            return [value[0], (value[1], value[2], value[0])]
+            nodes = value[0]
+            while isinstance(nodes, dict) or (isinstance(nodes, tuple) and _has_parts(space)):
+                nodes = next(iter(nodes.values() if isinstance(nodes, dict) else nodes))
+            return [value[0], (value[1], value[2], len(nodes))]
         except (LookupError, TypeError):
             raise CanterError(f"The {name} is no GraphInstance, which {space} requires.") from None
     leaves = []
@@ -188,8 +194,13 @@ def split(space: Space, value: Any, name: str = "observation") -> list[Any]:
             item = value[key]
         except (LookupError, TypeError, ValueError):
             raise CanterError(f"The {name} has no [{key!r}], which {space} requires.") from None
-        leaves += split(part, item, f"{name}[{key!r}]")
+        leaves += split(part, item, f"{name}[{key!r}]", is_batch)
     return leaves
+
+
+def _has_parts(graph: Group) -> bool:
+    """Whether each of its nodes is a Dict or a Tuple."""
+    return isinstance(leaves_of(graph)[0].element, Group)
 
 
 def assemble(space: Space, leaves: Iterator[Any]) -> Any:

@@ -31,6 +31,7 @@ from canter.policy.evidence import SAMPLES, Questions
 from canter.policy.masks import flatten_mask, mask_size
 from canter.policy.packing import USUAL_ROWS
 from canter.policy.policy import Policy
+from canter.policy.set_settings import SetSettings
 from canter.policy.spaces import Leaves, Space, unstack
 from canter.runs import locking
 from canter.runs.checkpoints import read_checkpoint, save_checkpoint
@@ -74,7 +75,7 @@ class Agent:
         self._build(observed, describe(action_space, "action"), dict(chosen), encoder, None)
         layout = chosen.get("image_layout", "auto") == "auto"
         if encoder is None:
-            self._watch = _Watch(Questions(layout, True, chosen.get("entities")), observed, chosen)
+            self._watch = _Watch(Questions(layout, True), observed, chosen)
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
@@ -346,19 +347,24 @@ class _Watch:
             self._reading._replace(is_exact=True).applied_to(space),
             list[Leaves](),
         )
+        self._layout = SetSettings(chosen.get("entities"), chosen.get("presence", ())).layout(
+            self._space
+        )
 
     def add(self, observation: Any) -> bool:
         """Returns whether to go on watching."""
         if len(self._seen) < SAMPLES:
             self._seen.append(stack(self._space, [observation]))
-        return len(self._seen) > 1 or self.questions.are_open(self._space, self._seen[0])
+        return len(self._seen) > 1 or self.questions.are_open(
+            self._space, self._seen[0], self._layout
+        )
 
     @property
     def has_enough(self) -> bool:
         return len(self._seen) == SAMPLES
 
     def space_shown(self) -> Space:
-        answered = self.questions.answered(self._space, concatenate(self._seen))
+        answered = self.questions.answered(self._space, concatenate(self._seen), self._layout)
         return self._reading.with_evidence_in([answered]).applied_to(answered)
 
 

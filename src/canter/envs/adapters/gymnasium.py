@@ -76,6 +76,7 @@ class GymnasiumEnvironment:
             numbered_by_copy=True,
             computes_reward=find_method(self._envs[0], "compute_reward") is not None,
             computes_terminated=find_method(self._envs[0], "compute_terminated") is not None,
+            sets=self._reading.sets,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         return {DEFAULT_BEHAVIOR: Step(None, Requests(self._agents, observation))}
@@ -211,7 +212,10 @@ def _wrappers(env: Any, kind: type) -> list[Any]:
 GYMNASIUM = Adapter(
     accepts=lambda env: isinstance(env, gymnasium.Env),
     open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.reading),
-    traits=lambda env: Traits(check_settings=partial(check_wrappers, env)),
+    traits=lambda env: Traits(
+        sets=getattr(env.unwrapped, "_canter_sets", None),
+        check_settings=partial(check_wrappers, env),
+    ),
     limit_episodes=limit_episodes,
     wrap=gymnasium.Wrapper,
 )

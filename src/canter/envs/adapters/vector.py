@@ -37,8 +37,7 @@ from canter.envs.user_code.calling import (
 from canter.errors import CanterError
 from canter.policy.arrays import Tree, take
 from canter.policy.batching import read_batch, stack
-from canter.policy.masks import flatten_mask, holds_mask, mask_size
-from canter.policy.observations import ObservationReader
+from canter.policy.masks import flatten_mask, mask_size
 from canter.policy.spaces import Leaves, assemble, leaves_of
 
 _OF_MAKE_VEC = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps")
@@ -85,6 +84,7 @@ class VectorEnvironment:
             numbered_by_copy=True,
             computes_reward=self._computes_reward,
             computes_terminated=self._computes_terminated,
+            sets=self._reading.sets,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
         self._once, self._playing = once, np.arange(self.copies) < len(seeds)
@@ -205,9 +205,7 @@ class VectorEnvironment:
 
     def _keep_idle_copies_legal(self, leaves: list[np.ndarray]) -> None:
         """Copies that have played their episode are still stepped: they take a legal action."""
-        finds_mask = holds_mask(self._observation_space, self._action_space)
-        reader = ObservationReader(self._observation_space, False, finds_mask=finds_mask)
-        if (mask := reader.mask(self._observation)) is None:
+        if (mask := self.behaviors[DEFAULT_BEHAVIOR].reader().allowed(self._observation)) is None:
             return
         idle, start = np.flatnonzero(~self._playing), 0
         for leaf, values in zip(leaves_of(self._action_space), leaves, strict=True):

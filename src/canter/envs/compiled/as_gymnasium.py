@@ -14,6 +14,7 @@ class JaxAsGymnasium(gymnasium.Env):
     def __init__(self, env: JaxEnvironment) -> None:
         self.jax_environment = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._canter_sets = env._sets
         self._reset, self._step = jax.jit(env.reset), jax.jit(env._transition)
         self._state: Any = None
 

@@ -14,6 +14,7 @@ class JaxEnvironment(ABC):
     observation_space: Any  # Gymnasium spaces.
     action_space: Any
     max_episode_steps: int | None = None
+    _sets: Any = None  # The SetSettings of a library's task.
 
     @abstractmethod
     def reset(self, key: Any) -> tuple[Any, Any]:

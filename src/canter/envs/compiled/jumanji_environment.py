@@ -10,6 +10,7 @@ from gymnasium import spaces
 from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.compiled.jumanji_sets import VIEWS
 from canter.policy.masks import MASK_KEY
+from canter.policy.set_settings import SetSettings
 
 
 class JumanjiEnvironment(JaxEnvironment):
@@ -17,7 +18,16 @@ class JumanjiEnvironment(JaxEnvironment):
     choice among those. Agents that each have a reward become one, who is paid the sum."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._view = env, VIEWS.get(type(env.unwrapped).__name__)
+        kinds = (
+            kind for kind in type(env.unwrapped).__mro__ if kind.__module__.startswith("jumanji.")
+        )
+        self._env, self._view = (
+            env,
+            next(filter(None, (VIEWS.get(kind.__name__) for kind in kinds)), None),
+        )
+        if view := self._view:
+            self._sets = SetSettings((view.key,), (view.marker,), view.key)
+        self._tells_ends_apart = type(env.unwrapped).__name__ == "LevelBasedForaging"
         self._time_limit = getattr(env.unwrapped, "time_limit", None)
         self.max_episode_steps = self._time_limit
         mask = getattr(env.observation_spec, MASK_KEY, None)
@@ -40,15 +50,17 @@ class JumanjiEnvironment(JaxEnvironment):
         after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
         # Most of its tasks report their time limit as a real end. An episode that really ends on
         # its very last step cannot be told from one that is cut.
-        is_late = elapsed + 1 >= (self._time_limit or 2**31 - 1)
+        is_late = (elapsed + 1 >= (self._time_limit or 2**31 - 1)) & (not self._tells_ends_apart)
         is_cut = timestep.last() & (is_late | jnp.any(timestep.discount > 0))
         observation, reward = self._observe(after, timestep.observation), jnp.sum(timestep.reward)
         return (after, elapsed + 1), observation, reward, timestep.last() & ~is_cut, is_cut
 
     def _observe(self, state: Any, observation: Any) -> Any:
         found = self._view.observe(state, observation) if self._view else _as_dict(observation)
-        if MASK_KEY in found:
-            found[MASK_KEY] = found[MASK_KEY].reshape(-1)
+        if isinstance(found, dict) and MASK_KEY in found:
+            # Its tasks go on where no action is valid, as for a snake that is boxed in.
+            by_choice = found[MASK_KEY].reshape(*self.action_space.shape, -1) != 0
+            found[MASK_KEY] = (by_choice | ~by_choice.any(axis=-1, keepdims=True)).reshape(-1)
         return found
 
 
@@ -58,15 +70,17 @@ def _actions_of(spec: Any, mask: tuple[int, ...] | None) -> tuple[spaces.Space, 
     if np.dtype(spec.dtype).kind == "f":
         return spaces.Box(low.astype(np.float32), high.astype(np.float32)), ()
     if not spec.shape:
-        return spaces.Discrete(int(high) + 1), ()
+        return spaces.Discrete(int(high - low) + 1, start=int(low)), ()
     if mask is None:
-        return spaces.MultiDiscrete(high + 1), ()
+        return spaces.MultiDiscrete(high - low + 1, start=low), ()
     if mask == tuple(high + 1):
         return spaces.Discrete(int(np.prod(mask))), mask
     return spaces.MultiDiscrete([mask[-1]] * len(high)), ()  # The mask has a row for each part.
 
 
 def _as_dict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_dict(own) for name, own in value.items()}
     fields = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", None)
     if fields is None:
         return jnp.asarray(value)

@@ -12,14 +12,11 @@ class Library(NamedTuple):
     accepts: Callable[[Any], bool]
     factory_for: Callable[[str], Callable[..., Any]]  # From an id.
     adapted: Callable[[Any, int | None], JaxEnvironment]  # Also takes max_episode_steps.
-    settings_for: Callable[[str], dict[str, Any]] = lambda id: {}  # How to read that task.
 
 
 LIBRARIES = {
     "gymnax": Library(gymnax.is_gymnax, gymnax.factory_for, gymnax.adapted),
-    "jumanji": Library(
-        jumanji.is_jumanji, jumanji.factory_for, jumanji.adapted, jumanji.settings_for
-    ),
+    "jumanji": Library(jumanji.is_jumanji, jumanji.factory_for, jumanji.adapted),
 }
 
 

@@ -16,8 +16,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters, take
 from canter.policy.batching import as_given, stack
 from canter.policy.heads import FreeStd
-from canter.policy.masks import check_something_allowed, holds_mask
-from canter.policy.observations import ObservationReader
+from canter.policy.masks import check_something_allowed
 from canter.policy.player import Player
 from canter.policy.spaces import Leaf, Leaves, assemble, leaves_of
 
@@ -81,12 +80,12 @@ class RandomMover(Mover):
 
     def __init__(self, behavior: Behavior, rng: np.random.Generator) -> None:
         self._head, self._rng = FreeStd(ActionWriter(behavior.action_space)), rng
-        self._reader = _reader_for(behavior)
+        self._reader = behavior.reader()
 
     def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
         head, count = self._head, len(agents)
-        if (mask := self._reader.mask(observation)) is not None:
-            check_something_allowed(head.actions.branches, mask)
+        if (mask := self._reader.allowed(observation)) is not None:
+            check_something_allowed(head.actions.branches, mask, self._reader.layout.pointer_start)
         outputs = np.zeros((count, head.columns[-1].stop), np.float32)
         even = head.read({"log_std": np.zeros(1, np.float32)}, outputs, mask)
         noise = self._rng.standard_normal((count, head.noise_size), np.float32)
@@ -120,7 +119,7 @@ class PolicyMover(Mover):
 class _FunctionMover(Mover):
     def __init__(self, function: Callable[..., Any], behavior: Behavior, role: str) -> None:
         self._role = role
-        self._function, self._behavior, self._reader = function, behavior, _reader_for(behavior)
+        self._function, self._behavior, self._reader = function, behavior, behavior.reader()
         signature = inspect.signature(function)
         self._takes_mask = "mask" in signature.parameters
         try:
@@ -174,8 +173,3 @@ def _within_bounds(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     if leaf.dtype != "float64":
         return values
     return values.reshape(1, -1).clip(*leaf.bounds).reshape(values.shape)
-
-
-def _reader_for(behavior: Behavior) -> ObservationReader:
-    finds_mask = holds_mask(behavior.observation_space, behavior.action_space)
-    return ObservationReader(behavior.observation_space, False, finds_mask=finds_mask)

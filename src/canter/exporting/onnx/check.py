@@ -21,6 +21,9 @@ def check_model(model: bytes, subject: Subject) -> None:
     """A model with memory runs for some steps in a row, each from the state that it returned."""
     architecture, rng, session = subject.architecture, np.random.default_rng(0), _session(model)
     count, steps = 64 if architecture.observations.images else 1000, 1
+    if sets := architecture.set_layout.sets:  # A row meets each entity, and an edge each node.
+        pairs = max(own.rows for own in sets) * sum(own.rows for own in sets if own.nodes is None)
+        count = min(count, max(4, 2**21 // pairs))
     state = noise = None
     if subject.state_size:
         count, steps = count // 4, _STEPS_WITH_MEMORY

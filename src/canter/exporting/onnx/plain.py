@@ -1,7 +1,6 @@
 """A policy as a plain ONNX model: from raw observations to a valid action, whatever they hold."""
 
 import json
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -63,16 +62,6 @@ def _port_name(role: str, path: tuple) -> str:
     return ".".join([role, *map(str, path)])
 
 
-def with_every_row_reached(subject: Subject) -> Subject:
-    """In a model, the caller chooses how many rows a table has, and a pointer reaches them all."""
-    architecture = subject.architecture
-    if (pointer := architecture.set_layout.pointer) is None:
-        return subject
-    rows = [own.rows for own in architecture.set_layout.sets]
-    rows[pointer.target] = pointer.rows
-    return replace(subject, architecture=architecture.resized(rows))
-
-
 def _size(architecture: Architecture, usual: int, name: str) -> int | str:
     """Of an axis that grows with a pointer's rows."""
     return name if architecture.set_layout.pointer else usual
@@ -93,11 +82,10 @@ def _observation(
     values = graph.input(
         name, [*frames, *leaf.shape[1:]], np.float64 if leaf.offset else np.float32
     )
+    offsets = leaf.offsets[:1] if first_axis else leaf.offsets
     if times > 1:
         values = graph.apply("Gather", values, times * np.arange(leaf.shape[0]), axis=1)
-    return (
-        graph.cast(graph.apply("Sub", values, leaf.offsets), np.float32) if leaf.offset else values
-    )
+    return graph.cast(graph.apply("Sub", values, offsets), np.float32) if leaf.offset else values
 
 
 def spacing_of_frames(architecture: Architecture) -> int:

@@ -28,7 +28,13 @@ from canter.evaluation.baselines import Contender
 from canter.evaluation.evaluator import Evaluator
 from canter.evaluation.players import RANDOM, find_player, player_of
 from canter.evaluation.scoring import Evaluation
-from canter.planning.first_look import Found, first_reading, look_at, questions_for
+from canter.planning.first_look import (
+    Found,
+    first_reading,
+    look_at,
+    questions_for,
+    with_declared_sets,
+)
 from canter.planning.plan import most_episodes_at_once, turn_steps, with_copies
 from canter.policy.architecture import Architecture
 from canter.policy.evidence import Questions, is_in_doubt
@@ -90,6 +96,7 @@ class Environments:
             self.spec = spec_of(made) if run.demonstrations else None  # A dataset must be of it.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
+            reading = with_declared_sets(reading, config, traits, has_encoder)
             if traits.keeps_own_time:
                 guard.timeout = None
             # The only one serves training too.
@@ -105,7 +112,9 @@ class Environments:
             self.behaviors, reading = self.found.behaviors, self.found.reading
             if self.compiled:
                 self.compiled = dataclasses.replace(self.compiled, reading=reading)
-                self.behaviors = {DEFAULT_BEHAVIOR: self.compiled.behavior}
+                self.behaviors = {
+                    DEFAULT_BEHAVIOR: self.compiled.behavior._replace(sets=reading.sets)
+                }
                 self.traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
             self.wrapping = Wrapping.for_training(config.algorithm)
             self.behaviors = {
@@ -300,6 +309,13 @@ class Environments:
         made = None if self._evaluators else self._take_first(is_wanted=not is_held_out)
         others = [0] * (copies_for_evaluation(source, self._episodes) - 1)
         reading = self.found.reading._replace(keeps_info=False, max_entities=MOST_ROWS)
+        for own in list(self.behaviors.values())[:1]:  # A held-out task may have another size.
+            pointer = (
+                own.reader().layout.pointer_setting
+                if len(self.behaviors) == 1
+                else own.sets.pointer
+            )
+            reading = reading._replace(sets=own.sets._replace(pointer=pointer))
         try:
             with self._guard.environment():
                 made = source.make() if made is None else made

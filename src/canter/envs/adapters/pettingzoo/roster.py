@@ -227,6 +227,7 @@ class Roster:
                 members=tuple(map(str, names)),
                 numbered_by_copy=True,
                 teams=self._reading.teams,
+                sets=self._reading.sets,
             )
             self._places |= {name: (key, index) for index, name in enumerate(names)}
         self.teams = {
