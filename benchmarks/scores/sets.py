@@ -96,7 +96,8 @@ def highway(seed: int) -> str:
 def race(seed: int) -> str:
     """From the start of a process to a tour of 4.2, on all cores. Keep the machine idle for it."""
     started, out = time.perf_counter(), new_path()
-    flags = "--target-return -4.2 --eval-episodes 300 --eval-every 8192 --final-episodes 1 --no-random-play --quiet"
+    flags = "--target-return -4.2 --eval-episodes 300 --eval-every 8192"
+    flags += " --final-episodes 1 --no-random-play --quiet"
     ours = [
         sys.executable,
         "-m",
@@ -123,14 +124,13 @@ def rows(seed: int) -> str:
     """The time and memory of learning from a table of 20 rows, and from one of 200."""
     found = []
     for jobs in (20, 200):
-        flags = f"--entities --env-option jobs={jobs} --steps 4096 --seed {seed} --threads 1 --eval-every 0"
-        flags += " --final-episodes 1 --no-random-play --json --quiet"
+        flags = f"--entities --env-option jobs={jobs} --steps 4096 --seed {seed} --threads 1"
+        flags += " --eval-every 0 --final-episodes 1 --no-random-play --json --quiet"
         command = [sys.executable, "-m", "canter", "train", f"{QUEUE}:Queue", "--out", new_path()]
         done = subprocess.run([*command, *flags.split()], check=True, capture_output=True)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
-        found.append(
-            f"{jobs} rows: {json.loads(done.stdout)['steps_per_second']:.0f} steps a second, {peak:.0f} MB"
-        )
+        speed = json.loads(done.stdout)["steps_per_second"]
+        found.append(f"{jobs} rows: {speed:.0f} steps a second, {peak:.0f} MB")
     return "; ".join(found)
 
 

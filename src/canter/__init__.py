@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from canter.training.hooks.user import Training
     from canter.training.imitate import imitate
     from canter.training.importing import import_model
+    from canter.training.offline.api import offline
     from canter.training.resume import resume
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "imitate",
     "import_model",
     "load",
+    "offline",
     "plot",
     "resume",
     "sweep",
@@ -76,6 +78,7 @@ _MODULES = {
     "imitate": "canter.training.imitate",
     "import_model": "canter.training.importing",
     "load": "canter.runs.folder",
+    "offline": "canter.training.offline.api",
     "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",
     "sweep": "canter.experiments.sweep",

@@ -12,11 +12,11 @@ import numpy as np
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.cloning_loss import cloning_losses, predicted
 from canter.learning.auxiliary.examples import Examples
+from canter.learning.normalization import statistics_of
 from canter.learning.optimization import Metrics, Optimizer, Trainable
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import fan_in, orthogonal
-from canter.policy.observations import NUMBERS
 
 _OPTIMIZER = Optimizer("adam")
 _MOST_VALIDATION = 4096  # Steps that are scored.
@@ -51,7 +51,10 @@ def fit(
     algorithm: Algorithm, examples: Examples, is_validation: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Epoch]:
     settings, architecture = algorithm.settings, algorithm.architecture
-    statistics, length = _statistics(architecture, examples), settings.sequence_length
+    statistics, length = (
+        statistics_of(architecture.observations, examples.observation),
+        settings.sequence_length,
+    )
     data = jax.device_put(_Data(statistics, examples, is_validation))
     first = architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in)
     actor = _OPTIMIZER.init(first, architecture.instruction_set)
@@ -139,25 +142,6 @@ def _constant_guess(
         commonest = [np.bincount(column.astype(int)).argmax() for column in sample[:, size:].T]
         found["constant_accuracy"] = np.mean(validation[:, size:] == commonest)
     return {name: float(value) for name, value in found.items()}
-
-
-def _statistics(architecture: Architecture, examples: Examples) -> Parameters:
-    """A number that the expert holds still is not magnified, since a clone will move it."""
-    reader, weights = architecture.observations, Parameters()
-    samples = reader.statistic_samples(examples.observation) if reader.statistic_sizes else {}
-    counted = reader.counted_samples(examples.observation)
-    for name, values in samples.items():
-        values = values[counted[name]] if np.any(counted.get(name)) else values
-        mean = values.mean(axis=0, dtype=np.float64)
-        # In blocks, since `std` would make a float64 copy of all the demonstrations.
-        blocks = np.array_split(values, 1 + values.size // 2**20)
-        std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(values))
-        density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
-        sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
-        is_still = std <= 1e-6 * np.abs(mean)
-        scale = np.where(is_still, 1 / np.maximum(np.abs(mean), 1), sparse / np.maximum(std, 1e-30))
-        weights |= {f"{name}.mean": np.float32(mean), f"{name}.scale": np.float32(scale)}
-    return weights
 
 
 def _with_noise(algorithm: Algorithm, parameters: Parameters, error: float) -> Parameters:

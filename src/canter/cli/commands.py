@@ -7,7 +7,13 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canter.cli.wording import baseline_in_words, check_in_words, decimal, info_in_words
+from canter.cli.wording import (
+    baseline_in_words,
+    check_in_words,
+    decimal,
+    estimate_in_words,
+    info_in_words,
+)
 from canter.config.config import OPTIONS
 from canter.config.yaml_files import read_option
 from canter.errors import CanterError
@@ -15,6 +21,14 @@ from canter.runs.baselines import KINDS
 from canter.system.shell import command_line
 
 _STARTED = time.perf_counter()
+_OF_AN_ESTIMATE = (
+    "logged_return",
+    "estimate",
+    "estimate_low",
+    "estimate_high",
+    "action_distance",
+    "is_clone",
+)
 
 
 class Answer(NamedTuple):
@@ -33,6 +47,19 @@ def imitate(**flags: Any) -> Answer:
     from canter.training.imitate import imitate
 
     return _finished(imitate(**_with_options_read(flags)))
+
+
+def offline(bounds: list[str], masks: list[str], **flags: Any) -> Answer:
+    from canter.training.offline.api import offline
+
+    for flag, given, form in (("bounds", bounds, "NAME=LOW:HIGH"), ("masks", masks, "VALUE=NAME")):
+        for word in (word for word in given if "=" not in word):
+            raise CanterError(f"--{flag} takes {form}, not {word}.")
+    ranges: dict[str, Any] = {
+        name: sides.split(":") for name, sides in (word.rsplit("=", 1) for word in bounds)
+    }
+    allowing = dict(word.split("=", 1) for word in masks)
+    return _finished(offline(bounds=ranges, masks=allowing, **_with_options_read(flags)))
 
 
 def import_model(**flags: Any) -> Answer:
@@ -135,7 +162,14 @@ def report(folders: list[str], out: str | None, baseline: str | None, trust: boo
 def _finished(run: Any, seconds: float | None = None) -> Answer:
     seconds = time.perf_counter() - _STARTED if seconds is None else seconds
     work = f"{run.steps:,} steps in " * bool(run.steps)
-    score = _score(run, "on", "fresh ", f", after {work}{seconds:.1f} s.")
+    score = (
+        _score(run, "on", "fresh ", f", after {work}{seconds:.1f} s.")
+        if run.by_policy
+        else Answer({}, "")
+    )
+    if run.estimate is not None:
+        data = {name: getattr(run, name) for name in _OF_AN_ESTIMATE} | score.data
+        score = Answer(data, f"{estimate_in_words(run)}\n{score.text}".rstrip())
     speed = {"seconds": round(seconds, 3), "steps_per_second": round(run.steps_per_second, 1)}
     notes: dict[str, Any] = {"stopped_by": run.stopped_by}
     notes |= {"hints": list(run.hints)} if run.hints else {}
@@ -222,6 +256,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "check": check,
     "imitate": imitate,
+    "offline": offline,
     "import": import_model,
     "resume": resume,
     "eval": evaluate,

@@ -42,6 +42,11 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
                 f"{run} was imported without a named environment. Give one with --env. For a Unity "
                 "game, that is --env canter:UnityEnv --env-option path=BUILD."
             )
+        if env is None and "offline" in folder.record:
+            raise CanterError(
+                f"{run} learned from logs, and names no environment to play in. Give one with "
+                "--env."
+            )
         if env is None:
             raise CanterError(
                 f"{run} was trained from Python, on an environment that cannot be found by name. "

@@ -18,7 +18,7 @@ from canter.config.values import TEAMS, plain_type
 def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()) -> None:
     groups: dict[str, Any] = {}
     for name, declaration in all_declarations().items():
-        if name not in ("env", *but):
+        if name not in ("env", *but) and Tag.OFFLINE not in declaration.tags:
             title = group_title(declaration)
             groups[title] = groups.get(title) or parser.add_argument_group(title)
             add_flag(groups[title], declaration)

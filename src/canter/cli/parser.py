@@ -10,10 +10,12 @@ from canter.config.config import (
     all_declarations,
     imitation_settings,
     import_settings,
+    offline_settings,
     tagged,
     unity_settings,
 )
 from canter.config.declaration import Tag, declarations
+from canter.config.offline import IQLSettings
 from canter.config.stable_baselines import ANSWERS, answer_for
 from canter.envs.unity.settings import EngineSettings, EnvSettings
 from canter.errors import CanterError, suggest
@@ -57,6 +59,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     _add_train(commands)
     _add_check(commands)
     _add_imitate(commands)
+    _add_offline(commands)
     _add_import(commands)
     _add_resume(commands)
     _add_eval(commands)
@@ -145,6 +148,58 @@ def _add_imitate(commands: Any) -> None:
     parser.add_argument("--held-out", metavar="X", help="That share. (default: 0.1)")
     others = all_declarations().keys() - imitation_settings()
     _add_training_flags(parser, "one JSON object", *others)
+
+
+def _add_offline(commands: Any) -> None:
+    parser = commands.add_parser(
+        "offline",
+        help="Learn from logs, with no environment, and write a run folder.",
+        usage="canter offline LOGS --observations NAME ... --actions NAME ... --reward NAME [flags]",
+        description="Learn a policy from a table of what was measured, what was done and what it "
+        "earned, and estimate how well it will do. With --env, it is scored for real too.",
+    )
+    add = parser.add_argument
+    add(
+        "logs", metavar="LOGS", help="A CSV, Parquet or Excel file, or what --demonstrations takes."
+    )
+    add("--env", metavar="ENV", help=_ENV_HELP)
+    add(
+        "--steps",
+        metavar="N",
+        default=argparse.SUPPRESS,
+        help="Gradient steps. (default: one for each row, from 10k to 100k)",
+    )
+    add("--json", action="store_true", help="Print the result as one JSON object.")
+    add = parser.add_argument_group("the table's columns").add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add(
+        "--observations", metavar="NAME", help="What was measured before a row's action.", **several
+    )
+    add("--actions", metavar="NAME", help="What was then done.", **several)
+    add("--reward", metavar="NAME", help="What that earned.")
+    add("--episode", metavar="NAME", help="An id that the rows of one episode share.")
+    add("--time", metavar="NAME", help="Orders the rows. A gap in it cuts an episode.")
+    add(
+        "--terminated", metavar="NAME", help="1 where an episode really ended. Other ends are cuts."
+    )
+    add("--choices", metavar="NAME", help="Columns of numbers that are labels.", **several)
+    add("--amounts", metavar="NAME", help="Columns of whole numbers that are no labels.", **several)
+    add(
+        "--bounds",
+        metavar="NAME=LOW:HIGH",
+        help="Of an action. (default: its logged range)",
+        **several,
+    )
+    add(
+        "--masks",
+        metavar="VALUE=NAME",
+        help="The column that is 1 where a value was allowed.",
+        **several,
+    )
+    add("--sheet", metavar="NAME", help="Of an Excel file, if several have these columns.")
+    group, defaults = parser.add_argument_group("settings"), declarations(IQLSettings)
+    for name in (name for name in offline_settings() if name not in ("env", "steps")):
+        add_flag(group, defaults.get(name) or all_declarations()[name])
 
 
 def _add_import(commands: Any) -> None:

@@ -34,6 +34,21 @@ def baseline_in_words(own: BaselineScore, episodes: int | None) -> str:
     return text + cut * bool(own.cut_episodes) + " It is over the limit." * is_over
 
 
+def estimate_in_words(run: Any) -> str:
+    """`run` is the Run of `canter.offline`."""
+    who = "The clone" if run.is_clone else "The policy"
+    verdict = (
+        "clearly better than" if run.estimate_low > run.logged_return else "not clearly better than"
+    )
+    return (
+        f"An episode in the logs returns {decimal(run.logged_return)}. {who}'s estimate is "
+        f"{decimal(run.estimate)}, from {decimal(run.estimate_low)} to "
+        f"{decimal(run.estimate_high)}: {verdict} the logs.\nIts actions are "
+        f"{run.action_distance:.0%} of their range from the logged ones, as "
+        f"{run.run_dir / 'actions.png'} shows."
+    )
+
+
 def check_in_words(found: Any) -> str:
     """`found` is a Check."""
     lines = [f"{part}: {text}" for part, text in (found.observations | found.actions).items()]

@@ -26,6 +26,9 @@ class Episodes(NamedTuple):
         return self.returns, self.lengths, self.success
 
 
+NO_EPISODES = Episodes(np.zeros(0, int), np.zeros(0), np.zeros(0, int), no_info(0))
+
+
 def unplayed_episodes(rows: Any, rewards: Any) -> Episodes:
     """Episodes of no steps, in which an agent was paid though it never acted."""
     count = len(rewards)

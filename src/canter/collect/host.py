@@ -69,6 +69,22 @@ class Stream:
             self._groups.observe(outcomes)
         self.outcomes.append(outcomes)
 
+    def pending_sample(self, agent: int) -> np.ndarray:
+        """[1, sample_size]: that of the agent's latest action. Writing to it changes the record."""
+        agents, decision = next(own for own in reversed(self._decisions) if agent in own[0])
+        row = np.flatnonzero(agents == agent)[-1]
+        return decision.sample[row : row + 1]
+
+    def override(self, agent: int, sample: np.ndarray) -> None:
+        """Record another action for the agent than the one that it chose."""
+        self.pending_sample(agent)[:] = sample
+        architecture, memory = self._architecture, self._player.memory
+        if architecture.memory:  # It remembers its last action.
+            cells = memory.recurrent_states([agent], architecture.recurrent_size)[
+                :, : architecture.memory_size
+            ]
+            memory.keep_recurrent_states([agent], architecture.recurrent_state(cells, sample))
+
     def withdraw(self, agents: Sequence[int]) -> None:
         """Forget the actions that these agents took in the last step."""
         latest = self._decisions[-1]

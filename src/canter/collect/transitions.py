@@ -50,6 +50,7 @@ class Demonstrations(NamedTuple):
     steps: Transitions
     # Whether a step has the reward and the next observation that replay needs.
     is_whole: np.ndarray
+    advice: np.ndarray | None = None  # The samples to clone, if not those that were played.
 
 
 class Experience(NamedTuple):

@@ -252,6 +252,11 @@ class AlgorithmSettings:
         return self.cost_limit is not None or self.smoothness is not None
 
     @property
+    def replays_demonstrations(self) -> bool:
+        """They have no costs, and would teach that their steps are free."""
+        return self.learns_from_replay and self.cost_limit is None
+
+    @property
     def rows_per_step(self) -> int:
         """How many transitions it learns from for each step of the environment."""
         return 1

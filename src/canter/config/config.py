@@ -5,7 +5,7 @@ import functools
 from collections.abc import Container, Mapping
 from typing import Any
 
-from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.algorithms import ALGORITHMS, ALL_SETTINGS, OFFLINE_ALGORITHM, algorithm_in
 from canter.config.common import AlgorithmSettings
 from canter.config.declaration import Declaration, Tag, declarations
 from canter.config.settings import RunSettings
@@ -93,7 +93,7 @@ class Config:
 
 def saved_names(values: Mapping[str, Any], by_agent: bool) -> list[str]:
     """The names of the settings that go into config.yaml, for a run with these values."""
-    kinds: Any = RunSettings, ALGORITHMS[algorithm_in(values)]
+    kinds: Any = RunSettings, ALL_SETTINGS[algorithm_in(values)]
     config = Config(
         *(
             kind(**{key: values[key] for key in declarations(kind) if key in values})
@@ -107,7 +107,7 @@ def saved_names(values: Mapping[str, Any], by_agent: bool) -> list[str]:
 def all_declarations() -> dict[str, Declaration]:
     """The settings of the run and of every algorithm."""
     known = dict(declarations(RunSettings))
-    for settings in ALGORITHMS.values():
+    for settings in ALL_SETTINGS.values():
         known = known | declarations(settings) | known
     return known
 
@@ -120,9 +120,7 @@ def tagged(tags: Tag) -> list[str]:
 def not_for_agents() -> list[str]:
     """The names of the settings that `canter.train` takes and `canter.Agent` does not."""
     run = [name for name in declarations(RunSettings) if name not in tagged(Tag.FOR_AGENT)]
-    lacking = ("workers", "demonstrations")
-    others = [name for name, known in all_declarations().items() if known.needs in lacking]
-    return [*run, *others, "her", "action_repeat"]
+    return [*run, *tagged(Tag.OFFLINE), "overlap", "her", "action_repeat"]
 
 
 def imitation_settings() -> list[str]:
@@ -142,6 +140,15 @@ def import_settings() -> list[str]:
     """The names of the settings that `canter.import_model` takes."""
     own = "out force quiet frame_stack env_option max_episode_steps ignore_observations seed"
     return f"{own} final_episodes random_play baseline".split()
+
+
+def offline_settings() -> list[str]:
+    """The names of the settings that `canter.offline` takes."""
+    own = "out force seed steps env env_option max_episode_steps ignore_observations final_episodes"
+    own += " random_play baseline checkpoint_every device threads quiet gamma learning_rate"
+    own += " batch_size hidden activation layer_norm frame_stack memory memory_size sequence_length"
+    own += " image_layout image_encoder"
+    return [*own.split(), *tagged(Tag.OFFLINE), *tagged(Tag.ARITHMETIC)]
 
 
 def unity_settings() -> list[str]:
@@ -199,10 +206,11 @@ def build_config(
     run = RunSettings(
         **{key: values.pop(key) for key in declarations(RunSettings) if key in values}
     )
-    settings = ALGORITHMS[run.algo]
+    settings = ALL_SETTINGS[run.algo]
     if foreign := [name for name in values if name not in declarations(settings)]:
         owners = ", ".join(
-            f"{name} (for {' and '.join(algorithms_with(name))})" for name in foreign
+            f"{name} (for {' and '.join(algorithms_with(name)) or OFFLINE_ALGORITHM})"
+            for name in foreign
         )
         raise CanterError(f"{run.algo} has no use for {owners}. Leave that out, or change algo.")
     if run.steps is None and run.episodes is None:

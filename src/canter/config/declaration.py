@@ -57,6 +57,7 @@ class Tag(enum.Flag):
     FOR_AGENT = enum.auto()  # A setting of the run that `canter.Agent` takes too.
     ARITHMETIC = enum.auto()  # It chooses kernels or precision.
     CODE = enum.auto()  # It names the user's code. In Python it may be the object itself.
+    OFFLINE = enum.auto()  # Only `canter offline` takes it.
     ML_AGENTS = enum.auto()  # It serves only to learn as ML-Agents does.
 
 

@@ -13,6 +13,8 @@ Count = int | float  # Such as 500_000 or 1e6.
 
 
 class _Shared(TypedDict, total=False):
+    init_from: str | PathLike[str] | None
+    demonstrations: str | PathLike[str] | None
     seed: int
     steps: Count | None
     ignore_observations: Sequence[str]
@@ -54,6 +56,9 @@ class _Shared(TypedDict, total=False):
     smoothness: float | None
     bonus: Literal["rnd", "curiosity"] | None
     bonus_weight: float
+    cloning_weight: float
+    cloning_share: float
+    gail_weight: float
     task_weight: float
     critic_warmup: float | None
     gae_lambda: float
@@ -108,14 +113,12 @@ class _Shared(TypedDict, total=False):
 
 
 class AgentSettings(_Shared, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "iql"]
 
 
 class SweepSettings(_Shared, total=False):
     out: str | PathLike[str] | None
     force: bool
-    init_from: str | PathLike[str] | None
-    demonstrations: str | PathLike[str] | None
     preset: bool
     episodes: Count | None
     target_return: float | None
@@ -147,16 +150,15 @@ class SweepSettings(_Shared, total=False):
     keep_policies: int
     tracker: Literal["wandb", "mlflow"] | None
     quiet: bool
+    expectile: float
+    inverse_temperature: float
     overlap: bool
-    cloning_weight: float
-    cloning_share: float
-    gail_weight: float
     her: bool
     action_repeat: int
 
 
 class TrainSettings(SweepSettings, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "iql"]
 
 
 class ResumeSettings(TypedDict, total=False):

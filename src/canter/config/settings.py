@@ -41,11 +41,14 @@ class RunSettings:
     force: bool = setting(
         False, "Replace the run that is already in the run folder.", tags=_OF_THE_COMMAND
     )
-    init_from: str | None = setting(None, "Start from the best policy of this earlier run.")
+    init_from: str | None = setting(
+        None, "Start from the best policy of this earlier run.", tags=Tag.FOR_AGENT
+    )
     demonstrations: str | None = setting(
         None,
-        "Episodes to learn from too: an .npz or .demo file, a folder of those, or a Minari "
-        "dataset.",
+        "Episodes to learn from too: an .npz or .demo file, a folder of those, a Minari "
+        "dataset, or a run of `canter offline`.",
+        tags=Tag.FOR_AGENT,
     )
     preset: bool = setting(True, "Start from the tuned settings for this environment id, if any.")
     seed: int = setting(

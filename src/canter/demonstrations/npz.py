@@ -69,6 +69,11 @@ def write_npz(path: Path, behavior: Behavior, steps: Recording) -> None:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
+def headers_in(path: Path) -> dict[str, Header]:
+    with _reporting_damage(), zipfile.ZipFile(path) as archive:
+        return {name.removesuffix(".npy"): _header(archive, name) for name in archive.namelist()}
+
+
 def _breaks(space: Space, observation: Leaves, after: Leaves) -> np.ndarray:
     """[N - 1]: where the next row is not what a step led to, and so starts another episode."""
     found = np.zeros(len(observation[0]) - 1, bool)

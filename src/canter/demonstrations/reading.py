@@ -21,7 +21,7 @@ from canter.policy.arrays import concatenate
 from canter.policy.spaces import Leaves, leaves_of
 from canter.system.console import Warn
 
-__all__ = ["files_in", "located", "read_demonstrations", "read_recording"]
+__all__ = ["files_in", "for_policy", "located", "read_all", "read_demonstrations", "read_recording"]
 
 
 def read_demonstrations(
@@ -33,20 +33,29 @@ def read_demonstrations(
 ) -> Demonstrations:
     """`spec` is the environment's, if it has one. A dataset that names another task is refused."""
     budget = Budget(behavior, architecture.frame_stack, architecture.recurrent_size)
-    return _for_policy(_read_all(location, behavior, budget, warn, spec), architecture)
+    return for_policy(read_all(location, behavior, budget, warn, spec), architecture)
 
 
 def read_recording(location: str, behavior: Behavior, frame_stack: int, warn: Warn) -> Recording:
-    return _read_all(location, behavior, Budget(behavior, frame_stack), warn, None)
+    return read_all(location, behavior, Budget(behavior, frame_stack), warn, None)
 
 
-def _read_all(
-    location: str, behavior: Behavior, budget: Budget, warn: Warn, spec: EnvSpec | None
+def read_all(
+    location: str,
+    behavior: Behavior,
+    budget: Budget,
+    warn: Warn,
+    spec: EnvSpec | None,
+    takes_any_masks: bool = False,
 ) -> Recording:
-    parts, has_strays = [], False
+    """With `takes_any_masks`, the first file says whether there are masks, and not `behavior`."""
+    parts, has_strays = list[Recording](), False
     for path in files_in(location):
         try:
-            parts.append(with_masks(_read(path, behavior, budget, spec), behavior))
+            steps = _read(path, behavior, budget, spec)
+            if takes_any_masks and not parts:
+                behavior = behavior._replace(separate_mask=steps.mask is not None)
+            parts.append(with_masks(steps, behavior))
             has_strays |= check_units(parts[-1], behavior)
         except CanterError as error:
             raise CanterError(f"Cannot use the demonstrations in {path}. {error}") from None
@@ -75,7 +84,7 @@ def _read(path: Path, behavior: Behavior, budget: Budget, spec: EnvSpec | None) 
     return read_demo(path, behavior, budget)
 
 
-def _for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
+def for_policy(steps: Recording, architecture: Architecture) -> Demonstrations:
     rows, is_first = np.arange(len(steps.ended)), np.roll(steps.ended, 1)
     observation, after = (
         _as_stored(architecture, own) for own in (steps.observation, steps.next_observation)

@@ -5,6 +5,7 @@ agent's decisions and episode ends. Each of those is a protobuf message, after i
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from canter.envs.unity.sensors import Sensor
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import take
-from canter.policy.spaces import Leaf, Leaves, leaves_of
+from canter.policy.spaces import Group, Leaf, Leaves, leaves_of
 
 _DESCRIPTION_AT = 33
 _RECORD_BYTES = 1_500  # What a parsed record takes, beside its own bytes.
@@ -34,8 +35,29 @@ def read_demo(path: Path, behavior: Behavior, budget: Budget | None = None) -> R
 
 
 def steps_in(data: bytes, behavior: Behavior, budget: Budget | None = None) -> Recording:
-    try:
+    with _reporting_damage():
         return _recording_in(data, behavior, budget or Budget(behavior))
+
+
+def behavior_in(data: bytes) -> Behavior:
+    """That of the game, as far as its recording shows."""
+    with _reporting_damage():
+        messages = _messages(data, _DESCRIPTION_AT)
+        spec = ActionSpec.of(CLASSES["Brain"].FromString(next(messages)))
+        agent = CLASSES["DemoRecord"].FromString(next(messages)).agent
+        leaves = [Sensor.describe(raw, "", "auto").leaf for raw in agent.observations]
+    return Behavior(
+        Group("tuple", tuple(range(len(leaves))), tuple(leaves)),
+        spec.space,
+        False,
+        bool(spec.branches),
+    )
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
     except (DecodeError, UnicodeDecodeError):
         raise _damaged("it holds something that is no record") from None
     except MalformedError as error:

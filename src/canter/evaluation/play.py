@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from canter.collect.checks import find_fault
-from canter.envs.contract import Behavior, Environment, Step, check_spaces, sized_for, view_for
-from canter.envs.opponents.players import FixedPlayer, Mover, PolicyMover
+from canter.envs.contract import Behavior, Environment, Step
+from canter.envs.opponents.players import FixedPlayer, Mover, policy_mover
 from canter.errors import CanterError
 from canter.evaluation.recording import DemonstrationRecorder
-from canter.policy.player import Player
 from canter.policy.policy import Policy
 
 
@@ -63,10 +62,8 @@ def _mover(
 ) -> Mover:
     if not isinstance(given, Policy):
         return given.mover(name, behavior, rng)
-    check_spaces(given._architecture, behavior, env_name, to_act=True)
-    architecture = sized_for(given._architecture, behavior)
-    player = Player(architecture.deployed, given._deployed[1], rng)
-    return PolicyMover(player, view_for(architecture, behavior), given.deterministic)
+    weights = given._deployed[1]
+    return policy_mover(given._architecture, weights, given.deterministic, behavior, rng, env_name)
 
 
 def during_evaluation(description: str) -> CanterError:

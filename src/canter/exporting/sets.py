@@ -22,7 +22,7 @@ def among_choices(
     first: int = 0,
     width: int = 1,
 ) -> str:
-    """Columns of a tensor that has `total` of them at the trained size. From `first` on, it has
+    """SomeColumns of a tensor that has `total` of them at the trained size. From `first` on, it has
     `width` for each value of each choice. What follows a pointer's rows is counted from the end."""
     start, stop = span.start, span.stop
     if pointer is not None:

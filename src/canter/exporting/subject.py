@@ -9,6 +9,7 @@ from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.columns import Column, Columns, has_choices
 from canter.policy.critics import critic_memory
 from canter.policy.policy import Policy
 
@@ -49,6 +50,15 @@ class Subject:
             "probabilities" in outputs,
             policy._critic if "value" in outputs else {},
         )
+
+    @property
+    def columns(self) -> Columns:
+        return self.architecture.columns or Columns()
+
+    def column(self, role: str, index: int) -> Column | None:
+        """The table's column that a leaf of the "observations" or the "actions" stands for."""
+        columns = getattr(self.columns, role)
+        return columns[index] if has_choices(columns) else None
 
     @property
     def samples(self) -> bool:

@@ -19,12 +19,14 @@ from canter.envs.results import COST, COST_KEY
 from canter.envs.wrapping import AMOUNTS
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.lagrangian import Cost, Price, Smoothness, cost_discount
+from canter.runs.limits import LimitScore
 from canter.runs.tensor_files import Snapshot
 
 _P, _D = float(os.environ.get("KP", 1.0)), float(os.environ.get("KD", 1.0))
 _SPAN = float(os.environ.get("SPAN", 1.0))
-_LARGEST_ERROR, _LARGEST_MULTIPLIER = 2.0, 100.0
-_SMALLEST = {Cost.name: 1e-2, Smoothness.name: 1e-3}  # Below this, λ moves in even steps.
+_LARGEST_ERROR, _LARGEST_MULTIPLIER, _WINDOW = 2.0, 100.0, 0.2
+_SMALLEST = {Cost.name: 0.02, Smoothness.name: 1e-3}  # Below this, λ moves in even steps.
+_ROUGH_SHARE = 0.25  # Of a run.
 _MARGIN = float(os.environ.get("MARGIN", 0.15))
 
 
@@ -34,25 +36,36 @@ class Controller:
 
     integral: float = 0.0
     time: float = 0.0  # That its measurements have covered.
+    count: float = 0.0  # Of those.
     mean: float = 0.0  # Of the latest.
     earlier_mean: float = 0.0
     variance: float = 0.0
+    ratio: float = 1.0  # Of the figure that the policy has without exploration, to training's.
 
     def measure(self, values: np.ndarray, time: float) -> None:
-        self.time += time
+        self.time, self.count = self.time + time, self.count + len(values)
 
         def moved(old: float, new: float, memory: float) -> float:
             return old + max(-math.expm1(-time / memory), time / self.time) * (new - old)
 
-        self.mean = moved(self.mean, float(values.mean()), 0.2)
+        self.mean = moved(self.mean, float(values.mean()), _WINDOW)
         self.earlier_mean = moved(self.earlier_mean, self.mean, 1.0)
         self.variance = moved(self.variance, float(np.mean((values - self.mean) ** 2)), 3.0)
 
+    def calibrate(self, scored: float, count: int, most: float) -> None:
+        """`scored` is the mean of so many values in an evaluation. Only a clear gap counts."""
+        if self.mean > 0 and scored >= 0:
+            error = math.sqrt(self.variance / count)
+            nearest = min(max(self.mean, scored - error), scored + error)
+            self.ratio = math.sqrt(self.ratio * min(max(nearest / self.mean, 1 / most), most))
+
     def advance(self, limit: float, time: float, most: float) -> float:
         """Returns the output, from 0 to `most`."""
-        spread = math.sqrt(self.variance)
-        if not (self.time and (unit := max(spread, abs(limit) / 2) or abs(self.mean))):
+        if not self.time:
             return self.integral
+        limit, spread = limit / self.ratio, math.sqrt(self.variance)
+        noise = spread / math.sqrt(max(_WINDOW * self.count / self.time, 1))  # Of the mean.
+        unit = max(2 * noise, abs(limit) / 2) or abs(self.mean) or 1.0
         # A policy that aimed at its limit would be over it half of the time.
         aim = limit - min(_MARGIN * abs(limit), spread / 2)
         error, rise = np.clip(
@@ -77,11 +90,12 @@ class Multipliers:
             else Controller(math.log1p(own.multiplier / _SMALLEST[name]))
             for name, own in self.prices.items()
         }
+        self._starts_smooth = Smoothness.name in self.prices and self.prices[Smoothness.name][0] > 0
         # Of all steps so far: their count, their episodes, their costs, and those squared.
         self._sums = np.array(saved.get("sums", np.zeros(4)))
         self.meter = Meter(self._architecture.action_repeat)
 
-    def add(self, experience: Experience, episodes: Episodes) -> Episodes:
+    def add(self, experience: Experience, episodes: Episodes, progress: float) -> Episodes:
         """Move the prices. Returns the episodes that the experience ends, with their figures."""
         agents, steps = experience.agents, experience.transitions
         extras = dict(steps.extras or {})
@@ -100,11 +114,25 @@ class Multipliers:
         if len(changes := self.meter.changes):
             self._controllers[Smoothness.name].measure(changes, len(changes) / span)
         for name, limit in self._limits.items():
+            # A task is easier to learn first and to smooth afterwards. A cost may be a real harm.
+            if name == Smoothness.name and 0 < progress < _ROUGH_SHARE and not self._starts_smooth:
+                self._controllers[name].integral, self.prices[name] = (
+                    0.0,
+                    Price(*np.float32([0, 1])),
+                )
+                continue
             most = math.log1p(_LARGEST_MULTIPLIER / _SMALLEST[name])
             output = self._controllers[name].advance(limit, len(agents) / span, most)
             price = _SMALLEST[name] * math.expm1(output), self._cost_scale()
             self.prices[name] = Price(*map(np.float32, price))
         return episodes
+
+    def calibrate(self, score: LimitScore, episodes: int, steps: int) -> None:
+        """Exploration's noise adds to costs, and far more to the changes of actions."""
+        if score.mean_cost is not None:
+            self._controllers[Cost.name].calibrate(score.mean_cost, episodes, 2.0)
+        if score.action_change is not None:
+            self._controllers[Smoothness.name].calibrate(score.action_change, steps, 30.0)
 
     def metrics(self) -> dict[str, float]:
         return {f"{name}_multiplier": float(own.multiplier) for name, own in self.prices.items()}

@@ -12,6 +12,7 @@ from canter.learning.returns import running_returns
 from canter.policy.arrays import Array, Parameters, namespace
 from canter.policy.critics import UNIT
 from canter.policy.observations import NUMBERS, ObservationReader
+from canter.policy.spaces import Leaves
 
 # A critic with `bounds_returns` can predict normalised returns up to this size. The returns seen
 # are kept within half of it, which leaves room for better ones and for entropy.
@@ -178,3 +179,22 @@ class Normalizer(NamedTuple):
         factor = task_weight * (1.0 if settings.normalize_rewards else settings.reward_scale)
         unit = self.reward_scale() / factor if factor and not self.ranges.has_clipped else np.nan
         return {UNIT: np.full(1, unit, np.float32)}
+
+
+def statistics_of(reader: ObservationReader, observation: Leaves) -> Parameters:
+    """Of recorded steps. A number that stays still in them is not magnified: it may yet move."""
+    weights = Parameters()
+    samples = reader.statistic_samples(observation) if reader.statistic_sizes else {}
+    counted = reader.counted_samples(observation)
+    for name, values in samples.items():
+        values = values[counted[name]] if np.any(counted.get(name)) else values
+        mean = values.mean(axis=0, dtype=np.float64)
+        # In blocks, since `std` would make a float64 copy of all the demonstrations.
+        blocks = np.array_split(values, 1 + values.size // 2**20)
+        std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(values))
+        density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
+        sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
+        is_still = std <= 1e-6 * np.abs(mean)
+        scale = np.where(is_still, 1 / np.maximum(np.abs(mean), 1), sparse / np.maximum(std, 1e-30))
+        weights |= {f"{name}.mean": np.float32(mean), f"{name}.scale": np.float32(scale)}
+    return weights

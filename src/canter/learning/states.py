@@ -112,10 +112,11 @@ def starting_state(
         if is_waiting or not algorithm.architecture.departures.adapts_statistics:
             state = state._replace(normalizer=state.normalizer.held_still())
     if sources := algorithm.objectives.sources:
-        shown = {source: Examples.of(start.demonstrations[source].steps) for source in sources}
+        given = {source: start.demonstrations[source] for source in sources}
+        shown = {source: Examples.of(own.steps, own.advice) for source, own in given.items()}
         state = state._replace(demonstrations=shown)
     for shown_steps in (
-        start.demonstrations.values() if algorithm.settings.learns_from_replay else ()
+        start.demonstrations.values() if algorithm.settings.replays_demonstrations else ()
     ):
         state = filled_with(algorithm, state, shown_steps)
     return state

@@ -103,6 +103,12 @@ def _ppo_for_sets(config: Config) -> Defaults:
     return {"epochs": 3, "activation": "relu", "shared_trunk": _may_share_trunk(config, 3)}
 
 
+def _for_limits(config: Config) -> Config:
+    """A mean must be known well to tell that it is under a limit."""
+    suited = {"final_episodes": 50} | ({"eval_episodes": 20} if config.run.eval_every != 0 else {})
+    return config.replace(**{name: suited[name] for name in suited.keys() - config.explicit})
+
+
 def _may_share_trunk(config: Config, usual_epochs: int) -> bool:
     settings: Any = config.algorithm
     has_own_critic = settings.critic_hidden is not None or settings.critic_observations
@@ -166,6 +172,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         suited["sparse_scaling"] = False
     is_open = vars(settings).keys() - config.explicit
     config = config.replace(**{name: value for name, value in suited.items() if name in is_open})
+    if settings.has_limits:
+        config = _for_limits(config)
     if has_rivals:
         config = _for_turns(config, spaces)
     if "long_gae_lambda" in is_open and config.algorithm.gamma == "auto":

@@ -77,10 +77,14 @@ def first_reading(config: Config, resumed: RunFolder | None) -> Reading:
         return reading.with_evidence_in(map(space_from_data, evidence))
     if not (folder := resumed or (run.init_from and RunFolder.open(run.init_from))):
         return reading
-    earlier = (_saved_architecture(folder, name) for name in folder.policy_names)
-    reading = reading.with_evidence_in(own.observation_space for own in earlier if own)
+    reading = with_earlier_evidence(reading, folder)
     is_separate = run.separate_policies is None and folder.record.get("by_agent")
     return reading._replace(separate_policies=True) if is_separate else reading
+
+
+def with_earlier_evidence(reading: Reading, folder: RunFolder) -> Reading:
+    earlier = (_saved_architecture(folder, name) for name in folder.policy_names)
+    return reading.with_evidence_in(own.observation_space for own in earlier if own)
 
 
 def with_declared_sets(

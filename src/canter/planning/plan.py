@@ -242,7 +242,11 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
         eval_every = in_rollouts(steps / 20)
         # Compiled evaluation is nearly free. An off-policy step also pays for a gradient step, and
         # a run with a target can stop only at an evaluation, so those may spend more.
-        may_spend = config.algorithm.learns_from_replay or run.target_return is not None
+        # With limits, training is steered by them.
+        settings = config.algorithm
+        may_spend = (
+            settings.learns_from_replay or settings.has_limits or run.target_return is not None
+        )
         budget = budget or (None if is_compiled else 0.5 if may_spend else 0.1)
     log_every = run.log_every or in_rollouts(min(steps / 100, 100_000))
     if run.self_play:

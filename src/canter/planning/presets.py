@@ -46,6 +46,15 @@ def _after_import(earlier: Mapping[str, Any], names: Collection[str], algo: str)
     return settings | {"critic_warmup": 0.1}
 
 
+def _after_logs(folder: RunFolder, earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
+    """A new policy is fitted to the earlier one, so it needs only to see and remember as much."""
+    kept = earlier.keys() & {"frame_stack", "memory", "memory_size", "image_layout"}
+    settings = {name: earlier[name] for name in kept} | {"demonstrations": str(folder.path)}
+    if (usual := ALGORITHMS[algo]()).learns_from_replay:  # New steps never push the logs out.
+        settings["buffer_size"] = vars(usual)["buffer_size"] + folder.record["offline"]["rows"]
+    return settings | ({} if algo == "dqn" else {"critic_warmup": 0.1})
+
+
 def starting_settings(
     env_id: str | None, chosen: Mapping[str, Any], has_encoder: bool
 ) -> tuple[dict[str, Any], bool]:
@@ -60,6 +69,8 @@ def starting_settings(
     if chosen.get("init_from") is not None:
         folder = RunFolder.open(chosen["init_from"])
         earlier = folder.read_config()
+        if "offline" in folder.record:
+            return settings | _after_logs(folder, earlier, algorithm_in(chosen)), bool(preset)
         if folder.record.get("imitation"):
             settings |= _after_imitation(earlier, algorithm_in(chosen))
         if origin := folder.record.get("imported"):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from canter.config.algorithms import refuse_offline
 from canter.config.config import (
     Config,
     build_config,
@@ -26,6 +27,7 @@ from canter.envs.source import Source, find
 from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError, missing_extra
 from canter.evaluation.players import find_player
+from canter.logs.saved import holds_logs
 from canter.planning.presets import starting_settings
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -42,12 +44,14 @@ def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
 
 def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Config:
     """Build the config: the defaults, then the preset, then the user's `chosen` settings."""
+    refuse_offline(chosen)
     base, from_preset = starting_settings(source.id, chosen, has_encoder)
     resolved = with_source(source, build_config(base, chosen, from_preset))
     if resolved.run.init_from is not None:
         resolved = resolved.replace(init_from=str(RunFolder.open(resolved.run.init_from).path))
     if (location := resolved.run.demonstrations) is not None:
-        files_in(location)  # A mistake in the path shows at once.
+        if not holds_logs(location):
+            files_in(location)  # A mistake in the path shows at once.
         resolved = resolved.replace(demonstrations=str(located(location).resolve()))
     return resolved
 
@@ -118,6 +122,11 @@ def _check_repeats(folder: RunFolder, imitates: bool) -> None:
         raise CanterError(
             f"{folder.given_path} is an import, and its config.yaml did not train it. To train on "
             "from it, give the folder with --init-from."
+        )
+    if "offline" in folder.record:
+        raise CanterError(
+            f"{folder.given_path} learned from logs. To train on from it, give the folder with "
+            "--init-from."
         )
     if folder.record.get("unity"):
         raise CanterError(

@@ -15,10 +15,10 @@ from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
 from canter.policy.blocks.dense import (
     Activation,
-    Columns,
     Dense,
     GoalDense,
     LayerNorm,
+    SomeColumns,
     Vector,
 )
 from canter.policy.blocks.entities import EntityEncoder
@@ -26,6 +26,7 @@ from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.blocks.sets import SetEncoder
 from canter.policy.blocks.stacks import Stack
+from canter.policy.columns import Columns
 from canter.policy.departures import NO_DEPARTURES, Departures
 from canter.policy.distributions import Distribution
 from canter.policy.heads import HEADS, Head, HeadKind
@@ -74,6 +75,7 @@ class Architecture:
     presence: tuple[str, ...] = ()
     pointer: str = "auto"
     action_repeat: int = 1
+    columns: Columns | None = None  # Of the logs that it learned from, if they gave its spaces.
     departures: Departures = NO_DEPARTURES  # Of a policy that another library trained.
 
     @property
@@ -219,7 +221,7 @@ class Architecture:
         if isinstance(deployed, Recurrent):
             return replace(deployed, encoders=tuple(map(self._picking, deployed.encoders)))
         columns = tuple(self.observations.actor_columns.tolist())
-        return Columns(columns, len(columns)) if isinstance(deployed, Vector) else deployed
+        return SomeColumns(columns, len(columns)) if isinstance(deployed, Vector) else deployed
 
     def _remembering(self, name: str, encoders: tuple[Encoder, ...]) -> Recurrent:
         assert self.memory
@@ -368,6 +370,7 @@ class Architecture:
             "action_space": asdict(self.action_space),
             "encoder": self.encoder is not None,
             "departures": self.departures.to_data(),
+            "columns": self.columns and asdict(self.columns),
         }
 
     @classmethod
@@ -378,6 +381,7 @@ class Architecture:
             "teams": tuple((name, tuple(members)) for name, members in data.get("teams", ())),
             "encoder": None,
             "departures": Departures.from_data(data.get("departures")),
+            "columns": Columns.from_data(data["columns"]) if data.get("columns") else None,
         }
         tuples: dict[str, Any] = {
             name: tuple(value) for name, value in data.items() if isinstance(value, list)

@@ -17,6 +17,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.blocks.recurrent import Recurrent
+from canter.policy.columns import has_choices
 from canter.policy.critics import GAMMA, UNIT, VALUES, critic_memory, state_value
 from canter.policy.inspection import described
 from canter.policy.masks import flatten_mask
@@ -60,6 +61,7 @@ class Policy:
         self._seeded_in: int | None = os.getpid()  # The process, or None if the user gave a seed.
         self._architecture, self._weights, self._critic = architecture, weights, critic or {}
         self._deployed = architecture.deployed, architecture.deployed_weights(weights)
+        self._columns = architecture.columns
         self._player = Player(*self._deployed, np.random.default_rng())
         # What `value` remembers: the critic's recurrent states, and its frames if it reads more.
         self._for_value = Player(architecture, weights, np.random.default_rng()).memory
@@ -100,7 +102,8 @@ class Policy:
             return sized.act(observation, deterministic=deterministic, mask=mask, agent_id=agent_id)
         leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
         actions = self._act([agent_id], leaves, deterministic, is_stacked)
-        return unstack(self._architecture.action_space, actions)[0]
+        action = unstack(self._architecture.action_space, actions)[0]
+        return self._columns.action(action) if self._columns else action
 
     def act_batch(
         self, observations: Any, *, deterministic: bool | None = None, mask: Any = None
@@ -119,6 +122,10 @@ class Policy:
             if sized is not self:
                 return sized.act_batch(observations, deterministic=deterministic, mask=mask)
 
+        observations = (
+            self._columns.observations_in(observations) if self._columns else observations
+        )
+
         def batch(space: Space) -> Leaves:
             if isinstance(space, Group) and isinstance(observations, list):
                 return stack(space, observations)
@@ -132,6 +139,8 @@ class Policy:
             actions = self._act(agents, leaves, deterministic, is_stacked)
         else:
             actions = writer.write(np.zeros((0, writer.sample_size), np.float32))
+        if self._columns and has_choices(self._columns.actions):
+            return list(map(self._columns.action, zip(*actions, strict=True)))
         return assemble(self._architecture.action_space, iter(actions))
 
     def probabilities(self, observation: Any, *, mask: Any = None, agent_id: Hashable = 0) -> Any:
@@ -189,6 +198,9 @@ class Policy:
 
     def __repr__(self) -> str:
         architecture = self._deployed[0]
+        if self._columns and self._columns.actions:
+            sides = self._columns.observations, self._columns.actions
+            return "<Policy from {} to {}>".format(*([own.name for own in side] for side in sides))
         return f"<Policy from {architecture.observation_space} to {architecture.action_space}>"
 
     @property
@@ -300,6 +312,7 @@ class Policy:
         hint += "takes several."
         if keys := architecture.critic_observations:
             hint = f" value takes one whole observation, with the critic's {', '.join(keys)}."
+        observation = self._columns.observation(observation) if self._columns else observation
         leaves, is_stacked = _read(architecture, lambda space: stack(space, [observation]), hint)
         if mask is not None or needs_mask:
             leaves = self._with_masks(leaves, None if mask is None else [mask], stacklevel=4)

@@ -73,7 +73,7 @@ class RunGroup:
 
     def cells(self) -> list[str]:
         """Return the group's row of the table, in the order of HEADINGS."""
-        counts = Counter({"unfinished": len(self.members) - len(self.scores)})
+        counts = Counter(_status(own) for own in self.members if own.score is None)
         counts.update(map(absence, self.absent))
         notes = [f"(+{count} {status})" for status, count in counts.items() if count]
         if any((result_in(own.folder) or {}).get("cut_episodes") for own in self.members):
@@ -103,6 +103,13 @@ def baseline_cells(own: GroupBaseline) -> list[str]:
 
 def _span(interval: Sequence[float] | None) -> str:
     return " to ".join(map(number, interval)) if interval else "-"
+
+
+def _status(member: Member) -> str:
+    if member.score is not None:
+        return "finished"
+    record = member.folder.record  # These two kinds of run may have had no environment.
+    return "unscored" if record.get("estimate") or record.get("imported") else "unfinished"
 
 
 def absence(run: Listed) -> str:
@@ -206,8 +213,7 @@ def as_data(groups: Sequence[RunGroup]) -> list[dict[str, Any]]:
 
 def _runs_as_data(group: RunGroup) -> list[dict[str, Any]]:
     rows: list[tuple[Any, ...]] = [
-        (folder.given_path, seed, score, "unfinished" if score is None else "finished")
-        for folder, _, seed, score, _ in group.members
+        (own.folder.given_path, own.seed, own.score, _status(own)) for own in group.members
     ]
     rows += [(run.path, run.config.get("seed"), None, absence(run)) for run in group.absent]
     return [

@@ -14,16 +14,20 @@ import numpy as np
 
 from canter.collect.episodes import Episodes
 from canter.collect.host import Stream
-from canter.config.algorithms import ALGORITHMS, algorithm_in
+from canter.config.algorithms import ALGORITHMS, algorithm_in, refuse_offline
 from canter.config.config import build_config, not_for_agents, read_settings
 from canter.config.keywords import AgentSettings
 from canter.config.seeds import Purpose
 from canter.envs import results
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Outcomes, Requests, Traits
+from canter.envs.opponents.players import checked_action
 from canter.envs.reading import Reading
 from canter.envs.spaces import describe
+from canter.envs.wrapping import Wrapping
 from canter.errors import CanterError
 from canter.hardware import jax_setup
+from canter.planning.first_look import with_earlier_evidence
+from canter.planning.presets import starting_settings
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
@@ -71,10 +75,20 @@ class Agent:
     ) -> None:
         chosen = read_settings(settings)
         observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
-        observed = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS)).applied_to(observed)
-        self._build(observed, describe(action_space, "action"), dict(chosen), encoder, None)
+        refuse_offline(chosen)
+        reading = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS))
+        if (earlier := chosen.get("init_from")) is not None:  # It reads observations as that did.
+            chosen = _with_start(chosen, encoder)
+            reading = with_earlier_evidence(reading, RunFolder.open(earlier))
+        self._build(
+            reading.applied_to(observed),
+            describe(action_space, "action"),
+            dict(chosen),
+            encoder,
+            None,
+        )
         layout = chosen.get("image_layout", "auto") == "auto"
-        if encoder is None:
+        if encoder is None and earlier is None:
             self._watch = _Watch(Questions(layout, True), observed, chosen)
 
     @classmethod
@@ -138,11 +152,14 @@ class Agent:
         truncated: bool,
         *,
         next_mask: Any = None,
+        action: Any = None,
+        cost: float | None = None,
         agent_id: Hashable = 0,
     ) -> None:
         """Report what came of the last action, and learn if an update is due.
 
         At the end of an episode, `next_observation` is its last one, not the next episode's first.
+        `action` is what was really done, if something overrode `act`. A `cost_limit` needs `cost`.
         """
         if agent_id not in self._awaiting:
             raise CanterError(f"observe was called for agent {agent_id!r} before act. Act first.")
@@ -158,9 +175,14 @@ class Agent:
                 f"{algo} needs next_mask in observe, or it would count on forbidden actions. "
                 "Nothing was recorded."
             )
+        extras = self._extras(cost)
+        if action is not None and agent_id not in self._from_before_the_restart:
+            self._override(number, action)
 
         del self._awaiting[agent_id]
-        outcome = Outcomes(np.array([number]), rewards, leaves, *ends, results.no_info(1))
+        outcome = Outcomes(
+            np.array([number]), rewards, leaves, *ends, results.no_info(1), extras=extras
+        )
         if agent_id in self._from_before_the_restart:
             self._from_before_the_restart.remove(agent_id)
             self._note(
@@ -230,7 +252,8 @@ class Agent:
         config = build_config(_defaults(chosen, self._total_steps, encoder), chosen)
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
-        behaviors = {DEFAULT_BEHAVIOR: behavior}
+        behavior = behavior._replace(sets=SetSettings.of(config.algorithm))
+        behaviors = {DEFAULT_BEHAVIOR: Wrapping.for_training(config.algorithm).behavior(behavior)}
         seed, saved = config.run.seed, saved or {}
         setup = Setup(
             config,
@@ -259,6 +282,7 @@ class Agent:
             architecture, config.algorithm.noise_color, rng, lambda _: "The agent"
         )
         self._scores = Scores(saved.get("scores"))
+        self._scores.set_limits(config.algorithm)
         # Each is [episodes, 5]: step, seconds, return, length and success.
         self._episodes = [saved.get("episodes", np.zeros((0, 5)))]
         self._origin = time.perf_counter() - saved.get("seconds", 0.0)
@@ -289,6 +313,30 @@ class Agent:
             )
             self._save_ids, self._numbers, self._next_masks, self._learner.tracker = kept
             self._awaiting, self._from_before_the_restart = awaiting, set(awaiting)
+
+    def _extras(self, cost: Any) -> dict[str, np.ndarray] | None:
+        if (cost is None) != (self._config.algorithm.cost_limit is None):
+            raise CanterError(
+                "observe takes cost= if the Agent has a cost_limit, and only then. Nothing was "
+                "recorded."
+            )
+        return (
+            None if cost is None else {results.COST_KEY: np.array([results.cost(cost)], np.float32)}
+        )
+
+    def _override(self, number: int, action: Any) -> None:
+        writer = self._architecture.actions
+        done = checked_action(writer.space, action, None, "Nothing was recorded. The action is")
+        proposed = writer.write(self._stream.pending_sample(number))
+        if all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in zip(done, proposed, strict=True)):
+            return
+        if not self._config.algorithm.learns_from_replay:
+            raise CanterError(
+                f"{self._config.run.algo} learns only from its own actions. Use sac, td3 or dqn. "
+                "Or leave out action=, and it takes the override for part of the task. Nothing was "
+                "recorded."
+            )
+        self._stream.override(number, writer.samples_of(done))
 
     def _read(self, observation: Any, mask: Any) -> Leaves:
         architecture = self._architecture
@@ -395,6 +443,16 @@ def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict
         **timing,
         "normalize_observations": encoder is None,
     }
+
+
+def _with_start(chosen: dict[str, Any], encoder: Any) -> dict[str, Any]:
+    """With the settings that a run would take from `init_from`."""
+    settings = starting_settings(None, chosen, encoder is not None)[0]
+    if settings.get("action_repeat", 1) > 1:
+        raise CanterError(
+            "An Agent cannot hold actions, as the policy of init_from does. Use canter.train."
+        )
+    return {name: settings[name] for name in settings.keys() - {*not_for_agents()}} | chosen
 
 
 def _warn(text: str) -> None:

@@ -74,6 +74,8 @@ def demonstrations_in_words(shown: Demonstrations, settings: AlgorithmSettings |
     text += f", with a mean return of {steps.reward.sum() / episodes:,.2f}." if whole else "."
     if isinstance(settings, OffPolicySettings) and not whole:
         return f"{text} They have no rewards, so they stay out of replay."
+    if isinstance(settings, OffPolicySettings) and not settings.replays_demonstrations:
+        return f"{text} They have no costs, so they stay out of replay."
     if isinstance(settings, OffPolicySettings):
         text += f" Replay starts with {min(whole, settings.buffer_size):,} of those steps"
         return text + (", which fill buffer_size." if whole > settings.buffer_size else ".")

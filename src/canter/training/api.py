@@ -1,5 +1,6 @@
 """`canter.train`: from a user's settings to a finished run folder."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -30,6 +31,13 @@ from canter.runs.limits import LimitScore
 from canter.runs.logs import read_table
 from canter.runs.results import baselines_in
 from canter.system.console import Console
+
+_UNSCORED: dict[str, Any] = {
+    "mean_return": math.nan,
+    "std_return": math.nan,
+    "success_rate": None,
+    "by_policy": {},
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,13 @@ class Run:
     random_play: BaselineScore | None = field(default=None, repr=False)
     baseline: BaselineScore | None = field(default=None, repr=False)
     limits: LimitScore | None = field(default=None, repr=False)  # As in an Evaluation.
+    # After `canter.offline`. Without an environment, its `mean_return` is NaN.
+    logged_return: float | None = field(default=None, repr=False)
+    estimate: float | None = field(default=None, repr=False)
+    estimate_low: float | None = field(default=None, repr=False)
+    estimate_high: float | None = field(default=None, repr=False)
+    action_distance: float | None = field(default=None, repr=False)
+    is_clone: bool = field(default=False, repr=False)
     _loaded: dict[Any, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -146,7 +161,9 @@ def start_run(config: Config, source: Source, *others: Any, **named: Any) -> Run
 
 
 def run_in(folder: RunFolder, seconds: float, encoder: Any) -> Run:
-    result = folder.record["result"]
+    """A run that had no environment has no result."""
+    result = {**(folder.record.get("estimate") or {}), **(folder.record.get("result") or _UNSCORED)}
+    result = {"steps": 0, "steps_per_second": 0.0} | result
     result = result | {"hints": tuple(result.get("hints", ()))} | baselines_in(folder)
     if limits := LimitScore.from_data(result):
         result = {key: result[key] for key in result.keys() - limits.to_data()} | {"limits": limits}

@@ -26,6 +26,7 @@ from canter.hardware.ram import check_gpu_ram, check_ram
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.base import SOURCE
 from canter.learning.states import WarmStart
+from canter.logs.saved import holds_logs
 from canter.native.matmul import PLAIN, MatmulBackend
 from canter.planning.plan import Plan, plan
 from canter.planning.resolve import files_needed
@@ -38,6 +39,7 @@ from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
 from canter.training.learner import Start
+from canter.training.offline.going_on import logs_for, taught
 from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
 from canter.training.restore import (
@@ -153,7 +155,7 @@ def assemble(
         algorithm = create_algorithm(sized, behavior, setup.encoder, backend, departures[name])
         algorithms[name] = origins.adapt(dataclasses.replace(algorithm, threads=threads))
     starts = {
-        name: _start_for(setup, origins, name, algorithm, behaviors[name], spec)
+        name: _start_for(setup, origins, name, algorithm, behaviors[name], spec, will_learn)
         for name, algorithm in algorithms.items()
     }
     return Assembly(config, algorithms, starts)
@@ -209,6 +211,8 @@ def _demonstrated_steps(setup: Setup, config: Config, behaviors: Mapping[str, Be
         room = len(learner["state"]["replay.transitions.reward"])
         had = (setup.resumed and setup.resumed.record["most_steps"]) or room
         return max(0, room // setup.config.algorithm.rows_per_step - had)
+    if holds_logs(location):
+        return int(RunFolder.open(location).record["offline"]["rows"])
     return len(read_recording(location, behavior, 1, lambda _: None).ended)
 
 
@@ -229,6 +233,7 @@ def _start_for(
     algorithm: Algorithm,
     behavior: Behavior,
     spec: EnvSpec | None,
+    will_learn: bool,
 ) -> Start:
     """The policy's part of the checkpoint, or else what it takes from `origins`."""
     env_name, warn = setup.source.name if setup.source else "the game", setup.console.warn
@@ -237,7 +242,14 @@ def _start_for(
     if setup.saved and name in setup.saved["trainer"]["learners"]:
         return setup.saved["trainer"]["learners"][name]
     start = start_from(origins.policy) if origins.policy else WarmStart({}, {})
-    if location := origins.init_from:
+    logs = {
+        path: logs_for(path, behavior, algorithm.architecture)
+        for path in {origins.init_from, *origins.demonstrations.values()}
+        if path and holds_logs(path)
+    }
+    if origins.init_from in logs:
+        start = taught(algorithm, logs[origins.init_from]) if will_learn else start
+    elif location := origins.init_from:
         fitting = algorithm, behavior, env_name, setup.encoder
         start = read_warm_start(location, name, *fitting, origins.which)
         earlier = RunFolder.open(location)
@@ -249,7 +261,8 @@ def _start_for(
                 "Give --demonstrations to go on cloning."
             )
     shown = {
-        source: read_demonstrations(path, behavior, algorithm.architecture, warn, spec)
+        source: logs.get(path)
+        or read_demonstrations(path, behavior, algorithm.architecture, warn, spec)
         for source, path in origins.demonstrations.items()
     }
     return start._replace(demonstrations=shown)

@@ -110,7 +110,7 @@ def _clone(
     ((name, algorithm),), (behavior,) = algorithms.items(), opened.behaviors.values()
     shown = cast(WarmStart, starts[name]).demonstrations[SOURCE]
     console.say(demonstrations_in_words(shown, None))
-    examples, rng = Examples.of(shown.steps), Purpose.WEIGHTS.rng(run.seed, 0)
+    examples, rng = Examples.of(shown.steps, shown.advice), Purpose.WEIGHTS.rng(run.seed, 0)
     if len(examples.sample) < _FEWEST_STEPS:
         raise CanterError(f"Imitation needs at least {_FEWEST_STEPS} steps. Record more.")
     stack.enter_context(jax_setup.using(config.run.device))

@@ -1,6 +1,5 @@
 """`canter.import_model`: from another library's model to a run folder."""
 
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -89,7 +88,7 @@ def import_model(
             )
         folder = _write(imported, name, config, needed, console, stack)
         if not opened:
-            return _unscored(folder, time.perf_counter() - started)
+            return run_in(folder, time.perf_counter() - started, None)
         conclude(
             folder,
             console,
@@ -152,10 +151,6 @@ def _write(
         locking.discard(path)
         raise
     return folder
-
-
-def _unscored(folder: RunFolder, seconds: float) -> Run:
-    return Run(folder.given_path, 0, math.nan, math.nan, None, seconds, 0.0, {}, folder, None)
 
 
 def _hints(imported: Imported, score: Evaluation, random: Any) -> Iterator[str]:

@@ -7,7 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from canter.config.config import OPTIONS, Config, build_config, read_settings, tagged
+from canter.config.config import (
+    OPTIONS,
+    Config,
+    build_config,
+    offline_settings,
+    read_settings,
+    tagged,
+)
 from canter.config.declaration import Tag
 from canter.config.keywords import ResumeSettings
 from canter.config.signatures import listing_keywords
@@ -26,6 +33,7 @@ from canter.runs.trust import check_trust
 from canter.system.console import Console
 from canter.system.shell import command_line
 from canter.training.api import Run, check_callback, run_in, start_run
+from canter.training.offline.api import offline_config
 
 _RESULT_KEYS = {
     "steps",
@@ -99,8 +107,9 @@ def carry_on(
         if is_trusted:
             check_trust(folder.identity, earlier, is_trusted)
         total: Any = changes.get("steps") or earlier.get("steps")
-        result = folder.record.get("result")
-        if result and _RESULT_KEYS - result.keys():
+        is_offline = "offline" in folder.record
+        result = folder.record.get("estimate" if is_offline else "result")
+        if result and not is_offline and _RESULT_KEYS - result.keys():
             console.warn(f"The result in {path / 'run.json'} is incomplete. Scoring again.")
             result = None
         was_stopped = result and result.get("stopped_by") in ("hook", "callback")
@@ -121,6 +130,9 @@ def carry_on(
             raise CanterError(f"{path} has lost its checkpoints. Start anew with --init-from.")
         if is_extended and not is_over:
             changes |= _extend(saved, earlier, total, console)
+        if is_offline:
+            _carry_on_offline(folder, saved, earlier, changes, env, console, callback)
+            return folder
         source = _find_again(path, env, earlier)
         if "baseline" in unsaved_in(folder) and "baseline" not in changes:
             console.warn("The run goes on without its baseline, which was an object in Python.")
@@ -134,6 +146,30 @@ def carry_on(
         config.warn_of_no_effect(changes, console.warn)
         start_run(config, source, console, encoder, callback, folder, saved, hooks)
     return folder
+
+
+def _carry_on_offline(
+    folder: RunFolder,
+    saved: Snapshot | None,
+    earlier: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    env: Any,
+    console: Console,
+    callback: Any,
+) -> None:
+    from canter.training.offline.run import carry_on
+
+    foreign = [*changes.keys() - {"episodes", *offline_settings()}, *["callback"] * bool(callback)]
+    if foreign:
+        raise CanterError(
+            f"A run that learns from logs has no use for {min(foreign)}. Leave that out."
+        )
+    has_env = env is not None or folder.record["offline"]["has_env"]
+    source = _find_again(folder.given_path, env, earlier) if has_env else None
+    kept = {
+        name: value for name, value in {**earlier, **changes}.items() if name in offline_settings()
+    }
+    carry_on(offline_config(source, kept), source, console, folder, saved)
 
 
 def _changes_of_task(folder: RunFolder, earlier: Mapping[str, Any], config: Config) -> list[str]:

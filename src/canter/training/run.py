@@ -34,6 +34,7 @@ from canter.training.driver import drive
 from canter.training.ending.finishing import finish
 from canter.training.hooks.callback import CallbackHook
 from canter.training.hooks.kept_policies import KeptPolicies
+from canter.training.hooks.limits import Calibration
 from canter.training.hooks.progress import ProgressLine
 from canter.training.hooks.trackers import Tracker, TrackerHook
 from canter.training.hooks.user import Training, UserHook
@@ -154,6 +155,8 @@ def _attach(
     run = recorder.settings
     if run.keep_policies:
         recorder.hooks.append(KeptPolicies(recorder, guard))
+    if setup.config.algorithm.has_limits:
+        recorder.hooks.append(Calibration(recorder))
     recorder.hooks.append(ProgressLine(recorder, setup.console))
     recorder.hooks += [make(recorder) for make in setup.hooks]
     if setup.callback is not None:

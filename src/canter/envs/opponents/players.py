@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, sized_for, view_for
+from canter.envs.translation import Translation
 from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
@@ -18,7 +19,7 @@ from canter.policy.batching import as_given, stack
 from canter.policy.heads import FreeStd
 from canter.policy.masks import check_something_allowed
 from canter.policy.player import Player
-from canter.policy.spaces import Leaf, Leaves, assemble, leaves_of
+from canter.policy.spaces import Leaf, Leaves, Space, assemble, leaves_of
 
 
 class Mover:
@@ -58,12 +59,12 @@ class PolicyPlayer:
             )
         architecture, weights, deterministic = own
         try:
-            check_spaces(architecture, behavior, "this environment", to_act=True)
+            weights = architecture.deployed_weights(weights)
+            return policy_mover(
+                architecture, weights, deterministic, behavior, rng, "this environment"
+            )
         except CanterError as error:
             raise CanterError(f"{self.role}: {error}") from None
-        architecture = sized_for(architecture, behavior)
-        player = Player(architecture.deployed, architecture.deployed_weights(weights), rng)
-        return PolicyMover(player, view_for(architecture, behavior), deterministic)
 
 
 @dataclass(frozen=True)
@@ -100,14 +101,44 @@ class RandomMover(Mover):
         return drawn.astype(values.dtype).reshape(values.shape)
 
 
+def policy_mover(
+    architecture: Architecture,
+    deployed_weights: Parameters,
+    deterministic: bool,
+    behavior: Behavior,
+    rng: np.random.Generator,
+    env_name: str,
+) -> Mover:
+    """Raises unless the policy fits the behaviour."""
+    if architecture.columns:
+        logged = Behavior(architecture.observation_space, architecture.action_space, False)
+        own = Translation(logged, architecture.columns, behavior)
+        if architecture.separate_mask and not (
+            behavior.separate_mask or behavior.reader().mask_parts
+        ):
+            raise CanterError(f"The logs have masks, and {env_name} gives none. Have it give them.")
+        return PolicyMover(
+            Player(architecture, deployed_weights, rng), own.observation, deterministic, own.action
+        )
+    check_spaces(architecture, behavior, env_name, to_act=True)
+    architecture = sized_for(architecture, behavior)
+    player = Player(architecture.deployed, deployed_weights, rng)
+    return PolicyMover(player, view_for(architecture, behavior), deterministic)
+
+
 class PolicyMover(Mover):
     def __init__(
-        self, player: Player, view: Callable[[Leaves], Leaves], deterministic: bool
+        self,
+        player: Player,
+        view: Callable[[Leaves], Leaves],
+        deterministic: bool,
+        translate: Callable[[Leaves], Leaves] = lambda action: action,
     ) -> None:
         self._player, self._view, self._deterministic = player, view, deterministic
+        self._translate = translate
 
     def act(self, agents: np.ndarray, observation: Leaves) -> Leaves:
-        return self._player.holding(agents, self._view(observation), self._decide)
+        return self._translate(self._player.holding(agents, self._view(observation), self._decide))
 
     def _decide(self, agents: Any, observation: Leaves) -> Leaves:
         return self._player.act(agents, observation, self._deterministic)[1]
@@ -138,33 +169,38 @@ class _FunctionMover(Mover):
             seen = assemble(space, (as_given(leaf, values) for leaf, values in pairs))
             mask = None if masks is None else masks[row].copy()
             action = self._function(seen, mask=mask) if self._takes_mask else self._function(seen)
-            actions.append(self._checked(action, None if masks is None else masks[row]))
+            actions.append(
+                checked_action(
+                    self._behavior.action_space,
+                    action,
+                    None if masks is None else masks[row],
+                    f"The {self._role} chose",
+                )
+            )
         return tuple(map(np.concatenate, zip(*actions, strict=True)))
 
-    def _checked(self, action: Any, mask: np.ndarray | None) -> Leaves:
-        """The action, as a batch of one."""
-        space, problem = (
-            self._behavior.action_space,
-            f"The {self._role} chose {reprlib.repr(action)}",
-        )
-        outside = CanterError(f"{problem}, which is not in {space}. Return one such action.")
-        try:
-            leaves = stack(space, [action])
-        except CanterError:
-            raise outside from None
-        chosen, start = [], 0
-        for leaf, values in zip(leaves_of(space), leaves, strict=True):
-            (low, high), values = leaf.bounds, values.reshape(-1)
-            if not ((values >= low.astype(np.float32)) & (values <= high.astype(np.float32))).all():
-                raise outside
-            for count, index in (
-                zip(leaf.counts, values - low, strict=True) if leaf.kind == "choice" else ()
-            ):
-                chosen.append(start + int(index))
-                start += count
-        if mask is not None and not mask[chosen].all():
-            raise CanterError(f"{problem}, which its mask forbids. Have it keep to the mask.")
-        return tuple(map(_within_bounds, leaves_of(space), leaves))
+
+def checked_action(space: Space, action: Any, mask: np.ndarray | None, subject: str) -> Leaves:
+    """The action, as a batch of one."""
+    problem = f"{subject} {reprlib.repr(action)}"
+    outside = CanterError(f"{problem}, which is not in {space}. Return one such action.")
+    try:
+        leaves = stack(space, [action])
+    except CanterError:
+        raise outside from None
+    chosen, start = [], 0
+    for leaf, values in zip(leaves_of(space), leaves, strict=True):
+        (low, high), values = leaf.bounds, values.reshape(-1)
+        if not ((values >= low.astype(np.float32)) & (values <= high.astype(np.float32))).all():
+            raise outside
+        for count, index in (
+            zip(leaf.counts, values - low, strict=True) if leaf.kind == "choice" else ()
+        ):
+            chosen.append(start + int(index))
+            start += count
+    if mask is not None and not mask[chosen].all():
+        raise CanterError(f"{problem}, which its mask forbids. Have it keep to the mask.")
+    return tuple(map(_within_bounds, leaves_of(space), leaves))
 
 
 def _within_bounds(leaf: Leaf, values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from canter.errors import CanterError
 from canter.exporting.agreement import Found, Given, check_step
 from canter.exporting.c.comment import exact_form, has_offsets
 from canter.exporting.subject import Subject
+from canter.policy.columns import as_codes, as_numbers
 from canter.policy.memory import next_frames
 from canter.policy.probes import varied_observations
 from canter.policy.spaces import Leaves, leaves_of
@@ -150,7 +151,7 @@ def _as_bytes(subject: Subject, steps: list[Leaves]) -> bytes:
     kind, pieces = np.float64 if has_offsets(subject) else np.float32, []
     for episode in range(len(steps[0][0])):
         for step in steps:
-            pairs = zip(leaves, step, strict=False)
+            pairs = zip(leaves, as_numbers(subject.columns.observations, step), strict=False)
             pieces += [(own[episode] + leaf.offsets).astype(kind) for leaf, own in pairs]
             pieces += [mask[episode].astype(np.float32) for mask in step[len(leaves) :]]
     return b"".join(piece.tobytes() for piece in pieces)
@@ -170,6 +171,7 @@ def _compare(subject: Subject, steps: list[Leaves], rows: np.ndarray) -> None:
         found = dict(zip(sizes, results, strict=True))
         parts = np.split(found["act"], np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
         actions = [part.reshape(-1, *leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+        actions = list(as_codes(subject.columns.actions, tuple(actions)))
         value = found["value"][:, 0] if subject.critic else None
         given = Given((*seen, *step[count:]), state, noise if subject.samples else None)
         check_step(subject, given, Found(actions, after, found.get("probabilities"), value), "In C")

@@ -1,11 +1,12 @@
 """The comment at the top of a header, which is its manual."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from canter.exporting.c.graphs import FAULTS
 from canter.exporting.c.source import in_a_comment
 from canter.exporting.subject import Subject
+from canter.policy.columns import Column
 from canter.policy.masks import MASK_KEY
 from canter.policy.spaces import Leaf, Space, field_name, walk
 
@@ -44,7 +45,9 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
     if (times := architecture.action_repeat) > 1:
         yield _wrapped(f"Call it at every step. It holds each action for {times} calls.")
     yield _wrapped("observation is one raw observation. Each part is in row-major order:")
-    yield _layout(architecture.observation_space, "observation")
+    yield _by_name(subject.columns.observations) or _layout(
+        architecture.observation_space, "observation"
+    )
     if architecture.set_layout.sets:
         yield _wrapped("A set may have fewer entities than rows. Fill the other rows with zeros.")
     if has_offsets(subject):
@@ -53,7 +56,7 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
             "function has a twin that ends in _double. Call that one."
         )
     yield _wrapped("action is in the environment's units. A choice is a whole number:")
-    yield _layout(architecture.action_space, "action")
+    yield _by_name(subject.columns.actions) or _layout(architecture.action_space, "action")
     if has_choices:
         wanted = "is needed" if is_mask_required(subject) else "may be NULL"
         inside = f" The observation's {MASK_KEY} applies too." * bool(
@@ -118,6 +121,17 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
 
 def _layout(space: Space, role: str) -> list[str]:
     return _table([(leaf.size, field_name(path, role), _kind(leaf)) for path, leaf in walk(space)])
+
+
+def _by_name(columns: Sequence[Column]) -> list[str]:
+    def kind(column: Column) -> str:
+        if column.has_words:
+            return ", ".join(
+                f"{code} for {in_a_comment(word)}" for code, word in enumerate(column.labels)
+            )
+        return f"one of {', '.join(map(str, column.labels))}" if column.labels else "an amount"
+
+    return _table([(1, column.name, kind(column)) for column in columns])
 
 
 def _mask_layout(space: Space) -> list[str]:

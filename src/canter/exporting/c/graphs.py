@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from canter.exporting.columns import code_of, number_of
 from canter.exporting.graph import Graph, floats
 from canter.exporting.heads import HeadWriter
 from canter.exporting.step import LARGEST_OUTPUT, Step, combined_mask
@@ -73,11 +74,11 @@ def _add_output(graph: Graph, name: str, tensor: str) -> None:
 
 
 def _add_action(graph: Graph, subject: Subject, head: HeadWriter, sample: str) -> None:
-    parts = []
+    parts: list[str] = []
     for leaf, values in zip(subject.architecture.actions.leaves, head.actions(sample), strict=True):
         if leaf.kind == "box" and leaf.dtype != "float32":  # A float may round past its bounds.
             values = graph.clip(values, *bounds_inside(*leaf.bounds, np.float32, leaf.dtype))
-        parts.append(values)
+        parts.append(number_of(graph, subject.column("actions", len(parts)), values))
     _add_output(graph, "action", graph.join(parts))
 
 
@@ -92,7 +93,8 @@ class _Reader:
         if any(leaf.offset for leaf in leaves):
             offsets = np.concatenate([leaf.offsets.ravel() for leaf in leaves])
             self._flat = graph.apply("Shift", self._flat, offsets)
-        self._frame = self._cut(self._flat, 1)
+        parts = enumerate(self._cut(self._flat, 1))
+        self._frame = [code_of(graph, subject.column("observations", at), own) for at, own in parts]
         self.later_frames: list[str] = []  # What the next step's stacks begin with.
         self._stacks = self._stacked() if architecture.frame_stack > 1 else self._frame
         self._given = None

@@ -11,6 +11,7 @@ from canter.exporting.agreement import Found, Given, check_step
 from canter.exporting.onnx.plain import NOISE, STATE_OUT, spacing_of_frames
 from canter.exporting.subject import Subject
 from canter.policy.architecture import Architecture
+from canter.policy.columns import Columns, as_codes, as_numbers
 from canter.policy.probes import varied_observations
 from canter.policy.spaces import Leaves
 
@@ -44,7 +45,8 @@ def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
 def _step(session: Any, architecture: Architecture, given: Given) -> Found:
     """For a game's model, the actions are its deterministic ones."""
     (observation, state, noise), is_unity = given, architecture.plays_unity
-    inputs = list(observation)
+    columns = architecture.columns or Columns()
+    inputs = list(as_numbers(columns.observations, observation))
     for index, leaf in enumerate(architecture.observations.leaves):
         inputs[index] = inputs[index] + leaf.offsets if leaf.offset else inputs[index]
         if (times := spacing_of_frames(architecture)) > 1:
@@ -58,7 +60,12 @@ def _step(session: Any, architecture: Architecture, given: Given) -> Found:
     outputs = _outputs_by_name(session, inputs if noise is None else [*inputs, noise])
     prefix = "deterministic_" if is_unity else "action"
     return Found(
-        [values for name, values in outputs.items() if name.startswith(prefix)],
+        list(
+            as_codes(
+                columns.actions,
+                tuple(own for name, own in outputs.items() if name.startswith(prefix)),
+            )
+        ),
         None if state is None else outputs[STATE_OUT].reshape(state.shape),
         outputs.get("probabilities"),
         outputs.get("value"),

@@ -1,10 +1,12 @@
 """A policy as a plain ONNX model: from raw observations to a valid action, whatever they hold."""
 
 import json
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 
+from canter.exporting.columns import code_of, number_of
 from canter.exporting.graph import Graph
 from canter.exporting.onnx.model import to_onnx
 from canter.exporting.step import LARGEST_OUTPUT, Step, combined_mask
@@ -29,6 +31,10 @@ def translate(subject: Subject) -> bytes:
         _observation(graph, architecture, path, leaf, free.get(index))
         for index, (path, leaf) in parts
     ]
+    for index, leaf in enumerate(reader.leaves):
+        if (column := subject.column("observations", index)) and column.has_other_codes:
+            code = code_of(graph, column, graph.reshape(leaves[index], 1))
+            leaves[index] = graph.reshape(code, *leaf.shape)
     if architecture.separate_mask:
         given = graph.input(
             MASK_KEY, [_size(architecture, mask_size(architecture.action_space), "values")]
@@ -39,9 +45,14 @@ def translate(subject: Subject) -> bytes:
     noise = _noise(graph, step, architecture) if subject.samples else None
     sample = step.sample(noise)
     actions = zip(walk(architecture.action_space), step.head.actions(sample), strict=True)
-    for (path, leaf), values in actions:
-        shaped = graph.reshape(values, *leaf.shape)
-        graph.output(_port_name("action", path), shaped, leaf.dtype, leaf.shape)
+    for index, ((path, leaf), values) in enumerate(actions):
+        number = number_of(graph, subject.column("actions", index), values)
+        dtype = leaf.dtype if number == values else np.float32
+        graph.output(
+            _port_name("action", path), graph.reshape(number, *leaf.shape), dtype, leaf.shape
+        )
+    if subject.columns.actions:
+        graph.metadata["columns"] = json.dumps(asdict(subject.columns))
     if size:  # One bad reading must not spoil the rest of the episode.
         graph.output(STATE_OUT, finite(step.next_state(sample)), np.float32, [size])
     add_further_outputs(graph, subject, step)

@@ -30,11 +30,9 @@ class Examples(NamedTuple):
     recurrent_state: Array = None
 
     @classmethod
-    def of(cls, steps: Transitions) -> "Examples":
-        is_first = np.roll(steps.ended, 1)
-        return cls(
-            steps.observation, steps.sample, steps.terminated, is_first, steps.recurrent_state
-        )
+    def of(cls, steps: Transitions, advice: np.ndarray | None = None) -> "Examples":
+        is_first, sample = np.roll(steps.ended, 1), steps.sample if advice is None else advice
+        return cls(steps.observation, sample, steps.terminated, is_first, steps.recurrent_state)
 
     def batch(
         self, architecture: Architecture, statistics: Parameters, rows: Array, length: int

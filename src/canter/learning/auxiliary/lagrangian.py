@@ -1,7 +1,7 @@
 """The terms that limits add to learning. Their multipliers come from learning/multipliers.py."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,9 +27,10 @@ class Price(NamedTuple):
 @dataclass(frozen=True)
 class Limit(Auxiliary):
     carries_over = True
+    first_multiplier: ClassVar[float] = 0.0
 
     def init(self, rng: np.random.Generator) -> Price:
-        return Price(np.float32(0), np.float32(1))
+        return Price(np.float32(self.first_multiplier), np.float32(1))
 
     def update(self, context: Context, steps: RewardInputs, keys: Array) -> tuple[Price, Metrics]:
         return context.states[self.name], {}
@@ -40,6 +41,7 @@ class Cost(Limit):
     The others work out the mixed reward of each step anew, whenever they replay it."""
 
     name = "cost"
+    first_multiplier = 0.3  # Or a policy may have settled on a costly habit before λ has risen.
 
     def rewards(self, context: Context, steps: RewardInputs) -> Array:
         assert steps.extras

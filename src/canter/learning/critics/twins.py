@@ -73,7 +73,7 @@ class TwinCritics:
         self, critics: Parameters, batch: Batch, target: Array, next_action: Array = None
     ) -> tuple[Array, Fit]:
         """E[(Q(s, a) - y)²], summed over the twins."""
-        first, second = (q - target for q in self._taken_values(critics, batch))
+        first, second = (q - target for q in self.taken_values(critics, batch))
         errors = jnp.maximum(abs(first), abs(second))
         return batch.mean(first**2) + batch.mean(second**2), Fit(errors)
 
@@ -83,7 +83,7 @@ class TwinCritics:
         return critics | {name: np.split(critics[name], count, axis=-1)[0] for name in last}
 
     def measure(self, critics: Parameters, batch: Batch, target: Array) -> Metrics:
-        twins = self._taken_values(critics, batch)
+        twins = self.taken_values(critics, batch)
         errors = (jnp.mean((q - target) ** 2) for q in twins)
         losses = {f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)}
         return {"q_value": twins[0].mean()} | losses
@@ -113,7 +113,7 @@ class TwinCritics:
         count = self.algorithm.value_count
         return q if count == 1 else q.reshape(len(q), count, -1).swapaxes(0, 1)
 
-    def _taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
+    def taken_values(self, critics: Parameters, batch: Batch) -> list[Array]:
         """Q₁ and Q₂ of the replayed actions."""
         size = self.architecture.actions.continuous_size
         chosen = [

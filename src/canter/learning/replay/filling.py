@@ -15,7 +15,7 @@ _store = jax.jit(store, donate_argnums=1)
 
 def filled_with(algorithm: OffPolicy, state: Any, demonstrations: Demonstrations) -> Any:
     """Takes and returns NumPy. A few steps go in twice, to make up whole rollouts."""
-    steps, is_whole = demonstrations
+    steps, is_whole, _ = demonstrations
     if not len(whole := np.flatnonzero(is_whole)):
         return state
     size, columns = algorithm.settings.rollout_size, state.replay.columns

@@ -79,7 +79,7 @@ class Vector(Encoder):
 
 
 @dataclass(frozen=True)
-class Columns(Encoder):
+class SomeColumns(Encoder):
     """Passes on some of `inputs.vector`, for an actor whose critic reads more."""
 
     columns: tuple[int, ...]

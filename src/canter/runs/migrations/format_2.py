@@ -30,6 +30,7 @@ ADDED_SETTINGS: dict[str, Any] = {
     "cost_limit": None,
     "smoothness": None,
     "action_repeat": 1,
+    "init_from": None,  # An Agent had none.
 }
 REMOVED_SETTINGS: tuple[str, ...] = ("image_detection",)
 

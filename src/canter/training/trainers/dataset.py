@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from canter.algorithms.cloning import Epoch
-from canter.collect.episodes import Episodes
+from canter.collect.episodes import NO_EPISODES
 from canter.envs.contract import Behavior
-from canter.envs.results import no_info
 from canter.errors import CanterError
 from canter.hardware.updating import updating
 from canter.learning.algorithm import Algorithm
@@ -17,8 +16,6 @@ from canter.policy.critics import UNIT
 from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.training.trainers.base import Budget, Learned
-
-_NO_EPISODES = Episodes(np.zeros(0, int), np.zeros(0), np.zeros(0, int), no_info(0))
 
 
 class DatasetTrainer:
@@ -47,7 +44,7 @@ class DatasetTrainer:
             self._latest, self._next = self._next, next(self._epochs, None)
         self.best = self._latest if self._latest.weights else self.best
         steps, self._steps = self._latest.steps - self._steps, self._latest.steps
-        return dict.fromkeys(self.algorithms, Learned(steps, _NO_EPISODES, 1))
+        return dict.fromkeys(self.algorithms, Learned(steps, NO_EPISODES, 1))
 
     def policy(self, name: str) -> Policy:
         architecture = self.algorithms[name].architecture

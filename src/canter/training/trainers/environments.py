@@ -10,6 +10,7 @@ import numpy as np
 
 from canter.collect.host import Collector, HostCollector
 from canter.collect.pool import CannotStartError, WorkerPool
+from canter.config.algorithms import OFFLINE_ALGORITHM
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.adapters.vector import spec_of
@@ -93,7 +94,9 @@ class Environments:
         reading = first_reading(config, resumed)
         with guard.environment():
             self._made = made = source.make(self._training_seeds(1)[0])
-            self.spec = spec_of(made) if run.demonstrations else None  # A dataset must be of it.
+            self.spec = (
+                spec_of(made) if run.demonstrations or run.algo == OFFLINE_ALGORITHM else None
+            )  # A dataset must be of it.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
             reading = with_declared_sets(reading, config, traits, has_encoder)

@@ -12,6 +12,7 @@ from canter.collect.hindsight import Hindsight
 from canter.collect.host import Collector, HostCollector
 from canter.collect.transitions import Experience
 from canter.learning.algorithm import Algorithm
+from canter.learning.multipliers import Multipliers
 from canter.policy.policy import Policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn
@@ -88,6 +89,9 @@ class HostTrainer:
 
     def metrics(self, name: str) -> dict[str, float]:
         return self._learners[name].metrics()
+
+    def multipliers(self, name: str) -> Multipliers | None:
+        return self._learners[name].multipliers
 
     def snapshot(self, names: Collection[str]) -> Snapshot:
         return {"learners": {name: self._learners[name].snapshot() for name in names}}

@@ -64,10 +64,10 @@ class QueuedLearner(Learner):
         self._ranges = jax.tree.map(np.array, self.state.normalizer.ranges)  # For NumPy to screen.
         self._updates: dict[Any, Future] = {}  # Compiled, by the shapes of a rollout's extras.
 
-        self._multipliers = None
+        self.multipliers = None
         if settings.has_limits:
             saved = start.get("multipliers", {}) if isinstance(start, dict) else {}
-            self._multipliers = Multipliers(algorithm, saved, self.state.auxiliary)
+            self.multipliers = Multipliers(algorithm, saved, self.state.auxiliary)
 
         extras, arrange = blank_extras(algorithm.extras, size), None
         if settings.learns_in_groups:
@@ -95,9 +95,9 @@ class QueuedLearner(Learner):
         """Takes any number of transitions, and updates once for each rollout that they complete."""
         agents, transitions, info, _, unplayed = experience
         episodes = self.tracker.add(agents, transitions.reward, transitions.ended, info)
-        if self._multipliers:
-            episodes = self._multipliers.add(experience, episodes)
-            prices = self.state.auxiliary | self._multipliers.prices
+        if self.multipliers:
+            episodes = self.multipliers.add(experience, episodes, progress)
+            prices = self.state.auxiliary | self.multipliers.prices
             self.state = self.state._replace(auxiliary=prices)
         if unplayed:
             episodes = concatenate([episodes, unplayed_episodes(len(agents) - 1, unplayed)])
@@ -121,8 +121,8 @@ class QueuedLearner(Learner):
         self.tracker.unfinished[agents] = 0
         if self._hindsight:
             self._hindsight.forget(agents)
-        if self._multipliers:
-            self._multipliers.meter.forget(agents)
+        if self.multipliers:
+            self.multipliers.meter.forget(agents)
         self.reviewer.forget(agents)
         state = to_numpy(self.state)
         self.state = jax.device_put(state.resumed(state, same_episodes=False), self._device)
@@ -131,10 +131,10 @@ class QueuedLearner(Learner):
             self._queue.hold(_cut_off(overflow))
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | (self._multipliers.metrics() if self._multipliers else {})
+        return super().metrics() | (self.multipliers.metrics() if self.multipliers else {})
 
     def snapshot(self) -> Snapshot:
-        limits = {"multipliers": self._multipliers.snapshot()} if self._multipliers else {}
+        limits = {"multipliers": self.multipliers.snapshot()} if self.multipliers else {}
         return super().snapshot() | {"overflow": named_arrays(self._queue.overflow)} | limits
 
     def _run(self, update: Callable[..., Any], rollout: Transitions, progress: float) -> None:

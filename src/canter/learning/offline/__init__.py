@@ -1,0 +1,1 @@
+"""What learning from logs needs besides its algorithm: the data, and an estimate of the result."""

@@ -1,0 +1,1 @@
+"""Logs to learn from without an environment: tables, and files of demonstrations. Private."""

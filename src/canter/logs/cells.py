@@ -1,0 +1,153 @@
+"""Reads a column's cells as numbers or as words, however a spreadsheet has spelt them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from canter.errors import CanterError
+from canter.policy.columns import TRUTHS, folded
+
+_MISSING = ["", "nan", "na", "n/a", "null", "<na>", "nat"]
+_SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]?"  # Such as #N/A or #DIV/0!.
+_FIRST_CELLS = 1_000
+# By the decimal mark. The other mark may group thousands.
+_NUMBER = {
+    mark: rf"[+-]?(([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+    r"([eE][+-]?\d+)?"
+    for mark, other in (".,", ",.")
+}
+
+
+class Values(NamedTuple):
+    numbers: np.ndarray  # For words, the place of each cell's among them.
+    words: tuple[str, ...] = ()
+
+
+def read_values(
+    columns: Mapping[str, pd.Series], delimiter: str | None, may_mix: Collection[str]
+) -> dict[str, Values]:
+    """A column in `may_mix` is all words if any cell is. Any other is numbers or words."""
+    cleaned = {name: without_gaps(name, cells) for name, cells in columns.items()}
+    text = {name: _plainer(cells) for name, cells in cleaned.items() if cells.dtype == "string"}
+    marks = {name: _marks_that_fit(cells) for name, cells in text.items()}
+    found = {}
+    for name, cells in cleaned.items():
+        if name not in text:
+            found[name] = Values(_finite(name, cells))
+        elif marks[name]:
+            mark = _mark_of(name, text[name], marks, delimiter)
+            plain = text[name].str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+            found[name] = Values(_finite(name, plain))
+        else:
+            if name not in may_mix:
+                _refuse_mixture(name, text[name])
+            found[name] = as_words(cells)
+    return found
+
+
+def without_gaps(name: str, cells: pd.Series) -> pd.Series:
+    """The cells as numbers, times or stripped text. Raises for one that is missing."""
+    cells = cells.infer_objects() if cells.dtype == object else cells
+    if cells.dtype == object and cells.map(np.ndim).any():
+        raise CanterError(f"The cells of {name} hold arrays. Give each number a column of its own.")
+    if cells.dtype.kind not in "fiubMm":
+        cells = cells.astype(pd.StringDtype("pyarrow")).str.strip()
+    is_missing = cells.isna()
+    if cells.dtype == "string":
+        is_missing |= cells.str.lower().isin(_MISSING) | cells.str.fullmatch(_SPREADSHEET_ERROR)
+    if count := int(is_missing.sum()):
+        others = f", and in {count - 1:,} more" * (count > 1)
+        raise CanterError(
+            f"{name} has no value in row {is_missing.idxmax():,}{others}. Fill that in, or delete "
+            "the row. With --time, the gap then cuts the episode."
+        )
+    return cells
+
+
+def as_words(cells: pd.Series) -> Values:
+    """Spellings that differ only in case or spacing are one word, spelt as it most often is."""
+    places, spellings = pd.factorize(cells.astype("string"))
+    keys, counts, words = (
+        list(map(folded, spellings)),
+        Counter(dict(enumerate(np.bincount(places)))),
+        dict[str, str](),
+    )
+    for place, _ in counts.most_common():
+        words.setdefault(keys[place], str(spellings[place]))
+    if words.keys() <= TRUTHS.keys():
+        return Values(np.array([TRUTHS[key] for key in keys])[places])
+    order = {key: place for place, key in enumerate(sorted(words))}
+    return Values(
+        np.array([order[key] for key in keys])[places], tuple(words[key] for key in order)
+    )
+
+
+def _plainer(cells: pd.Series) -> pd.Series:
+    """With a plain minus sign, and no spaces or apostrophes between thousands."""
+    if not cells.str.contains("[−'’ \u00a0\u202f]").any():
+        return cells
+    return cells.str.replace("−", "-").str.replace("['’ \u00a0\u202f](\\d{3})", r"\1", regex=True)
+
+
+def _marks_that_fit(cells: pd.Series) -> str:
+    """Those with which every cell is a number."""
+    return "".join(
+        mark
+        for mark, pattern in _NUMBER.items()
+        if all(own.str.fullmatch(pattern).all() for own in (cells.head(_FIRST_CELLS), cells))
+    )
+
+
+def _mark_of(name: str, cells: pd.Series, marks: Mapping[str, str], delimiter: str | None) -> str:
+    """1.250 may be over a thousand. The other columns may tell, or else the delimiter."""
+    if len(marks[name]) == 1 or not (has_mark := cells.str.contains("[.,]")).any():
+        return marks[name][0]
+    known, example = {own for own in marks.values() if len(own) == 1}, cells[has_mark].iloc[0]
+    if len(known) == 1:
+        return known.pop()
+    if (
+        not known
+        and ("," in example) == (delimiter == ";")
+        and not ("," in example and "." in example)
+    ):
+        return "," if delimiter == ";" else "."
+    raise CanterError(
+        f"{name} is {example} in row {has_mark.idxmax():,}, where the mark may be a decimal one or "
+        "may group thousands. Save the numbers without groups, and with another count of decimals."
+    )
+
+
+def _finite(name: str, cells: pd.Series) -> np.ndarray:
+    if cells.dtype.kind in "Mm":
+        raise CanterError(
+            f"{name} holds times. Give it as --time, or make a number of it, such as the hour."
+        )
+    text = (
+        cells.str.removeprefix("+").astype("float64[pyarrow]") if cells.dtype == "string" else cells
+    )
+    numbers = text.to_numpy(np.float64)
+    if (is_wild := ~(np.abs(numbers) < 1e30)).any():
+        raise CanterError(
+            f"{name} is {numbers[is_wild][0]} in row {cells.index[is_wild][0]:,}. Give a finite "
+            "number."
+        )
+    return numbers
+
+
+def _refuse_mixture(name: str, cells: pd.Series) -> None:
+    fits = max((cells.str.fullmatch(pattern) for pattern in _NUMBER.values()), key=pd.Series.sum)
+    if fits.any():
+        raise CanterError(
+            f"{name} is {cells[fits].iloc[0]} in row {fits.idxmax():,}, but "
+            f"{cells[~fits].iloc[0][:40]!r} in row {fits.idxmin():,}. Give all its cells as "
+            "numbers of one form. If they are all labels, name it in --choices."
+        )
+    # A number with a unit, a date or a time would otherwise pass for a label.
+    if cells.head(_FIRST_CELLS).str.match(r"[-+$€£]*\s?\d").all() and cells.nunique() > 20:
+        raise CanterError(
+            f"{name} has cells such as {cells.iloc[0][:40]!r}, in row {cells.index[0]:,}. Give "
+            "plain numbers, without a unit. If they are labels, name it in --choices."
+        )

@@ -1,0 +1,203 @@
+"""Finds the wanted columns in a CSV, Excel or Parquet file, or in a DataFrame."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from canter.demonstrations.memory import MOST_BYTES
+from canter.errors import CanterError, suggest
+from canter.policy.columns import folded
+
+_ROWS_ABOVE, _CHARACTERS_ABOVE = 100, 2**20  # In which the header is looked for.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those that spreadsheets save in, in the West.
+_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+class Table(NamedTuple):
+    # By the names as the user gave them. The index has the rows' numbers, as a spreadsheet shows
+    # them, or else from 0.
+    columns: dict[str, pd.Series]
+    delimiter: str | None = None
+    notes: Sequence[str] = ()
+
+
+def read_table(source: Any, names: Sequence[str], sheet: str | None) -> Table:
+    is_excel = isinstance(source, Path) and source.suffix.lower() in _EXCEL
+    if sheet is not None and not is_excel:
+        raise CanterError("sheet is for an Excel file. Leave it out.")
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, names)
+    if not isinstance(source, Path):
+        raise CanterError(
+            f"Give the path of the logs or a pandas DataFrame, not {type(source).__name__}."
+        )
+    try:
+        if source.is_file() and (size := source.stat().st_size) > MOST_BYTES / 2:
+            raise CanterError(
+                f"It has {size / 1e9:.1f} GB, and the limit is {MOST_BYTES / 2e9:g} GB. Use fewer "
+                "rows."
+            )
+        if is_excel:
+            return _from_excel(source, names, sheet)
+        if source.suffix.lower() in (".parquet", ".pq"):
+            return _from_frame(pd.read_parquet(source), names)
+        return _from_csv(source.read_bytes(), names)
+    except (CanterError, MemoryError):
+        raise
+    except OSError as error:
+        raise CanterError(f"It cannot be read: {error.strerror or error}.") from None
+    except Exception as error:  # Each reader has errors of its own.
+        raise CanterError(
+            f"It is damaged, or is not what its ending says ({error}). Save it again."
+        ) from None
+
+
+def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> Table:
+    has_names = any(name is not None and name not in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=not has_names, allow_duplicates=True)
+    return Table(_picked(frame, list(frame.columns), names))
+
+
+def _from_excel(path: Path, names: Sequence[str], sheet: str | None) -> Table:
+    sheets = pd.read_excel(
+        os.fspath(path), None, header=None, dtype=object, na_filter=False, engine="calamine"
+    )
+    chosen = [name for name in sheets if sheet is None or folded(name) == folded(sheet)]
+    if not chosen:
+        raise CanterError(f"It has no sheet {sheet}, but only {', '.join(sheets)}.")
+    found = {
+        name: _header_among(sheets[name].head(_ROWS_ABOVE).to_numpy().tolist(), names)
+        for name in chosen
+    }
+    if len(whole := [name for name in chosen if found[name][0] == len(names)]) > 1:
+        raise CanterError(
+            f"The sheets {', '.join(whole)} all have these columns. Name one with --sheet."
+        )
+    best = max(found, key=lambda name: found[name][:2])
+    _, _, place, header = found[best]
+    frame = sheets[best].iloc[place + 1 :]
+    return Table(_picked(frame.set_axis(frame.index + 1), header, names))
+
+
+def _from_csv(content: bytes, names: Sequence[str]) -> Table:
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if decoded is None or "\0" in (text := str(decoded))[:_CHARACTERS_ABOVE]:
+        raise CanterError(
+            "It is no text that Canter can read. Save it as CSV in UTF-8, or as Excel."
+        )
+    top = {own: list(islice(_records(text, own), _ROWS_ABOVE + 1)) for own in ",;\t|"}
+    found = {own: _header_among([cells for cells, _ in rows], names) for own, rows in top.items()}
+    delimiter = max(found, key=lambda own: found[own][:2])
+    (_, _, place, header), rows = found[delimiter], top[delimiter]
+    _places_of(header, names)
+    # Some programs end each row of values with a delimiter, or only the header.
+    first = next((cells for cells, _ in rows[place + 1 :] if "".join(cells).strip()), header)
+    shorter = min(len(first), len(header))
+    width = len(header) if "".join([*first[shorter:], *header[shorter:]]).strip() else len(first)
+    blank, ragged = list[int](), list[Any]()
+
+    def on_ragged(row: Any) -> str:
+        is_blank = not row.text.replace(delimiter, "").strip()
+        (blank if is_blank else ragged).append(row.number if is_blank else row)
+        return "skip"
+
+    labels, body = list(map(str, range(width))), text[rows[place][1] :].encode()
+    del text, decoded
+    if not body.strip():
+        raise CanterError("It has a header, and no rows below it.")
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=labels),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string())),
+    )
+    for row in ragged:
+        raise CanterError(
+            f"Row {place + 1 + row.number:,} has {row.actual_columns} cells, and the header has "
+            f"{width}. Complete or delete that row."
+            + " If its numbers have decimal commas, save the file with semicolons between cells."
+            * (delimiter == "," and row.actual_columns > width)
+        )
+    numbers = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + place + 2
+    frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).set_axis(numbers)
+    is_guess = (
+        not content.isascii()
+        and body != content[-len(body) :]
+        and not content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    )
+    notes = ["It is not UTF-8, so its accents are read as Western European."] * is_guess
+    return Table(_picked(frame, header[:width], names), delimiter, notes)
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:
+    """The cells of the first rows, each with the place where that row ends."""
+    stream = io.StringIO(text[:_CHARACTERS_ABOVE], newline="")
+    try:
+        for cells in csv.reader(
+            iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=True
+        ):
+            yield cells, stream.tell()
+    except csv.Error:  # With the wrong delimiter, a quote may never end.
+        return
+
+
+def _header_among(
+    rows: Iterable[list[Any]], names: Sequence[str]
+) -> tuple[int, int, int, list[Any]]:
+    """The row that has most of the names: how many, its cells that are filled, its place, and
+    it."""
+    wanted = list(map(folded, names))
+    scored = [
+        (
+            sum(map(set(map(folded, row)).__contains__, wanted)),
+            sum(cell != "" for cell in row),
+            place,
+            row,
+        )
+        for place, row in enumerate(rows)
+    ]
+    return max(scored, key=lambda own: own[:2], default=(0, 0, 0, []))
+
+
+def _places_of(header: Sequence[Any], names: Sequence[str]) -> list[int]:
+    places, known = [], [str(cell).strip() for cell in header]
+    for name in names:
+        found = [at for at, own in enumerate(known) if own == name]
+        found = found or [at for at, own in enumerate(known) if folded(own) == folded(name)]
+        if len(found) > 1:
+            raise CanterError(f"It has {len(found)} columns called {name}. Rename all but one.")
+        if not found:
+            listed = ", ".join(own[:40] for own in known[:50] if own) or "none"
+            raise CanterError(
+                f"It has no column {name}.{suggest(name, known)} Its columns are {listed}."
+            )
+        places += found
+    return places
+
+
+def _picked(
+    frame: pd.DataFrame, header: Sequence[Any], names: Sequence[str]
+) -> dict[str, pd.Series]:
+    """The named columns, without the rows that are wholly empty."""
+    places, is_empty = _places_of(header, names), np.ones(len(frame), bool)
+    for place in range(frame.shape[1]):
+        cells = frame.iloc[np.flatnonzero(is_empty), place]
+        is_empty[is_empty] = (cells.isna() | (cells.astype("string").str.strip() == "")).to_numpy(
+            bool
+        )
+    return {name: frame.iloc[~is_empty, place] for name, place in zip(names, places, strict=True)}

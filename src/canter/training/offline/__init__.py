@@ -1,0 +1,1 @@
+"""`canter.offline`, and going on from its runs."""
