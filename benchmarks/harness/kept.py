@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import canter
-from benchmarks.harness.places import BENCHMARKS
+from benchmarks.harness.places import BENCHMARKS, RESULTS
 from canter.planning.presets import find_preset
 
-RESULTS = BENCHMARKS / ".results"
 CODE = Path(canter.__path__[0]), BENCHMARKS  # Canter, and the scripts that measure it.
 
 

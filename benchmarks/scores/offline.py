@@ -165,7 +165,10 @@ def robot(name: str, kind: str, seed: int) -> str:
     table, given = robot_logs(name, kind), {"env": f"{name}-v5", "random_play": False}
     run = learn(table, seed, steps=ROBOT_STEPS, **given)
     clone = learn(table, seed, steps=ROBOT_STEPS // 5, inverse_temperature=0, **given)
-    text = f"{figures(run)}; real {run.mean_return:.0f} at {run.steps_per_second:.0f} steps a second; cloning {clone.mean_return:.0f}"
+    text = (
+        f"{figures(run)}; real {run.mean_return:.0f} at {run.steps_per_second:.0f} steps a second; "
+        f"cloning {clone.mean_return:.0f}"
+    )
     if not os.environ.get("PEER"):
         return text
     np.savez(
@@ -179,7 +182,8 @@ def robot(name: str, kind: str, seed: int) -> str:
         file,
         str(ROBOT_STEPS),
     ]
-    return f"{text}; {subprocess.run(command, check=True, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()[-1]}"
+    done = subprocess.run(command, check=True, cwd=ROOT, capture_output=True, text=True)
+    return f"{text}; {done.stdout.splitlines()[-1]}"
 
 
 def size(seed: int) -> str:
@@ -190,7 +194,8 @@ def size(seed: int) -> str:
             [some.assign(episode=some.episode + 1e4 * copy) for copy in range(copies)]
         )
         table.round(4).to_csv(file := new_path("log.csv"), sep=";", decimal=",", index=False)
-        script = f"import canter; canter.offline({str(file)!r}, **{columns_of(table)}, steps=50, quiet=True, out={str(new_path())!r})"
+        given = columns_of(table) | {"steps": 50, "quiet": True, "out": str(new_path())}
+        script = f"import canter; canter.offline({str(file)!r}, **{given})"
         started = time.perf_counter()
         subprocess.run([sys.executable, "-c", script], check=True)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3

@@ -154,7 +154,7 @@ def _add_offline(commands: Any) -> None:
     parser = commands.add_parser(
         "offline",
         help="Learn from logs, with no environment, and write a run folder.",
-        usage="canter offline LOGS --observations NAME ... --actions NAME ... --reward NAME [flags]",
+        usage="canter offline LOGS --observations NAME... --actions NAME... --reward NAME [flags]",
         description="Learn a policy from a table of what was measured, what was done and what it "
         "earned, and estimate how well it will do. With --env, it is scored for real too.",
     )

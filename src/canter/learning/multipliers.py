@@ -5,7 +5,6 @@ is measured. And the controller moves log λ, since the right λ may be 0.01 or 
 """
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -22,12 +21,11 @@ from canter.learning.auxiliary.lagrangian import Cost, Price, Smoothness, cost_d
 from canter.runs.limits import LimitScore
 from canter.runs.tensor_files import Snapshot
 
-_P, _D = float(os.environ.get("KP", 1.0)), float(os.environ.get("KD", 1.0))
-_SPAN = float(os.environ.get("SPAN", 1.0))
+_P, _D = 1.0, 1.0
 _LARGEST_ERROR, _LARGEST_MULTIPLIER, _WINDOW = 2.0, 100.0, 0.2
 _SMALLEST = {Cost.name: 0.02, Smoothness.name: 1e-3}  # Below this, λ moves in even steps.
 _ROUGH_SHARE = 0.25  # Of a run.
-_MARGIN = float(os.environ.get("MARGIN", 0.15))
+_MARGIN = 0.15
 
 
 @dataclass
@@ -116,10 +114,8 @@ class Multipliers:
         for name, limit in self._limits.items():
             # A task is easier to learn first and to smooth afterwards. A cost may be a real harm.
             if name == Smoothness.name and 0 < progress < _ROUGH_SHARE and not self._starts_smooth:
-                self._controllers[name].integral, self.prices[name] = (
-                    0.0,
-                    Price(*np.float32([0, 1])),
-                )
+                self._controllers[name].integral = 0.0
+                self.prices[name] = Price(np.float32(0), np.float32(1))
                 continue
             most = math.log1p(_LARGEST_MULTIPLIER / _SMALLEST[name])
             output = self._controllers[name].advance(limit, len(agents) / span, most)
@@ -148,7 +144,7 @@ class Multipliers:
             2_000 if settings.learns_from_replay else max(10_000, 10 * settings.rollout_size)
         )
         to_show = 2 * settings.num_envs * steps / episodes if episodes else 0
-        return _SPAN * max(to_respond, to_show if Cost.name in self._limits else 0)
+        return max(to_respond, to_show if Cost.name in self._limits else 0)
 
     def _cost_scale(self) -> float:
         """About the root mean square of the discounted sum of costs."""

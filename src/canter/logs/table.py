@@ -1,6 +1,7 @@
 """From a table's columns to steps, and to the spaces that they show."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,11 @@ from canter.logs.files import read_table
 from canter.logs.inferred import amounts_leaf, with_offsets
 from canter.logs.log import Log, TableOptions
 from canter.policy.arrays import take
-from canter.policy.columns import Column, Columns, folded, has_choices
+from canter.policy.columns import FLAGS, Column, Columns, folded, has_choices
 from canter.policy.spaces import Group, Leaf, Leaves, Space, leaves_of
 
 _FEW_VALUES = 32  # An action with no more whole numbers than this is a choice.
 _MOST_LABELS, _FEWEST_ROWS = 2_000, 20
-_YES = {"yes": 1, "y": 1, "no": 0, "n": 0}
 _WILD = 100  # Times the spread of the middle 98% of a column.
 
 
@@ -66,7 +66,8 @@ def read_log(
     )
     seen, observation = _space_of(columns.observations, values, None)
     done, action = _space_of(columns.actions, values, options.bounds)
-    masks = _masks(columns.actions, action, options.masks, values, numbers)
+    columns = replace(columns, masks=_allowing(columns.actions, options.masks))
+    masks = _masks(columns, action, values, numbers)
     behavior = Behavior(with_offsets(seen, observation), done, True, masks is not None)
     budget_for(behavior).spend(count, 8 * len(options.observations))
     terminated = (
@@ -198,7 +199,7 @@ def _space_of(
 
 def _flags(name: str, values: Mapping[str, Values], rows: pd.Index) -> np.ndarray:
     numbers, words = values[name]
-    flags = np.array([_YES.get(folded(word), -1) for word in words])[numbers] if words else numbers
+    flags = np.array([FLAGS.get(folded(word), -1) for word in words])[numbers] if words else numbers
     if (is_other := ~np.isin(flags, (0, 1))).any():
         value = words[numbers[is_other][0]] if words else f"{numbers[is_other][0]:g}"
         raise CanterError(
@@ -208,40 +209,37 @@ def _flags(name: str, values: Mapping[str, Values], rows: pd.Index) -> np.ndarra
     return flags == 1
 
 
-def _masks(
-    actions: Sequence[Column],
-    action: Leaves,
-    named: Mapping[str, str],
-    values: Mapping[str, Values],
-    rows: pd.Index,
-) -> np.ndarray | None:
+def _allowing(actions: Sequence[Column], named: Mapping[str, str]) -> tuple[str | None, ...]:
     """`named` has the column that says whether a value was allowed. Other values always were."""
-    if not named:
-        return None
-    labels = [
-        (place, code, folded(label))
-        for place, own in enumerate(actions)
-        for code, label in enumerate(own.labels, own.first_code)
-    ]
-    masks = np.ones((len(rows), len(labels)), bool)
+    labels = [(folded(own.name), folded(label)) for own in actions for label in own.labels]
+    found: list[str | None] = [None] * len(labels) if named else []
     for value, name in named.items():
-        found = [
-            at
-            for at, (place, _, label) in enumerate(labels)
-            if folded(value) in (label, f"{folded(actions[place].name)}:{label}")
-        ]
-        if len(found) != 1:
-            known = (
-                ", ".join(f"{actions[place].name}:{label}" for place, _, label in labels[:20])
-                or "none"
-            )
+        places = [at for at, own in enumerate(labels) if folded(value) in (own[1], ":".join(own))]
+        if len(places) != 1:
+            known = ", ".join(map(":".join, labels[:20])) or "none"
             raise CanterError(
                 f"masks names {value}, which is not one value of one choice. Those are {known}."
             )
-        masks[:, found[0]], (place, code, _) = _flags(name, values, rows), labels[found[0]]
-        if (is_wrong := (action[place] == code) & ~masks[:, found[0]]).any():
+        found[places[0]] = name
+    return tuple(found)
+
+
+def _masks(
+    columns: Columns, action: Leaves, values: Mapping[str, Values], rows: pd.Index
+) -> np.ndarray | None:
+    if not columns.masks:
+        return None
+    masks = np.ones((len(rows), len(columns.masks)), bool)
+    choices = [
+        (codes, code, label)
+        for own, codes in zip(columns.actions, action, strict=True)
+        for code, label in enumerate(own.labels, own.first_code)
+    ]
+    for at, (name, (codes, code, label)) in enumerate(zip(columns.masks, choices, strict=True)):
+        masks[:, at] = name is None or _flags(name, values, rows)
+        if (is_wrong := (codes == code) & ~masks[:, at]).any():
             raise CanterError(
-                f"Row {rows[is_wrong][0]:,} chose {value}, which its {name} forbids. Mend that row."
+                f"Row {rows[is_wrong][0]:,} chose {label}, which its {name} forbids. Mend that row."
             )
     return masks
 

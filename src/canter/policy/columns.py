@@ -17,6 +17,9 @@ from canter.errors import CanterError, suggest
 from canter.policy.spaces import Leaves
 
 TRUTHS = {"false": 0.0, "true": 1.0}
+FLAGS = dict.fromkeys(("0", "0.0", "false", "no", "n"), 0) | dict.fromkeys(
+    ("1", "1.0", "true", "yes", "y"), 1
+)
 
 
 def folded(text: Any) -> str:
@@ -35,7 +38,7 @@ class Column:
 
     @cached_property
     def first_code(self) -> int:
-        is_whole = not self.has_words and all(
+        is_whole = bool(self.labels) and all(
             isinstance(own, int) and abs(own) < 2**24 for own in self.labels
         )
         return (
@@ -114,13 +117,15 @@ class Columns:
 
     observations: tuple[Column, ...] = ()
     actions: tuple[Column, ...] = ()
+    masks: tuple[str | None, ...] = ()  # For each value of each choice, the column that allows it.
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Columns":
-        sides = (data[role] for role in ("observations", "actions"))
-        return cls(
-            *(tuple(Column(own["name"], tuple(own["labels"])) for own in side) for side in sides)
+        seen, done = (
+            tuple(Column(own["name"], tuple(own["labels"])) for own in data[role])
+            for role in ("observations", "actions")
         )
+        return cls(seen, done, tuple(data["masks"]))
 
     def observation(self, row: Any) -> Any:
         """From a list in the columns' order, or a mapping by name, to a value of the space."""
@@ -128,13 +133,7 @@ class Columns:
         if not columns:
             return row
         if hasattr(row, "keys"):
-            given = {folded(key): key for key in row.keys()}  # noqa: SIM118 (It may be a Series.)
-            for name in (name for name in names if name not in row and folded(name) not in given):
-                raise CanterError(
-                    f"The observation has no {name}.{suggest(name, map(str, given.values()))} It "
-                    f"needs {', '.join(names)}."
-                )
-            row = [row[name] if name in row else row[given[folded(name)]] for name in names]
+            row = _cells_in(row, names)
         row = [row] if isinstance(row, str) or not np.iterable(row) else list(row)
         if len(row) != len(columns):
             raise CanterError(
@@ -145,15 +144,23 @@ class Columns:
         return tuple(codes) if has_choices(columns) else codes
 
     def observations_in(self, batch: Any) -> Any:
-        if not self.observations:
-            return batch
-        if hasattr(batch, "keys"):  # A DataFrame, or a mapping of columns.
-            names = list(batch.keys())
-            batch = [
-                dict(zip(names, row, strict=True))
-                for row in zip(*(batch[name] for name in names), strict=True)
-            ]
-        return list(map(self.observation, batch))
+        return list(map(self.observation, _rows_in(batch))) if self.observations else batch
+
+    def mask(self, row: Any) -> list[bool] | None:
+        """From the columns that said what was allowed, which only a mapping has."""
+        if not self.masks:
+            return None
+        names = list(filter(None, self.masks))
+        if not hasattr(row, "keys"):
+            raise CanterError(
+                f"This policy needs {', '.join(names)} too, to know what is allowed. Give the "
+                "columns as a mapping by name, or pass mask=."
+            )
+        cells = dict(zip(names, _cells_in(row, names), strict=True))
+        return [name is None or _flag(name, cells[name]) for name in self.masks]
+
+    def masks_in(self, batch: Any) -> list[Any] | None:
+        return list(map(self.mask, _rows_in(batch))) if self.masks else None
 
     def action(self, action: Any) -> Any:
         """From a value of the space: an array of amounts, one choice, or else a list of both."""
@@ -161,6 +168,31 @@ class Columns:
             return action
         labels = [column.label_of(code) for column, code in zip(self.actions, action, strict=True)]
         return labels if len(labels) > 1 else labels[0]
+
+
+def _cells_in(row: Any, names: Sequence[str]) -> list[Any]:
+    given = {folded(key): key for key in row.keys()}  # noqa: SIM118 (It may be a Series.)
+    for name in (name for name in names if name not in row and folded(name) not in given):
+        raise CanterError(
+            f"The observation has no {name}.{suggest(name, map(str, given.values()))} It needs "
+            f"{', '.join(names)}."
+        )
+    return [row[name] if name in row else row[given[folded(name)]] for name in names]
+
+
+def _rows_in(batch: Any) -> Any:
+    """From a list of rows, a DataFrame, or a mapping of columns."""
+    if not hasattr(batch, "keys"):
+        return batch
+    names = list(batch.keys())
+    rows = zip(*(batch[name] for name in names), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _flag(name: str, cell: Any) -> bool:
+    if (flag := FLAGS.get(folded(cell))) is None:
+        raise CanterError(f"{name} is {cell!r}. Give 1 or 0, true or false, or yes or no.")
+    return bool(flag)
 
 
 def as_numbers(columns: Sequence[Column], leaves: Leaves) -> Leaves:

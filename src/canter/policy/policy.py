@@ -122,9 +122,9 @@ class Policy:
             if sized is not self:
                 return sized.act_batch(observations, deterministic=deterministic, mask=mask)
 
-        observations = (
-            self._columns.observations_in(observations) if self._columns else observations
-        )
+        if self._columns:
+            mask = self._columns.masks_in(observations) if mask is None else mask
+            observations = self._columns.observations_in(observations)
 
         def batch(space: Space) -> Leaves:
             if isinstance(space, Group) and isinstance(observations, list):
@@ -312,7 +312,9 @@ class Policy:
         hint += "takes several."
         if keys := architecture.critic_observations:
             hint = f" value takes one whole observation, with the critic's {', '.join(keys)}."
-        observation = self._columns.observation(observation) if self._columns else observation
+        if self._columns:
+            mask = self._columns.mask(observation) if mask is None and needs_mask else mask
+            observation = self._columns.observation(observation)
         leaves, is_stacked = _read(architecture, lambda space: stack(space, [observation]), hint)
         if mask is not None or needs_mask:
             leaves = self._with_masks(leaves, None if mask is None else [mask], stacklevel=4)

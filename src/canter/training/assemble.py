@@ -38,8 +38,8 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Console
 from canter.system.guard import Guard
 from canter.system.machine import available_cores
+from canter.training.from_logs import logs_for, taught
 from canter.training.learner import Start
-from canter.training.offline.going_on import logs_for, taught
 from canter.training.recording.hook import Hook
 from canter.training.recording.recorder import Recorder
 from canter.training.restore import (

@@ -1,7 +1,6 @@
 """How well a policy from logs will do, how sure that is, and how far it strays from the logs."""
 
 import math
-import os
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,7 @@ from canter.policy.observations import Inputs
 _FITS, _T = 4, 3.18  # Student's t for so many.
 _MODEL_ERROR = 0.25  # A share of the gain. The fits share their errors where the logs are thin.
 _MOST_NUMBERS, _MOST_ROWS = 50_000_000, 200_000  # Of the features that are judged by.
-_FIT_STEPS = int(os.environ.get("FS", 3_000))
+_FIT_STEPS = 3_000
 
 
 class Estimate(NamedTuple):
@@ -118,8 +117,6 @@ class Judge:
         )
         margin = math.hypot(_T * np.std(found, ddof=1), 2 * self._error_of_the_logs(len(lengths)))
         margin += _MODEL_ERROR * abs(gain)
-        if os.environ.get("DBG"):
-            print("gains", np.round(found, 3))
         distance = float(self.distances(own, self.logged).mean())
         return Estimate(
             logged, logged + gain, logged + gain - margin, logged + gain + margin, distance

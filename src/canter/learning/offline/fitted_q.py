@@ -14,7 +14,6 @@ That is exactly 0 for a policy that does what the logs did.
 """
 
 import math
-import os
 from functools import partial
 from typing import NamedTuple
 
@@ -30,12 +29,7 @@ from canter.policy.blocks.dense import dense_layer, fan_in, init_dense, orthogon
 from canter.policy.blocks.stacks import Stack, side_by_side
 
 LONGEST_HORIZON = 500  # Beyond this, an action is taken to matter no more than it does there.
-_WIDTH, _BATCH, _RATE, _TAU = (
-    int(os.environ.get("W", 64)),
-    256,
-    float(os.environ.get("LR", 2e-3)),
-    float(os.environ.get("TAU", 0.05)),
-)
+_WIDTH, _BATCH, _RATE, _TAU = 64, 256, 2e-3, 0.05
 _STEPS_AT_ONCE = 100
 _OPTIMIZER = Optimizer("adam")
 

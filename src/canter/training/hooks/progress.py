@@ -14,8 +14,8 @@ from canter.training.trainers.base import Learned
 class ProgressLine(Hook):
     """Shows a recorder's progress. The text is built only when the console is due to show it."""
 
-    def __init__(self, recorder: Recorder, console: Console) -> None:
-        self._recorder, self._console = recorder, console
+    def __init__(self, recorder: Recorder, console: Console, has_episodes: bool = True) -> None:
+        self._recorder, self._console, self._has_episodes = recorder, console, has_episodes
 
     def running(self) -> AbstractContextManager[object]:
         return closing(self._console)
@@ -49,5 +49,5 @@ class ProgressLine(Hook):
         named = (f"{text} ({name})" if len(texts) > 1 else text for name, text in texts.items())
         return (
             f"{self.steps:,} steps, {recorder.steps_per_second:,.0f}/s, "
-            f"{timedelta(seconds=math.ceil(seconds_left))} left, {title} {', '.join(named)}"
-        )
+            f"{timedelta(seconds=math.ceil(seconds_left))} left"
+        ) + f", {title} {', '.join(named)}" * self._has_episodes

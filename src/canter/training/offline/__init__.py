@@ -1,1 +1,1 @@
-"""`canter.offline`, and going on from its runs."""
+"""`canter.offline`."""

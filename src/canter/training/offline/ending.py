@@ -58,8 +58,8 @@ def finish(
     save_policy(folder.policy_file(DEFAULT_BEHAVIOR, "best"), best)
     if reason:
         console.warn(
-            f"{reason} So the logs cannot support a better policy, and this run hands over a clone "
-            "of them."
+            f"{reason} So the logs cannot support a better policy than their usual action, and "
+            "this run hands over a clone, which takes that action."
         )
     try:
         draw_actions(folder.path / "actions.png", algorithm.architecture, judge.logged, own)

@@ -126,7 +126,7 @@ def _learn(
         folder.update_record(result=None, estimate=None)
         folder.write_config(_to_save(config, console))
     recorder = Recorder(run, trainer, folder, saved, guard, console.warn)
-    recorder.hooks.append(ProgressLine(recorder, console))
+    recorder.hooks.append(ProgressLine(recorder, console, has_episodes=False))
     recorder.add_policy(DEFAULT_BEHAVIOR)
     try:
         drive(trainer, lambda _: recorder, guard)
