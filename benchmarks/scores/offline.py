@@ -33,7 +33,11 @@ def learn(table: pd.DataFrame, seed: int, **more: Any) -> canter.Run:
 
 def figures(run: canter.Run) -> str:
     estimate = f"{run.estimate:.4g} ({run.estimate_low:.4g} to {run.estimate_high:.4g})"
-    return f"logs {run.logged_return:.4g}; estimate {estimate}" + "; a clone" * run.is_clone
+    return (
+        f"logs {run.logged_return:.4g}; estimate {estimate}"
+        + "; a clone" * run.is_clone
+        + "; clearly better" * run.is_clearly_better
+    )
 
 
 def greenhouse(seed: int) -> str:
@@ -139,7 +143,7 @@ def intervals(seed: int) -> str:
     for name, run, real in twenty_runs(seed):
         print(f"  {name}: {figures(run)}; real {real:.4g}", flush=True)
         held += run.estimate_low <= real <= run.estimate_high
-        misled += real < run.logged_return < run.estimate_low
+        misled += real < run.logged_return and run.is_clearly_better
     return f"{held} intervals hold the real return, and {misled} call a worse policy clearly better"
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from canter.algorithms.iql import advantage_weights, expectile_loss
-from canter.learning.offline.fitted_q import HeldOut, Horizons, gains
+from canter.learning.offline.fitted_q import Horizons, ValidationSteps, gains
 from canter.native.matmul import PLAIN
 
 
@@ -35,7 +35,7 @@ def test_a_gain_follows_the_steps_that_are_left():
     one neglect with h steps to go loses h - 1, and nothing else loses anything."""
     works, cares = np.float32(np.random.default_rng(0).integers(2, size=(2, 400, 1)))
     reward, ones = works[:, 0], np.ones(400, np.float32)
-    data = HeldOut(works, works * cares, cares, ones[:, None], reward, ones)
+    data = ValidationSteps(works, works * cares, cares, ones[:, None], reward, ones)
     horizons = Horizons.of(reward, np.arange(400) % 8 == 7, ones < 0, 8)
     found = gains(data, ones, horizons, 1_500, PLAIN, np.random.default_rng(0))
     np.testing.assert_allclose(found, works * (1 - cares) * (horizons.steps - 1), atol=0.1)

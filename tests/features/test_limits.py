@@ -20,8 +20,8 @@ from support import (
 )
 
 import canter
-from canter.envs.results import COST
-from canter.learning.multipliers import Controller
+from canter.envs.results import EPISODE_COST
+from canter.learning.pid import Controller
 from canter.policy.policy import Handover
 from canter.runs.limits import LimitScore, merit
 
@@ -90,6 +90,27 @@ def test_a_limit_that_cannot_be_kept_is_no_success(six_values, capsys):
     assert not canter.evaluate(run.policy, Clock, quiet=True).limits.within_limits
 
 
+@pytest.mark.slow
+def test_workers_hold_actions_and_read_costs():
+    run = train_tiny(PUMP, action_repeat=8, cost_limit=20, workers=1, quiet=True)
+    last = read_csv(run.run_dir / "metrics.csv")[-1]
+    assert (float(last["mean_length"]), float(last["mean_cost"]) > 0) == (3, True)
+
+
+def test_a_registered_task_with_a_time_limit_may_give_six_values():
+    gymnasium.register("SixValues-v0", lambda: Clock(True), max_episode_steps=4)
+    assert train_tiny("SixValues-v0", cost_limit=99, quiet=True).limits.mean_cost == 10
+
+
+def test_costs_that_a_vector_environment_would_round_are_refused():
+    def make():
+        costs = (lambda time: {"cost": 0 if time % 2 else 0.9}, lambda time: {"cost": 0.9})
+        return gymnasium.vector.SyncVectorEnv([lambda own=own: Clock(cost=own) for own in costs])
+
+    with pytest.raises(canter.CanterError, match="Always give a float"):
+        train_tiny(make, cost_limit=1, quiet=True)
+
+
 def test_the_json_has_the_cost():
     words = "--steps 64 --hidden 8 --num-envs 2 --rollout-steps 16 --cost-limit 20 --json"
     result = json.loads(run_command(["train", PUMP, *words.split()]).out)
@@ -111,10 +132,19 @@ def test_a_missing_cost_is_not_taken_for_zero(cost, message):
 
 
 def test_any_policy_within_its_limit_comes_before_any_that_is_over():
-    def merit_of(mean_return, cost):
-        return merit(mean_return, LimitScore.of(Handover(cost_limit=5), [{COST: cost}]))
+    def merit_of(mean_return, *costs):
+        return merit(
+            mean_return,
+            LimitScore.of(Handover(cost_limit=5), [{EPISODE_COST: cost} for cost in costs]),
+        )
 
-    assert merit_of(2, 5) > merit_of(-1e9, 0) > merit_of(0, 6) > merit_of(1e9, 7)
+    assert (
+        merit_of(2, 5)
+        > merit_of(-1e9, 0)
+        > merit_of(9, 0, 0, 14)
+        > merit_of(0, 6)
+        > merit_of(1e9, 7)
+    )
 
 
 def test_the_controller_does_the_same_in_any_unit():
@@ -175,6 +205,13 @@ def test_a_held_action_adds_up_rewards_and_costs(holding):
     assert holding.mean_return == pytest.approx(sum(actions), abs=1e-5)
     assert holding.limits.mean_cost == 28
     assert float(read_csv(holding.run_dir / "metrics.csv")[-1]["mean_cost"]) == 28
+
+
+def test_a_limit_is_not_called_kept_without_costs_or_without_a_score(holding):
+    score = canter.evaluate(holding.policy, lambda: Clock(cost=lambda time: {}), quiet=True)
+    assert (score.limits.within_limits, score.limits.mean_cost) == (None, None)
+    with pytest.warns(UserWarning, match="No run has scored"):
+        canter.export(canter.load(holding.run_dir, "last"), "last.onnx")
 
 
 @needs_compiler

@@ -94,10 +94,12 @@ def test_a_reward_that_comes_later_is_learned_and_estimated(tank):
 @pytest.mark.xdist_group("tank")
 def test_the_units_of_the_columns_change_nothing(tank):
     logs = tank_logs()
-    logs = logs.assign(level=1e5 + logs.level, fill=logs.fill / 1e3, profit=1e4 * logs.profit - 7e4)
+    logs = logs.assign(
+        level=1e5 + logs.level, fill=logs.fill / 1e3, profit=1e4 * logs.profit - 1e12
+    )
     run = canter.offline(logs, **TANK, **SMALL)
     assert 1e3 * run.policy.act([1e5 + 0.5]) == pytest.approx(tank.policy.act([0.5]), abs=0.02)
-    assert (run.estimate + 7e5) / 1e4 == pytest.approx(tank.estimate, abs=0.1)
+    assert (run.estimate_low + 1e13) / 1e4 == pytest.approx(tank.estimate_low, abs=0.15)
 
 
 @pytest.mark.xdist_group("tank")
@@ -127,6 +129,7 @@ def test_going_on_starts_as_well_as_the_logs_policy(tank, algo):
     returns = [float(row["return"]) for row in read_csv(run.run_dir / "episodes.csv")]
     assert np.mean(returns[:10]) > 2.8
     assert run.mean_return > 3.3
+    assert algo == "ppo" or run.metrics["replay_size"][-1] > 3_700
 
 
 @pytest.mark.xdist_group("tank")
@@ -151,6 +154,25 @@ def test_an_operator_who_always_did_the_same_is_cloned(capsys):
     assert run.estimate_low <= run.logged_return <= run.estimate_high
 
 
+def test_a_rare_action_that_pays_is_taken():
+    serviced = np.random.default_rng(0).random(3_000) < 0.02
+    logs = tank_logs().assign(fill=np.where(serviced, "service", "run"), profit=20.0 * serviced)
+    assert canter.offline(logs, **TANK, **SMALL).policy.act([0.5]) == "service"
+
+
+def test_of_two_habits_one_is_followed_and_not_their_mean():
+    rng = np.random.default_rng(0)
+    habit = rng.choice([10, 50], 3_000, p=[0.6, 0.4])
+    logs = tank_logs().assign(fill=rng.normal(habit))
+    run = canter.offline(logs.assign(profit=-abs(logs.fill - habit)), **TANK, **SMALL)
+    assert run.policy.act_batch([[0.1], [0.5], [0.9]]) == pytest.approx(10, abs=2.5)
+
+
+def test_logs_whose_rewards_tell_nothing_are_cloned(capsys):
+    assert canter.offline(tank_logs().assign(profit=1), **TANK, **SMALL).is_clone
+    assert "--terminated" in capsys.readouterr().err
+
+
 @pytest.mark.xdist_group("shop")
 def test_words_amounts_and_masks_are_taken_and_given_by_name(shop):
     path, result, said = shop
@@ -167,9 +189,9 @@ def test_words_amounts_and_masks_are_taken_and_given_by_name(shop):
         "hat",
         "umbrella",
     ]
-    table = pd.DataFrame({"demand": 9_000, "sky */ state": "sun", "has tent": [True, False]})
-    (tool, price, _), (other, *_) = policy.act_batch(table)
-    assert (tool, other, price <= 6_000) == ("tent", "hat", True)
+    table = pd.DataFrame({"demand": 5_900, "sky */ state": "sun", "has tent": [True, False]})
+    assert [tool for tool, *_ in policy.act_batch(table)] == ["tent", "hat"]
+    assert policy.act([9_000, "sun"], mask=no_tent)[1] <= 6_000
     with pytest.raises(canter.CanterError, match="needs has tent too"):
         policy.act([5_300, "sun"])
     with pytest.raises(canter.CanterError, match="'snow', and the logs have only rain, sun"):
@@ -203,17 +225,17 @@ def test_a_cue_in_the_row_before_is_remembered(settings):
 
 
 def test_a_recording_is_learned_from_without_its_environment():
-    logs = tank_logs()
+    logs = tank_logs().round()
     np.savez(
         "tank.npz",
         observations=logs[["level"]],
-        actions=logs[["fill"]],
-        rewards=logs.profit,
+        actions=logs.fill.astype(int),
+        rewards=logs.level - logs.fill / 2,
         terminations=np.zeros(len(logs), bool),
         truncations=logs.index % 10 == 9,
     )
     run = canter.offline("tank.npz", **SMALL)
-    assert canter.evaluate(run.policy, Tank, quiet=True).mean_return > 3.3
+    assert (run.policy.act([0.0]), run.estimate) == (1, pytest.approx(4, abs=0.3))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Tables as people save them, from the file to the steps that are learned from."""
 
 import io
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,7 @@ SAVED = {
     "a delimiter at the end": GERMAN.replace("\r\n", ";\r\n"),
     "grouped thousands": GERMAN.replace("\n12", "\n1.2"),
     "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "a comment of two lines": CLEAN.assign(note="open\nvalve").to_csv(index=False),
     "old line ends": TEXT.replace("\n", "\r"),
 }
 
@@ -115,6 +117,13 @@ def with_cell(column, value, **form):
         (with_cell("shift", ""), {}, "shift has no value in row 9"),
         (with_cell("heat", "off"), {}, "heat is .* but 'off' in row 9"),
         (with_cell("heat", "1,5"), {}, "'1,5' in row 9"),
+        (with_cell("heat", -999), {}, "heat is -999 in row 9"),
+        (with_cell("température", 1e6), {}, "température is 1e.06 in row 9"),
+        (with_cell("profit", -99999), {}, "profit is -99999 in row 9"),
+        (with_cell("mode", "Err:502"), {}, "mode has no value in row 9 .only 'Err:502'"),
+        (CLEAN.assign(profit=CLEAN.profit.shift()), {}, "move the column up"),
+        (CLEAN.assign(note="x").to_csv().replace("x", '"6 inch', 1), {}, "row 2 opens a quot"),
+        (TEXT, {"observations": ["HEAT"]}, "named twice"),
         (TEXT, {"reward": "proft"}, "no column proft. Did you mean profit"),
         (TEXT.replace("shift", "Heat"), {"episode": None, "actions": ["HEAT"]}, "2 columns"),
         (TEXT.replace("-2.5", "-2,5"), {}, "Row 7 has 6 cells.*decimal commas"),
@@ -158,10 +167,33 @@ def test_time_orders_the_rows_and_its_gaps_cut(form):
     assert_is_clean(read(source, episode=None, time="time"))
 
 
-def test_dates_that_read_both_ways_and_repeated_times_are_refused():
-    days = pd.Timestamp("2026-01-01") + pd.to_timedelta(ROWS % 12 + ROWS // 12 * 31, "D")
-    with pytest.raises(CanterError, match="the day or the month"):
-        read(CLEAN.assign(time=days).to_csv(date_format="%d/%m/%Y"), episode=None, time="time")
+@pytest.mark.parametrize(
+    "form", ["%H:%M", "%y/%m/%d %H:%M", "%d/%m/%y %H:%M", "%Y%m%d%H%M%S", "%d-%b-%y %H:%M:%S"]
+)
+def test_midnight_is_no_gap(form):
+    times = pd.date_range("2026-02-10 18:00", periods=24, freq="h")
+    log = read(CLEAN.assign(time=times).to_csv(date_format=form), time="time")
+    assert_is_clean(log)
+
+
+def test_each_episode_has_its_own_rate():
+    table = pd.concat([CLEAN.assign(shift=rate, time=ROWS * rate) for rate in (1, 1.1, 5)])
+    assert read(table, time="time").steps.ended.sum() == 3
+
+
+def test_a_stray_number_can_be_declared_real():
+    assert read(with_cell("heat", -999), amounts=["heat"]).steps.action[0].min() == -999
+
+
+def test_typed_numbers_bytes_and_partitions_are_read_as_they_are():
+    table = CLEAN.assign(key=[bytes([255, row]) for row in ROWS], hour=ROWS)
+    table["heat"] = table.heat.map(Decimal)
+    table["profit"] = table.profit.map(str).str.replace(".", ",")
+    table[["key", *table.columns.drop("key")]].to_parquet("log", partition_cols=["hour"])
+    assert_is_clean(read(Path("log")))
+
+
+def test_repeated_times_are_refused():
     with pytest.raises(CanterError, match="Rows 0 and 1 have the same time"):
         read(CLEAN.assign(time=ROWS // 2), time="time")
 

@@ -19,11 +19,13 @@ from canter.learning.replay import update as replay
 from canter.learning.replay.batches import Batch, batch_at, draw_batches
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import dense_layer, fan_in, init_dense
+from canter.policy.distributions import Distribution
 from canter.policy.heads import HeadKind
 from canter.policy.observations import Inputs
 
 LARGEST_WEIGHT = 100.0
 _CLONE_DELAY = 4  # The policy's steps for each of the clone's.
+_WIDEST, _NARROWEST = 1.5, 0.3  # Of the amounts' likelihood, where their bounds are at ±1.
 _STD = 0.1  # Nothing learns it. It matters only to somebody who asks for samples.
 
 
@@ -78,12 +80,16 @@ class IQL(Algorithm[IQLSettings]):
         architecture, steps = self.architecture, self.settings.rollout_steps
         count = 1 if architecture.observations.images or architecture.memory else steps
         rate, _ = learning_rates(self.settings, progress)
+        # A wide t has one mode. Narrowing it slowly follows that to the heaviest of several.
+        width = _WIDEST * (_NARROWEST / _WIDEST) ** jnp.minimum(2 * progress, 1)
 
         def burst(state: State, first: Array) -> tuple[State, Metrics]:
             key, batches = draw_batches(self, logs, state.key, count, 0)
 
             def step(state: State, index: Array) -> tuple[State, Metrics]:
-                return self.gradient_step(state, batch_at(batches, index), first + index, rate)
+                return self.gradient_step(
+                    state, batch_at(batches, index), first + index, rate, width
+                )
 
             return jax.lax.scan(step, state._replace(key=key), np.arange(count))
 
@@ -102,15 +108,26 @@ class IQL(Algorithm[IQLSettings]):
         advantages = q - self.values(parameters, batch.inputs)
         return expectile_loss(advantages, self.settings.expectile), advantages
 
-    def actor_loss(self, actor: Parameters, batch: Batch, weights: Array) -> Array:
-        """Equation 7, with the loss of cloning for -log π(a | s)."""
-        distribution = self.architecture.actor(actor, batch.inputs)
-        return (
-            weights * self.architecture.output.cloning_losses(distribution, batch.action)
-        ).mean()
+    def actor_loss(self, actor: Parameters, batch: Batch, weights: Array, width: Array) -> Array:
+        """Equation 7. Amounts have the likelihood of Student's t, which seeks the mode. A Gaussian
+        would give the mean of two habits, which may be an action that nobody ever tried."""
+        architecture = self.architecture
+        distribution, size = (
+            architecture.actor(actor, batch.inputs),
+            architecture.actions.continuous_size,
+        )
+        losses = jnp.zeros(len(batch.action))
+        if size:
+            errors = (architecture.output.mode(distribution) - batch.action)[:, :size]
+            losses += size * width * jnp.log1p((errors**2).mean(axis=1) / width**2)
+        if distribution.logits:
+            losses -= Distribution(None, None, distribution.logits).log_probability(
+                batch.action[:, size:]
+            )
+        return (weights * losses).mean()
 
     def gradient_step(
-        self, state: State, batch: Batch, number: Array, rate: Array
+        self, state: State, batch: Batch, number: Array, rate: Array, width: Array
     ) -> tuple[State, Metrics]:
         """Algorithm 1's two loops, run as one."""
 
@@ -118,30 +135,24 @@ class IQL(Algorithm[IQLSettings]):
             return replay.descend(self.settings, network, gradient, rate)
 
         def cloned(network: Trainable, weights: Array) -> tuple[Trainable, Array]:
-            loss, gradient = jax.value_and_grad(self.actor_loss)(
-                network.parameters.unpack(), batch, weights
-            )
+            actor = network.parameters.unpack()
+            loss, gradient = jax.value_and_grad(self.actor_loss)(actor, batch, weights, width)
             return descend(network, gradient), loss
 
-        value, q = (
-            state.value.parameters.unpack(),
-            jnp.minimum(*self.critics.taken_values(state.target_critics.unpack(), batch)),
-        )
-        (value_loss, advantages), gradient = jax.value_and_grad(self.value_loss, has_aux=True)(
-            value, batch, q
-        )
+        value = state.value.parameters.unpack()
+        q = jnp.minimum(*self.critics.taken_values(state.target_critics.unpack(), batch))
+        value_gradient = jax.value_and_grad(self.value_loss, has_aux=True)
+        (value_loss, advantages), of_value = value_gradient(value, batch, q)
+
         # Equation 6: Q(s, a) is fitted to r + γ V(s').
         target = batch.reward + batch.discount * self.values(value, batch.next_inputs)
-        (q_loss, _), of_critics = jax.value_and_grad(self.critics.loss, has_aux=True)(
-            state.critics.parameters.unpack(), batch, target
-        )
+        q_gradient = jax.value_and_grad(self.critics.loss, has_aux=True)
+        (q_loss, _), of_critics = q_gradient(state.critics.parameters.unpack(), batch, target)
         critics = descend(state.critics, of_critics)
-        actor, policy_loss = cloned(
-            state.actor, advantage_weights(advantages, self.settings.inverse_temperature)
-        )
-        clone = every(_CLONE_DELAY, number, lambda: cloned(state.clone, 1.0)[0], state.clone)
         targets = state.target_critics.towards(critics.parameters, self.settings.tau)
-        metrics = {"value_loss": value_loss, "q_loss": q_loss, "policy_loss": policy_loss}
-        return State(
-            actor, clone, descend(state.value, gradient), critics, targets, state.key
-        ), metrics
+
+        weights = advantage_weights(advantages, self.settings.inverse_temperature)
+        actor, policy_loss = cloned(state.actor, weights)
+        clone = every(_CLONE_DELAY, number, lambda: cloned(state.clone, 1.0)[0], state.clone)
+        state = State(actor, clone, descend(state.value, of_value), critics, targets, state.key)
+        return state, {"value_loss": value_loss, "q_loss": q_loss, "policy_loss": policy_loss}

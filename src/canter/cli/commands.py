@@ -27,6 +27,7 @@ _OF_AN_ESTIMATE = (
     "estimate_low",
     "estimate_high",
     "action_distance",
+    "is_clearly_better",
     "is_clone",
 )
 
@@ -216,7 +217,7 @@ def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
     if limits := result.limits:
         lines += [
             *limits.in_words(),
-            *["The policy is OVER its limit."] * (not limits.within_limits),
+            *["The policy is OVER its limit."] * (limits.within_limits is False),
         ]
         data |= limits.to_data()
     for kind in KINDS:

@@ -26,25 +26,24 @@ def baseline_in_words(own: BaselineScore, episodes: int | None) -> str:
     if own.interval:
         low, high = sorted(-end if own.difference < 0 else end for end in own.interval)
         lead += f" (95% interval {decimal(low)} to {decimal(high)})"
-    text = f"{who} scores {decimal(own.mean_return)} on {which}. {lead}."
-    cut = f" That is no whole score: {own.cut_episodes} of its episodes were cut off."
+    text = f"{who} scores {decimal(own.mean_return)} on {which}"
     if own.limits and own.limits.mean_cost is not None:
-        text += f" Its episodes cost {own.limits.mean_cost:,.4g}."
-    is_over = own.limits is not None and not own.limits.within_limits
-    return text + cut * bool(own.cut_episodes) + " It is over the limit." * is_over
+        text += f", at a cost of {own.limits.mean_cost:,.4g}"
+    text += ", and is over the limit" * bool(own.limits and own.limits.within_limits is False)
+    cut = f" That is no whole score: {own.cut_episodes} of its episodes were cut off."
+    return f"{text}. {lead}." + cut * bool(own.cut_episodes)
 
 
 def estimate_in_words(run: Any) -> str:
     """`run` is the Run of `canter.offline`."""
     who = "The clone" if run.is_clone else "The policy"
-    verdict = (
-        "clearly better than" if run.estimate_low > run.logged_return else "not clearly better than"
-    )
+    verdict = "not clearly better" if run.estimate >= run.logged_return else "perhaps WORSE"
+    verdict = "clearly better" if run.is_clearly_better else verdict
     return (
         f"An episode in the logs returns {decimal(run.logged_return)}. {who}'s estimate is "
         f"{decimal(run.estimate)}, from {decimal(run.estimate_low)} to "
-        f"{decimal(run.estimate_high)}: {verdict} the logs.\nIts actions are "
-        f"{run.action_distance:.0%} of their range from the logged ones, as "
+        f"{decimal(run.estimate_high)}: {verdict} than the logs.\nIts actions differ from the "
+        f"logged ones by {run.action_distance:.0%}, as "
         f"{run.run_dir / 'actions.png'} shows."
     )
 

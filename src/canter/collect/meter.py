@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from canter.collect.episodes import Episodes, EpisodeTracker, Stretches
-from canter.envs.results import CHANGE, COST, COST_KEY
+from canter.envs.results import COST_KEY, EPISODE_CHANGE, EPISODE_COST
 from canter.envs.wrapping import AMOUNTS
 
 
@@ -28,16 +28,20 @@ class Meter:
         """The episodes that these transitions end, with their figures among their `info`."""
         figures = {}
         if COST_KEY in extras:
-            figures[COST] = self._costs.add(agents, extras[COST_KEY], ended).returns
+            figures[EPISODE_COST] = self._costs.add(agents, extras[COST_KEY], ended).returns
         if AMOUNTS in extras:
             changes = self._changes_in(agents, ended, extras[AMOUNTS]) / self._repeat
             self.changes = changes[~np.isnan(changes)]
             totals = self._changes.add(agents, np.nan_to_num(changes), ended)
-            figures[CHANGE] = totals.returns / np.maximum(totals.lengths - 1, 1)
+            figures[EPISODE_CHANGE] = totals.returns / np.maximum(totals.lengths - 1, 1)
         info = episodes.info.copy()
         for row in range(len(info)):
             info[row] = (info[row] or {}) | {name: float(own[row]) for name, own in figures.items()}
         return episodes._replace(info=info)
+
+    def costs_so_far(self, agents: np.ndarray) -> np.ndarray:
+        """Of these agents' unfinished episodes."""
+        return self._costs.unfinished[np.unique(agents), 0]
 
     def forget(self, agents: np.ndarray) -> None:
         for tracker in (self._costs, self._changes):

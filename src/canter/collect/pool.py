@@ -44,7 +44,7 @@ class RemoteCollector:
     def open(
         self, source: PackedSource, options: bytes, seeds: list[int], rng: Any, first_copy: int
     ) -> tuple[dict[str, Behavior], int | None]:
-        environment = Recipe(source.open(), *pickle.loads(options)).open(seeds)
+        environment = Recipe(source.open(), **pickle.loads(options)).open(seeds)
         self._collector = HostCollector(environment, seeds, rng, self._heartbeat, first_copy)
         gc.freeze()  # The garbage collector need not walk all that was imported, again and again.
         return dict(self._collector.behaviors), self._collector.time_limit
@@ -135,7 +135,7 @@ class WorkerPool:
         self._latest_calls: dict[str, _Call] = {}  # Of the user's methods, for a replaced worker.
         try:
             source = PackedSource.of(recipe.source, Code.of(recipe.source) if ray else None)
-            options = recipe.use_envpool, recipe.reading, recipe.rivalry
+            options = {name: own for name, own in vars(recipe).items() if name != "source"}
             self._packed = source, pickled(options, "The opponent")
             self._open(seeds, rngs)
         except BaseException as error:

@@ -15,7 +15,7 @@ SUCCESS = "is_success"
 PAID_BEFORE = "\0paid before"
 CUT = "\0cut"  # Also among them, for an episode that an evaluation gave up on.
 # And these two, in a run with limits: its whole cost, and the mean change of its actions.
-COST, CHANGE = "\0cost", "\0change"
+EPISODE_COST, EPISODE_CHANGE = "\0cost", "\0change"
 COST_KEY = "cost"  # Of a step's `info`.
 _NOT_NUMBERS = (
     SUCCESS,
@@ -65,11 +65,19 @@ def checked_step(result: Any) -> tuple[Any, ...]:
     if count == 5:
         return result
     if count == 6:
-        return *result[:2], *result[3:5], {**info(result[5]), COST_KEY: result[2]}
+        return *result[:2], *result[3:5], with_cost(info(result[5]), result[2])
     wanted = "step must return (observation, reward, terminated, truncated, info)"
     if count == 4:
         raise CanterError(f"{wanted}, but the old Gym returns four values. {PORTING_ADVICE}")
     raise CanterError(f"{wanted}, not {reprlib.repr(result)}.")
+
+
+def with_cost(given: Mapping[Any, Any], cost: Any) -> dict[Any, Any]:
+    """In a vector environment's `info`, "_cost" marks the copies that have one."""
+    marks = (
+        {f"_{COST_KEY}": np.ones(len(cost), bool)} if np.ndim(cost) == 1 and len(cost) > 1 else {}
+    )
+    return {**given, COST_KEY: cost, **marks}
 
 
 def rewards(values: Sequence[Any]) -> np.ndarray:

@@ -14,6 +14,7 @@ import gymnasium
 from gymnasium.wrappers import TimeLimit
 
 from canter.envs.adapters import atari
+from canter.envs.adapters.gymnasium import with_room_for_costs
 from canter.envs.adapters.pettingzoo import registry
 from canter.envs.adapters.table import adapter_for, check_has_spaces, is_environment
 from canter.envs.compiled.base import JaxEnvironment
@@ -170,9 +171,10 @@ class Source:
             if atari.is_atari(id):
                 return atari.make_game(id, options, self.max_episode_steps)
             # Canter makes its own checks, and the checker's wrapper would cost time at each step.
-            return gymnasium.make(
+            made = gymnasium.make(
                 id, max_episode_steps=self.max_episode_steps, disable_env_checker=True, **options
             )
+            return with_room_for_costs(made)
         except TypeError as error:
             if "must inherit from the gymnasium.Env" in str(error) or "gym.Env" in str(error):
                 raise CanterError(f"{id} is not a gymnasium.Env. {PORTING_ADVICE}") from None

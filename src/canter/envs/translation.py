@@ -14,7 +14,7 @@ from canter.errors import CanterError
 from canter.policy.actions import ActionWriter
 from canter.policy.batching import as_given, read_batch
 from canter.policy.columns import Column, Columns, as_codes, as_numbers, folded
-from canter.policy.spaces import Leaves, Space, assemble, leaves_of, walk
+from canter.policy.spaces import Group, Leaves, Space, assemble, leaves_of, walk
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Side:
 
     def check(self) -> None:
         sizes = [sum(leaf.size for leaf in leaves_of(space)) for space in (self.logged, self.real)]
-        for column in (column for column in self.columns if column.has_words):
+        if worded := [column.name for column in self.columns if column.has_words]:
             raise CanterError(
-                f"The column {column.name} has words, and nothing says which of the environment's "
+                f"The column {worded[0]} has words, and nothing says which of the environment's "
                 "numbers each stands for. Put those numbers in the table."
             )
         if sizes[0] != sizes[1]:
@@ -47,10 +47,12 @@ class Side:
         keys = [folded(path[-1]) for path, leaf in walk(self.real) if path and leaf.size == 1]
         if names and sorted(names) == sorted(keys):
             return list(map(names.index, keys))
-        if set(names) & set(keys):
+        # Gymnasium sorts a Dict's keys, so their order is not the one that the user typed.
+        is_by_name = isinstance(self.real, Group) and self.real.kind == "dict" and len(keys) > 1
+        if names and (is_by_name or set(names) & set(keys)):
             raise CanterError(
-                f"Only some of the columns {', '.join(names)} are keys of {self.real}, so neither "
-                "their names nor their order can be trusted. Name them all alike."
+                f"The columns {', '.join(names)} are not the keys of {self.real}, so nothing says "
+                "which is which. Name them all alike."
             )
         return list(range(sum(leaf.size for leaf in leaves_of(self.real))))
 

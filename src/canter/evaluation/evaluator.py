@@ -105,8 +105,11 @@ class Evaluator:
             )
 
         self._limits = limits = policies[0]._handover if policies else self._limits
-        has_limits = limits.cost_limit is not None, limits.smoothness is not None
-        wrapping = Wrapping(has_limits[0], 1, has_limits[1], self._needs_costs)
+        wrapping = Wrapping(
+            reads_costs=limits.cost_limit is not None,
+            reads_amounts=limits.smoothness is not None,
+            needs_costs=self._needs_costs,
+        )
         is_one_agent = not hasattr(self._environment, "seat")
         environment: Any = wrapping.around(self._environment) if is_one_agent else self._environment
         played: Played = defaultdict(list)

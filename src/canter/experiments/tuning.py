@@ -255,7 +255,8 @@ class _Tuner:
                 best = self._write_best(source, candidates[winner], RunFolder.open(trained))
                 config = self._path / study_folder.BEST
                 return Tuning(config, best, scores[winner], scores.get(_START))
-        raise CanterError(f"Every candidate failed on a fresh seed. {failure}")
+        cause = failure or "Each was over a limit there. Train for longer, or check the limit."
+        raise CanterError(f"Every candidate failed on a fresh seed. {cause}")
 
     def _means(
         self,

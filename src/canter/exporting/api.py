@@ -73,8 +73,12 @@ def write(
         policy = _with_rows(
             policy, read_as("max_entities", int, max_entities, up_to(MOST_ROWS, POSITIVE)), path
         )
-    if policy._handover.is_over_a_limit:
+    own = policy._handover
+    if own.is_within_limits is False:
         warnings.warn("This policy was over its limit when its run scored it.", stacklevel=3)
+    elif own.is_within_limits is None and (own.cost_limit, own.smoothness) != (None, None):
+        doubt = "No run has scored this policy against its limits. Check it with `canter eval`."
+        warnings.warn(doubt, stacklevel=3)
     return path, writer(policy, wanted, path)
 
 

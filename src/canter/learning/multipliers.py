@@ -1,12 +1,11 @@
-"""Moves the multiplier of each limit, by PID control (Stooke et al. 2020).
+"""Measures how a policy does against each of its limits, and moves that limit's multiplier.
 
-Two changes spare the gains any tuning. The error is in units of the limit, or of the spread of what
-is measured. And the controller moves log λ, since the right λ may be 0.01 or 10.
+The controller's output is log λ, since the right λ may be 0.01 or 10.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,65 +13,17 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.collect.meter import Meter
 from canter.collect.transitions import Experience
-from canter.envs.results import COST, COST_KEY
+from canter.envs.results import COST_KEY, EPISODE_COST
 from canter.envs.wrapping import AMOUNTS
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.lagrangian import Cost, Price, Smoothness, cost_discount
+from canter.learning.pid import Controller
 from canter.runs.limits import LimitScore
 from canter.runs.tensor_files import Snapshot
 
-_P, _D = 1.0, 1.0
-_LARGEST_ERROR, _LARGEST_MULTIPLIER, _WINDOW = 2.0, 100.0, 0.2
+_LARGEST_MULTIPLIER = 100.0
 _SMALLEST = {Cost.name: 0.02, Smoothness.name: 1e-3}  # Below this, λ moves in even steps.
 _ROUGH_SHARE = 0.25  # Of a run.
-_MARGIN = 0.15
-
-
-@dataclass
-class Controller:
-    """Time is in spans: the steps that it takes a policy to respond."""
-
-    integral: float = 0.0
-    time: float = 0.0  # That its measurements have covered.
-    count: float = 0.0  # Of those.
-    mean: float = 0.0  # Of the latest.
-    earlier_mean: float = 0.0
-    variance: float = 0.0
-    ratio: float = 1.0  # Of the figure that the policy has without exploration, to training's.
-
-    def measure(self, values: np.ndarray, time: float) -> None:
-        self.time, self.count = self.time + time, self.count + len(values)
-
-        def moved(old: float, new: float, memory: float) -> float:
-            return old + max(-math.expm1(-time / memory), time / self.time) * (new - old)
-
-        self.mean = moved(self.mean, float(values.mean()), _WINDOW)
-        self.earlier_mean = moved(self.earlier_mean, self.mean, 1.0)
-        self.variance = moved(self.variance, float(np.mean((values - self.mean) ** 2)), 3.0)
-
-    def calibrate(self, scored: float, count: int, most: float) -> None:
-        """`scored` is the mean of so many values in an evaluation. Only a clear gap counts."""
-        if self.mean > 0 and scored >= 0:
-            error = math.sqrt(self.variance / count)
-            nearest = min(max(self.mean, scored - error), scored + error)
-            self.ratio = math.sqrt(self.ratio * min(max(nearest / self.mean, 1 / most), most))
-
-    def advance(self, limit: float, time: float, most: float) -> float:
-        """Returns the output, from 0 to `most`."""
-        if not self.time:
-            return self.integral
-        limit, spread = limit / self.ratio, math.sqrt(self.variance)
-        noise = spread / math.sqrt(max(_WINDOW * self.count / self.time, 1))  # Of the mean.
-        unit = max(2 * noise, abs(limit) / 2) or abs(self.mean) or 1.0
-        # A policy that aimed at its limit would be over it half of the time.
-        aim = limit - min(_MARGIN * abs(limit), spread / 2)
-        error, rise = np.clip(
-            [(self.mean - aim) / unit, max(self.mean - self.earlier_mean, 0) / unit],
-            -_LARGEST_ERROR,
-            _LARGEST_ERROR,
-        ).tolist()
-        self.integral = min(max(self.integral + error * time, 0.0), most)
-        return min(max(self.integral + _P * error + _D * rise, 0.0), most)
 
 
 class Multipliers:
@@ -107,8 +58,12 @@ class Multipliers:
             )
         episodes, span = self.meter.measured(episodes, agents, steps.ended, extras), self._span()
         if len(costs) and len(episodes.rows):
-            totals = np.array([own[COST] for own in episodes.info])
+            totals = np.array([own[EPISODE_COST] for own in episodes.info])
             self._controllers[Cost.name].measure(totals, float(episodes.lengths.sum() / span))
+        elif len(costs) and not self._sums[1]:  # A process that never stops can pass its limit too.
+            so_far = self.meter.costs_so_far(agents)
+            if so_far.mean() > self._limits[Cost.name]:
+                self._controllers[Cost.name].measure(so_far, len(agents) / span)
         if len(changes := self.meter.changes):
             self._controllers[Smoothness.name].measure(changes, len(changes) / span)
         for name, limit in self._limits.items():

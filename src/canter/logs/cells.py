@@ -1,5 +1,6 @@
 """Reads a column's cells as numbers or as words, however a spreadsheet has spelt them."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from canter.errors import CanterError
 from canter.policy.columns import TRUTHS, folded
 
 _MISSING = ["", "nan", "na", "n/a", "null", "<na>", "nat"]
-_SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]?"  # Such as #N/A or #DIV/0!.
+_SPREADSHEET_ERROR = r"#N/?[AV]|#[A-ZÜ/0]{3,}[!?]|#{3,}|Err:\d+"  # Such as #DIV/0!.
 _FIRST_CELLS = 1_000
 # By the decimal mark. The other mark may group thousands.
 _NUMBER = {
@@ -32,7 +33,7 @@ def read_values(
     """A column in `may_mix` is all words if any cell is. Any other is numbers or words."""
     cleaned = {name: without_gaps(name, cells) for name, cells in columns.items()}
     text = {name: _plainer(cells) for name, cells in cleaned.items() if cells.dtype == "string"}
-    marks = {name: _marks_that_fit(cells) for name, cells in text.items()}
+    marks = {name: _marks_that_fit(cells, columns[name]) for name, cells in text.items()}
     found = {}
     for name, cells in cleaned.items():
         if name not in text:
@@ -50,21 +51,38 @@ def read_values(
 
 def without_gaps(name: str, cells: pd.Series) -> pd.Series:
     """The cells as numbers, times or stripped text. Raises for one that is missing."""
-    cells = cells.infer_objects() if cells.dtype == object else cells
-    if cells.dtype == object and cells.map(np.ndim).any():
+    if cells.dtype.kind == "O" and cells.head(_FIRST_CELLS).map(pd.api.types.is_list_like).any():
         raise CanterError(f"The cells of {name} hold arrays. Give each number a column of its own.")
-    if cells.dtype.kind not in "fiubMm":
-        cells = cells.astype(pd.StringDtype("pyarrow")).str.strip()
-    is_missing = cells.isna()
-    if cells.dtype == "string":
-        is_missing |= cells.str.lower().isin(_MISSING) | cells.str.fullmatch(_SPREADSHEET_ERROR)
-    if count := int(is_missing.sum()):
-        others = f", and in {count - 1:,} more" * (count > 1)
+    cells = _typed(cells)
+    if (gaps := is_missing(cells)).any():
+        row, count = gaps.idxmax(), int(gaps.sum())
+        shown = "" if pd.isna(cell := cells[row]) or not cell else f" (only {cell!r})"
         raise CanterError(
-            f"{name} has no value in row {is_missing.idxmax():,}{others}. Fill that in, or delete "
-            "the row. With --time, the gap then cuts the episode."
+            f"{name} has no value in row "
+            f"{row:,}{shown}{f', and in {count - 1:,} more' * (count > 1)}. Fill that in, or "
+            "delete the row. With --time, the gap then cuts the episode."
         )
     return cells
+
+
+def is_missing(cells: pd.Series) -> pd.Series:
+    if (cells := _typed(cells)).dtype != "string":
+        return cells.isna()
+    return cells.isna() | cells.str.lower().isin(_MISSING) | cells.str.fullmatch(_SPREADSHEET_ERROR)
+
+
+def _typed(cells: pd.Series) -> pd.Series:
+    """Numbers never pass through text, where their full stop might be taken to group thousands."""
+    if cells.dtype.kind == "O" and cells.dtype != "string":
+        cells = cells.astype(object).infer_objects()
+        kind = pd.api.types.infer_dtype(cells)
+        if kind in ("decimal", "mixed-integer-float", "floating", "integer"):
+            cells = pd.to_numeric(cells)
+        elif kind == "bytes":
+            cells = cells.map(repr, na_action="ignore")
+    if cells.dtype.kind in "fiubMm":
+        return cells
+    return cells.astype(pd.StringDtype("pyarrow")).str.strip().str.strip('"')
 
 
 def as_words(cells: pd.Series) -> Values:
@@ -79,10 +97,14 @@ def as_words(cells: pd.Series) -> Values:
         words.setdefault(keys[place], str(spellings[place]))
     if words.keys() <= TRUTHS.keys():
         return Values(np.array([TRUTHS[key] for key in keys])[places])
-    order = {key: place for place, key in enumerate(sorted(words))}
+    order = {key: place for place, key in enumerate(sorted(words, key=_alphabetical))}
     return Values(
         np.array([order[key] for key in keys])[places], tuple(words[key] for key in order)
     )
+
+
+def _alphabetical(word: str) -> str:
+    return unicodedata.normalize("NFKD", word)  # é then comes between e and f.
 
 
 def _plainer(cells: pd.Series) -> pd.Series:
@@ -92,12 +114,13 @@ def _plainer(cells: pd.Series) -> pd.Series:
     return cells.str.replace("−", "-").str.replace("['’ \u00a0\u202f](\\d{3})", r"\1", regex=True)
 
 
-def _marks_that_fit(cells: pd.Series) -> str:
-    """Those with which every cell is a number."""
+def _marks_that_fit(cells: pd.Series, given: pd.Series) -> str:
+    """Those with which every cell is a number. One that was `given` as a float has a full stop."""
+    has_floats = given.dtype == object and given.map(type).eq(float).any()
     return "".join(
         mark
-        for mark, pattern in _NUMBER.items()
-        if all(own.str.fullmatch(pattern).all() for own in (cells.head(_FIRST_CELLS), cells))
+        for mark in ("." if has_floats else ".,")
+        if all(own.str.fullmatch(_NUMBER[mark]).all() for own in (cells.head(_FIRST_CELLS), cells))
     )
 
 
@@ -139,6 +162,8 @@ def _finite(name: str, cells: pd.Series) -> np.ndarray:
 
 def _refuse_mixture(name: str, cells: pd.Series) -> None:
     fits = max((cells.str.fullmatch(pattern) for pattern in _NUMBER.values()), key=pd.Series.sum)
+    if fits.all():  # Numbers, with some among them that are text with a decimal comma.
+        fits = cells.str.fullmatch(_NUMBER["."]) & ~cells.str.contains(",")
     if fits.any():
         raise CanterError(
             f"{name} is {cells[fits].iloc[0]} in row {fits.idxmax():,}, but "

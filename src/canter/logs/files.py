@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.dataset
 
 from canter.demonstrations.memory import MOST_BYTES
 from canter.errors import CanterError, suggest
@@ -31,7 +33,7 @@ class Table(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def read_table(source: Any, names: Sequence[str], sheet: str | None) -> Table:
+def read_columns(source: Any, names: Sequence[str], sheet: str | None) -> Table:
     is_excel = isinstance(source, Path) and source.suffix.lower() in _EXCEL
     if sheet is not None and not is_excel:
         raise CanterError("sheet is for an Excel file. Leave it out.")
@@ -49,6 +51,8 @@ def read_table(source: Any, names: Sequence[str], sheet: str | None) -> Table:
             )
         if is_excel:
             return _from_excel(source, names, sheet)
+        if source.is_dir():
+            return _from_frame(_partitions_in_order(source), names)
         if source.suffix.lower() in (".parquet", ".pq"):
             return _from_frame(pd.read_parquet(source), names)
         return _from_csv(source.read_bytes(), names)
@@ -62,9 +66,19 @@ def read_table(source: Any, names: Sequence[str], sheet: str | None) -> Table:
         ) from None
 
 
+def _partitions_in_order(folder: Path) -> pd.DataFrame:
+    """With day=2 before day=10."""
+    dataset = pyarrow.dataset.dataset(folder, format="parquet", partitioning="hive")
+    parts = sorted(
+        dataset.get_fragments(),
+        key=lambda own: re.sub(r"\d+", lambda it: it[0].zfill(20), own.path),
+    )
+    return pa.concat_tables(own.to_table(schema=dataset.schema) for own in parts).to_pandas()
+
+
 def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> Table:
-    has_names = any(name is not None and name not in frame.columns for name in frame.index.names)
-    frame = frame.reset_index(drop=not has_names, allow_duplicates=True)
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     return Table(_picked(frame, list(frame.columns), names))
 
 
@@ -126,7 +140,8 @@ def _from_csv(content: bytes, names: Sequence[str]) -> Table:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string())),
     )
-    for row in ragged:
+    if ragged:
+        row = ragged[0]
         raise CanterError(
             f"Row {place + 1 + row.number:,} has {row.actual_columns} cells, and the header has "
             f"{width}. Complete or delete that row."
@@ -135,6 +150,8 @@ def _from_csv(content: bytes, names: Sequence[str]) -> Table:
         )
     numbers = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + place + 2
     frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).set_axis(numbers)
+    if body.count(b"\n") > len(numbers) + len(blank):
+        _refuse_open_quotes(frame, delimiter)
     is_guess = (
         not content.isascii()
         and body != content[-len(body) :]
@@ -142,6 +159,18 @@ def _from_csv(content: bytes, names: Sequence[str]) -> Table:
     )
     notes = ["It is not UTF-8, so its accents are read as Western European."] * is_guess
     return Table(_picked(frame, header[:width], names), delimiter, notes)
+
+
+def _refuse_open_quotes(frame: pd.DataFrame, delimiter: str) -> None:
+    """A comment may have several lines. But a quote that nobody closed swallows whole rows."""
+    cell = f"[^\n{delimiter}]*"
+    row = f"\n(?:{cell}[{delimiter}]){{{min(frame.shape[1] - 1, 500)}}}"
+    for _, cells in frame.items():
+        if (has_rows := cells.str.contains(row)).any():
+            raise CanterError(
+                f"A cell in row {has_rows.idxmax():,} opens a quotation mark, and so takes in the "
+                "rows below it. Delete that mark."
+            )
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:
@@ -190,6 +219,13 @@ def _places_of(header: Sequence[Any], names: Sequence[str]) -> list[int]:
     return places
 
 
+def _is_blank(cells: pd.Series) -> np.ndarray:
+    if cells.dtype.kind in "fiubMm":
+        return cells.isna().to_numpy(bool)
+    text = cells if cells.dtype == "string" else cells.astype(object).map(str)
+    return (cells.isna() | (text.str.strip() == "")).to_numpy(bool)
+
+
 def _picked(
     frame: pd.DataFrame, header: Sequence[Any], names: Sequence[str]
 ) -> dict[str, pd.Series]:
@@ -197,7 +233,5 @@ def _picked(
     places, is_empty = _places_of(header, names), np.ones(len(frame), bool)
     for place in range(frame.shape[1]):
         cells = frame.iloc[np.flatnonzero(is_empty), place]
-        is_empty[is_empty] = (cells.isna() | (cells.astype("string").str.strip() == "")).to_numpy(
-            bool
-        )
+        is_empty[is_empty] = _is_blank(cells)
     return {name: frame.iloc[~is_empty, place] for name, place in zip(names, places, strict=True)}

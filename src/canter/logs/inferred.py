@@ -38,7 +38,10 @@ def with_offsets(space: Space, observation: Leaves) -> Space:
 def widest_behavior(path: Path) -> Behavior:
     """One that the file's steps fit. An .npz declares no bounds, so `narrowed` has to find them."""
     if folder := data_folder(path):
-        metadata = metadata_in(folder)
+        try:
+            metadata = metadata_in(folder)
+        except (OSError, ValueError, KeyError, AttributeError) as error:
+            raise CanterError(f"The metadata of {path} is damaged ({error}). Restore it.") from None
         spaces = (describe(metadata[f"{role}_space"], role) for role in ("observation", "action"))
         return Behavior(next(spaces), next(spaces), True)
     if path.suffix.lower() == ".demo":
@@ -60,6 +63,15 @@ def widest_behavior(path: Path) -> Behavior:
         action_space=replace(leaf, low=(0,), high=(headers["action_masks"][0][-1] - 1,)),
         separate_mask=True,
     )
+
+
+def without_open_choices(behavior: Behavior) -> Behavior:
+    """For counting memory. Until the steps are read, such a choice has millions of values."""
+
+    def leaf_of(path: tuple, leaf: Leaf) -> Leaf:
+        return replace(leaf, low=(0,), high=(0,)) if leaf.high == (_ANY_CHOICE,) else leaf
+
+    return behavior._replace(action_space=map_leaves(leaf_of, behavior.action_space))
 
 
 def _space_in(headers: Mapping[str, tuple[tuple[int, ...], np.dtype]], name: str) -> Space:
@@ -84,7 +96,7 @@ def _space_in(headers: Mapping[str, tuple[tuple[int, ...], np.dtype]], name: str
         return Group(
             "dict", tuple(keys), tuple(_space_in(headers, f"{name}.{key}") for key in keys)
         )
-    (_, *shape), dtype = headers[name]
+    shape, dtype = headers[name][0][1:], headers[name][1]
     if dtype.kind in "iub" and (name.startswith("actions") or not shape):
         return Leaf("choice", tuple(shape), "int64", (-_ANY_CHOICE,), (_ANY_CHOICE,))
     if dtype == np.uint8:
@@ -114,7 +126,7 @@ def narrowed(behavior: Behavior, steps: Recording) -> Behavior:
                 return amounts_leaf(low, high)
             return replace(
                 leaf,
-                low=tuple(np.minimum(low, 0).ravel().tolist()),
+                low=tuple(low.ravel().tolist()),
                 high=tuple(high.ravel().tolist()),
             )
 
@@ -129,6 +141,4 @@ def narrowed(behavior: Behavior, steps: Recording) -> Behavior:
             "Their whole numbers are too large to be choices. Save amounts as floats, or give "
             "--env."
         )
-    return behavior._replace(
-        observation_space=with_offsets(seen, steps.observation), action_space=done
-    )
+    return behavior._replace(observation_space=seen, action_space=done)

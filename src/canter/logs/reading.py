@@ -13,7 +13,7 @@ from canter.demonstrations.memory import Budget
 from canter.demonstrations.reading import read_all
 from canter.envs.contract import Behavior
 from canter.errors import CanterError, missing_extra
-from canter.logs.inferred import narrowed, widest_behavior
+from canter.logs.inferred import narrowed, widest_behavior, with_offsets, without_open_choices
 from canter.logs.log import Log, TableOptions
 from canter.logs.saved import holds_logs, read_saved_log
 from canter.policy.columns import Columns
@@ -34,22 +34,27 @@ def read_any(
     if not path.exists() and path.suffix:
         raise CanterError(f"There is no file {path}. Check its path.")
     path = located(os.fspath(source))
-    is_folder = path.is_dir() and path.suffix.lower() != ".parquet"
+    is_folder = path.is_dir() and (data_folder(path) or not any(path.rglob("*.parquet")))
     if not (is_folder or path.suffix.lower() in (".npz", ".demo") or data_folder(path)):
         return _read_table(path, str(path), options, real, budget_for)
-    for name in (name for name, value in options._asdict().items() if value):
-        raise CanterError(f"{name} is for a table, and {path} is none. Leave it out.")
+    if given := [name for name, value in options._asdict().items() if value]:
+        raise CanterError(f"{given[0]} is for a table, and {path} is none. Leave it out.")
     if holds_logs(path):
         return read_saved_log(path)
     warnings: list[str] = []
     behavior = real or widest_behavior(files_in(str(path))[0])
-    steps = read_all(str(path), behavior, budget_for(behavior), warnings.append, spec, not real)
-    if real:
-        return Log(real, None, steps, (), warnings)
-    behavior = behavior._replace(separate_mask=steps.mask is not None)
+    budget = budget_for(without_open_choices(behavior))
+    steps = read_all(str(path), behavior, budget, warnings.append, spec, not real)
+    if not steps.is_whole.any() and not steps.reward.any():
+        raise CanterError(f"{path} has no rewards. Add them, or clone it with `canter imitate`.")
+    behavior = behavior if real else behavior._replace(separate_mask=steps.mask is not None)
     if any(leaf.sensor for leaf in leaves_of(behavior.observation_space)):  # A game's are known.
         return Log(behavior, None, steps, (), warnings)
-    return Log(narrowed(behavior, steps), Columns(), steps, (), warnings)
+    behavior = narrowed(behavior, steps)
+    if not real:
+        seen = with_offsets(behavior.observation_space, steps.observation)
+        behavior = behavior._replace(observation_space=seen)
+    return Log(behavior, Columns(), steps, [f"The actions are {behavior.action_space}."], warnings)
 
 
 def _read_table(source: Any, name: str, *others: Any) -> Log:

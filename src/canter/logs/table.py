@@ -1,7 +1,6 @@
 """From a table's columns to steps, and to the spaces that they show."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,19 @@ from canter.demonstrations.memory import Budget
 from canter.demonstrations.recording import Recording
 from canter.envs.contract import Behavior
 from canter.errors import CanterError, suggest
-from canter.logs.cells import Values, read_values
+from canter.logs.cells import Values, is_missing, read_values
 from canter.logs.episodes import in_order
-from canter.logs.files import read_table
+from canter.logs.files import read_columns
 from canter.logs.inferred import amounts_leaf, with_offsets
 from canter.logs.log import Log, TableOptions
+from canter.logs.strays import refuse_strays
+from canter.logs.wording import column_in_words
 from canter.policy.arrays import take
-from canter.policy.columns import FLAGS, Column, Columns, folded, has_choices
+from canter.policy.columns import FLAGS, Column, Columns, folded, has_choices, is_among
 from canter.policy.spaces import Group, Leaf, Leaves, Space, leaves_of
 
 _FEW_VALUES = 32  # An action with no more whole numbers than this is a choice.
 _MOST_LABELS, _FEWEST_ROWS = 2_000, 20
-_WILD = 100  # Times the spread of the middle 98% of a column.
 
 
 def read_log(
@@ -33,48 +33,23 @@ def read_log(
 ) -> Log:
     """`real` is the environment's, if there is one. `budget_for` takes the behaviour."""
     _check_options(options)
-    own, flags = [*options.observations, *options.actions], list(options.masks.values())
-    valued = list(
-        dict.fromkeys([*own, str(options.reward), *filter(None, [options.terminated]), *flags])
-    )
-    keys = options.episode, options.time
-    table = read_table(source, list(dict.fromkeys([*valued, *filter(None, keys)])), options.sheet)
-    cells = {name: column.rename(name) for name, column in table.columns.items()}
-    if (count := len(cells[valued[0]])) < _FEWEST_ROWS:
-        raise CanterError(
-            f"It has {count} rows, and learning needs at least {_FEWEST_ROWS}. Log more."
-        )
-    chosen = [name for name in own if _is_among(name, options.choices)]
-    values = read_values({name: cells[name] for name in valued}, table.delimiter, chosen)
-    ids, times = (None if key is None else cells[key] for key in keys)
-    rows, is_last, notes = in_order(count, ids, times, table.delimiter)
-    numbers = cells[valued[0]].index[rows]
-    values = {name: found._replace(numbers=found.numbers[rows]) for name, found in values.items()}
-    if words := values[str(options.reward)].words:
-        raise CanterError(
-            f"The reward, {options.reward}, has words such as {words[0][:40]!r}. Give numbers."
-        )
+    values, rows, is_last, notes = _read_in_order(source, options)
+    columns, reward = _columns_of(options, values, real), values[str(options.reward)].numbers
+    both = (*columns.observations, *columns.actions)
+    for name in (*(own.name for own in both if not own.labels), str(options.reward)):
+        if not is_among(name, options.amounts):
+            refuse_strays(name, values[name].numbers, rows, name == options.reward)
 
-    columns = Columns(
-        tuple(_column(name, values[name], options, False) for name in options.observations),
-        tuple(
-            _column(name, values[name], options, is_choice)
-            for name, is_choice in zip(
-                options.actions, _choices_among(options, values, real), strict=True
-            )
-        ),
-    )
     seen, observation = _space_of(columns.observations, values, None)
     done, action = _space_of(columns.actions, values, options.bounds)
-    columns = replace(columns, masks=_allowing(columns.actions, options.masks))
-    masks = _masks(columns, action, values, numbers)
+    masks = _masks(columns, action, values, rows)
     behavior = Behavior(with_offsets(seen, observation), done, True, masks is not None)
-    budget_for(behavior).spend(count, 8 * len(options.observations))
-    terminated = (
-        _flags(options.terminated, values, numbers) if options.terminated else is_last & False
-    )
+    budget_for(behavior).spend(len(rows), 8 * len(options.observations))
+    terminated = np.zeros(len(rows), bool)
+    if options.terminated:
+        terminated = _flags(options.terminated, values, rows)
     ended = is_last | terminated
-    after, reward = np.arange(count) + ~ended, values[str(options.reward)].numbers
+    after = np.arange(len(rows)) + ~ended
     steps = Recording(
         observation,
         action,
@@ -82,26 +57,51 @@ def read_log(
         terminated,
         ended,
         terminated | ~ended,  # Nothing says what an episode's last row led to.
-        reward.astype(np.float32),
+        reward,  # In float64, until any large constant has been taken out.
         *(() if masks is None else (masks, masks[after])),
     )
-    readings = [
-        _in_words(column, values[column.name], options)
-        for column in (*columns.observations, *columns.actions)
-    ]
-    amounts = [
-        column.name for column in (*columns.observations, *columns.actions) if not column.labels
-    ]
-    doubts = [
-        text
-        for name in dict.fromkeys([*amounts, str(options.reward)])
-        for text in _wild(name, values[name].numbers, numbers)
-    ]
-    return Log(behavior, columns, steps, [*table.notes, *readings, *notes], doubts)
+    readings = [column_in_words(own, values[own.name].numbers, options) for own in both]
+    return Log(behavior, columns, steps, [*readings, *notes])
 
 
-def _is_among(name: str, names: Sequence[str] | Mapping[str, Any]) -> bool:
-    return folded(name) in map(folded, names)
+def _read_in_order(
+    source: Any, options: TableOptions
+) -> tuple[dict[str, Values], pd.Index, np.ndarray, list[str]]:
+    """The columns' values, the rows' numbers in the file, each episode's last row, and notes."""
+    own, reward = [*options.observations, *options.actions], str(options.reward)
+    valued = [*own, reward, *filter(None, [options.terminated]), *options.masks.values()]
+    keys = options.episode, options.time
+    table = read_columns(source, list(dict.fromkeys([*valued, *filter(None, keys)])), options.sheet)
+    cells = {name: column.rename(name) for name, column in table.columns.items()}
+    if (count := len(cells[reward])) < _FEWEST_ROWS:
+        raise CanterError(
+            f"It has {count} rows, and learning needs at least {_FEWEST_ROWS}. Log more."
+        )
+    if is_missing(cells[reward].head(2)).tolist() == [True, False]:
+        raise CanterError(
+            f"{reward} has no value in row {cells[reward].index[0]:,}, the first. If each reward "
+            "is logged in the row after its action, move the column up by one row within each "
+            "episode. Otherwise fill it in."
+        )
+    chosen = [name for name in own if is_among(name, options.choices)]
+    values = read_values({name: cells[name] for name in valued}, table.delimiter, chosen)
+    if words := values[reward].words:
+        raise CanterError(
+            f"The reward, {reward}, has words such as {words[0][:40]!r}. Give numbers."
+        )
+    ids, times = (None if key is None else cells[key] for key in keys)
+    order, is_last, notes = in_order(count, ids, times, table.delimiter)
+    values = {name: found._replace(numbers=found.numbers[order]) for name, found in values.items()}
+    return values, cells[reward].index[order], is_last, [*table.notes, *notes]
+
+
+def _columns_of(
+    options: TableOptions, values: Mapping[str, Values], real: Behavior | None
+) -> Columns:
+    are_choices = zip(options.actions, _choices_among(options, values, real), strict=True)
+    seen = tuple(_column(name, values[name], options, False) for name in options.observations)
+    done = tuple(_column(name, values[name], options, own) for name, own in are_choices)
+    return Columns(seen, done, _allowing(done, options.masks))
 
 
 def _check_options(options: TableOptions) -> None:
@@ -112,23 +112,24 @@ def _check_options(options: TableOptions) -> None:
             f"Name the columns of {' and '.join(lacking)}, as in --{lacking[0]} NAME."
         )
     own = [*options.observations, *options.actions]
-    if twice := [name for at, name in enumerate(own) if name in own[:at]]:
+    if twice := [name for at, name in enumerate(own) if is_among(name, own[:at])]:
         raise CanterError(
             f"{twice[0]} is named twice among the observations and the actions. Keep one."
         )
-    if options.reward in options.observations:
+    if is_among(str(options.reward), options.observations):
         raise CanterError(
             f"{options.reward} is the reward, which is known only after a row's action. Leave it "
             "out of the observations, or give the previous row's as a column of its own."
         )
-    for setting, allowed in (("choices", own), ("amounts", own), ("bounds", options.actions)):
-        for name in (name for name in getattr(options, setting) if not _is_among(name, allowed)):
+    named = {"choices": own, "amounts": [*own, str(options.reward)], "bounds": options.actions}
+    for setting, allowed in named.items():
+        for name in (name for name in getattr(options, setting) if not is_among(name, allowed)):
             raise CanterError(
                 f"{setting} names {name}, which is none of "
                 f"{', '.join(allowed)}.{suggest(name, allowed)}"
             )
     for name in options.choices:
-        if _is_among(name, [*options.amounts, *options.bounds]):
+        if is_among(name, [*options.amounts, *options.bounds]):
             raise CanterError(f"{name} is in choices, and so has no amounts or bounds. Keep one.")
 
 
@@ -144,16 +145,16 @@ def _choices_among(
         is_few = kinds == {"choice"} or (
             kinds != {"box"} and len(np.unique(numbers)) <= _FEW_VALUES
         )
-        found.append(is_whole and is_few and not _is_among(name, options.bounds))
+        found.append(is_whole and is_few and not is_among(name, options.bounds))
     return found
 
 
 def _column(name: str, values: Values, options: TableOptions, is_choice: bool) -> Column:
-    is_amount = _is_among(name, [*options.amounts, *options.bounds])
+    is_amount = is_among(name, [*options.amounts, *options.bounds])
     if values.words and is_amount:
         raise CanterError(f"{name} has words such as {values.words[0][:40]!r}, so it is no amount.")
     labels: Sequence[Any] = values.words
-    if not labels and not is_amount and (is_choice or _is_among(name, options.choices)):
+    if not labels and not is_amount and (is_choice or is_among(name, options.choices)):
         labels = [
             int(own) if own.is_integer() else own for own in np.unique(values.numbers).tolist()
         ]
@@ -242,32 +243,3 @@ def _masks(
                 f"Row {rows[is_wrong][0]:,} chose {label}, which its {name} forbids. Mend that row."
             )
     return masks
-
-
-def _in_words(column: Column, values: Values, options: TableOptions) -> str:
-    name, numbers = column.name, values.numbers
-    role = "an action" if name in options.actions else "an observation"
-    if column.labels:
-        shown = ", ".join(
-            map(str, column.labels[:8])
-        ) + f", ... ({len(column.labels):,} in all)" * (len(column.labels) > 8)
-        is_guess = not (column.has_words or _is_among(name, options.choices))
-        return (
-            f"{name} is {role}: a choice among {shown}."
-            + " (--amounts reads it as an amount.)" * is_guess
-        )
-    is_guess = (numbers == numbers.round()).all() and not _is_among(
-        name, [*options.amounts, *options.bounds]
-    )
-    text = f"{name} is {role}: an amount, from {numbers.min():,.6g} to {numbers.max():,.6g}."
-    return text + " (--choices reads it as a choice.)" * bool(is_guess)
-
-
-def _wild(name: str, numbers: np.ndarray, rows: pd.Index) -> Iterator[str]:
-    low, high = np.quantile(numbers, (0.01, 0.99))
-    if high > low and (is_wild := np.abs(numbers - (low + high) / 2) > _WILD * (high - low)).any():
-        yield (
-            f"{name} is {numbers[is_wild][0]:g} in row {rows[is_wild][0]:,}, where most of it lies "
-            f"from {low:.6g} to {high:.6g}. It is used as it is. If it marks a missing value, mend "
-            "it."
-        )

@@ -157,6 +157,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         suited["gamma"] = 0.95 if settings.her else USUAL_GAMMA
     if isinstance(settings, OffPolicySettings) and settings.has_limits:
         config = config if "n_step" in config.from_user else config.replace(n_step=1)
+    if isinstance(settings, OffPolicySettings) and settings.cost_limit is not None:
+        suited.setdefault("gamma", USUAL_GAMMA)  # Costs share it, and may come later than rewards.
     if isinstance(settings, OffPolicySettings) and settings.bonus:
         # Q-learning finds any loop that the bonus pays for, and would prefer it to a real goal.
         suited["bonus_weight"] = 0.1

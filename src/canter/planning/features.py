@@ -85,7 +85,7 @@ FEATURES: dict[str, Feature] = {
         excludes=_ONE_AGENT_IN_PYTHON
         | {
             "her": "compute_reward gives the reward of a single step",
-            "demonstrations": "they have a new action at every step",
+            "demonstrations": "they, like logs, have a new action at every step",
         }
     ),
     "demonstrations": Feature(),

@@ -11,6 +11,8 @@ from canter.config.algorithms import ALGORITHMS, algorithm_in
 from canter.config.config import read_settings, tagged
 from canter.config.declaration import Tag, declarations
 from canter.envs.adapters import atari
+from canter.errors import CanterError
+from canter.logs.saved import holds_logs
 from canter.planning.defaults import critic_rate
 from canter.runs.folder import RunFolder
 
@@ -48,6 +50,11 @@ def _after_import(earlier: Mapping[str, Any], names: Collection[str], algo: str)
 
 def _after_logs(folder: RunFolder, earlier: Mapping[str, Any], algo: str) -> dict[str, Any]:
     """A new policy is fitted to the earlier one, so it needs only to see and remember as much."""
+    if not holds_logs(folder.path):
+        raise CanterError(
+            f"To go on from {folder.given_path}, Canter needs its logs, and it has no "
+            "logs.safetensors. Copy the whole run folder."
+        )
     kept = earlier.keys() & {"frame_stack", "memory", "memory_size", "image_layout"}
     settings = {name: earlier[name] for name in kept} | {"demonstrations": str(folder.path)}
     if (usual := ALGORITHMS[algo]()).learns_from_replay:  # New steps never push the logs out.

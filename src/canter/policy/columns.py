@@ -5,7 +5,7 @@ choice has a code: its own value if its values are whole numbers in a row, and o
 """
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -25,6 +25,10 @@ FLAGS = dict.fromkeys(("0", "0.0", "false", "no", "n"), 0) | dict.fromkeys(
 def folded(text: Any) -> str:
     """What is left of a name or a word without its letter case and its spacing."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    return folded(name) in map(folded, names)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Handover(NamedTuple):
     plays_one_team: bool = False  # Whether rivals with the same spaces have other policies.
     cost_limit: float | None = None
     smoothness: float | None = None
-    is_over_a_limit: bool = False  # In its run's final score.
+    is_within_limits: bool | None = None  # In its run's final score, if it played there.
 
 
 _UNCHOSEN = Handover()

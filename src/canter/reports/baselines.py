@@ -34,6 +34,6 @@ def _summary(met: Sequence[BaselineScore]) -> GroupBaseline:
     ends = interval(figures[:, 1]).tolist() if len(met) > 1 else first.interval
     score, difference = interquartile_mean(figures).tolist()
     cut = sum(own.cut_episodes for own in met)
-    return GroupBaseline(
-        first.name, first.title, len(met), score, difference, ends and list(ends), cut
-    )
+    is_over = any(own.limits and own.limits.within_limits is False for own in met)
+    title = first.title + " (over the limit)" * is_over
+    return GroupBaseline(first.name, title, len(met), score, difference, ends and list(ends), cut)

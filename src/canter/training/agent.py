@@ -49,6 +49,8 @@ from canter.training.assemble import Setup, assemble, plan_for
 from canter.training.recording.scores import Scores
 from canter.training.trainers.queued import QueuedLearner
 
+_STEPS_TO_LET_GO = 20_000  # Of the policy that it started from, if it has no `steps`.
+
 
 class Agent:
     """Call `act`, apply the action, and call `observe` with what came of it.
@@ -452,6 +454,10 @@ def _with_start(chosen: dict[str, Any], encoder: Any) -> dict[str, Any]:
         raise CanterError(
             "An Agent cannot hold actions, as the policy of init_from does. Use canter.train."
         )
+    if settings.get("critic_warmup") and "steps" not in chosen:
+        if not ALGORITHMS[algorithm_in(chosen)]().learns_from_replay:
+            raise CanterError("To go on from this init_from, give the Agent steps=.")
+        chosen = chosen | {"steps": _STEPS_TO_LET_GO}
     return {name: settings[name] for name in settings.keys() - {*not_for_agents()}} | chosen
 
 

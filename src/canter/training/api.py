@@ -77,6 +77,7 @@ class Run:
     estimate_low: float | None = field(default=None, repr=False)
     estimate_high: float | None = field(default=None, repr=False)
     action_distance: float | None = field(default=None, repr=False)
+    is_clearly_better: bool = field(default=False, repr=False)
     is_clone: bool = field(default=False, repr=False)
     _loaded: dict[Any, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
 

@@ -248,7 +248,11 @@ def _start_for(
         if path and holds_logs(path)
     }
     if origins.init_from in logs:
-        start = taught(algorithm, logs[origins.init_from]) if will_learn else start
+        start = (
+            taught(algorithm, logs[origins.init_from], setup.config.run.seed)
+            if will_learn
+            else start
+        )
     elif location := origins.init_from:
         fitting = algorithm, behavior, env_name, setup.encoder
         start = read_warm_start(location, name, *fitting, origins.which)

@@ -15,7 +15,7 @@ from canter.envs.translation import Translation
 from canter.errors import CanterError
 from canter.learning.algorithm import Algorithm
 from canter.learning.auxiliary.examples import Examples
-from canter.learning.offline.dataset import along, likeliest
+from canter.learning.offline.passes import along, likeliest
 from canter.learning.states import WarmStart
 from canter.logs.log import Log
 from canter.logs.saved import read_saved_log
@@ -62,16 +62,21 @@ def _translated(log: Log, translation: Translation, behavior: Behavior) -> Recor
             mask[:, translation.mask_places] = True if logged is None else logged
     action = translation.action(steps.action)
     steps = steps._replace(
-        observation=now, next_observation=after, action=action, mask=masks[0], next_mask=masks[1]
+        reward=steps.reward.astype(np.float32),
+        observation=now,
+        next_observation=after,
+        action=action,
+        mask=masks[0],
+        next_mask=masks[1],
     )
     check_units(steps, behavior)
     return steps
 
 
-def taught(algorithm: Algorithm, shown: Demonstrations) -> WarmStart:
+def taught(algorithm: Algorithm, shown: Demonstrations, seed: int) -> WarmStart:
     """The algorithm's own kind of policy, fitted to the advice. It may have other bounds, another
     head and other layers than the offline one, so the weights themselves would not serve."""
-    examples, rng = Examples.of(shown.steps, shown.advice), Purpose.WEIGHTS.rng(0, 1)
+    examples, rng = Examples.of(shown.steps, shown.advice), Purpose.WEIGHTS.rng(seed, 1)
     stretch = np.arange(len(examples.sample)) // _STRETCH
     rows = np.flatnonzero(
         np.isin(stretch, rng.permutation(stretch[-1] + 1)[: _MOST_EXAMPLES // _STRETCH])
@@ -81,5 +86,6 @@ def taught(algorithm: Algorithm, shown: Demonstrations) -> WarmStart:
     epochs = islice(
         fit(algorithm, examples, validation_rows(examples.is_first, 0.1, rng), rng), _MOST_EPOCHS
     )
-    *_, weights = [{}, *filter(None, (epoch.weights for epoch in epochs))]
-    return WarmStart(weights, {})
+    if not (found := [epoch.weights for epoch in epochs if epoch.weights]):
+        raise CanterError("Copying the policy of init_from diverged. Lower learning_rate.")
+    return WarmStart(found[-1], {})

@@ -198,6 +198,14 @@ def limit_episodes(env: gymnasium.Env, steps: int) -> gymnasium.Env:
     return TimeLimit(_FiveValues(env), steps)
 
 
+def with_room_for_costs(env: gymnasium.Env) -> gymnasium.Env:
+    """For what `gymnasium.make` returns. Gymnasium's own tasks are spared the call."""
+    if not type(env.unwrapped).__module__.startswith("gymnasium."):
+        for limit in _wrappers(env, TimeLimit):
+            limit.env = _FiveValues(limit.env)
+    return env
+
+
 class _FiveValues(gymnasium.Wrapper):
     """Gymnasium's own wrappers cannot take a step that has a cost of its own."""
 

@@ -87,6 +87,7 @@ class VectorEnvironment:
             sets=self._reading.sets,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
+        self._cost_kinds = set[bool]()
         self._once, self._playing = once, np.arange(self.copies) < len(seeds)
         self._asked, self._successes = np.ones(self.copies, bool), np.zeros(self.copies, bool)
         self._observation = self._observe(observations, info)
@@ -108,7 +109,11 @@ class VectorEnvironment:
         reached = self._observation = self._observe(observations, info)
         if ended.any() and self._mode is AutoresetMode.SAME_STEP:
             reached, last_info = self._final_observations(info, ended), info.get("final_info", {})
+            if len(result) == 6:  # Its cost is still that of the step that ended.
+                last_info = {**last_info, **results.with_cost({}, result[2])}
             self._check_final_observations(before, reached, truncated & ~terminated)
+        if self._reading.keeps_any_info and len(result) == 5 and results.COST_KEY in info:
+            self._check_costs(np.asarray(info[results.COST_KEY]))
         numbers, kept = self._read_infos(info, last_info, ended)
         everyone = np.arange(self.copies), reward, reached, terminated, truncated
         outcomes = self._rows(Outcomes(*everyone, numbers, None, kept), acted)
@@ -146,6 +151,16 @@ class VectorEnvironment:
         # Some vector environments take only a single seed. This one is itself drawn from the run's
         # seed, so neighbouring runs do not share the seeds that follow it.
         return results.reset(self._env, seed=seeds[0] // 2)
+
+    def _check_costs(self, costs: np.ndarray) -> None:
+        """Gymnasium casts every copy's cost to the type of the first copy's, so 0.9 may become
+        0."""
+        self._cost_kinds.add(costs.dtype.kind == "f")
+        if len(self._cost_kinds) > 1:
+            raise CanterError(
+                'info["cost"] is a whole number in some steps and a float in others, so the vector '
+                "environment rounds some costs down. Always give a float, such as 0.0."
+            )
 
     def _per_copy(self, values: Any, name: str) -> Any:
         """Return `values`, after checking that it has one entry for each copy."""

@@ -183,7 +183,7 @@ class _FunctionMover(Mover):
 def checked_action(space: Space, action: Any, mask: np.ndarray | None, subject: str) -> Leaves:
     """The action, as a batch of one."""
     problem = f"{subject} {reprlib.repr(action)}"
-    outside = CanterError(f"{problem}, which is not in {space}. Return one such action.")
+    outside = CanterError(f"{problem}, which is not in {space}. Give one such action.")
     try:
         leaves = stack(space, [action])
     except CanterError:

@@ -15,8 +15,9 @@ from canter.policy.observations import Inputs
 
 
 def cost_discount(settings: AlgorithmSettings) -> float:
-    """A limit is on the whole episode's cost, however soon the rewards come."""
-    return max(settings.discount, USUAL_GAMMA)
+    """A limit is on the whole episode's cost, however soon the rewards come. But a critic
+    that learns from replay has one discount for both."""
+    return settings.discount if settings.learns_from_replay else max(settings.discount, USUAL_GAMMA)
 
 
 class Price(NamedTuple):

@@ -1,25 +1,21 @@
 """Logged steps, split into those to learn from and those to judge by."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from canter.collect.transitions import Demonstrations, Transitions
 from canter.errors import CanterError
 from canter.learning.algorithm import Algorithm
 from canter.learning.normalization import statistics_of
+from canter.learning.offline.passes import with_critic_cells
 from canter.learning.replay.buffer import Replay
-from canter.policy.architecture import Architecture
-from canter.policy.arrays import Array, Parameters, concatenate, take
-from canter.policy.observations import Inputs, Sequences
+from canter.policy.arrays import Parameters, take
 
 HELD_OUT = 0.2
 _FEWEST_EPISODES, _BLOCKS = 20, 50  # With fewer episodes than that, blocks of rows are held out.
-_FEWEST_STEPS, _ROWS_AT_ONCE = 10, 2_048
+_FEWEST_STEPS = 10
 
 
 class Units(NamedTuple):
@@ -59,9 +55,9 @@ def reward_units(steps: Transitions, gamma: float) -> tuple[float, float]:
     in the rewards changes no choice, and is taken out."""
     rewards, ends = steps.reward.astype(np.float64), steps.terminated.mean()
     shift, horizon = 0.0 if ends else rewards.mean(), min(1 / (1 - gamma + ends + 1e-9), 1e3)
-    return float(shift), math.hypot(
-        (rewards.mean() - shift) * horizon, rewards.std() * horizon**0.75
-    ) or 1.0
+    # A sum grows as the root of its length if its terms are unrelated, and as that length if not.
+    spread = rewards.std() * horizon**0.75
+    return float(shift), math.hypot((rewards.mean() - shift) * horizon, spread) or 1.0
 
 
 def dataset_of(algorithm: Algorithm, shown: Demonstrations, is_used: np.ndarray) -> Dataset:
@@ -82,55 +78,3 @@ def dataset_of(algorithm: Algorithm, shown: Demonstrations, is_used: np.ndarray)
     )
     replay = Replay(kept, {}, np.int32(0), np.int32(len(rows)), 1, back_links=links)
     return Dataset(replay, Units(statistics_of(architecture.observations, steps.observation)))
-
-
-def with_critic_cells(architecture: Architecture, state: np.ndarray | None) -> np.ndarray | None:
-    return None if state is None else np.pad(state, ((0, 0), (0, architecture.memory_size)))
-
-
-def along(
-    function: Callable[[Inputs, Inputs], Any],
-    architecture: Architecture,
-    statistics: Parameters,
-    steps: Transitions,
-    rows: np.ndarray,
-) -> Any:
-    """`function(inputs, next_inputs)` for these rows, in NumPy. A memory follows the rows in
-    order."""
-    size = min(len(rows), _ROWS_AT_ONCE)
-
-    @jax.jit
-    def of_piece(own: Transitions, restarts: Array) -> Any:
-        read = partial(architecture.read, statistics)
-        now, after = read(own.observation, own.recurrent_state), read(own.next_observation)
-        if architecture.memory:
-            past, cells = (
-                Sequences(now, restarts[:, None]),
-                own.recurrent_state[:, -architecture.memory_size :],
-            )
-            state = jax.numpy.concat(
-                [architecture.recurrent_state(cells, own.sample), cells], axis=1
-            )
-            now = now._replace(sequences=past)
-            after = after._replace(
-                recurrent_state=state, sequences=past._replace(previous=np.arange(size))
-            )
-        return function(now, after)
-
-    found = []
-    for start in range(0, len(rows), size):
-        piece = np.resize(rows[start : start + size], size)
-        own = take(steps, piece)
-        own = own._replace(recurrent_state=with_critic_cells(architecture, own.recurrent_state))
-        restarts = (np.diff(piece, prepend=-2) != 1) | np.roll(own.ended, 1)
-        found.append(jax.tree.map(np.asarray, of_piece(own, restarts)))
-    return take(concatenate(found), slice(len(rows)))
-
-
-def likeliest(architecture: Architecture, weights: Parameters, inputs: Inputs) -> Array:
-    """The sample of the action that a policy hands over, within its bounds."""
-    sample, size = (
-        architecture.output.mode(architecture.actor(weights, inputs)),
-        architecture.actions.continuous_size,
-    )
-    return jax.numpy.concat([sample[:, :size].clip(-1, 1), sample[:, size:]], axis=1)

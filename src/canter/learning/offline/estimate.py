@@ -1,22 +1,24 @@
 """How well a policy from logs will do, how sure that is, and how far it strays from the logs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from canter.collect.transitions import Demonstrations
-from canter.learning.offline.dataset import Split, along, likeliest
-from canter.learning.offline.fitted_q import HeldOut, Horizons, gains
+from canter.learning.offline.dataset import Split
+from canter.learning.offline.fitted_q import Horizons, ValidationSteps, gains
+from canter.learning.offline.passes import along, likeliest
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.observations import Inputs
 
-_FITS, _T = 4, 3.18  # Student's t for so many.
-_MODEL_ERROR = 0.25  # A share of the gain. The fits share their errors where the logs are thin.
-_MOST_NUMBERS, _MOST_ROWS = 50_000_000, 200_000  # Of the features that are judged by.
+_FITS, _T = 4, 2.35  # Student's t for so many.
+_MODEL_ERROR = 0.2  # A share of the gain. The fits share their errors where the logs are thin.
+_MOST_NUMBERS, _MOST_ROWS, _STRETCH = 50_000_000, 200_000, 500  # Of the steps that are judged by.
 _FIT_STEPS = 3_000
+_PROBES, _NEIGHBOURS, _MOST_UNTRIED = 300, 10_000, 0.1
 
 
 class Estimate(NamedTuple):
@@ -29,29 +31,42 @@ class Estimate(NamedTuple):
     # The mean share of its range by which an amount differs from the logged one. For a choice it is
     # the share of steps in which it differs.
     action_distance: float
+    # Of the gain over the logs. The error of their own mean is in both returns, and cancels.
+    gain_margin: float
+
+    @property
+    def gain(self) -> float:
+        return self.estimate - self.logged_return
+
+    @property
+    def is_clearly_better(self) -> bool:
+        return self.gain > self.gain_margin
+
+    def to_data(self) -> dict[str, Any]:
+        figures = {name: own for name, own in self._asdict().items() if name != "gain_margin"}
+        return figures | {"is_clearly_better": self.is_clearly_better}
 
 
-class Judge:
+class Estimator:
     """It sees only the steps that were held out."""
 
     def __init__(self, architecture: Architecture, shown: Demonstrations, split: Split) -> None:
         self._architecture, self._steps, self._split = architecture, shown.steps, split
-        self._is_whole = shown.is_whole
-        most = min(
-            _MOST_ROWS, _MOST_NUMBERS // sum(own.size for own in architecture.trunk.encoders)
-        )
-        self.rows = np.flatnonzero(split.is_held_out)[:most]
-        self.logged = shown.steps.sample[self.rows]
+        steps, features = shown.steps, sum(own.size for own in architecture.trunk.encoders)
+        rows = np.flatnonzero(split.is_held_out)
+        apart = math.ceil(len(rows) / min(_MOST_ROWS, _MOST_NUMBERS // features))
+        self.rows = rows[np.arange(len(rows)) // _STRETCH % apart == 0]
+        self.logged, self._is_whole = steps.sample[self.rows], shown.is_whole[self.rows]
+        self._lengths = np.diff(np.flatnonzero(steps.ended), prepend=-1)
+        self._rewards = steps.reward.astype(np.float64)
+        # Where no episode really ends, a constant in the rewards would only cost them their digits.
+        self._centred = self._rewards - (0 if steps.terminated.any() else self._rewards.mean())
 
     def actions(self, weights: Parameters) -> np.ndarray:
         """The policy's samples for those steps."""
-        architecture = self._architecture
+        own = self._architecture
         return along(
-            lambda now, _: likeliest(architecture, weights, now),
-            architecture,
-            weights,
-            self._steps,
-            self.rows,
+            lambda now, _: likeliest(own, weights, now), own, weights, self._steps, self.rows
         )
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -62,73 +77,96 @@ class Judge:
     def estimate(
         self, weights: Parameters, critic: Parameters, most_steps: int, rng: np.random.Generator
     ) -> Estimate:
+        own, unit = self.actions(weights), float(np.abs(self._centred).max()) or 1.0
+        data = self._validation_steps(weights, critic, own, unit)
+        found = unit * self._gains(data, unit, min(_FIT_STEPS, max(most_steps, 200)), rng)
+        logged, gain = float(self._rewards.sum() / len(self._lengths)), float(found.mean())
+        of_fits, of_model = _T * float(found.std(ddof=1)), _MODEL_ERROR * abs(gain)
+        gain_margin = of_fits + of_model
+        margin = math.hypot(of_fits, 2 * self._error_of_the_logs()) + of_model
+        low, high = logged + gain - margin, logged + gain + margin
+        least, most = self._possible_returns()
+        if _share_untried(data, rng) > _MOST_UNTRIED:  # The logs do not say what such actions earn.
+            low, gain_margin = least, math.inf
+        figures = np.clip([logged + gain, low, high], least, most).tolist()
+        distance = float(self.distances(own, self.logged).mean())
+        return Estimate(logged, figures[0], figures[1], figures[2], distance, gain_margin)
+
+    def _validation_steps(
+        self, weights: Parameters, critic: Parameters, own: np.ndarray, unit: float
+    ) -> ValidationSteps:
         """The critic's encoders add what they have learned to see in images, or to remember."""
-        architecture, steps, own = self._architecture, self._steps, self.actions(weights)
+        architecture, steps, rows = self._architecture, self._steps, self.rows
         has_learned = bool(architecture.observations.images or architecture.memory)
 
         def features(inputs: Inputs) -> Array:
             theirs = [architecture.critic.trunk.encode(critic, inputs)] if has_learned else []
             return join([architecture.trunk.encode(weights, inputs), *theirs])
 
-        rows, is_whole = self.rows, self._is_whole[self.rows]
         now, after = along(
             lambda *both: tuple(map(features, both)), architecture, weights, steps, rows
         )
-        logged_action, own_action = (
-            join(architecture.actions.features(each)) for each in (self.logged, own)
-        )
-        # Where no episode really ends, a constant in the rewards would only cost them their digits.
-        reward = steps.reward - (
-            0 if steps.terminated.any() else steps.reward.mean(dtype=np.float64)
-        )
-        reward = reward / (unit := float(np.abs(reward).max()) or 1.0)
-        data = HeldOut(
-            now,
-            after,
-            logged_action,
-            own_action,
-            np.float32(reward[rows]),
+        logged, own = (join(architecture.actions.features(each)) for each in (self.logged, own))
+        rewards, goes_on = (
+            np.float32(self._centred[rows] / unit),
             np.float32(~steps.terminated[rows]),
         )
-        lengths = np.diff(np.flatnonzero(steps.ended), prepend=-1)
-        horizons = Horizons.of(reward, steps.ended, steps.terminated, int(lengths.max()))
-        part, data, found = self._split.part[rows], jax.device_put(data), []
-        for _ in range(_FITS):  # Each on other weights for the parts: the Bayesian bootstrap.
-            drawn = rng.exponential(size=part.max() + 1)[part]
-            given = (drawn * is_whole / drawn.mean()).astype(np.float32)
-            by_horizon = gains(
-                data,
-                given,
-                horizons,
-                min(_FIT_STEPS, max(most_steps, 200)),
-                architecture.output_arithmetic,
-                rng,
-            )
-            at = np.interp(
-                self._steps_to_go(lengths), horizons.steps, np.arange(len(horizons.steps))
-            )
-            gain = np.average(
-                by_horizon[np.arange(len(rows)), at.round().astype(int)], weights=drawn
-            )
-            found.append(unit * float(gain) * float(lengths.mean()))
-        logged, gain = (
-            float(steps.reward.sum(dtype=np.float64) / len(lengths)),
-            float(np.mean(found)),
-        )
-        margin = math.hypot(_T * np.std(found, ddof=1), 2 * self._error_of_the_logs(len(lengths)))
-        margin += _MODEL_ERROR * abs(gain)
-        distance = float(self.distances(own, self.logged).mean())
-        return Estimate(
-            logged, logged + gain, logged + gain - margin, logged + gain + margin, distance
-        )
+        return ValidationSteps(now, after, logged, own, rewards, goes_on)
 
-    def _steps_to_go(self, lengths: np.ndarray) -> np.ndarray:
+    def _gains(
+        self, data: ValidationSteps, unit: float, fit_steps: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """An episode's, from fits on other weights for the parts: the Bayesian bootstrap."""
+        steps, part = self._steps, self._split.part[self.rows]
+        longest, arithmetic = int(self._lengths.max()), self._architecture.output_arithmetic
+        horizons = Horizons.of(self._centred / unit, steps.ended, steps.terminated, longest)
+        places = np.interp(self._steps_to_go(), horizons.steps, np.arange(len(horizons.steps)))
+        data, found = jax.device_put(data), []
+        for _ in range(_FITS):
+            drawn = rng.exponential(size=part.max() + 1)[part]
+            weights = (drawn * self._is_whole / drawn.mean()).astype(np.float32)
+            by_horizon = gains(data, weights, horizons, fit_steps, arithmetic, rng)
+            own = by_horizon[np.arange(len(part)), places.round().astype(int)]
+            found.append(np.average(own, weights=drawn))
+        return np.array(found) * self._lengths.mean()
+
+    def _steps_to_go(self) -> np.ndarray:
         """An episode that really ended might have lasted as long as any, under another policy."""
-        last = np.cumsum(lengths) - 1
+        lengths, last = self._lengths, np.cumsum(self._lengths) - 1
         ends = np.where(self._steps.terminated[last], last - lengths + lengths.max(), last)
         return np.repeat(ends, lengths)[self.rows] - self.rows + 1
 
-    def _error_of_the_logs(self, episodes: int) -> float:
+    def _error_of_the_logs(self) -> float:
         """The standard error of their mean return."""
-        sums = np.bincount(self._split.part, self._steps.reward)
-        return float(sums.std(ddof=1) * math.sqrt(len(sums)) / episodes)
+        sums = np.bincount(self._split.part, self._centred)
+        return float(sums.std(ddof=1) * math.sqrt(len(sums)) / len(self._lengths))
+
+    def _possible_returns(self) -> tuple[float, float]:
+        """With the worst and the best of the logged rewards at every step."""
+        ends = self._steps.terminated
+        if not ends.any():
+            length = self._lengths.mean()
+            return length * self._rewards.min(), length * self._rewards.max()
+        least, most = (
+            self._lengths.max() * bound(self._rewards[~ends], initial=0)
+            + bound(self._rewards[ends], initial=0)
+            for bound in (np.min, np.max)
+        )
+        return least, most
+
+
+def _share_untried(data: ValidationSteps, rng: np.random.Generator) -> float:
+    """Of the policy's steps, those that are further from any logged one than logged steps are from
+    each other. The mean of two good actions may be one that nobody ever tried."""
+    rows = rng.permutation(len(data.reward))[:_NEIGHBOURS]
+    probes, others = np.split(rows, [min(_PROBES, len(rows) // 2)])
+    known = np.hstack([data.observation[others], data.action[others]], dtype=np.float64)
+
+    def nearest(action: np.ndarray) -> np.ndarray:
+        own = np.hstack([data.observation[probes], action[probes]], dtype=np.float64)
+        return (
+            (own**2).sum(axis=1) + ((known**2).sum(axis=1) - 2 * own @ known.T).min(axis=1)
+        ).clip(0)
+
+    usual = np.quantile(nearest(data.action), 0.99) if len(others) > 1 else np.inf
+    return float((nearest(data.own_action) > 2 * usual + 0.01).mean())

@@ -34,7 +34,7 @@ _STEPS_AT_ONCE = 100
 _OPTIMIZER = Optimizer("adam")
 
 
-class HeldOut(NamedTuple):
+class ValidationSteps(NamedTuple):
     """Every array is [N, ...]. Observations and actions are features, as a network reads them."""
 
     observation: Array
@@ -72,7 +72,7 @@ class Horizons(NamedTuple):
 
 
 def gains(
-    data: HeldOut,
+    data: ValidationSteps,
     weights: np.ndarray,
     horizons: Horizons,
     steps: int,
@@ -103,7 +103,7 @@ def _stack(arithmetic: MatmulBackend, parameters: Parameters, name: str, inputs:
 
 
 def _outputs(
-    arithmetic: MatmulBackend, parameters: Parameters, batch: HeldOut, horizons: Horizons
+    arithmetic: MatmulBackend, parameters: Parameters, batch: ValidationSteps, horizons: Horizons
 ) -> tuple[Array, Array]:
     """V(s), and Q(s, a) - V(s), which is 0 for the policy's own action."""
     stack = partial(_stack, arithmetic, parameters)
@@ -115,7 +115,7 @@ def _outputs(
 
 @partial(jax.jit, static_argnums=0)
 def _advantages_of_all(
-    arithmetic: MatmulBackend, network: Packed, data: HeldOut, horizons: Horizons
+    arithmetic: MatmulBackend, network: Packed, data: ValidationSteps, horizons: Horizons
 ) -> Array:
     return _outputs(arithmetic, network.unpack(), data, horizons)[1]
 
@@ -123,7 +123,7 @@ def _advantages_of_all(
 @partial(jax.jit, static_argnums=0)
 def _descend(
     arithmetic: MatmulBackend,
-    data: HeldOut,
+    data: ValidationSteps,
     weights: Array,
     horizons: Horizons,
     network: Trainable,
@@ -136,7 +136,7 @@ def _descend(
         horizons.steps * bound(bound(data.reward), initial=0) for bound in (jnp.min, jnp.max)
     )
 
-    def loss(parameters: Parameters, batch: HeldOut, wanted: Array, weight: Array) -> Array:
+    def loss(parameters: Parameters, batch: ValidationSteps, wanted: Array, weight: Array) -> Array:
         errors = (sum(_outputs(arithmetic, parameters, batch, horizons)) - wanted) / horizons.effect
         return (weight * (errors**2).mean(axis=1)).mean()
 

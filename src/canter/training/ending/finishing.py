@@ -44,8 +44,8 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     are_rivals = _are_rivals(recorder, environments)
     best = _hand_over(recorder, environments, console, encoder, are_rivals)
     score = environments.score(best, run.final_episodes, Purpose.FINAL_SCORE)
-    if score.limits and not score.limits.within_limits:
-        _mark_as_over(folder, best, score.limits, console)
+    if score.limits:
+        _mark(folder, best, score.limits, console)
     if recorder.position.has_changed_task and environments.only_copy is None:
         console.say(
             "The hook changed the task, so the best policy is the one that did best in training "
@@ -65,11 +65,14 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     conclude(folder, console, score, others, hints, **speed, stopped_by=_stopped_by(recorder))
 
 
-def _mark_as_over(
+def _mark(
     folder: RunFolder, best: Mapping[str, Policy], limits: LimitScore, console: Console
 ) -> None:
     for name, policy in best.items():
-        save_policy(folder.policy_file(name, "best"), policy._with(is_over_a_limit=True))
+        marked = policy._with(is_within_limits=limits.within_limits)
+        save_policy(folder.policy_file(name, "best"), marked)
+    if limits.within_limits:
+        return
     console.warn(
         f"The run has found no policy that keeps within its limits. {' '.join(limits.in_words())} "
         "Train for longer, or check that the limit can be met."

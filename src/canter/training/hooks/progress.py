@@ -46,6 +46,9 @@ class ProgressLine(Hook):
         texts = {
             name: "-" if math.isnan(mean) else f"{mean:,.2f}" for name, mean in returns.items()
         }
+        for name, scores in recorder.scores.items():
+            if (limits := scores.limits) and limits.mean_cost is not None:
+                texts[name] += f", cost {limits.mean_cost:,.4g}"
         named = (f"{text} ({name})" if len(texts) > 1 else text for name, text in texts.items())
         return (
             f"{self.steps:,} steps, {recorder.steps_per_second:,.0f}/s, "

@@ -10,7 +10,7 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.collect.info import Info, InfoNames, means_of
 from canter.config.common import AlgorithmSettings
-from canter.envs.results import CHANGE, COST
+from canter.envs.results import EPISODE_CHANGE, EPISODE_COST
 from canter.evaluation.scoring import Evaluation, success_rate
 from canter.policy.arrays import Parameters, take
 from canter.policy.policy import Handover, Policy
@@ -69,8 +69,10 @@ class Scores:
         latest = take(episodes, slice(-RECENT_EPISODES, None))
         self._recent.extend(np.stack(latest.columns, axis=1).tolist())
         self._recent_info.extend(map(self._info_names.kept, latest.info))
-        for own in latest.info if self.has_limits else ():
-            self._recent_limits.append({key: own[key] for key in (COST, CHANGE) if key in own})
+        for own in filter(None, latest.info) if self.has_limits else ():
+            self._recent_limits.append(
+                {key: own[key] for key in (EPISODE_COST, EPISODE_CHANGE) if key in own}
+            )
 
     def set_limits(self, settings: AlgorithmSettings) -> None:
         limits: Any = {"cost_limit": settings.cost_limit, "smoothness": settings.smoothness}
