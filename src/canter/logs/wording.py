@@ -15,7 +15,9 @@ def column_in_words(column: Column, numbers: np.ndarray, options: TableOptions) 
     is_guess = not (was_told or column.has_words) and bool((numbers == numbers.round()).all())
     if not labels:
         text = f"{opening}: an amount, from {numbers.min():,.6g} to {numbers.max():,.6g}."
-        return text + " (--choices reads it as a choice.)" * (is_guess and np.ptp(numbers) < 32)
+        return text + " (--choices reads it as a choice.)" * (
+            is_guess and bool(np.ptp(numbers) < 32)
+        )
     shown = ", ".join(map(str, labels[:_MOST_SHOWN]))
     shown += f", ... ({len(labels):,} in all)" * (len(labels) > _MOST_SHOWN)
     return f"{opening}: a choice among {shown}." + " (--amounts reads it as an amount.)" * is_guess

@@ -18,7 +18,8 @@ _FITS, _T = 4, 2.35  # Student's t for so many.
 _MODEL_ERROR = 0.2  # A share of the gain. The fits share their errors where the logs are thin.
 _MOST_NUMBERS, _MOST_ROWS, _STRETCH = 50_000_000, 200_000, 500  # Of the steps that are judged by.
 _FIT_STEPS = 3_000
-_PROBES, _NEIGHBOURS, _MOST_UNTRIED = 300, 10_000, 0.1
+_PROBES, _NEIGHBOURS, _MOST_CANDIDATES = 100, 400, 4_000
+_NEAR, _MOST_UNTRIED = 0.2, 0.1  # A tenth of an amount's range, and a share of the steps.
 
 
 class Estimate(NamedTuple):
@@ -156,17 +157,22 @@ class Estimator:
 
 
 def _share_untried(data: ValidationSteps, rng: np.random.Generator) -> float:
-    """Of the policy's steps, those that are further from any logged one than logged steps are from
-    each other. The mean of two good actions may be one that nobody ever tried."""
-    rows = rng.permutation(len(data.reward))[:_NEIGHBOURS]
-    probes, others = np.split(rows, [min(_PROBES, len(rows) // 2)])
-    known = np.hstack([data.observation[others], data.action[others]], dtype=np.float64)
-
-    def nearest(action: np.ndarray) -> np.ndarray:
-        own = np.hstack([data.observation[probes], action[probes]], dtype=np.float64)
-        return (
-            (own**2).sum(axis=1) + ((known**2).sum(axis=1) - 2 * own @ known.T).min(axis=1)
-        ).clip(0)
-
-    usual = np.quantile(nearest(data.action), 0.99) if len(others) > 1 else np.inf
-    return float((nearest(data.own_action) > 2 * usual + 0.01).mean())
+    """Of the policy's actions, those that are far from all that were logged in like situations.
+    "Far" is by the logged actions' own distances from each other."""
+    rows = rng.permutation(len(data.reward))[:_MOST_CANDIDATES]
+    probes, others = np.split(rows, [min(_PROBES, len(rows) // 4)])
+    if not len(probes):
+        return 0.0
+    seen, known = data.observation[probes], data.observation[others]
+    apart = (known**2).sum(axis=1) - 2 * seen @ known.T  # Squared, less a constant for each row.
+    tried = data.action[others[apart.argsort(axis=1)[:, :_NEIGHBOURS]]]
+    logged, own = (
+        np.array(
+            [
+                ((near - one) ** 2).sum(axis=1).min()
+                for near, one in zip(tried, each[probes], strict=True)
+            ]
+        )
+        for each in (data.action, data.own_action)
+    )
+    return float((own > 2 * np.quantile(logged, 0.95) + _NEAR**2).mean())
