@@ -23,7 +23,7 @@ from benchmarks.peers.libraries import python_in
 from benchmarks.tasks.limit_envs import Pump
 from benchmarks.tasks.plants import Greenhouse, columns_of, logged, operator
 
-ROBOT_ROWS, ROBOT_STEPS = 200_000, 50_000
+ROBOT_ROWS, ROBOT_STEPS = 200_000, 30_000
 
 
 def learn(table: pd.DataFrame, seed: int, **more: Any) -> canter.Run:

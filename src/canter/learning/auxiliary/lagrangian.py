@@ -13,6 +13,8 @@ from canter.learning.optimization import Metrics
 from canter.policy.arrays import Array, Parameters
 from canter.policy.observations import Inputs
 
+_NEARLY_ONE = 0.99999
+
 
 def cost_discount(settings: AlgorithmSettings) -> float:
     """A limit is on the whole episode's cost, however soon the rewards come. But a critic
@@ -70,6 +72,8 @@ class Smoothness(Limit):
         now, then = (
             architecture.output.mode(architecture.actor(actor, own)) for own in (inputs, after)
         )
+        if architecture.output.squashes_mean:  # Or it would stop changing by saturating, for good.
+            now, then = (jnp.arctanh(own.clip(-_NEARLY_ONE, _NEARLY_ONE)) for own in (now, then))
         # Unclipped, or an action that jumps from beyond one bound to the other would get no push.
         changes = jnp.abs(then - now)[:, : architecture.actions.continuous_size].mean(axis=1) / 2
         return context.states[self.name].multiplier * (changes * goes_on).mean(), {}
