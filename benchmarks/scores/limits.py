@@ -6,7 +6,7 @@ import canter
 from benchmarks.harness.trials import main, summary, train
 from benchmarks.tasks.limit_envs import SPEEDS, Pump, Velocity
 
-VELOCITY_STEPS = 1_000_000
+VELOCITY_STEPS = 2_000_000
 
 
 def with_cost(run: canter.Run) -> str:
