@@ -1,12 +1,13 @@
 from support import run_python
 
 from canter.cli.parser import parse
-from canter.config.config import all_declarations
+from canter.config.config import all_declarations, tagged
+from canter.config.declaration import Tag
 
 
 def test_help_lists_every_setting_and_imports_no_jax():
     result = run_python("-X", "importtime", "-m", "canter", "train", "--help")
-    for name in all_declarations().keys() - {"env"}:
+    for name in all_declarations().keys() - {"env", *tagged(Tag.OFFLINE)}:
         assert f"--{name.replace('_', '-')}" in result.stdout
     assert "canter.cli.parser" in result.stderr and "jax" not in result.stderr
 

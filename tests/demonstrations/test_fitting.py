@@ -87,11 +87,11 @@ def test_replay_gets_no_step_whose_next_mask_is_unknown():
     arrays = STEPS | {"next_observations": [2, 3, 4, 5], "rewards": [0] * 4, "action_masks": MASKS}
     arrays |= {"truncations": [0, 1, 0, 0], "terminations": [0, 0, 0, 1]}
     np.savez("a.npz", **arrays)
-    steps, is_whole = read(acted=THREE, masked=True)
+    steps, is_whole, _ = read(acted=THREE, masked=True)
     assert is_whole.tolist() == [True, False, True, True]
     assert steps.next_observation[1][0].tolist() == [1, 1, 0]
     np.savez("a.npz", **arrays, next_action_masks=[MASKS[1], [0, 1, 0], MASKS[3], [0, 0, 0]])
-    steps, is_whole = read(acted=THREE, masked=True)
+    steps, is_whole, _ = read(acted=THREE, masked=True)
     assert is_whole.all() and steps.next_observation[1][1::2].tolist() == [[0, 1, 0], [1, 1, 1]]
 
 

@@ -63,7 +63,7 @@ def read(observed=NUMBER, acted=TWO, name="a-v0", masked=False, spec=None):
 
 def test_a_dataset_is_found_by_its_id_and_a_namespace_lists_its_datasets(form):
     save(form, name="mine/a-v0")
-    steps, is_whole = read(name="mine/a-v0")
+    steps, is_whole, _ = read(name="mine/a-v0")
     assert steps.truncated.tolist() == [0, 1, 0, 1] and is_whole.all()
     assert steps.reward.tolist() == [1, 2, 1, 2]
     with pytest.raises(CanterError, match="Give one of them: a-v0"):
@@ -72,14 +72,14 @@ def test_a_dataset_is_found_by_its_id_and_a_namespace_lists_its_datasets(form):
 
 def test_a_cut_inside_an_episode_is_kept():
     save(truncations=[True, False])
-    steps, is_whole = read()
+    steps, is_whole, _ = read()
     assert steps.truncated.all() and is_whole.tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize("infos", [{"action_mask": MASKS}, {"rules": {"action_masks": MASKS}}])
 def test_masks_come_from_the_infos_with_the_last_one(form, infos):
     save(form, infos=infos)
-    steps, is_whole = read(masked=True)
+    steps, is_whole, _ = read(masked=True)
     assert steps.observation[1].tolist() == [[1, 0], [1, 1]] * 2
     assert steps.next_observation[1].tolist() == [[1, 1], [0, 1]] * 2 and is_whole.all()
     with pytest.raises(CanterError, match="the environment does not mask"):
@@ -124,7 +124,7 @@ def test_an_ignored_key_may_be_a_jpeg(form):
     space = type(own := behavior.observation_space)(own.kind, own.keys, own.parts, ("map",))
     architecture = random_policy(observed, TWO)._architecture
     behavior = behavior._replace(observation_space=space)
-    steps, _ = read_demonstrations("a-v0", behavior, architecture, pytest.fail)
+    steps, *_ = read_demonstrations("a-v0", behavior, architecture, pytest.fail)
     assert steps.observation[0].ravel().tolist() == [1, 2, 1, 2]
 
 

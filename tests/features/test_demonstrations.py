@@ -32,7 +32,7 @@ def read(path="a.npz", observed=NUMBER, acted=PUSH, warn=pytest.fail, **options)
 def test_steps_get_the_policy_s_units_their_frames_and_their_next_observations():
     ends = {"terminations": [0, 1, 0, 0, 0], "truncations": [0, 0, 0, 1, 0]}
     np.savez("a.npz", **STEPS, **ends, rewards=[1, 2, 3, 4, 5])
-    steps, is_whole = read(frame_stack=2, memory="gru", memory_size=1)
+    steps, is_whole, _ = read(frame_stack=2, memory="gru", memory_size=1)
     assert steps.sample.ravel().tolist() == [-1, 0, 1, 0.5, 0]
     assert steps.observation[0][..., 0].tolist() == [[1, 1], [1, 2], [3, 3], [3, 4], [5, 5]]
     assert steps.next_observation[0][[0, 2], :, 0].tolist() == [[1, 2], [3, 4]]
@@ -80,7 +80,7 @@ def test_a_recording_reads_back_as_it_was_played():
     score = canter.evaluate(policy, env, episodes=7, record="a.npz")
     with pytest.raises(canter.CanterError, match="exists already"):
         canter.evaluate(policy, env, record="a.npz")
-    steps, _ = read(observed=observed, acted=acted)
+    steps, *_ = read(observed=observed, acted=acted)
     assert np.allclose(steps.reward, score.returns) and steps.terminated.all()
     again = policy.act_batch(dict(zip("ab", steps.observation, strict=True)))
     for own, other in zip(policy._architecture.actions.write(steps.sample), again, strict=True):
@@ -103,7 +103,7 @@ def test_a_minari_dataset_is_read_and_its_code_is_not_run(monkeypatch):
     minari.create_dataset_from_buffers(
         "a-v0", [episode] * 2, observation_space=NUMBER, action_space=PUSH
     )
-    steps, is_whole = read("a-v0")
+    steps, is_whole, _ = read("a-v0")
     assert steps.next_observation[0].ravel().tolist() == [2, 3, 2, 3] and is_whole.all()
     assert (steps.sample.ravel().tolist(), steps.truncated.tolist()) == ([-1, 1] * 2, [0, 1] * 2)
     Path("a-v0/data/metadata.json").write_text(json.dumps({"env_spec": "{}"}))
@@ -129,7 +129,7 @@ def demo(name):
 @pytest.mark.parametrize(("name", "actions"), [("A?team=0", [1, 2, 4]), ("ALearning", [0, 1, 3])])
 def test_a_demo_pairs_each_action_with_the_observation_that_it_answered(name, actions):
     Path("a.demo").write_bytes(demo(name))
-    steps, _ = read(".", acted=spaces.Discrete(5))
+    steps, *_ = read(".", acted=spaces.Discrete(5))
     assert (steps.observation[0].ravel().tolist(), steps.sample.ravel().tolist()) == (
         [0, 1, 3],
         actions,
@@ -155,7 +155,7 @@ def test_a_damaged_demo_gives_steps_or_a_clear_error(changes, length):
 def test_unity_s_own_demo_tilts_the_cube_by_the_action_that_it_is_paired_with():
     observed, acted = spaces.Box(-np.inf, np.inf, (8,)), spaces.Box(-1, 1, (2,))
     for name in ("test", "Expert3DBall"):  # From a newer recorder, and from an older.
-        steps, _ = read(DATA / "demos" / f"{name}.demo", observed, acted)
+        steps, *_ = read(DATA / "demos" / f"{name}.demo", observed, acted)
         turned = (steps.next_observation[0] - steps.observation[0])[~steps.ended, 0]
         assert np.corrcoef(turned, steps.sample[~steps.ended, 0])[0, 1] > 0.95
 

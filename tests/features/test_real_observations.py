@@ -11,6 +11,7 @@ from support import TINY, UNIT, OneStep, random_policy
 import canter
 from canter.envs.spaces import describe
 from canter.policy.evidence import Questions
+from canter.policy.set_settings import USUAL_SETS
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 RNG = np.random.default_rng(0)
@@ -20,7 +21,9 @@ NORTHING = 5_400_000.0  # Float32 has steps of half a metre here.
 
 def answer(samples, low=-np.inf, high=np.inf):
     leaf = describe(spaces.Box(low, high, samples.shape[1:], np.float64), "observation")
-    return Questions(images=True, offsets=True).answered(leaf, (samples.astype(np.float64),))
+    return Questions(images=True, offsets=True).answered(
+        leaf, (samples.astype(np.float64),), USUAL_SETS.layout(leaf)
+    )
 
 
 def blobs(noise=0.0):

@@ -24,7 +24,7 @@ ADDED_SETTINGS: dict[str, Any] = {
     "baseline": None,
     "input_penalty": None,
     "entities": None,
-    "presence": [],
+    "presence": (),
     "pointer": "auto",
     "max_entities": 64,
     "cost_limit": None,
