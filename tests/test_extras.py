@@ -28,6 +28,8 @@ print(json.dumps(failed))
 OF_FEATURES = (
     *("envs.unity.", "demonstrations.unity", "unity.", "exporting.onnx."),
     *("experiments.search", "experiments.ray_jobs", "remote.ray"),
+    *("envs.adapters.pettingzoo.base", "envs.compiled.as_pettingzoo", "envs.open_spiel.game"),
+    *("logs.cells", "logs.episodes", "logs.files", "logs.strays", "logs.table"),
 )
 ENTRY_POINTS = ("envs.unity.adapter", "envs.unity.api", "unity.command", "exporting.api")
 
@@ -70,6 +72,8 @@ def test_only_a_feature_s_own_modules_import_an_optional_package():
         ("onnx", "onnxruntime", "export {run} --out policy.onnx"),
         ("pettingzoo", "pettingzoo", "train pettingzoo.classic.tictactoe_v3:env"),
         ("pettingzoo", "pettingzoo", "train game.py:make"),
+        ("pgx", "pgx", "train pgx:hex --self-play"),
+        ("open_spiel", "pyspiel", "train open_spiel:kuhn_poker --self-play"),
         ("ray", "ray", "sweep CartPole-v1 --ray local"),
         ("tune", "optuna", "tune CartPole-v1"),
         ("unity", "grpc", "unity {config} --env {game}"),

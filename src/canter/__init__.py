@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from canter.envs.compiled.base import JaxEnvironment
+    from canter.envs.source import make_game
     from canter.envs.unity.api import UnityEnv
     from canter.errors import CanterError
     from canter.evaluation.api import evaluate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from canter.runs.baselines import BaselineScore
     from canter.runs.folder import load
     from canter.runs.limits import LimitScore
+    from canter.search.api import Search
     from canter.training.agent import Agent
     from canter.training.api import Run, train
     from canter.training.check import Check, check
@@ -40,6 +42,7 @@ __all__ = [
     "LimitScore",
     "Policy",
     "Run",
+    "Search",
     "SweepError",
     "Training",
     "Tuning",
@@ -50,6 +53,7 @@ __all__ = [
     "imitate",
     "import_model",
     "load",
+    "make_game",
     "offline",
     "plot",
     "resume",
@@ -68,6 +72,7 @@ _MODULES = {
     "LimitScore": "canter.runs.limits",
     "Policy": "canter.policy.policy",
     "Run": "canter.training.api",
+    "Search": "canter.search.api",
     "SweepError": "canter.experiments.sweep",
     "Training": "canter.training.hooks.user",
     "Tuning": "canter.experiments.tuning",
@@ -78,6 +83,7 @@ _MODULES = {
     "imitate": "canter.training.imitate",
     "import_model": "canter.training.importing",
     "load": "canter.runs.folder",
+    "make_game": "canter.envs.source",
     "offline": "canter.training.offline.api",
     "plot": "canter.reports.plotting",
     "resume": "canter.training.resume",

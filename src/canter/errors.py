@@ -14,7 +14,10 @@ _EXTRAS = {
     "gymnax": "gymnax",
     "jumanji": "jumanji",
     "mujoco": "mujoco",
+    "open_spiel": "open_spiel",
     "pettingzoo": "pettingzoo",
+    "pgx": "pgx",
+    "pyspiel": "open_spiel",
 }
 _LEFT_OUT_OF_THE_LIGHT_INSTALL = (
     *("cloudpickle", "filelock", "google_crc32c", "gymnasium"),

@@ -7,7 +7,8 @@ from gymnasium import spaces
 from support import random_policy
 
 from canter import CanterError
-from canter.config.config import all_declarations, read_settings
+from canter.config.config import all_declarations, read_settings, tagged
+from canter.config.declaration import Tag
 from canter.config.yaml_files import read_file
 from canter.planning.resolve import gather_settings
 from canter.runs.folder import RunFolder
@@ -34,7 +35,9 @@ target_noise_clip initial_temperature continuous_entropy_target discrete_entropy
 
 def test_every_later_setting_has_a_value_for_the_runs_before_it():
     former = ADDED_SETTINGS
-    assert all_declarations().keys() - FIRST_SETTINGS.split() == former.keys()
+    of_new_algorithms = {*tagged(Tag.OFFLINE), "kl_weight"}  # No earlier run has those.
+    later = all_declarations().keys() - FIRST_SETTINGS.split() - of_new_algorithms
+    assert later == former.keys() - {"init_from"}  # Only an Agent lacked that.
     assert read_settings(former) == former
 
 

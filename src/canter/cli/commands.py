@@ -189,6 +189,20 @@ def evaluate(**flags: Any) -> Answer:
     return Answer(score.data, text)
 
 
+def rate(**flags: Any) -> Answer:
+    from canter.cli.evaluating import rate_run
+
+    ratings = sorted(rate_run(**_with_options_read(flags)), key=lambda own: -own.rating)
+    width = max(len(own.player) for own in ratings)
+    lines = [
+        f"{own.player:<{width}}  {own.rating:6.0f}  "
+        f"{own.low:4.0f} to {own.high:4.0f}  {own.score:6.0%}"
+        for own in ratings
+    ]
+    header = f"{'Player':<{width}}  Rating  95% interval  Points"
+    return Answer([own._asdict() for own in ratings], "\n".join([header, *lines]))
+
+
 def plot(runs: list[str], out: str | None, x: Any, info: list[str] | None) -> Answer:
     from canter.reports.plotting import plot
 
@@ -261,6 +275,7 @@ COMMANDS: dict[str, Any] = {
     "import": import_model,
     "resume": resume,
     "eval": evaluate,
+    "rate": rate,
     "plot": plot,
     "export": export,
     "unity": unity,

@@ -6,18 +6,23 @@ from typing import Any
 
 from canter.config.config import merge, read_settings
 from canter.config.seeds import RunSeed
+from canter.envs.source import find
 from canter.errors import CanterError, cause_of
 from canter.evaluation.api import evaluate
 from canter.evaluation.baselines import Contender
 from canter.evaluation.comparing import forced
 from canter.evaluation.players import RANDOM, policies_in
+from canter.evaluation.ratings import Rating, rate
 from canter.evaluation.scoring import Evaluation
 from canter.runs import locking
 from canter.runs.baselines import BaselineScore
 from canter.runs.folder import RunFolder
+from canter.runs.kept import kept_steps
 from canter.runs.results import result_in
 from canter.runs.trust import check_trust
 from canter.system.console import Console
+
+_MOST_RATED = 10  # Kept policies. Every pair of players meets.
 
 
 def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: Any) -> Evaluation:
@@ -30,6 +35,29 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
         used["opponent"] = flags["opponent"] = _opponent_of(folders)
         if flags["opponent"] not in (None, RANDOM) and Path(flags["opponent"]).is_dir():
             flags["opponent"] = forced(policies_in(flags["opponent"]), False)  # As in the run.
+    env, flags = _task_of(folder, run, env, flags, used)
+    check_trust(folder.identity, used, trust)
+    return evaluate(policies, env, **flags)
+
+
+def rate_run(run: str, env: str | None, trust: bool, **flags: Any) -> list[Rating]:
+    folder, used = RunFolder.open_all(run)[0], dict[str, Any]()
+    env, flags = _task_of(folder, run, env, flags, used)
+    check_trust(folder.identity, used, trust)
+    source = find(env, flags.get("env_option"), flags.get("max_episode_steps"))
+    steps = kept_steps(folder.policy_folder(folder.policy_names[0]))
+    console, stride = Console(flags["quiet"]), -(-len(steps) // _MOST_RATED) or 1
+    if stride > 1:
+        console.say(f"Rating one in {stride} of the {len(steps)} kept policies.")
+    kept = {own: policies_in(run, own) for own in steps[::-stride][::-1]}
+    given = {name: flags[name] for name in ("search", "games", "seed")}
+    return rate(source, policies_in(run), kept, console=console, **given)
+
+
+def _task_of(
+    folder: RunFolder, run: str, env: Any, flags: dict[str, Any], used: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The environment, and the flags with its settings. It adds those that name code to `used`."""
     if env is None:
         config = folder.read_config(warnings.warn)
         kept = _environment_of(folder, config, Console(flags["quiet"]))
@@ -61,8 +89,7 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
             kept = _environment_of(folder, config, Console(flags["quiet"]))
             if kept.pop("env") == config["env"]:
                 flags = merge(read_settings(kept), flags)
-    check_trust(folder.identity, used, trust)
-    return evaluate(policies, env, **flags)
+    return env, flags
 
 
 def compare_runs(folders: list[RunFolder], baseline: str, trust: bool) -> dict[Path, BaselineScore]:

@@ -63,6 +63,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     _add_import(commands)
     _add_resume(commands)
     _add_eval(commands)
+    _add_rate(commands)
     _add_plot(commands)
     _add_export(commands)
     _add_unity(commands)
@@ -295,11 +296,28 @@ def _add_eval(commands: Any) -> None:
         help=f"Plays the other teams: {_PLAYERS}. (default: the run's)",
     )
     add("--baseline", metavar="PLAYER", help=f"Plays the same episodes: {_PLAYERS}.")
+    add("--search", metavar="N", help="In a turn-based game, search so many lines for each move.")
+    add("--level", metavar="X", help="Of that search, from 1 for a beginner to 5. (default: 5)")
     for name in ("env_option", "max_episode_steps", "teams"):
         add_flag(parser, all_declarations()[name])
     add("--trust", action="store_true", help=_TRUST_HELP)
     add("--quiet", action="store_true", help="Show only warnings, without progress.")
     add("--json", action="store_true", help="Print the result as one JSON object.")
+
+
+def _add_rate(commands: Any) -> None:
+    summary = "Rate a game's levels and kept policies, by playing them against each other."
+    parser = commands.add_parser("rate", help=summary, description=summary)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder.")
+    add("--games", default="20", metavar="N", help="For each pair of players. (default: 20)")
+    add("--search", metavar="N", help="The simulations of level 5. (default: 200)")
+    add("--seed", default="0", metavar="N", help="Chooses the games. (default: 0)")
+    add("--env", metavar="ENV", help="Use this game, in place of the run's.")
+    add_flag(parser, all_declarations()["env_option"])
+    add("--trust", action="store_true", help=_TRUST_HELP)
+    add("--quiet", action="store_true", help="Show only warnings, without progress.")
+    add("--json", action="store_true", help="Print the ratings as a JSON list.")
 
 
 def _add_plot(commands: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from canter.config.common import AlgorithmSettings
+from canter.config.games import KLENTSettings
 from canter.config.off_policy import DQNSettings, SACSettings, TD3Settings
 from canter.config.offline import IQLSettings
 from canter.config.on_policy import A2CSettings, POCASettings, PPOSettings
@@ -20,8 +21,9 @@ ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
     "sac": SACSettings,
     "dqn": DQNSettings,
     "poca": POCASettings,
+    "klent": KLENTSettings,
 }
-DEFAULT_ALGORITHM, OFFLINE_ALGORITHM = "ppo", "iql"
+DEFAULT_ALGORITHM, OFFLINE_ALGORITHM, GAME_ALGORITHM = "ppo", "iql", "klent"
 ALL_SETTINGS = ALGORITHMS | {OFFLINE_ALGORITHM: IQLSettings}  # That a run folder may have.
 
 if TYPE_CHECKING:

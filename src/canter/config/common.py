@@ -38,6 +38,7 @@ class AlgorithmSettings:
 
     learns_from_replay: ClassVar[bool] = False
     learns_in_groups: ClassVar[bool] = False
+    compiles_games: ClassVar[bool] = False  # Whether it is for self-play on games in JAX alone.
 
     num_envs: int = setting(8, "Copies of the environment that run side by side.", POSITIVE)
     rollout_steps: int = setting(128, "Steps that each copy takes between updates.", POSITIVE)

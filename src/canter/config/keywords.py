@@ -110,10 +110,11 @@ class _Shared(TypedDict, total=False):
     initial_epsilon: float
     final_epsilon: float
     epsilon_steps: Count
+    kl_weight: float
 
 
 class AgentSettings(_Shared, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "iql"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "klent", "iql"]
 
 
 class SweepSettings(_Shared, total=False):
@@ -158,7 +159,7 @@ class SweepSettings(_Shared, total=False):
 
 
 class TrainSettings(SweepSettings, total=False):
-    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "iql"]
+    algo: Literal["ppo", "a2c", "td3", "sac", "dqn", "poca", "klent", "iql"]
 
 
 class ResumeSettings(TypedDict, total=False):

@@ -7,7 +7,7 @@ default of None is worked out from the other settings, or means "off", as the he
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from canter.config.algorithms import DEFAULT_ALGORITHM, AlgorithmName
+from canter.config.algorithms import DEFAULT_ALGORITHM, GAME_ALGORITHM, AlgorithmName
 from canter.config.declaration import (
     FRACTION,
     NOT_NEGATIVE,
@@ -21,7 +21,7 @@ from canter.config.declaration import (
 
 EPISODE_COUNT = up_to(100_000, POSITIVE)
 _EVALUATING = Condition("eval_every is not 0", lambda run: run.eval_every != 0)
-_SELF_PLAYING = Condition("self_play is on", lambda run: run.self_play)
+_POOLING = Condition("self_play is on, and algo is not klent", lambda run: run.has_pool)
 _OF_THE_COMMAND = Tag.NOT_SAVED | Tag.INCIDENTAL
 _OF_THE_MACHINE = Tag.RESUMABLE | Tag.INCIDENTAL
 _OF_THE_ARITHMETIC = Tag.ARITHMETIC | Tag.RESUMABLE | Tag.FOR_AGENT
@@ -34,7 +34,11 @@ class RunSettings:
     env: str | None = setting(
         None, "A Gymnasium id, module:Id, my_env.py:make or package.module:make."
     )
-    algo: AlgorithmName = setting(DEFAULT_ALGORITHM, "The algorithm.", tags=Tag.FOR_AGENT)
+    algo: AlgorithmName = setting(
+        DEFAULT_ALGORITHM,
+        "The algorithm. Self-play on a game in JAX takes klent by default.",
+        tags=Tag.FOR_AGENT,
+    )
     out: str | None = setting(
         None, "The run folder. By default, a new folder under runs/.", tags=_OF_THE_COMMAND
     )
@@ -119,26 +123,26 @@ class RunSettings:
         10,
         "Past policies that self-play keeps.",
         up_to(1_000, POSITIVE),
-        _SELF_PLAYING,
+        _POOLING,
     )
     pool_every: int | None = setting(
         None,
         "Steps between the policies that join the pool. By default, a twentieth of the run.",
         POSITIVE,
-        _SELF_PLAYING,
+        _POOLING,
     )
     latest_share: float = setting(
         0.5,
         "The share of games in which the current policy plays all teams.",
         FRACTION,
-        _SELF_PLAYING,
+        _POOLING,
     )
     averaging: float = setting(
         0.15,
         "Evaluate and save an average of the policy's weights, which lies this share of the run "
         "back. 0 for off.",
         Range("from 0 to 0.5", lambda value: 0 <= value <= 0.5),
-        _SELF_PLAYING,
+        _POOLING,
     )
     env_backend: Literal["auto", "compiled", "gymnasium", "envpool"] = setting(
         "auto", "Train on the environment's JAX twin, on the environment itself, or on EnvPool's."
@@ -259,3 +263,8 @@ class RunSettings:
     quiet: bool = setting(
         False, "Show only warnings, without progress.", tags=_OF_THE_COMMAND | Tag.RESUMABLE
     )
+
+    @property
+    def has_pool(self) -> bool:
+        """Whether self-play also meets past policies."""
+        return self.self_play and self.algo != GAME_ALGORITHM

@@ -1,7 +1,9 @@
 """References such as "gymnax:ID", which name a library's environment and no code of the user's."""
 
+_LIBRARIES = ("gymnax", "jumanji", "pgx", "open_spiel")
+
 
 def library_and_id(reference: str | None) -> tuple[str, str] | None:
     """None for any other reference. "gymnax:make" is a function of that package, and no id."""
     location, _, name = str(reference).rpartition(":")
-    return (location, name) if location in ("gymnax", "jumanji") and name != "make" else None
+    return (location, name) if location in _LIBRARIES and name != "make" else None

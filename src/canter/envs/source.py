@@ -1,5 +1,6 @@
 """Finds the environment that a user names, and makes copies of it."""
 
+import importlib.util
 import inspect
 import re
 import sys
@@ -18,8 +19,8 @@ from canter.envs.adapters.gymnasium import with_room_for_costs
 from canter.envs.adapters.pettingzoo import registry
 from canter.envs.adapters.table import adapter_for, check_has_spaces, is_environment
 from canter.envs.compiled.base import JaxEnvironment
-from canter.envs.compiled.table import library_of, named_in
 from canter.envs.directories import in_directory
+from canter.envs.libraries import library_of, named_in
 from canter.envs.results import PORTING_ADVICE
 from canter.envs.unity.api import UnityEnv
 from canter.envs.user_code.importing import directory_of, import_file, import_module, reference_to
@@ -134,11 +135,7 @@ class Source:
         if library := library_of(env):
             env = library.adapted(env, self.max_episode_steps)
         if isinstance(env, JaxEnvironment):
-            from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
-
-            check_has_spaces(env)
-            limit, env = self.max_episode_steps or env.max_episode_steps, JaxAsGymnasium(env)
-            return TimeLimit(env, limit) if limit else env
+            return _stepped_by_python(env, self.name, self.max_episode_steps)
         adapter = adapter_for(env, self.name)
         if id(_unwrapped(env)) in self._made:
             raise CanterError(
@@ -225,6 +222,33 @@ def find(
             raise _cannot_apply("env_option" if options else "max_episode_steps")
         target, reference = env, None
     return Source(target, reference, dict(options or {}), max_episode_steps, directory)
+
+
+def make_game(env: Any, **env_option: Any) -> Any:
+    """Make a turn-based game with PettingZoo's interface, to play it or to search it.
+
+    Args:
+        env: As for `canter.train`, such as "pgx:hex", "open_spiel:go" or a JaxEnvironment.
+        env_option: Keyword arguments for the game.
+    """
+    source = find(env, env_option)
+    if not adapter_for(game := source.make()).traits(game).takes_turns:
+        raise CanterError(f"make_game is for turn-based games, and {source.name} is not one.")
+    return game
+
+
+def _stepped_by_python(env: JaxEnvironment, name: str, max_episode_steps: int | None) -> Any:
+    check_has_spaces(env)
+    limit = max_episode_steps or env.max_episode_steps
+    if env.players == 1:
+        from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+
+        return TimeLimit(JaxAsGymnasium(env), limit) if limit else JaxAsGymnasium(env)
+    if importlib.util.find_spec("pettingzoo") is None:
+        raise missing_extra("A JaxEnvironment with several players", "pettingzoo")
+    from canter.envs.compiled.as_pettingzoo import JaxAsPettingZoo
+
+    return JaxAsPettingZoo(env, name, limit)
 
 
 def _game_of(factory: Any) -> str | None:

@@ -9,6 +9,7 @@ import gymnasium
 from canter.config.config import Config
 from canter.envs.adapters.gymnasium import time_limit_of
 from canter.envs.compiled.as_gymnasium import JaxAsGymnasium
+from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.compiled.batch import CompiledBatch
 from canter.envs.compiled.twins.acrobot import Acrobot
 from canter.envs.compiled.twins.cartpole import CartPole
@@ -32,8 +33,16 @@ def find_compiled(
     config: Config, source: Source, env: Any, console: Console
 ) -> CompiledBatch | None:
     """The JAX version of `env`, or None if it has none or the settings rule it out."""
-    run = config.run
-    settings = config.algorithm
+    run, settings = config.run, config.algorithm
+    if game := jax_game_in(env):
+        if settings.compiles_games and run.env_backend in ("auto", "compiled"):
+            return CompiledBatch(game, env.time_limit, Reading(run.ignore_observations))
+        if run.env_backend == "compiled":
+            raise CanterError(
+                f"Only klent trains on a compiled game, and this run has {run.algo}. Give --algo "
+                "klent with --self-play, or use --env-backend auto."
+            )
+        return None
     wants_workers = run.workers or (settings.overlap and run.workers is None)
     needs_python = wants_workers or settings.has_limits or settings.action_repeat > 1
     if run.env_backend != "compiled" and (run.env_backend != "auto" or needs_python):
@@ -55,6 +64,11 @@ def find_compiled(
         raise CanterError(f"{reason}. Leave that out, or use --env-backend gymnasium.")
     console.say(f"{reason}, so this run uses Gymnasium's environment.")
     return None
+
+
+def jax_game_in(env: Any) -> JaxEnvironment | None:
+    """The game of several players behind `env`, unless a wrapper may have changed its rules."""
+    return vars(env).get("jax_environment") if hasattr(env, "agent_iter") else None
 
 
 def has_twin(source: Source) -> bool:

@@ -22,7 +22,7 @@ from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
 from canter.evaluation.baselines import Contender
 from canter.evaluation.comparing import forced
-from canter.evaluation.evaluator import Evaluator
+from canter.evaluation.evaluator import Evaluator, Given
 from canter.evaluation.players import (
     check_has_teams,
     check_names_agents,
@@ -31,9 +31,11 @@ from canter.evaluation.players import (
 )
 from canter.evaluation.recording import DemonstrationRecorder
 from canter.evaluation.scoring import Evaluation
+from canter.evaluation.searching import SearchPlayer, by_agent, check_takes_turns
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
 from canter.policy.sets import MOST_ROWS
+from canter.search.api import Search
 from canter.system.console import Console
 
 
@@ -53,6 +55,8 @@ def evaluate(
     teams: Any = None,
     record: str | os.PathLike[str] | None = None,
     baseline: Any = None,
+    search: int | None = None,
+    level: float | None = None,
 ) -> Evaluation:
     """Play whole episodes in the real environment, never in a JAX twin.
 
@@ -73,6 +77,8 @@ def evaluate(
         record: Save the steps to this .npz file, as demonstrations.
         baseline: Plays the same episodes afterwards, for comparison. It takes the same forms as
             `opponent`.
+        search: Choose each move with a `canter.Search` of so many simulations.
+        level: Of that search, from 1 to 5.
     """
     given = list(policy.values()) if isinstance(policy, Mapping) else [policy]
     if not given or not all(isinstance(item, Policy) for item in given):
@@ -85,7 +91,12 @@ def evaluate(
     settings = read_settings({"seed": seed, **own})
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
-    rival = None if opponent is None else find_player(opponent, "opponent", deterministic)[0]
+    searches = search is not None or level is not None
+    if searches and deterministic is False:
+        raise CanterError("A search plays its best move, and cannot sample. Give a lower level.")
+    # Against a search, a policy that never sampled would play the same two games again and again.
+    form = False if searches and deterministic is None else deterministic
+    rival = None if opponent is None else find_player(opponent, "opponent", form)[0]
     contender = None if baseline is None else Contender.find(baseline)
     if contender and video is not None:
         raise CanterError("A video would show the baseline's episodes too. Leave out one of them.")
@@ -115,11 +126,15 @@ def evaluate(
             env_name=source.name,
             say=console.say,
         )
-        playing = (
+        playing: Given = (
             policy._forced(deterministic)
             if isinstance(policy, Policy)
             else forced(policy, deterministic)
         )
+        if searches:
+            check_takes_turns(traits, "search" if level is None else "level")
+            guides, level = by_agent(policy, environment), 5 if level is None else level
+            playing = SearchPlayer(Search(guides, search, level=level, seed=seed), made)
         score = evaluator.score(playing, episodes, purpose, seed, rival, recorder)
         if recorder:
             recorder.save()
@@ -133,6 +148,12 @@ def evaluate(
                 raise
             score = replace(score, baseline=compared)
     return score
+
+
+def reading_against(source: Source, policies: Sequence[Policy]) -> Reading:
+    """For games between such policies."""
+    reading = _reading_for(policies, (), {}, shows_all=True)
+    return reading if reading.teams else _with_partners(source, reading)
 
 
 def _reading_for(

@@ -49,3 +49,9 @@ dqn:
   batch_size: [128, 256]
   hidden: [[64, 64], [128, 128], [256, 256]]
 poca: *ppo
+klent:
+  learning_rate: {low: 1e-4, high: 5e-3, log: true}
+  gae_lambda: {low: 0.5, high: 1.0}
+  entropy_weight: {low: 0.01, high: 0.3, log: true}
+  kl_weight: {low: 0.03, high: 1.0, log: true}
+  epochs: [1, 2, 4]

@@ -15,7 +15,7 @@ from canter.experiments import fingerprints, folder, grids, totals, transfer
 from canter.experiments.jobs import JobResult
 from canter.experiments.needs import needed_by
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
-from canter.planning.resolve import find_source, gather_settings, resolve
+from canter.planning.resolve import find_source, gather_settings, resolve, with_algorithm
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.results import baselines_in, damaged, result_in
@@ -77,6 +77,8 @@ def sweep(
     common = gather_settings(env, config, settings)
     out, ray = common.pop("out", None), common.pop("ray", None)
     console = Console(common.pop("quiet", False))
+    if algo is None and common.get("self_play"):
+        algo = algorithm_in(with_algorithm(find_source(env, common), common))
     algorithms = grids.read_algorithms(algorithm_in(common) if algo is None else algo)
     if both := sorted({key.replace("-", "_") for key in map(str, grid or ())} & settings.keys()):
         raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")

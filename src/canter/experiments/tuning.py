@@ -24,7 +24,7 @@ from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_schedule
 from canter.experiments.sweep import SweepError, run_all
 from canter.planning.features import excluded_settings
 from canter.planning.presets import starting_settings
-from canter.planning.resolve import find_source, gather_settings, resolve
+from canter.planning.resolve import find_source, gather_settings, resolve, with_algorithm
 from canter.runs.folder import RunFolder
 from canter.system.console import Console
 from canter.system.files import write_atomically
@@ -85,6 +85,7 @@ def tune(
         )
     out, ray, force = start.pop("out", None), start.pop("ray", None), start.pop("force", False)
     console, source = Console(start.pop("quiet", False)), find_source(env, start)
+    start = dict(with_algorithm(source, start))
     resolved = resolve(source, start, encoder is not None)
     algo = resolved.run.algo
     path = folder.choose_folder(out, began_in, source, algo, "tuning")

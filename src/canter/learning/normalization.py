@@ -70,12 +70,14 @@ class RootMeanSquare(NamedTuple):
     def empty(cls) -> "RootMeanSquare":
         return cls(np.float32(0), np.float32(0))
 
-    def add(self, batch: Array) -> "RootMeanSquare":
-        count = self.count + batch.size
-        share = batch.size / count
+    def add(self, batch: Array, size: Array = None) -> "RootMeanSquare":
+        """With a `size`, only so many of the values count, and the others are 0."""
+        count = self.count + (batch.size if size is None else size)
+        share = batch.size / jnp.maximum(count, 1)
+        kept = 1 - share if size is None else self.count / jnp.maximum(count, 1)
         # Dividing by the largest value keeps the squares from overflowing or underflowing.
         unit = jnp.maximum(jnp.maximum(self.value, jnp.abs(batch).max()), 1e-37)
-        square = (1 - share) * (self.value / unit) ** 2 + share * ((batch / unit) ** 2).mean()
+        square = kept * (self.value / unit) ** 2 + share * ((batch / unit) ** 2).mean()
         return RootMeanSquare(count, unit * jnp.sqrt(square))
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from canter.config.common import USUAL_GAMMA
 from canter.config.config import Config
+from canter.config.games import KLENTSettings
 from canter.config.off_policy import (
     PLAIN_SAC,
     SMALLEST_NORMALIZED_BATCH,
@@ -57,6 +58,8 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     run, settings, given = config.run, config.algorithm, config.explicit
     suited: Defaults = {"final_episodes": 200, "latest_share": 0.8}
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
+    if isinstance(settings, KLENTSettings):
+        suited |= _klent(config, spaces)
     if isinstance(settings, PPOSettings):
         suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95, "epochs": 8}
         # Few copies are at any one player's turn, so it takes many to act in batches.
@@ -73,6 +76,10 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
         suited["image_encoder"] = "match3"  # A board's patterns span several cells.
     return config.replace(**{name: suited[name] for name in suited.keys() - given})
+
+
+def _klent(config: Config, spaces: Spaces) -> Defaults:
+    return {}
 
 
 def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
@@ -120,8 +127,11 @@ def _may_share_trunk(config: Config, usual_epochs: int) -> bool:
 
 def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Config:
     has_rivals = traits.takes_turns and (config.run.self_play or config.run.opponent is not None)
+    if config.algorithm.compiles_games and config.algorithm.gamma == "auto":
+        config = config.replace(gamma=KLENTSettings.gamma)
     if has_rivals and config.run.steps and "steps" not in config.explicit:
-        config = config.replace(steps=400_000)  # First, since other defaults follow it.
+        # First, since other defaults follow it.
+        config = config.replace(steps=4_000_000 if traits.is_compiled else 400_000)
     if config.algorithm.gamma == "auto":  # Some kinds of run have a number that suits them better.
         config = replace(config, explicit=config.explicit - {"gamma"})
     settings, steps = config.algorithm, config.run.steps

@@ -27,6 +27,7 @@ WORDS = {
 }
 _WAYS_TO_GET = {
     "game": "Train on a PettingZoo environment or a Unity game, or leave that out.",
+    "self_play": "Give --self-play, or change algo.",
     "demonstrations": "Give --demonstrations PATH.",
 }
 _ONE_NETWORK = {"dqn": "dqn has one network"}
@@ -40,8 +41,17 @@ _ONE_AGENT_IN_PYTHON = {
 FEATURES: dict[str, Feature] = {
     **dict.fromkeys(ALGORITHMS, Feature()),
     "poca": Feature("game", {"shared_trunk": "its critic reads the whole group"}),
+    "klent": Feature(
+        "self_play",
+        dict.fromkeys(("memory", "frame_stack"), "it learns from single positions")
+        | dict.fromkeys(
+            ("critic_hidden", "critic_observations", "critic_warmup"), "klent has one network"
+        )
+        | dict.fromkeys(("bonus", "demonstrations"), "it learns from its own games alone")
+        | {"entities": "it has a value for each move's number", "workers": "it is compiled"},
+    ),
     "game": Feature(),
-    "compiled": Feature(excludes={"game": "an environment in JAX has one agent"}),
+    "compiled": Feature(),
     "workers": Feature(excludes={"compiled": "compiled code needs no workers"}),
     "encoder": Feature(
         excludes={

@@ -143,7 +143,8 @@ def look_at(
         hides_nothing = False
         if traits.names_agents and (run.self_play or run.opponent is not None):
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
-            hides_nothing = survey.hides_nothing()
+            said = traits.hides_nothing
+            hides_nothing = survey.hides_nothing() if said is None else said
             if not (is_resumed or reading.teams):
                 reading = reading._replace(teams=survey.partners())
             is_open = run.separate_policies is None and not is_resumed

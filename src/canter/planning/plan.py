@@ -77,7 +77,7 @@ def plan(
     limits = check_combinations(config, traits)
     warnings += [] if is_resumed else limits
     config = with_copies(config, traits)
-    config = _with_steps_for_agents(config, behaviors, warn)
+    config = config if traits.is_compiled else _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)
     # In a resumed run every setting counts as chosen, and any warning was given at its start.
     config = config.reconciled((lambda _: None) if is_resumed else warn)
@@ -164,7 +164,8 @@ def turn_steps(run: RunSettings) -> int:
 
 def evaluates_compiled(traits: Traits, time_limit: int | None) -> bool:
     """Compiled code cannot judge how long to wait for an episode, so it needs a time limit."""
-    return traits.is_compiled and not traits.has_held_out and time_limit is not None
+    is_alone = not (traits.has_held_out or traits.has_teams)
+    return traits.is_compiled and is_alone and time_limit is not None
 
 
 def _readers(config: Config, behaviors: Mapping[str, Behavior]) -> list[ObservationReader]:
@@ -249,7 +250,7 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
         )
         budget = budget or (None if is_compiled else 0.5 if may_spend else 0.1)
     log_every = run.log_every or in_rollouts(min(steps / 100, 100_000))
-    if run.self_play:
+    if run.has_pool:
         config = config.replace(pool_every=run.pool_every or in_rollouts(steps / 20))
     return config.replace(
         eval_every=eval_every, eval_budget=budget, eval_episodes=eval_episodes, log_every=log_every

@@ -72,6 +72,16 @@ def _check_goals(behaviors: Mapping[str, Behavior]) -> None:
 
 def _check_teams(config: Config, traits: Traits) -> None:
     run = config.run
+    if config.algorithm.compiles_games and not (traits.is_compiled and traits.takes_turns):
+        raise CanterError(
+            "klent is for a turn-based game in JAX, such as pgx:connect_four, which it compiles. "
+            "For any other environment or env_backend, use ppo."
+        )
+    if config.algorithm.compiles_games and run.separate_policies:
+        raise CanterError(
+            "klent has one policy for all seats, so it cannot have separate_policies. Show each "
+            "player its seat in the observation, or use ppo."
+        )
     for name in ("teams", "separate_policies"):
         if getattr(run, name):
             check_names_agents(traits, name)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from canter.config.config import OPTIONS, tagged
 from canter.config.declaration import Tag
-from canter.envs.compiled.ids import library_and_id
+from canter.envs.ids import library_and_id
 from canter.errors import CanterError
 from canter.runs.code_files import place_of, version_of
 from canter.system.files import write_atomically

@@ -45,6 +45,7 @@ from canter.training.self_play.league import League, LeagueHook, rules_of
 from canter.training.trainers.base import Trainer
 from canter.training.trainers.compiled import CompiledTrainer
 from canter.training.trainers.environments import Environments
+from canter.training.trainers.games import GameTrainer
 from canter.training.trainers.host import HostTrainer
 
 
@@ -181,9 +182,13 @@ def _build_trainer(
         return environments.score(policies, run.eval_episodes or 0, Purpose.PERIODIC_EVALUATION)
 
     config, collector = open_for_training(environments, config, algorithms)
+    is_only_one = environments.traits.is_only_one and environments.held_out is None
     if env := environments.compiled:
         (algorithm,), (start,) = algorithms.values(), starts.values()
         saved = setup.saved["trainer"] if setup.saved else None
+        if algorithm.settings.compiles_games:
+            given = env, environments.behaviors, algorithm, warn, start, saved
+            return config, GameTrainer(run.seed, *given), None if is_only_one else evaluate
         evaluates = evaluates_compiled(environments.traits, environments.time_limit)
         compiled = CompiledTrainer(config, env, algorithm, warn, start, saved, evaluates)
         return config, compiled, compiled.evaluate if evaluates else evaluate
@@ -195,7 +200,6 @@ def _build_trainer(
     )
     for index, (name, algorithm) in enumerate(algorithms.items()):
         trainer.add(name, algorithm, Purpose.WEIGHTS.rng(run.seed, index), starts[name])
-    is_only_one = environments.traits.is_only_one and environments.held_out is None
     return config, trainer, None if is_only_one else evaluate
 
 

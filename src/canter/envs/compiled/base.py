@@ -3,17 +3,26 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from canter.errors import CanterError
+
 
 class JaxEnvironment(ABC):
     """One copy of an environment, as two pure functions that `jax.jit` can trace.
 
     Canter batches it, resets it and applies the time limit. The state is any tree of arrays whose
     shapes and dtypes never change.
+
+    A game sets `players`, and has a `turn` method. Each observation is then for the player whose
+    turn it is, and each reward is an array with a number for every player.
     """
 
     observation_space: Any  # Gymnasium spaces.
     action_space: Any
     max_episode_steps: int | None = None
+    players: int = 1
+    perfect_information: bool | None = (
+        None  # Whether all see everything. None lets Canter find out.
+    )
     _sets: Any = None  # The SetSettings of a library's task.
 
     @abstractmethod
@@ -23,6 +32,13 @@ class JaxEnvironment(ABC):
     @abstractmethod
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
         """Return (state, observation, reward, terminated)."""
+
+    def turn(self, state: Any) -> Any:
+        """Return the number of the player who moves next, counting from 0."""
+        raise CanterError(
+            f"{type(self).__name__} has several players, so it needs a method turn(state), which "
+            "returns the number of the one who moves next."
+        )
 
     def _transition(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any, Any]:
         """As `step`, and then whether the environment itself has cut the episode short."""

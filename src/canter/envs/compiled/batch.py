@@ -124,8 +124,13 @@ def check_functions(env: JaxEnvironment) -> None:
     after, _, reward, terminated = traced(
         env.step, wanted, before, jax.eval_shape(zero_action), key
     )
-    if reward.shape or terminated.shape:
-        raise CanterError(f"{name}.step must return one number as reward and one as terminated.")
+    if reward.shape != (env.players,) * (env.players > 1) or terminated.shape:
+        paid = f"an array of {env.players} numbers" if env.players > 1 else "one number"
+        raise CanterError(f"{name}.step must return {paid} as reward and one as terminated.")
+    if env.players > 1:
+        turn = jax.eval_shape(lambda state: jnp.asarray(env.turn(state)), before)
+        if turn.shape or turn.dtype.kind not in "iu":
+            raise CanterError(f"{name}.turn must return one whole number, not {turn}.")
     forms = [
         jax.tree.map(lambda part: f"{part.dtype}{list(part.shape)}", s) for s in (before, after)
     ]

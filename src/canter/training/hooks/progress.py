@@ -40,8 +40,11 @@ class ProgressLine(Hook):
         recorder, progress, returns = self._recorder, self.progress, self.mean_returns
         seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
         seconds_left *= not recorder.has_ended
-        title = "rating" if recorder.settings.self_play else "mean return"
-        if recorder.settings.self_play:
+        title = "rating" if recorder.settings.has_pool else "mean return"
+        is_level = (
+            recorder.settings.self_play and not recorder.settings.has_pool
+        )  # It says nothing.
+        if recorder.settings.has_pool:
             returns = {name: recorder.row(name, None)["rating"] for name in returns}
         texts = {
             name: "-" if math.isnan(mean) else f"{mean:,.2f}" for name, mean in returns.items()
@@ -53,4 +56,4 @@ class ProgressLine(Hook):
         return (
             f"{self.steps:,} steps, {recorder.steps_per_second:,.0f}/s, "
             f"{timedelta(seconds=math.ceil(seconds_left))} left"
-        ) + f", {title} {', '.join(named)}" * self._has_episodes
+        ) + f", {title} {', '.join(named)}" * (self._has_episodes and not is_level)

@@ -35,7 +35,7 @@ class Rules(NamedTuple):
 
 
 def rules_of(run: RunSettings) -> Rules | None:
-    if not (run.self_play and run.pool_every):
+    if not (run.has_pool and run.pool_every):
         return None
     turn = turn_steps(run)
     return Rules(

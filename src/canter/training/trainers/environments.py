@@ -115,9 +115,11 @@ class Environments:
             self.behaviors, reading = self.found.behaviors, self.found.reading
             if self.compiled:
                 self.compiled = dataclasses.replace(self.compiled, reading=reading)
-                self.behaviors = {
-                    DEFAULT_BEHAVIOR: self.compiled.behavior._replace(sets=reading.sets)
-                }
+                self.behaviors = (
+                    self.behaviors
+                    if traits.has_teams
+                    else {DEFAULT_BEHAVIOR: self.compiled.behavior._replace(sets=reading.sets)}
+                )
                 self.traits = traits._replace(is_compiled=True, no_workers="a compiled environment")
             self.wrapping = Wrapping.for_training(config.algorithm)
             self.behaviors = {
@@ -154,7 +156,8 @@ class Environments:
         if first.runs_freely:  # Its sensors say what they are, and only its first seeds count.
             first.reset(self._training_seeds(first.copies), once=True)
             return Found(reading, dict(first.behaviors), [])
-        if self.compiled:  # A reset starts JAX, before the threads are chosen. So it needs a cause.
+        # A reset starts JAX, before the threads are chosen. So it needs a cause.
+        if self.compiled and not self.traits.has_teams:
             leaves = leaves_of(self.compiled.behavior.observation_space)
             if not (
                 questions.images

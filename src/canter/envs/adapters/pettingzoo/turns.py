@@ -179,7 +179,12 @@ TURN_BASED = Adapter(
     open=lambda envs, given: TurnBasedEnvironment(
         envs, given.max_episode_steps, given.is_owned, given.reading
     ),
-    traits=lambda env: Traits(has_teams=True, names_agents=True, takes_turns=True),
+    traits=lambda env: Traits(
+        has_teams=True,
+        names_agents=True,
+        takes_turns=True,
+        hides_nothing=getattr(env, "perfect_information", None),
+    ),
     limit_episodes=lambda env, steps: env,
     wrap=lambda env: import_module("pettingzoo.utils").BaseWrapper(env),
 )
