@@ -35,6 +35,7 @@ _MOST_THREADS = 8
 # With fewer steps in a rollout, talking to workers costs more than they save.
 _SMALLEST_ROLLOUT_FOR_WORKERS = 128
 _ASSUMED_EPISODE_LENGTH = 200
+_BETWEEN_GAME_EVALUATIONS = 500_000
 _EVALUATION_EPISODES, _COMPILED_EVALUATION_EPISODES = 10, 50
 
 
@@ -240,7 +241,9 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
 
     eval_every, budget = run.eval_every, run.eval_budget
     if eval_every is None:
-        eval_every = in_rollouts(steps / 20)
+        # Python plays a compiled game's evaluations, each of which costs as much as many steps.
+        least = _BETWEEN_GAME_EVALUATIONS if config.algorithm.compiles_games else 0
+        eval_every = in_rollouts(max(steps / 20, least))
         # Compiled evaluation is nearly free. An off-policy step also pays for a gradient step, and
         # a run with a target can stop only at an evaluation, so those may spend more.
         # With limits, training is steered by them.

@@ -26,6 +26,7 @@ def choose(
     learned: Policy,
     clone: Policy,
     estimate_of: Callable[[Policy], Estimate],
+    drifts: Callable[[], bool],
 ) -> Choice:
     def cloning(reason: str) -> Choice:
         return Choice(clone, estimate_of(clone), reason)
@@ -56,4 +57,9 @@ def choose(
         other = cloning("No logged action did clearly better than the usual one.")
         if found.estimate - other.estimate.estimate <= noise:
             return other
+    if drifts():
+        return cloning(
+            "In a model of the process, the learned policy drifts away from the logged situations, "
+            "and does worse."
+        )
     return Choice(learned, found)

@@ -9,6 +9,7 @@ from canter.errors import cause_of
 from canter.hardware.updating import updating
 from canter.learning.offline.dataset import Split
 from canter.learning.offline.estimate import Estimate, Estimator
+from canter.learning.offline.rehearsal import drifts
 from canter.policy.policy import Policy
 from canter.runs.action_plot import draw_actions
 from canter.runs.policies import save_policy
@@ -44,8 +45,12 @@ def finish(
             policy._weights, learned._critic, run.steps or 0, Purpose.FINAL_SCORE.rng(run.seed)
         )
 
+    def has_drifted() -> bool:
+        weights, rng = (learned._weights, clone._weights), Purpose.HAND_OVER.rng(run.seed)
+        return drifts(algorithm.architecture, shown, *weights, run.steps or 0, rng)
+
     with guard.harmless(), updating(algorithm):
-        best, estimate, reason = choose(shown, estimator, learned, clone, estimate_of)
+        best, estimate, reason = choose(shown, estimator, learned, clone, estimate_of, has_drifted)
         own = estimator.actions(best._weights)
     longest = int(np.diff(np.flatnonzero(shown.steps.ended), prepend=-1).max())
     best = best._with(longest_episode=longest)
