@@ -49,7 +49,7 @@ _PACKAGES = {
         "minatar",
         "minigrid",
     ],
-    "d3rlpy": ["d3rlpy==2.8.*", "torch==2.13.0", "mujoco"],
+    "d3rlpy": ["d3rlpy==2.8.*", "torch==2.13.0", "mujoco", "imageio"],
     "emx": ["emx-onnx-cgen==1.4.*"],
     "rl4co": ["rl4co==0.7.*", "torch==2.13.0"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
