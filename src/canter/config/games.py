@@ -21,18 +21,18 @@ class KLENTSettings(AlgorithmSettings):
 
     num_envs: int = 256
     rollout_steps: int = 32
-    gamma: float | Auto = 1.0
+    gamma: float | Auto = 0.99
     max_gradient_norm: float | None = None
-    hidden: tuple[int, ...] = (256, 256, 256)
+    hidden: tuple[int, ...] = (512, 256, 256)
     activation: Activation = "relu"
 
     batch_size: int = setting(512, "Transitions in each gradient step.", POSITIVE)
     epochs: int = setting(1, "Passes over each rollout.", up_to(1_000, POSITIVE))
-    gae_lambda: float = setting(0.75, "λ of the returns.", FRACTION)
-    entropy_weight: float = setting(0.03, "Weight of the entropy bonus.", NOT_NEGATIVE)
-    value_weight: float = setting(1.0, "Weight of the value loss.", NOT_NEGATIVE)
+    gae_lambda: float = setting(0.4, "λ of the returns.", FRACTION)
+    entropy_weight: float = setting(0.12, "Weight of the entropy bonus.", NOT_NEGATIVE)
+    value_weight: float = setting(4.0, "Weight of the value loss.", NOT_NEGATIVE)
     kl_weight: float = setting(
-        0.1, "How closely the policy that plays keeps to the one that has been learned.", POSITIVE
+        0.05, "How closely the policy that plays keeps to the one that has been learned.", POSITIVE
     )
 
     @property

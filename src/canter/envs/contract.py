@@ -169,6 +169,7 @@ class Traits(NamedTuple):
     names_agents: bool = False  # It has a `roster`, so its teams can be chosen.
     teams: int = 0  # How many it has, once it has been looked at.
     takes_turns: bool = False
+    turns: float = 0.0  # A player's in a game of random moves, once it has been looked at.
     hides_nothing: bool | None = None  # If the game itself says whether all see everything.
     has_held_out: bool = False  # Evaluation uses another environment.
     keeps_own_time: bool = False  # It notices by itself when a step hangs.

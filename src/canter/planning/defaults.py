@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from canter.config.common import USUAL_GAMMA
 from canter.config.config import Config
-from canter.config.games import KLENTSettings
 from canter.config.off_policy import (
     PLAIN_SAC,
     SMALLEST_NORMALIZED_BATCH,
@@ -58,8 +57,6 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
     run, settings, given = config.run, config.algorithm, config.explicit
     suited: Defaults = {"final_episodes": 200, "latest_share": 0.8}
     suited |= {"eval_episodes": 100} if run.eval_every != 0 else {}
-    if isinstance(settings, KLENTSettings):
-        suited |= _klent(config, spaces)
     if isinstance(settings, PPOSettings):
         suited |= {"activation": "relu", "gae_lambda": 0.7, "gamma": 0.95, "epochs": 8}
         # Few copies are at any one player's turn, so it takes many to act in batches.
@@ -73,13 +70,24 @@ def _for_turns(config: Config, spaces: Spaces) -> Config:
             suited |= falling | {"final_entropy_weight": 0.05 if spaces.has_images else 0.1}
         if spaces.has_images:
             suited |= _ppo_for_a_board(config, spaces)
-    if spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides):
+    is_board = spaces.has_images and all(side in _BOARD_SIDES for side in spaces.image_sides)
+    if is_board and not settings.compiles_games:
         suited["image_encoder"] = "match3"  # A board's patterns span several cells.
     return config.replace(**{name: suited[name] for name in suited.keys() - given})
 
 
-def _klent(config: Config, spaces: Spaces) -> Defaults:
-    return {}
+def _for_klent(config: Config, turns: float) -> Config:
+    """Its horizons follow the game's length. Dense layers learn a board sooner than convolutions
+    do on a CPU, since they take several times the steps in a second."""
+    turns, steps = max(turns, 10), config.run.steps or math.inf
+    suited: Defaults = {"gamma": round(1 - 0.4 / turns, 3), "image_layout": "flat"}
+    suited["gae_lambda"] = round(min(1 - 6 / turns, 0.9), 2)
+    if steps < 1_000_000:  # A short run needs many updates.
+        suited |= {"num_envs": 64, "batch_size": 128}
+    given = config.explicit - ({"gamma"} if config.algorithm.gamma == "auto" else set())
+    if config.algorithm.image_encoder != "auto":
+        del suited["image_layout"]
+    return config.replace(**{name: suited[name] for name in suited.keys() - given})
 
 
 def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:
@@ -127,11 +135,9 @@ def _may_share_trunk(config: Config, usual_epochs: int) -> bool:
 
 def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Config:
     has_rivals = traits.takes_turns and (config.run.self_play or config.run.opponent is not None)
-    if config.algorithm.compiles_games and config.algorithm.gamma == "auto":
-        config = config.replace(gamma=KLENTSettings.gamma)
     if has_rivals and config.run.steps and "steps" not in config.explicit:
         # First, since other defaults follow it.
-        config = config.replace(steps=4_000_000 if traits.is_compiled else 400_000)
+        config = config.replace(steps=10_000_000 if traits.is_compiled else 400_000)
     if config.algorithm.gamma == "auto":  # Some kinds of run have a number that suits them better.
         config = replace(config, explicit=config.explicit - {"gamma"})
     settings, steps = config.algorithm, config.run.steps
@@ -188,6 +194,8 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         config = _for_limits(config)
     if has_rivals:
         config = _for_turns(config, spaces)
+    if settings.compiles_games:
+        config = _for_klent(config, traits.turns)
     if "long_gae_lambda" in is_open and config.algorithm.gamma == "auto":
         usual = suited.get("gae_lambda", OnPolicySettings.gae_lambda)
         if not _agrees_with(config, {"gae_lambda": usual}):

@@ -40,6 +40,7 @@ class Found(NamedTuple):
     behaviors: dict[str, Behavior]
     teams: list[str]  # Those known so far.
     hides_nothing: bool = False  # Whether it is a game in which every player sees everything.
+    turns: float = 0.0  # That a player has in such a game, on average.
 
     def settled(self, config: Config) -> Config:
         """The config with what was found of the teams and the sets, so that it repeats the run."""
@@ -140,10 +141,10 @@ def look_at(
             reading = with_pointer_settled(
                 open_with, reading, environment.behaviors[DEFAULT_BEHAVIOR], on_step
             )
-        hides_nothing = False
+        hides_nothing, turns = False, 0.0
         if traits.names_agents and (run.self_play or run.opponent is not None):
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
-            said = traits.hides_nothing
+            said, turns = traits.hides_nothing, survey.turns()
             hides_nothing = survey.hides_nothing() if said is None else said
             if not (is_resumed or reading.teams):
                 reading = reading._replace(teams=survey.partners())
@@ -160,7 +161,7 @@ def look_at(
         for name, own in environment.behaviors.items()
     }
     teams = list(environment.roster.teams) if traits.names_agents else []
-    return Found(reading, behaviors, teams, hides_nothing)
+    return Found(reading, behaviors, teams, hides_nothing, turns)
 
 
 def _spaces_with_evidence(

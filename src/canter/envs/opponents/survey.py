@@ -117,6 +117,11 @@ class Survey:
                     return False
         return repeats >= _FEWEST_CHANGES
 
+    def turns(self) -> float:
+        """The mean number that a player has in a game."""
+        moves = sum(len(game.moves) for game in self._games)
+        return moves / sum(len({move.agent for move in game.moves}) or 1 for game in self._games)
+
     def _play(self, seed: int) -> Game:
         environment, moves, is_whole = self._environment, list[Move](), True
         steps = environment.reset([seed], once=True)

@@ -125,7 +125,7 @@ class Environments:
             self.behaviors = {
                 name: self.wrapping.behavior(own) for name, own in self.behaviors.items()
             }
-            self.traits = self.traits._replace(teams=len(self.found.teams))
+            self.traits = self.traits._replace(teams=len(self.found.teams), turns=self.found.turns)
             if not self.runs_freely:
                 first = open_copies(source, made, (), console, reading)
             self._first = first
