@@ -39,12 +39,15 @@ def test_example(name):
     assert float(score) >= LEAST_RETURNS[name]
 
 
-def test_a_person_can_play_tic_tac_toe():
-    canter.train(
-        "pettingzoo.classic.tictactoe_v3:env", self_play=True, steps=1, final_episodes=1, out="a"
-    )
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("game", "env"), [("tic-tac-toe", "classic/tictactoe-v3"), ("connect-four", "pgx:connect_four")]
+)
+def test_a_person_can_play_a_board_game(game, env):
+    canter.train(env, self_play=True, steps=1, final_episodes=1, eval_every=0, hidden=[8], out="a")
     moves = "x\n" + "\n".join("123456789" * 9)
-    result = run_python(EXAMPLES / "games" / "play_tic_tac_toe.py", "a", input=moves)
+    flags = "--game", game, "--level", "2"
+    result = run_python(EXAMPLES / "games" / "play.py", "a", *flags, input=moves)
     assert result.returncode == 0 and "Choose one of 1, 2" in result.stdout, result.stderr
     assert "go second" in result.stdout
 

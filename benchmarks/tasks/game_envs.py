@@ -34,6 +34,34 @@ def ways_to_beat(act: Callable[[dict], int]) -> list[int]:
     return [losses(frozenset(), frozenset(), is_first) for is_first in (True, False)]
 
 
+def tic_tac_toe_positions() -> list[tuple[int, ...]]:
+    """For each position in which the game goes on, some moves that lead to it."""
+    found: list[tuple[int, ...]] = [()]
+    known = set()
+    for moves in found:
+        for after in ((*moves, cell) for cell in range(9) if cell not in moves):
+            key = frozenset(after[::2]), frozenset(after[1::2])
+            if key not in known and len(after) < 9 and not _has_line(key[1 - len(after) % 2]):
+                known.add(key)
+                found.append(after)
+    return found
+
+
+def tic_tac_toe_value(moves: tuple[int, ...]) -> int:
+    """For the player to move."""
+    return _minimax(frozenset(moves[-2::-2]), frozenset(moves[-1::-2]))
+
+
+@cache
+def _minimax(own: frozenset, other: frozenset) -> int:
+    results = (-_minimax(other, own | {cell}) for cell in set(range(9)) - own - other)
+    return -1 if _has_line(other) else max(results, default=0)
+
+
+def _has_line(cells: frozenset) -> bool:
+    return any(map(cells.issuperset, LINES))
+
+
 def _landing(board: np.ndarray, column: int) -> int:
     return int(np.flatnonzero(board[:, column] == 0)[-1])
 
@@ -83,9 +111,57 @@ def kuhn_observation(card: int, history: str) -> np.ndarray:
     return np.float32([*(card == np.arange(3)), *(history == other for other in HISTORIES)])
 
 
-class KuhnPoker(AECEnv):
+class TwoPlayers(AECEnv):
+    """They take turns, and one of them pays the other at the end."""
+
     possible_agents = ("player_0", "player_1")
 
+    def reset(self, seed: int | None = None, options: Any = None) -> None:
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.agents, self.agent_selection = list(self.possible_agents), self.possible_agents[0]
+        self.rewards, self._cumulative_rewards, self.terminations, self.truncations = (
+            dict.fromkeys(self.agents, 0) for _ in range(4)
+        )
+        self.infos = {agent: {} for agent in self.agents}
+        self.deal()
+
+    def step(self, action: Any) -> None:
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        payoff = self.move(action)  # The first player's, or None if the game goes on.
+        self.agent_selection = self.possible_agents[self.agent_selection == "player_0"]
+        if payoff is not None:
+            self.rewards = dict(zip(self.agents, (payoff, -payoff), strict=True))
+            self.terminations = dict.fromkeys(self.agents, True)
+            self._accumulate_rewards()
+        return None
+
+
+class Nim(TwoPlayers):
+    """Whoever takes the last stick wins. Action 5 × heap + n - 1 takes n sticks."""
+
+    first_heaps = (3, 4, 5)
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return spaces.Dict(heaps=spaces.Box(0, 5, (3,)), action_mask=spaces.MultiBinary(15))
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return spaces.Discrete(15)
+
+    def observe(self, agent: str) -> dict:
+        mask = [taken < heap for heap in self.heaps for taken in range(5)]
+        return {"heaps": np.float32(self.heaps), "action_mask": np.int8(mask)}
+
+    def deal(self) -> None:
+        self.heaps = list(self.first_heaps)
+
+    def move(self, action: int) -> int | None:
+        self.heaps[action // 5] -= action % 5 + 1
+        return None if any(self.heaps) else 1 if self.agent_selection == "player_0" else -1
+
+
+class KuhnPoker(TwoPlayers):
     def observation_space(self, agent: str) -> spaces.Space:
         return spaces.Box(0, 1, (7,))
 
@@ -95,26 +171,12 @@ class KuhnPoker(AECEnv):
     def observe(self, agent: str) -> np.ndarray:
         return kuhn_observation(self.cards[self.possible_agents.index(agent)], self.history)
 
-    def reset(self, seed: int | None = None, options: Any = None) -> None:
-        if seed is not None:
-            self.rng = np.random.default_rng(seed)
+    def deal(self) -> None:
         self.cards, self.history = tuple(self.rng.permutation(3)), ""
-        self.agents, self.agent_selection = list(self.possible_agents), self.possible_agents[0]
-        self.rewards, self._cumulative_rewards, self.terminations, self.truncations = (
-            dict.fromkeys(self.agents, 0) for _ in range(4)
-        )
-        self.infos = {agent: {} for agent in self.agents}
 
-    def step(self, action: Any) -> None:
-        if self.terminations[self.agent_selection]:
-            return self._was_dead_step(action)
+    def move(self, action: int) -> int | None:
         self.history += "pb"[action]
-        self.agent_selection = self.possible_agents[len(self.history) % 2]
-        if (payoff := kuhn_payoff(self.cards, self.history)) is not None:
-            self.rewards = dict(zip(self.agents, (payoff, -payoff), strict=True))
-            self.terminations = dict.fromkeys(self.agents, True)
-            self._accumulate_rewards()
-        return None
+        return kuhn_payoff(self.cards, self.history)
 
 
 def exploitability(chance_of_betting: Callable[[np.ndarray], float]) -> float:

@@ -86,6 +86,17 @@ class Race(ParallelEnv):
         return self.seats(seen), rewards, dict.fromkeys(rewards, ended), {}, {}
 
 
+class CompiledRace(CompiledWalk):
+    players = 2
+
+    def turn(self, time):
+        return time % 2
+
+    def step(self, time, action, key):
+        time, seen, _, ended = super().step(time, action, key)
+        return time, seen, jnp.array([-1.0, 1.0]), ended
+
+
 class Encoder:
     def init(self, key, observation):
         return {"weight": jnp.ones((1, 2))}
@@ -134,11 +145,15 @@ random_play input_penalty presence
 
 
 def whole(features):
-    return {*features, *filter(None, (FEATURES[name].needs for name in features))}
+    needed = {*filter(None, (FEATURES[name].needs for name in features))} - {*features}
+    return whole({*features, *needed}) if needed else {*features}
 
 
 def can_combine(features):
-    return not any(why_not(*pair) for pair in combinations(whole(features), 2))
+    features = whole(features)
+    if {"compiled", "game"} <= features and {*ALGORITHMS} & features - {"klent"}:
+        return False  # Only klent compiles a game.
+    return not any(why_not(*pair) for pair in combinations(features, 2))
 
 
 def with_an_algorithm(features):
@@ -166,9 +181,10 @@ def covering_runs():
 
 def arguments_for(features):
     algo = next((name for name in ALGORITHMS if name in features), "ppo")
-    has_choices = algo == "dqn" or (algo == "a2c" and "smoothness" not in features)
+    has_choices = algo in ("dqn", "klent") or (algo == "a2c" and "smoothness" not in features)
     actions = spaces.Discrete(2) if has_choices else spaces.Box(-1, 1, (1,))
     kind = Race if "game" in features else CompiledWalk if "compiled" in features else Walk
+    kind = CompiledRace if algo == "klent" else kind
     given = {"env": partial(kind, actions), "hidden": [4], "num_envs": 2, "rollout_steps": 16}
     given |= {"steps": 64, "final_episodes": 2, "eval_every": 0, "quiet": True, "out": "run"}
     if ALGORITHMS[algo].learns_from_replay:

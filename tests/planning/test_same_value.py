@@ -27,11 +27,16 @@ TASKS = {
     "grid": (None, BOARD, spaces.Discrete(7), Traits(), {"steps": 50_000}),
     "arcade": (None, BOARD, spaces.Discrete(7), Traits(is_compiled=True), {"steps": 3_000_000}),
     "board": (None, BOARD, spaces.Discrete(7), GAME, {"self_play": True}),
+    "compiled board": (
+        *(None, BOARD, spaces.Discrete(7), GAME._replace(is_compiled=True, turns=30)),
+        {"self_play": True},
+    ),
 }
 CASES = [
     (task, algo)
     for task, (_, _, actions, traits, _) in TASKS.items()
     for algo in ALGORITHMS
+    if (algo == "klent") == (task == "compiled board")
     if algo != ("dqn" if actions is UNIT else "td3") and (algo != "poca" or traits.has_teams)
 ]
 
