@@ -73,7 +73,7 @@ def test_only_a_feature_s_own_modules_import_an_optional_package():
         ("pettingzoo", "pettingzoo", "train pettingzoo.classic.tictactoe_v3:env"),
         ("pettingzoo", "pettingzoo", "train game.py:make"),
         ("pgx", "pgx", "train pgx:hex --self-play"),
-        ("open_spiel", "pyspiel", "train open_spiel:kuhn_poker --self-play"),
+        ("open-spiel", "pyspiel", "train open_spiel:kuhn_poker --self-play"),
         ("ray", "ray", "sweep CartPole-v1 --ray local"),
         ("tune", "optuna", "tune CartPole-v1"),
         ("unity", "grpc", "unity {config} --env {game}"),

@@ -59,11 +59,13 @@ if __name__ == "__main__":
             canter.train(name, self_play=True, steps=steps, out=run_dir)
         search = canter.Search(canter.load(run_dir), 600, level=given.level)
         env, goes_first = canter.make_game(name), True
+        env.reset()
+        search.act(env)  # It refuses a run of another game.
         while True:
             print("\nYou are X, and you go", "first." if goes_first else "second.", "Ctrl-C stops.")
             play(env, search, goes_first)
             goes_first = not goes_first
     except canter.CanterError as error:
-        raise SystemExit(str(error)) from None
+        raise SystemExit(f"Cannot play --game {given.game}. {error}") from None
     except (EOFError, KeyboardInterrupt):
         print()

@@ -14,10 +14,10 @@ _EXTRAS = {
     "gymnax": "gymnax",
     "jumanji": "jumanji",
     "mujoco": "mujoco",
-    "open_spiel": "open_spiel",
+    "open_spiel": "open-spiel",
     "pettingzoo": "pettingzoo",
     "pgx": "pgx",
-    "pyspiel": "open_spiel",
+    "pyspiel": "open-spiel",
 }
 _LEFT_OUT_OF_THE_LIGHT_INSTALL = (
     *("cloudpickle", "filelock", "google_crc32c", "gymnasium"),

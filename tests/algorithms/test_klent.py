@@ -9,6 +9,8 @@ from turn_games import JaxNim, Nim
 
 import canter
 from canter.algorithms.klent import Moves, improved_policy, lambda_returns
+from canter.envs.source import find
+from canter.planning.resolve import with_algorithm
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 SMALL = {"self_play": True, "num_envs": 16, "rollout_steps": 16, "batch_size": 64, "hidden": [16]}
@@ -30,9 +32,10 @@ def returns_of(players, values, rewards, terminated=(), cut=(), gamma=1.0):
 
 def test_a_return_goes_from_a_players_turn_to_its_next():
     # Player 0 moves twice, and is paid 2 on player 1's move. Player 2 ends the game.
-    rewards = [[0, 0, 0], [0, 0, 0], [2, 0, 0], [1, -3, 5]]
-    found = returns_of([0, 0, 1, 2, 0], [9, 4, 9, 9, 9], rewards, terminated=[3], gamma=0.5)
-    assert found == [0.5 * (4 + 3) / 2, 3, -3, 5]
+    rewards = [[0, 0, 0], [0, 0, 0], [2, 0, 0], [1, -3, 5], [0, 0, 0], [7, 7, 7]]
+    found = returns_of([0, 0, 1, 2, 0, 1, 0], [9, 4, *[9] * 5], rewards, (3, 5), gamma=0.5)
+    assert found[:4] == [0.5 * (4 + 3) / 2, 3, -3, 5]
+    assert np.isnan(found[4:]).all()  # Or only the last moves that end a game would be learned.
 
 
 def test_a_game_that_stops_unfinished_is_not_taken_for_a_draw():
@@ -75,6 +78,14 @@ def test_a_resumed_run_ends_as_one_that_never_stopped():
 def test_a_setting_that_it_lacks_leaves_the_game_to_ppo():
     run = canter.train(JaxNim, steps=256, clip_range=0.1, **SMALL)
     assert "rating" in run.metrics and "clip_fraction" in run.metrics
+
+
+def test_only_a_setting_that_ppo_would_use_takes_the_game_from_klent():
+    def chosen(**settings):
+        return with_algorithm(find(JaxNim), {"self_play": True, **settings}).get("algo")
+
+    assert chosen(eval_every=0, eval_episodes=4) == "klent"
+    assert chosen(pool_size=3) is chosen(memory="gru") is chosen(workers=2) is None
 
 
 class Mute(JaxNim):

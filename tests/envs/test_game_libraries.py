@@ -64,6 +64,12 @@ def test_open_spiel_deals_by_the_games_odds_and_shows_information_states():
     assert env.observe("player_0")["observation"].tolist() == wanted
 
 
+def test_a_seed_decides_a_game_that_draws_its_own_chance():
+    env = canter.make_game("open_spiel:negotiation")
+    deals = [str(started(env, seed=seed).game_state) for seed in (1, 2, 1)]
+    assert deals[0] == deals[2] != deals[1]
+
+
 def test_a_game_of_open_spiel_takes_options_or_comes_ready_made():
     for env in (
         canter.make_game("open_spiel:kuhn_poker", players=3),
@@ -82,8 +88,18 @@ def test_a_search_blocks_and_an_illegal_move_is_refused(name):
         env.step(4)
 
 
-@pytest.mark.parametrize("name", ["pgx:kuhn_poker", "open_spiel:kuhn_poker"])
-def test_poker_is_not_searched(name):
+def test_a_state_of_open_spiel_is_searched_as_it_is():
+    state = pyspiel.load_game("tic_tac_toe").new_initial_state().child(0).child(4).child(1)
+    search = canter.Search(untrained(canter.make_game("open_spiel:tic_tac_toe")), 500, seed=0)
+    assert (
+        search.act(state) == 2 and search.act(state.child(8)) == 2 and state.history() == [0, 4, 1]
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["pgx:kuhn_poker", "open_spiel:kuhn_poker", "open_spiel:python_hangman"]
+)
+def test_a_secret_is_not_searched(name):
     env = started(canter.make_game(name))
     with pytest.raises(canter.CanterError, match="would cheat"):
         canter.Search(untrained(env)).act(env)
@@ -105,6 +121,7 @@ def test_only_a_game_that_uses_its_key_draws_a_random_number():
     [
         ("pgx:conect_four", {}, "Did you mean connect_four"),
         ("pgx:hex", {"side": 5}, "It has size"),
+        ("pgx:hex", {"size": 7}, "Pgx cannot play hex"),
         ("open_spiel:kuhn", {}, "no game called kuhn"),
         ("open_spiel:kuhn_poker", {"cards": 5}, "It has players"),
         ("open_spiel:mfg_garnet", {}, "mean-field"),

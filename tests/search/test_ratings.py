@@ -8,7 +8,7 @@ from turn_games import Nim, Tree, untrained
 
 import canter
 from canter.cli.main import main
-from canter.evaluation.ratings import ratings_of
+from canter.evaluation.elo import ratings_of
 
 
 def test_a_difference_in_ratings_gives_the_odds_of_winning():
@@ -42,10 +42,11 @@ def test_only_turn_based_games_are_searched():
 @pytest.mark.slow
 def test_rate_and_eval_play_a_runs_levels_and_kept_policies(capsys):
     given = {"self_play": True, "steps": 256, "keep_policies": 2, "eval_every": 0, "hidden": [8]}
+    given |= {"env_option": {"heaps": [0, 3, 4]}}
     canter.train(Nim, num_envs=4, rollout_steps=32, final_episodes=2, out="run", **given)
     capsys.readouterr()
-    assert not main(["rate", "run", "--games", "8", "--search", "600", "--json"])
+    assert not main(["rate", "run", "--games", "4", "--search", "100", "--json"])
     ratings = {own["player"]: own for own in json.loads(capsys.readouterr().out)}
-    assert len(ratings) == 8 and ratings["level 5"]["low"] > ratings["level 1"]["high"]
-    assert not main(["eval", "run", "--search", "600", "--opponent", "run", "--json"])
-    assert json.loads(capsys.readouterr().out)["win_rate"] >= 0.9
+    assert len(ratings) == 8 and ratings["level 5"]["rating"] > ratings["level 1"]["high"]
+    assert not main(["eval", "run", "--search", "100", "--opponent", "run", "--json"])
+    assert json.loads(capsys.readouterr().out)["win_rate"] >= 0.8

@@ -161,6 +161,16 @@ class WithClosure(Nim):
         self.move = lambda *given: Nim.move(self, *given)
 
 
+HEAPS = []
+
+
+class InAGlobal(Nim):
+    heaps = property(lambda self: HEAPS)
+
+    def deal(self):
+        HEAPS[:] = self.first
+
+
 def test_a_clone_serves_where_nothing_else_can_copy():
     assert best_move(LockedWithClone((1, 2, 5))) == 11
 
@@ -169,7 +179,8 @@ def test_a_clone_serves_where_nothing_else_can_copy():
     ("kind", "words"),
     [
         (Locked, "clone"),
-        (Shallow, "also moves its original"),
+        (Shallow, "also changes its original"),
+        (InAGlobal, "also changes its original"),
         (Resetting, "same position"),
         (Forgetful, "does not play as its original"),
         (WithClosure, "refers to the real game"),
@@ -209,6 +220,72 @@ def test_hidden_cards_are_refused_and_open_ones_are_not(deck, hand):
     assert best_move(Cards(deck, hand, shown=2)) in (0, 1)
 
 
+class Market(Game):
+    """An open random row, some open moves, and then perhaps a secret one, which must be guessed."""
+
+    numbers, actions = 7, 4
+
+    def __init__(self, is_secret):
+        self.is_secret = is_secret
+        super().__init__()
+
+    def deal(self):
+        self.row, self.moves = self.rng.integers(90, size=6).tolist(), []
+        self.total, self.name, self.walls = sum(self.row), str(self.rng.random()), set(self.row)
+
+    def view(self, player):
+        shown = self.moves[: 4 if self.is_secret else 5]
+        return [
+            *self.row,
+            sum(move * 5**at for at, move in enumerate(shown)) / 99 + len(self.moves),
+        ]
+
+    def move(self, player, action):
+        self.moves.append(action)
+        if len(self.moves) < 6:
+            return 1 - player, None
+        return None, [self.total * own for own in (LOSS if action == self.moves[4] else WIN)]
+
+
+def test_a_late_secret_is_found_and_bookkeeping_is_no_secret():
+    with pytest.raises(canter.CanterError, match="would cheat"):
+        best_move(Market(is_secret=True))
+    assert best_move(Market(is_secret=False), 0, 0, 0, 0, 3) == 3
+
+
+def test_no_declaration_lets_it_read_future_luck():
+    class Loaded(Tree):
+        perfect_information = True
+
+        def deal(self):
+            super().deal()
+            self.next_roll = int(self.rng.integers(2))
+
+        def draw(self, count):
+            return self.next_roll
+
+    with pytest.raises(canter.CanterError, match="only when it happens"):
+        best_move(Loaded((0, [("dice", [WIN, LOSS]), DRAW])))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_it_finds_a_prize_that_random_play_never_does(unit):
+    class Far(Tree):
+        def view(self, player):
+            return [len(self.path)] * 6
+
+    line = [2 * unit, -2 * unit]
+    for _ in range(14):
+        line = (0, [[-unit, unit], line])
+    assert best_move(Far((0, [[unit, -unit], line]))) == 1
+
+
+def test_no_level_takes_a_loss_that_it_has_seen():
+    env = started(Tree((0, [[-9, 9], ("dice", [[1, -1], [2, -2]])])))
+    search = canter.Search(untrained(env), 10_000, level=2.5, seed=0)
+    assert {search.act(env) for _ in range(30)} == {1}
+
+
 def test_a_hidden_move_is_refused():
     with pytest.raises(canter.CanterError, match="would cheat"):
         best_move(rps.env())
@@ -233,11 +310,11 @@ def test_a_limit_in_seconds_ends_a_search_that_could_go_on():
 def test_lower_levels_throw_away_more_wins_and_a_seed_repeats_them():
     def moves(level):
         search = canter.Search(untrained(env), 300, level=level, seed=0)
-        return [search.act(env) for _ in range(20)]
+        return [search.act(env) for _ in range(10)]
 
     env = started(Nim((1, 2, 5)))
     assert moves(1) == moves(1) and len(set(moves(1))) > 2
-    assert moves(1).count(11) < moves(5).count(11) == 20
+    assert moves(1).count(11) < moves(5).count(11) == 10
 
 
 def test_bad_input_is_refused_by_name():

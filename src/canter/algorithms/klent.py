@@ -51,20 +51,25 @@ def lambda_returns(moves: Moves, rewards: Array, gamma: float, lambda_: float) -
     """[T, N]: G = r + γ ((1 - λ) V′ + λ G′), from one of a player's turns to its next.
 
     So r is all that the player is paid meanwhile, and nothing assumes two players who alternate.
-    G is NaN where the game stops unfinished before that next turn.
+    G is NaN where the game stops unfinished before that next turn. So it is for the rollout's last
+    round, where only the moves that happened to end a game would have one.
     """
-    is_mover = moves.player[..., None] == np.arange(rewards.shape[-1])
+    steps, _, players = rewards.shape
+    is_mover = moves.player[..., None] == np.arange(players)
+    is_late = np.arange(steps) > steps - players
 
     def back(ahead: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
-        is_mover, value, rewards, terminated, ended = step  # `ahead` is [N, players].
+        is_mover, value, rewards, terminated, ended, is_late = step  # `ahead` is [N, players].
         ahead = rewards + jnp.where(ended, jnp.where(terminated, 0.0, jnp.nan), ahead)
+        ahead = jnp.where(is_mover & is_late, jnp.nan, ahead)
         blend = jnp.where(jnp.isnan(ahead), value, value + lambda_ * (ahead - value))
         own = jnp.where(is_mover, ahead, 0.0).sum(axis=-1)
         return jnp.where(is_mover, gamma * blend, ahead), own
 
     value, ends = moves.value[..., None], (moves.terminated[..., None], moves.ended[..., None])
     last = jnp.where(is_mover[-1], gamma * value[-1], jnp.nan)
-    return jax.lax.scan(back, last, (is_mover[:-1], value[:-1], rewards, *ends), reverse=True)[1]
+    each = is_mover[:-1], value[:-1], rewards, *ends, is_late
+    return jax.lax.scan(back, last, each, reverse=True)[1]
 
 
 @final

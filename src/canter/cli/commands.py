@@ -183,7 +183,10 @@ def _finished(run: Any, seconds: float | None = None) -> Answer:
 def evaluate(**flags: Any) -> Answer:
     from canter.cli.evaluating import evaluate_run
 
-    score = _score(evaluate_run(**_with_options_read(flags)), "over", "", ".")
+    search, level = flags["search"], flags["level"]
+    form = f"guides a search of {search or 200} simulations, at level {level or 5}"
+    found = evaluate_run(**_with_options_read(flags))
+    score = _score(found, "over", "", ".", form if search or level else "")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")
     text += f"\nThe demonstrations are in {flags['record']}" if flags["record"] else ""
     return Answer(score.data, text)
@@ -215,7 +218,7 @@ def _with_options_read(flags: dict[str, Any]) -> dict[str, Any]:
     return flags | {name: dict(map(read_option, flags[name])) for name in OPTIONS if name in flags}
 
 
-def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
+def _score(result: Any, preposition: str, kind: str, ending: str, form: str = "") -> Answer:
     """Describe the score of a Run or an Evaluation, with a line for each of several policies."""
     data, count, error = _figures(result), result.episodes, result.standard_error
     episodes = f"{count or ''} {kind}episode{'s' * (count != 1)}".strip()
@@ -238,8 +241,8 @@ def _score(result: Any, preposition: str, kind: str, ending: str) -> Answer:
         if own := getattr(result, kind, None):
             lines.append(baseline_in_words(own, count))
             data[kind] = own.to_data()
-    form = "takes its likeliest action" if result.deterministic else "samples its actions"
-    lines.append(f"The policy {form}.")
+    usual = "takes its likeliest action" if result.deterministic else "samples its actions"
+    lines.append(f"The policy {form or usual}.")
     if result.win_rate is not None:
         data |= {name: getattr(result, name) for name in ("win_rate", "draw_rate", "loss_rate")}
         lines.append(

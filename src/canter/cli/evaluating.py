@@ -11,8 +11,9 @@ from canter.errors import CanterError, cause_of
 from canter.evaluation.api import evaluate
 from canter.evaluation.baselines import Contender
 from canter.evaluation.comparing import forced
+from canter.evaluation.elo import Rating
 from canter.evaluation.players import RANDOM, policies_in
-from canter.evaluation.ratings import Rating, rate
+from canter.evaluation.ratings import rate
 from canter.evaluation.scoring import Evaluation
 from canter.runs import locking
 from canter.runs.baselines import BaselineScore

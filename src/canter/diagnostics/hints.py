@@ -138,6 +138,11 @@ def _no_reward(algorithm: Algorithm, run: RunSettings, returns: np.ndarray) -> s
     settings, cure = algorithm.settings, "--noise-color 1, which makes exploration persist"
     if settings.noise_color >= 1:
         cure = "a higher --steps"
+    if settings.compiles_games:
+        return (
+            f"All {len(returns):,} games paid player 0 the same. Check that games pay their "
+            "winner, and that no limit on their moves cuts them all short."
+        )
     seen = "No reward was ever seen" + " that depended on the actions" * bool(returns[0])
     helps = {"--bonus rnd": settings.bonus, "--demonstrations": run.demonstrations}
     unused = " or ".join(flag for flag, value in helps.items() if value is None)

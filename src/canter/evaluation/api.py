@@ -35,7 +35,7 @@ from canter.evaluation.searching import SearchPlayer, by_agent, check_takes_turn
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
 from canter.policy.sets import MOST_ROWS
-from canter.search.api import Search
+from canter.search.api import SIMULATIONS, Search
 from canter.system.console import Console
 
 
@@ -91,6 +91,7 @@ def evaluate(
     settings = read_settings({"seed": seed, **own})
     source = find(env, settings["env_option"], settings["max_episode_steps"])
     console = Console(read_as("quiet", bool, quiet))
+    search = read_as("search", int | None, search, SIMULATIONS)
     searches = search is not None or level is not None
     if searches and deterministic is False:
         raise CanterError("A search plays its best move, and cannot sample. Give a lower level.")

@@ -77,8 +77,11 @@ def sweep(
     common = gather_settings(env, config, settings)
     out, ray = common.pop("out", None), common.pop("ray", None)
     console = Console(common.pop("quiet", False))
-    if algo is None and common.get("self_play"):
-        algo = algorithm_in(with_algorithm(find_source(env, common), common))
+    if algo is None and common.get("self_play"):  # One algorithm must suit all the runs.
+        points = grids.expand(common, [algorithm_in(common)], [0], grid or {})[0].values()
+        given = (common | {key: own[key] for key in own.keys() - {"algo"}} for own in points)
+        found = {algorithm_in(with_algorithm(find_source(env, own), own)) for own in given}
+        algo = found.pop() if len(found) == 1 else None
     algorithms = grids.read_algorithms(algorithm_in(common) if algo is None else algo)
     if both := sorted({key.replace("-", "_") for key in map(str, grid or ())} & settings.keys()):
         raise CanterError(f"{both[0]} is in the grid, and is also given by itself. Keep one.")

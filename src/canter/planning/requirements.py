@@ -16,6 +16,12 @@ from canter.policy.spaces import keys_of
 def check_requirements(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
     _check_keys(config, behaviors)
     _check_teams(config, traits)
+    settings, players = config.algorithm, max(len(own.members) for own in behaviors.values())
+    if settings.compiles_games and settings.rollout_steps < 2 * players:
+        raise CanterError(
+            f"klent learns from one of a player's turns to its next, so {players} players need "
+            f"rollout_steps of at least {2 * players}. Raise it."
+        )
     _check_demonstrations(config, behaviors)
     for behavior in behaviors.values():
         _check_actions(config, behavior, traits.has_teams)

@@ -77,7 +77,8 @@ def with_algorithm(source: Source, chosen: Mapping[str, Any]) -> Mapping[str, An
         return chosen
     run = config.run
     needs_python = run.separate_policies or run.env_backend not in ("auto", "compiled")
-    if needs_python or chosen.keys() & config.without_effect():
+    needs_pool = config.without_effect().keys() - config.replace(algo="ppo").without_effect().keys()
+    if needs_python or chosen.keys() & needs_pool:
         return chosen
     with Isolation().active():
         game = jax_game_in(env := source.make())

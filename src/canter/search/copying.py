@@ -9,7 +9,7 @@ import numpy as np
 
 from canter.envs.user_code.calling import layers
 from canter.errors import CanterError
-from canter.search.luck import GENERATORS, Luck
+from canter.search.luck import Luck, is_generator
 from canter.search.parts import Path, part_at, parts, put_at
 
 WAY_OUT = "Give the game a clone() method, which returns an independent copy of its position."
@@ -28,15 +28,11 @@ def without_checks(env: Any) -> Any:
     return layer
 
 
-def has_clone(layer: Any) -> bool:
-    return callable(getattr(type(layer), "clone", None))
-
-
 class Copier:
     """`first` is a copy of the game. `copy` takes that, or any copy that has been made from it."""
 
-    def __init__(self, env: Any, luck: Luck, clones: bool = True) -> None:
-        self._luck, self._clones = luck, clones
+    def __init__(self, env: Any, luck: Luck) -> None:
+        self._luck = luck
         theirs = list(parts(env))
         # What all copies share, as a memo for `deepcopy`.
         self._shared: dict[int, Any] = {id(own): own for own in luck.generators}
@@ -44,7 +40,7 @@ class Copier:
             kind = type(value)
             if kind.__module__.startswith("pygame") and kind.__name__ in _OF_A_WINDOW:
                 self._shared[id(value)] = value
-        stand_ins = {id(own): luck.in_place_of(own) for _, own in theirs if _is_generator(own)}
+        stand_ins = {id(own): luck.in_place_of(own) for _, own in theirs if is_generator(own)}
         self._generators: list[tuple[Path, Any]] = []
         self.first = self._copy(env, self._shared | stand_ins)
         self.adopt(self.first, {id(value) for _, value in theirs})
@@ -67,7 +63,7 @@ class Copier:
         self._generators = [
             (path, self._luck.in_place_of(own))
             for path, own in found
-            if _is_generator(own) and path[:-1] not in spaces
+            if is_generator(own) and path[:-1] not in spaces
         ]
         for path, own in self._generators:
             if id(holder := part_at(twin, path[:-1])) in theirs or isinstance(holder, tuple):
@@ -84,7 +80,7 @@ class Copier:
     def _copy(self, env: Any, memo: dict[int, Any]) -> Any:
         rebuilt = []
         for layer in layers(env):
-            if self._clones and has_clone(layer):
+            if callable(getattr(type(layer), "clone", None)):
                 memo[id(layer)] = _cloned(layer)
                 break
             # To copy one of these, `deepcopy` would call its constructor, and lose the position.
@@ -108,10 +104,6 @@ def _cloned(layer: Any) -> Any:
             f"{found}."
         )
     return twin
-
-
-def _is_generator(value: Any) -> bool:
-    return isinstance(value, GENERATORS)
 
 
 def _give_own_class_attributes(layer: Any) -> None:

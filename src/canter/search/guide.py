@@ -44,7 +44,7 @@ class PolicyGuide:
         self._policies = [_policy_of(given, env, agent) for agent in agents]
 
     def __call__(self, positions: Sequence[Position]) -> tuple[list[Any], np.ndarray]:
-        chances: list[Any] = [None] * len(positions)
+        probabilities: list[Any] = [None] * len(positions)
         values, rows_of = np.zeros(len(positions)), defaultdict(list)
         for row, own in enumerate(positions):
             rows_of[self._policies[own.player]._sized([own.observation], own.mask)].append(row)
@@ -59,8 +59,8 @@ class PolicyGuide:
             values[rows] = state_value(architecture, weights, policy._critic, inputs)
             (logits,) = architecture.actor(weights, inputs).logits
             for row, own in zip(rows, np.exp(log_softmax(logits.astype(float))), strict=True):
-                chances[row] = own
-        return chances, values
+                probabilities[row] = own
+        return probabilities, values
 
 
 def _policy_of(given: Policies, env: Any, agent: Any) -> Policy:

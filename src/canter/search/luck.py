@@ -1,7 +1,7 @@
 """The search's own randomness, which copies of a game draw from in place of the game's."""
 
 import random
-import sys
+import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,8 +11,16 @@ from numpy.random.mtrand import set_bit_generator
 
 from canter.envs.user_code.calling import layers
 from canter.envs.user_code.isolation import Isolation
+from canter.envs.user_code.modules import variables
+from canter.search.parts import homes_of
 
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_KINDS = np.random.Generator, np.random.RandomState, random.Random
+
+
+def is_generator(value: Any) -> bool:
+    """True for a method of one too, as in `self.roll = rng.integers`."""
+    is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
+    return issubclass(type(value.__self__ if is_method else value), _KINDS)
 
 
 class Luck:
@@ -20,9 +28,12 @@ class Luck:
         self._bits = np.random.PCG64(0)
         self._legacy, self._python = np.random.RandomState(self._bits), random.Random(0)
         self.generators = np.random.Generator(self._bits), self._legacy, self._python
+        self._lent: tuple[Any, list[tuple[Any, str]]] = None, []  # A game, and its variables.
 
     def in_place_of(self, generator: Any) -> Any:
-        kinds = zip(GENERATORS, self.generators, strict=True)
+        if not issubclass(type(generator), _KINDS):
+            return getattr(self.in_place_of(generator.__self__), generator.__name__)
+        kinds = zip(_KINDS, self.generators, strict=True)
         return next(own for kind, own in kinds if isinstance(generator, kind))
 
     def seed(self, seed: int) -> None:
@@ -41,15 +52,12 @@ class Luck:
     @contextmanager
     def lent_to(self, env: Any) -> Iterator[None]:
         """Stand in for the generators that no copy has its own of: the global ones, and those in
-        the game's modules and classes."""
-        classes = {kind for layer in layers(env) for kind in type(layer).__mro__[:-1]}
-        owners = [*classes, *filter(None, {sys.modules.get(kind.__module__) for kind in classes})]
-        found = [
-            (owner, name, value)
-            for owner in owners
-            for name, value in vars(owner).items()
-            if issubclass(type(value), GENERATORS)
-        ]
+        the user's modules and classes."""
+        if env is not self._lent[0]:
+            known = [own[:2] for own in variables()]
+            known += [(home, name) for home in homes_of(layers(env)) for name in vars(home)]
+            self._lent = env, [own for own in known if is_generator(vars(own[0]).get(own[1]))]
+        found = [(owner, name, vars(owner)[name]) for owner, name in self._lent[1]]
         with Isolation().active():
             set_bit_generator(self._bits)
             try:

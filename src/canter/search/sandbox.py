@@ -41,11 +41,11 @@ OVER = Position(None, -1, None, None, None)
 class Sandbox:
     """Use it while its `luck` is lent to the game."""
 
-    def __init__(self, env: Any, luck: Luck, pays_by_rewards: bool, clones: bool = True) -> None:
+    def __init__(self, env: Any, luck: Luck, pays_by_rewards: bool) -> None:
         """A game that `pays_by_rewards` has been seen to fill in `rewards`."""
         self.luck, self.pays_by_rewards = luck, pays_by_rewards
         self.agents = list(getattr(env, "possible_agents", env.agents))
-        self._copier, self._has_mask_method = Copier(env, luck, clones), has_mask_method(env)
+        self._copier, self._has_mask_method = Copier(env, luck), has_mask_method(env)
         self._actions = {agent: _choices(env, agent) for agent in self.agents}
         self.start = self.look(self._copier.first)
 
@@ -74,9 +74,12 @@ class Sandbox:
         return position._replace(env=self._copier.copy(position.env))
 
     def deal(self, seed: int) -> Position:
-        """A new game."""
+        """A new game, or the present one if a plain reset fails, as where it needs options."""
         self.luck.seed(seed)
-        (env := self._copier.copy(self.start.env)).reset(seed=seed)
+        try:
+            (env := self._copier.copy(self.start.env)).reset(seed=seed)
+        except Exception:
+            return self.copy(self.start)
         self._copier.adopt(env)
         return self._next_turn(env, np.zeros(len(self.agents)))
 

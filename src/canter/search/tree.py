@@ -5,22 +5,24 @@ A value is a vector: each player's undiscounted return from there on.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from canter.search.merging import Merging
+from canter.search.payoffs import Payoffs
 from canter.search.sandbox import Position, Sandbox
-from canter.search.study import Rules
 
-# For each position: the policy's chance of each move, and the value for the mover.
+# For each position: the policy's probability of each move, and the value for the mover.
 Guide = Callable[[Sequence[Position]], tuple[Sequence[np.ndarray], np.ndarray]]
 
 _EXPLORATION = 1.0  # c of PUCT, where returns span 1.
 _FIRST_PLAY = 0.1  # How much worse than its position an untried move is taken to be.
 _EVEN_SHARE = 0.1  # Of the prior, so that a move which the policy overlooks is tried in the end.
-_LARGEST_BATCH = 16
+_LARGEST_BATCH, _MOST_COMPARED = 16, 4
 
 
 @dataclass(slots=True)
@@ -47,23 +49,23 @@ class Node:
         self.length = 0  # Once it is solved: the moves until the game ends.
         self.moves = np.flatnonzero([] if position.is_over else position.mask)
         self.edges: dict[int, _Edge] = {}
-        self.chances = self._prior = np.zeros(0)  # Until the guide has seen it.
+        self.probabilities = self._prior = np.zeros(0)  # Until the guide has seen it.
         self.visits, self.waiting, self._lengths = np.zeros((3, len(self.moves)))
         self.q = np.zeros((len(self.moves), players))
         self.is_proven = np.zeros(len(self.moves), bool)
 
-    def take(self, chances: np.ndarray, guess: np.ndarray) -> None:
+    def take(self, probabilities: np.ndarray, guess: np.ndarray) -> None:
         self.value = self._guess = guess
-        self.chances = chances[self.moves] + 1e-12
-        self.chances /= self.chances.sum()
-        self._prior = (1 - _EVEN_SHARE) * self.chances + _EVEN_SHARE / len(self.moves)
+        self.probabilities = probabilities[self.moves] + 1e-12
+        self.probabilities /= self.probabilities.sum()
+        self._prior = (1 - _EVEN_SHARE) * self.probabilities + _EVEN_SHARE / len(self.moves)
 
-    def select(self, rules: Rules) -> int:
+    def select(self, payoffs: Payoffs) -> int:
         """argmax Q + c P √N / (1 + n), among the moves that are not proven. A visit that is still
         waiting for its value counts as a loss, so that one batch tries different lines."""
-        player, span = self.position.player, rules.highest - rules.lowest
+        player, span = self.position.player, payoffs.span
         counts, untried = self.visits + self.waiting, self.value[player] - _FIRST_PLAY * span
-        totals = self.q[:, player] * self.visits + rules.lowest * self.waiting
+        totals = self.q[:, player] * self.visits + payoffs.lowest * self.waiting
         scores = np.where(counts, totals / np.maximum(counts, 1), untried)
         scores += (_EXPLORATION * span * math.sqrt(counts.sum() + 1)) * self._prior / (1 + counts)
         scores[self.is_proven] = -np.inf
@@ -95,7 +97,8 @@ class Node:
             return None
         own = np.where(self.is_proven, self.q[:, self.position.player], -np.inf)
         equals = np.flatnonzero(own == own.max())
-        haste = 1 if own.max() > self.q[equals[0]].mean() else -1
+        lead = own.max() - self.q[equals[0]].mean()
+        haste = 1 if lead > 0 or (lead == 0 and own.max() > 0) else -1
         return int(equals[(haste * self._lengths[equals]).argmin()])
 
 
@@ -103,20 +106,33 @@ _Path = list[tuple[Node, int, _Result]]
 
 
 class Tree:
-    def __init__(self, sandbox: Sandbox, rules: Rules, guide: Guide) -> None:
-        self._sandbox, self._rules, self._guide = sandbox, rules, guide
-        self._win = rules.highest - 1e-6 if rules.has_plain_results else math.inf
-        self._nodes: dict[Any, Node] = {}
+    """Unless it `is_careful`, it takes two short cuts that random play has made likely: that
+    nothing beats a plain win, and that positions which look the same are the same."""
+
+    def __init__(
+        self, sandbox: Sandbox, payoffs: Payoffs, merging: Merging, guide: Guide, is_careful: bool
+    ) -> None:
+        self._sandbox, self._payoffs, self._guide = sandbox, payoffs, guide
+        self._merging, self._is_careful = merging, is_careful
+        self._win = payoffs.win if payoffs.are_plain and not is_careful else math.inf
+        self._nodes = defaultdict[Any, list[Node]](list)  # By depth and view.
         self.root = Node(sandbox.start, len(sandbox.agents))
         self._evaluate([self.root])
-        # Set if the game pays what its rules did not foresee. The proofs are then void.
-        self.is_surprised = False
+        self.simulations = 0
+        self.has_odd_rewards = False  # Whether it has met any that a plain game would not pay.
+        self._had_failed = merging.has_failed
+
+    @property
+    def is_void(self) -> bool:
+        """Whether one of its short cuts has turned out to be wrong."""
+        has_failed = self._merging.has_failed and not self._had_failed
+        return not self._is_careful and (self.has_odd_rewards or has_failed)
 
     def grow(self, simulations: int, has_time: Callable[[], bool]) -> None:
-        done = 0
-        while done < simulations and not (self.root.is_solved or self.is_surprised):
-            done += self._simulate(min(1 + done // 8, _LARGEST_BATCH, simulations - done))
-            if not has_time():
+        while (left := simulations - self.simulations) > 0:
+            batch = min(1 + self.simulations // 8, _LARGEST_BATCH, left)
+            self.simulations += self._simulate(batch)
+            if self.root.is_solved or self.is_void or not has_time():
                 break
         if self.root.is_solved:  # Another move may win at once, or win more.
             for index in np.flatnonzero(self.root.visits == 0).tolist():
@@ -126,19 +142,13 @@ class Tree:
     def best(self) -> int:
         """The index of the root's move: the most visited, unless a proven one is as good."""
         root, proven = self.root, self.root.best_proven()
-        if proven is not None and root.is_solved:
-            return proven
-        index = int(np.where(root.is_proven, -1, root.visits + root.chances).argmax())
-        if proven is None or self.is_refuted[proven]:
-            return index
-        own = root.q[:, root.position.player]
-        return proven if own[proven] >= own[index] or not root.visits[index] else index
-
-    @property
-    def is_refuted(self) -> np.ndarray:
-        """For each of the root's moves, whether it is proven to be a loss."""
-        own = self.root.q[:, self.root.position.player]
-        return self.root.is_proven & (own <= self._rules.lowest + 1e-6) & (self._win < math.inf)
+        index = int(np.where(root.is_proven, -1, root.visits + root.probabilities).argmax())
+        if proven is None or root.is_solved:
+            return index if proven is None else proven
+        own, payoffs = root.q[:, root.position.player], self._payoffs
+        # An untried move is worth a gamble only beside a certain loss.
+        hope = own[index] if root.visits[index] else payoffs.lowest + 1e-3 * payoffs.span
+        return proven if own[proven] >= hope else index
 
     def _simulate(self, count: int) -> int:
         """Follow up to so many lines, and value their new positions together."""
@@ -162,8 +172,8 @@ class Tree:
 
     def _descend(self) -> _Path:
         node, path = self.root, _Path()
-        while len(node.chances) and not node.is_solved:
-            index = node.select(self._rules)
+        while len(node.probabilities) and not node.is_solved:
+            index = node.select(self._payoffs)
             path.append((node, index, result := self._follow(node, index, len(path) + 1)))
             node = result.node
         return path
@@ -175,27 +185,36 @@ class Tree:
             return next(iter(edge.results.values()))
         sandbox = self._sandbox
         rewards, position, is_certain = sandbox.play(sandbox.copy(node.position), node.moves[index])
-        most = self._rules.highest + 1e-6 if position.is_over else 0.0
-        is_odd = rewards.max() > most or (rewards.any() and not position.is_over)
-        self.is_surprised |= self._rules.has_plain_results and bool(is_odd)
-        edge, key = node.edges.setdefault(index, _Edge(is_certain)), (depth, position.view)
-        if (key, rewards.tobytes()) not in edge.results:
-            reached = self._nodes.get(key) or Node(position, len(rewards))
-            if self._rules.merges:
-                self._nodes[key] = reached
-            edge.results[key, rewards.tobytes()] = _Result(rewards, reached)
-        return edge.results[key, rewards.tobytes()]
+        payoffs = self._payoffs
+        is_odd = rewards.max() > payoffs.highest + 1e-6 * payoffs.span
+        is_odd = is_odd if position.is_over else rewards.any()
+        self.has_odd_rewards |= payoffs.are_plain and bool(is_odd)
+        edge = node.edges.setdefault(index, _Edge(is_certain))
+        if (key := (position.view, rewards.tobytes())) not in edge.results:
+            edge.results[key] = _Result(rewards, self._node_for(position, depth))
+        return edge.results[key]
+
+    def _node_for(self, position: Position, depth: int) -> Node:
+        alike = self._nodes[depth, position.view]
+        for node in alike[:_MOST_COMPARED]:
+            if self._merging.allows(self._sandbox, node.position, position, self._is_careful):
+                return node
+        alike.append(Node(position, len(self._sandbox.agents)))
+        return alike[-1]
 
     def _evaluate(self, leaves: Sequence[Node]) -> None:
         if not leaves:
             return
-        rules, (chances, values) = self._rules, self._guide([leaf.position for leaf in leaves])
-        if rules.has_plain_results:  # No guess may look as good as a proof.
-            margin = 1e-3 * (rules.highest - rules.lowest)
-            values = values.clip(rules.lowest + margin, rules.highest - margin)
-        for leaf, own, value in zip(leaves, chances, values, strict=True):
+        payoffs, (probabilities, values) = (
+            self._payoffs,
+            self._guide([leaf.position for leaf in leaves]),
+        )
+        if payoffs.are_plain:  # No guess may look as good as a proof.
+            margin = 1e-3 * payoffs.span
+            values = values.clip(payoffs.lowest + margin, payoffs.highest - margin)
+        for leaf, own, value in zip(leaves, probabilities, values, strict=True):
             mover = leaf.position.player
-            leaf.take(own, rules.intercepts[mover] + rules.slopes[mover] * value)
+            leaf.take(own, payoffs.intercepts[mover] + payoffs.slopes[mover] * value)
 
     def _back_up(self, path: _Path) -> None:
         for node, index, result in reversed(path):

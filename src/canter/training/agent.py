@@ -78,6 +78,8 @@ class Agent:
         chosen = read_settings(settings)
         observed = describe(observation_space, "observation", chosen.get("ignore_observations", ()))
         refuse_offline(chosen)
+        if ALGORITHMS[algorithm_in(chosen)].compiles_games:
+            raise CanterError("klent plays its game itself, so an Agent cannot use it. Use ppo.")
         reading = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS))
         if (earlier := chosen.get("init_from")) is not None:  # It reads observations as that did.
             chosen = _with_start(chosen, encoder)

@@ -15,7 +15,7 @@ from canter.policy.masks import MASK_KEY
 _NO_KEY = np.zeros(2, np.uint32)
 
 
-class _Rules:
+class _Functions:
     """The game's compiled functions. They never change, so all its copies share them."""
 
     def __init__(self, env: JaxEnvironment) -> None:
@@ -41,7 +41,7 @@ class JaxAsPettingZoo(AdaptedGame):
         super().__init__(name, env.players, env.observation_space, env.action_space)
         self.jax_environment, self.time_limit = env, time_limit
         self.perfect_information = env.perfect_information
-        self._rules = cache(lambda: _Rules(env))  # Not yet, since that starts JAX.
+        self._functions = cache(lambda: _Functions(env))  # Not yet, since that starts JAX.
 
     def observe(self, agent: str) -> Any:
         """A JaxEnvironment shows only the mover's view. So a player who waits has the one from its
@@ -49,20 +49,21 @@ class JaxAsPettingZoo(AdaptedGame):
         return self._views.get(agent)
 
     def _start(self) -> None:
-        self.game_state, found = self._rules().reset(self._key())
+        self.game_state, found = self._functions().reset(self._key())
         self._moves, self._views = 0, dict[str, Any]()
         player, view = jax.tree.map(np.asarray, found)
         self._show(player, view, np.zeros(len(self.agents)), False, False)
 
     def _move(self, action: Any) -> None:
-        space, view, rules = self._actions, self._views[self.agent_selection], self._rules()
+        space, view, functions = self._actions, self._views[self.agent_selection], self._functions()
         if hasattr(space, "start"):
-            action = np.asarray(action, np.int32)
+            action = np.asarray(action)
             mask = view.get(MASK_KEY) if isinstance(view, dict) and not action.shape else None
             if not space.contains(action) or (mask is not None and not mask[action - space.start]):
                 raise CanterError(f"{action} is no legal move here. Keep to the action_mask.")
-        key = self._key() if rules.has_chance else _NO_KEY
-        self.game_state, found = rules.step(self.game_state, action, key)
+            action = action.astype(np.int32)
+        key = self._key() if functions.has_chance else _NO_KEY
+        self.game_state, found = functions.step(self.game_state, action, key)
         self._moves += 1
         self._show(*jax.tree.map(np.asarray, found))
 

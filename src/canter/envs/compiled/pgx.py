@@ -24,6 +24,7 @@ def factory_for(id: str) -> Callable[..., Any]:
     """The factory for "pgx:ID". An option goes to the game's constructor."""
     if not all(map(importlib.util.find_spec, ("pgx", "pettingzoo"))):
         raise missing_extra(f"pgx:{id}", "pgx")
+    import jax
     import pgx
 
     if id not in (known := pgx.available_envs()):
@@ -38,7 +39,14 @@ def factory_for(id: str) -> Callable[..., Any]:
                 f"pgx:{id} has no option {min(unknown)}. It has {', '.join(names) or 'none'}."
             )
         size = {"size": 9} if id == "go_9x9" else {}  # The only id that is no class's default.
-        return type(usual)(**size | options)
+        if not options:
+            return usual
+        try:
+            made = type(usual)(**size | options)
+            jax.eval_shape(lambda key: made.step(made.init(key), 0, key), np.zeros(2, np.uint32))
+        except (AssertionError, TypeError, ValueError) as error:
+            raise CanterError(f"Pgx cannot play {id} with {options}: {error!r}") from None
+        return made
 
     make.__name__ = id
     return make

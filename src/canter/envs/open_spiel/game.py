@@ -19,6 +19,7 @@ class SpielGame(AdaptedGame):
 
     def __init__(self, game: Any) -> None:
         name, dynamics = game.get_type().short_name, game.get_type().dynamics
+        self.rules_name = str(game)
         if dynamics == _Kind.Dynamics.MEAN_FIELD:
             raise CanterError(f"{name} is a mean-field game, which Canter cannot play.")
         if dynamics == _Kind.Dynamics.SIMULTANEOUS:
@@ -58,7 +59,19 @@ class SpielGame(AdaptedGame):
         twin.game_state = self.game_state.clone()
         return twin
 
+    def take_position(self, state: Any) -> None:
+        if state.is_chance_node():
+            raise CanterError("It is no player's turn in this state. Apply a chance outcome first.")
+        self.reset()
+        if self.perfect_information:  # Nothing searches any other.
+            self.game_state, self._paid = state.clone(), np.array(state.returns())
+            self._go_to_next_turn()
+
     def _start(self) -> None:
+        parameters = self._game.get_parameters()
+        if "rng_seed" in parameters:  # Such a game draws its own chance, and knows no other seed.
+            parameters["rng_seed"] = int(self.np_random.integers(2**31))
+            self._game = pyspiel.load_game(self._game.get_type().short_name, parameters)
         self.game_state, self._paid = self._game.new_initial_state(), np.zeros(1)
         self._go_to_next_turn()
 

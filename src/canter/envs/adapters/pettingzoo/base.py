@@ -13,6 +13,7 @@ class AdaptedGame(AECEnv):
 
     def __init__(self, name: str, players: int, observations: Any, actions: Any) -> None:
         self.metadata = {"name": name, "render_modes": []}
+        self.render_mode = None
         self.possible_agents = [f"player_{number}" for number in range(players)]
         self._observations, self._actions = observations, actions
         self.np_random = np.random.default_rng()
