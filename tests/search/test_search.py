@@ -253,6 +253,46 @@ def test_a_late_secret_is_found_and_bookkeeping_is_no_secret():
     assert best_move(Market(is_secret=False), 0, 0, 0, 0, 3) == 3
 
 
+class Hands(Game):
+    """Guess the suit of the rival's lowest card."""
+
+    actions, numbers = 4, 52
+
+    def deal(self):
+        self.hands = [set(own) for own in self.rng.permutation(52)[:10].reshape(2, 5).tolist()]
+
+    def view(self, player):
+        return [card in self.hands[player] for card in range(52)]
+
+    def move(self, player, action):
+        return None, WIN if action == min(self.hands[1]) % 4 else LOSS
+
+
+class LateCard(Game):
+    """Six throws of an open die, and then a card face down, which must be guessed."""
+
+    actions, numbers = 4, 2
+
+    def deal(self):
+        self.time, self.die, self.card = 0, 0, 0
+
+    def view(self, player):
+        return [self.time, self.die]
+
+    def move(self, player, action):
+        if self.time == 6:
+            return None, WIN if action == self.card else LOSS
+        self.time, self.die = self.time + 1, int(self.rng.integers(6))
+        self.card = int(self.rng.integers(4)) if self.time == 6 else 0
+        return 1 - player, None
+
+
+@pytest.mark.parametrize("kind", [Hands, LateCard])
+def test_a_card_that_seldom_matters_or_comes_late_is_found(kind):
+    with pytest.raises(canter.CanterError, match="would cheat"):
+        best_move(kind())
+
+
 def test_no_declaration_lets_it_read_future_luck():
     class Loaded(Tree):
         perfect_information = True

@@ -7,18 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, cycle, islice, zip_longest
 from typing import Any
 
 import numpy as np
 
 from canter.errors import CanterError
-from canter.search.parts import Path, part_at, parts, replace_at
+from canter.search.parts import Path, are_equal, part_at, parts, replace_at
 from canter.search.playouts import Visit, any_move, play_alike
 from canter.search.sandbox import Position, Sandbox
 
 _MOST_PAIRS, _MOST_MOVES = 30, 600  # For each way to find pairs.
-_MOST_FORKS, _MOST_SWAPS = 100, 200
+_MOST_FORKS, _MOST_THROWS, _MOST_SWAPS = 100, 8, 200
 _SAMPLES = 40  # Of one deal, or of one throw of the dice.
 _IF_MISTAKEN = "If every player does see everything, give the game perfect_information = True."
 
@@ -55,11 +55,18 @@ def check_nothing_hidden(
         raise HiddenInformationError(
             f"a player cannot see a move or a draw that matters. {_IF_MISTAKEN}"
         )
+    throws = list({len(own.moves): own for own in visits if not own.is_certain}.values())
     events: list[Callable[[int], Position]] = [sandbox.deal]
-    if throw := next((own for own in visits if not own.is_certain), None):
-        events.append(lambda _: sandbox.play(sandbox.copy(throw.position), throw.move).position)
+    events += [partial(_thrown, sandbox, own) for own in throws[:: 1 + len(throws) // _MOST_THROWS]]
     for event in events:
-        for seed, (path, pair) in enumerate(islice(_swaps(sandbox, event), pairs)):
+        outcomes = [own for own in map(event, range(_SAMPLES)) if not own.is_over]
+        if len({own.view for own in outcomes}) <= _SAMPLES / 2:
+            if differ(_alike_among(outcomes)):
+                raise HiddenInformationError(
+                    f"a player cannot see a draw that matters. {_IF_MISTAKEN}"
+                )
+            continue
+        for seed, (path, pair) in enumerate(islice(_swaps(sandbox, outcomes), pairs)):
             is_harmless = True
             with suppress(Exception):  # The swap may have made a position that cannot occur.
                 is_harmless = play_alike(sandbox, *pair, seed)
@@ -68,6 +75,20 @@ def check_nothing_hidden(
                 raise HiddenInformationError(
                     f"its {name} is random, and does not show in the observation. {_IF_MISTAKEN}"
                 )
+
+
+def _thrown(sandbox: Sandbox, visit: Visit, seed: int) -> Position:
+    sandbox.luck.seed(seed)
+    return sandbox.play(sandbox.copy(visit.position), visit.move).position
+
+
+def _alike_among(outcomes: Iterable[Position]) -> Pairs:
+    firsts: dict[Any, Position] = {}
+    for own in outcomes:
+        with suppress(RecursionError):  # A part may refer back to its game.
+            if are_equal(firsts.setdefault(own.view, own).env, own.env):
+                continue
+        yield firsts[own.view], own
 
 
 def _met_twice(visits: Iterable[Visit], key: Callable[[Visit], Any]) -> Pairs:
@@ -105,18 +126,16 @@ def _forks(sandbox: Sandbox, visits: Sequence[Visit]) -> Pairs:
 
 
 def _swaps(
-    sandbox: Sandbox, event: Callable[[int], Position]
+    sandbox: Sandbox, outcomes: Sequence[Position]
 ) -> Iterator[tuple[Path, tuple[Position, Position]]]:
     """Where chance has many outcomes, no two of them look the same. So this makes pairs that do, by
     moving one number from one outcome into another."""
-    outcomes = [own for own in map(event, range(_SAMPLES)) if not own.is_over]
-    if len({own.view for own in outcomes}) <= _SAMPLES / 2:
-        return
     first, seen = outcomes[0], [own for *_, own in _columns(own.observation for own in outcomes)]
     basis = np.column_stack([np.ones(len(outcomes)), *seen])
     can_explain = np.linalg.matrix_rank(basis) < len(outcomes) - 5
     columns = list(_columns(own.env for own in outcomes))
-    for at in np.random.default_rng(0).permutation(len(columns))[:_MOST_SWAPS]:
+    rng = np.random.default_rng(0)
+    for at in islice(cycle(rng.permutation(len(columns))), _MOST_SWAPS):
         path, index, values = columns[at]
         # A sum of what is seen, for one, would no longer agree with its terms.
         if (
@@ -124,7 +143,7 @@ def _swaps(
             and np.std(values - basis @ np.linalg.lstsq(basis, values)[0]) < 1e-5 * values.std()
         ):
             continue
-        donor = outcomes[int((values != values[0]).argmax())]
+        donor = outcomes[rng.choice(np.flatnonzero(values != values[0]))]
         with suppress(Exception):
             env = sandbox.copy(first).env
             replace_at(env, path, partial(_mixed, part_at(donor.env, path), index))
