@@ -53,12 +53,12 @@ def greenhouse(seed: int) -> str:
 
 def sepsis_logs(seed: int, rows: int) -> tuple[pd.DataFrame, Callable[[Callable], float]]:
     """The clinicians' logs, and a function that solves for any policy's chance of survival."""
-    from icu_sepsis import ICUSepsisEnv
+    from icu_sepsis import icu_sepsis_flat
 
-    env = ICUSepsisEnv()
+    env = (flat := icu_sepsis_flat()).unwrapped
     moves, pays, first = (env.dynamics[key] for key in ("tx_mat", "r_mat", "d_0"))
     table = logged(
-        env, lambda rng: lambda state: rng.choice(25, p=env.expert_policy[state]), rows, seed
+        flat, lambda rng: lambda state: rng.choice(25, p=env.expert_policy[state]), rows, seed
     )
 
     def value(choose: Callable[[int], int]) -> float:
