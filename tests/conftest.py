@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -15,6 +16,9 @@ os.environ["XDG_DATA_HOME"] = f"{tempfile.gettempdir()}/canter-test-data"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+# A process that runs a thousand tests holds millions of objects, which each collection would walk.
+gc.set_threshold(200_000)
 
 settings.register_profile(
     "seeded",

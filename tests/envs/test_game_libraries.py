@@ -4,7 +4,6 @@ from collections import Counter
 
 import jax
 import numpy as np
-import pgx
 import pyspiel
 import pytest
 from turn_games import JaxNim, started, untrained
@@ -30,6 +29,8 @@ def played(env, seed):
 
 @pytest.mark.parametrize("name", ["connect_four", "kuhn_poker"])
 def test_pgx_gives_its_own_turns_views_and_returns(name):
+    import pgx  # That starts JAX, which must first be given its one thread.
+
     game, env = pgx.make(name), canter.make_game(f"pgx:{name}")
     step = jax.jit(game.step)
     for seed in range(6):
