@@ -182,9 +182,11 @@ def _finished(run: Any, seconds: float | None = None) -> Answer:
 
 def evaluate(**flags: Any) -> Answer:
     from canter.cli.evaluating import evaluate_run
+    from canter.search.api import LEVELS, USUAL_SIMULATIONS
 
     search, level = flags["search"], flags["level"]
-    form = f"guides a search of {search or 200} simulations, at level {level or 5}"
+    form = f"guides a search of {search or USUAL_SIMULATIONS} simulations, "
+    form += f"at level {level or LEVELS[-1]}"
     found = evaluate_run(**_with_options_read(flags))
     score = _score(found, "over", "", ".", form if search or level else "")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")

@@ -35,7 +35,7 @@ from canter.evaluation.searching import SearchPlayer, by_agent, check_takes_turn
 from canter.evaluation.video import make_watched
 from canter.policy.policy import Policy
 from canter.policy.sets import MOST_ROWS
-from canter.search.api import SIMULATIONS, Search
+from canter.search.api import LEVELS, SIMULATIONS, Search
 from canter.system.console import Console
 
 
@@ -134,7 +134,7 @@ def evaluate(
         )
         if searches:
             check_takes_turns(traits, "search" if level is None else "level")
-            guides, level = by_agent(policy, environment), 5 if level is None else level
+            guides, level = by_agent(policy, environment), LEVELS[-1] if level is None else level
             playing = SearchPlayer(Search(guides, search, level=level, seed=seed), made)
         score = evaluator.score(playing, episodes, purpose, seed, rival, recorder)
         if recorder:

@@ -84,10 +84,9 @@ def _for_klent(config: Config, turns: float) -> Config:
     suited["gae_lambda"] = round(min(1 - 6 / turns, 0.9), 2)
     if steps < 1_000_000:  # A short run needs many updates.
         suited |= {"num_envs": 64, "batch_size": 128}
-    given = config.explicit - ({"gamma"} if config.algorithm.gamma == "auto" else set())
     if config.algorithm.image_encoder != "auto":
         del suited["image_layout"]
-    return config.replace(**{name: suited[name] for name in suited.keys() - given})
+    return config.replace(**{name: suited[name] for name in suited.keys() - config.explicit})
 
 
 def _ppo_for_a_board(config: Config, spaces: Spaces) -> Defaults:

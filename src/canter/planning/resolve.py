@@ -11,7 +11,7 @@ from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from canter.config.algorithms import GAME_ALGORITHM, refuse_offline
+from canter.config.algorithms import DEFAULT_ALGORITHM, GAME_ALGORITHM, refuse_offline
 from canter.config.config import (
     Config,
     build_config,
@@ -77,7 +77,10 @@ def with_algorithm(source: Source, chosen: Mapping[str, Any]) -> Mapping[str, An
         return chosen
     run = config.run
     needs_python = run.separate_policies or run.env_backend not in ("auto", "compiled")
-    needs_pool = config.without_effect().keys() - config.replace(algo="ppo").without_effect().keys()
+    needs_pool = (
+        config.without_effect().keys()
+        - config.replace(algo=DEFAULT_ALGORITHM).without_effect().keys()
+    )
     if needs_python or chosen.keys() & needs_pool:
         return chosen
     with Isolation().active():

@@ -1,7 +1,6 @@
 """`canter.Search`."""
 
 import math
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 
 from canter.config.declaration import NOT_NEGATIVE, POSITIVE, Range, up_to
 from canter.config.values import read_as
+from canter.envs.adapters.pettingzoo.turns import TURN_BASED
 from canter.envs.open_spiel.library import game_at, is_spiel_state
 from canter.errors import CanterError
 from canter.search.checks import check_repeatable, check_same_start, left_alone
@@ -144,8 +144,7 @@ class Search:
 
 
 def _check_turn(env: Any) -> None:
-    zoo = sys.modules.get("pettingzoo")
-    if zoo is None or not isinstance(env, zoo.AECEnv):
+    if not TURN_BASED.accepts(env):
         raise CanterError(
             f"A search needs a turn-based PettingZoo game itself, not {type(env).__name__}. For a "
             "game of Pgx or a JaxEnvironment, canter.make_game gives one."

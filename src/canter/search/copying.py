@@ -57,8 +57,8 @@ class Copier:
         id of each part of the real game."""
         found = list(parts(twin))
         spaces = {path: own for path, own in found if isinstance(own, gymnasium.Space)}
-        for space in (space for space in spaces.values() if id(space) not in theirs):
-            if id(space) not in self._shared and theirs:
+        for space in spaces.values() if theirs else ():  # Later copies share the first one's.
+            if id(space) not in theirs:
                 space._np_random, self._shared[id(space)] = self._luck.generators[0], space
         self._generators = [
             (path, self._luck.in_place_of(own))

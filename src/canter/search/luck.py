@@ -11,16 +11,14 @@ from numpy.random.mtrand import set_bit_generator
 
 from canter.envs.user_code.calling import layers
 from canter.envs.user_code.isolation import Isolation
-from canter.envs.user_code.modules import variables
+from canter.envs.user_code.modules import GENERATORS, variables
 from canter.search.parts import homes_of
-
-_KINDS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def is_generator(value: Any) -> bool:
     """True for a method of one too, as in `self.roll = rng.integers`."""
     is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
-    return issubclass(type(value.__self__ if is_method else value), _KINDS)
+    return issubclass(type(value.__self__ if is_method else value), GENERATORS)
 
 
 class Luck:
@@ -31,9 +29,9 @@ class Luck:
         self._lent: tuple[Any, list[tuple[Any, str]]] = None, []  # A game, and its variables.
 
     def in_place_of(self, generator: Any) -> Any:
-        if not issubclass(type(generator), _KINDS):
+        if not issubclass(type(generator), GENERATORS):
             return getattr(self.in_place_of(generator.__self__), generator.__name__)
-        kinds = zip(_KINDS, self.generators, strict=True)
+        kinds = zip(GENERATORS, self.generators, strict=True)
         return next(own for kind, own in kinds if isinstance(generator, kind))
 
     def seed(self, seed: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _LIBRARIES = tuple(
     f"{folder}{os.sep}"
     for folder in (
@@ -54,8 +55,7 @@ def variables(package: str | None = None) -> Iterator[Variable]:
 @contextmanager
 def generators_kept(package: str | None) -> Iterator[None]:
     """Restore the user's module-level generators afterwards, since evaluation may change them."""
-    kinds = np.random.Generator, np.random.RandomState, random.Random
-    found = [variable for variable in variables(package) if type(variable.value) in kinds]
+    found = [variable for variable in variables(package) if type(variable.value) in GENERATORS]
     states = [_state_of(variable.value) for variable in found]
     try:
         yield
