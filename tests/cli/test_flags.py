@@ -1,3 +1,4 @@
+import pytest
 from support import run_python
 
 from canter.cli.parser import parse
@@ -6,7 +7,7 @@ from canter.config.declaration import Tag
 
 
 def test_help_lists_every_setting_and_imports_no_jax():
-    result = run_python("-X", "importtime", "-m", "canter", "train", "--help")
+    result = run_python("-X", "importtime", "-m", "canter", "train", "--help-all")
     for name in all_declarations().keys() - {"env", *tagged(Tag.OFFLINE)}:
         assert f"--{name.replace('_', '-')}" in result.stdout
     assert "canter.cli.parser" in result.stderr and "jax" not in result.stderr
@@ -21,3 +22,14 @@ def test_only_typed_flags_are_passed_on():
         "target_return": "-1e2",
         "preset": False,
     }
+
+
+@pytest.mark.parametrize("command", ["train", "check", "imitate", "sweep", "tune"])
+def test_help_is_short_and_points_to_the_rest(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    with pytest.raises(SystemExit):
+        parse([command, "--help"])
+    shown = capsys.readouterr().out
+    assert len(shown.splitlines()) < 48 and "--help-all" in shown and "--out" in shown
+    assert "--learning-rate" not in shown
+    assert parse([command, "X", "--learning-rate", "1"])["learning_rate"] == "1"

@@ -185,8 +185,8 @@ def evaluate(**flags: Any) -> Answer:
     from canter.search.api import LEVELS, USUAL_SIMULATIONS
 
     search, level = flags["search"], flags["level"]
-    form = f"guides a search of {search or USUAL_SIMULATIONS} simulations, "
-    form += f"at level {level or LEVELS[-1]}"
+    form = f"guides a search at level {level or LEVELS[-1]}, where level {LEVELS[-1]} has "
+    form += f"{search or USUAL_SIMULATIONS} simulations"
     found = evaluate_run(**_with_options_read(flags))
     score = _score(found, "over", "", ".", form if search or level else "")
     text = score.text + (f"\nThe video is in {flags['video']}" if flags["video"] else "")

@@ -14,19 +14,50 @@ from canter.config.config import algorithms_with, all_declarations
 from canter.config.declaration import Declaration, Tag, declarations
 from canter.config.values import TEAMS, plain_type
 
+HELP_ALL = "--help-all"
+# What --help shows. The defaults choose the others well enough for a first run.
+_MAIN_SETTINGS = (
+    "algo",
+    "out",
+    "steps",
+    "seed",
+    "env_option",
+    "init_from",
+    "demonstrations",
+    "self_play",
+    "memory",
+    "baseline",
+)
+
+
+class _Help(argparse.Action):
+    """Prints the help, without the flags in `const`."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        for action in self.const:
+            action.help = argparse.SUPPRESS
+        parser.print_help()
+        parser.exit()
+
 
 def add_setting_flags(parser: argparse.ArgumentParser, but: Collection[str] = ()) -> None:
-    groups: dict[str, Any] = {}
+    """Also adds --help, for the main settings, and --help-all. The parser must have neither."""
+    groups: dict[str, Any] = {"main settings": parser.add_argument_group("main settings")}
+    others = []
     for name, declaration in all_declarations().items():
         if name not in ("env", *but) and Tag.OFFLINE not in declaration.tags:
-            title = group_title(declaration)
+            title = "main settings" if name in _MAIN_SETTINGS else group_title(declaration)
             groups[title] = groups.get(title) or parser.add_argument_group(title)
-            add_flag(groups[title], declaration)
+            action = add_flag(groups[title], declaration)
+            others += [] if name in _MAIN_SETTINGS else [action]
+    form: dict[str, Any] = {"action": _Help, "nargs": 0, "default": argparse.SUPPRESS}
+    parser.add_argument("-h", "--help", const=others, help="Show the main settings.", **form)
+    parser.add_argument(HELP_ALL, const=[], help=f"Show the {len(others)} others too.", **form)
 
 
 def add_flag(
     parser: Any, declaration: Declaration, show_default: bool = True, flag: str | None = None
-) -> None:
+) -> argparse.Action:
     default = default_of(declaration) if show_default else ""
     kind = plain_type(declaration.annotation)
     origin = typing.get_origin(kind)
@@ -47,7 +78,7 @@ def add_flag(
         form = {"action": "append", "metavar": "KEY=VALUE"}
     else:
         form = {"metavar": declaration.metavar or {int: "N", float: "X", str: "PATH"}[kind]}
-    parser.add_argument(
+    return parser.add_argument(
         flag or "--" + declaration.name.replace("_", "-"),
         dest=declaration.name,
         help=declaration.help.replace("%", "%%") + (f" (default: {default})" if default else ""),
