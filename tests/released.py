@@ -13,7 +13,9 @@ import tempfile
 from pathlib import Path
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
+import pandas
 from gymnasium import spaces
 from nim import Nim
 from support import UNIT, Crowd, OneStep, run_python
@@ -26,6 +28,7 @@ REPLAY = {"warmup_steps": 16, "batch_size": 4, "n_step": 2}
 SWEEP = TINY | {"algo": "a2c", "seeds": "0-1", "max_episode_steps": 10, "eval_every": 0}
 TABLE = spaces.Box(-50.0, 50.0, (20, 20))
 SCREEN = spaces.Box(0, 255, (20, 20), np.uint8)
+ROWS = spaces.Box(1.0, 2.0, (3, 2))
 BASIC = """
 behaviors:
   Basic:
@@ -63,6 +66,36 @@ class Reach(gymnasium.Env):
 
     def compute_reward(self, achieved, desired, info):
         return -1.0 * (np.abs(achieved - desired).sum(axis=-1) > 0.2)
+
+
+class Pick(OneStep):
+    """Pays the number in the row that the action points at."""
+
+    def __init__(self):
+        super().__init__(ROWS, spaces.Discrete(3), lambda seen, action: seen[action, 0])
+
+
+class Costly(Reach):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": float(abs(action[0]))}
+
+
+class Duel(canter.JaxEnvironment):
+    """Two players add 0 or 1 in turn for four moves. The first wins if the total is odd."""
+
+    observation_space, action_space = spaces.Box(0, 4, (2,)), spaces.Discrete(2)
+    players, max_episode_steps = 2, 4
+
+    def reset(self, key):
+        return jnp.zeros(2), jnp.zeros(2)
+
+    def turn(self, state):
+        return state[0].astype(int) % 2
+
+    def step(self, state, action, key):
+        state += jnp.array([1, action])
+        ended = state[0] == 4
+        return state, state, ended * (state[1] % 2 * 2 - 1) * jnp.array([1, -1]), ended
 
 
 # By folder: the environment, its settings, and an observation space for each policy.
@@ -122,7 +155,31 @@ FORMAT_2 = {
         POLE,
     ),
 }
-RUNS = {1: FORMAT_1, 2: FORMAT_2}
+FORMAT_3 = {
+    "auto-gamma": (
+        "Pendulum-v1",
+        {"max_episode_steps": 10, "batch_size": 8, "keep_policies": 2},
+        PENDULUM,
+    ),
+    "sac-auto-gamma": (
+        "Pendulum-v1",
+        {"algo": "sac", "critic_width": 4, **ON_HOST, **REPLAY, "batch_size": 32},
+        PENDULUM,
+    ),
+    "pointer": (lambda: Pick(), {"entities": True, "batch_size": 8}, {"default": ROWS}),
+    "limits": (
+        lambda: Costly(),
+        {"cost_limit": 1, "smoothness": 0.1, "action_repeat": 2, "batch_size": 8},
+        {"default": Reach.observation_space},
+    ),
+    "klent": (
+        lambda: Duel(),
+        {"algo": "klent", "self_play": True, "batch_size": 8, "eval_episodes": 2},
+        {"default": Duel.observation_space},
+    ),
+    **{name: FORMAT_2[name] for name in ("memory", "self-play", "poca", "hindsight", "signals")},
+}
+RUNS = {1: FORMAT_1, 2: FORMAT_2, 3: FORMAT_3}
 
 
 def actions_of(run_dir, observation_spaces):
@@ -170,7 +227,9 @@ def unity_command(steps):
 
 
 def observation_spaces(version):
+    others = {"offline": {"default": UNIT}, "imported": PENDULUM, "clone": POLE}
     return {name: own for name, (_, _, own) in RUNS[version].items()} | {
+        **(others if version >= 3 else {}),
         "agent": PENDULUM,
         "unity": {"Basic": (spaces.Box(0, 1, (20,)),)},
         "sweep/a2c,seed=1": PENDULUM,
@@ -179,6 +238,16 @@ def observation_spaces(version):
 
 def folder_of(version):
     return Path(__file__).parent / "runs" / "fixtures" / f"format-{version}"
+
+
+def save_runs_that_did_not_play():
+    level, fill = np.random.default_rng(0).random((2, 200))
+    table = {"level": level, "fill": fill, "profit": level * fill, "day": np.arange(200) // 10}
+    columns = {"observations": "level", "actions": "fill", "reward": "profit", "episode": "day"}
+    canter.offline(pandas.DataFrame(table), **columns, hidden=[4], steps=32, out="offline")
+    canter.imitate("CartPole-v1", demonstrations="shown.npz", hidden=[4], out="clone")
+    model = Path(__file__).parent / "importers" / "fixtures" / "baselines" / "dqn" / "model.zip"
+    canter.import_model(model, normalizer=model.with_name("stats.pkl"), out="imported")
 
 
 def save_all(version):
@@ -192,6 +261,8 @@ def save_all(version):
     agent.save("agent")
     run_python("-m", "canter", *unity_command(100), check=True)
     canter.sweep("Pendulum-v1", steps=32, out="sweep", **SWEEP)
+    if version >= 3:
+        save_runs_that_did_not_play()
     actions = {name: actions_of(name, own) for name, own in observation_spaces(version).items()}
     Path("actions.json").write_text(json.dumps(actions))
 

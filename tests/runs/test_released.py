@@ -114,3 +114,22 @@ def test_a_sweep_is_reported_and_carried_on(version):
     assert [run.seconds for run in finished] == [0, 0]
     (longer,) = canter.sweep("Pendulum-v1", steps=64, out=study, **SWEEP | {"seeds": "1"})
     assert_carried_on(longer.run_dir, 32, 64)
+
+
+@pytest.mark.slow
+def test_a_run_from_logs_is_carried_on_and_exported():
+    run = copy_of("offline", 3)
+    had = settings_of(run)
+    assert canter.resume(run, steps=100).steps == 100
+    changed = {key for key, value in had.items() if settings_of(run)[key] != value}
+    assert changed <= {"steps", "instruction_set"}
+    assert canter.load(run).act({"level": 0.5}).shape == (1,)
+    assert canter.export(canter.load(folder_of(3) / "offline"), "a.onnx").stat().st_size
+
+
+@pytest.mark.slow
+def test_a_new_run_starts_from_a_clone():
+    clone = folder_of(3) / "clone"
+    run = canter.train("CartPole-v1", init_from=clone, steps=16, num_envs=2, rollout_steps=8)
+    then, now = (canter.load(own, "last")._weights["head.weight"] for own in (clone, run.run_dir))
+    assert np.abs(now - then).max() < 0.05
