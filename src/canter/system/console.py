@@ -74,6 +74,8 @@ class Console:
             self._bar = None
 
     def _print(self, text: str) -> None:
+        if sys.stderr is None:  # `print` would fall back on stdout, which is for results.
+            return
         text = plain_lines(text)
         with self._printing():
             if self._bar is None:
@@ -102,7 +104,7 @@ def _make_bar() -> Any:
         TextColumn("{task.description}", markup=False),
         console=Console(stderr=True),
         auto_refresh=False,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
     )
     bar.add_task("", total=1.0)
     return bar
