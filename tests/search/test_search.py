@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 from itertools import product
 
 import numpy as np
@@ -17,6 +18,8 @@ from pettingzoo.utils import BaseWrapper
 from turn_games import Game, Nim, Tree, started, tic_tac_toe_value, untrained
 
 import canter
+from canter.search.luck import Luck
+from canter.search.sandbox import Sandbox
 
 WIN, DRAW, LOSS = [1, -1], [0, 0], [-1, 1]
 MODULE_RNG = np.random.default_rng(0)
@@ -89,8 +92,30 @@ class SharesItsGenerator(Tree):
         return copy.deepcopy(self, {id(self.rng): self.rng})
 
 
+class Cup:
+    __slots__ = ("rng",)
+
+
+class Dice(Cup):
+    __slots__ = ("sides",)
+
+
+class FromAnInheritedSlot(Tree):
+    def deal(self):
+        super().deal()
+        self.dice = Dice()
+        self.dice.rng = np.random.default_rng(self.rng.integers(99))
+
+    def draw(self, count):
+        return int(self.dice.rng.integers(count))
+
+
 @pytest.mark.parametrize(
-    "kind", [Tree, FromRandom, FromNumpy, FromTheModule, ClonesItsGenerator, SharesItsGenerator]
+    "kind",
+    [
+        *(Tree, FromRandom, FromNumpy, FromTheModule, FromAnInheritedSlot),
+        *(ClonesItsGenerator, SharesItsGenerator),
+    ],
 )
 def test_it_neither_foresees_chance_nor_draws_from_the_games_generator(kind):
     env = kind((0, [("dice", [WIN, LOSS, LOSS]), DRAW]))  # A prophet would gamble in a third.
@@ -111,6 +136,28 @@ def test_it_copies_a_game_that_deepcopy_would_reset_and_leaves_it_alone():
     assert not any(copy.deepcopy(env.unwrapped).board)
     assert canter.Search(untrained(env), 100).act(env) == 0  # It blocks.
     assert env.unwrapped.board == board and env.agent_selection == "player_1"
+
+
+def test_it_obeys_a_mask_in_any_kind_of_mapping():
+    class Ordered(Nim):
+        def observe(self, agent):
+            return OrderedDict(super().observe(agent))
+
+    assert best_move(Ordered((1, 2, 5))) == 11
+
+
+def test_an_observation_outlasts_a_game_that_reuses_its_array():
+    class Reusing(Nim):
+        def observe(self, agent):
+            self.shown = getattr(self, "shown", np.zeros(3, np.float32))
+            self.shown[:] = self.heaps
+            return super().observe(agent) | {"observation": self.shown}
+
+    env, luck = started(Reusing()), Luck()
+    with luck.lent_to(env):
+        sandbox = Sandbox(env, luck, False)
+        sandbox.play(sandbox.start, 0)
+    assert sandbox.start.observation["observation"].tolist() == [3, 4, 5]
 
 
 def test_it_keeps_a_wrapper_that_changes_the_rules():
@@ -218,6 +265,17 @@ def test_hidden_cards_are_refused_and_open_ones_are_not(deck, hand):
     with pytest.raises(canter.CanterError, match="would cheat"):
         best_move(Cards(deck, hand, shown=1))
     assert best_move(Cards(deck, hand, shown=2)) in (0, 1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_infinite_numbers_in_a_game_bring_no_warnings():
+    class Unbounded(Cards):
+        def deal(self):
+            super().deal()
+            self.space = spaces.Box(-np.inf, np.inf, (self.numbers,))
+            self.best = -np.inf if self.hands[0, 0] % 2 else 0.0
+
+    assert best_move(Unbounded(52, 3, shown=2)) in (0, 1)
 
 
 class Market(Game):

@@ -137,11 +137,8 @@ def _swaps(
     rng = np.random.default_rng(0)
     for at in islice(cycle(rng.permutation(len(columns))), _MOST_SWAPS):
         path, index, values = columns[at]
-        # A sum of what is seen, for one, would no longer agree with its terms.
-        if (
-            can_explain
-            and np.std(values - basis @ np.linalg.lstsq(basis, values)[0]) < 1e-5 * values.std()
-        ):
+        # A total of what is seen is no secret, and once swapped would disagree with its terms.
+        if can_explain and _is_linear_in(basis, values):
             continue
         donor = outcomes[rng.choice(np.flatnonzero(values != values[0]))]
         with suppress(Exception):
@@ -149,6 +146,13 @@ def _swaps(
             replace_at(env, path, partial(_mixed, part_at(donor.env, path), index))
             if (mixed := sandbox.look(env)).view == first.view:
                 yield path, (first, mixed)
+
+
+def _is_linear_in(basis: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the values [N] are a weighted sum of the basis's columns [N, K]."""
+    if not np.isfinite(values).all():
+        return False
+    return bool(np.std(values - basis @ np.linalg.lstsq(basis, values)[0]) < 1e-5 * values.std())
 
 
 def _mixed(theirs: Any, index: int | None, own: Any) -> Any:
@@ -173,6 +177,7 @@ def _columns(things: Iterable[Any]) -> Iterator[tuple[Path, int | None, np.ndarr
                 arrays.add(path)
     for path, rows in found.items():
         if len(rows) == len(things) and len(set(map(len, rows))) == 1:
-            for index, own in enumerate(np.array(rows, float).T):
-                if np.ptp(own) > 0:
-                    yield path, index if path in arrays else None, own
+            table = np.array(rows, float)
+            # Subtracting would warn at each infinite number, such as a space's bounds.
+            for index in np.flatnonzero(table.max(axis=0) > table.min(axis=0)).tolist():
+                yield path, index if path in arrays else None, table[:, index]

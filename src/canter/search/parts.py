@@ -8,6 +8,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -108,7 +109,13 @@ def _has_items(thing: Any) -> bool:
 def _members(thing: Any) -> Mapping[Any, Any]:
     if _has_items(thing):
         return thing if isinstance(thing, dict) else dict(enumerate(thing))
-    slots = (name for name in getattr(type(thing), "__slots__", ()) if not name.startswith("__"))
-    return {name: getattr(thing, name, None) for name in slots} | dict(
-        getattr(thing, "__dict__", {})
-    )
+    kind: type = type(thing)
+    in_slots = {name: getattr(thing, name, None) for name in _slots_of(kind)}
+    return in_slots | dict(getattr(thing, "__dict__", {}))
+
+
+@lru_cache
+def _slots_of(kind: type) -> list[str]:
+    """`__slots__` lists only one class's own, and not those that it inherits."""
+    names = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
+    return [name for name in names if not name.startswith("__")]

@@ -1,5 +1,6 @@
 """Plays moves in copies of a turn-based PettingZoo game."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -58,7 +59,8 @@ class Sandbox:
         if agent not in self._actions:
             raise CanterError(f"The search needs every player in possible_agents, and {agent} too.")
         space, observation, info = self._actions[agent][0], env.observe(agent), env.infos.get(agent)
-        mask = flatten_mask(space, observation.get(MASK_KEY) if type(observation) is dict else None)
+        inside = observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
+        mask = flatten_mask(space, inside)
         if self._has_mask_method or mask_key_in(info or {}):
             mask &= read_mask(space, info or {}, partial(mask_from_method, env, agent))
         if not mask.any():
@@ -68,7 +70,7 @@ class Sandbox:
             )
         player = self.agents.index(agent)
         view = player, digest(observation), mask.tobytes()
-        return Position(env, player, deepcopy(observation), mask, view)
+        return Position(env, player, _copied(observation), mask, view)
 
     def copy(self, position: Position) -> Position:
         return position._replace(env=self._copier.copy(position.env))
@@ -114,6 +116,15 @@ class Sandbox:
 
 def has_finished(env: Any, agent: Any) -> bool:
     return bool(env.terminations[agent] or env.truncations[agent])
+
+
+def _copied(observation: Any) -> Any:
+    """A game may reuse its arrays. `deepcopy` takes several times as long for the usual forms."""
+    if isinstance(observation, np.ndarray) and observation.dtype != object:
+        return observation.copy()
+    if type(observation) is dict:
+        return {key: _copied(part) for key, part in observation.items()}
+    return deepcopy(observation)
 
 
 def _gains(env: Any, before: dict[Any, float]) -> dict[Any, float]:
