@@ -10,6 +10,7 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.critics import state_value
 from canter.policy.distributions import Distribution
+from canter.policy.heads import without_epsilon
 from canter.policy.inspection import probability_row
 from canter.policy.spaces import Leaves
 
@@ -107,8 +108,8 @@ def _sample(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The policy's sample, which without noise is its mode. Also returns its near-ties."""
     # Without epsilon, a greedy head gives its Q-values, which show where choices nearly tie.
-    plain = {name: array for name, array in weights.items() if name != "epsilon"}
-    distribution, head = architecture.predict(plain, observation, state), architecture.output
+    distribution = architecture.predict(without_epsilon(weights), observation, state)
+    head = architecture.output
     is_tied = _near_ties(distribution, is_exact=head.pointer is None)
     if noise is None:
         return head.mode(distribution), is_tied

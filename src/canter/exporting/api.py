@@ -16,8 +16,8 @@ from canter.exporting.c.comment import SIGNATURE, exact_form, has_offsets
 from canter.exporting.c.source import identifier
 from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
-from canter.policy.packing import EDGES_FOR_EACH_NODE
-from canter.policy.policy import Policy
+from canter.policy.packing import room_in
+from canter.policy.policy import Policy, parts_of
 from canter.policy.sets import MOST_ROWS
 from canter.runs.folder import load
 from canter.system.files import write_atomically
@@ -73,26 +73,26 @@ def write(
         policy = _with_rows(
             policy, read_as("max_entities", int, max_entities, up_to(MOST_ROWS, POSITIVE)), path
         )
-    own = policy._handover
-    if own.is_within_limits is False:
+    handover = parts_of(policy).handover
+    has_limits = handover.cost_limit is not None or handover.smoothness is not None
+    if handover.is_within_limits is False:
         warnings.warn("This policy was over its limit when its run scored it.", stacklevel=3)
-    elif own.is_within_limits is None and (own.cost_limit, own.smoothness) != (None, None):
+    elif handover.is_within_limits is None and has_limits:
         doubt = "No run has scored this policy against its limits. Check it with `canter eval`."
         warnings.warn(doubt, stacklevel=3)
     return path, writer(policy, wanted, path)
 
 
 def _with_rows(policy: Policy, rows: int, path: Path) -> Policy:
-    sets = policy._architecture.set_layout.sets
+    architecture, weights, critic, handover = parts_of(policy)
+    sets = architecture.set_layout.sets
     if not sets or path.suffix.lower() != ".h":
         raise CanterError(
             "max_entities is for the C header of a policy that reads sets. An ONNX model takes any "
             "number of rows. Leave it out."
         )
-    sizes = [rows * (1 if own.nodes is None else EDGES_FOR_EACH_NODE) for own in sets]
-    return Policy(
-        policy._architecture.resized(sizes), policy._weights, policy._critic, policy._handover
-    )
+    resized = architecture.resized([room_in(own, rows) for own in sets])
+    return Policy(resized, weights, critic, handover)
 
 
 def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
@@ -109,7 +109,7 @@ def checked_model(policy: Policy, outputs: Collection[Output] = ()) -> bytes:
 
 def _write_model(policy: Policy, outputs: Collection[Output], path: Path) -> str:
     write_atomically(path, checked_model(policy, outputs))
-    architecture = policy._architecture
+    architecture = parts_of(policy).architecture
     if (
         architecture.plays_unity
         and not architecture.unity_package

@@ -10,8 +10,8 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Parameters
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.columns import Column, Columns, has_choices
-from canter.policy.critics import critic_memory
-from canter.policy.policy import Policy
+from canter.policy.critics import check_has_value, critic_memory
+from canter.policy.policy import Policy, parts_of
 
 Output = Literal["probabilities", "value"]
 
@@ -26,7 +26,8 @@ class Subject:
 
     @classmethod
     def of(cls, policy: Policy, outputs: Collection[Output] = ()) -> "Subject":
-        architecture, weights = policy._deployed
+        whole, weights, critic, handover = parts_of(policy)
+        architecture, weights = whole.deployed, whole.deployed_weights(weights)
         if architecture.encoder is not None:
             raise CanterError(
                 "A policy with your own encoder cannot be exported, since that is JAX code. Train "
@@ -37,8 +38,8 @@ class Subject:
             rows[pointer.target] = pointer.rows
             architecture = architecture.resized(rows)
         if "value" in outputs:
-            policy._check_has_value()
-            if keys := policy._architecture.critic_observations:
+            check_has_value(whole, critic)
+            if keys := whole.critic_observations:
                 raise CanterError(
                     f"The value cannot be exported, since the critic reads {', '.join(keys)}, "
                     "which a deployed policy is not given. Leave value out of the outputs."
@@ -46,9 +47,9 @@ class Subject:
         return cls(
             architecture.without_kernels(),
             weights,
-            policy._handover.deterministic,
+            handover.deterministic,
             "probabilities" in outputs,
-            policy._critic if "value" in outputs else {},
+            critic if "value" in outputs else {},
         )
 
     @property

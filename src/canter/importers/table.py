@@ -17,7 +17,7 @@ from canter.importers.model import ImportOptions, Model
 from canter.importers.stable_baselines import archive
 from canter.importers.translate import to_policy
 from canter.policy.architecture import Architecture
-from canter.policy.policy import Policy
+from canter.policy.policy import Policy, parts_of
 from canter.system.console import Console
 
 
@@ -29,14 +29,13 @@ class Imported(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """Those with which training goes on where the library left off."""
-        architecture, settings = self.policy._architecture, dict(self.model.settings)
+        architecture, settings = parts_of(self.policy).architecture, dict(self.model.settings)
         if architecture.critic_kind != "none" and np.isfinite(unit := self.model.reward_unit):
             settings |= {"normalize_rewards": False, "reward_scale": 1 / unit}
         settings |= {"critic_width": None, "shared_trunk": False, "sparse_scaling": False}
         known = {"algo", *declarations(ALGORITHMS[settings["algo"]])}
-        return {name: value for name, value in settings.items() if name in known} | shaping(
-            architecture, settings["algo"]
-        )
+        kept = {name: value for name, value in settings.items() if name in known}
+        return kept | shaping(architecture, settings["algo"])
 
 
 def shaping(architecture: Architecture, algo: str) -> dict[str, Any]:

@@ -284,6 +284,11 @@ class Architecture:
     def plays_unity(self) -> bool:
         return any(leaf.sensor for leaf in self.observations.leaves)
 
+    @property
+    def requires_mask(self) -> bool:
+        """A Unity game has masks whether or not it ever uses them, so there they are optional."""
+        return self.separate_mask and not self.plays_unity
+
     def readings(self) -> dict[str, str]:
         """How each part of the observation is read, in words."""
         if self.encoder:

@@ -31,23 +31,24 @@ class PolicyByAgent(Mapping[str, Policy]):
         return all(policy.deterministic for policy in self.values())
 
     def act(self, observation: Any, *, agent_id: Hashable = None, **options: Any) -> Any:
-        return self._of(agent_id).act(observation, agent_id=agent_id, **options)
+        return self.of_agent(agent_id).act(observation, agent_id=agent_id, **options)
 
     def act_batch(self, observations: Any, **options: Any) -> Any:
-        return self._of(None).act_batch(observations, **options)
+        return self.of_agent(None).act_batch(observations, **options)
 
     def probabilities(self, observation: Any, *, agent_id: Hashable = None, **options: Any) -> Any:
-        return self._of(agent_id).probabilities(observation, agent_id=agent_id, **options)
+        return self.of_agent(agent_id).probabilities(observation, agent_id=agent_id, **options)
 
     def value(self, observation: Any, *, agent_id: Hashable = None, **options: Any) -> float:
-        return self._of(agent_id).value(observation, agent_id=agent_id, **options)
+        return self.of_agent(agent_id).value(observation, agent_id=agent_id, **options)
 
     def reset(self, *, agent_id: Hashable | None = None, seed: int | None = None) -> None:
         for index, policy in enumerate(self.values()):  # Rivals must not draw the same numbers.
             own = seed if seed is None else seed * len(self) + index
             policy.reset(agent_id=agent_id, seed=own)
 
-    def _of(self, agent_id: Hashable) -> Policy:
+    def of_agent(self, agent_id: Hashable) -> Policy:
+        """The policy of this agent's team."""
         if agent_id is None or str(agent_id) not in self._by_agent:
             raise CanterError(
                 "Each team of this game has a policy of its own. Say who is acting, with agent_id= "

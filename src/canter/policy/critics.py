@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from canter.errors import CanterError
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Network
@@ -18,6 +19,7 @@ from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.blocks.sets import with_output
 from canter.policy.blocks.stacks import ACTIVATIONS, Stack, side_by_side
 from canter.policy.distributions import log_softmax
+from canter.policy.heads import without_epsilon
 from canter.policy.observations import Inputs
 
 TWINS = ("q1", "q2")
@@ -85,6 +87,28 @@ def value_network(architecture: Architecture, critic: Collection[str]) -> Networ
     return architecture.trunk if is_shared else architecture.critic.trunk
 
 
+def check_has_value(architecture: Architecture, critic: Parameters) -> None:
+    """Raise unless `state_value` can give the environment's own return."""
+    if not critic:
+        raise CanterError(
+            "This policy was saved by an earlier Canter, without its critic. Resume the run "
+            'for a few more steps, and load the policy with which="last".'
+        )
+    if architecture.critic_kind not in VALUES:
+        raise CanterError(
+            "This policy has no critic for one observation, since it was trained with poca or "
+            "by imitation alone, or was imported without one. For a value, train on from it "
+            "with any algorithm but poca."
+        )
+    if np.isnan(critic[UNIT]).any():
+        raise CanterError(
+            "This policy's critic did not learn the environment's own return: its rewards were "
+            "clipped, turned off, or added to a cost, a bonus or GAIL's. For a value, train on "
+            "from it without clip_rewards, cost_limit, bonus and gail_weight. The same holds "
+            "for an import whose files do not show how its rewards were scaled."
+        )
+
+
 def state_value(
     architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
 ) -> np.ndarray:
@@ -102,8 +126,8 @@ def _of_states(
 def _of_the_actor(
     architecture: Architecture, weights: Parameters, critic: Parameters, inputs: Inputs
 ) -> np.ndarray:
-    without_epsilon = {name: array for name, array in weights.items() if name != "epsilon"}
-    return np.sum([q.max(axis=1) for q in architecture.actor(without_epsilon, inputs).logits], 0)
+    q_values = architecture.actor(without_epsilon(weights), inputs).logits
+    return np.sum([q.max(axis=1) for q in q_values], 0)
 
 
 def _of_twins(
@@ -131,7 +155,7 @@ def _of_distributions(
     return np.minimum(*values)
 
 
-# By the kind of critic. A group's critic, for one, cannot value a single observation.
+# By the kind of critic. POCA's is missing, since it cannot value a single observation.
 VALUES: dict[str, Callable[[Architecture, Parameters, Parameters, Inputs], np.ndarray]] = {
     "value": _of_states,
     "actor": _of_the_actor,

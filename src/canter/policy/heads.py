@@ -218,6 +218,11 @@ HEADS: dict[HeadKind, type[Head]] = {
 }
 
 
+def without_epsilon(parameters: Parameters) -> Parameters:
+    """With these, a greedy head gives its Q-values. Other heads are not affected."""
+    return {name: array for name, array in parameters.items() if name != "epsilon"}
+
+
 def _epsilon_greedy(values: Array, epsilon: Array) -> Array:
     """The logits of taking the best choice, or with the chance ε any allowed one, from masked Q."""
     xp, allowed = namespace(values), values > MASKED_LOGIT

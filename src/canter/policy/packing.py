@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError
-from canter.policy.sets import MOST_ROWS
+from canter.policy.sets import MOST_ROWS, EntitySet
 from canter.policy.spaces import (
     ExactLeaf,
     Holds,
@@ -46,6 +46,11 @@ def with_room_for(table: Leaf, rows: int) -> Leaf:
     """For a graph's edges, `rows` counts its nodes."""
     rows *= EDGES_FOR_EACH_NODE if table.holds == "edges" else 1
     return replace(table, shape=(rows, table.shape[1]))
+
+
+def room_in(entities: EntitySet, count: int) -> int:
+    """The rows that a set needs for so many entities. For a graph's edges, those are its nodes."""
+    return count * (1 if entities.nodes is None else EDGES_FOR_EACH_NODE)
 
 
 def with_rows(tables: np.ndarray, rows: int | None = None) -> np.ndarray:

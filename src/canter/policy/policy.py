@@ -1,9 +1,7 @@
 """The trained policy that users hold. It runs on NumPy."""
 
 import os
-import warnings
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,20 +9,18 @@ import numpy as np
 
 from canter.config.declaration import NOT_NEGATIVE
 from canter.config.values import read_as
-from canter.errors import CanterError
 from canter.policy.actors import Actor
 from canter.policy.architecture import Architecture
+from canter.policy.arguments import one_by_one, read_one, read_several
 from canter.policy.arrays import Array, Parameters, join
-from canter.policy.batching import check_observation, read_batch, stack
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.columns import has_choices
-from canter.policy.critics import GAMMA, UNIT, VALUES, critic_memory, state_value
+from canter.policy.critics import GAMMA, check_has_value, critic_memory, state_value
 from canter.policy.inspection import described
-from canter.policy.masks import flatten_mask
 from canter.policy.observations import Inputs
 from canter.policy.player import Player
 from canter.policy.sizing import sized_by
-from canter.policy.spaces import Group, Leaf, Leaves, Space, assemble, split, unstack
+from canter.policy.spaces import Leaves, assemble, split, unstack
 
 
 class Handover(NamedTuple):
@@ -65,10 +61,8 @@ class Policy:
         self._player = Player(*self._deployed, np.random.default_rng())
         # What `value` remembers: the critic's recurrent states, and its frames if it reads more.
         self._for_value = Player(architecture, weights, np.random.default_rng()).memory
-        self._has_sets, self._by_size = (
-            bool(architecture.set_layout.sets),
-            dict[Architecture, Policy](),
-        )
+        self._has_sets = bool(architecture.set_layout.sets)
+        self._by_size: dict[Architecture, Policy] = {}
 
     @property
     def deterministic(self) -> bool:
@@ -100,7 +94,7 @@ class Policy:
         """
         if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.act(observation, deterministic=deterministic, mask=mask, agent_id=agent_id)
-        leaves, is_stacked = self._read_one(self._deployed[0], observation, mask)
+        leaves, is_stacked = read_one(self._deployed[0], observation, mask)
         actions = self._act([agent_id], leaves, deterministic, is_stacked)
         action = unstack(self._architecture.action_space, actions)[0]
         return self._columns.action(action) if self._columns else action
@@ -114,7 +108,8 @@ class Policy:
         mask for each. Row i is agent i, for frame stacks and memory.
         """
         if self._has_sets:
-            apart, masks = self._apart(observations), mask if hasattr(mask, "__len__") else []
+            apart = one_by_one(self._deployed[0].observation_space, observations)
+            masks = mask if hasattr(mask, "__len__") else []
             sized = self._sized(apart, masks[0] if len(masks) else None)
             pointer = self._architecture.set_layout.pointer
             if pointer and pointer.extras and any(self._sized([own]) is not sized for own in apart):
@@ -122,18 +117,8 @@ class Policy:
             if sized is not self:
                 return sized.act_batch(observations, deterministic=deterministic, mask=mask)
 
-        if self._columns:
-            mask = self._columns.masks_in(observations) if mask is None else mask
-            observations = self._columns.observations_in(observations)
-
-        def batch(space: Space) -> Leaves:
-            if isinstance(space, Group) and isinstance(observations, list):
-                return stack(space, observations)
-            return read_batch(space, observations)
-
-        hint = " act_batch takes a batch, and act takes just one."
-        leaves, is_stacked = _read(self._deployed[0], batch, hint)
-        agents, leaves = range(len(leaves[0])), self._with_masks(leaves, mask)
+        leaves, is_stacked = read_several(self._deployed[0], observations, mask)
+        agents = range(len(leaves[0]))
         writer = self._architecture.actions
         if agents:
             actions = self._act(agents, leaves, deterministic, is_stacked)
@@ -152,7 +137,7 @@ class Policy:
         if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.probabilities(observation, mask=mask, agent_id=agent_id)
         architecture, weights = self._deployed
-        leaves, is_stacked = self._read_one(architecture, observation, mask)
+        leaves, is_stacked = read_one(architecture, observation, mask)
         if not is_stacked and architecture.frame_stack > 1:
             leaves = self._player.memory.frames_with([agent_id], leaves)
         actor = Actor(architecture.for_acting(), weights)
@@ -170,13 +155,13 @@ class Policy:
         With frame stacks or memory, call this before `act` on the same observation. If there are
         `critic_observations` too, call it once at every step, since `act` never sees those.
         """
-        self._check_has_value()
+        check_has_value(self._architecture, self._critic)
         if self._has_sets and (sized := self._sized([observation], mask)) is not self:
             return sized.value(observation, mask=mask, agent_id=agent_id)
         architecture, sees_more = self._architecture.for_acting(), self._sees_more
         head = architecture.output
         needs_mask = head.gives_q_values or head.squashes_sample  # Their critics value choices.
-        leaves, is_stacked = self._read_one(architecture, observation, mask, needs_mask)
+        leaves, is_stacked = read_one(architecture, observation, mask, needs_mask)
         if not is_stacked and architecture.frame_stack > 1:
             frames = self._for_value if sees_more else self._player.memory
             leaves = frames.frames_with([agent_id], leaves)
@@ -212,26 +197,6 @@ class Policy:
     def _critic_memory(self) -> Recurrent | None:
         return critic_memory(self._architecture.for_acting(), self._critic)
 
-    def _check_has_value(self) -> None:
-        if not self._critic:
-            raise CanterError(
-                "This policy was saved by an earlier Canter, without its critic. Resume the run "
-                'for a few more steps, and load the policy with which="last".'
-            )
-        if self._architecture.critic_kind not in VALUES:
-            raise CanterError(
-                "This policy has no critic for one observation, since it was trained with poca or "
-                "by imitation alone, or was imported without one. For a value, train on from it "
-                "with any algorithm but poca."
-            )
-        if np.isnan(self._critic[UNIT]).any():
-            raise CanterError(
-                "This policy's critic did not learn the environment's own return: its rewards were "
-                "clipped, turned off, or added to a cost, a bonus or GAIL's. For a value, train on "
-                "from it without clip_rewards, cost_limit, bonus and gail_weight. The same holds "
-                "for an import whose files do not show how its rewards were scaled."
-            )
-
     def _sized(self, observations: Sequence[Any], mask: Any = None) -> "Policy":
         """This policy for sets of their sizes. It shares this one's memory and its noise."""
         if (architecture := sized_by(self._architecture, observations, mask)) is self._architecture:
@@ -250,29 +215,19 @@ class Policy:
     def _act_on_each(
         self, observations: Sequence[Any], deterministic: bool | None, masks: Any
     ) -> Any:
-        """The values that follow a pointer's rows have other numbers beside another size of set."""
-        space, masks = (
-            self._architecture.action_space,
-            [None] * len(observations) if masks is None else masks,
-        )
+        """For a batch whose sets differ in size. A pointer's extra values, such as "wait", are
+        numbered after its rows, so no one size serves the whole batch."""
+        space = self._architecture.action_space
+        masks = [None] * len(observations) if masks is None else masks
         actions = [
             split(space, self.act(own, deterministic=deterministic, mask=mask, agent_id=row))
             for row, (own, mask) in enumerate(zip(observations, masks, strict=True))
         ]
         return assemble(space, map(np.array, zip(*actions, strict=True)))
 
-    def _apart(self, batch: Any) -> Sequence[Any]:
-        """A batch's observations one by one, or none if it is malformed."""
-        space = self._deployed[0].observation_space
-        if isinstance(batch, list) or isinstance(space, Leaf) or space.kind == "graph":
-            return batch if hasattr(batch, "__len__") else []
-        with suppress(CanterError, TypeError, ValueError, LookupError):
-            return _rows_of(space, batch)
-        return []
-
     def _with(self, **handover: Any) -> "Policy":
-        parts = self._architecture, self._weights, self._critic
-        return Policy(*parts, self._handover._replace(**handover))
+        changed = self._handover._replace(**handover)
+        return Policy(self._architecture, self._weights, self._critic, changed)
 
     def _forced(self, deterministic: bool | None) -> "Policy":
         """With that choice in place of its run's, unless it is None."""
@@ -305,62 +260,17 @@ class Policy:
             table.keep_recurrent_states(agents, memory.advance(self._critic, inputs)[1])
         return inputs
 
-    def _read_one(
-        self, architecture: Architecture, observation: Any, mask: Any, needs_mask: bool = True
-    ) -> tuple[Leaves, bool]:
-        hint = " act takes one observation (not the pair that env.reset returns), and act_batch "
-        hint += "takes several."
-        if keys := architecture.critic_observations:
-            hint = f" value takes one whole observation, with the critic's {', '.join(keys)}."
-        if self._columns:
-            mask = self._columns.mask(observation) if mask is None and needs_mask else mask
-            observation = self._columns.observation(observation)
-        leaves, is_stacked = _read(architecture, lambda space: stack(space, [observation]), hint)
-        if mask is not None or needs_mask:
-            leaves = self._with_masks(leaves, None if mask is None else [mask], stacklevel=4)
-        return leaves, is_stacked
 
-    def _with_masks(self, observation: Leaves, masks: Any, stacklevel: int = 3) -> Leaves:
-        if masks is not None:
-            if not hasattr(masks, "__len__") or getattr(masks, "ndim", 1) == 0:
-                raise CanterError(f"act_batch takes a mask for each observation, not {masks!r}.")
-            rows = [flatten_mask(self._architecture.action_space, mask) for mask in masks]
-            if len(rows) != (count := len(observation[0])):
-                raise CanterError(f"There are {len(rows)} masks for {count} observations.")
-            return (*observation, np.array(rows))
-        if self._architecture.separate_mask and not self._architecture.plays_unity:
-            raise CanterError(
-                "This policy was trained with action masks, and without one it would choose "
-                'actions that are not allowed. Pass mask=info["action_mask"] or '
-                "mask=env.action_masks(), or a mask of ones to allow everything."
-            )
-        if self._architecture.separate_mask:  # A game has masks, whether or not it ever uses them.
-            warnings.warn(
-                "If the game uses action masks, then without mask= this policy may choose an "
-                "action that is not allowed.",
-                stacklevel=stacklevel,
-            )
-        return observation
+class PolicyParts(NamedTuple):
+    """A `Policy`'s arguments, in order."""
+
+    architecture: Architecture
+    weights: Parameters
+    critic: Parameters  # Empty if it has none.
+    handover: Handover
 
 
-def _rows_of(space: Space, batch: Any) -> Sequence[Any]:
-    if isinstance(space, Leaf) or space.kind == "graph":
-        return batch
-    parts = (_rows_of(part, batch[key]) for key, part in zip(space.keys, space.parts, strict=True))
-    return [dict(zip(space.keys, row, strict=True)) for row in zip(*parts, strict=True)]
-
-
-def _read(
-    architecture: Architecture, convert: Callable[[Space], Leaves], hint: str
-) -> tuple[Leaves, bool]:
-    """Convert observations to leaves. Also returns whether they came with frames stacked."""
-    reader, errors = architecture.observations, []
-    for space in (reader.space, reader.stacked_space):
-        try:
-            leaves = convert(space)
-        except CanterError as error:
-            errors.append(error)
-        else:
-            check_observation(space, leaves)
-            return leaves, space is reader.stacked_space
-    raise CanterError(f"{errors[0]}{hint}")
+def parts_of(policy: Policy) -> PolicyParts:
+    """What a policy is made of, for Canter's other packages. It is no method, since every public
+    method of a `Policy` is a promise to users."""
+    return PolicyParts(policy._architecture, policy._weights, policy._critic, policy._handover)

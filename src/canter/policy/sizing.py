@@ -8,7 +8,7 @@ import numpy as np
 
 from canter.errors import CanterError
 from canter.policy.architecture import Architecture
-from canter.policy.packing import EDGES_FOR_EACH_NODE, length_of
+from canter.policy.packing import length_of, room_in
 from canter.policy.sets import MOST_ROWS, too_many
 from canter.policy.spaces import leaves_of, split
 
@@ -18,6 +18,8 @@ def sized_by(
 ) -> Architecture:
     """The architecture that these observations fit. If they are malformed, reading them says so."""
     layout, space = architecture.set_layout, architecture.deployed.observation_space
+    if not layout.sets:
+        return architecture
     rows, counts, leaves = [own.rows for own in layout.sets], [], leaves_of(space)
     with suppress(CanterError, TypeError, LookupError):
         values = [split(space, observation) for observation in observations]
@@ -28,7 +30,7 @@ def sized_by(
     if len(counts) < len(rows) or not len(observations):
         return architecture
     for place, (own, count) in enumerate(zip(layout.sets, counts, strict=True)):
-        if count > (most := MOST_ROWS * (1 if own.nodes is None else EDGES_FOR_EACH_NODE)):
+        if count > (most := room_in(own, MOST_ROWS)):
             raise too_many(own.name, count, most)
         # Canter's own padding doubles, so that a few sizes serve for all.
         doubled = 1 << (count - 1).bit_length() if count > own.rows else own.rows

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from canter.envs.contract import Behavior, check_spaces
 from canter.envs.reading import Reading
 from canter.envs.spaces import describe
 from canter.errors import CanterError
+from canter.policy.architecture import Architecture
 from canter.policy.batching import check_observation, stack
 from canter.policy.by_agent import PolicyByAgent
-from canter.policy.critics import state_value
+from canter.policy.critics import check_has_value, state_value
 from canter.policy.distributions import log_softmax
-from canter.policy.policy import Policy
+from canter.policy.policy import Policy, parts_of
+from canter.policy.sizing import sized_by
 from canter.search.sandbox import Position
 
 Policies = Policy | Mapping[str, Policy]
@@ -25,14 +28,14 @@ def check_can_guide(given: Any) -> None:
     if not policies or not all(isinstance(own, Policy) for own in policies):
         raise CanterError(f"Search takes a policy, such as canter.load(run_dir), not {given!r}.")
     for policy in policies:
-        policy._check_has_value()
-        architecture = policy._architecture
+        architecture, _, critic, handover = parts_of(policy)
+        check_has_value(architecture, critic)
         if architecture.memory or architecture.frame_stack > 1:
             raise CanterError(
                 "A search judges each position alone, so it cannot use a policy with memory or "
                 "frame_stack. Train without those: where nothing is hidden, they add nothing."
             )
-        if policy._handover.plays_one_team and policy is given:
+        if handover.plays_one_team and policy is given:
             raise CanterError(
                 "That policy is one team's, and a search also needs the others' moves. Pass all "
                 "the run's policies, as canter.load(run_dir) gives them."
@@ -42,21 +45,25 @@ def check_can_guide(given: Any) -> None:
 class PolicyGuide:
     def __init__(self, given: Policies, env: Any, agents: Sequence[Any]) -> None:
         self._policies = [_policy_of(given, env, agent) for agent in agents]
+        # Equal architectures then share one object, which has its networks built already.
+        self._for_acting = lru_cache(Architecture.for_acting)
 
     def __call__(self, positions: Sequence[Position]) -> tuple[list[Any], np.ndarray]:
         probabilities: list[Any] = [None] * len(positions)
         values, rows_of = np.zeros(len(positions)), defaultdict(list)
         for row, own in enumerate(positions):
-            rows_of[self._policies[own.player]._sized([own.observation], own.mask)].append(row)
-        for policy, rows in rows_of.items():
-            architecture, weights = policy._architecture.for_acting(), policy._weights
+            policy = self._policies[own.player]
+            sized = sized_by(parts_of(policy).architecture, [own.observation], own.mask)
+            rows_of[policy, sized].append(row)
+        for (policy, sized), rows in rows_of.items():
+            architecture, (_, weights, critic, _) = self._for_acting(sized), parts_of(policy)
             space = architecture.observation_space
             leaves = stack(space, [positions[row].observation for row in rows])
             check_observation(space, leaves)
             inputs = architecture.read(
                 weights, (*leaves, np.array([positions[row].mask for row in rows]))
             )
-            values[rows] = state_value(architecture, weights, policy._critic, inputs)
+            values[rows] = state_value(architecture, weights, critic, inputs)
             (logits,) = architecture.actor(weights, inputs).logits
             for row, own in zip(rows, np.exp(log_softmax(logits.astype(float))), strict=True):
                 probabilities[row] = own
@@ -65,10 +72,10 @@ class PolicyGuide:
 
 def _policy_of(given: Policies, env: Any, agent: Any) -> Policy:
     if isinstance(given, PolicyByAgent):
-        given = given._of(agent)
+        given = given.of_agent(agent)
     fitting, errors = [], []
     for policy in given.values() if isinstance(given, Mapping) else [given]:
-        architecture = policy._architecture
+        architecture = parts_of(policy).architecture
         reading = Reading(getattr(architecture.observation_space, "ignored", ()))
         reading = reading._replace(sets=architecture.sets_of_any_size)
         seen, done = env.observation_space(agent), env.action_space(agent)

@@ -58,7 +58,7 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
     yield _wrapped("action is in the environment's units. A choice is a whole number:")
     yield _by_name(subject.columns.actions) or _layout(architecture.action_space, "action")
     if has_choices:
-        wanted = "is needed" if is_mask_required(subject) else "may be NULL"
+        wanted = "is needed" if architecture.requires_mask else "may be NULL"
         inside = f" The observation's {MASK_KEY} applies too." * bool(
             architecture.observations.mask_parts
         )
@@ -101,11 +101,6 @@ def has_offsets(subject: Subject) -> bool:
 def exact_form(subject: Subject) -> tuple[str, str]:
     """How the functions to call end, and the type of their observations."""
     return ("_double", "double") if has_offsets(subject) else ("", "float")
-
-
-def is_mask_required(subject: Subject) -> bool:
-    """A Unity game has masks, whether or not it ever uses them."""
-    return subject.architecture.separate_mask and not subject.architecture.plays_unity
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:

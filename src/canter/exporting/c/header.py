@@ -8,7 +8,7 @@ import numpy as np
 from canter.errors import CanterError
 from canter.exporting.c import graphs
 from canter.exporting.c.body import write_body
-from canter.exporting.c.comment import exact_form, is_mask_required, opening_comment
+from canter.exporting.c.comment import exact_form, opening_comment
 from canter.exporting.c.source import Source, braced
 from canter.exporting.graph import Graph
 from canter.exporting.subject import Subject
@@ -122,7 +122,7 @@ class _HeaderWriter:
         name, macro = self._name, self._source.macro
         yield self._inner(f"try_{verb}", kind, output, build)
         call = f"{name}_try_{verb}(state, observation, mask, {output})"
-        if is_mask_required(self._subject):
+        if self._subject.architecture.requires_mask:
             call = f"mask ? {call} : {macro}_BAD_MASK"
         lines = [f"const int fault = {call};", *then, "memset(state->work, 0, sizeof state->work);"]
         yield braced(self._head(f"{macro}_API", verb, kind, output), [*lines, "return fault;"])
