@@ -13,14 +13,7 @@ from canter.native.matmul import MatmulBackend
 from canter.policy.actions import ActionWriter
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.blocks.base import Encoder, Initializer, Layer, Network
-from canter.policy.blocks.dense import (
-    Activation,
-    Dense,
-    GoalDense,
-    LayerNorm,
-    SomeColumns,
-    Vector,
-)
+from canter.policy.blocks.dense import Activation, Dense, GoalDense, LayerNorm, SomeColumns, Vector
 from canter.policy.blocks.entities import EntityEncoder
 from canter.policy.blocks.images import ImageEncoder
 from canter.policy.blocks.recurrent import Recurrent
@@ -34,7 +27,8 @@ from canter.policy.masks import holds_mask, mask_size
 from canter.policy.observations import MEAN, SCALE, Inputs, ObservationReader
 from canter.policy.set_settings import SetSettings
 from canter.policy.sets import SetLayout
-from canter.policy.spaces import Leaves, Space, field_name, space_from_data, walk, without
+from canter.policy.spaces import Leaves, Space, field_name, space_from_data, without
+from canter.policy.wording import readings_of
 
 if TYPE_CHECKING:
     from canter.policy.blocks.custom import CustomEncoder
@@ -293,12 +287,7 @@ class Architecture:
         """How each part of the observation is read, in words."""
         if self.encoder:
             return {field_name(()): "your own encoder reads it"}
-        reader, space = self.observations, self.observation_space
-        return {
-            field_name(path): reader.reading(index)
-            + ", by the critic alone" * (index in reader.critic_leaves)
-            for index, (path, _) in enumerate(walk(space))
-        }
+        return readings_of(self.observations)
 
     def with_encoder(self, encoder: Any) -> "Architecture":
         if encoder is None:
@@ -342,11 +331,12 @@ class Architecture:
         return self.output.read(parameters, stack.output(), inputs.mask)
 
     def attending(self, network: Network, parameters: Parameters, inputs: Inputs) -> Inputs:
-        """The inputs for that one network, whose encoders and pointer then share its attention."""
+        """The inputs with this network's attention over the sets worked out, since its encoder and
+        its pointer both need that."""
         if self.set_layout.pointer is None:
             return inputs
-        (first, *_), encoders = network.encoders, network.encoders
-        encoder = (first.encoders if isinstance(first, Recurrent) else encoders)[-1]
+        first = network.encoders[0]
+        encoder = (first.encoders if isinstance(first, Recurrent) else network.encoders)[-1]
         assert isinstance(encoder, SetEncoder)
         return inputs._replace(attended=encoder.attend(parameters, inputs))
 

@@ -205,11 +205,7 @@ class ObservationReader:
     @cached_property
     def blank_frame(self) -> Leaves:
         """What fills a stack at the start of an episode. Empty if its first frame does."""
-        pairs = zip(
-            leaves_of(self.space),
-            self.departures.blank_frames,
-            strict=False,
-        )
+        pairs = zip(leaves_of(self.space), self.departures.blank_frames, strict=False)
         return tuple(
             np.full(leaf.size, own).reshape(leaf.shape).astype(leaf.stored_dtype)
             for leaf, own in pairs
@@ -239,45 +235,6 @@ class ObservationReader:
         sizes = {NUMBERS: self.number_count} | {image.name: image.channels for image in self.images}
         sizes |= {set_name(place): own.columns for place, own in enumerate(self.layout.sets)}
         return {name: size for name, size in sizes.items() if size and self.normalize}
-
-    def reading(self, index: int) -> str:
-        """How a leaf is read, in words."""
-        leaf = self.leaves[index]
-        shape = " x ".join(map(str, leaf.shape))
-        for image in self.images:
-            if image.index == index:
-                order = "last" if image.channels_last else "first"
-                channels = (
-                    f"{image.channels} channels, {order}" if image.channels > 1 else "1 channel"
-                )
-                return f"an image of {image.sides[0]} x {image.sides[1]} ({channels})"
-        for place, own in enumerate(self.layout.sets):
-            if index in own.indices:
-                return (
-                    self._set_in_words(place)
-                    if index == own.leaves[0][0]
-                    else f"part of the set {own.name}"
-                )
-        if leaf.sensor == "entities":
-            return f"a set of up to {leaf.shape[0]} entities"
-        if index in dict(self.mask_parts):
-            return "an action mask"
-        if leaf.kind == "choice":
-            return f"{leaf.size} one-hot choices" if leaf.size > 1 else "a one-hot choice"
-        shifted = ", with a large offset taken off" * bool(leaf.offset)
-        if len(leaf.shape) > 1:
-            return f"a table of {shape} numbers{shifted}"
-        return (f"{leaf.size} numbers" if leaf.size != 1 else "a number") + shifted
-
-    def _set_in_words(self, place: int) -> str:
-        own, pointer = self.layout.sets[place], self.layout.pointer
-        text = f"a set of up to {own.rows} {'entities' if own.nodes is None else 'edges'}"
-        if pointer is None or pointer.target != place:
-            return text
-        others = f", or at one of {pointer.extras} more values" * bool(pointer.extras)
-        return (
-            f"{text}, and the action points at one of them{others} (--pointer none turns that off)"
-        )
 
     def counted_samples(self, observation: Leaves) -> dict[str, Array]:
         """[N] for some of `statistic_samples`: which of them count. Padding does not."""
@@ -312,9 +269,8 @@ class ObservationReader:
             parts.append((spread == values).astype(np.float32))
         images = tuple([self._pixels(weights, image, observation) for image in self.images])
         entities = tuple([observation[index] for index in self.entity_sets])
-        inputs = Inputs(
-            join(parts) if parts else None, images, self.mask(observation), (), entities
-        )
+        vector = join(parts) if parts else None
+        inputs = Inputs(vector, images, self.mask(observation), entities=entities)
         return self._with_sets(inputs, weights, observation) if self.layout.sets else inputs
 
     def _with_sets(self, inputs: Inputs, weights: Parameters, observation: Leaves) -> Inputs:
