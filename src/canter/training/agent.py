@@ -15,7 +15,7 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.collect.host import Stream
 from canter.config.algorithms import ALGORITHMS, algorithm_in, refuse_offline
-from canter.config.config import build_config, not_for_agents, read_settings
+from canter.config.config import build_config, read_settings
 from canter.config.keywords import AgentSettings
 from canter.config.seeds import Purpose
 from canter.envs import results
@@ -27,11 +27,9 @@ from canter.envs.wrapping import Wrapping
 from canter.errors import CanterError
 from canter.hardware import jax_setup
 from canter.planning.first_look import with_earlier_evidence
-from canter.planning.presets import starting_settings
 from canter.policy.architecture import Architecture
-from canter.policy.arrays import concatenate
 from canter.policy.batching import check_observation, stack
-from canter.policy.evidence import SAMPLES, Questions
+from canter.policy.evidence import Questions
 from canter.policy.masks import flatten_mask, mask_size
 from canter.policy.packing import USUAL_ROWS
 from canter.policy.policy import Policy
@@ -45,11 +43,11 @@ from canter.runs.policies import check_encoder_given
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import QuietConsole
 from canter.system.files import RefusedError
+from canter.training.agent_settings import agent_defaults, with_inherited_settings
+from canter.training.agent_watch import ObservationWatch
 from canter.training.assemble import Setup, assemble, plan_for
 from canter.training.recording.scores import Scores
 from canter.training.trainers.queued import QueuedLearner
-
-_STEPS_TO_LET_GO = 20_000  # Of the policy that it started from, if it has no `steps`.
 
 
 class Agent:
@@ -65,7 +63,7 @@ class Agent:
     """
 
     _policy: Policy | None = None
-    _watch: "_Watch | None" = None
+    _watch: ObservationWatch | None = None
 
     def __init__(
         self,
@@ -82,7 +80,7 @@ class Agent:
             raise CanterError("klent plays its game itself, so an Agent cannot use it. Use ppo.")
         reading = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS))
         if (earlier := chosen.get("init_from")) is not None:  # It reads observations as that did.
-            chosen = _with_start(chosen, encoder)
+            chosen = with_inherited_settings(chosen, encoder)
             reading = with_earlier_evidence(reading, RunFolder.open(earlier))
         self._build(
             reading.applied_to(observed),
@@ -93,7 +91,7 @@ class Agent:
         )
         layout = chosen.get("image_layout", "auto") == "auto"
         if encoder is None and earlier is None:
-            self._watch = _Watch(Questions(layout, True), observed, chosen)
+            self._watch = ObservationWatch(Questions(layout, True), observed, chosen)
 
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
@@ -111,7 +109,7 @@ class Agent:
         spaces = architecture.observation_space, architecture.action_space
         agent._build(*spaces, dict(chosen := folder.read_config(_warn)), encoder, saved)
         if questions := saved.get("questions"):
-            agent._watch = _Watch(Questions(*questions), spaces[0], chosen)
+            agent._watch = ObservationWatch(Questions(*questions), spaces[0], chosen)
         agent._save_ids.add(folder.record["agent"])
         return agent
 
@@ -253,7 +251,7 @@ class Agent:
         saved: Snapshot | None,
     ) -> None:
         self._total_steps: int | None = chosen.pop("steps", None)
-        config = build_config(_defaults(chosen, self._total_steps, encoder), chosen)
+        config = build_config(agent_defaults(chosen, self._total_steps, encoder), chosen)
         # Whether masks will come is not known yet, so there is always room for one.
         behavior = Behavior(observation_space, action_space, False, mask_size(action_space) > 0)
         behavior = behavior._replace(sets=SetSettings.of(config.algorithm))
@@ -297,7 +295,7 @@ class Agent:
         self._next_masks: dict[Hashable, Any] = {}
         self._from_before_the_restart: set[Hashable] = set()  # Their pending actions teach nothing.
 
-    def _start_over(self, watch: "_Watch") -> None:
+    def _start_over(self, watch: ObservationWatch) -> None:
         """If its first observations show that they are misread, begin again with the right reading.
         That loses the little that it has learned, and keeps the count of steps and episodes."""
         self._watch, space = None, watch.space_shown()
@@ -387,80 +385,6 @@ class Agent:
         with closing(RunLog(folder, row)) as log:
             log.write_episodes(DEFAULT_BEHAVIOR, *np.concatenate(self._episodes).T.tolist())
             log.write_metrics(self._steps, DEFAULT_BEHAVIOR, row)
-
-
-class _Watch:
-    """Keeps an agent's first observations, for as long as they could show how to read them."""
-
-    def __init__(self, questions: Questions, space: Space, chosen: dict[str, Any]) -> None:
-        self.questions, self.chosen = questions, chosen
-        self._reading = Reading(max_entities=chosen.get("max_entities", USUAL_ROWS))
-        self._space, self._seen = (
-            self._reading._replace(is_exact=True).applied_to(space),
-            list[Leaves](),
-        )
-        self._layout = SetSettings(chosen.get("entities"), chosen.get("presence", ())).layout(
-            self._space
-        )
-
-    def add(self, observation: Any) -> bool:
-        """Returns whether to go on watching."""
-        if len(self._seen) < SAMPLES:
-            self._seen.append(stack(self._space, [observation]))
-        return len(self._seen) > 1 or self.questions.are_open(
-            self._space, self._seen[0], self._layout
-        )
-
-    @property
-    def has_enough(self) -> bool:
-        return len(self._seen) == SAMPLES
-
-    def space_shown(self) -> Space:
-        answered = self.questions.answered(self._space, concatenate(self._seen), self._layout)
-        return self._reading.with_evidence_in([answered]).applied_to(answered)
-
-
-def _defaults(chosen: dict[str, Any], horizon: int | None, encoder: Any) -> dict[str, Any]:
-    if foreign := [name for name in chosen if name in not_for_agents()]:
-        raise CanterError(
-            f"An Agent has no use for {', '.join(foreign)}. Leave that out, or use canter.train."
-        )
-    schedules = [name for name, value in chosen.items() if value in ("linear", "cosine")]
-    if schedules and horizon is None:
-        name = schedules[0]
-        raise CanterError(f"A {chosen[name]} {name} needs a horizon. Give the Agent steps=.")
-    for name in ("std_floor", "critic_warmup"):
-        if chosen.get(name) and horizon is None:
-            raise CanterError(
-                f"{name} follows a run's progress, so it needs a horizon. Give the Agent steps=."
-            )
-    defaults, is_one_stream = ALGORITHMS[algorithm_in(chosen)](), chosen.get("num_envs", 1) == 1
-    timing: dict[str, Any] = {"steps": horizon}
-    if horizon is None:
-        timing = {"warmup_steps": 1_000} if defaults.learns_from_replay else {"std_floor": False}
-    if not defaults.learns_from_replay:  # The user's loop acts with whatever it has now.
-        timing["restart_dead_ends"] = False
-    if horizon is None or defaults.learns_from_replay:  # Those go on learning after `steps`.
-        timing["learning_rate_schedule"] = "constant"
-    return {
-        **({"num_envs": 1, "rollout_steps": defaults.rollout_size} if is_one_stream else {}),
-        **timing,
-        "normalize_observations": encoder is None,
-    }
-
-
-def _with_start(chosen: dict[str, Any], encoder: Any) -> dict[str, Any]:
-    """With the settings that a run would take from `init_from`."""
-    settings = starting_settings(None, chosen, encoder is not None)[0]
-    if settings.get("action_repeat", 1) > 1:
-        raise CanterError(
-            "An Agent cannot hold actions, as the policy of init_from does. Use canter.train."
-        )
-    if settings.get("critic_warmup") and "steps" not in chosen:
-        if not ALGORITHMS[algorithm_in(chosen)]().learns_from_replay:
-            raise CanterError("To go on from this init_from, give the Agent steps=.")
-        chosen = chosen | {"steps": _STEPS_TO_LET_GO}
-    return {name: settings[name] for name in settings.keys() - {*not_for_agents()}} | chosen
 
 
 def _warn(text: str) -> None:
