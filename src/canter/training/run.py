@@ -38,7 +38,8 @@ from canter.training.hooks.limits import Calibration
 from canter.training.hooks.progress import ProgressLine
 from canter.training.hooks.trackers import Tracker, TrackerHook
 from canter.training.hooks.user import Training, UserHook
-from canter.training.recording.recorder import Evaluate, Recorder
+from canter.training.recording.evaluating import Evaluate
+from canter.training.recording.recorder import Recorder
 from canter.training.restore import check_same_policies
 from canter.training.self_play.judge import SelfPlayJudge
 from canter.training.self_play.league import League, LeagueHook, rules_of

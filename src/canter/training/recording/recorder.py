@@ -3,9 +3,9 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
 from canter.envs.user_code.changes import Call
-from canter.evaluation.comparing import Comparison, forced
+from canter.evaluation.comparing import forced
 from canter.evaluation.scoring import RATES, Evaluation
 from canter.policy.policy import Policy
 from canter.runs.checkpoints import save_checkpoint
@@ -23,31 +23,16 @@ from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
 from canter.system.guard import Guard
+from canter.training.recording.evaluating import Evaluate, evaluate_in_better_form, skips_evaluation
 from canter.training.recording.hook import Hook
+from canter.training.recording.position import Position
 from canter.training.recording.scores import Judge, Scores
 from canter.training.trainers.base import Budget, Learned, Stopwatch, Trainer
-
-Evaluate = Callable[[Mapping[str, Policy]], Evaluation]
 
 # By default checkpoints are this far apart, or further if that keeps them to 1% of the run.
 _SECONDS_BETWEEN_CHECKPOINTS, _MOST_TIME_ON_CHECKPOINTS = 180.0, 0.01
 _ACTIVITIES = ("collect", "learn", "evaluate", "checkpoint")
 _ROWS_OF_CONCERN = 10  # Consecutive rows of metrics.csv that set off an algorithm's warning.
-
-
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    steps: int = 0
-    reported_at: int = 0  # Behind `steps` only if an evaluation or the callback was interrupted.
-    evaluation_steps: int = 0
-    evaluations: int = 0
-    skipped_evaluations: int = 0
-    seconds: float = 0.0
-    stopped_by: str | None = None  # "target", "callback" or "hook", where it ended early.
-    hook_state: str | None = None  # As JSON.
-    has_changed_task: bool = False  # Whether a hook has made training's task another one.
 
 
 class Recorder:
@@ -210,7 +195,10 @@ class Recorder:
             return position.steps >= next_multiple(position.reported_at, interval)
 
         finished, evaluation = self.progress >= 1, None
-        if finished or (has_passed(settings.eval_every) and not self._skips_evaluation()):
+        if finished or (
+            has_passed(settings.eval_every)
+            and not skips_evaluation(settings, position, self.scores, self._warn_once)
+        ):
             evaluation = self._evaluate_and_keep_best()
         is_due = bool(finished or evaluation or has_passed(settings.log_every))
         if is_due and self._has_reached_target(evaluation):
@@ -232,27 +220,6 @@ class Recorder:
         self._rows_of_concern[name] = self._rows_of_concern[name] + 1 if concern else 0
         if concern and self._rows_of_concern[name] >= _ROWS_OF_CONCERN:
             self._warn_once(concern)
-
-    def _skips_evaluation(self) -> bool:
-        """Judged by steps and not by seconds, so that a run can be repeated."""
-        settings, position = self.settings, self.position
-        if settings.eval_budget is None:
-            return False
-        lengths = [scores.mean_length for scores in self.scores.values() if scores.episodes]
-        expected = (settings.eval_episodes or 0) * max(lengths, default=position.steps)
-        if position.evaluation_steps + expected <= settings.eval_budget * position.steps:
-            return False
-        position.skipped_evaluations += 1
-        if position.evaluation_steps > settings.eval_budget * max(
-            settings.steps or 0, position.steps
-        ):
-            self._warn_once(
-                f"Evaluations are being skipped: they have taken {position.evaluation_steps:,} "
-                "steps, which is more than eval_budget allows. Shorten their episodes with "
-                "--max-episode-steps, or give --eval-every to skip none.",
-                "skipping",
-            )
-        return True
 
     def _enter_the_start(self) -> None:
         """The policy that a run starts from may be better than all that it then learns."""
@@ -288,34 +255,22 @@ class Recorder:
         return evaluation
 
     def _evaluate_and_judge(self) -> Evaluation:
+        assert self._evaluate
         with self.stopwatch.timing("evaluate"):
-            policies, evaluation = self._evaluate_in_better_form()
+            policies = {name: self.policy(name) for name in self.scores}
+            if self.may_choose_form and self.heeds_reward:
+                evaluation, unused = evaluate_in_better_form(
+                    self._evaluate, policies, self.scores, has_trained=self.position.steps > 0
+                )
+                self.position.evaluation_steps += self._decisions_in(unused) if unused else 0
+                policies = forced(policies, evaluation.deterministic)
+                for own in self.scores.values():
+                    own.handover = own.handover._replace(deterministic=evaluation.deterministic)
+            else:
+                evaluation = self._evaluate(policies)
             if self.heeds_reward and self.evaluates_its_task:
                 self.judge.after_evaluation(policies, self.scores, evaluation._merit)
         return evaluation
-
-    def _evaluate_in_better_form(self) -> tuple[dict[str, Policy], Evaluation]:
-        """Training samples its actions. So sampling is tried too where training does better."""
-        assert self._evaluate
-        policies = {name: self.policy(name) for name in self.scores}
-        if not (self.may_choose_form and self.heeds_reward):
-            return policies, self._evaluate(policies)
-        evaluation = self._evaluate(forced(policies, True))
-        if any(
-            (own.cut_episodes and self.scores[name].episodes)
-            or (own.limits and own.limits.excess and own.limits.smoothness is None)
-            or not self.position.steps
-            or self.scores[name].mean_return > own.mean_return + (own.standard_error or 0)
-            for name, own in evaluation.by_policy.items()
-        ):
-            sampled = self._evaluate(forced(policies, False))
-            risk = max(scores.rare_losses.cost for scores in self.scores.values())
-            is_better = Comparison.of(evaluation, sampled, risk).is_clear
-            evaluation, other = (sampled, evaluation) if is_better else (evaluation, sampled)
-            self.position.evaluation_steps += self._decisions_in(other)
-        for scores in self.scores.values():
-            scores.handover = scores.handover._replace(deterministic=evaluation.deterministic)
-        return forced(policies, evaluation.deterministic), evaluation
 
     def _decisions_in(self, evaluation: Evaluation) -> int:
         """Its steps as training counts them."""
