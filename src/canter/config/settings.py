@@ -265,6 +265,11 @@ class RunSettings:
     )
 
     @property
+    def has_opponents(self) -> bool:
+        """Whether the other teams are rivals: a fixed player, or the policy's own selves."""
+        return self.self_play or self.opponent is not None
+
+    @property
     def has_pool(self) -> bool:
         """Whether self-play also meets past policies."""
         return self.self_play and self.algo != GAME_ALGORITHM

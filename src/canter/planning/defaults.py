@@ -133,7 +133,7 @@ def _may_share_trunk(config: Config, usual_epochs: int) -> bool:
 
 
 def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Config:
-    has_rivals = traits.takes_turns and (config.run.self_play or config.run.opponent is not None)
+    has_rivals = traits.takes_turns and config.run.has_opponents
     if has_rivals and config.run.steps and "steps" not in config.explicit:
         # First, since other defaults follow it.
         config = config.replace(steps=10_000_000 if traits.is_compiled else 400_000)
@@ -164,19 +164,11 @@ def with_suited_defaults(config: Config, spaces: Spaces, traits: Traits) -> Conf
         suited |= {"activation": "relu", "normalize_advantages": True}
     if isinstance(settings, A2CSettings):
         suited["critic_learning_rate"] = critic_rate(vars(A2CSettings()), settings.learning_rate)
-    if isinstance(settings, OffPolicySettings) and steps:
-        suited["warmup_steps"] = min(max(steps // 20, 1_000), 5_000)
-    if isinstance(settings, OffPolicySettings) and (settings.her or settings.learns_rewards):
-        config = config if "n_step" in config.from_user else config.replace(n_step=1)
-        # A goal is some tens of steps away. A bonus is sized for one discount, which it shares.
-        suited["gamma"] = 0.95 if settings.her else USUAL_GAMMA
-    if isinstance(settings, OffPolicySettings) and settings.has_limits:
-        config = config if "n_step" in config.from_user else config.replace(n_step=1)
-    if isinstance(settings, OffPolicySettings) and settings.cost_limit is not None:
-        suited.setdefault("gamma", USUAL_GAMMA)  # Costs share it, and may come later than rewards.
-    if isinstance(settings, OffPolicySettings) and settings.bonus:
-        # Q-learning finds any loop that the bonus pays for, and would prefer it to a real goal.
-        suited["bonus_weight"] = 0.1
+    if isinstance(settings, OffPolicySettings):
+        needs_single_steps = settings.her or settings.learns_rewards or settings.has_limits
+        if needs_single_steps and "n_step" not in config.from_user:
+            config = config.replace(n_step=1)  # Even if a preset has more.
+        suited |= _off_policy(settings, steps)
     if isinstance(settings, SACSettings):
         if _rules_out_distributional(settings, spaces) and "critic_width" not in config.from_user:
             config = config.replace(critic_width=None)  # Even if an earlier run had them.
@@ -238,6 +230,19 @@ def _ppo(config: Config, spaces: Spaces) -> Defaults:
         suited["rollout_steps"] = _steps_for(2048, copies, config, within=(128, 256))
     elif steps < _SHORT_RUN and (spaces.has_images or not spaces.has_choices):
         suited["rollout_steps"] = _steps_for(512, copies, config, within=(64, 128))
+    return suited
+
+
+def _off_policy(settings: OffPolicySettings, steps: int | None) -> Defaults:
+    suited: Defaults = {"warmup_steps": min(max(steps // 20, 1_000), 5_000)} if steps else {}
+    if settings.her:  # A goal is some tens of steps away.
+        suited["gamma"] = 0.95
+    elif settings.learns_rewards or settings.cost_limit is not None:
+        # They share the discount. A bonus is sized for this one, and costs may come after rewards.
+        suited["gamma"] = USUAL_GAMMA
+    if settings.bonus:
+        # Q-learning finds any loop that the bonus pays for, and would prefer it to a real goal.
+        suited["bonus_weight"] = 0.1
     return suited
 
 

@@ -142,7 +142,7 @@ def look_at(
                 open_with, reading, environment.behaviors[DEFAULT_BEHAVIOR], on_step
             )
         hides_nothing, turns = False, 0.0
-        if traits.names_agents and (run.self_play or run.opponent is not None):
+        if traits.names_agents and run.has_opponents:
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
             said, turns = traits.hides_nothing, survey.turns()
             hides_nothing = survey.hides_nothing() if said is None else said

@@ -83,7 +83,7 @@ def plan(
     # In a resumed run every setting counts as chosen, and any warning was given at its start.
     config = config.reconciled((lambda _: None) if is_resumed else warn)
     config = _with_intervals(config, traits, time_limit)
-    if traits.teams and (config.run.self_play or config.run.opponent is not None):
+    if traits.teams and config.run.has_opponents:
         config = _with_equal_turns(config, traits.teams)
     planned = plan_hardware(config, behaviors, cores, traits.has_encoder)
     return planned._replace(warnings=warnings + planned.warnings)
@@ -126,7 +126,7 @@ def _without_forced_copies(config: Config, traits: Traits) -> Config:
     workers = 0 if traits.no_workers else config.run.workers or 0
     forced = traits.copies or traits.usual_copies or max(default, workers)
     is_open = config.algorithm.num_envs == forced and "rollout_steps" not in config.from_user
-    has_own_default = traits.takes_turns and (config.run.self_play or config.run.opponent)
+    has_own_default = traits.takes_turns and config.run.has_opponents
     if not (is_open and name <= config.from_user) or has_own_default:
         return config
     unsaid = replace(config, from_user=config.from_user - name, explicit=config.explicit - name)

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from canter.errors import CanterError
@@ -37,6 +37,24 @@ def locked(path: Path) -> Iterator[None]:
             raise
         if settle(place):
             warnings.warn(put_back_message(path), stacklevel=1)
+
+
+def claim(
+    out: str | None,
+    words: Iterable[str],
+    force: bool,
+    needed: Iterable[Path | str | None],
+    closing: ExitStack,
+) -> Path:
+    """An empty folder for a new run, locked until `closing` closes.
+
+    It is `out`, or else is named by `words`. `force` and `needed` are as for `check_free`.
+    """
+    path = Path(out).expanduser() if out else new_folder(*words)
+    closing.enter_context(locked(path))
+    check_free(path, force, needed)
+    set_aside(path)
+    return path
 
 
 def is_run(path: Path) -> bool:

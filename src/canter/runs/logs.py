@@ -223,6 +223,10 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def _unreadable(path: Path, error: OSError) -> CanterError:
+    return CanterError(f"Cannot read {path}: {error.strerror}. Restore it from a copy.")
+
+
 def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, ...]]:
     """Yield these columns of one policy's rows, skipping rows where any of them is empty."""
     name, unreadable = as_text(policy), 0
@@ -247,9 +251,7 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
                     except ValueError:
                         unreadable += 1
     except OSError as error:
-        raise CanterError(
-            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
-        ) from None
+        raise _unreadable(path, error) from None
     if unreadable:
         warnings.warn(f"{path} has rows that cannot be read. They are left out.", stacklevel=1)
 
@@ -267,9 +269,7 @@ def read_table(path: Path) -> dict[str, np.ndarray]:
     try:
         header, rows = repair.readable_rows(path.read_bytes(), math.inf)
     except OSError as error:
-        raise CanterError(
-            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
-        ) from None
+        raise _unreadable(path, error) from None
     rows = [row for row in rows if abs(float(row[header.index("step")])) < 2**63]
     table = {}
     for at, name in enumerate(header):

@@ -36,7 +36,7 @@ def opening_lines(
         yield f"Learning uses {count}, with {f'the {kernels}' if kernels else 'no'} kernels."
     if held_out:
         yield f"Evaluation and the final score use {in_words(held_out)}."
-    if run.self_play or run.opponent is not None:
+    if run.has_opponents:
         rival = "a random player" if run.opponent in (None, RANDOM) else "the opponent"
         yield f"The teams are {', '.join(teams)}. " * bool(teams) + f"Scores are against {rival}."
     elif config.algorithm.learns_in_groups and len(teams) > 1:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
@@ -167,10 +166,8 @@ def create_folder(
     """A new run's folder, locked until `closing` closes. `kind` is a word for its default name."""
     assert setup.source
     run, to_save = config.run, config.to_save(setup.console.warn)
-    path = Path(run.out).expanduser() if run.out else locking.new_folder(setup.source.name, kind)
-    closing.enter_context(locking.locked(path))
-    locking.check_free(path, run.force, files_needed(setup.source, config.values()))
-    locking.set_aside(path)
+    needed = files_needed(setup.source, config.values())
+    path = locking.claim(run.out, (setup.source.name, kind), run.force, needed, closing)
     return RunFolder.create(path, to_save, encoder=setup.encoder is not None, **record)
 
 

@@ -142,7 +142,7 @@ def _clone(
     _save(folder, policies := {name: clone._with(longest_episode=int(longest))})
     _save(folder, policies := Chooser(opened, run, console).in_better_form(policies))
     score = opened.score(policies, run.final_episodes, Purpose.FINAL_SCORE)
-    others = score_baselines(opened, run, score, console, 0, opened.is_expendable(False, 1))
+    others = score_baselines(opened, run, score, console)
     hints = list(others.hints("Then record more demonstrations."))
     conclude(folder, console, score, others, hints, steps=0, steps_per_second=0.0)
     return folder

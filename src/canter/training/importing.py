@@ -18,6 +18,7 @@ from canter.importers.model import ImportOptions
 from canter.importers.table import Imported, is_checkpoint, model_file, read_policy
 from canter.planning.resolve import files_needed, find_source, with_source
 from canter.runs import locking
+from canter.runs.baselines import BaselineScore
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
 from canter.runs.policies import save_policy
@@ -83,21 +84,11 @@ def import_model(
             score = opened.score(
                 {name: imported.policy}, config.run.final_episodes, Purpose.FINAL_SCORE
             )
-            others = score_baselines(
-                opened, config.run, score, console, 0, opened.is_expendable(False, 1)
-            )
+            others = score_baselines(opened, config.run, score, console)
         folder = _write(imported, name, config, needed, console, stack)
-        if not opened:
-            return run_in(folder, time.perf_counter() - started, None)
-        conclude(
-            folder,
-            console,
-            score,
-            others,
-            list(_hints(imported, score, others.random_play)),
-            steps=0,
-            steps_per_second=0.0,
-        )
+        if opened:
+            hints = list(_hints(imported, score, others.random_play))
+            conclude(folder, console, score, others, hints, steps=0, steps_per_second=0.0)
     return run_in(folder, time.perf_counter() - started, None)
 
 
@@ -125,14 +116,8 @@ def _write(
     stack: ExitStack,
 ) -> RunFolder:
     run, model = config.run, imported.model
-    path = (
-        Path(run.out).expanduser()
-        if run.out
-        else locking.new_folder(name if name != DEFAULT_BEHAVIOR else imported.file.stem, "import")
-    )
-    stack.enter_context(locking.locked(path))
-    locking.check_free(path, run.force, needed)
-    locking.set_aside(path)
+    stem = name if name != DEFAULT_BEHAVIOR else imported.file.stem
+    path = locking.claim(run.out, (stem, "import"), run.force, needed, stack)
     origin = {
         "file": str(imported.file.resolve()),
         "library": model.library,
@@ -153,7 +138,7 @@ def _write(
     return folder
 
 
-def _hints(imported: Imported, score: Evaluation, random: Any) -> Iterator[str]:
+def _hints(imported: Imported, score: Evaluation, random: BaselineScore | None) -> Iterator[str]:
     """A model that lacks its wrapper or its normaliser still acts, but badly."""
     trained, reached = imported.model.training_return, score.mean_return
     floor = random.mean_return if random else min(0, 2 * (trained or 0))

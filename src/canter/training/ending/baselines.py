@@ -42,10 +42,11 @@ def score_baselines(
     run: RunSettings,
     final: Evaluation,
     console: Console,
-    steps: int,
-    is_expendable: bool,
+    steps: int = 0,
+    copies: int = 0,
 ) -> Comparisons:
-    """Neither player can fail the run."""
+    """Training took `steps` in so many `copies`, if any. A player's failure only warns."""
+    is_expendable = environments.is_expendable(bool(run.eval_every), copies)
 
     def played(who: str, contender: Contender, budget: int | None = None) -> BaselineScore | None:
         try:

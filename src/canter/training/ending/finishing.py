@@ -55,11 +55,8 @@ def finish(recorder: Recorder, environments: Environments, console: Console, enc
     if are_rivals and run.random_play is None:  # Any players' returns add up to 0.
         run = replace(run, random_play=False)
     copies = max(own.settings.num_envs for own in recorder.trainer.algorithms.values())
-    steps, is_expendable = (
-        recorder.position.steps,
-        environments.is_expendable(bool(run.eval_every), copies),
-    )
-    others = score_baselines(environments, run, score, console, steps, is_expendable)
+    steps = recorder.position.steps
+    others = score_baselines(environments, run, score, console, steps, copies)
     speed = {"steps": steps, "steps_per_second": recorder.steps_per_second}
     hints = list(_hints(recorder, score, others, are_rivals))
     conclude(folder, console, score, others, hints, **speed, stopped_by=_stopped_by(recorder))

@@ -69,7 +69,7 @@ def finish(
     if not opened:
         return folder.update_record()
     score = opened.score({DEFAULT_BEHAVIOR: best}, run.final_episodes, Purpose.FINAL_SCORE)
-    others = score_baselines(opened, run, score, console, 0, opened.is_expendable(False, 1))
+    others = score_baselines(opened, run, score, console)
     conclude(
         folder, console, score, others, list(others.hints("Then log more varied actions.")), **speed
     )

@@ -150,14 +150,8 @@ def _new_folder(
     setup: Setup, config: Config, log: Log, file: str | None, closing: ExitStack
 ) -> RunFolder:
     run, name = config.run, Path(file).stem if file else "logs"
-    path = Path(run.out).expanduser() if run.out else locking.new_folder(name, "offline")
-    closing.enter_context(locking.locked(path))
-    locking.check_free(
-        path,
-        run.force,
-        [file, *(files_needed(setup.source, config.values()) if setup.source else ())],
-    )
-    locking.set_aside(path)
+    needed = [file, *(files_needed(setup.source, config.values()) if setup.source else ())]
+    path = locking.claim(run.out, (name, "offline"), run.force, needed, closing)
     origin = {
         "file": file and str(Path(file).expanduser().resolve()),
         "rows": len(log.steps.ended),
