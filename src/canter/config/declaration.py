@@ -62,7 +62,15 @@ class Tag(enum.Flag):
 
 
 # What some settings need in order to have any effect.
-Need = Literal["continuous actions", "discrete actions", "images", "workers", "demonstrations"]
+Need = Literal[
+    "continuous actions",
+    "discrete actions",
+    "images",
+    "sets",
+    "a Sequence or a Graph",
+    "workers",
+    "demonstrations",
+]
 
 
 @dataclasses.dataclass(frozen=True)

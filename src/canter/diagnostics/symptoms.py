@@ -56,10 +56,8 @@ def of_seeding(first: Mapping[str, Step], again: Mapping[str, Step]) -> Iterator
 
 def _of_tables(seen: Outcomes, architecture: Architecture) -> Iterator[str]:
     """Rows look interchangeable if each column has about the same values in all of them."""
-    reader, paths = (
-        architecture.observations,
-        [path for path, _ in walk(architecture.observation_space)],
-    )
+    reader = architecture.observations
+    paths = [path for path, _ in walk(architecture.observation_space)]
     for index, _ in reader.number_parts if len(seen.agents) >= _FEWEST_STEPS else ():
         table = seen.next_observation[index].astype(np.float64)
         if table.ndim != 3 or table.shape[1] < 3 or reader.leaves[index].sensor:

@@ -30,10 +30,8 @@ def ratings_of(
     rng, count = np.random.default_rng(0), len(names)
     points = np.zeros((1 + _RESAMPLES, count, count))
     for (first, second), own in scores.items():
-        results, weights = (
-            np.array([*own, 0, 1]),
-            np.array([1.0] * len(own) + [0.5 / (count - 1)] * 2),
-        )
+        results = np.array([*own, 0, 1])
+        weights = np.array([1.0] * len(own) + [0.5 / (count - 1)] * 2)
         shares = np.vstack([weights / weights.sum(), rng.dirichlet(weights, _RESAMPLES)]) @ results
         shares = shares.clip(1e-3 / len(own) / count, 1 - 1e-3 / len(own) / count)
         points[:, first, second] = weights.sum() * shares

@@ -85,9 +85,8 @@ def starting_settings(
         elif earlier.get("reward_scale") and "normalize_rewards" not in chosen:
             # Its critic carries over, and has learned in these units.
             settings |= {"normalize_rewards": False, "reward_scale": earlier["reward_scale"]}
-        if (
-            chosen.get("shared_trunk") or algorithm_in(chosen) == "dqn"
-        ):  # It has no critic's layers.
+        # Neither has layers that are the critic's alone.
+        if chosen.get("shared_trunk") or algorithm_in(chosen) == "dqn":
             earlier.pop("critic_hidden", None)
         if chosen.keys() & {"critic_hidden", "critic_epochs"}:  # They need a critic of its own.
             earlier.pop("shared_trunk", None)

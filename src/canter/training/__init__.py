@@ -1,1 +1,1 @@
-"""The training loop, evaluation and presets. Private."""
+"""The commands that train or check, and the loop that they share. Private."""

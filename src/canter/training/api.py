@@ -56,7 +56,7 @@ class Run:
     _folder: RunFolder = field(repr=False, compare=False)
     _encoder: Any = field(repr=False, compare=False)
     hints: tuple[str, ...] = field(default=(), repr=False)  # What held the run back, if anything.
-    # An earlier Canter did not record the rest.
+    # The rest have defaults, since a run's record may lack them.
     episodes: int | None = None  # How many the score has.
     standard_error: float | None = None  # Of mean_return. None after a single episode.
     info: Mapping[str, float] = field(default_factory=dict, hash=False)  # As in an Evaluation.

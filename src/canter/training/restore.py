@@ -46,7 +46,7 @@ def read_warm_start(
 
 
 def start_from(policy: Policy, with_critic: bool = True) -> WarmStart:
-    """Only an imported policy's critic is in the form that learning has."""
+    """`with_critic` suits only an imported policy: a run saves its critic in another form."""
     critic = policy._critic if with_critic else None
     return WarmStart(policy._weights, {}, gamma=policy.gamma, critic=critic)
 

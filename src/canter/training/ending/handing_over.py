@@ -39,7 +39,8 @@ class Chooser:
         self._episodes_for_limits = max(episodes, run.final_episodes)
         self._environments, self._say = environments, console.say
         self._compare = partial(compare, self._play, episodes=episodes, steps=steps // 2, risk=risk)
-        # Held-out data may be the same whatever the seed. It must stay unseen if it chose nothing.
+        # Without periodic evaluation, a held-out environment is kept unseen for the final score,
+        # since its episodes may be the same whatever the seed.
         self._place: Place | None = None if run.eval_every else "own"
         if task_calls:
             self._place = "steered"

@@ -23,9 +23,8 @@ class KeptPolicies(Hook):
         recorder, steps = self._recorder, self._recorder.position.steps
         if self._shares() > self._shares_done or recorder.has_ended:
             self._shares_done = self._shares()
-            if (
-                recorder.checkpointed_at is None
-            ):  # Policies on the disk always have a run to resume.
+            # Policies on the disk always have a run to resume.
+            if recorder.checkpointed_at is None:
                 recorder.checkpoint()
             with self._guard.harmless():
                 recorder.folder.check_links()

@@ -41,9 +41,8 @@ class ProgressLine(Hook):
         seconds_left = recorder.position.seconds * (1 - progress) / progress if progress else 0.0
         seconds_left *= not recorder.has_ended
         title = "rating" if recorder.settings.has_pool else "mean return"
-        is_level = (
-            recorder.settings.self_play and not recorder.settings.has_pool
-        )  # It says nothing.
+        # A policy that meets only itself has a mean return that says nothing.
+        is_level = recorder.settings.self_play and not recorder.settings.has_pool
         if recorder.settings.has_pool:
             returns = {name: recorder.row(name, None)["rating"] for name in returns}
         texts = {

@@ -96,7 +96,7 @@ class Training:
         self._evaluation = evaluation
         with self._guard.environment(timed=False):  # If the hook fails, the run is still saved.
             self._changes.start_watching()
-            answer = self._hook(self)  # Not any true value stops: `call` returns a list.
+            answer = self._hook(self)  # Only True stops it, since `call` returns a list.
             if self._changes.has_changed() and not self._is_restoring:
                 self._recorder.change_task()
             self._is_restoring = False

@@ -45,10 +45,8 @@ def choose(
         return float(differs.any(axis=1).mean())
 
     found = estimate_of(learned)
-    novelty, noise = (
-        share_unlike_the_clone(estimator.actions(learned._weights)),
-        found.gain_margin / 3,
-    )
+    novelty = share_unlike_the_clone(estimator.actions(learned._weights))
+    noise = found.gain_margin / 3
     if share_unlike_the_clone(logged) < _FEW_STEPS:  # Unless a rare action has paid.
         is_supported = found.gain > noise and novelty > _FEW_STEPS
         if not (is_supported or (found.is_clearly_better and novelty > _NO_STEPS)):

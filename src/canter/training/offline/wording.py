@@ -1,4 +1,4 @@
-"""What a run says of its logs, and of its estimate."""
+"""What a run says of its logs."""
 
 from collections.abc import Iterator
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from canter.evaluation.scoring import Evaluation
 from canter.runs.tensor_files import Snapshot
 
-if (
-    TYPE_CHECKING
-):  # It would import JAX, which a file that names `canter.Training` need not wait for.
+# It imports JAX, which a file that names `canter.Training` need not wait for.
+if TYPE_CHECKING:
     from canter.training.trainers.base import Learned
 
 

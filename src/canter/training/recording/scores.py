@@ -130,10 +130,8 @@ class Scores:
 
     def keep(self, policy: Policy, score: float) -> None:
         self.best_score, self.best_weights = score, policy._weights
-        self._best_critic, self._is_best_deterministic = (
-            policy._critic,
-            policy._handover.deterministic,
-        )
+        self._best_critic = policy._critic
+        self._is_best_deterministic = policy._handover.deterministic
 
     def best(self, last: Policy) -> Policy:
         """Before the first score, that is the last policy."""

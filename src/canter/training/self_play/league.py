@@ -24,7 +24,7 @@ RECENT_GAMES = 200
 
 
 class Rules(NamedTuple):
-    """Of one behaviour's self-play. The last two are for games that cannot be told apart."""
+    """Of one behaviour's self-play. The last two are for Unity, which has no separate games."""
 
     pool_size: int
     pool_every: int

@@ -134,10 +134,8 @@ class CompiledTrainer:
 
     def evaluate(self, policies: Mapping[str, Policy]) -> Evaluation:
         """Play the same episodes each time, on the compiled environment."""
-        weights, deterministic = (
-            (policy := policies[DEFAULT_BEHAVIOR])._weights,
-            policy.deterministic,
-        )
+        policy = policies[DEFAULT_BEHAVIOR]
+        weights, deterministic = policy._weights, policy.deterministic
         returns, lengths = to_numpy(
             self._play(weights, self._evaluation_key, np.bool_(deterministic))
         )

@@ -112,10 +112,8 @@ def collect(
     keys = jax.random.split(collection.key, 2 + 2 * steps * count)
     reset_keys, step_keys = keys[2:].reshape(2, steps, count, -1)
     restarts = jax.vmap(partial(_new_episodes, env, architecture))(reset_keys)
-    shape = (
-        count,
-        *noise.state_shape,
-    )  # Drawn flat, since XLA uses vectors only along the last axis.
+    shape = (count, *noise.state_shape)
+    # Drawn flat, since XLA uses vectors only along the last axis.
     innovations = jax.random.normal(keys[1], (steps, math.prod(shape)))
     actor = Actor(architecture.for_acting(), acting.weights)
 
@@ -160,10 +158,8 @@ def train(
 
     def iterate(state: Any, collection: CollectorState) -> Any:
         collected, rollout = collect(env, noise, algorithm, algorithm.acting(state), collection)
-        steps, outliers = (
-            (rollout.reward, rollout.terminated, rollout.ended, _faults(env, rollout)),
-            None,
-        )
+        steps = rollout.reward, rollout.terminated, rollout.ended, _faults(env, rollout)
+        outliers = None
         if not env.is_twin:  # A twin's values are bounded, and screening takes time to compile.
             reader = algorithm.architecture.observations
             ranges, rollout = state.normalizer.ranges.screen(reader, algorithm.settings, rollout)

@@ -94,9 +94,8 @@ class Environments:
         reading = first_reading(config, resumed)
         with guard.environment():
             self._made = made = source.make(self._training_seeds(1)[0])
-            self.spec = (
-                spec_of(made) if run.demonstrations or run.algo == OFFLINE_ALGORITHM else None
-            )  # A dataset must be of it.
+            has_dataset = run.demonstrations or run.algo == OFFLINE_ALGORITHM
+            self.spec = spec_of(made) if has_dataset else None  # The task that it must be of.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
             reading = with_declared_sets(reading, config, traits, has_encoder)
@@ -156,7 +155,7 @@ class Environments:
         if first.runs_freely:  # Its sensors say what they are, and only its first seeds count.
             first.reset(self._training_seeds(first.copies), once=True)
             return Found(reading, dict(first.behaviors), [])
-        # A reset starts JAX, before the threads are chosen. So it needs a cause.
+        # Its reset would start JAX before the threads are chosen, so only a doubt justifies one.
         if self.compiled and not self.traits.has_teams:
             leaves = leaves_of(self.compiled.behavior.observation_space)
             if not (
@@ -251,8 +250,8 @@ class Environments:
             return contender.compared_with(final, *played, budget)
 
     def is_expendable(self, is_evaluated: bool, copies: int) -> bool:
-        """Whether the environment of the final score is known not to be the only one of its kind.
-        Training had so many `copies`, and `is_evaluated` on another as it went along."""
+        """Whether random play may use the final score's environment: not if that may be the only
+        one, such as a robot. Training had so many `copies`, and another if it `is_evaluated`."""
         opened = self._after_training(self._scored_on)
         if opened.source.is_ready_made or opened.environment.runs_freely:
             return False

@@ -70,11 +70,8 @@ class OfflineTrainer:
 
     def policy(self, name: str) -> Policy:
         algorithm, state = self._algorithm, jax.tree.map(np.array, self._state)
-        critic, (shift, scale), gamma = (
-            algorithm.saved_critic(state),
-            self._units,
-            algorithm.settings.discount,
-        )
+        critic, gamma = algorithm.saved_critic(state), algorithm.settings.discount
+        shift, scale = self._units
         with np.errstate(divide="ignore"):  # Without a discount or an end, a value has no bound.
             level = np.float64(shift) / scale / (1 - gamma) if shift else 0.0
         critic["value.bias"] = np.float32(critic["value.bias"] + level)
