@@ -7,7 +7,7 @@ import pytest
 
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
-from canter.runs.logs import RunLog, read_rows
+from canter.runs.logs import CUT_COLUMN, RunLog, read_rows
 from canter.runs.plots import draw_curve
 from canter.runs.tensorboard import whole_records
 
@@ -91,3 +91,27 @@ def test_a_curve_that_cannot_be_drawn_is_a_warning(old):
     said = []
     draw_curve(old, said.append)
     assert "curve was not drawn" in said[0] and "episodes.csv" in said[0]
+
+
+@pytest.mark.parametrize("column", ["info/height", CUT_COLUMN])
+def test_a_column_that_came_after_the_checkpoint_is_no_edit(column):
+    folder = RunFolder.create(Path("run"), {}, policies={"a": []})
+    with closing(RunLog(folder, ["return"])) as log:
+        write(log, [1, 2, 3])
+        lengths, before = log.sync(), folder.metrics_file.read_bytes()
+        log.write_metrics(4, "a", {"return": 0.0, column: 2})
+    with closing(RunLog(folder, ["return"], lengths, LAST_STEPS)) as log:
+        assert not log.problems
+    assert folder.metrics_file.read_bytes() == before
+
+
+@pytest.mark.parametrize("column", ["info/height", CUT_COLUMN])
+def test_a_repair_keeps_a_column_that_came_during_the_run(column):
+    folder = RunFolder.create(Path("run"), {}, policies={"a": []})
+    with closing(RunLog(folder, ["return"])) as log:
+        log.write_metrics(1, "a", {"return": 0.0, column: 2})
+        write(log, [2, 3])
+        lengths = log.sync()
+    folder.metrics_file.write_bytes(folder.metrics_file.read_bytes()[:-5])
+    RunLog(folder, ["return"], lengths, LAST_STEPS).close()
+    assert list(read_rows(folder.metrics_file, "a", column)) == [(2,)]

@@ -77,9 +77,7 @@ class RunLog:
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
         """A value that is missing or NaN gives an empty cell."""
         header = self._headers["metrics"]
-        if new := [
-            name for name in values if name not in header and (is_info(name) or name == CUT_COLUMN)
-        ]:
+        if new := [name for name in values if name not in header and _may_come_late(name)]:
             self._add_columns(new)
         cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
@@ -131,7 +129,7 @@ class RunLog:
         if zlib.crc32(content[:length]) == checksum:
             return content
         header, rows = repair.readable_rows(content, math.inf)
-        for width in (width for width, name in enumerate(header) if is_info(name)):
+        for width in (width for width, name in enumerate(header) if _may_come_late(name)):
             narrower = repair.in_columns(header, rows, header[:width])
             if checksum in (None, zlib.crc32(narrower[:length])):  # Format 1 has no checksums.
                 return narrower
@@ -175,7 +173,7 @@ class RunLog:
         )
         if has_our_header and readable == saved and len(saved) == length:  # Format 1: no checksums.
             return saved
-        columns = dict.fromkeys([*self._headers[name], *filter(is_info, header)])
+        columns = dict.fromkeys([*self._headers[name], *filter(_may_come_late, header)])
         kept = repair.in_columns(header, rows, list(columns))
         if (
             content.startswith(readable)
@@ -210,6 +208,11 @@ class RunLog:
 def is_info(column: str) -> bool:
     """Whether a column of metrics.csv holds one of the environment's own numbers."""
     return column.startswith(("info/", "eval_info/"))
+
+
+def _may_come_late(column: str) -> bool:
+    """Whether metrics.csv gets this column only once there is a value for it."""
+    return is_info(column) or column == CUT_COLUMN
 
 
 def as_text(name: str) -> str:
