@@ -9,9 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gymnasium.spaces import Discrete
-
-from canter.config.algorithms import DEFAULT_ALGORITHM, GAME_ALGORITHM, refuse_offline
+from canter.config.algorithms import refuse_offline
 from canter.config.config import (
     Config,
     build_config,
@@ -24,17 +22,13 @@ from canter.config.declaration import Tag
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
 from canter.demonstrations.reading import files_in, located
-from canter.envs.contract import Traits
 from canter.envs.held_out import find_held_out
-from canter.envs.results import close_all
-from canter.envs.source import UNITY_REFERENCE, Source, find
-from canter.envs.twins import jax_game_in
+from canter.envs.source import Source, find
 from canter.envs.user_code.importing import find_function
-from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError, missing_extra
 from canter.evaluation.players import find_player
 from canter.logs.saved import holds_logs
-from canter.planning.features import check_combinations
+from canter.planning.game_algorithm import with_algorithm as with_algorithm
 from canter.planning.presets import starting_settings
 from canter.runs import locking
 from canter.runs.folder import RunFolder
@@ -62,31 +56,6 @@ def resolve(source: Source, chosen: Mapping[str, Any], has_encoder: bool) -> Con
             files_in(location)  # A mistake in the path shows at once.
         resolved = resolved.replace(demonstrations=str(located(location).resolve()))
     return resolved
-
-
-def with_algorithm(source: Source, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Self-play on a game in JAX takes klent, unless a setting or the actions rule that out."""
-    if "algo" in chosen or not chosen.get("self_play") or source.reference == UNITY_REFERENCE:
-        return chosen
-    wanted = {**chosen, "algo": GAME_ALGORITHM}
-    try:
-        config = build_config({}, wanted)
-        check_combinations(config, Traits(has_teams=True))
-        config.algorithm.reconciled(chosen, lambda _: None)
-    except CanterError:
-        return chosen
-    run = config.run
-    needs_python = run.separate_policies or run.env_backend not in ("auto", "compiled")
-    needs_pool = (
-        config.without_effect().keys()
-        - config.replace(algo=DEFAULT_ALGORITHM).without_effect().keys()
-    )
-    if needs_python or chosen.keys() & needs_pool:
-        return chosen
-    with Isolation().active():
-        game = jax_game_in(env := source.make())
-        close_all(() if source.is_ready_made else [env])
-    return wanted if game and isinstance(game.action_space, Discrete) else chosen
 
 
 def with_source(source: Source, config: Config) -> Config:

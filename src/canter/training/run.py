@@ -123,6 +123,8 @@ def _announce(setup: Setup, environments: Environments, assembly: Assembly) -> N
     about = resumed_from, environments.held_out, environments.found.teams
     for line in opening_lines(config, setup.source, algorithms, *about):
         setup.console.say(line)
+    if reason := environments.why_not_klent:
+        setup.console.say(f"It uses ppo in place of klent, so Python steps the game: {reason}")
     for name, start in starts.items():
         for shown in start.demonstrations.values() if isinstance(start, WarmStart) else ():
             setup.console.say(demonstrations_in_words(shown, algorithms[name].settings))

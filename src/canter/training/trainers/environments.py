@@ -36,6 +36,7 @@ from canter.planning.first_look import (
     questions_for,
     with_declared_sets,
 )
+from canter.planning.game_algorithm import why_not_klent
 from canter.planning.plan import most_episodes_at_once, turn_steps, with_copies
 from canter.policy.architecture import Architecture
 from canter.policy.evidence import Questions, is_in_doubt
@@ -109,6 +110,7 @@ class Environments:
             traits.check_settings(config)
             self.time_limit, self.runs_freely = first.time_limit, first.runs_freely
             self.compiled = find_compiled(config, source, made, console)
+            self.why_not_klent = why_not_klent(config, made)
             questions = questions_for(config, resumed is not None, has_encoder)
             self.found = self._look(config, made, first, reading, questions, resumed is not None)
             self.behaviors, reading = self.found.behaviors, self.found.reading
