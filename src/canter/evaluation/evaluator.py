@@ -20,6 +20,7 @@ from canter.envs.opponents.teams import TeamArena
 from canter.envs.results import CUT
 from canter.envs.user_code.isolation import Isolation
 from canter.envs.wrapping import Wrapping
+from canter.evaluation.cut_games import warning_of_cut_games
 from canter.evaluation.patience import Patience
 from canter.evaluation.play import during_evaluation, play
 from canter.evaluation.recording import DemonstrationRecorder
@@ -128,7 +129,10 @@ class Evaluator:
             for start in range(0, episodes, self._copies):
                 some_seeds = seeds[start : start + self._copies]
                 with self._isolation.active(some_seeds[0]):
-                    for name, ended in self._all_episodes(play_on(environment, some_seeds)):
+                    steps = play_on(environment, some_seeds)
+                    if opponent:
+                        steps = warning_of_cut_games(steps, environment, self._warn)
+                    for name, ended in self._all_episodes(steps):
                         played[name].append(ended._replace(rows=start + ended.rows))
                 progress.episodes += len(some_seeds)
                 if progress.steps > self._budget and progress.episodes >= FEWEST_ON_A_BUDGET:
