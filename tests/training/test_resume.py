@@ -63,10 +63,11 @@ def kill_at_a_random_moment(command, rng):
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
 def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
     settings = {"steps": 12_800, "max_episode_steps": 50, "noise_color": 1, "quiet": True}
-    settings |= {"algo": algo, "checkpoint_every": 96, "log_every": 64, **TINY, **ALGORITHMS[algo]}
+    settings |= {"algo": algo, "log_every": 64, **TINY, **ALGORITHMS[algo]}
     canter.train("Pendulum-v1", out="alone", **settings)
 
     start = ["train", "--config", "alone/config.yaml", "--out", "killed", "--quiet"]
+    start += ["--checkpoint-every", "96"]  # Each waits for the disk, so only these parts have many.
     resume = ["resume", "killed", "--quiet"]
     dying, rng = [sys.executable, "-c", DIES_WHILE_SAVING], random.Random(0)
     # In the very first save, in a later one, and then at random.
@@ -75,7 +76,7 @@ def test_a_killed_run_ends_as_one_that_was_left_alone(algo):
     for _ in range(2):
         assert kill_at_a_random_moment([*dying, "-1", *resume], rng) == KILLED
     shutil.move("killed", "moved é")
-    canter.resume("moved é", quiet=True)
+    canter.resume("moved é", checkpoint_every=4_000, quiet=True)
 
     np.testing.assert_equal(state_of("moved é"), state_of("alone"))
     for which in ("best", "last"):
