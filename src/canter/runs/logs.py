@@ -77,9 +77,7 @@ class RunLog:
     def write_metrics(self, step: int, policy: str, values: Mapping[str, float]) -> None:
         """A value that is missing or NaN gives an empty cell."""
         header = self._headers["metrics"]
-        if new := [
-            name for name in values if name not in header and (is_info(name) or name == CUT_COLUMN)
-        ]:
+        if new := [name for name in values if name not in header and _may_come_late(name)]:
             self._add_columns(new)
         cells = (values.get(name, math.nan) for name in self._headers["metrics"][2:])
         self._write_rows("metrics", [[step, as_text(policy), *cells]])
@@ -131,7 +129,7 @@ class RunLog:
         if zlib.crc32(content[:length]) == checksum:
             return content
         header, rows = repair.readable_rows(content, math.inf)
-        for width in (width for width, name in enumerate(header) if is_info(name)):
+        for width in (width for width, name in enumerate(header) if _may_come_late(name)):
             narrower = repair.in_columns(header, rows, header[:width])
             if checksum in (None, zlib.crc32(narrower[:length])):  # Format 1 has no checksums.
                 return narrower
@@ -175,7 +173,7 @@ class RunLog:
         )
         if has_our_header and readable == saved and len(saved) == length:  # Format 1: no checksums.
             return saved
-        columns = dict.fromkeys([*self._headers[name], *filter(is_info, header)])
+        columns = dict.fromkeys([*self._headers[name], *filter(_may_come_late, header)])
         kept = repair.in_columns(header, rows, list(columns))
         if (
             content.startswith(readable)
@@ -212,6 +210,11 @@ def is_info(column: str) -> bool:
     return column.startswith(("info/", "eval_info/"))
 
 
+def _may_come_late(column: str) -> bool:
+    """Whether metrics.csv gets this column only once there is a value for it."""
+    return is_info(column) or column == CUT_COLUMN
+
+
 def as_text(name: str) -> str:
     """Escape a name such as "=A1" with an apostrophe, or a spreadsheet would run it."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else name
@@ -221,6 +224,10 @@ def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.9g}"
     return value
+
+
+def _unreadable(path: Path, error: OSError) -> CanterError:
+    return CanterError(f"Cannot read {path}: {error.strerror}. Restore it from a copy.")
 
 
 def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, ...]]:
@@ -247,9 +254,7 @@ def read_rows(path: Path, policy: str, *columns: str) -> Iterator[tuple[float, .
                     except ValueError:
                         unreadable += 1
     except OSError as error:
-        raise CanterError(
-            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
-        ) from None
+        raise _unreadable(path, error) from None
     if unreadable:
         warnings.warn(f"{path} has rows that cannot be read. They are left out.", stacklevel=1)
 
@@ -267,9 +272,7 @@ def read_table(path: Path) -> dict[str, np.ndarray]:
     try:
         header, rows = repair.readable_rows(path.read_bytes(), math.inf)
     except OSError as error:
-        raise CanterError(
-            f"Cannot read {path}: {error.strerror}. Restore it from a copy."
-        ) from None
+        raise _unreadable(path, error) from None
     rows = [row for row in rows if abs(float(row[header.index("step")])) < 2**63]
     table = {}
     for at, name in enumerate(header):

@@ -38,7 +38,8 @@ from canter.training.hooks.limits import Calibration
 from canter.training.hooks.progress import ProgressLine
 from canter.training.hooks.trackers import Tracker, TrackerHook
 from canter.training.hooks.user import Training, UserHook
-from canter.training.recording.recorder import Evaluate, Recorder
+from canter.training.recording.evaluating import Evaluate
+from canter.training.recording.recorder import Recorder
 from canter.training.restore import check_same_policies
 from canter.training.self_play.judge import SelfPlayJudge
 from canter.training.self_play.league import League, LeagueHook, rules_of
@@ -122,6 +123,8 @@ def _announce(setup: Setup, environments: Environments, assembly: Assembly) -> N
     about = resumed_from, environments.held_out, environments.found.teams
     for line in opening_lines(config, setup.source, algorithms, *about):
         setup.console.say(line)
+    if reason := environments.why_not_klent:
+        setup.console.say(f"It uses ppo in place of klent, so Python steps the game: {reason}")
     for name, start in starts.items():
         for shown in start.demonstrations.values() if isinstance(start, WarmStart) else ():
             setup.console.say(demonstrations_in_words(shown, algorithms[name].settings))

@@ -36,6 +36,7 @@ from canter.planning.first_look import (
     questions_for,
     with_declared_sets,
 )
+from canter.planning.game_algorithm import why_not_klent
 from canter.planning.plan import most_episodes_at_once, turn_steps, with_copies
 from canter.policy.architecture import Architecture
 from canter.policy.evidence import Questions, is_in_doubt
@@ -94,9 +95,8 @@ class Environments:
         reading = first_reading(config, resumed)
         with guard.environment():
             self._made = made = source.make(self._training_seeds(1)[0])
-            self.spec = (
-                spec_of(made) if run.demonstrations or run.algo == OFFLINE_ALGORITHM else None
-            )  # A dataset must be of it.
+            has_dataset = run.demonstrations or run.algo == OFFLINE_ALGORITHM
+            self.spec = spec_of(made) if has_dataset else None  # The task that it must be of.
             traits = traits_of(source, made)._replace(has_held_out=self.held_out is not None)
             self.traits = traits
             reading = with_declared_sets(reading, config, traits, has_encoder)
@@ -110,6 +110,7 @@ class Environments:
             traits.check_settings(config)
             self.time_limit, self.runs_freely = first.time_limit, first.runs_freely
             self.compiled = find_compiled(config, source, made, console)
+            self.why_not_klent = why_not_klent(config, made)
             questions = questions_for(config, resumed is not None, has_encoder)
             self.found = self._look(config, made, first, reading, questions, resumed is not None)
             self.behaviors, reading = self.found.behaviors, self.found.reading
@@ -156,7 +157,7 @@ class Environments:
         if first.runs_freely:  # Its sensors say what they are, and only its first seeds count.
             first.reset(self._training_seeds(first.copies), once=True)
             return Found(reading, dict(first.behaviors), [])
-        # A reset starts JAX, before the threads are chosen. So it needs a cause.
+        # Its reset would start JAX before the threads are chosen, so only a doubt justifies one.
         if self.compiled and not self.traits.has_teams:
             leaves = leaves_of(self.compiled.behavior.observation_space)
             if not (
@@ -251,8 +252,8 @@ class Environments:
             return contender.compared_with(final, *played, budget)
 
     def is_expendable(self, is_evaluated: bool, copies: int) -> bool:
-        """Whether the environment of the final score is known not to be the only one of its kind.
-        Training had so many `copies`, and `is_evaluated` on another as it went along."""
+        """Whether random play may use the final score's environment: not if that may be the only
+        one, such as a robot. Training had so many `copies`, and another if it `is_evaluated`."""
         opened = self._after_training(self._scored_on)
         if opened.source.is_ready_made or opened.environment.runs_freely:
             return False
