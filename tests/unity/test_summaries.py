@@ -20,6 +20,10 @@ def test_ppos_losses_are_those_over_all_epochs():
     assert by_tag(metrics) == {"Losses/Policy Loss": 2, "Losses/Value Loss": 5}
 
 
+def test_pocas_baseline_loss_has_the_tag_of_mlagents_learn():
+    assert by_tag({"baseline_loss": 2}) == {"Losses/Baseline Loss": 2}
+
+
 @pytest.mark.parametrize("updates", [0, 5])
 def test_sacs_policy_loss_keeps_its_sign_and_its_q_losses_are_halved(updates):
     metrics = {"policy_loss": -3, "q1_loss": 4, "q_value": 1, "updates": updates}

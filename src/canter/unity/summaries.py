@@ -27,7 +27,7 @@ _TAGS = {
     "_policy_loss_size": "Losses/Policy Loss",
     "value_loss": "Losses/Value Loss",
     "_value_loss_of_all_epochs": "Losses/Value Loss",
-    "baseline_loss": "Losses/BaselineScore Loss",
+    "baseline_loss": "Losses/Baseline Loss",
     "cloning_loss": "Losses/Pretraining Loss",
     "curiosity_loss": "Losses/Curiosity Loss",
     "rnd_loss": "Losses/RND Loss",
