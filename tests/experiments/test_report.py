@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from canter.cli.main import main
+from canter.experiments.folder import ExperimentRecord
 from canter.reports.charts import curve
 from canter.reports.groups import compare
 from canter.reports.listing import find_runs
@@ -171,3 +172,16 @@ def test_a_curve_leaves_out_what_cannot_be_drawn_and_sorts_the_rest():
     Path("run/episodes.csv").write_text(f"step,policy,return\n{rows}")
     points, values = curve(compare(find_runs(["run"]))[0], "step")
     assert (points.tolist(), values.tolist()) == ([2], [[4]])
+
+
+@pytest.mark.parametrize(("is_edited", "sizes"), [(False, [(1, 1)]), (True, [(1, 0), (0, 1)])])
+def test_a_run_that_saved_nothing_has_another_version_only_after_an_edit(is_edited, sizes):
+    """A sweep's digest is of the file alone. A run's own is another, which covers imports too."""
+    write_run("study/ppo,seed=0", 1, 0, env=f"{Path('games.py').absolute()}:Match")
+    asked = {"env": "games.py:Match", "algo": "ppo", "seed": 0, "env_file_sha256": "a" * 64}
+    failed = asked | {"seed": 1} | ({"env_file_sha256": "b" * 64} if is_edited else {})
+    record = ExperimentRecord(Path("study/sweep.json"), "sweep")
+    record.record({"ppo,seed=0": asked, "ppo,seed=1": failed})
+    groups = compare(find_runs(["study"]))
+    assert [(len(group.members), len(group.absent)) for group in groups] == sizes
+    assert all(("env_file_version" in group.label) == is_edited for group in groups)

@@ -1,6 +1,6 @@
 """What makes two runs' tasks differ, so that their scores are never averaged or confused."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,25 +63,58 @@ def _home(run: Listed) -> str:
 
 def versions(runs: Sequence[Listed], titles: Sequence[str]) -> list[dict[str, str]]:
     """For each run, the fingerprints of any code that another run had in a different version."""
-    known: dict[Any, set[str]] = {}
-    by_run = []
-    for run, title in zip(runs, titles, strict=True):
-        own = {}
-        digests = {
-            key.removesuffix(SUFFIX): own for key, own in only_fingerprints(run.asked or {}).items()
-        }
-        for name, digest in run.folder.versions.items() if run.folder else ():
-            digests["env_file" if name == "env" else name] = digest  # It covers imports too.
-        for name in tagged(Tag.INCIDENTAL):
-            digests.pop(name, None)
+    by_run = _digests(runs, titles)
+    seen: dict[str, set[str]] = defaultdict(set)
+
+    def code(run: Listed, title: str, name: str) -> str:
+        return repr((title, name, run.config.get(name)))
+
+    for run, title, digests in zip(runs, titles, by_run, strict=True):
         for name, digest in digests.items():
-            own[name] = digest, known.setdefault(repr((title, name, run.config.get(name))), set())
-            own[name][1].add(digest)
-        by_run.append(own)
+            seen[code(run, title, name)].add(digest)
     return [
-        {f"{name}_version": _short(digest) for name, (digest, seen) in own.items() if len(seen) > 1}
-        for own in by_run
+        {
+            f"{name}_version": _short(digest)
+            for name, digest in digests.items()
+            if len(seen[code(run, title, name)]) > 1
+        }
+        for run, title, digests in zip(runs, titles, by_run, strict=True)
     ]
+
+
+def _digests(runs: Sequence[Listed], titles: Sequence[str]) -> list[dict[str, str]]:
+    """Each run's digests of its code, by setting.
+
+    A run's folder has digests that cover imports too, and its sweep has others, of each file alone.
+    The two never match. So a run without a folder takes the first kind from a run that was asked
+    for with the same file.
+    """
+    asked = [
+        {key.removesuffix(SUFFIX): own for key, own in only_fingerprints(run.asked or {}).items()}
+        for run in runs
+    ]
+    saved = [
+        {"env_file" if name == "env" else name: own for name, own in run.folder.versions.items()}
+        if run.folder
+        else {}
+        for run in runs
+    ]
+    with_imports = {
+        (title, name, of_sweep[name]): of_run[name]
+        for title, of_sweep, of_run in zip(titles, asked, saved, strict=True)
+        for name in of_sweep.keys() & of_run.keys()
+    }
+    found = []
+    for run, title, of_sweep, of_run in zip(runs, titles, asked, saved, strict=True):
+        digests = of_sweep | of_run
+        if run.folder is None:
+            digests = {
+                name: with_imports.get((title, name, own), own) for name, own in digests.items()
+            }
+        found.append(
+            {name: digests[name] for name in digests if name not in tagged(Tag.INCIDENTAL)}
+        )
+    return found
 
 
 def _short(digests: str) -> str:
