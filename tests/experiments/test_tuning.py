@@ -10,6 +10,7 @@ from support import wait_until
 import canter
 from canter import CanterError
 from canter.cli.main import main
+from canter.config.algorithms import ALGORITHMS
 from canter.config.config import build_config
 from canter.config.yaml_files import read_file
 from canter.experiments import tuning
@@ -23,6 +24,12 @@ from canter.system.console import Console
 POOR = """{algo: a2c, hidden: [4], num_envs: 1, rollout_steps: 16, learning_rate: 1e-7, gamma: 0,
     optimizer: rmsprop, activation: tanh, initial_std: 0.6, noise_color: 0,
     normalize_advantages: false}"""
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    """With one core all jobs share a process, which imports JAX and compiles only once."""
+    monkeypatch.setattr("canter.experiments.scheduler.available_cores", lambda: 1)
 
 
 def trials():
@@ -153,6 +160,16 @@ def test_every_draw_from_a_built_in_space_is_valid(algo):
         assert algo != "ppo" or own.rollout_size % own.batch_size == 0
 
 
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "poca", "td3", "sac", "dqn", "klent"])
+def test_a_built_in_space_holds_each_default(algo):
+    for name, values in read_space(None, algo).items():
+        default = getattr(ALGORITHMS[algo](), name)
+        if hasattr(values, "choices"):
+            assert default == "auto" or json.dumps(default) in values.choices, name
+        else:  # A logarithmic range can only come near 0.
+            assert values.low <= default <= values.high or (values.log and default == 0), name
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -171,6 +188,7 @@ def test_mistakes_are_refused_before_any_trial(arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_process", "no_plots")
 def test_a_search_from_an_earlier_policy_leaves_its_network_alone():
     given = {"steps": 64, "num_envs": 1, "rollout_steps": 32, "batch_size": 8, "eval_every": 0}
     given |= {"final_episodes": 1, "env_backend": "gymnasium"}
@@ -180,6 +198,7 @@ def test_a_search_from_an_earlier_policy_leaves_its_network_alone():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_process")
 def test_best_yaml_has_what_the_winner_was_trained_with():
     """DQN's n_step would be 3, and the built-in space would draw more, but a bonus needs 1."""
     given = {"algo": "dqn", "bonus": "rnd", "steps": 64, "warmup_steps": 32, "hidden": [4]}

@@ -7,7 +7,7 @@ ppo: &ppo
   entropy_weight: &entropy {low: 1e-6, high: 3e-2, log: true}
   initial_std: &std {low: 0.2, high: 1.2, log: true}
   rollout_steps: [32, 128, 512]
-  batch_size: [64, 256]
+  batch_size: [64, 128, 256]
   epochs: [4, 10]
   hidden: [[64, 64], [128, 128]]
 a2c:
@@ -51,7 +51,7 @@ dqn:
 poca: *ppo
 klent:
   learning_rate: {low: 1e-4, high: 5e-3, log: true}
-  gae_lambda: {low: 0.5, high: 1.0}
+  gae_lambda: {low: 0.3, high: 1.0}
   entropy_weight: {low: 0.01, high: 0.3, log: true}
   kl_weight: {low: 0.03, high: 1.0, log: true}
   epochs: [1, 2, 4]
