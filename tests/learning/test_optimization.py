@@ -7,10 +7,9 @@ from canter.learning import minibatches
 from canter.learning.optimization import (
     Optimizer,
     Packed,
-    map_in_pieces,
-    mean_in_pieces,
     scheduled,
 )
+from canter.learning.pieces import map_in_pieces, mean_in_pieces
 
 
 def test_packing_keeps_every_array():

@@ -14,6 +14,7 @@ from canter.evaluation.baselines import Contender
 from canter.experiments import fingerprints, folder, grids, totals, transfer
 from canter.experiments.jobs import JobResult
 from canter.experiments.needs import needed_by
+from canter.experiments.run_requests import as_trained, request
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.planning.resolve import find_source, gather_settings, resolve, with_algorithm
 from canter.runs import locking
@@ -176,7 +177,7 @@ def _enter(
     renews: bool,
 ) -> _Runs:
     """Check the runs against what is there, and record them. Returns those with work to do."""
-    asked = {name: folder.request(*run, encoder) for name, run in runs.items()}
+    asked = {name: request(*run, encoder) for name, run in runs.items()}
     needed = needed_by(runs.values(), *also_needed)  # One run may need the folder of another.
     replacing, waiting = [], {}
     for name, (source, settings) in runs.items():
@@ -197,7 +198,7 @@ def _enter(
             record.check(name, earlier, asked[name], warn)
             if not is_finished or totals.falls_short(run, settings.get("steps")):
                 waiting[name] = source, settings | {"force": False}
-            asked[name] = folder.as_trained(earlier, asked[name], goes_on=name in waiting)
+            asked[name] = as_trained(earlier, asked[name], goes_on=name in waiting)
     record.record(asked, replacing)
     return waiting
 

@@ -20,6 +20,7 @@ from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 from canter.experiments import fingerprints, folder, study_folder
 from canter.experiments.needs import needed_by
+from canter.experiments.run_requests import difference, request
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
 from canter.experiments.sweep import SweepError, run_all
 from canter.planning.features import excluded_settings
@@ -167,16 +168,14 @@ class _Tuner:
             record = folder.ExperimentRecord(place / study_folder.RECORD, "tune")
             space = self._space_for(record.entries.get(_STUDY, {}).get("space", {}))
             searched = {name: repr(values) for name, values in space.items()}
-            asked = folder.request(source, self._start | {"space": searched}, self._encoder)
+            asked = request(source, self._start | {"space": searched}, self._encoder)
             return record, space, asked
 
         def holds_this_search(place: Path) -> bool:
             with suppress(CanterError):  # Its record is damaged.
                 record, _, asked = read(place)
                 earlier = record.entries.get(_STUDY, {})
-                return not (
-                    folder.difference(earlier, asked) or fingerprints.changed(earlier, asked)
-                )
+                return not (difference(earlier, asked) or fingerprints.changed(earlier, asked))
             return False
 
         is_lost, new = study_folder.has_lost_database(path), study_folder.unfinished(path)

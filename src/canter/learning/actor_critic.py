@@ -23,10 +23,10 @@ from canter.learning.optimization import (
     Optimizer,
     Trainable,
     learning_rates,
-    mean_in_pieces,
     scheduled,
     unpack_together,
 )
+from canter.learning.pieces import mean_in_pieces
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.dense import orthogonal
 from canter.policy.heads import HeadKind

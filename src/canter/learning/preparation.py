@@ -12,7 +12,8 @@ from canter.learning.auxiliary.base import RewardInputs
 from canter.learning.auxiliary.revisits import revisits
 from canter.learning.minibatches import Batch
 from canter.learning.normalization import Normalizer
-from canter.learning.optimization import Metrics, map_in_pieces, select
+from canter.learning.optimization import Metrics, select
+from canter.learning.pieces import map_in_pieces
 from canter.policy.arrays import Array, take
 
 _AUXILIARY_BATCH, _AUXILIARY_EPOCHS = 128, 2

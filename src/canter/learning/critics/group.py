@@ -13,7 +13,8 @@ from canter.collect.groups import MATES, Mates
 from canter.learning.advantages import Estimates, Steps, flattened, horizons_in
 from canter.learning.critics.value import SquaredError, ValueCritic, squeezed
 from canter.learning.minibatches import Batch
-from canter.learning.optimization import Metrics, map_in_pieces
+from canter.learning.optimization import Metrics
+from canter.learning.pieces import map_in_pieces
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.base import Initializer, Network
 from canter.policy.blocks.dense import dense, init_dense, orthogonal

@@ -10,7 +10,8 @@ import numpy as np
 from canter.learning.advantages import Estimates, Steps, flattened, horizons_in
 from canter.learning.algorithm import Algorithm
 from canter.learning.minibatches import Batch
-from canter.learning.optimization import Metrics, map_in_pieces
+from canter.learning.optimization import Metrics
+from canter.learning.pieces import map_in_pieces
 from canter.learning.returns import generalized_advantages, next_values_sparingly
 from canter.policy.arrays import Array, Parameters
 from canter.policy.blocks.base import Initializer
