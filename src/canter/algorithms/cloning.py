@@ -20,8 +20,10 @@ from canter.policy.blocks.dense import fan_in, orthogonal
 
 _OPTIMIZER = Optimizer("adam")
 _MOST_VALIDATION = 4096  # Steps that are scored.
-_PATIENCE, _RATE_CUTS = 5, 2  # After so many epochs without a gain, the learning rate is cut.
-_MOST_EPOCHS, _FEWEST_STEPS = 500, 10  # Those are gradient steps in an epoch.
+_PATIENCE = 5  # Epochs without a gain, after which the learning rate is cut.
+_RATE_CUTS = 2  # Training ends when one more would be due.
+_MOST_EPOCHS = 500
+_FEWEST_STEPS = 10  # Gradient steps in an epoch.
 # A clone needs some noise in order to learn on, and too much would upset it.
 _STD_LIMITS = 0.1, 0.3
 
@@ -51,10 +53,8 @@ def fit(
     algorithm: Algorithm, examples: Examples, is_validation: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Epoch]:
     settings, architecture = algorithm.settings, algorithm.architecture
-    statistics, length = (
-        statistics_of(architecture.observations, examples.observation),
-        settings.sequence_length,
-    )
+    statistics = statistics_of(architecture.observations, examples.observation)
+    length = settings.sequence_length
     data = jax.device_put(_Data(statistics, examples, is_validation))
     first = architecture.init(rng, orthogonal(math.sqrt(2), biased=True), fan_in)
     actor = _OPTIMIZER.init(first, architecture.instruction_set)
@@ -113,10 +113,8 @@ def _score(
     architecture: Architecture, length: int, data: _Data, actor: Trainable, rows: Array
 ) -> Metrics:
     statistics, examples, is_validation = data
-    shown, parameters = (
-        examples.batch(architecture, statistics, rows, length),
-        actor.parameters.unpack(),
-    )
+    shown = examples.batch(architecture, statistics, rows, length)
+    parameters = actor.parameters.unpack()
     counts, size = is_validation[shown.row], architecture.actions.continuous_size
     errors = architecture.output.mode(predicted(architecture, parameters, shown)) - shown.sample
     losses = cloning_losses(architecture, parameters, shown)

@@ -60,7 +60,7 @@ class DQN(Algorithm[DQNSettings]):
         return self.unit(state)  # The policy's own outputs are Q-values.
 
     def epsilon(self, state: State) -> Array:
-        """ε follows the steps learned from, so it needs no total, and a new one cannot raise it."""
+        """ε falls with the steps learned from, so giving a run more steps never raises it."""
         settings, xp = self.settings, namespace(state.updates)
         steps = state.updates / settings.updates_per_step
         left = xp.maximum(1 - steps / settings.epsilon_steps, 0)
@@ -83,9 +83,8 @@ class DQN(Algorithm[DQNSettings]):
 
     def target(self, networks: Networks, batch: Batch) -> Array:
         """y = r + γ Q'(s', argmax Q(s', ·)), where the maximum is over the allowed actions."""
-        best = self.architecture.actor(
-            networks.online.parameters.unpack(), batch.next_inputs
-        ).mode()
+        online = networks.online.parameters.unpack()
+        best = self.architecture.actor(online, batch.next_inputs).mode()
         value = self.q_value(networks.target.unpack(), batch.next_inputs, best)
         return batch.reward + batch.discount * value
 
@@ -102,9 +101,8 @@ class DQN(Algorithm[DQNSettings]):
         )
         rate, _ = learning_rates(self.settings, progress)
         online = replay.descend(self.settings, networks.online, gradient, rate)
-        return Networks(
-            online, networks.target.towards(online.parameters, self.settings.tau)
-        ), errors
+        target = networks.target.towards(online.parameters, self.settings.tau)
+        return Networks(online, target), errors
 
     def measure(self, networks: Networks, batch: Batch) -> Metrics:
         target = self.target(networks, batch)

@@ -25,8 +25,9 @@ from canter.policy.observations import Inputs
 
 LARGEST_WEIGHT = 100.0
 _CLONE_DELAY = 4  # The policy's steps for each of the clone's.
-_WIDEST, _NARROWEST = 1.5, 0.3  # Of the amounts' likelihood, where their bounds are at ±1.
-_STD = 0.1  # Nothing learns it. It matters only to somebody who asks for samples.
+# The first and the last width of a continuous action's likelihood, where its bounds are at ±1.
+_WIDEST, _NARROWEST = 1.5, 0.3
+_STD = 0.1  # The policy's deviation. It is not learned, and matters only for sampled actions.
 
 
 class State(NamedTuple):
@@ -100,9 +101,8 @@ class IQL(Algorithm[IQLSettings]):
         """V(s), as [B]."""
         trunk = self.architecture.critic.trunk
         hidden = trunk.stack(parameters, trunk.encode(parameters, inputs), inputs)
-        return hidden.then(
-            dense_layer(parameters, "value", self.architecture.output_arithmetic)
-        ).output()[:, 0]
+        last = dense_layer(parameters, "value", self.architecture.output_arithmetic)
+        return hidden.then(last).output()[:, 0]
 
     def value_loss(self, parameters: Parameters, batch: Batch, q: Array) -> tuple[Array, Array]:
         advantages = q - self.values(parameters, batch.inputs)
@@ -112,18 +112,15 @@ class IQL(Algorithm[IQLSettings]):
         """Equation 7. Amounts have the likelihood of Student's t, which seeks the mode. A Gaussian
         would give the mean of two habits, which may be an action that nobody ever tried."""
         architecture = self.architecture
-        distribution, size = (
-            architecture.actor(actor, batch.inputs),
-            architecture.actions.continuous_size,
-        )
+        distribution = architecture.actor(actor, batch.inputs)
+        size = architecture.actions.continuous_size
         losses = jnp.zeros(len(batch.action))
         if size:
             errors = (architecture.output.mode(distribution) - batch.action)[:, :size]
             losses += size * width * jnp.log1p((errors**2).mean(axis=1) / width**2)
         if distribution.logits:
-            losses -= Distribution(None, None, distribution.logits).log_probability(
-                batch.action[:, size:]
-            )
+            choices = Distribution(None, None, distribution.logits)
+            losses -= choices.log_probability(batch.action[:, size:])
         return (weights * losses).mean()
 
     def gradient_step(

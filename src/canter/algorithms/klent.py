@@ -51,8 +51,8 @@ def lambda_returns(moves: Moves, rewards: Array, gamma: float, lambda_: float) -
     """[T, N]: G = r + γ ((1 - λ) V′ + λ G′), from one of a player's turns to its next.
 
     So r is all that the player is paid meanwhile, and nothing assumes two players who alternate.
-    G is NaN where the game stops unfinished before that next turn. So it is for the rollout's last
-    round, where only the moves that happened to end a game would have one.
+    G is NaN, and is not learned from, where the game stops unfinished before that next turn. It is
+    NaN in all of the rollout's last round too, or only moves that end a game would count there.
     """
     steps, _, players = rewards.shape
     is_mover = moves.player[..., None] == np.arange(players)

@@ -73,9 +73,8 @@ class PPO(ActorCritic[PPOSettings]):
         if self.settings.objective == "penalty":
             adapted = Adapted(kl_coefficient=np.float32(self.settings.kl_coefficient))
         else:
-            adapted = Adapted(
-                rate_factor=None if self.settings.kl_limit is None else np.float32(0.5)
-            )
+            has_limit = self.settings.kl_limit is not None
+            adapted = Adapted(rate_factor=np.float32(0.5) if has_limit else None)
         return super().init(rng, columns)._replace(adapted=adapted)
 
     def loss(

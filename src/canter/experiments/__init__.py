@@ -1,1 +1,1 @@
-"""Many runs: sweeps, tuning and reports. Private."""
+"""Many runs: sweeps and tuning. Private."""

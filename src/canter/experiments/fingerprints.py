@@ -42,7 +42,7 @@ def only_fingerprints(request: Mapping[str, Any]) -> dict[str, str]:
 
 
 def changed(earlier: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
-    """The fingerprints that differ. An earlier Canter recorded only that of the env's file."""
+    """The names of the fingerprints that differ. One that `earlier` lacks counts as the same."""
     return [name for name, now in only_fingerprints(asked).items() if earlier.get(name, now) != now]
 
 

@@ -129,7 +129,7 @@ def _label(point: Mapping[str, Any]) -> str:
 
 
 def _readable(text: str) -> str:
-    """These three are harmless inside a name that starts with an algorithm's."""
+    """A folder's name that keeps ".", "=" and ",", which are safe after an algorithm's name."""
     return file_name(text).replace("%2E", ".").replace("%3D", "=").replace("%2C", ",")
 
 

@@ -37,12 +37,14 @@ from canter.training.resume import carry_on
 _SECONDS_BETWEEN_REPORTS = 0.25
 CHECKS = 10  # The parts of a run. Progress is sent at the end of each, however fast it is.
 
+# plan: only find out its threads and workers. trial: train, but keep nothing except the score.
+JobKind = Literal["plan", "run", "trial"]
+
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    # plan: only find out its threads and workers. trial: train, but keep nothing except the score.
-    kind: Literal["plan", "run", "trial"]
+    kind: JobKind
     source: PackedSource
     settings: Mapping[str, Any]  # Those that the user chose.
     encoder: bytes  # Pickled.
@@ -57,7 +59,7 @@ class Job:
 
     @property
     def jax_threads(self) -> int:
-        """They are fixed for the life of a process, where the kernels' can change."""
+        """JAX's threads are fixed for the life of a process. Those of the kernels can change."""
         return self.threads if self.threads_in_jax else 1
 
     @property

@@ -14,7 +14,7 @@ from canter.config.values import is_object
 from canter.envs.source import Source
 from canter.errors import CanterError
 from canter.experiments import transfer
-from canter.experiments.jobs import Job, JobPlan, JobProgress, JobResult, JobRunner
+from canter.experiments.jobs import Job, JobKind, JobPlan, JobProgress, JobResult, JobRunner
 from canter.experiments.progress import ProgressLine
 from canter.native import library
 from canter.remote.cluster import connected
@@ -68,7 +68,7 @@ class Scheduler:
     def submit(
         self,
         name: str,
-        kind: Any,
+        kind: JobKind,
         source: Source,
         settings: Mapping[str, Any],
         out: Path | None = None,

@@ -141,11 +141,10 @@ class Search:
         trial = self._running.pop(name)
         if result.status == "finished":
             is_within = result.value.get("within_limits", True)
-            score, best = (
-                result.value["mean_return"] if is_within else -math.inf,
-                self.ranking()[:1],
-            )
-            self._failures += ["Its policy was over the limit."] * (not is_within)
+            score = result.value["mean_return"] if is_within else -math.inf
+            best = self.ranking()[:1]
+            if not is_within:
+                self._failures.append("Its policy was over the limit.")
             self.study.tell(trial, score)
             if is_within and (not best or score > (best[0].value or 0)):
                 self._scheduler.console.say(
@@ -156,7 +155,7 @@ class Search:
                 f"Trial {trial.number} failed: {(result.value.splitlines() or [''])[-1]}"
             )
             self._failures.append(result.value)
-            self.study.tell(trial, -math.inf)  # From a trial marked as failed it learns nothing.
+            self.study.tell(trial, -math.inf)  # The sampler would ignore one marked as failed.
             if not self.ranking() and len(self._failures) >= _FAILURES_TO_GIVE_UP:
                 raise self.nothing_finished()
         elif name in self._pruned:

@@ -19,6 +19,7 @@ from canter.config.yaml_files import to_yaml
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 from canter.experiments import fingerprints, folder, study_folder
+from canter.experiments.jobs import JobPlan
 from canter.experiments.needs import needed_by
 from canter.experiments.run_requests import difference, request
 from canter.experiments.scheduler import WITHOUT_FORCE, Scheduler, open_scheduler
@@ -135,7 +136,7 @@ class _Tuner:
             if config.run.init_from:  # Its weights go with its network.
                 self._leave_out(dict.fromkeys(tagged(Tag.INHERITED), ""))
 
-    def plan(self, scheduler: Scheduler, source: Source) -> Any:
+    def plan(self, scheduler: Scheduler, source: Source) -> JobPlan:
         """Opens the environment once, so that a mistake does not cost many trials."""
         scheduler.submit("the plan", "plan", source, self._start)
         result: Any = dict(scheduler.events())["the plan"]
@@ -209,7 +210,7 @@ class _Tuner:
         return space
 
     def search(
-        self, scheduler: Scheduler, plan: Any, trials: int, finalists: int
+        self, scheduler: Scheduler, plan: JobPlan, trials: int, finalists: int
     ) -> dict[str, dict[str, Any]]:
         from canter.experiments.search import Search
 
@@ -287,14 +288,13 @@ class _Tuner:
                 self._console.say(f"  {name}: {means[name]:,.2f}")
         return means, failure
 
-    def _settings_for(self, parameters: Mapping[str, Any], plan: Any) -> dict[str, Any]:
+    def _settings_for(self, parameters: Mapping[str, Any], plan: JobPlan) -> dict[str, Any]:
         from canter.experiments.search_space import as_settings
 
         settings = merge(self._start, as_settings(parameters))
         if "batch_size" in settings and not ALGORITHMS[algorithm_in(settings)].learns_from_replay:
-            rollout_size = settings.get("num_envs", plan.num_envs) * settings.get(
-                "rollout_steps", plan.rollout_steps
-            )
+            copies = settings.get("num_envs", plan.num_envs)
+            rollout_size = copies * settings.get("rollout_steps", plan.rollout_steps)
             if settings["batch_size"] > rollout_size and "batch_size" in parameters:
                 settings["batch_size"] = rollout_size
         return settings
@@ -314,18 +314,11 @@ class _Tuner:
         """With the values that the winner was trained with. The preset's are among them, so that
         a later preset cannot change it."""
         beneath, _ = starting_settings(source.id, settings, bool(self._encoder))
-        wanted = {
-            "env",
-            "algo",
-            "steps",
-            *beneath,
-            *settings,
-            *["env_option"] * bool(source.options),
-        }
+        wanted = {"env", "algo", "steps", *beneath, *settings} - {"seed"}
+        if source.options:
+            wanted.add("env_option")
         saved = trained.read_config(self._console.warn)
-        best = {name: saved[name] for name in saved if name in wanted - {"seed"}} | {
-            "preset": False
-        }
+        best = {name: saved[name] for name in saved if name in wanted} | {"preset": False}
         write_atomically(self._path / study_folder.BEST, to_yaml(best).encode())
         return best
 

@@ -1,7 +1,7 @@
 """The base class of algorithms: settings and an architecture, with pure functions of a state.
 
-Each algorithm is a final class that builds on actor_critic.py or on
-replay/update.py. The table that names the algorithms is in config/algorithms.py.
+Each algorithm is a final class, and most build on actor_critic.py or on replay/update.py. The table
+that names the algorithms is in config/algorithms.py.
 """
 
 from abc import ABC, abstractmethod
@@ -32,7 +32,7 @@ DATA = ("replay", "demonstrations")  # The parts of a state that are large, and 
 
 # Agent numbers are reused, so few runs need more. Further agents share their running returns.
 _PLACES_FOR_AGENTS = 4096
-_LARGE = 2**16  # Floats.
+_LARGE = 2**16  # The size from which `all_finite` checks an array by itself.
 
 
 class AlgorithmState(Protocol):
@@ -93,7 +93,7 @@ class Algorithm(ABC, Generic[Settings]):
         """Learn from one rollout. `progress` is the share of the run that came before it."""
 
     def unit(self, state: Any) -> Parameters:
-        """The critic's UNIT. One value for the task's reward and others together has none."""
+        """What a critic's output of 1 is worth in rewards: NaN if it mixes in other rewards."""
         is_mixed = self.objectives.rewarding and self.settings.learns_from_replay
         return state.normalizer.unit(
             self.settings, 0.0 if is_mixed else self.objectives.task_weight

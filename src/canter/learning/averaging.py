@@ -18,10 +18,8 @@ class Average:
     def add(self, weights: Parameters) -> None:
         """Polynomial-decay averaging (Shamir and Zhang 2013), which needs no end of the run."""
         self._count += 1
-        share, before = (
-            1 / (1 + self._age / (1 - self._age) * (self._count - 1)),
-            self.weights or weights,
-        )
+        share = 1 / (1 + self._age / (1 - self._age) * (self._count - 1))
+        before = self.weights or weights
         self.weights = {
             name: before[name] + share * (weights[name] - before[name]) for name in weights
         }

@@ -19,6 +19,12 @@ from canter.policy.spaces import Leaves
 RETURN_LIMIT = 5.0
 
 
+def _sparse_factor(density: Array) -> Array:
+    """√(p / (1 - p)), and at most 1, for a number that is other than 0 with probability p."""
+    odds = (density + 1e-9) / (1 - density + 1e-9)
+    return namespace(density).minimum(odds, 1) ** 0.5
+
+
 class Moments(NamedTuple):
     count: Array
     mean: Array
@@ -38,8 +44,7 @@ class Moments(NamedTuple):
         scale = (self.variance + (1e-6 * self.mean) ** 2 + 1e-16) ** -0.5
         if self.density is None:
             return scale
-        odds = (self.density + 1e-9) / (1 - self.density + 1e-9)
-        return scale * namespace(scale).minimum(odds, 1) ** 0.5
+        return scale * _sparse_factor(self.density)
 
     def add(self, batch: Array, is_counted: Array = None) -> "Moments":
         """Merge a batch [N, ...], or some of its rows (Chan, Golub and LeVeque 1979)."""
@@ -194,8 +199,7 @@ def statistics_of(reader: ObservationReader, observation: Leaves) -> Parameters:
         # In blocks, since `std` would make a float64 copy of all the demonstrations.
         blocks = np.array_split(values, 1 + values.size // 2**20)
         std = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(values))
-        density = (values != 0).mean(axis=0) if name == NUMBERS else 1.0
-        sparse = np.minimum((density + 1e-9) / (1 - density + 1e-9), 1) ** 0.5  # As in `Moments`.
+        sparse = _sparse_factor((values != 0).mean(axis=0)) if name == NUMBERS else 1.0
         is_still = std <= 1e-6 * np.abs(mean)
         scale = np.where(is_still, 1 / np.maximum(np.abs(mean), 1), sparse / np.maximum(std, 1e-30))
         weights |= {f"{name}.mean": np.float32(mean), f"{name}.scale": np.float32(scale)}

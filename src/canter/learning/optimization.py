@@ -148,10 +148,8 @@ class Optimizer:
                 )
                 for (packed, (count, mu, nu)), gradient, rate in own
             ]
-            run, constants = (
-                partial(ffi.run, instruction_set),
-                np.array(self._constants, np.float32),
-            )
+            run = partial(ffi.run, instruction_set)
+            constants = np.array(self._constants, np.float32)
             found = kernels.descend(
                 run, descents, constants, limit if limit is None else jnp.float32(limit)
             )
@@ -204,10 +202,11 @@ def learning_rates(settings: AlgorithmSettings, progress: Array) -> tuple[Array,
     """The actor's and the critic's learning rates at this point of the run."""
     actor, critic = settings.learning_rate, settings.critic_learning_rate
     decay = scheduled(1.0, settings.learning_rate_schedule, progress)
-    if (share := settings.critic_warmup) is not None:  # The actor then starts gently, too.
-        rising = jnp.clip(progress / share - 1, 0.0, 1.0)
-        return actor * decay * rising, (actor if critic is None else critic) * decay
-    return actor * decay, (actor if critic is None else critic) * decay
+    actor_rate = actor * decay
+    if (share := settings.critic_warmup) is not None:
+        # The actor waits for that share of the run, and then speeds up over as long again.
+        actor_rate = actor_rate * jnp.clip(progress / share - 1, 0.0, 1.0)
+    return actor_rate, (actor if critic is None else critic) * decay
 
 
 def select(condition: Array, chosen: Any, otherwise: Any) -> Any:

@@ -32,7 +32,7 @@ _USUAL_GOAL = 1000.0
 # Sums and squares of anything larger could overflow float32, so it never becomes ordinary.
 _LARGEST_OBSERVATION, _LARGEST_DISTANCE, _LARGEST_REWARD = 1e20, 1e15, 1e32
 _TOO_LARGE_WITHOUT_NORMALIZING = 1e8
-_RECURRENCES = 16
+_RECURRENCES = 16  # See `patience`.
 
 
 def patience(settings: AlgorithmSettings) -> int:
@@ -162,19 +162,17 @@ class Ranges(NamedTuple):
             ranges.observations[index], margin = _screen_observations(
                 before, rows, is_normalized, 2 * patience(settings)
             )
-            margin = (
-                margin.reshape(leaf.shape[bool(columns) :])
-                if is_numbers or columns
-                else margin.max()
-            )
+            if columns:
+                margin = margin.reshape(leaf.shape[1:])
+            else:
+                margin = margin.reshape(leaf.shape) if is_numbers else margin.max()
             # Normalised values are clipped to ten deviations anyway, as they were for acting.
             for half, leaves in enumerate(() if is_normalized else (after, now)):
                 limited = clip(leaves[index], *ranges._bounds(reader, index))
                 is_wild = xp.abs(leaves[index] - limited) > margin
                 if is_present is not None:
-                    is_wild &= xp.repeat(is_present, columns, axis=1).reshape(2, *is_wild.shape)[
-                        half
-                    ]
+                    by_half = xp.repeat(is_present, columns, axis=1).reshape(2, *is_wild.shape)
+                    is_wild &= by_half[half]
                 leaves[index] = xp.where(is_wild, limited, leaves[index])
         return ranges, rollout._replace(
             observation=tuple(now), next_observation=tuple(after), reward=reward

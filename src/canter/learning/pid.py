@@ -10,7 +10,7 @@ import numpy as np
 
 _P, _I, _D = 1.0, 1.0, 1.0
 _LARGEST_ERROR = 2.0
-_WINDOW = 0.2  # Spans, over which the latest measurements are averaged.
+_WINDOW = 0.2  # The time over which the latest measurements are averaged.
 _MARGIN = 0.15  # The most that it aims under the limit, as a share of that.
 
 
@@ -19,12 +19,12 @@ class Controller:
     """Time is in spans: the steps that it takes a policy to respond."""
 
     integral: float = 0.0
-    time: float = 0.0  # That its measurements have covered.
-    count: float = 0.0  # Of those.
-    mean: float = 0.0  # Of the latest.
+    time: float = 0.0  # How long it has been measuring.
+    count: float = 0.0  # How many values it has measured.
+    mean: float = 0.0  # Of the latest values.
     earlier_mean: float = 0.0
     variance: float = 0.0
-    ratio: float = 1.0  # Of the figure that the policy has without exploration, to training's.
+    ratio: float = 1.0  # The measurement in evaluation, without exploration, over that in training.
 
     def measure(self, values: np.ndarray, time: float) -> None:
         self.time, self.count = self.time + time, self.count + len(values)

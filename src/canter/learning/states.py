@@ -91,9 +91,8 @@ def starting_state(
     if start is None:
         return fresh
     if not isinstance(start, WarmStart):
-        return filled_from(start["state"], fresh, start.get("may_lack", ())).resumed(
-            fresh, same_episodes
-        )
+        saved = filled_from(start["state"], fresh, start.get("may_lack", ()))
+        return saved.resumed(fresh, same_episodes)
 
     carried = (f"auxiliary.{own.name}." for own in algorithm.objectives.members if own.carries_over)
     paths = (*algorithm.warm_start_paths, *carried)
@@ -115,8 +114,7 @@ def starting_state(
         given = {source: start.demonstrations[source] for source in sources}
         shown = {source: Examples.of(own.steps, own.advice) for source, own in given.items()}
         state = state._replace(demonstrations=shown)
-    for shown_steps in (
-        start.demonstrations.values() if algorithm.settings.replays_demonstrations else ()
-    ):
-        state = filled_with(algorithm, state, shown_steps)
+    if algorithm.settings.replays_demonstrations:
+        for demonstrations in start.demonstrations.values():
+            state = filled_with(algorithm, state, demonstrations)
     return state

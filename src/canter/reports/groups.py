@@ -75,10 +75,10 @@ class RunGroup:
         """Return the group's row of the table, in the order of HEADINGS."""
         counts = Counter(_status(own) for own in self.members if own.score is None)
         counts.update(map(absence, self.absent))
-        notes = [f"(+{count} {status})" for status, count in counts.items() if count]
-        if any((result_in(own.folder) or {}).get("cut_episodes") for own in self.members):
-            notes.append("(episodes were cut off)")
+        notes = [f"(+{count} {status})" for status, count in counts.items()]
         results = [result_in(own.folder) or {} for own in self.members]
+        if any(result.get("cut_episodes") for result in results):
+            notes.append("(episodes were cut off)")
         if over := sum(result.get("within_limits") is False for result in results):
             notes.append(f"({over} over a limit)")
         if len({member.seed for member in self.members}) < len(self.members):

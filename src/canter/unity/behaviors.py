@@ -34,7 +34,7 @@ from canter.unity.read_config import UnityConfig
 from canter.unity.results import Results
 from canter.unity.translate import config_for, objectives_for
 
-_STEPS_FOR_A_CRITIC = 100_000
+_STEPS_FOR_A_CRITIC = 100_000  # That it learns alone, before an imported actor moves.
 
 
 def add_behavior(

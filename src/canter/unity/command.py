@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.demonstrations.reading import files_in
+from canter.envs.source import UNITY_REFERENCE
 from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable
 from canter.errors import CanterError
@@ -103,7 +104,7 @@ def _check_game(
         (game | {"env_args": configuration.env.env_args or []}, "env_args" in flags),
         (game, False),
     ):
-        settings = {"env": "canter:UnityEnv", "env_option": options}
+        settings = {"env": UNITY_REFERENCE, "env_option": options}
         check_trust(Identity("", home.resolve(), home), settings, is_trusted or is_own or is_typed)
 
 

@@ -120,14 +120,11 @@ def inherited(
     learning_rate_schedule.
     """
     merged, settled = deep_merge(defaults, overrides), default.hyperparameters
-    if isinstance(settled, PPOHyperparameters) and str(
-        merged.get("trainer_type", "ppo")
-    ).lower() in ("ppo", "poca"):
-        given = merged.get("hyperparameters") or {}
-        if isinstance(given, Mapping):
-            merged["hyperparameters"] = {
-                name: getattr(settled, name) for name in _SCHEDULES
-            } | dict(given)
+    is_ppo = str(merged.get("trainer_type", "ppo")).lower() in ("ppo", "poca")
+    given = merged.get("hyperparameters") or {}
+    if is_ppo and isinstance(settled, PPOHyperparameters) and isinstance(given, Mapping):
+        schedules = {name: getattr(settled, name) for name in _SCHEDULES}
+        merged["hyperparameters"] = schedules | dict(given)
     return merged
 
 

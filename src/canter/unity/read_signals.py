@@ -74,10 +74,8 @@ def _is_on(section: Any, place: str, notes: list[str]) -> bool:
 
 def _read_signal(kind: type, section: Any, place: str, notes: list[str]) -> SignalConfig:
     settings: Any = read_section(kind, section, place, notes, ["network_settings"])
-    given, own_place = (
-        as_mapping(section, place).get("network_settings"),
-        f"{place}.network_settings",
-    )
+    given = as_mapping(section, place).get("network_settings")
+    own_place = f"{place}.network_settings"
     network = read_section(NetworkSettings, given, own_place, notes, ["memory"])
     if as_mapping(given, own_place).get("memory") is not None:
         notes.append(f"{own_place}.memory has no effect, as in mlagents-learn.")

@@ -73,9 +73,9 @@ def config_for(behavior: BehaviorConfig, **run: Any) -> Config:
             "self_play": True,
             "pool_size": given.window,
             "pool_every": given.save_steps,
+            "latest_share": given.play_against_latest_model_ratio,
             "averaging": 0.0,
         }
-        settings["latest_share"] = given.play_against_latest_model_ratio
     return build_config(settings | run, {})
 
 
@@ -148,13 +148,9 @@ def _off_policy(given: OffPolicyHyperparameters) -> dict[str, Any]:
         settings |= {name: getattr(given, name) for name in names}
     if isinstance(given, DQNHyperparameters):
         falls = given.exploration_schedule == "linear"
-        settings |= {
-            "initial_epsilon": given.exploration_initial_eps,
-            "final_epsilon": given.exploration_final_eps
-            if falls
-            else given.exploration_initial_eps,
-            "epsilon_steps": 20_000,
-        }
+        first = given.exploration_initial_eps
+        last = given.exploration_final_eps if falls else first
+        settings |= {"initial_epsilon": first, "final_epsilon": last, "epsilon_steps": 20_000}
     return settings
 
 

@@ -53,7 +53,7 @@ class Discriminator(LearnedReward):
         slope = jax.grad(lambda at: self._logits(parameters, at).sum())(
             jax.lax.stop_gradient(between)
         )
-        # An end is no gradual thing.
+        # The last feature marks a terminal step. It is only ever 0 or 1, so its slope is free.
         return loss + _PENALTY * (slope[:, :-1] ** 2).sum(axis=-1).mean()
 
     def _shown(self, context: Context, key: Array, size: int) -> RewardInputs:

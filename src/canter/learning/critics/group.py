@@ -45,10 +45,8 @@ class GroupCritic(ValueCritic):
 
     def init(self, rng: np.random.Generator, hidden: Initializer) -> Parameters:
         trunk, encoders = self._trunk, self._encoders
-        actions, own = (
-            self.algorithm.architecture.actions,
-            sum(part.size for part in trunk.encoders),
-        )
+        actions = self.algorithm.architecture.actions
+        own = sum(part.size for part in trunk.encoders)
         parameters = trunk.init(rng, hidden) | encoders.init(rng, hidden)
         for name, size, draw in (
             ("mates.observation", encoders.size, hidden),

@@ -88,7 +88,7 @@ class TwinCritics:
         losses = {f"{name}_loss": error for name, error in zip(TWINS, errors, strict=True)}
         return {"q_value": twins[0].mean()} | losses
 
-    # The rest matters only to critics with normalised layers.
+    # The next four methods matter only to critics with normalised layers.
 
     def first_statistics(self) -> np.ndarray | None:
         return None

@@ -41,9 +41,8 @@ class ValueCritic:
     ) -> tuple[Distribution, Any]:
         """π(· | s) too, since the two may share layers. The values are for `loss`."""
         outputs, values = side_by_side(*self._stacks(actor, critic, batch.inputs))
-        return self.algorithm.architecture.output.read(actor, outputs, batch.inputs.mask), squeezed(
-            values
-        )
+        distribution = self.algorithm.architecture.output.read(actor, outputs, batch.inputs.mask)
+        return distribution, squeezed(values)
 
     def loss(self, values: Any, batch: Batch, error: SquaredError) -> tuple[Array, Metrics]:
         loss = error(values, batch)
@@ -63,6 +62,7 @@ class ValueCritic:
 
         if architecture.observations.images or architecture.encoder:
             latest, value = map_in_pieces(predict, steps.inputs, architecture.has_kernels)
+            # A reward that outlasts its episode needs V(s') after a termination too.
             outlasts = not all(member.is_episodic for member in objectives.rewarding)
             ends = rollout._replace(truncated=rollout.ended, terminated=rollout.terminated & False)
             next_value = next_values_sparingly(

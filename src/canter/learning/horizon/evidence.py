@@ -75,10 +75,7 @@ def foretells_its_rewards(episodes: Profiles) -> bool:
 
 def is_plainly_steady(episodes: Profiles) -> bool:
     """Whether there is so little sign of uneven rewards that more episodes would not show any."""
-    shift, size = (
-        _ahead_of_steady(episodes).mean(axis=0),
-        np.abs(episodes.returns).mean(),
-    )
+    shift, size = _ahead_of_steady(episodes).mean(axis=0), np.abs(episodes.returns).mean()
     return bool(np.abs(shift).max() < _PLAINLY * size)
 
 

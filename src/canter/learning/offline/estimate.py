@@ -14,7 +14,8 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import Array, Parameters, join
 from canter.policy.observations import Inputs
 
-_FITS, _T = 4, 2.35  # Student's t for so many.
+_FITS = 4
+_T = 2.35  # The 95th percentile of Student's t, with _FITS - 1 degrees of freedom.
 _MODEL_ERROR = 0.2  # A share of the gain. The fits share their errors where the logs are thin.
 _MOST_NUMBERS, _MOST_ROWS, _STRETCH = 50_000_000, 200_000, 500  # Of the steps that are judged by.
 _FIT_STEPS = 3_000
@@ -108,16 +109,15 @@ class Estimator:
             lambda *both: tuple(map(features, both)), architecture, weights, steps, rows
         )
         logged, own = (join(architecture.actions.features(each)) for each in (self.logged, own))
-        rewards, goes_on = (
-            np.float32(self._centred[rows] / unit),
-            np.float32(~steps.terminated[rows]),
-        )
+        rewards = np.float32(self._centred[rows] / unit)
+        goes_on = np.float32(~steps.terminated[rows])
         return ValidationSteps(now, after, logged, own, rewards, goes_on)
 
     def _gains(
         self, data: ValidationSteps, unit: float, fit_steps: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """An episode's, from fits on other weights for the parts: the Bayesian bootstrap."""
+        """[fits]: the gain in an episode. Each fit draws its own weight for each part of the logs,
+        which is the Bayesian bootstrap."""
         steps, part = self._steps, self._split.part[self.rows]
         longest, arithmetic = int(self._lengths.max()), self._architecture.output_arithmetic
         horizons = Horizons.of(self._centred / unit, steps.ended, steps.terminated, longest)
@@ -166,13 +166,10 @@ def _share_untried(data: ValidationSteps, rng: np.random.Generator) -> float:
     seen, known = data.observation[probes], data.observation[others]
     apart = (known**2).sum(axis=1) - 2 * seen @ known.T  # Squared, less a constant for each row.
     tried = data.action[others[apart.argsort(axis=1)[:, :_NEIGHBOURS]]]
-    logged, own = (
-        np.array(
-            [
-                ((near - one) ** 2).sum(axis=1).min()
-                for near, one in zip(tried, each[probes], strict=True)
-            ]
-        )
-        for each in (data.action, data.own_action)
-    )
+
+    def from_nearest(actions: np.ndarray) -> np.ndarray:
+        pairs = zip(tried, actions[probes], strict=True)
+        return np.array([((near - one) ** 2).sum(axis=1).min() for near, one in pairs])
+
+    logged, own = from_nearest(data.action), from_nearest(data.own_action)
     return float((own > 2 * np.quantile(logged, 0.95) + _NEAR**2).mean())

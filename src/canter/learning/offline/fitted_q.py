@@ -83,9 +83,8 @@ def gains(
     sizes = data.observation.shape[1], data.observation.shape[1] + data.action.shape[1]
     parameters: Parameters = {}
     for name, size in zip(("value", "advantage"), sizes, strict=True):
-        parameters |= init_dense(rng, f"{name}.0", size, _WIDTH, fan_in) | init_dense(
-            rng, f"{name}.1", _WIDTH, _WIDTH, fan_in
-        )
+        parameters |= init_dense(rng, f"{name}.0", size, _WIDTH, fan_in)
+        parameters |= init_dense(rng, f"{name}.1", _WIDTH, _WIDTH, fan_in)
         parameters |= init_dense(rng, f"{name}.2", _WIDTH, len(horizons.steps), orthogonal(0.0))
     network = _OPTIMIZER.init(parameters, arithmetic.instruction_set)
     state = network, network.parameters.copy(), new_key(rng)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from canter.collect.transitions import Transitions
@@ -35,13 +36,9 @@ def along(
         read = partial(architecture.read, statistics)
         now, after = read(own.observation, own.recurrent_state), read(own.next_observation)
         if architecture.memory:
-            past, cells = (
-                Sequences(now, restarts[:, None]),
-                own.recurrent_state[:, -architecture.memory_size :],
-            )
-            state = jax.numpy.concat(
-                [architecture.recurrent_state(cells, own.sample), cells], axis=1
-            )
+            past = Sequences(now, restarts[:, None])
+            cells = own.recurrent_state[:, -architecture.memory_size :]
+            state = jnp.concat([architecture.recurrent_state(cells, own.sample), cells], axis=1)
             now = now._replace(sequences=past)
             after = after._replace(
                 recurrent_state=state, sequences=past._replace(previous=np.arange(size))
@@ -60,8 +57,6 @@ def along(
 
 def likeliest(architecture: Architecture, weights: Parameters, inputs: Inputs) -> Array:
     """The sample of the action that a policy hands over, within its bounds."""
-    sample, size = (
-        architecture.output.mode(architecture.actor(weights, inputs)),
-        architecture.actions.continuous_size,
-    )
-    return jax.numpy.concat([sample[:, :size].clip(-1, 1), sample[:, size:]], axis=1)
+    sample = architecture.output.mode(architecture.actor(weights, inputs))
+    size = architecture.actions.continuous_size
+    return jnp.concat([sample[:, :size].clip(-1, 1), sample[:, size:]], axis=1)

@@ -45,8 +45,11 @@ def drifts(
     most_steps: int,
     rng: np.random.Generator,
 ) -> bool:
-    """Whether the policy clearly does worse than the clone. A model is believed only if the clone's
-    return in it is near the logged one, and none is made of more than plain numbers."""
+    """Whether the policy clearly does worse than the clone, in a model that is fitted to the logs.
+
+    The loss must also be twice the model's own error: the gap between the clone's return in it and
+    the logged one. No model is made where observations are more than plain numbers.
+    """
     reader, steps = architecture.observations, shown.steps
     is_plain = not (reader.images or reader.layout.sets or architecture.memory)
     has_masks = architecture.separate_mask or reader.mask_parts

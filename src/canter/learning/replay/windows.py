@@ -63,9 +63,8 @@ def _successors(replay: Replay, rows: Array) -> tuple[Array, Array]:
     distance = replay.distance_to_successor(rows)
     later = rows + jnp.where(distance > 0, distance, replay.columns)
     oldest = replay.position - replay.size
-    return (
-        oldest + (later - oldest) % replay.capacity % replay.size
-    ) % replay.capacity, distance > 0
+    held = oldest + (later - oldest) % replay.capacity % replay.size
+    return held % replay.capacity, distance > 0
 
 
 def _predecessors(replay: Replay, rows: Array) -> tuple[Array, Array]:
