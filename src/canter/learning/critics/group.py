@@ -13,7 +13,8 @@ from canter.collect.groups import MATES, Mates
 from canter.learning.advantages import Estimates, Steps, flattened, horizons_in
 from canter.learning.critics.value import SquaredError, ValueCritic, squeezed
 from canter.learning.minibatches import Batch
-from canter.learning.optimization import Metrics, map_in_pieces
+from canter.learning.optimization import Metrics
+from canter.learning.pieces import map_in_pieces
 from canter.policy.arrays import Array, Parameters, join, take
 from canter.policy.blocks.base import Initializer, Network
 from canter.policy.blocks.dense import dense, init_dense, orthogonal
@@ -44,10 +45,8 @@ class GroupCritic(ValueCritic):
 
     def init(self, rng: np.random.Generator, hidden: Initializer) -> Parameters:
         trunk, encoders = self._trunk, self._encoders
-        actions, own = (
-            self.algorithm.architecture.actions,
-            sum(part.size for part in trunk.encoders),
-        )
+        actions = self.algorithm.architecture.actions
+        own = sum(part.size for part in trunk.encoders)
         parameters = trunk.init(rng, hidden) | encoders.init(rng, hidden)
         for name, size, draw in (
             ("mates.observation", encoders.size, hidden),
