@@ -193,18 +193,17 @@ def test_samples_follow_the_probabilities_and_a_seed_repeats_them():
     assert header.call("probabilities", [0.3], size=5)[1] == pytest.approx(wanted, rel=1e-4)
 
 
-def test_readings_far_from_zero_can_be_given_as_doubles():
+def test_readings_far_from_zero_must_be_given_as_doubles():
     plain = random_policy(spaces.Box(0, 2e9, (1,), np.float64), spaces.Box(-9, 9, (1,)))
     leaf = replace(plain._architecture.observation_space, offset=(1.7e9,))
     policy = canter.Policy(replace(plain._architecture, observation_space=leaf), plain._weights)
-    with pytest.warns(UserWarning, match="pilot_act_double"):
-        canter.export(policy, "pilot.h")
+    canter.export(policy, "pilot.h")
     (header := Header("pilot.h")).reset()
     for reading in (1.7e9 + 0.25, 1.7e9 - 0.5):
         assert header.call("act_double", [reading])[1] == pytest.approx(
             policy.act([reading]), abs=1e-4
         )
-    assert header.call("act", [1.7e9])[1] == pytest.approx(policy.act([1.7e9]), abs=1e-4)
+    assert "pilot_act(" not in Path("pilot.h").read_text()  # Its floats would round them.
 
 
 @pytest.mark.parametrize(

@@ -34,5 +34,22 @@ def test_force_replaces_only_a_run():
     with pytest.raises(CanterError, match="not even --force"):
         train("mine", force=True)
     shutil.move("copy", "run/inner")
-    with pytest.raises(CanterError, match=r"would delete run.inner"):
-        train("run", force=True)
+    Path("run/notes.md").write_text("A week of notes.")
+    Path("run/policy.onnx").write_text("Of the old run.")
+    train("run", seed=2, force=True)
+    assert Path("run/notes.md").exists() and not Path("run/policy.onnx").exists()
+    assert not same_weights("run", "run/inner")
+
+
+def test_a_replacement_that_is_stopped_keeps_both_runs():
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    canter.train(Counter, steps=32, out="run", **TINY)
+    shutil.copytree("run", "copy")
+    with pytest.raises(KeyboardInterrupt) as stop:
+        canter.train(Counter, steps=96, out="run", seed=1, force=True, callback=interrupt, **TINY)
+    assert str(Path("run/replaced/1")) in " ".join(stop.value.__notes__)
+    assert canter.resume("run").steps == 96
+    canter.train(Counter, steps=32, out="run", seed=2, force=True, **TINY)
+    assert same_weights("run/replaced/1", "copy") and not Path("run/replaced/2").exists()

@@ -182,7 +182,43 @@ def test_each_episode_has_its_own_rate():
 
 
 def test_a_stray_number_can_be_declared_real():
-    assert read(with_cell("heat", -999), amounts=["heat"]).steps.action[0].min() == -999
+    assert read(with_cell("heat", -999), outliers=["heat"]).steps.action[0].min() == -999
+
+
+@pytest.mark.parametrize("values", [[0, 1, 2], [0.25, 0.5, 0.75], range(24)])
+@pytest.mark.parametrize("options", [{}, {"amounts": ["heat"]}])
+def test_a_code_for_a_missing_value_is_found_in_any_column_of_numbers(values, options):
+    heat = np.resize(values, 24).astype(float)
+    heat[5] = -9999
+    with pytest.raises(CanterError, match="heat is -9999 in row 5"):
+        read(CLEAN.assign(heat=heat), **options)
+
+
+@pytest.mark.parametrize(
+    ("role", "column", "table"),
+    [
+        ("time", "when", CLEAN.assign(when=pd.date_range("2026-01-01", periods=24))[::-1]),
+        ("time", "Step", CLEAN.assign(Step=ROWS % 8)[::-1]),
+        ("episode", "episode_id", CLEAN.assign(episode_id=ROWS // 4)),
+        ("terminated", "done", CLEAN.assign(done=ROWS == 7)),
+        (
+            "terminated",
+            "broke",
+            CLEAN.assign(shift=ROWS // 6, broke=1 * np.isin(ROWS, (5, 11, 23))),
+        ),
+    ],
+)
+def test_a_column_that_would_change_the_reading_is_not_overlooked(role, column, table):
+    unnamed = {"episode": None} if role == "episode" else {}
+    for source in (table, table.to_csv(index=False)):
+        with pytest.raises(CanterError, match=f"Give --{role} '{column}'"):
+            read(source, **unnamed)
+        assert len(read(source, **{role: "none"}).steps.reward) == 24
+
+
+def test_unnamed_columns_that_agree_with_the_reading_are_left_alone():
+    others = {"step": ROWS % 8, "done": ROWS % 8 == 7, "door": ROWS % 2, "date": "2026-01-01"}
+    assert_is_clean(read(CLEAN.assign(**others, time="soon", episode=CLEAN["shift"])))
 
 
 def test_typed_numbers_bytes_and_partitions_are_read_as_they_are():

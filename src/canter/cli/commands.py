@@ -156,6 +156,8 @@ def report(folders: list[str], out: str | None, baseline: str | None, trust: boo
     saved = [run.folder for run in runs if run.folder]
     groups = compare(runs, {} if baseline is None else compare_runs(saved, baseline, trust))
     path = Path(out or Path(folders[0] if len(folders) == 1 else "", "report.html")).expanduser()
+    if not out:
+        _check_is_ours(path, b"<title>Canter: ")
     write_report(groups, path, ", ".join(folders))
     return Answer(as_data(groups), f"{as_table(groups)}\nThe report is in {path}")
 
@@ -210,10 +212,19 @@ def rate(**flags: Any) -> Answer:
 
 def plot(runs: list[str], out: str | None, x: Any, info: list[str] | None) -> Answer:
     from canter.reports.plotting import plot
+    from canter.runs.plots import SIGNATURE
 
     default = Path(runs[0], "curve.png") if len(runs) == 1 else Path("curves.png")
+    if not out and len(runs) > 1:
+        _check_is_ours(default, SIGNATURE.encode())
     plot(runs, path := Path(out) if out else default, x=x, info=info)
     return Answer({}, f"The plot is in {path}")
+
+
+def _check_is_ours(path: Path, signature: bytes) -> None:
+    """For an output that the user has not named, and so does not expect to be replaced."""
+    if path.is_file() and signature not in path.read_bytes():
+        raise CanterError(f"{path} exists, and Canter did not write it. Name a file with --out.")
 
 
 def _with_options_read(flags: dict[str, Any]) -> dict[str, Any]:

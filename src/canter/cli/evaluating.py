@@ -84,13 +84,20 @@ def _task_of(
         if folder.record.get("unity"):
             given = flags["env_option"].get("parameters") or {}
             flags["env_option"]["parameters"] = _parameters_of(folder, given)
-    elif ".py:" in env:  # The run's own file, in another place, is still the run's task.
+    else:
         config = folder.read_config(lambda _: None)
-        if Path(env).name == Path(config.get("env") or "").name:
-            kept = _environment_of(folder, config, Console(flags["quiet"]))
-            if kept.pop("env") == config["env"]:
-                flags = merge(read_settings(kept), flags)
+        own = {key: config.get(key) for key in ("env_option", "max_episode_steps")}
+        if _is_same_task(env, config.get("env")):
+            flags = merge(read_settings(own), flags)
+        elif left := [key for key in own if own[key] and not flags.get(key)]:
+            Console(flags["quiet"]).say(f"The run's {' and '.join(left)} are not applied to {env}.")
     return env, flags
+
+
+def _is_same_task(env: str, saved: str | None) -> bool:
+    """The run's own file may have moved. A run from Python names no environment, and so needs
+    to be given its own."""
+    return saved is None or env == saved or (".py:" in env and Path(env).name == Path(saved).name)
 
 
 def compare_runs(folders: list[RunFolder], baseline: str, trust: bool) -> dict[Path, BaselineScore]:

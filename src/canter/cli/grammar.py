@@ -121,6 +121,7 @@ def _add_offline(commands: Any) -> None:
     )
     add("--choices", metavar="NAME", help="Columns of numbers that are labels.", **several)
     add("--amounts", metavar="NAME", help="Columns of whole numbers that are no labels.", **several)
+    add("--outliers", metavar="NAME", help="Columns whose far-out numbers are real.", **several)
     add(
         "--bounds",
         metavar="NAME=LOW:HIGH",
@@ -224,7 +225,7 @@ def _add_eval(commands: Any) -> None:
     add(
         "--env",
         metavar="ENV",
-        help="Use this environment. Only the run's own file, moved, gets the run's env options.",
+        help="Use this environment. Only the run's own, even if it has moved, gets the run's options.",
     )
     add(
         "--opponent",

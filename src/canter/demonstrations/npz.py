@@ -28,7 +28,7 @@ _OTHER_ENDINGS = ("done", "termin", "trunc", "timeout", "episode_start")
 Header = tuple[tuple[int, ...], np.dtype]
 
 
-def read_npz(path: Path, behavior: Behavior, budget: Budget) -> Recording:
+def read_npz(path: Path, behavior: Behavior, budget: Budget, time_limit: int | None) -> Recording:
     observed, acted = behavior.observation_space, behavior.action_space
     arrays, rows = _arrays_in(path, behavior, budget)
     action = fitted(acted, "action", _take(arrays, "actions", acted), rows)
@@ -46,6 +46,11 @@ def read_npz(path: Path, behavior: Behavior, budget: Budget) -> Recording:
     else:
         after = tuple(leaf[np.arange(rows) + ~ended] for leaf in observation)
         is_whole &= terminated | ~ended
+    if time_limit and rows > time_limit and not ended[:-1].any():
+        raise CanterError(
+            f"They mark no episode's end in {rows:,} steps, and the environment's episodes last at "
+            f"most {time_limit:,}. Save real ends as terminations, and time limits as truncations."
+        )
     masks = (
         fitted_masks(acted, name, arrays.pop(name), rows) if name in arrays else None
         for name in _MASKS

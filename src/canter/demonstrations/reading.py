@@ -75,7 +75,7 @@ def _read(path: Path, behavior: Behavior, budget: Budget, spec: EnvSpec | None) 
     if folder := data_folder(path):
         return read_minari(folder, behavior, budget, spec)
     if path.suffix.lower() == ".npz":
-        return read_npz(path, behavior, budget)
+        return read_npz(path, behavior, budget, spec.max_episode_steps if spec else None)
     if path.suffix.lower() != ".demo":
         raise CanterError("Canter reads .npz files, .demo files and Minari datasets. Convert it.")
     require_unity_extra()

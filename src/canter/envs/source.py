@@ -199,6 +199,17 @@ class Source:
                 f"{', '.join(signature.parameters) or 'none'}. Give them with --env-option "
                 "key=value, or env_option={...} in Python."
             ) from None
+        for name, value in options.items():
+            declared = signature.parameters.get(name)
+            if declared and _takes_only_text(declared) and isinstance(value, int | float):
+                raise CanterError(
+                    f"{self.name} takes text for {name}, but the env option was read as {value!r}. "
+                    f"Put it in quotes, as in --env-option \"{name}='0700'\"."
+                )
+
+
+def _takes_only_text(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (str, str | None, "str", "str | None")
 
 
 def find(

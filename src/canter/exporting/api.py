@@ -12,7 +12,7 @@ from canter.errors import CanterError, missing_extra
 from canter.exporting import barracuda
 from canter.exporting.c import header
 from canter.exporting.c.check import check_header
-from canter.exporting.c.comment import SIGNATURE, exact_form, has_offsets
+from canter.exporting.c.comment import SIGNATURE, exact_form
 from canter.exporting.c.source import identifier
 from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
@@ -153,12 +153,6 @@ def _write_header(policy: Policy, outputs: Collection[Output], path: Path) -> st
         warnings.warn(
             f"No C compiler was found, so {path} has not been checked against the policy. To check "
             "it, install gcc or clang, or name a compiler in CC, and export again.",
-            stacklevel=4,
-        )
-    if has_offsets(subject):
-        warnings.warn(
-            "Some of this policy's readings are so far from 0 that a float would round their "
-            f"changes away. Call {act}, which takes doubles.",
             stacklevel=4,
         )
     checked = (

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from canter.errors import CanterError
-from canter.policy.columns import TRUTHS, folded
+from canter.policy.columns import FLAGS, TRUTHS, folded
 
 _MISSING = ["", "nan", "na", "n/a", "null", "<na>", "nat"]
 _SPREADSHEET_ERROR = r"#N/?[AV]|#[A-ZÜ/0]{3,}[!?]|#{3,}|Err:\d+"  # Such as #DIV/0!.
@@ -47,6 +47,12 @@ def read_values(
                 _refuse_mixture(name, text[name])
             found[name] = as_words(cells)
     return found
+
+
+def as_flags(values: Values) -> np.ndarray:
+    """Words such as yes and false become 1 and 0, and any other word -1."""
+    numbers, words = values
+    return np.array([FLAGS.get(folded(word), -1) for word in words])[numbers] if words else numbers
 
 
 def without_gaps(name: str, cells: pd.Series) -> pd.Series:

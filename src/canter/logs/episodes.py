@@ -29,7 +29,7 @@ def in_order(
     if times is None:
         return _by_ids(groups)
     # Of several ways to read the times, the right one leaves the fewest gaps.
-    orders = [_by_times(groups, own, times) for own in _readings(times, groups, delimiter)]
+    orders = [_by_times(groups, own, times) for own in time_readings(times, groups, delimiter)]
     first, *others = sorted(orders, key=lambda own: own.is_last.sum())
     for other in others:
         is_tie = other.is_last.sum() == first.is_last.sum()
@@ -79,7 +79,7 @@ def _by_times(groups: np.ndarray, seconds: np.ndarray, times: pd.Series) -> Orde
     return Order(rows, np.append(~is_same | is_gap, True), notes)
 
 
-def _readings(times: pd.Series, groups: np.ndarray, delimiter: str | None) -> list[np.ndarray]:
+def time_readings(times: pd.Series, groups: np.ndarray, delimiter: str | None) -> list[np.ndarray]:
     """The times as numbers, in each way that they can be read."""
     name, cells = str(times.name), without_gaps(str(times.name), times)
     if cells.dtype.kind in "Mm":

@@ -29,6 +29,7 @@ class Table(NamedTuple):
     # By the names as the user gave them. The index has the rows' numbers, as a spreadsheet shows
     # them, or else from 0.
     columns: dict[str, pd.Series]
+    others: dict[str, pd.Series]  # The rest, by the names in the header.
     delimiter: str | None = None
     notes: Sequence[str] = ()
 
@@ -79,7 +80,7 @@ def _partitions_in_order(folder: Path) -> pd.DataFrame:
 def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-    return Table(_picked(frame, list(frame.columns), names))
+    return Table(*_picked(frame, list(frame.columns), names))
 
 
 def _from_excel(path: Path, names: Sequence[str], sheet: str | None) -> Table:
@@ -100,7 +101,7 @@ def _from_excel(path: Path, names: Sequence[str], sheet: str | None) -> Table:
     best = max(found, key=lambda name: found[name][:2])
     _, _, place, header = found[best]
     frame = sheets[best].iloc[place + 1 :]
-    return Table(_picked(frame.set_axis(frame.index + 1), header, names))
+    return Table(*_picked(frame.set_axis(frame.index + 1), header, names))
 
 
 def _from_csv(content: bytes, names: Sequence[str]) -> Table:
@@ -158,7 +159,7 @@ def _from_csv(content: bytes, names: Sequence[str]) -> Table:
         and not content.startswith((b"\xff\xfe", b"\xfe\xff"))
     )
     notes = ["It is not UTF-8, so its accents are read as Western European."] * is_guess
-    return Table(_picked(frame, header[:width], names), delimiter, notes)
+    return Table(*_picked(frame, header[:width], names), delimiter, notes)
 
 
 def _refuse_open_quotes(frame: pd.DataFrame, delimiter: str) -> None:
@@ -228,10 +229,12 @@ def _is_blank(cells: pd.Series) -> np.ndarray:
 
 def _picked(
     frame: pd.DataFrame, header: Sequence[Any], names: Sequence[str]
-) -> dict[str, pd.Series]:
-    """The named columns, without the rows that are wholly empty."""
+) -> tuple[dict[str, pd.Series], dict[str, pd.Series]]:
+    """The named columns, without the rows that are wholly empty, and the other columns."""
     places, is_empty = _places_of(header, names), np.ones(len(frame), bool)
     for place in range(frame.shape[1]):
         cells = frame.iloc[np.flatnonzero(is_empty), place]
         is_empty[is_empty] = _is_blank(cells)
-    return {name: frame.iloc[~is_empty, place] for name, place in zip(names, places, strict=True)}
+    named = {name: frame.iloc[~is_empty, place] for name, place in zip(names, places, strict=True)}
+    others = (place for place in range(min(len(header), frame.shape[1])) if place not in places)
+    return named, {str(header[place]).strip(): frame.iloc[:, place] for place in others}

@@ -30,3 +30,4 @@ class TableOptions(NamedTuple):
     bounds: Mapping[str, tuple[float, float]] = {}
     masks: Mapping[str, str] = {}
     sheet: str | None = None
+    outliers: Sequence[str] = ()

@@ -10,15 +10,16 @@ from canter.demonstrations.memory import Budget
 from canter.demonstrations.recording import Recording
 from canter.envs.contract import Behavior
 from canter.errors import CanterError, suggest
-from canter.logs.cells import Values, is_missing, read_values
+from canter.logs.cells import Values, as_flags, is_missing, read_values
 from canter.logs.episodes import in_order
 from canter.logs.files import read_columns
 from canter.logs.inferred import amounts_leaf, with_offsets
 from canter.logs.log import Log, TableOptions
+from canter.logs.overlooked import ROLES, refuse_overlooked
 from canter.logs.strays import refuse_strays
 from canter.logs.wording import column_in_words
 from canter.policy.arrays import take
-from canter.policy.columns import FLAGS, Column, Columns, folded, has_choices, is_among
+from canter.policy.columns import Column, Columns, folded, has_choices, is_among
 from canter.policy.spaces import Group, Leaf, Leaves, Space, leaves_of
 
 _FEW_VALUES = 32  # An action with no more whole numbers than this is a choice.
@@ -33,11 +34,13 @@ def read_log(
 ) -> Log:
     """`real` is the environment's, if there is one. `budget_for` takes the behaviour."""
     _check_options(options)
-    values, rows, is_last, notes = _read_in_order(source, options)
+    unasked = [role for role in ROLES if getattr(options, role) is None]
+    options = options._replace(**{role: None for role in ROLES if getattr(options, role) == "none"})
+    values, rows, is_last, notes, others = _read_in_order(source, options)
     columns, reward = _columns_of(options, values, real), values[str(options.reward)].numbers
     both = (*columns.observations, *columns.actions)
-    for name in (*(own.name for own in both if not own.labels), str(options.reward)):
-        if not is_among(name, options.amounts):
+    for name in (*(own.name for own in both), str(options.reward)):
+        if not (values[name].words or is_among(name, [*options.outliers, *options.choices])):
             refuse_strays(name, values[name].numbers, rows, name == options.reward)
 
     seen, observation = _space_of(columns.observations, values, None)
@@ -49,6 +52,7 @@ def read_log(
     if options.terminated:
         terminated = _flags(options.terminated, values, rows)
     ended = is_last | terminated
+    refuse_overlooked(others, unasked, rows, ended)
     after = np.arange(len(rows)) + ~ended
     steps = Recording(
         observation,
@@ -66,8 +70,9 @@ def read_log(
 
 def _read_in_order(
     source: Any, options: TableOptions
-) -> tuple[dict[str, Values], pd.Index, np.ndarray, list[str]]:
-    """The columns' values, the rows' numbers in the file, each episode's last row, and notes."""
+) -> tuple[dict[str, Values], pd.Index, np.ndarray, list[str], dict[str, pd.Series]]:
+    """The columns' values, the rows' numbers in the file, each episode's last row, notes, and the
+    columns that were not named."""
     own, reward = [*options.observations, *options.actions], str(options.reward)
     valued = [*own, reward, *filter(None, [options.terminated]), *options.masks.values()]
     keys = options.episode, options.time
@@ -92,7 +97,7 @@ def _read_in_order(
     ids, times = (None if key is None else cells[key] for key in keys)
     order, is_last, notes = in_order(count, ids, times, table.delimiter)
     values = {name: found._replace(numbers=found.numbers[order]) for name, found in values.items()}
-    return values, cells[reward].index[order], is_last, [*table.notes, *notes]
+    return values, cells[reward].index[order], is_last, [*table.notes, *notes], table.others
 
 
 def _columns_of(
@@ -121,7 +126,8 @@ def _check_options(options: TableOptions) -> None:
             f"{options.reward} is the reward, which is known only after a row's action. Leave it "
             "out of the observations, or give the previous row's as a column of its own."
         )
-    named = {"choices": own, "amounts": [*own, str(options.reward)], "bounds": options.actions}
+    numbers = [*own, str(options.reward)]
+    named = {"choices": own, "amounts": numbers, "outliers": numbers, "bounds": options.actions}
     for setting, allowed in named.items():
         for name in (name for name in getattr(options, setting) if not is_among(name, allowed)):
             raise CanterError(
@@ -200,7 +206,7 @@ def _space_of(
 
 def _flags(name: str, values: Mapping[str, Values], rows: pd.Index) -> np.ndarray:
     numbers, words = values[name]
-    flags = np.array([FLAGS.get(folded(word), -1) for word in words])[numbers] if words else numbers
+    flags = as_flags(values[name])
     if (is_other := ~np.isin(flags, (0, 1))).any():
         value = words[numbers[is_other][0]] if words else f"{numbers[is_other][0]:g}"
         raise CanterError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.config.settings import RunSettings
+from canter.demonstrations.reading import read_recording
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment, Step, Traits
 from canter.envs.opponents.survey import Survey
 from canter.envs.reading import Reading, teams_from
 from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
-from canter.planning.pointing import cautious_mover, with_pointer_settled
+from canter.logs.saved import holds_logs
+from canter.planning.pointing import cautious_mover, check_padding, with_pointer_settled
 from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.evidence import SAMPLES, Questions
@@ -32,6 +35,7 @@ from canter.runs.folder import RunFolder, Which
 from canter.runs.policies import read_architecture
 
 _STEPS_BETWEEN_RESETS = 16  # Some numbers change only from one episode to the next.
+_RESETS_WITHOUT_MOVES = 16
 _SAME_OFFSET = 0.01  # As a share of it.
 
 
@@ -125,22 +129,28 @@ def look_at(
     config: Config,
     traits: Traits,
     is_resumed: bool,
+    may_move: bool,
     on_step: Callable[[], None],
 ) -> Found:
-    """`open_with` reads the same one copy in a new way. It is stepped only where there is doubt."""
+    """`open_with` reads the same one copy in a new way. It is stepped only where there is doubt,
+    and if it `may_move`."""
     run, seed = config.run, Purpose.FIRST_LOOK.env_seeds(0, 1)
     with Isolation().active(seed[0]):
         environment: Any = open_with(reading._replace(is_exact=any(questions)))
         first = environment.reset(seed * environment.copies)
-        if spaces := list(_spaces_with_evidence(environment, first, questions, on_step)):
+        if may_move or run.demonstrations is None or holds_logs(run.demonstrations):
+            observe = partial(_observed, environment, first, may_move, on_step)
+        else:
+            observe = partial(_demonstrated, environment, run.demonstrations)
+        if spaces := _spaces_with_evidence(environment, first, questions, observe):
             if run.init_from:
                 _check_offsets_fit(spaces, reading, run.init_from)
             else:
                 reading = reading.with_evidence_in(spaces)
         if not (is_resumed or run.init_from or traits.has_teams):
-            reading = with_pointer_settled(
-                open_with, reading, environment.behaviors[DEFAULT_BEHAVIOR], on_step
-            )
+            only = environment.behaviors[DEFAULT_BEHAVIOR]
+            check_padding(only, first[DEFAULT_BEHAVIOR])
+            reading = with_pointer_settled(open_with, reading, only, may_move, on_step)
         hides_nothing, turns = False, 0.0
         if traits.names_agents and run.has_opponents:
             survey, before = Survey(environment, traits.takes_turns, on_step), reading
@@ -168,9 +178,10 @@ def _spaces_with_evidence(
     environment: Environment,
     latest: Mapping[str, Step],
     questions: Questions,
-    on_step: Callable[[], None],
-) -> Iterator[Space]:
-    """Play at random, for as many observations as it takes to answer the open questions."""
+    observe: Callable[[], Iterable[tuple[str, Leaves]]],
+) -> list[Space]:
+    """`observe` gives batches of observations, each with its behaviour's name. It is called only
+    if the latest observations leave a question open."""
     spaces = {name: own.observation_space for name, own in environment.behaviors.items()}
     firsts = {name: step.requests[1] if step.requests else () for name, step in latest.items()}
     layouts = {
@@ -179,20 +190,38 @@ def _spaces_with_evidence(
     if not any(
         questions.are_open(spaces[name], own, layouts[spaces[name]]) for name, own in firsts.items()
     ):
-        return
-    rng, seen = Purpose.FIRST_LOOK.rng(0), dict[Space, list[Leaves]]()
+        return []
+    seen = dict[Space, list[Leaves]]()
+    for name, observation in observe():  # Behaviours with one space get one reading of it.
+        seen.setdefault(spaces[name], []).append(observation[: len(leaves_of(spaces[name]))])
+    return [questions.answered(own, concatenate(seen[own]), layouts[own]) for own in seen]
+
+
+def _observed(
+    environment: Environment,
+    latest: Mapping[str, Step],
+    may_move: bool,
+    on_step: Callable[[], None],
+) -> Iterator[tuple[str, Leaves]]:
+    """What random play shows, or else what a few resets do."""
+    rng, count = Purpose.FIRST_LOOK.rng(0), SAMPLES if may_move else _RESETS_WITHOUT_MOVES
     movers = {name: cautious_mover(own, rng) for name, own in environment.behaviors.items()}
-    for step, seed in enumerate(Purpose.FIRST_LOOK.env_seeds(1, SAMPLES), 1):
+    for step, seed in enumerate(Purpose.FIRST_LOOK.env_seeds(1, count), 1):
         asked = {name: own.requests for name, own in latest.items() if own.requests}
-        for name, requests in asked.items():  # Behaviours with one space get one reading of it.
-            seen.setdefault(spaces[name], []).append(requests[1][: len(leaves_of(spaces[name]))])
-        if step % _STEPS_BETWEEN_RESETS:
+        yield from ((name, requests.observation) for name, requests in asked.items())
+        if may_move and step % _STEPS_BETWEEN_RESETS:
             latest = environment.step({name: movers[name].act(*own) for name, own in asked.items()})
-        elif step < SAMPLES:
+        elif step < count:
             latest = environment.reset([seed] * environment.copies)
         on_step()
-    for space, samples in seen.items():
-        yield questions.answered(space, concatenate(samples), layouts[space])
+
+
+def _demonstrated(environment: Environment, location: str) -> Iterator[tuple[str, Leaves]]:
+    for name, behavior in environment.behaviors.items():
+        observation = read_recording(location, behavior, 1, lambda _: None).observation
+        pairs = zip(leaves_of(behavior.observation_space), observation, strict=True)
+        stride = max(len(observation[0]) // SAMPLES, 1)
+        yield name, tuple(own[::stride].astype(leaf.stored_dtype) for leaf, own in pairs)
 
 
 def _check_offsets_fit(shown: Iterable[Space], reading: Reading, earlier: str) -> None:

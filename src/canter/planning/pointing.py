@@ -14,8 +14,10 @@ from canter.config.seeds import Purpose
 from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, Environment, Step
 from canter.envs.opponents.players import Mover, RandomMover
 from canter.envs.reading import Reading
+from canter.errors import CanterError
 from canter.policy.arrays import concatenate, take
 from canter.policy.observations import ObservationReader
+from canter.policy.set_settings import NO_PADDING, ZEROS
 from canter.policy.sets import NO_POINTER, EntitySet
 from canter.policy.spaces import Leaves, leaves_of
 
@@ -63,6 +65,8 @@ class _RowChooser(Mover):
     def __init__(self, behavior: Behavior, target: EntitySet, rng: np.random.Generator) -> None:
         behavior = behavior._replace(sets=behavior.sets._replace(pointer=NO_POINTER))
         self.reader, self.target = behavior.reader(), target
+        self._is_padding_a_guess = not (behavior.sets.presence or target.is_packed)
+        self._has_allowed_padding = False
         self._others, self._rng = RandomMover(behavior, rng), rng
         leaves = leaves_of(behavior.action_space)
         self._place = next(at for at, leaf in enumerate(leaves) if leaf.kind == "choice")
@@ -72,6 +76,7 @@ class _RowChooser(Mover):
         reach, mask = min(self.values, self.target.rows), self.reader.mask(observation)
         is_present = self.target.read(observation).is_present[:, :reach]
         self.allowed = is_present if mask is None else is_present & mask[:, :reach]
+        self._has_allowed_padding |= mask is not None and (mask[:, :reach] > is_present).any()
         self.draws = (self._rng.random((2, *is_present.shape)) * self.allowed).argmax(axis=2)
         action = self._others.act(agents, observation)
         # With no entity to choose, the last value is the likeliest to be valid, as "wait" is.
@@ -80,15 +85,30 @@ class _RowChooser(Mover):
         action[self._place][:] = np.where(self.allowed.any(axis=1), chosen, otherwise)
         return action
 
+    def refuse_allowed_padding(self) -> None:
+        if self._is_padding_a_guess and self._has_allowed_padding:
+            raise CanterError(
+                f"The action mask allows a row of zeros in {self.target.name}, so that row may be "
+                f"an entity or padding. Say which, with --presence {NO_PADDING} or --presence "
+                f"{ZEROS}."
+            )
+
 
 def with_pointer_settled(
     open_with: Callable[[Reading], Environment],
     reading: Reading,
     behavior: Behavior,
+    may_move: bool,
     on_step: Callable[[], None],
 ) -> Reading:
-    if not _candidate(behavior):
+    if not (candidate := _candidate(behavior)):
         return reading
+    if not may_move:
+        raise CanterError(
+            f"Only random play could tell whether the action picks a row of {candidate.name}, and "
+            f"this environment may be a real machine. Give --pointer {candidate.name} or --pointer "
+            f"{NO_POINTER}, or allow that play with --random-play."
+        )
     environment = open_with(reading)
     latest = environment.reset(Purpose.FIRST_LOOK.env_seeds(2, environment.copies))
     mover = cautious_mover(environment.behaviors[DEFAULT_BEHAVIOR], Purpose.FIRST_LOOK.rng(2))
@@ -99,9 +119,21 @@ def with_pointer_settled(
     if size <= mover.values and seen.had_a_choice.sum() >= _FEWEST_STEPS:
         by_row, by_number = _gains(take(seen, seen.had_a_choice))
         points = by_row > by_number if max(by_row, by_number) > _CLEAR else points
+    if points:
+        mover.refuse_allowed_padding()
     return reading._replace(
         sets=reading.sets._replace(pointer=target.name if points else NO_POINTER)
     )
+
+
+def check_padding(behavior: Behavior, first: Step) -> None:
+    """For a pointer that the user has named. `with_pointer_settled` checks one that it finds."""
+    if behavior.sets.pointer not in ("auto", NO_POINTER) and first.requests:
+        unnamed = behavior._replace(sets=behavior.sets._replace(pointer="auto"))
+        if target := _candidate(unnamed):
+            mover = _RowChooser(behavior, target, Purpose.FIRST_LOOK.rng(2))
+            mover.act(*first.requests)
+            mover.refuse_allowed_padding()
 
 
 def _played(

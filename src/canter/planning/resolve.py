@@ -11,6 +11,7 @@ from typing import Any
 
 from canter.config.algorithms import refuse_offline
 from canter.config.config import (
+    OPTIONS,
     Config,
     build_config,
     imitation_settings,
@@ -34,6 +35,7 @@ from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.migrations import drop_removed_settings
 from canter.runs.settings import refuse_command_settings
+from canter.runs.trust import check_trust
 
 
 def find_source(env: Any, chosen: Mapping[str, Any]) -> Source:
@@ -93,6 +95,10 @@ def gather_settings(
     if saved_by:
         refuse_command_settings(from_file, Path(file))
         _check_repeats(saved_by, imitates)
+        # Code that the user names in this command needs no trust.
+        typed = {"env": env, **given}
+        untyped = (name for name in from_file if name in OPTIONS or typed.get(name) is None)
+        check_trust(saved_by.identity, {name: from_file[name] for name in untyped}, False)
         if saved_by.record.get("imitation"):  # It has all of its algorithm's settings.
             from_file = {key: from_file[key] for key in from_file if key in imitation_settings()}
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.

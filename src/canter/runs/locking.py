@@ -11,7 +11,7 @@ from pathlib import Path
 from canter.errors import CanterError
 from canter.runs.lock_file import LOCK, holding_lock
 from canter.runs.record import read_record
-from canter.runs.replacement import contents, delete_at_once, put_back_message, recover, settle
+from canter.runs.replacement import contents, delete_at_once, recover, run_files, settle
 from canter.runs.replacement import set_aside as set_aside
 from canter.system.files import remove_leftovers, writing
 
@@ -19,24 +19,24 @@ from canter.system.files import remove_leftovers, writing
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold the folder's lock, and tidy up after any killed writer. On leaving, a run that was set
-    aside is put back, unless the new run has saved a policy."""
+    aside is deleted if the block has finished, and otherwise put back or kept."""
     place = path.resolve()  # An environment may change directory.
     with holding_lock(path):
-        if settle(place):
-            warnings.warn(put_back_message(path), stacklevel=1)
+        if note := settle(place):
+            warnings.warn(note, stacklevel=1)
         # Only a run is tidied deeply: other processes may be writing the runs inside a sweep.
         remove_leftovers(place, deeply=is_run(place))
         try:
             yield
         except BaseException as error:
             try:
-                if settle(place):
-                    error.add_note(put_back_message(path))
+                if note := settle(place):
+                    error.add_note(note)
             except CanterError as failure:
                 error.add_note(str(failure))
             raise
-        if settle(place):
-            warnings.warn(put_back_message(path), stacklevel=1)
+        if note := settle(place, has_finished=True):
+            warnings.warn(note, stacklevel=1)
 
 
 def claim(
@@ -85,8 +85,8 @@ def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()
             f"{path} already holds a run. Carry on with `canter resume`, replace it with --force, "
             "or choose another --out."
         )
-    inner_runs = [file.parent for file in path.glob("[!.]*/**/run.json")]
-    check_not_needed(path, [*needed, *inner_runs])
+    behaviors = [item for item in run_files(path) if (item / "run.json").exists()]
+    check_not_needed(path, [*needed, *behaviors])
 
 
 def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
@@ -97,15 +97,15 @@ def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:
         steps = [given, *Path(os.path.normpath(given)).parents]
         if any(Path(os.path.realpath(step)).is_relative_to(place) for step in steps):
             raise CanterError(
-                f"--force would delete {other}, which is still needed. Move it out of {path}, or "
-                "write the run elsewhere."
+                f"--force would replace {path}, and {other} is still needed. Move that out of the "
+                "folder, or write the run elsewhere."
             )
 
 
 def discard(path: Path) -> None:
     """Delete a new run that learned nothing. Leaving `locked` then restores any replaced run."""
     with suppress(OSError):
-        for item in contents(path):
+        for item in run_files(path):
             delete_at_once(item)
         if [item.name for item in path.iterdir()] == [LOCK]:
             (path / LOCK).unlink()

@@ -17,6 +17,7 @@ from canter.system.console import Warn
 from canter.system.files import write_atomically
 from canter.system.text import plain_line
 
+SIGNATURE = "Drawn by Canter"
 Axis = Literal["steps", "seconds"]
 SUCCESS_TITLE = "Success rate"
 _OWN_PANELS = {
@@ -76,7 +77,7 @@ def plot_runs(
         scale_to_fit(axes, is_rate=panels.get(title, "").endswith("_rate") and "/" not in title)
     if out:
         picture = io.BytesIO()
-        figure.savefig(picture, format=kind)
+        figure.savefig(picture, format=kind, metadata={"Creator": SIGNATURE})
         write_atomically(out, picture.getvalue())
     return figure
 

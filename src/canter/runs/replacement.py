@@ -1,12 +1,13 @@
 """How --force replaces a run, so that a kill at any moment leaves the old one or the new.
 
 The old run is moved into a hidden folder. That folder's name records how far the move has come,
-and renaming it is atomic.
+and renaming it is atomic. It is deleted only once the new run has finished. Files that the user
+keeps in the run folder stay where they are.
 """
 
+import itertools
 import os
 import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +18,15 @@ from canter.system.links import is_link
 
 _MOVING = ".moving"  # Holds part of the old run, on its way in or out. The rest is outside.
 REPLACED = ".replaced"  # Holds all of the old run. The files outside are the new run's.
+KEPT = "replaced"  # Holds, numbered, each old run whose new run saved but did not finish.
 _DELETED = ".deleted"  # Holds what is being deleted.
 
 # What a run writes before it has saved a policy.
 _EARLY_FILES = {"run.json", "config.yaml", "metrics.csv", "episodes.csv", "curve.png"}
 _EARLY_FILES |= {"tensorboard", "checkpoints", "policies", "configuration.yaml", "run_logs"}
+_LATER_FILES = ("logs.safetensors", "actions.png", "policy.onnx", "report.html", "*-old-*.csv")
+# Those of a Unity behaviour's folder, as Canter or mlagents-learn writes it.
+_SIGNS_OF_A_BEHAVIOR = ("run.json", "checkpoints", "policies", "*.pt", "events.out.tfevents.*")
 
 
 def contents(path: Path) -> list[Path]:
@@ -30,37 +35,54 @@ def contents(path: Path) -> list[Path]:
     return [item for item in path.iterdir() if item.name not in hidden and not is_leftover(item)]
 
 
+def run_files(path: Path) -> list[Path]:
+    """List what belongs to the run in this folder, with its exported models. Unity's behaviours
+    come first, since only `run_logs` says that they are behaviours."""
+    items, is_unity = contents(path), _is_unity(path)
+    behaviors = [
+        item
+        for item in items
+        if is_unity and item.is_dir() and item.name not in _EARLY_FILES
+        if not contents(item) or any(any(item.glob(sign)) for sign in _SIGNS_OF_A_BEHAVIOR)
+    ]
+    names = _EARLY_FILES | {f"{own.name}.onnx" for own in (*behaviors, *path.glob("policies/*"))}
+    others = (item for item in items if item.name in names or any(map(item.match, _LATER_FILES)))
+    return [*behaviors, *others]
+
+
 def set_aside(path: Path) -> None:
     """Move the old run out of a new run's way. Call it inside `locking.locked`."""
     settle(path)
     with writing(path):
         for name in (_MOVING, REPLACED):
             remove(path / name)  # It holds no run, or it would have been settled.
-        if items := contents(path):
+        if items := run_files(path):
             (path / _MOVING).mkdir()
             for item in items:
                 move(item, path / _MOVING / item.name)
             move(path / _MOVING, path / REPLACED)
 
 
-def settle(path: Path) -> bool:
-    """Delete the old run if the new one has saved, and otherwise put it back and return True.
-
-    The caller has the lock.
-    """
+def settle(path: Path, has_finished: bool = False) -> str | None:
+    """Put the old run back if the new one has saved nothing. Otherwise delete it if the new one
+    `has_finished`, and keep both if not. Returns what to tell the user. The caller has the lock."""
     old_run = _find_old_run(path)
     if old_run is None or _is_superseded(old_run):
         if old_run or _has_run(path):
             with suppress(OSError):  # It only wastes space, and the next call tries again.
                 remove(path / _DELETED)
-                if old_run:
+                if old_run and has_finished:
                     delete_at_once(old_run)
-        return False
+                elif old_run:
+                    return (
+                        f"The new run has not finished, so the old one is kept in {_keep(old_run)}."
+                    )
+        return None
     try:
         _put_back(old_run)
     except OSError as error:
         raise CanterError(_stuck_message(path, error.strerror)) from None
-    return True
+    return f"The run that was to replace the one in {path} saved nothing, so the old one is back."
 
 
 def recover(path: Path) -> None:
@@ -70,17 +92,13 @@ def recover(path: Path) -> None:
         return
     try:
         with holding_lock(path):
-            is_back = settle(path)
+            note = settle(path)
     except BusyError:  # The replacing run is still alive.
         return
     except CanterError:
         raise CanterError(_stuck_message(path, "the folder cannot be changed")) from None
-    if is_back:
-        warnings.warn(put_back_message(path), stacklevel=1)
-
-
-def put_back_message(path: Path) -> str:
-    return f"The run that was to replace the one in {path} saved nothing, so the old one is back."
+    if note:
+        warnings.warn(note, stacklevel=1)
 
 
 def delete_at_once(item: Path) -> None:
@@ -102,7 +120,11 @@ def _find_old_run(path: Path) -> Path | None:
 
 def _has_run(path: Path) -> bool:
     """Whether Canter or mlagents-learn has started a run here, even an incomplete one."""
-    return (path / "run.json").exists() or (path / "run_logs").is_dir()
+    return (path / "run.json").exists() or _is_unity(path)
+
+
+def _is_unity(path: Path) -> bool:
+    return (path / "run_logs").is_dir()
 
 
 def _is_whole(old_run: Path) -> bool:
@@ -112,14 +134,24 @@ def _is_whole(old_run: Path) -> bool:
 
 def _is_superseded(old_run: Path) -> bool:
     """Whether the new run has saved. A save writes the best policy last, after the checkpoint."""
-    patterns = ("policies/*/best.safetensors", "[!.]*/policies/*/best.safetensors")
-    return _is_whole(old_run) and any(any(old_run.parent.glob(pattern)) for pattern in patterns)
+    pattern = "[!.]*/" * _is_unity(old_run.parent) + "policies/*/best.safetensors"
+    return _is_whole(old_run) and any(old_run.parent.glob(pattern))
+
+
+def _keep(old_run: Path) -> Path:
+    if is_link(shelf := old_run.with_name(KEPT)):
+        raise NotADirectoryError(shelf)
+    shelf.mkdir(exist_ok=True)
+    places = (shelf / str(number) for number in itertools.count(1))
+    move(old_run, place := next(own for own in places if not os.path.lexists(own)))
+    return place
 
 
 def _put_back(old_run: Path) -> None:
     path, moving = old_run.parent, old_run.parent / _MOVING
     if _is_whole(old_run):
-        for item in _new_run_files(path, (old.name for old in old_run.iterdir())):
+        in_the_way = (path / old.name for old in old_run.iterdir())
+        for item in filter(os.path.lexists, (*run_files(path), *in_the_way)):
             delete_at_once(item)
     if old_run != moving:
         remove(moving)
@@ -130,16 +162,6 @@ def _put_back(old_run: Path) -> None:
     remove(path / _DELETED)
     remove_leftovers(path, deeply=False)
     remove(moving)
-
-
-def _new_run_files(path: Path, in_the_way: Iterable[str]) -> list[Path]:
-    """List the new run's files, leaving out any that the user has put there since."""
-    names = {*_EARLY_FILES, *in_the_way}
-    items, is_unity = contents(path), (path / "run_logs").is_dir()
-    folders = [item for item in items if is_unity and item.is_dir() and item.name not in names]
-    behaviors = [item for item in folders if (item / "run.json").exists() or not contents(item)]
-    # Behaviours are deleted first: without run_logs, a retry would not recognise them.
-    return [*behaviors, *(item for item in items if item.name in names)]
 
 
 def _stuck_message(path: Path, reason: str | None) -> str:

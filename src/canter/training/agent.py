@@ -94,8 +94,13 @@ class Agent:
             self._watch = ObservationWatch(Questions(layout, True), observed, chosen)
 
     @classmethod
-    def load(cls, run_dir: str | os.PathLike[str], *, encoder: Any = None) -> "Agent":
-        """Carry on learning from what `save` wrote. Episodes start anew."""
+    def load(
+        cls, run_dir: str | os.PathLike[str], *, steps: int | None = None, encoder: Any = None
+    ) -> "Agent":
+        """Carry on learning from what `save` wrote. Episodes start anew.
+
+        `steps` is a new end for the schedules, counted from the agent's first step.
+        """
         folder = RunFolder.open(run_dir)
         saved = read_checkpoint(folder, _warn) if folder.record.get("agent") else None
         if saved is None:
@@ -107,7 +112,9 @@ class Agent:
         architecture = Architecture.from_data(saved["architecture"])
         agent = cls.__new__(cls)
         spaces = architecture.observation_space, architecture.action_space
-        agent._build(*spaces, dict(chosen := folder.read_config(_warn)), encoder, saved)
+        given = {} if steps is None else {"steps": steps}
+        chosen = {**folder.read_config(_warn), **read_settings(given)}
+        agent._build(*spaces, dict(chosen), encoder, saved)
         if questions := saved.get("questions"):
             agent._watch = ObservationWatch(Questions(*questions), spaces[0], chosen)
         agent._save_ids.add(folder.record["agent"])
@@ -353,7 +360,10 @@ class Agent:
         before = self._steps - len(experience.agents)
         progress = (before - self._learner.waiting) / (self._total_steps or math.inf)
         if progress >= 1 and self._config.algorithm.learning_rate_schedule != "constant":
-            _warn("The agent has passed `steps`, so its learning rate is 0. Give a higher `steps`.")
+            _warn(
+                "The agent has passed `steps`, so its learning rate is 0. To learn on, save it, "
+                "and give Agent.load a higher `steps`."
+            )
         self._note(self._learner.learn(experience, progress).episodes, before)
 
     def _note(self, ended: Episodes, before: int) -> None:

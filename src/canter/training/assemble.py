@@ -63,6 +63,7 @@ class Setup:
     resumed: RunFolder | None = None
     saved: Snapshot | None = None
     hooks: Sequence[Callable[[Recorder], Hook]] = ()
+    explores: bool = True  # False where the environment only scores a finished policy.
 
     @property
     def steps_done(self) -> int:
@@ -99,7 +100,7 @@ class Assembly(NamedTuple):
 
 def open_environments(setup: Setup, guard: Guard, closing: ExitStack) -> Environments:
     assert setup.source
-    earlier = setup.encoder is not None, setup.resumed, setup.steps_done
+    earlier = setup.encoder is not None, setup.resumed, setup.steps_done, setup.explores
     return Environments(setup.config, setup.source, guard, setup.console, closing, *earlier)
 
 

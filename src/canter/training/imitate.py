@@ -102,7 +102,7 @@ def _clone(
     config: Config, source: Source, share: float, encoder: Any, guard: Guard, stack: ExitStack
 ) -> RunFolder:
     console, run = Console(config.run.quiet), config.run
-    setup = Setup(config, source, console, encoder)
+    setup = Setup(config, source, console, encoder, explores=False)
     opened = open_environments(setup, guard, stack)
     config, algorithms, starts = assemble(
         setup, plan_in(setup, opened), opened.behaviors, spec=opened.spec, most_steps=1_000

@@ -68,7 +68,8 @@ def import_model(
     console, guard = Console(config.run.quiet), Guard(config.run.env_timeout)
     with guard.active(), ExitStack() as stack:
         name = file.resolve().parent.name if is_checkpoint(file) else DEFAULT_BEHAVIOR
-        opened = source and open_environments(Setup(config, source, console), guard, stack)
+        setup = Setup(config, source, console, explores=False)
+        opened = source and open_environments(setup, guard, stack)
         if opened and source:
             name = _behavior_in(opened)
             given = given._replace(

@@ -47,7 +47,8 @@ class Learner:
         saved = start if isinstance(start, dict) else {}
         self._average = Average(averaging, saved.get("average", {})) if averaging else None
         self._metrics: Metrics = saved.get("metrics") or {}
-        self.acting = algorithm.acting(state)
+        acting = algorithm.acting(state)
+        self.acting = acting._replace(weights={**acting.weights, **saved.get("scales", {})})
         earlier_gamma = start.gamma if isinstance(start, WarmStart) else None
         self.reviewer = Reviewer(algorithm, saved.get("reviews", {}), same_episodes, earlier_gamma)
         # It moves data there again later, when JAX's default may be another device.
@@ -93,9 +94,13 @@ class Learner:
         return metrics | self.reviewer.metrics()
 
     def snapshot(self) -> Snapshot:
-        departures = self.algorithm.architecture.departures.to_data()
+        architecture = self.algorithm.architecture
+        departures = architecture.departures.to_data()
+        scales = {f"{name}.scale" for name in architecture.observations.statistic_sizes}
         return {
             "state": named_arrays(self.state),
+            # NumPy would round these a little differently from the update that worked them out.
+            "scales": {name: own for name, own in self.acting.weights.items() if name in scales},
             "metrics": self.metrics(),
             **({"average": self._average.snapshot()} if self._average else {}),
             "reviews": self.reviewer.snapshot(),

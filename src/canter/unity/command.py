@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,10 @@ def run(
 ) -> Answer:
     console = RewordingConsole(quiet)
     configuration = read_unity_config(config, flags, deterministic)
+    if config and (configuration.checkpoints.resume or configuration.checkpoints.inference):
+        configuration = _at_home(configuration, Path(config).expanduser().parent, flags)
     for note in (*(f"{flag} has no effect." for flag in obsolete or ()), *configuration.notes):
         console.warn(note)
-    if config and configuration.checkpoints.resume:
-        _warn_of_other_run(Path(config).expanduser().parent, configuration.run_path, console)
     if not (configuration.checkpoints.resume or configuration.checkpoints.inference):
         _check_init_paths(configuration)
         _check_demo_paths(configuration, console.warn if check else None)
@@ -108,13 +109,14 @@ def _check_game(
         check_trust(Identity("", home.resolve(), home), settings, is_trusted or is_own or is_typed)
 
 
-def _warn_of_other_run(home: Path, resumed: Path, console: Console) -> None:
-    """A run's saved config names the run's first place, even in a copy of its folder."""
-    if (home / "run.json").is_file() and home.resolve() != resumed.resolve():
-        console.warn(
-            f"The config is from the run in {home}, but the run to resume is {resumed}. For the "
-            "config's own run, give its --results-dir and --run-id."
-        )
+def _at_home(configuration: UnityConfig, home: Path, flags: Container[str]) -> UnityConfig:
+    """A run's saved config names the run's first place, even in a copy of its folder. It stands
+    for the run that it lies in, unless a flag names another."""
+    is_named, home = "run_id" in flags or "results_dir" in flags, home.resolve()
+    if is_named or not (home / "run.json").is_file() or home == configuration.run_path.resolve():
+        return configuration
+    moved = replace(configuration.checkpoints, results_dir=str(home.parent), run_id=home.name)
+    return replace(configuration, checkpoints=moved)
 
 
 def _check_init_paths(configuration: UnityConfig) -> None:

@@ -15,7 +15,7 @@ from canter.errors import CanterError
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION, RESULTS_FORMAT, read_record, write_record
-from canter.runs.replacement import recover
+from canter.runs.replacement import recover, run_files
 from canter.system.files import RefusedError, case_safe_name, file_name, write_atomically, writing
 from canter.system.links import check_inside, is_shared
 from canter.unity.read_config import UnityConfig
@@ -117,7 +117,8 @@ def _check_run_path(configuration: UnityConfig) -> None:
         )
     else:
         needed: list[Any] = [section.settings.init_path for section in configuration.all_behaviors]
-        needed += [earlier, configuration.env.env_path, *path.glob("[!.]*/**/configuration.yaml")]
+        inner = (file for item in run_files(path) for file in item.glob("**/configuration.yaml"))
+        needed += [earlier, configuration.env.env_path, *inner]
         locking.check_not_needed(path, needed)
 
 

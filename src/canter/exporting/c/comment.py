@@ -52,8 +52,8 @@ def _parts(subject: Subject, name: str) -> Iterator[list[str]]:
         yield _wrapped("A set may have fewer entities than rows. Fill the other rows with zeros.")
     if has_offsets(subject):
         yield _wrapped(
-            "Some readings are far from 0, so that a float would round their changes away. Each "
-            "function has a twin that ends in _double. Call that one."
+            "Some readings are far from 0, so that a float would round their changes away. The "
+            "functions therefore take doubles, and their names end in _double."
         )
     yield _wrapped("action is in the environment's units. A choice is a whole number:")
     yield _by_name(subject.columns.actions) or _layout(architecture.action_space, "action")

@@ -106,15 +106,15 @@ class _HeaderWriter:
             f"{api} void {name}_reset({name}_state *state, uint32_t seed)",
             ["memset(state, 0, sizeof *state);", "state->random = seed;"],
         )
-        for suffix, kind in dict([("", "float"), exact_form(subject)]).items():
-            yield self._inner(f"fall_back{suffix}", kind, "action", graphs.for_a_fault)
-            rescue = f"if (fault) {name}_fall_back{suffix}(state, observation, mask, action);"
-            yield from self._public(f"act{suffix}", kind, "action", graphs.for_acting, rescue)
-            if subject.has_probabilities:
-                wanted = "probabilities", graphs.for_probabilities
-                yield from self._public(f"probabilities{suffix}", kind, *wanted)
-            if subject.critic:
-                yield from self._public(f"value{suffix}", kind, "value", graphs.for_value)
+        suffix, kind = exact_form(subject)
+        yield self._inner(f"fall_back{suffix}", kind, "action", graphs.for_a_fault)
+        rescue = f"if (fault) {name}_fall_back{suffix}(state, observation, mask, action);"
+        yield from self._public(f"act{suffix}", kind, "action", graphs.for_acting, rescue)
+        if subject.has_probabilities:
+            wanted = "probabilities", graphs.for_probabilities
+            yield from self._public(f"probabilities{suffix}", kind, *wanted)
+        if subject.critic:
+            yield from self._public(f"value{suffix}", kind, "value", graphs.for_value)
 
     def _public(
         self, verb: str, kind: str, output: str, build: Callable[[Subject, str], Graph], *then: str

@@ -77,5 +77,10 @@ def check_wrappers(zoo: Zoo, is_registered: bool, has_options: bool, warn: Warn)
         )
     if wrappers:
         warn(f"{zoo.file} names the wrapper {wrappers}. The policy needs what that gives it.")
+    if zoo.env_kwargs and is_registered and not has_options:
+        raise CanterError(
+            f"The Zoo made the environment with the env_kwargs {zoo.env_kwargs}. Give them with "
+            "--env-option, or the model would be scored on another task."
+        )
     if zoo.env_kwargs and not has_options:
         warn(f"The Zoo had the env_kwargs {zoo.env_kwargs}. Give them with --env-option.")

@@ -39,6 +39,7 @@ def offline(
     terminated: str | None = None,
     choices: Names = (),
     amounts: Names = (),
+    outliers: Names = (),
     bounds: Mapping[str, Sequence[float]] | None = None,
     masks: Mapping[Any, str] | None = None,
     sheet: str | None = None,
@@ -56,8 +57,10 @@ def offline(
         episode: An id that the rows of one episode share.
         time: Orders the rows. A gap in it cuts an episode.
         terminated: 1 in a row after which nothing more could be earned. Other ends are cuts.
+            For this and the two above, "none" says that no column of the table means that.
         choices: Columns of numbers that are labels.
         amounts: Columns of whole numbers that may have any value in between.
+        outliers: Columns whose far-out numbers, such as -999, are real and mark no missing value.
         bounds: The low and the high of some actions. By default, they are the logged range.
         masks: For some values of a choice, the column that is 1 where that value was allowed.
         sheet: Of an Excel file, if several have these columns.
@@ -83,6 +86,7 @@ def offline(
         _names("actions", actions),
         choices=_names("choices", choices),
         amounts=_names("amounts", amounts),
+        outliers=_names("outliers", outliers),
         bounds={str(name): _range(name, own) for name, own in _mapping("bounds", bounds).items()},
         masks={str(value): str(name) for value, name in _mapping("masks", masks).items()},
         **{

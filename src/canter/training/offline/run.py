@@ -80,7 +80,7 @@ def carry_on(
 
 
 def _opened(setup: Setup, guard: Guard, closing: ExitStack) -> Environments | None:
-    opened = open_environments(setup, guard, closing) if setup.source else None
+    opened = setup.source and open_environments(replace(setup, explores=False), guard, closing)
     if opened and opened.traits.has_teams:
         raise CanterError(
             "Logs are of one agent, so env cannot be a game with several. Leave it out."

@@ -81,8 +81,11 @@ class Environments:
         has_encoder: bool = False,
         resumed: RunFolder | None = None,
         steps_done: int = 0,
+        explores: bool = True,
     ) -> None:
-        """`config` is not planned yet. A resumed run's seeds follow from `steps_done`."""
+        """`config` is not planned yet. A resumed run's seeds follow from `steps_done`. Unless the
+        run `explores`, an environment that may be a real robot is given no random action."""
+        self._may_move = bool(explores or source.is_cheap_to_copy or config.run.random_play)
         self._source, self._seed, self._steps_done = source, config.run.seed, steps_done
         self._config, self._guard, self._console, self._closing = config, guard, console, closing
         self._evaluators: dict[Place, _Opened] = {}
@@ -167,7 +170,7 @@ class Environments:
                 return Found(reading, {}, [])
             questions = questions._replace(offsets=False)  # It has no more digits than float32.
         open_with = partial(open_copies, self._source, made, (), self._console)
-        asked = reading, questions, config, self.traits, is_resumed
+        asked = reading, questions, config, self.traits, is_resumed, self._may_move
         return look_at(open_with, *asked, self._guard.heartbeat)
 
     @property
