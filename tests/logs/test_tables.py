@@ -60,6 +60,7 @@ SAVED = {
     "a byte-order mark": TEXT.encode("utf-8-sig"),
     "Windows' code page": GERMAN.encode("cp1252"),
     "Excel's Unicode text": TEXT.replace(",", "\t").encode("utf-16"),
+    "a byte-order mark and a comment": ("# Plant 3\n" + TEXT).encode("utf-8-sig"),
     "a title": "Plant 3, week 12\n\n" + TEXT,
     "a title of a spreadsheet": "Plant 3;;;;\r\n;;;;\r\n" + GERMAN,
     "empty rows": TEXT.replace("\n", "\n\n,,,,\n"),
@@ -218,3 +219,33 @@ def test_masks_come_from_columns():
 def test_a_buffer_is_refused_by_its_type():
     with pytest.raises(CanterError, match="not StringIO"):
         read(io.StringIO(TEXT))
+
+
+@pytest.mark.parametrize("form", ["{}%", "{},5\u00a0%", "${}", "-{} €", "{}°C"])
+def test_a_few_numbers_with_a_symbol_are_words_only_if_told(form):
+    table = CLEAN.assign(heat=[form.format(own) for own in ROWS % 3 * 12]).to_csv(index=False)
+    with pytest.raises(CanterError, match=r"heat has cells such as .* row 2\. Give plain numbers"):
+        read(table)
+    assert len(read(table, choices=["heat"]).columns.actions[0].labels) == 3
+
+
+def test_a_few_words_may_begin_with_digits():
+    log = read(CLEAN.assign(heat=["1st", "2nd", "3rd"] * 8))
+    assert log.columns.actions[0].labels == ("1st", "2nd", "3rd")
+
+
+def test_a_code_page_is_named_as_a_guess():
+    polish = CLEAN.assign(mode="noc").to_csv(index=False).replace("température", "ciepło")
+    with pytest.raises(CanterError, match=r"no column ciepło.* save it as CSV in UTF-8"):
+        read(polish.encode("cp1250"), observations=["ciepło"])
+    for encoding in ("cp1250", "utf-8", "utf-8-sig", "utf-16"):
+        notes = read(polish.encode(encoding), observations=["mode"]).notes
+        assert any("Western European" in note for note in notes) == (encoding == "cp1250")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("word", ["Ü", "ÅÄÖ"])
+def test_a_column_full_of_accents_keeps_them(word, encoding):
+    table = "a;mode;r\r\n" + "".join(f"{row},5;{word};{row}\r\n" for row in range(40))
+    names = {"observations": ["mode"], "actions": ["a"], "reward": "r", "episode": None}
+    assert read(table.encode(encoding), **names).columns.observations[0].labels == (word,)

@@ -1,7 +1,6 @@
 """Reads a column's cells as numbers or as words, however a spreadsheet has spelt them."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from canter.policy.columns import TRUTHS, folded
 
 _MISSING = ["", "nan", "na", "n/a", "null", "<na>", "nat"]
 _SPREADSHEET_ERROR = r"#N/?[AV]|#[A-ZÜ/0]{3,}[!?]|#{3,}|Err:\d+"  # Such as #DIV/0!.
+_SYMBOL = "[ \u00a0\u202f]?(%|‰|°[CF]?|[$€£¥])[ \u00a0\u202f]?"
+_WITH_A_SYMBOL = rf"[+-]?({_SYMBOL}[+-]?[\d.,]+|[\d.,]+{_SYMBOL})"  # Such as 12% or $5.
 _FIRST_CELLS = 1_000
 # By the decimal mark. The other mark may group thousands.
 _NUMBER = {
@@ -88,12 +89,8 @@ def _typed(cells: pd.Series) -> pd.Series:
 def as_words(cells: pd.Series) -> Values:
     """Spellings that differ only in case or spacing are one word, spelt as it most often is."""
     places, spellings = pd.factorize(cells.astype("string"))
-    keys, counts, words = (
-        list(map(folded, spellings)),
-        Counter(dict(enumerate(np.bincount(places)))),
-        dict[str, str](),
-    )
-    for place, _ in counts.most_common():
+    keys, words = list(map(folded, spellings)), dict[str, str]()
+    for place in np.argsort(-np.bincount(places), kind="stable"):
         words.setdefault(keys[place], str(spellings[place]))
     if words.keys() <= TRUTHS.keys():
         return Values(np.array([TRUTHS[key] for key in keys])[places])
@@ -131,11 +128,7 @@ def _mark_of(name: str, cells: pd.Series, marks: Mapping[str, str], delimiter: s
     known, example = {own for own in marks.values() if len(own) == 1}, cells[has_mark].iloc[0]
     if len(known) == 1:
         return known.pop()
-    if (
-        not known
-        and ("," in example) == (delimiter == ";")
-        and not ("," in example and "." in example)
-    ):
+    if not known and ("," in example) == (delimiter == ";"):
         return "," if delimiter == ";" else "."
     raise CanterError(
         f"{name} is {example} in row {has_mark.idxmax():,}, where the mark may be a decimal one or "
@@ -170,8 +163,11 @@ def _refuse_mixture(name: str, cells: pd.Series) -> None:
             f"{cells[~fits].iloc[0][:40]!r} in row {fits.idxmin():,}. Give all its cells as "
             "numbers of one form. If they are all labels, name it in --choices."
         )
-    # A number with a unit, a date or a time would otherwise pass for a label.
-    if cells.head(_FIRST_CELLS).str.match(r"[-+$€£]*\s?\d").all() and cells.nunique() > 20:
+    # A number with a unit, a date or a time would otherwise pass for a label. A few cells such as
+    # "2nd" or "3A" may well be labels, but even one "12%" is a number, and may mean 12 or 0.12.
+    first = cells.head(_FIRST_CELLS)
+    are_many = first.str.match(r"[-+$€£]*\s?\d").all() and cells.nunique() > 20
+    if are_many or first.str.fullmatch(_WITH_A_SYMBOL).all():
         raise CanterError(
             f"{name} has cells such as {cells.iloc[0][:40]!r}, in row {cells.index[0]:,}. Give "
             "plain numbers, without a unit. If they are labels, name it in --choices."

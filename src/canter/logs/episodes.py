@@ -48,7 +48,7 @@ def _groups(ids: pd.Series) -> np.ndarray:
 
 def _by_ids(groups: np.ndarray) -> Order:
     """An id that comes back begins another episode, as a shift's name does. But if the id changes
-    at most rows, several episodes were logged side by side."""
+    every few rows, several episodes were logged side by side."""
     is_last = np.append(groups[1:] != groups[:-1], True)
     if is_last.sum() == groups.max() + 1:
         return Order(np.arange(len(groups)), is_last, [])

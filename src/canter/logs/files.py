@@ -21,7 +21,13 @@ from canter.errors import CanterError, suggest
 from canter.policy.columns import folded
 
 _ROWS_ABOVE, _CHARACTERS_ABOVE = 100, 2**20  # In which the header is looked for.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Those that spreadsheets save in, in the West.
+# Those that spreadsheets save in, in the West. A table has too few words to tell one code page from
+# another: given cp1250 too, the library reads a Spanish "mañana" as "mańana".
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_READ_AS_WESTERN = (
+    "The file is not in UTF-8, so its accents are read as Western European. If they come out "
+    "wrong, save it as CSV in UTF-8."
+)
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -31,6 +37,19 @@ class Table(NamedTuple):
     columns: dict[str, pd.Series]
     delimiter: str | None = None
     notes: Sequence[str] = ()
+
+
+class _Header(NamedTuple):
+    """A row that may be the header."""
+
+    cells: list[Any]
+    place: int
+    matches: int  # How many of the wanted names it has.
+
+    @property
+    def score(self) -> tuple[int, int]:
+        """Of rows with as many matches, the fullest is the likeliest, since a title is short."""
+        return self.matches, sum(cell != "" for cell in self.cells)
 
 
 def read_columns(source: Any, names: Sequence[str], sheet: str | None) -> Table:
@@ -93,27 +112,34 @@ def _from_excel(path: Path, names: Sequence[str], sheet: str | None) -> Table:
         name: _header_among(sheets[name].head(_ROWS_ABOVE).to_numpy().tolist(), names)
         for name in chosen
     }
-    if len(whole := [name for name in chosen if found[name][0] == len(names)]) > 1:
+    if len(whole := [name for name in chosen if found[name].matches == len(names)]) > 1:
         raise CanterError(
             f"The sheets {', '.join(whole)} all have these columns. Name one with --sheet."
         )
-    best = max(found, key=lambda name: found[name][:2])
-    _, _, place, header = found[best]
-    frame = sheets[best].iloc[place + 1 :]
+    best = max(found, key=lambda name: found[name].score)
+    header, frame = found[best].cells, sheets[best].iloc[found[best].place + 1 :]
     return Table(_picked(frame.set_axis(frame.index + 1), header, names))
 
 
 def _from_csv(content: bytes, names: Sequence[str]) -> Table:
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # The library judges samples by how much they look like prose, which a column of "Ü" does not.
+    # With one empty sample, it takes the first encoding in which the whole file is valid.
+    decoded = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS
+    ).best()
     if decoded is None or "\0" in (text := str(decoded))[:_CHARACTERS_ABOVE]:
         raise CanterError(
             "It is no text that Canter can read. Save it as CSV in UTF-8, or as Excel."
         )
+    notes = [_READ_AS_WESTERN] if decoded.encoding == "cp1252" else []
     top = {own: list(islice(_records(text, own), _ROWS_ABOVE + 1)) for own in ",;\t|"}
     found = {own: _header_among([cells for cells, _ in rows], names) for own, rows in top.items()}
-    delimiter = max(found, key=lambda own: found[own][:2])
-    (_, _, place, header), rows = found[delimiter], top[delimiter]
-    _places_of(header, names)
+    delimiter = max(found, key=lambda own: found[own].score)
+    place, header, rows = found[delimiter].place, found[delimiter].cells, top[delimiter]
+    try:
+        _places_of(header, names)
+    except CanterError as error:  # A misread accent may be why a name is not found.
+        raise CanterError(" ".join([str(error), *notes])) from None
     # Some programs end each row of values with a delimiter, or only the header.
     first = next((cells for cells, _ in rows[place + 1 :] if "".join(cells).strip()), header)
     shorter = min(len(first), len(header))
@@ -152,12 +178,6 @@ def _from_csv(content: bytes, names: Sequence[str]) -> Table:
     frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).set_axis(numbers)
     if body.count(b"\n") > len(numbers) + len(blank):
         _refuse_open_quotes(frame, delimiter)
-    is_guess = (
-        not content.isascii()
-        and body != content[-len(body) :]
-        and not content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    )
-    notes = ["It is not UTF-8, so its accents are read as Western European."] * is_guess
     return Table(_picked(frame, header[:width], names), delimiter, notes)
 
 
@@ -185,22 +205,13 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:
         return
 
 
-def _header_among(
-    rows: Iterable[list[Any]], names: Sequence[str]
-) -> tuple[int, int, int, list[Any]]:
-    """The row that has most of the names: how many, its cells that are filled, its place, and
-    it."""
+def _header_among(rows: Iterable[list[Any]], names: Sequence[str]) -> _Header:
     wanted = list(map(folded, names))
-    scored = [
-        (
-            sum(map(set(map(folded, row)).__contains__, wanted)),
-            sum(cell != "" for cell in row),
-            place,
-            row,
-        )
+    candidates = (
+        _Header(row, place, sum(map(set(map(folded, row)).__contains__, wanted)))
         for place, row in enumerate(rows)
-    ]
-    return max(scored, key=lambda own: own[:2], default=(0, 0, 0, []))
+    )
+    return max(candidates, key=lambda own: own.score, default=_Header([], 0, 0))
 
 
 def _places_of(header: Sequence[Any], names: Sequence[str]) -> list[int]:
