@@ -1,5 +1,7 @@
 """Pgx's and OpenSpiel's games give the returns of a plain loop over the library itself."""
 
+import copy
+import pickle
 from collections import Counter
 
 import jax
@@ -87,6 +89,15 @@ def test_a_search_blocks_and_an_illegal_move_is_refused(name):
     assert env.np_random.bit_generator.state == before
     with pytest.raises(canter.CanterError, match="no legal move"):
         env.step(4)
+
+
+@pytest.mark.parametrize("name", ["pgx:tic_tac_toe", "open_spiel:tic_tac_toe"])
+def test_a_game_is_pickled_or_copied_in_its_position(name):
+    env = started(canter.make_game(name), 0, 4, 1, 3)
+    for game in (pickle.loads(pickle.dumps(env)), copy.deepcopy(env), env):
+        mover = game.agent_selection
+        game.step(2)
+        assert game.terminations[mover] and game.rewards[mover] == 1
 
 
 def test_a_state_of_open_spiel_is_searched_as_it_is():

@@ -1,7 +1,7 @@
 """A game in JAX behind PettingZoo's interface, for evaluation, search and the host collector."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -36,12 +36,28 @@ class _Functions:
         self.has_chance = compiled.input_shardings[0][2] is not None
 
 
+class _SharedFunctions:
+    """Compiles them at the first call, since that starts JAX. A pickle leaves them behind."""
+
+    def __init__(self, env: JaxEnvironment) -> None:
+        self._env, self._compiled = env, cache(lambda: _Functions(env))
+
+    def __call__(self) -> _Functions:
+        return self._compiled()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._env,)
+
+
 class JaxAsPettingZoo(AdaptedGame):
     def __init__(self, env: JaxEnvironment, name: str, time_limit: int | None) -> None:
         super().__init__(name, env.players, env.observation_space, env.action_space)
         self.jax_environment, self.time_limit = env, time_limit
         self.perfect_information = env.perfect_information
-        self._functions = cache(lambda: _Functions(env))  # Not yet, since that starts JAX.
+        self._functions = _SharedFunctions(env)
 
     def observe(self, agent: str) -> Any:
         """A JaxEnvironment shows only the mover's view. So a player who waits has the one from its
