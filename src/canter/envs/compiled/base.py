@@ -20,9 +20,8 @@ class JaxEnvironment(ABC):
     action_space: Any
     max_episode_steps: int | None = None
     players: int = 1
-    perfect_information: bool | None = (
-        None  # Whether all see everything. None lets Canter find out.
-    )
+    # Whether all players see everything. None lets Canter find out.
+    perfect_information: bool | None = None
     _sets: Any = None  # The SetSettings of a library's task.
 
     @abstractmethod

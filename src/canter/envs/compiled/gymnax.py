@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.compiled.library import LibraryEnvironment, strongly_typed, typed_like
 from canter.errors import CanterError, missing_extra, suggest
 
 
@@ -50,7 +51,7 @@ def adapted(made: Any, max_episode_steps: int | None) -> JaxEnvironment:
     return _Gymnax(env, parameters)
 
 
-class _Gymnax(JaxEnvironment):
+class _Gymnax(LibraryEnvironment):
     def __init__(self, env: Any, parameters: Any) -> None:
         from gymnax.environments.spaces import gymnax_space_to_gym_space as converted
 
@@ -61,14 +62,9 @@ class _Gymnax(JaxEnvironment):
 
     def reset(self, key: Any) -> tuple[Any, Any]:
         observation, state = self._env.reset(key, self._parameters)
-        return _strongly_typed(state), self._shaped(observation)
-
-    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
-        return self._transition(state, action, key)[:4]
+        return strongly_typed(state), self._shaped(observation)
 
     def _transition(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any, Any]:
-        import jax
-
         # Its `step` keeps any wrappers in play. It also resets, and so hides the last observation.
         observation, after, reward, *ends, info = self._env.step(
             key, state, action, self._parameters
@@ -78,19 +74,15 @@ class _Gymnax(JaxEnvironment):
                 "This gymnax gives one flag for time limits and real ends, so they cannot be told "
                 "apart. Upgrade to gymnax 1.1 or later."
             )
-        after = jax.tree.map(lambda new, old: new.astype(old.dtype), after, state)
         observation = self._shaped(info["final_observation"])
-        return after, observation, *(value.reshape(()) for value in (reward, *ends))
+        return (
+            typed_like(after, state),
+            observation,
+            *(value.reshape(()) for value in (reward, *ends)),
+        )
 
     def _shaped(self, observation: Any) -> Any:
         """Some of gymnax's own environments give [1, n] for a space of [n]."""
         shape = self.observation_space.shape
         fits = shape is not None and getattr(observation, "size", None) == math.prod(shape)
         return observation.reshape(shape) if fits else observation
-
-
-def _strongly_typed(state: Any) -> Any:
-    """A state may begin with Python's numbers, whose types would change in a compiled loop."""
-    import jax
-
-    return jax.tree.map(lambda part: part.astype(part.dtype), state)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.ids import check_options
 from canter.errors import CanterError, missing_extra, suggest
 
 
@@ -31,10 +32,7 @@ def factory_for(id: str) -> Callable[..., Any]:
             list(inspect.signature(type(each)).parameters) if each else []
             for each in (usual, generator)
         )
-        if unknown := options.keys() - {*own, *sizes}:
-            raise CanterError(
-                f"jumanji:{id} has no option {min(unknown)}. It has {', '.join([*own, *sizes])}."
-            )
+        check_options(f"jumanji:{id}", options, [*own, *sizes])
         if objects := [
             name
             for name in options

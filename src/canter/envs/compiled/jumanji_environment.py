@@ -7,24 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from canter.envs.compiled.base import JaxEnvironment
 from canter.envs.compiled.jumanji_sets import VIEWS
+from canter.envs.compiled.library import LibraryEnvironment, strongly_typed, typed_like
 from canter.policy.masks import MASK_KEY
 from canter.policy.set_settings import SetSettings
 
 
-class JumanjiEnvironment(JaxEnvironment):
+class JumanjiEnvironment(LibraryEnvironment):
     """Where its action has several parts and one mask for all their combinations, it becomes one
     choice among those. Agents that each have a reward become one, who is paid the sum."""
 
     def __init__(self, env: Any) -> None:
-        kinds = (
-            kind for kind in type(env.unwrapped).__mro__ if kind.__module__.startswith("jumanji.")
-        )
-        self._env, self._view = (
-            env,
-            next(filter(None, (VIEWS.get(kind.__name__) for kind in kinds)), None),
-        )
+        kinds = type(env.unwrapped).__mro__
+        names = (kind.__name__ for kind in kinds if kind.__module__.startswith("jumanji."))
+        self._env, self._view = env, next((VIEWS[name] for name in names if name in VIEWS), None)
         if view := self._view:
             self._sets = SetSettings((view.key,), (view.marker,), view.key)
         self._tells_ends_apart = type(env.unwrapped).__name__ == "LevelBasedForaging"
@@ -37,17 +33,14 @@ class JumanjiEnvironment(JaxEnvironment):
 
     def reset(self, key: Any) -> tuple[Any, Any]:
         state, timestep = self._env.reset(key)
-        state = jax.tree.map(lambda part: jnp.asarray(part, jnp.asarray(part).dtype), state)
+        state = strongly_typed(state)
         return (state, np.int32(0)), self._observe(state, timestep.observation)
-
-    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
-        return self._transition(state, action, key)[:4]
 
     def _transition(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any, Any]:
         before, elapsed = state
         action = jnp.stack(jnp.unravel_index(action, self._joint)) if self._joint else action
         after, timestep = self._env.step(before, jnp.asarray(action, self._env.action_spec.dtype))
-        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
+        after = typed_like(after, before)
         # Most of its tasks report their time limit as a real end. An episode that really ends on
         # its very last step cannot be told from one that is cut.
         is_late = (elapsed + 1 >= (self._time_limit or 2**31 - 1)) & (not self._tells_ends_apart)

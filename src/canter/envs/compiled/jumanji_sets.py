@@ -37,10 +37,8 @@ def _tsp(state: Any, seen: Any) -> dict[str, Array]:
 
 
 def _cvrp(state: Any, seen: Any) -> dict[str, Array]:
-    xp, places = (
-        namespace(seen.coordinates),
-        _seen_from(seen.coordinates[seen.position], seen.coordinates),
-    )
+    xp = namespace(seen.coordinates)
+    places = _seen_from(seen.coordinates[seen.position], seen.coordinates)
     is_depot = xp.arange(len(places)) == 0
     stops = xp.concat([places, xp.stack([seen.demands, is_depot], axis=1)], axis=1)
     found = {"stops": stops, "present": seen.unvisited_nodes | is_depot, "depot": places[0]}

@@ -10,6 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.compiled.base import JaxEnvironment
+from canter.envs.compiled.library import LibraryEnvironment, strongly_typed, typed_like
+from canter.envs.ids import check_options
 from canter.errors import CanterError, missing_extra, suggest
 from canter.policy.masks import MASK_KEY
 
@@ -33,11 +35,7 @@ def factory_for(id: str) -> Callable[..., Any]:
 
     def make(**options: Any) -> Any:
         usual = pgx.make(id)
-        names = list(inspect.signature(type(usual)).parameters)
-        if unknown := options.keys() - names:
-            raise CanterError(
-                f"pgx:{id} has no option {min(unknown)}. It has {', '.join(names) or 'none'}."
-            )
+        check_options(f"pgx:{id}", options, inspect.signature(type(usual)).parameters)
         size = {"size": 9} if id == "go_9x9" else {}  # The only id that is no class's default.
         if not options:
             return usual
@@ -56,7 +54,7 @@ def adapted(made: Any, max_episode_steps: int | None) -> JaxEnvironment:
     return _Pgx(made)
 
 
-class _Pgx(JaxEnvironment):
+class _Pgx(LibraryEnvironment):
     def __init__(self, env: Any) -> None:
         import jax
 
@@ -76,24 +74,14 @@ class _Pgx(JaxEnvironment):
         )
 
     def reset(self, key: Any) -> tuple[Any, Any]:
-        import jax
-
-        # Some fields begin as Python's numbers, whose types would change in a compiled loop.
-        state = jax.tree.map(jax.numpy.asarray, self._env.init(key))
-        state = jax.tree.map(lambda part: part.astype(part.dtype), state)
+        state = strongly_typed(self._env.init(key))
         return state, self._view(state)
 
     def turn(self, state: Any) -> Any:
         return state.current_player
 
-    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any]:
-        return self._transition(state, action, key)[:4]
-
     def _transition(self, state: Any, action: Any, key: Any) -> tuple[Any, Any, Any, Any, Any]:
-        import jax
-
-        after = self._env.step(state, action, key)
-        after = jax.tree.map(lambda new, old: jax.numpy.asarray(new, old.dtype), after, state)
+        after = typed_like(self._env.step(state, action, key), state)
         rewards = after.rewards if self.players > 1 else after.rewards.reshape(())
         return after, self._view(after), rewards, after.terminated, after.truncated
 

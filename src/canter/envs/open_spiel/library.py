@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from canter.envs.ids import check_options
 from canter.errors import CanterError, missing_extra, suggest
 
 
@@ -28,13 +29,10 @@ def factory_for(id: str) -> Callable[..., Any]:
 
     def make(**options: Any) -> Any:
         known = kinds[name].parameter_specification
-        if unknown := options.keys() - known:
-            raise CanterError(
-                f"open_spiel:{name} has no option {min(unknown)}. It has "
-                f"{', '.join(known) or 'none'}."
-            )
-        for key in (key for key in options if type(options[key]) is int):
-            options[key] = float(options[key]) if type(known[key]) is float else options[key]
+        check_options(f"open_spiel:{name}", options, known)
+        for key, value in options.items():
+            if type(value) is int and type(known[key]) is float:  # OpenSpiel would refuse it.
+                options[key] = float(value)
         try:
             in_name = pyspiel.game_parameters_from_string(id)
             del in_name["name"]
