@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import numbers
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -90,7 +91,7 @@ def _outline(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.size <= _MOST_ITEMS:
         return value.tobytes()
-    if depth and isinstance(value, list | tuple) and len(value) <= _MOST_ITEMS:
+    if depth and isinstance(value, list | tuple | set | deque) and len(value) <= _MOST_ITEMS:
         return [_outline(item, depth - 1) for item in value]
     parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
     if depth and isinstance(parts, Mapping) and len(parts) <= _MOST_ITEMS:
