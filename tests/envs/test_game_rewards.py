@@ -11,11 +11,18 @@ from pettingzoo import AECEnv, ParallelEnv
 from support import UNIT, random_policy, read_csv, train_tiny
 
 import canter
+from canter.envs.opponents import survey
 from canter.envs.source import find
 
 NAMES = ["a", "b", "c", "d"]
 POLICY = random_policy(UNIT, spaces.Discrete(2))
 SEEN = np.zeros(1, np.float32)
+
+
+@pytest.fixture(autouse=True)
+def short_survey(monkeypatch):
+    """Each game of a script is the same, so the search for partners learns nothing from more."""
+    monkeypatch.setattr(survey, "_MOST_GAMES", survey._FEWEST_GAMES)
 
 
 class Scripted:
