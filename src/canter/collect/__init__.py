@@ -1,1 +1,1 @@
-"""Turning weights into transitions, and storing them. Private."""
+"""Steps environments with a policy, and cuts the steps into rollouts. Private."""

@@ -80,9 +80,8 @@ class Stream:
         self.pending_sample(agent)[:] = sample
         architecture, memory = self._architecture, self._player.memory
         if architecture.memory:  # It remembers its last action.
-            cells = memory.recurrent_states([agent], architecture.recurrent_size)[
-                :, : architecture.memory_size
-            ]
+            state = memory.recurrent_states([agent], architecture.recurrent_size)
+            cells = state[:, : architecture.memory_size]
             memory.keep_recurrent_states([agent], architecture.recurrent_state(cells, sample))
 
     def withdraw(self, agents: Sequence[int]) -> None:

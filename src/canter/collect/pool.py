@@ -279,10 +279,8 @@ class WorkerPool:
             if name in answer:
                 agents, seen = answer[name].agents, worker.agent_counts.get(name, 0)
                 worker.agent_counts[name] = max(seen, int(agents.max()) + 1)
-                in_run, unplayed = (
-                    self._numbers_in_run(worker, agents),
-                    unplayed + answer[name].unplayed,
-                )
+                in_run = self._numbers_in_run(worker, agents)
+                unplayed += answer[name].unplayed
                 parts.append(answer[name]._replace(agents=in_run, unplayed=()))
                 times.append(np.arange(len(agents)) // len(worker.copies))
         if len(parts) == 1:

@@ -72,7 +72,7 @@ def check_task(metadata: Mapping[str, Any], spec: EnvSpec | None) -> None:
 
 
 def _differences(theirs: Mapping[str, Any], spec: EnvSpec) -> Iterator[str]:
-    """A time limit is none, since a step that it cuts short is read as such."""
+    """Time limits may differ, since a step that one cuts short is read as a truncation."""
     if theirs["id"] != spec.id and theirs.get("entry_point") != spec.entry_point:
         yield f"it was recorded in {theirs['id']}, and this is {spec.id}"
     defaults = _defaults(spec)

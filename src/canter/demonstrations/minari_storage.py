@@ -40,7 +40,7 @@ def episodes_in(folder: Path, metadata: dict[str, Any], ignored: tuple[str, ...]
     from minari.dataset._storages import get_minari_storage
 
     observed, form = metadata["observation_space"], metadata["data_format"]
-    if ignored and form != "hdf5":  # Which has no way to skip a key, but hands over any bytes.
+    if ignored and form != "hdf5":  # HDF5 cannot skip a key, and reads any without harm.
         observed = spaces.Dict({key: own for key, own in observed.items() if key not in ignored})
     storage = get_minari_storage(form)(
         folder, observed, metadata["action_space"], jpeg_encoding=False

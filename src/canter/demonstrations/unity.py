@@ -17,7 +17,8 @@ from canter.demonstrations.memory import Budget
 from canter.demonstrations.recording import Recording, fitted, fitted_rewards
 from canter.envs.contract import Behavior
 from canter.envs.unity.agents import ActionSpec
-from canter.envs.unity.messages import CLASSES, MalformedError
+from canter.envs.unity.malformed import MalformedError
+from canter.envs.unity.messages import CLASSES
 from canter.envs.unity.sensors import Sensor
 from canter.errors import CanterError
 from canter.policy.actions import ActionWriter

@@ -233,10 +233,8 @@ def sized_for(architecture: Architecture, behavior: Behavior) -> Architecture:
 def view_for(architecture: Architecture, behavior: Behavior) -> Callable[[Leaves], Leaves]:
     """A function from the behaviour's observations to those that the policy acts on. They lack the
     keys that only its critic reads, and have the policy's own offsets."""
-    wanted, offered = (
-        dict(walk(architecture.deployed.observation_space)),
-        list(walk(behavior.observation_space)),
-    )
+    wanted = dict(walk(architecture.deployed.observation_space))
+    offered = list(walk(behavior.observation_space))
     kept = [(at, wanted[path], leaf) for at, (path, leaf) in enumerate(offered) if path in wanted]
     if len(kept) == len(offered) and all(own.offset == leaf.offset for _, own, leaf in kept):
         return lambda observation: observation

@@ -17,12 +17,8 @@ CUT = "\0cut"  # Also among them, for an episode that an evaluation gave up on.
 # And these two, in a run with limits: its whole cost, and the mean change of its actions.
 EPISODE_COST, EPISODE_CHANGE = "\0cost", "\0change"
 COST_KEY = "cost"  # Of a step's `info`.
-_NOT_NUMBERS = (
-    SUCCESS,
-    "action_mask",
-    "action_masks",
-    "TimeLimit.truncated",
-)  # Keys with another meaning.
+# Keys of an `info` that hold no figure to report.
+_NOT_NUMBERS = (SUCCESS, "action_mask", "action_masks", "TimeLimit.truncated")
 _PLAIN_NUMBERS = frozenset({float, np.float64, np.float32})
 PORTING_ADVICE = (
     "To port code from the old Gym: import gymnasium in place of gym; define reset(self, *, "

@@ -51,11 +51,8 @@ class Survey:
         self, environment: Any, takes_turns: bool, on_step: Callable[[], None] = lambda: None
     ) -> None:
         """`environment` is one copy. Every run plays the same games, and so finds the same."""
-        self._environment, self._roster, self._takes_turns = (
-            environment,
-            environment.roster,
-            takes_turns,
-        )
+        self._environment, self._roster = environment, environment.roster
+        self._takes_turns = takes_turns
         rng = Purpose.FIRST_LOOK.rng(0, 1)
         self._mover = cache(lambda name: RandomMover(environment.behaviors[name], rng))
         self._steps, self._on_step = 0, on_step
