@@ -61,7 +61,8 @@ KINDS = {
         "--batch-size 32 --memory-size 4 --steps 2k"
     ),
     "sac hindsight": Kind(
-        f"train TASKS/sparse_envs.py:Reach --algo sac --her {_REPLAY} --critic-width 8 --batch-size 32 --steps 2k"
+        f"train TASKS/sparse_envs.py:Reach --algo sac --her {_REPLAY} --critic-width 8 "
+        "--batch-size 32 --steps 2k"
     ),
     "poca": Kind(f"train TASKS/game_envs.py:Sacrifice --algo poca {_OFTEN} --steps 2k"),
     "self-play": Kind(f"train TASKS/game_envs.py:Nim --self-play {_OFTEN} --steps 2k"),

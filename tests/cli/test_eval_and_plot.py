@@ -1,5 +1,8 @@
 from pathlib import Path
 
+import pytest
+from support import run_command
+
 from canter.cli.main import main
 
 
@@ -13,3 +16,11 @@ def test_eval_and_plot(trained_run, capsys):
         "The plot is in curves.png",
     ]
     assert Path("curves.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(("command", "name"), [("plot", "curves.png"), ("report", "report.html")])
+def test_an_unnamed_output_replaces_only_its_own_kind(trained_run, command, name):
+    words = [command, *[str(trained_run.run_dir)] * 2]
+    assert run_command(words).status == run_command(words).status == 0
+    Path(name).write_text("My own work.")
+    assert "did not write it" in run_command(words).err and Path(name).read_text() == "My own work."

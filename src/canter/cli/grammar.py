@@ -225,7 +225,7 @@ def _add_eval(commands: Any) -> None:
     add(
         "--env",
         metavar="ENV",
-        help="Use this environment. Only the run's own, even if it has moved, gets the run's options.",
+        help="Use this environment. Only the run's own, wherever it lies, gets the run's options.",
     )
     add(
         "--opponent",

@@ -23,6 +23,9 @@ from canter.policy.arrays import concatenate, take
 from canter.policy.player import Player
 from canter.policy.spaces import Leaves
 
+# Not a method of the user's: it has a collector begin its first episodes again.
+RESTART = "canter:restart"
+
 
 class Stream:
     """Acts for the agents of one behaviour, and pairs their actions with the outcomes."""
@@ -80,9 +83,8 @@ class Stream:
         self.pending_sample(agent)[:] = sample
         architecture, memory = self._architecture, self._player.memory
         if architecture.memory:  # It remembers its last action.
-            cells = memory.recurrent_states([agent], architecture.recurrent_size)[
-                :, : architecture.memory_size
-            ]
+            state = memory.recurrent_states([agent], architecture.recurrent_size)
+            cells = state[:, : architecture.memory_size]
             memory.keep_recurrent_states([agent], architecture.recurrent_state(cells, sample))
 
     def withdraw(self, agents: Sequence[int]) -> None:
@@ -167,7 +169,7 @@ class Collector(Protocol):
         a behaviour appears that has not been started."""
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        """As `Environment.call`."""
+        """As `Environment.call`. Before the first step, `method` may be RESTART."""
 
     def close(self) -> None: ...
 
@@ -186,9 +188,8 @@ class HostCollector:
         self.broken: Mapping[str, np.ndarray] = {}
         self._environment, self._rng, self._on_step = environment, rng, on_step
         self._streams: dict[str, Stream] = {}
-        self._isolation = Isolation()
-        with self._isolation.active(seeds[0]):
-            self._latest: Mapping[str, Step] = environment.reset(seeds)
+        self._isolation, self._seeds = Isolation(), seeds
+        self._restart()
         self.behaviors, self.time_limit = environment.behaviors, environment.time_limit
 
     def start(
@@ -202,8 +203,7 @@ class HostCollector:
                 seat_of = partial(cast(TeamEnvironment, self._environment).seat, name)
                 groups = GroupTracker(seat_of, self._rng)
             self._streams[name] = Stream(architecture, noise_color, self._rng, name_of, groups)
-            for own in self._latest[name].unplayed if name in self._latest else ():
-                self._streams[name].unplayed.append(own.reward)
+            self._note_unplayed(name)
 
     def collect(
         self, acting: Mapping[str, Acting], count: int, limits: Mapping[str, int] | None = None
@@ -214,12 +214,26 @@ class HostCollector:
         return {name: stream.drain() for name, stream in self._streams.items() if stream.outcomes}
 
     def call(self, method: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        if method == RESTART:
+            self._restart()
+            return []
         with self._isolation.active():
             return self._environment.call(method, *arguments, **keywords)
 
     def close(self) -> None:
         with self._isolation.active():
             self._environment.close()
+
+    def _restart(self) -> None:
+        with self._isolation.active(self._seeds[0]):
+            self._latest: Mapping[str, Step] = self._environment.reset(self._seeds)
+        for name in self._streams:
+            self._note_unplayed(name)
+
+    def _note_unplayed(self, name: str) -> None:
+        """Of the episodes that ended at the first reset, before the agent had a turn."""
+        first = self._latest[name].unplayed if name in self._latest else ()
+        self._streams[name].unplayed = [own.reward for own in first]
 
     def _take_steps(self, acting: Mapping[str, Acting], count: int, left: dict[str, int]) -> None:
         streams, latest, on_step = self._streams, self._latest, self._on_step

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from canter.collect.transitions import Demonstrations, Transitions
-from canter.demonstrations.locating import data_folder, files_in, located
+from canter.demonstrations.locating import data_folder, files_in
 from canter.demonstrations.masks import with_masks
 from canter.demonstrations.memory import Budget
 from canter.demonstrations.minari import read_minari
@@ -20,8 +20,6 @@ from canter.policy.architecture import Architecture
 from canter.policy.arrays import concatenate
 from canter.policy.spaces import Leaves, leaves_of
 from canter.system.console import Warn
-
-__all__ = ["files_in", "for_policy", "located", "read_all", "read_demonstrations", "read_recording"]
 
 
 def read_demonstrations(

@@ -4,13 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.demonstrations.memory import MOST_BYTES
 from canter.errors import CanterError
 from canter.policy.masks import mask_size
 from canter.policy.packing import with_rows
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, walk
-
-__all__ = ["MOST_BYTES", "Recording", "fitted", "fitted_flags", "fitted_masks", "fitted_rewards"]
 
 
 class Recording(NamedTuple):

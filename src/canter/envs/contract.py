@@ -6,20 +6,18 @@ agents with the same spaces, and is played by one policy.
 """
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from canter.config.config import Config
 from canter.envs.reading import AS_DECLARED, Reading
-from canter.errors import CanterError
-from canter.policy.architecture import Architecture, Teams
-from canter.policy.batching import restored_as
-from canter.policy.masks import holds_mask, mask_size
+from canter.policy.architecture import Teams
+from canter.policy.masks import holds_mask
 from canter.policy.observations import ObservationReader
 from canter.policy.set_settings import USUAL_SETS, SetSettings
-from canter.policy.spaces import Leaves, Space, walk, without
+from canter.policy.spaces import Leaves, Space
 from canter.system.console import Console
 
 DEFAULT_BEHAVIOR = "default"
@@ -194,92 +192,3 @@ class Adapter(NamedTuple):
     # Applies max_episode_steps to a copy, or leaves that to `open`. None refuses the setting.
     limit_episodes: Callable[[Any, int], Any] | None = None
     wrap: Callable[[Any], Any] = copy.copy  # Makes a wrapper whose methods can be replaced.
-
-
-def check_spaces(
-    architecture: Architecture, behavior: Behavior, env_name: str, to_act: bool = False
-) -> None:
-    """`to_act` leaves out the keys that only the critic reads."""
-    architecture = sized_for(architecture, behavior)
-    unseen = architecture.critic_observations if to_act else ()
-    read, offered = (without(own.observation_space, unseen) for own in (architecture, behavior))
-    for role, trained, given, form in (
-        ("observations", read, offered, _input_form),
-        ("actions", architecture.action_space, behavior.action_space, _action_form),
-    ):
-        if form(trained) != form(given):
-            raise CanterError(
-                f"The policy was trained with {role} in {trained}, but {env_name} has {given}. "
-                "Use the environment and the env options that it was trained with."
-            )
-
-
-def sized_for(architecture: Architecture, behavior: Behavior) -> Architecture:
-    """With as many rows in each set as the behaviour has, if it has the same sets."""
-    if not (layout := architecture.set_layout).sets:
-        return architecture
-    offered, rows = dict(walk(behavior.observation_space)), []
-    paths = [path for path, _ in walk(architecture.observation_space)]
-    for own in layout.sets:
-        if not (leaf := offered.get(paths[own.leaves[0][0]])) or not leaf.shape:
-            return architecture
-        rows.append(leaf.shape[0])
-    if layout.pointer is None or not layout.sets[layout.pointer.target].is_packed:
-        return architecture.resized(rows)
-    more = mask_size(behavior.action_space) - mask_size(architecture.action_space)
-    return architecture.resized(rows, layout.pointer.rows + more)
-
-
-def view_for(architecture: Architecture, behavior: Behavior) -> Callable[[Leaves], Leaves]:
-    """A function from the behaviour's observations to those that the policy acts on. They lack the
-    keys that only its critic reads, and have the policy's own offsets."""
-    wanted, offered = (
-        dict(walk(architecture.deployed.observation_space)),
-        list(walk(behavior.observation_space)),
-    )
-    kept = [(at, wanted[path], leaf) for at, (path, leaf) in enumerate(offered) if path in wanted]
-    if len(kept) == len(offered) and all(own.offset == leaf.offset for _, own, leaf in kept):
-        return lambda observation: observation
-    return lambda observation: (
-        *(restored_as(own, leaf, observation[at]) for at, own, leaf in kept),
-        *observation[len(offered) :],  # Any mask.
-    )
-
-
-def check_same_behaviors(
-    architectures: Mapping[str, Architecture], behaviors: Mapping[str, Behavior], env_name: str
-) -> None:
-    """Raise unless these policies can act in an environment with these behaviours."""
-    if architectures.keys() != behaviors.keys():
-        raise CanterError(
-            f"The run has the policies {', '.join(architectures)}, but {env_name} needs "
-            f"{', '.join(behaviors)}. Give both environments the same agents."
-        )
-    for name, behavior in behaviors.items():
-        check_spaces(architectures[name], behavior, env_name, to_act=True)
-
-
-def lacking_policies(env_name: str, behaviors: Iterable[str]) -> CanterError:
-    return CanterError(
-        f"{env_name} needs a policy for each of {', '.join(behaviors)}. Pass a dict of them, "
-        "such as run.policies, or {name: canter.load(run_dir, name=name), ...}."
-    )
-
-
-def _input_form(space: Space) -> list[Any]:
-    """What must match for a policy to read an observation. A Box's bounds may differ, except for a
-    Unity camera, whose bounds (255 with compression, none without) show its pixels' scale."""
-    return [
-        (
-            path,
-            leaf.kind,
-            leaf.shape,
-            leaf.element and _input_form(leaf.element),
-            (leaf.kind == "choice" or leaf.sensor) and (leaf.low, leaf.high),
-        )
-        for path, leaf in walk(space)
-    ]
-
-
-def _action_form(space: Space) -> list[Any]:
-    return [(path, leaf.kind, leaf.shape, leaf.low, leaf.high) for path, leaf in walk(space)]

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from canter.envs.source import Source, find
+from canter.envs.source import Source, find, unwrapped
 from canter.envs.unity.api import UnityEnv
 from canter.errors import CanterError
 
@@ -28,6 +28,11 @@ def find_held_out(source: Source, env: Any, options: Mapping[str, Any] | None) -
             held_out = source.with_options(options or {})
     except CanterError as error:
         raise CanterError(f"eval_env: {error}") from None
+    if source.is_ready_made and unwrapped(held_out.target) is unwrapped(source.target):
+        raise CanterError(
+            "eval_env is the very environment that training uses, so evaluating would break off "
+            "its episodes. Make another one for eval_env, or leave that out."
+        )
     if UnityEnv in (source.target, held_out.target):
         raise CanterError(
             "A Unity game cannot have a held-out environment. Leave out eval_env and "

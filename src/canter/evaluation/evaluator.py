@@ -12,7 +12,8 @@ import numpy as np
 from canter.collect.episodes import Episodes, EpisodeTracker, last_rows, unplayed_episodes
 from canter.collect.meter import Meter
 from canter.config.seeds import Purpose
-from canter.envs.contract import Environment, Outcomes, Step, lacking_policies
+from canter.envs.contract import Environment, Outcomes, Step
+from canter.envs.fitting import lacking_policies
 from canter.envs.opponents.arena import Result
 from canter.envs.opponents.games import GameArena, check_has_rivals
 from canter.envs.opponents.players import FixedPlayer

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from canter.demonstrations.memory import Budget
+from canter.demonstrations.memory import MOST_BYTES, Budget
 from canter.demonstrations.npz import write_npz
-from canter.demonstrations.recording import MOST_BYTES, Recording
+from canter.demonstrations.recording import Recording
 from canter.envs.contract import Behavior, Step
 from canter.errors import CanterError
 from canter.policy.arrays import concatenate, take

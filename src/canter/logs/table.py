@@ -35,7 +35,8 @@ def read_log(
     """`real` is the environment's, if there is one. `budget_for` takes the behaviour."""
     _check_options(options)
     unasked = [role for role in ROLES if getattr(options, role) is None]
-    options = options._replace(**{role: None for role in ROLES if getattr(options, role) == "none"})
+    declined: dict[str, Any] = {role: None for role in ROLES if getattr(options, role) == "none"}
+    options = options._replace(**declined)
     values, rows, is_last, notes, others = _read_in_order(source, options)
     columns, reward = _columns_of(options, values, real), values[str(options.reward)].numbers
     both = (*columns.observations, *columns.actions)

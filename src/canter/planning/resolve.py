@@ -22,7 +22,7 @@ from canter.config.config import (
 from canter.config.declaration import Tag
 from canter.config.values import read_as
 from canter.config.yaml_files import read_file
-from canter.demonstrations.reading import files_in, located
+from canter.demonstrations.locating import files_in, located
 from canter.envs.held_out import find_held_out
 from canter.envs.source import Source, find
 from canter.envs.user_code.importing import find_function

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.envs.contract import Behavior, check_spaces
+from canter.envs.contract import Behavior
+from canter.envs.fitting import check_spaces
 from canter.envs.reading import Reading
 from canter.envs.spaces import describe
 from canter.errors import CanterError

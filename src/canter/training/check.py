@@ -15,7 +15,8 @@ from canter.config.seeds import Purpose
 from canter.config.signatures import listing_keywords
 from canter.diagnostics import symptoms
 from canter.diagnostics.random_play import RandomPlay
-from canter.envs.contract import Behavior, Environment, Step, Traits, check_same_behaviors
+from canter.envs.contract import Behavior, Environment, Step, Traits
+from canter.envs.fitting import check_same_behaviors
 from canter.envs.held_out import find_held_out
 from canter.envs.opening import open_copies, traits_of
 from canter.envs.source import UNITY_REFERENCE, Source

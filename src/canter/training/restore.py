@@ -6,7 +6,8 @@ from typing import Any
 
 from canter.config.config import tagged
 from canter.config.declaration import Tag
-from canter.envs.contract import Behavior, check_spaces
+from canter.envs.contract import Behavior
+from canter.envs.fitting import check_spaces
 from canter.errors import CanterError
 from canter.learning.algorithm import Algorithm
 from canter.learning.states import WarmStart

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from canter.demonstrations.reading import files_in
+from canter.demonstrations.locating import files_in
 from canter.envs.source import UNITY_REFERENCE
 from canter.envs.unity.api import require_unity_extra
 from canter.envs.unity.process import find_executable

@@ -50,6 +50,7 @@ class VectorEnvironment:
     runs_freely = False
 
     def __init__(self, env: VectorEnv, owned: bool, reading: Reading = AS_DECLARED) -> None:
+        _refuse_shared_copies(env)
         self._env, self._owned = env, owned
         self._mode = _autoreset_mode(env)
         self._observation_space = reading.describe(env.single_observation_space)
@@ -286,6 +287,15 @@ def spec_of(env: Any) -> EnvSpec | None:
         own = {key: value for key, value in spec.kwargs.items() if key not in _OF_MAKE_VEC}
         return dataclasses.replace(spec, kwargs=own)
     return spec if isinstance(spec, EnvSpec) else None
+
+
+def _refuse_shared_copies(env: VectorEnv) -> None:
+    copies = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else ()
+    if len({id(own.unwrapped) for own in copies}) < len(copies):
+        raise CanterError(
+            "The vector environment holds the same environment twice, so their steps would mix. "
+            "Make a new one at each call: `lambda: MyEnv()`, not `lambda: env`."
+        )
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior, check_spaces, sized_for, view_for
+from canter.envs.contract import DEFAULT_BEHAVIOR, Behavior
+from canter.envs.fitting import check_spaces, sized_for, view_for
 from canter.envs.translation import Translation
 from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError

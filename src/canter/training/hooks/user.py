@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from canter.collect.host import RESTART
 from canter.envs.user_code.changes import Changes
 from canter.errors import CanterError
 from canter.evaluation.scoring import Evaluation
@@ -36,7 +37,7 @@ class Training:
         self._recorder, self._hook, self._guard = recorder, hook, guard
         self.state: dict[str, Any] = json.loads(recorder.position.hook_state or "{}")
         self._evaluation: Evaluation | None = None
-        self._must_stop = False
+        self._must_stop = self._has_begun = False
         self._policies: tuple[int, dict[str, Policy]] = -1, {}  # With the step that they are from.
 
     @property
@@ -99,6 +100,9 @@ class Training:
             answer = self._hook(self)  # Only True stops it, since `call` returns a list.
             if self._changes.has_changed() and not self._is_restoring:
                 self._recorder.change_task()
+            if self._changes.has_changed() and not self._has_begun:
+                self._recorder.trainer.call(RESTART)  # They were reset before the change.
+            self._has_begun = True
             self._is_restoring = False
             if isinstance(answer, bool | np.bool_) and answer:
                 self.stop()

@@ -14,7 +14,8 @@ from canter.config.algorithms import OFFLINE_ALGORITHM
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.adapters.vector import spec_of
-from canter.envs.contract import DEFAULT_BEHAVIOR, Environment, check_same_behaviors
+from canter.envs.contract import DEFAULT_BEHAVIOR, Environment
+from canter.envs.fitting import check_same_behaviors
 from canter.envs.held_out import find_held_out
 from canter.envs.opening import Recipe, Rivalry, copies_for_evaluation, open_copies, traits_of
 from canter.envs.reading import Reading
