@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 # Tests share one cache of compiled code, apart from the user's own.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/canter-test-cache")
+# Tests run side by side, so threads in one would only wait for the others.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The runs that tests make must not be trusted in the user's own name.
 os.environ["XDG_DATA_HOME"] = f"{tempfile.gettempdir()}/canter-test-data"
 # The stand-in Unity player runs on the first python3 that it finds.

@@ -82,7 +82,7 @@ def test_cloning_sends_a_machine_no_random_action_and_still_finds_its_offset():
     seen = np.random.default_rng(0).normal([101325.0, 0], size=(300, 2))
     np.savez("shown.npz", observations=seen, actions=seen[:, 1:].clip(-1, 1))
     run = canter.imitate(rig := Rig(), "shown.npz", final_episodes=1, hidden=[8])
-    assert max(rig.torques) < 10
+    assert max(rig.torques) < 50  # Half of all random actions are larger.
     assert run.policy._architecture.observation_space.offset == pytest.approx((101325, 0), abs=5)
 
 

@@ -35,7 +35,8 @@ def refuse_overlooked(
         shows, finding = tests[role]
         for name, column in others.items():
             is_found = False
-            with suppress(CanterError):  # A column that cannot be read in this way shows nothing.
+            # A column that cannot be read in this way, such as one of bytes, shows nothing.
+            with suppress(CanterError, TypeError, ValueError):
                 is_found = shows(name, column.loc[rows].rename(name), ended)
             if is_found:
                 raise CanterError(
