@@ -58,9 +58,9 @@ def test_an_import_has_the_models_own_actions_and_values(kind):
 @pytest.mark.parametrize("kind", ["ppo_all", "ppo_stack_last", "recurrent", "sac_sde"])
 @pytest.mark.filterwarnings("ignore:At the start of an episode")
 def test_an_import_is_exported(kind):
+    policy = imported(kind).policy
     for file in ("pilot.onnx", "pilot.h"):  # Each is compared with the policy as it is written.
-        assert canter.export(imported(kind).policy, file, outputs=["probabilities"]).exists()
-        shutil.rmtree("imported")
+        assert canter.export(policy, file, outputs=["probabilities"]).exists()
 
 
 @pytest.mark.slow

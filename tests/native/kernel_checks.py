@@ -3,7 +3,6 @@
 It needs no JAX, so it also runs as a script: `kernel_checks.py FOLDER` checks the library there.
 """
 
-import hashlib
 import sys
 from functools import partial
 from itertools import pairwise, product
@@ -65,18 +64,27 @@ def random(rng, *shape):
 
 
 class Runner:
-    """Calls kernels on the pool, with NaN in every output, and keeps a digest of the results."""
+    """Calls a kernel with each number of threads, and asserts that no bit of its results differs.
+    So the sums in float64, which take most of the time, are worked out only once."""
 
-    def __init__(self, instruction_set):
-        self.instruction_set, self.digest = instruction_set, hashlib.sha256()
+    def __init__(self, instruction_set, thread_counts):
+        self.instruction_set, self.thread_counts = instruction_set, thread_counts
 
     def __call__(self, kernel, sizes, buffers):
-        given = [np.full(b.shape, np.nan, "f4") if isinstance(b, Output) else b for b in buffers]
-        found = library.run(self.instruction_set, kernel, sizes, given, is_shared=True)
-        for buffer, array in zip(buffers, found, strict=True):
+        first, *others = (self.run(count, kernel, sizes, buffers) for count in self.thread_counts)
+        for place, buffer in enumerate(buffers):
             if isinstance(buffer, Output | library.InPlace):
-                self.digest.update(array.tobytes())
-        return found
+                assert all(own[place].tobytes() == first[place].tobytes() for own in others), sizes
+        return first
+
+    def run(self, threads, kernel, sizes, buffers):
+        """Every output starts as NaN, so that any part which is not written shows."""
+        given = [np.full(b.shape, np.nan, "f4") if isinstance(b, Output) else b for b in buffers]
+        library.use_threads(threads, backs_off=False)
+        try:
+            return library.run(self.instruction_set, kernel, sizes, given, is_shared=True)
+        finally:
+            library.use_threads(1)
 
 
 def rounded(array, is_bfloat16):
@@ -303,26 +311,20 @@ def run_cells(run):
         assert all(np.isfinite(array).all() for array in found)
 
 
-def check_all(instruction_set, threads):
-    """Returns a digest of all the results."""
-    run = Runner(instruction_set)
-    library.use_threads(threads, backs_off=False)
-    try:
-        # Where there is no bfloat16, asking for it takes the same route in float32.
-        for is_bfloat16 in (False, True):
-            check_dense(run, is_bfloat16)
-            check_convolution(run, is_bfloat16)
-        check_stacks(run)
-        check_acting(instruction_set)
-        check_optimizer(run)
-        run_cells(run)
-    finally:
-        library.use_threads(1)
-    return run.digest.hexdigest()
+def check_all(instruction_set, thread_counts):
+    run = Runner(instruction_set, thread_counts)
+    # Where there is no bfloat16, asking for it takes the same route in float32.
+    for is_bfloat16 in (False, True):
+        check_dense(run, is_bfloat16)
+        check_convolution(run, is_bfloat16)
+    check_stacks(run)
+    check_acting(instruction_set)
+    check_optimizer(run)
+    run_cells(run)
 
 
 if __name__ == "__main__":
     build.HERE = Path(sys.argv[1])
     for name in library.supported():
-        check_all(name, threads=3)
+        check_all(name, thread_counts=[3])
         print(name)

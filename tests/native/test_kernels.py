@@ -29,8 +29,7 @@ def test_installing_has_built_the_kernels():
 
 @for_each_instruction_set
 def test_every_kernel_agrees_with_float64_and_threads_change_no_bit(instruction_set):
-    digests = {kernel_checks.check_all(instruction_set, threads) for threads in (1, 2, 3, 8)}
-    assert len(digests) == 1
+    kernel_checks.check_all(instruction_set, thread_counts=(1, 2, 3, 8))
 
 
 @for_each_instruction_set

@@ -167,7 +167,8 @@ def test_a_forked_child_is_told_that_it_cannot_learn_and_a_late_thread_can():
 def outlive_a_failed_update():
     import resource
 
-    sizes = {"hidden": [2048], "batch_size": 2**17, "rollout_steps": 4, "updates_per_step": 0.25}
+    # One layer's output is 2²⁸ bytes, which is all the room that is left below. An update has many.
+    sizes = {"hidden": [2048], "batch_size": 2**15, "rollout_steps": 4, "updates_per_step": 0.25}
     agent = canter.Agent(UNIT, UNIT, algo="td3", warmup_steps=4, buffer_size=64, **sizes)
     seen, before = np.zeros(UNIT.shape), resource.getrlimit(resource.RLIMIT_AS)
 
