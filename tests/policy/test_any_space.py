@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
 from hypothesis import example, given, settings
@@ -12,7 +13,6 @@ from support import random_policy
 
 import canter
 from canter.exporting.agreement import agrees
-from canter.exporting.onnx.check import run_model
 from canter.policy.batching import stack
 from canter.policy.masks import mask_size
 from canter.policy.spaces import split, unstack
@@ -106,6 +106,14 @@ def test_every_form_of_a_policy_acts_the_same(observation_space, action_space, o
         weights, leaves
     )
     assert agrees(architecture, weights, leaves, architecture.actions.write(np.array(sample)))
+
+
+def run_model(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    ports = zip(session.get_inputs(), inputs, strict=True)
+    return session.run(None, {port.name: values.astype(np.float32) for port, values in ports})
 
 
 def only(architecture, action):

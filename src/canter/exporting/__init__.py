@@ -1,1 +1,1 @@
-"""Policies as ONNX models. Private."""
+"""Policies as ONNX models and C headers. Private."""

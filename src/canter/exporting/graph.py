@@ -1,6 +1,7 @@
 """A computation as a plain list of operations, which the writers of ONNX and of C both read.
 
-Operators have ONNX's names and meanings. A tensor's first axis is the batch.
+Operators have ONNX's names and meanings, except for `Otherwise`, which `optional_input` adds, and
+those that c/body.py lists. A tensor's first axis is the batch.
 """
 
 from collections.abc import Sequence

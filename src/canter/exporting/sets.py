@@ -22,8 +22,11 @@ def among_choices(
     first: int = 0,
     width: int = 1,
 ) -> str:
-    """SomeColumns of a tensor that has `total` of them at the trained size. From `first` on, it has
-    `width` for each value of each choice. What follows a pointer's rows is counted from the end."""
+    """The columns `span` of a tensor that has `total` columns at the trained size.
+
+    From `first` on, it has `width` columns for each value of each choice. A pointer may have any
+    number of rows, so whatever follows those is counted from the end.
+    """
     start, stop = span.start, span.stop
     if pointer is not None:
         rows_end = first + width * (pointer.start + pointer.rows)
@@ -215,10 +218,8 @@ class SetWriter:
             for link in links
         ]
         given = [*(apply("MatMul", end, seen) for end in ends), self._values(place, present[place])]
-        messages, sums = (
-            apply("Relu", self._product(f"{name}.message", _side_by_side(graph, given))),
-            [],
-        )
+        messages = apply("Relu", self._product(f"{name}.message", _side_by_side(graph, given)))
+        sums = []
         for end in (apply("Transpose", end, perm=[0, 2, 1]) for end in ends):
             root = apply("Sqrt", apply("Add", graph.total(end, axis=2), floats(1)))
             sums.append(apply("Div", apply("MatMul", end, messages), root))

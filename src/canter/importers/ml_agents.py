@@ -101,21 +101,21 @@ def read_model(path: Path, given: ImportOptions, console: Console) -> Model:
 def _body(weights: StateDict, prefix: str, output: Any, leaf_count: int) -> Body:
     cameras = {}
     for leaf in range(leaf_count):
-        if dense := weights.sequence(f"{(name := f'{prefix}{_PROCESSORS}.{leaf}')}.dense"):
+        name = f"{prefix}{_PROCESSORS}.{leaf}"
+        if dense := weights.sequence(f"{name}.dense"):
             convolutions = weights.sequence(f"{name}.conv_layers")
             strides = _STRIDES[tuple(layer.weight.shape[-1] for layer in convolutions)]
             cameras[leaf] = Camera(convolutions, strides, dense[0], "leaky_relu")
-    layers = weights.sequence(f"{prefix}network_body._body_endoder.seq_layers")  # So it is spelt.
+    # "endoder" is ML-Agents' own spelling.
+    layers = weights.sequence(f"{prefix}network_body._body_endoder.seq_layers")
     if cells := weights.lstm(f"{prefix}network_body.lstm.lstm"):
         return Body(cameras, [], output, layers, cells)
     return Body(cameras, layers, output)
 
 
 def _part(weights: StateDict, index: int, leaf: Leaf) -> Part:
-    plain, name = (
-        Part(index, np.arange(leaf.size).reshape(leaf.shape)),
-        f"{_PROCESSORS}.{index}.normalizer",
-    )
+    plain = Part(index, np.arange(leaf.size).reshape(leaf.shape))
+    name = f"{_PROCESSORS}.{index}.normalizer"
     if not weights.under(name):
         return plain._replace(scale=1 / 255 if leaf.dtype == "uint8" else 1.0)
     variance = weights[f"{name}.running_variance"] / weights[f"{name}.normalization_steps"]
@@ -145,10 +145,10 @@ def _critics(file: TorchFile, algo: str, actor: Body, leaf_count: int) -> dict[s
         return {}
     module = "Optimizer:critic" if algo == "ppo" else "Optimizer:q_network"
     weights, critics = StateDict(file.tensors(file.saved.get(module, {}))), {}
-    for name, prefix in (
-        [("trunk", "")] if algo == "ppo" else [(own, f"{own}_network.") for own in TWINS]
-    ):
-        if f"{(output := f'{prefix}value_heads.value_heads.extrinsic')}.weight" in weights:
+    prefixes = {"trunk": ""} if algo == "ppo" else {twin: f"{twin}_network." for twin in TWINS}
+    for name, prefix in prefixes.items():
+        output = f"{prefix}value_heads.value_heads.extrinsic"
+        if f"{output}.weight" in weights:
             critics[name] = _body(weights, prefix, weights.linear(output), leaf_count)
     return critics
 

@@ -26,9 +26,8 @@ class ImportOptions(NamedTuple):
 
 
 class Linear(NamedTuple):
-    weight: (
-        np.ndarray
-    )  # [outputs, inputs], or for a convolution [filters, channels, rows, columns].
+    # [outputs, inputs], or for a convolution [filters, channels, rows, columns].
+    weight: np.ndarray
     bias: np.ndarray
 
 
@@ -136,8 +135,8 @@ class StateDict:
 
     def check_all_taken(self, ignored: str) -> None:
         """`ignored` is a pattern of the names that acting does not need."""
-        left = [name for name in self._tensors if name not in self._taken]
-        if left := [name for name in left if not re.match(ignored, name)]:
+        untaken = (name for name in self._tensors if name not in self._taken)
+        if left := [name for name in untaken if not re.match(ignored, name)]:
             raise CanterError(
                 f"The model has a layer that Canter cannot reproduce: {left[0][:200]!r}. {CLONE_IT}"
             )

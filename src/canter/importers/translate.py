@@ -112,10 +112,12 @@ def _architecture(model: Model) -> Architecture:
 
 
 def _offset(leaf: Leaf, part: Part) -> tuple[float, ...]:
-    """Only a mean can make up for an offset. Without the environment's own, the mean serves as
-    one, where float32 would round away a thousandth of a deviation."""
-    if np.isinf(part.limit) or leaf.offset or leaf.dtype != "float64":
-        return leaf.offset if np.isfinite(part.limit) else ()
+    """The leaf's `offset`. If the environment has shown none, the library's mean serves as one
+    wherever float32 would round away a thousandth of a deviation."""
+    if np.isinf(part.limit):  # It is not standardised, so there is no mean to add an offset back.
+        return ()
+    if leaf.offset or leaf.dtype != "float64":
+        return leaf.offset
     offset = np.zeros(part.places.size)
     is_whole = np.abs(part.mean - np.round(part.mean)) < 1e-4  # A constant, which floats hold.
     offset[part.places] = np.where((np.abs(part.mean * part.scale) > 2e4) & ~is_whole, part.mean, 0)
@@ -180,11 +182,8 @@ class _Layout:
     """Puts the weights of an actor or a critic under Canter's names, and in Canter's order."""
 
     def __init__(self, model: Model, architecture: Architecture, statistics: Parameters) -> None:
-        self._parts, self._reader = (
-            {part.leaf: part for part in model.parts},
-            architecture.observations,
-        )
-        self._statistics = dict(statistics)
+        self._parts = {part.leaf: part for part in model.parts}
+        self._reader, self._statistics = architecture.observations, dict(statistics)
 
     def weights(self, network: Network, body: Body, name: str, output: str) -> Parameters:
         (first, *_), found = network.encoders, dict[str, np.ndarray]()

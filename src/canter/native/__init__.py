@@ -1,1 +1,1 @@
-"""Kernels in C, for layers and optimisers. Only `native.ffi` imports JAX."""
+"""Kernels in C, for layers and optimisers. Only `native.ffi` imports JAX. Private."""

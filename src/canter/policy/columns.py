@@ -1,7 +1,7 @@
 """The columns of the table that a policy learned from, by which it takes and gives values.
 
 A table of amounts alone is one Box. Any other is a Tuple, with one number for each column. There a
-choice has a code: its own value if its values are whole numbers in a row, and otherwise its place.
+choice has a code: its value if the values are consecutive integers, and otherwise its index.
 """
 
 import unicodedata
@@ -42,14 +42,10 @@ class Column:
 
     @cached_property
     def first_code(self) -> int:
-        is_whole = bool(self.labels) and all(
-            isinstance(own, int) and abs(own) < 2**24 for own in self.labels
-        )
-        return (
-            self.labels[0]
-            if is_whole and self.labels[-1] - self.labels[0] == len(self.labels) - 1
-            else 0
-        )
+        """The first label, if the labels are consecutive whole numbers that float32 can hold."""
+        labels = self.labels
+        is_whole = labels and all(isinstance(own, int) and abs(own) < 2**24 for own in labels)
+        return labels[0] if is_whole and labels[-1] - labels[0] == len(labels) - 1 else 0
 
     @cached_property
     def has_other_codes(self) -> bool:
@@ -65,16 +61,10 @@ class Column:
 
     def code_of(self, value: Any) -> Any:
         """An amount is its own code."""
-        value = (
-            value.item()
-            if isinstance(value, np.ndarray | np.generic) and value.size == 1
-            else value
-        )
-        value = (
-            TRUTHS.get(folded(value), value)
-            if isinstance(value, str) and not self.has_words
-            else value
-        )
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        if isinstance(value, str) and not self.has_words:
+            value = TRUTHS.get(folded(value), value)
         if not self.labels:
             if not (isinstance(value, Real) and np.isfinite(float(value))):
                 raise CanterError(f"{self.name} is {value!r}, where a finite number is needed.")
@@ -94,9 +84,8 @@ class Column:
         """For a choice among numbers, which may have been rounded to float32 on their way."""
         labels = np.array(self.labels, np.float64)
         places = np.searchsorted((labels[1:] + labels[:-1]) / 2, numbers)
-        if (
-            is_other := (numbers != labels[places]) & (numbers != np.float32(labels[places]))
-        ).any():
+        is_other = (numbers != labels[places]) & (numbers != np.float32(labels[places]))
+        if is_other.any():
             raise self._unknown(numbers[is_other][0].item())
         return places + self.first_code
 
@@ -176,11 +165,12 @@ class Columns:
 
 def _cells_in(row: Any, names: Sequence[str]) -> list[Any]:
     given = {folded(key): key for key in row.keys()}  # noqa: SIM118 (It may be a Series.)
-    for name in (name for name in names if name not in row and folded(name) not in given):
-        raise CanterError(
-            f"The observation has no {name}.{suggest(name, map(str, given.values()))} It needs "
-            f"{', '.join(names)}."
-        )
+    for name in names:
+        if name not in row and folded(name) not in given:
+            raise CanterError(
+                f"The observation has no {name}.{suggest(name, map(str, given.values()))} It needs "
+                f"{', '.join(names)}."
+            )
     return [row[name] if name in row else row[given[folded(name)]] for name in names]
 
 

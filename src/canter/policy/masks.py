@@ -88,9 +88,10 @@ def _wrong_size(action_space: Space, size: int) -> CanterError:
     wanted = mask_size(action_space)
     if not wanted:
         return CanterError(f"An action mask applies to discrete actions, not to {action_space}.")
+    may_be_stacked = size > 0 and size % wanted == 0
     return CanterError(
         f"The action mask has {size} entries, but {action_space} needs {wanted}: one for each "
         "value of each discrete choice."
         + " If a wrapper stacks frames, use frame_stack in its place."
-        * (size > 0 == size % wanted)
+        * may_be_stacked
     )

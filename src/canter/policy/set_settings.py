@@ -160,11 +160,9 @@ def _find_pointer(sets: Sequence[EntitySet], actions: Space, setting: str) -> Po
         raise CanterError(f"A pointer is a Discrete action, and the action is {actions}. {known}.")
     target, (branch, start, count) = sets[targets[name]], choices[action]
     extras = (0 if target.is_packed else count - target.rows) if extras is None else extras
-    if not (
-        0 < count - extras <= target.rows
-        if target.is_packed
-        else 0 <= extras == count - target.rows
-    ):
+    pointed = count - extras  # Canter's own padding may have more rows than the pointer reaches.
+    fits = 0 < pointed <= target.rows if target.is_packed else pointed == target.rows
+    if not fits or extras < 0:
         way_out = (
             "Raise --max-entities."
             if target.is_packed and count > extras
@@ -174,4 +172,4 @@ def _find_pointer(sets: Sequence[EntitySet], actions: Space, setting: str) -> Po
             f"The pointer has {count} values, which does not suit the {target.rows} rows of "
             f"{name}. {way_out}"
         )
-    return Pointer(action, branch, start, targets[name], count - extras, extras, total)
+    return Pointer(action, branch, start, targets[name], pointed, extras, total)

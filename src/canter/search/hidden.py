@@ -55,6 +55,7 @@ def check_nothing_hidden(
         raise HiddenInformationError(
             f"a player cannot see a move or a draw that matters. {_IF_MISTAKEN}"
         )
+    # What is left is the deal, and some later moves that met chance. Each is drawn many times.
     throws = list({len(own.moves): own for own in visits if not own.is_certain}.values())
     events: list[Callable[[int], Position]] = [sandbox.deal]
     events += [partial(_thrown, sandbox, own) for own in throws[:: 1 + len(throws) // _MOST_THROWS]]

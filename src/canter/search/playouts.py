@@ -57,9 +57,7 @@ def survey(sandbox: Sandbox) -> list[list[Visit]]:
             rewards, after, is_certain = sandbox.play(sandbox.copy(position), move)
             made = move, rewards, is_certain, after.is_over
             visits.append(Visit(position, moves, recall, has_met_chance, *made))
-            recalls[position.player], has_met_chance = (
-                hash((recall, move)),
-                has_met_chance or not is_certain,
-            )
+            recalls[position.player] = hash((recall, move))
+            has_met_chance = has_met_chance or not is_certain
             position, moves = after, (*moves, move)
     return games

@@ -205,10 +205,8 @@ class Tree:
     def _evaluate(self, leaves: Sequence[Node]) -> None:
         if not leaves:
             return
-        payoffs, (probabilities, values) = (
-            self._payoffs,
-            self._guide([leaf.position for leaf in leaves]),
-        )
+        payoffs = self._payoffs
+        probabilities, values = self._guide([leaf.position for leaf in leaves])
         if payoffs.are_plain:  # No guess may look as good as a proof.
             margin = 1e-3 * payoffs.span
             values = values.clip(payoffs.lowest + margin, payoffs.highest - margin)

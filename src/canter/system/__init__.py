@@ -1,1 +1,1 @@
-"""What Canter needs from the operating system: its console, signals, cores and shell. Private."""
+"""The operating system: its console, signals, files, cores and shell. Private."""

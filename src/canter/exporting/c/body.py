@@ -1,6 +1,6 @@
 """Writes a graph as the body of a C function, for a batch of one. Every value is a float.
 
-Besides ONNX's operators it knows four that only a header needs:
+Besides a graph's usual operators it knows four that only a header needs:
 
 - `Require(condition, fault=)` returns that code unless the condition holds everywhere.
 - `IsFinite(x)`.
@@ -226,11 +226,9 @@ class _BodyWriter:
         length = sum(view.shape[axis] for view in views)
         result = self._new(*views[0].sliced(axis, 0, length).shape)
         for view in views:
-            part, start = (
-                result.sliced(axis, start, start + view.shape[axis]),
-                start + view.shape[axis],
-            )
-            self.steps.append(assigned(part, "{0}", view))
+            stop = start + view.shape[axis]
+            self.steps.append(assigned(result.sliced(axis, start, stop), "{0}", view))
+            start = stop
         return result
 
     def _gather(self, tensor: str, indices: str, axis: int) -> View:

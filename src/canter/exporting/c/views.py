@@ -69,11 +69,11 @@ def repeated(index: str, count: int, lines: list[str]) -> list[str]:
     return [f"{head} {lines[0]}"] if len(lines) == 1 else braced(head, lines)
 
 
-def for_each(views: Sequence[View], body: Callable[..., list[str]], index: str = "i") -> list[str]:
+def for_each(views: Sequence[View], body: Callable[..., list[str]]) -> list[str]:
     """Loops over the first view's shape. `body` is given each view, fixed at one element."""
     views = _merged([view.broadcast(views[0].shape) for view in views])
     shape = views[0].shape
-    names = [f"{index}{axis}" if len(shape) > 1 else index for axis in range(len(shape))]
+    names = [f"i{axis}" if len(shape) > 1 else "i" for axis in range(len(shape))]
     for axis, name in enumerate(names):
         views = [view.at(axis, name) if view.strides[axis] else view for view in views]
     lines = body(*views)

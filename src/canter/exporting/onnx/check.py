@@ -13,7 +13,6 @@ from canter.exporting.subject import Subject
 from canter.policy.architecture import Architecture
 from canter.policy.columns import Columns, as_codes, as_numbers
 from canter.policy.probes import varied_observations
-from canter.policy.spaces import Leaves
 
 _STEPS_WITH_MEMORY = 16
 
@@ -38,10 +37,6 @@ def check_model(model: bytes, subject: Subject) -> None:
         state = found.state
 
 
-def run_model(model: bytes, inputs: Leaves) -> list[np.ndarray]:
-    return list(_outputs_by_name(_session(model), inputs).values())
-
-
 def _step(session: Any, architecture: Architecture, given: Given) -> Found:
     """For a game's model, the actions are its deterministic ones."""
     (observation, state, noise), is_unity = given, architecture.plays_unity
@@ -59,13 +54,9 @@ def _step(session: Any, architecture: Architecture, given: Given) -> Found:
         inputs.append(state[:, None] if is_unity else state)
     outputs = _outputs_by_name(session, inputs if noise is None else [*inputs, noise])
     prefix = "deterministic_" if is_unity else "action"
+    actions = tuple(own for name, own in outputs.items() if name.startswith(prefix))
     return Found(
-        list(
-            as_codes(
-                columns.actions,
-                tuple(own for name, own in outputs.items() if name.startswith(prefix)),
-            )
-        ),
+        list(as_codes(columns.actions, actions)),
         None if state is None else outputs[STATE_OUT].reshape(state.shape),
         outputs.get("probabilities"),
         outputs.get("value"),

@@ -74,11 +74,9 @@ class Archive:
         self._path, self._zip = path, zipfile.ZipFile(io.BytesIO(content))
         self.names, members = self._zip.namelist(), self._zip.infolist()
         check_size(sum(member.file_size for member in members), path)
-        if {member.compress_type for member in members} - {
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        }:
-            raise ValueError  # Python unpacks the other methods without a limit.
+        bounded = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED  # Python unpacks others without a limit.
+        if any(member.compress_type not in bounded for member in members):
+            raise ValueError("It has an unusual kind of compression.")
 
     def read(self, name: str, growth: int = 1) -> bytes:
         """`growth` is how many times larger its content may become as it is parsed."""

@@ -66,14 +66,12 @@ class TorchFile:
         return saved
 
     def _tensor(self, call: Call) -> np.ndarray:
-        (dtype, key), (_, offset, shape, strides, *_) = (
-            _storage_of(call),
-            _unwrapped(call).arguments,
-        )
+        dtype, key = _storage_of(call)
+        _, offset, shape, strides, *_ = _unwrapped(call).arguments
         if not all(
             isinstance(number, int) and number >= 0 for number in (offset, *shape, *strides)
         ):
-            raise ValueError("A size is no size.")
+            raise ValueError("An offset, a side or a stride is negative, or is not whole.")
         self._bytes_so_far += 4 * math.prod(shape)  # Many tensors may view one small storage.
         check_size(self._bytes_so_far, self._path)
         if key not in self._storages:
@@ -93,5 +91,5 @@ def _unwrapped(call: Call) -> Call:
 def _storage_of(call: Call) -> tuple[np.dtype, str]:
     _, kind, key, *_ = _unwrapped(call).arguments[0].arguments
     if not isinstance(key, str):
-        raise TypeError("A key is no text.")
+        raise TypeError("The key of a storage is not a string.")
     return _DTYPES[kind.name], key

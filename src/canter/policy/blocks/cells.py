@@ -11,16 +11,13 @@ import numpy as np
 
 from canter.native.matmul import MatmulBackend
 from canter.policy.arrays import Array, join, namespace
-
-
-def _sigmoid(values: Array) -> Array:
-    return 0.5 + 0.5 * namespace(values).tanh(0.5 * values)  # tanh cannot overflow.
+from canter.policy.blocks.stacks import sigmoid
 
 
 def _gru(inputs: Array, weight: Array, state: Array) -> Array:
     """Cho et al. 2014, with the reset gate applied after the product, as in cuDNN."""
     units, recalled = len(weight), state.dot(weight)
-    gates = _sigmoid(inputs[:, : 2 * units] + recalled[:, : 2 * units])
+    gates = sigmoid(inputs[:, : 2 * units] + recalled[:, : 2 * units])
     keep, reset = gates[:, :units], gates[:, units:]
     new = namespace(state).tanh(inputs[:, 2 * units :] + reset * recalled[:, 2 * units :])
     return new + keep * (state - new)
@@ -30,7 +27,7 @@ def _lstm(inputs: Array, weight: Array, state: Array) -> Array:
     """Hochreiter and Schmidhuber 1997, with a forget gate. The state is h and then c."""
     xp, units = namespace(state), len(weight)
     sums = inputs + state[:, :units].dot(weight)
-    gates = _sigmoid(sums[:, : 3 * units])
+    gates = sigmoid(sums[:, : 3 * units])
     keep, write, show = (gates[:, start : start + units] for start in range(0, 3 * units, units))
     content = keep * state[:, units:] + write * xp.tanh(sums[:, 3 * units :])
     return join([show * xp.tanh(content), content])

@@ -42,7 +42,7 @@ class Recurrent(Encoder):
 
     @property
     def depth(self) -> int:
-        """How many cells follow one another. The state has the last one's first."""
+        """How many cells follow one another. In the state, they are in reverse order."""
         return self.departures.memory_depth
 
     @property
@@ -81,7 +81,7 @@ class Recurrent(Encoder):
         return f"{self.name}{level or ''}"
 
     def gates(self, level: int, inputs: int = 0) -> Dense:
-        """The layer before a cell. After the first, its inputs are the cell's before it."""
+        """The dense layer that feeds a cell's gates. Above level 0, it reads the cell below."""
         name, outputs = f"{self.cell_name(level)}.gates", CELLS[self.cell].gates * self.units
         return Dense(name, inputs or self.units, outputs, (), self.arithmetic)
 

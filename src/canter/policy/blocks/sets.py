@@ -20,7 +20,7 @@ from canter.policy.sets import Pointer, Rows, SetLayout
 WIDTH, DEPTH = 32, 2
 INNER = 2 * WIDTH  # Of the small networks that each row passes through.
 QUERY = WIDTH + 1  # A pointer's: one number for each of a row's features, and one for all rows.
-_FEWEST_ROWS = 16  # That compiled code is made for.
+_FEWEST_ROWS = 16  # Compiled code has no branch for fewer.
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,8 @@ class SetEncoder(Encoder):
             return compute(counts)
         import jax
 
+        # Compiled code needs fixed shapes. So it has a branch for all the rows, one for half of
+        # them, and so on, and takes the smallest that holds every set in the batch.
         rows = {place: self.layout.sets[place].rows for place in packed}
         halvings = range(max(0, int(math.log2(min(rows.values()) / _FEWEST_ROWS))) + 1)
         sizes = [{place: -(-size >> times) for place, size in rows.items()} for times in halvings]

@@ -24,6 +24,10 @@ def relu(values: Array) -> Array:
     return np.maximum(values, 0) if isinstance(values, np.ndarray) else values * (values > 0)
 
 
+def sigmoid(values: Array) -> Array:
+    return 0.5 + 0.5 * _tanh(0.5 * values)  # Unlike exp, tanh cannot overflow.
+
+
 def _swish(values: Array) -> Array:
     # x·sigmoid(x), through tanh because that cannot overflow.
     return 0.5 * values * (1 + _tanh(0.5 * values))
@@ -55,7 +59,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "elu": _elu,
     "selu": lambda values: 1.050701 * relu(values) + 1.7580993 * _elu(values - relu(values)),
     "gelu": _gelu,
-    "sigmoid": lambda values: 0.5 + 0.5 * _tanh(0.5 * values),
+    "sigmoid": sigmoid,
     "softplus": _softplus,
     "mish": lambda values: values * _tanh(_softplus(values)),
 }
@@ -114,6 +118,7 @@ def with_moments(*stacks: Stack) -> list[tuple[Array, list[Moments]]]:
 def _layer_by_layer(stack: Stack) -> tuple[Array, list[Moments]]:
     values, moments = stack.values, list[Moments]()
     for layer in stack.layers:
+        # An activation that the kernels lack is applied after them.
         apart = None if layer.activation in library.ACTIVATIONS else layer.activation
         own = Stack(values, (layer._replace(activation=None) if apart else layer,))
         if layer.arithmetic.instruction_set and own.instruction_set:
