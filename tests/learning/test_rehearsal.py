@@ -18,8 +18,8 @@ EPISODES, LENGTH = 40, 10
 
 def logs():
     """An action moves a cart by a tenth of itself. The reward is where the cart was, so a push
-    pays only later. The logged pushes are random, and earn about 0."""
-    pushes = np.random.default_rng(0).uniform(-1, 1, (EPISODES, LENGTH))
+    pays only later. The logged pushes are random, with a mean of 0.3."""
+    pushes = np.random.default_rng(0).uniform(-0.4, 1, (EPISODES, LENGTH))
     after = 0.1 * pushes.cumsum(axis=1)
     now, push, after = (
         np.float32(own).reshape(-1, 1) for own in (after - 0.1 * pushes, pushes, after)
@@ -41,10 +41,10 @@ def always(push):
 @pytest.mark.parametrize(
     ("policy", "clone", "expected"),
     [
-        (-0.3, 0.0, True),
-        (0.3, 0.0, False),
-        (0.0, 0.0, False),
-        (0.0, 0.5, False),  # The clone earns 2.25 in the model, so the model is not believed.
+        (0.0, 0.3, True),
+        (0.6, 0.3, False),
+        (0.3, 0.3, False),
+        (0.3, 0.8, False),  # This clone earns 3.6 and the logs 1.35, so the model is not believed.
     ],
 )
 def test_a_policy_drifts_if_it_loses_to_a_clone_that_earns_what_the_logs_did(
