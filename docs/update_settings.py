@@ -1,4 +1,4 @@
-"""Rewrites the tables at the end of configuration.md, and the typed keywords of
+"""Rewrites the tables at the end of reference/settings.md, and the typed keywords of
 src/canter/config/keywords.py, from the settings' declarations."""
 
 import json
@@ -12,7 +12,7 @@ from canter.config.declaration import Declaration, Tag
 from canter.config.values import allows_auto, allows_none, plain_type
 from canter.planning.features import FEATURES, WORDS
 
-PAGE = Path(__file__).with_name("configuration.md")
+PAGE = Path(__file__).parent / "reference/settings.md"
 MARK = "<!-- Written by docs/update_settings.py from here on. -->\n"
 KEYWORDS = Path(__file__).parents[1] / "src/canter/config/keywords.py"
 KEYWORDS_HEAD = '''"""The settings as typed keywords, for editors and type checkers.
