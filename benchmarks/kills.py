@@ -74,7 +74,7 @@ KINDS = {
         f"train TASKS/limit_envs.py:Shortcut --cost-limit 1 --bonus rnd {_OFTEN} --steps 3k"
     ),
     "force": Kind(f"train {_POLE} {_OFTEN} --steps 4k --force", replaces=True),
-    "imitate": Kind(f"imitate {_POLE} --demonstrations ../shown.npz --hidden 8 --out run"),
+    "imitate": Kind("imitate CartPole-v1 --demonstrations ../shown.npz --hidden 8 --out run"),
     "offline": Kind(
         "offline ../log.csv --observations temperature pipes --actions heat --reward "
         "profit --episode shift --hidden 8 --steps 300 --checkpoint-every 50 --out run"

@@ -1,4 +1,4 @@
-# The RL Baselines3 Zoo's entry for PPO on LunarLander. docs/stable-baselines3.md explains it.
+# The RL Baselines3 Zoo's entry for PPO on LunarLander. docs/guides/stable-baselines3.md explains it.
 env: LunarLander-v3
 preset: false
 steps: 1M

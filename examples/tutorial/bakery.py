@@ -1,4 +1,4 @@
-"""A bakery decides each morning how many trays to bake. docs/tutorial.md trains it."""
+"""A bakery decides each morning how many trays to bake. docs/guides/tutorial.md trains it."""
 
 import gymnasium
 import numpy as np

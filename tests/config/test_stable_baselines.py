@@ -25,7 +25,7 @@ def test_a_name_gets_its_counterpart(name, ours):
 
 
 def test_the_answers_are_in_the_manual_and_name_only_real_settings():
-    page = (ROOT / "docs/stable-baselines3.md").read_text(encoding="utf-8").lower()
+    page = (ROOT / "docs/reference/stable-baselines3.md").read_text(encoding="utf-8").lower()
     for name, answer in ANSWERS.items():
         assert f"| `{name}` | {answer.lower()}. |" in page and name not in all_declarations()
         named = set(re.findall(r"\b[a-z]+_[a-z_]+\b(?!\.py)", answer))

@@ -173,4 +173,4 @@ def test_a_saved_agent_can_be_given_more_steps():
 def test_demonstrations_longer_than_the_time_limit_must_mark_their_ends():
     np.savez("shown.npz", observations=np.zeros((400, 3)), actions=np.zeros((400, 1)))
     with pytest.raises(CanterError, match="mark no episode's end in 400 steps"):
-        canter.imitate("Pendulum-v1", "shown.npz")
+        canter.imitate("Pendulum-v1", "shown.npz", frame_stack=2)

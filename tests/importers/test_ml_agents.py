@@ -76,7 +76,7 @@ def test_a_mistake_is_named(path, settings, message):
 @pytest.mark.parametrize("way", ["initialize_from", "init_path", "bare name", "imported"])
 def test_a_game_trains_on_from_the_results_as_they_are_and_resumes_without_them(way, copy_of):
     first = copy_of("ml_agents/ball", "results/first")
-    (first / "Ball").rename(first / "3DBall"), (first / "run_logs").mkdir()
+    (first / "Ball").rename(first / "3DBall")
     if way == "imported":
         canter.import_model(first / "3DBall", out="imported")
     path = {"init_path": first / "3DBall", "bare name": "checkpoint.pt", "imported": "imported"}

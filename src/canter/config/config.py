@@ -176,7 +176,7 @@ def read_settings(
             if name not in known:
                 raise CanterError(
                     f"There is no setting called {key}.{suggest(name, known)} "
-                    "`canter train --help` lists them all."
+                    "`canter train --help-all` lists them all."
                 )
             if name in values:
                 raise CanterError(f"{name} is given twice; keep one.")

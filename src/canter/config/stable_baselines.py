@@ -8,7 +8,7 @@ from typing import Any
 
 from canter.errors import CanterError
 
-PAGE = "docs/stable-baselines3.md"
+PAGE = "docs/reference/stable-baselines3.md"
 
 # Each completes "NAME is Stable-Baselines3's name. In Canter, ...".
 ANSWERS = {

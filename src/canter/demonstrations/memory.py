@@ -20,6 +20,7 @@ class Budget:
         self._behavior, self._frame_stack = behavior, frame_stack
         self._recurrent_size = recurrent_size
         self.spent = 0
+        self.looks_back = frame_stack > 1 or recurrent_size > 0  # The policy sees earlier steps.
 
     def step_bytes(self, observation_bytes: int = 0) -> int:
         """The most that one step takes at any time. A file may have wider numbers than Canter

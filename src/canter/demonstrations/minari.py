@@ -79,7 +79,7 @@ def _refuse_jpeg(folder: Path, metadata: dict[str, Any], role: str, space: Space
                 f"Minari stored their {field_name(path, role)} as JPEG, which changes values and "
                 "wipes out small ones. Record them with jpeg_encoding=False. If they are a "
                 "camera's pictures and can stand the loss, copy the dataset with that option, as "
-                "docs/sparse-rewards.md shows."
+                "docs/reference/data-formats.md shows."
             )
 
 

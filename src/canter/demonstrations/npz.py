@@ -46,7 +46,8 @@ def read_npz(path: Path, behavior: Behavior, budget: Budget, time_limit: int | N
     else:
         after = tuple(leaf[np.arange(rows) + ~ended] for leaf in observation)
         is_whole &= terminated | ~ended
-    if time_limit and rows > time_limit and not ended[:-1].any():
+    ends_matter = is_whole.any() or budget.looks_back  # Otherwise each step is cloned by itself.
+    if ends_matter and time_limit and rows > time_limit and not ended[:-1].any():
         raise CanterError(
             f"They mark no episode's end in {rows:,} steps, and the environment's episodes last at "
             f"most {time_limit:,}. Save real ends as terminations, and time limits as truncations."

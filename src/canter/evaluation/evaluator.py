@@ -281,7 +281,7 @@ class _Progress:
             if (now := time.perf_counter()) >= self._due:
                 self._due = now + _SECONDS_BETWEEN_NOTES
                 done = f"{self.episodes} of {self._total} episodes"
-                self._say(f"Evaluating: {done} are done, after {self.steps:,} steps.")
+                self._say(f"Evaluating: {done} are done, at step {self.steps:,}.")
             yield latest
 
 

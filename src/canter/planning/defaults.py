@@ -1,7 +1,7 @@
 """The defaults that follow from a run's spaces, its steps and the settings that it was given.
 
 None follows from an environment's name. benchmarks/scores/defaults.py scores them, and
-docs/configuration.md lists them. A setting that was given is never changed, and giving one the
+docs/reference/settings.md lists them. A setting that was given is never changed, and giving one the
 value that it would have had changes nothing.
 """
 

@@ -60,7 +60,7 @@ def opening_lines(
         for field, reading in architecture.readings().items():
             yield f"{owner} {field} is read as {reading}."
     readers = [net.observations for net in architectures.values() if not net.encoder]
-    if any(reader.tables for reader in readers):
+    if config.algorithm.image_layout != "flat" and any(reader.tables for reader in readers):
         yield "If a table is really an image, give --image-layout channels_first or channels_last."
     if source.id is None and any(reader.images for reader in readers):
         yield "If an image is really a table of numbers, give --image-layout flat."

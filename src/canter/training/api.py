@@ -130,9 +130,9 @@ def train(
         config: A YAML file of settings. It overrides the preset, and keywords override it.
         callback: Gets each row of metrics.csv as a dict, and returns True to stop the run.
         encoder: Your own init/apply pair, in place of Canter's way of reading observations.
-        **settings: The flags of `canter train --help`, with underscores: algo, steps, seed, out,
-            learning_rate and so on. `eval_env` takes all that `env` does, and `hook` a function
-            of one `canter.Training`.
+        **settings: The flags of `canter train --help-all`, with underscores: algo, steps, seed,
+            out, learning_rate and so on. `eval_env` takes all that `env` does, and `hook` a
+            function of one `canter.Training`.
     """
     started = time.perf_counter()
     check_callback(callback)

@@ -62,7 +62,8 @@ def imitate(
             default it is 0.1, or that of the clone whose config.yaml is given.
         config: A YAML file of settings.
         encoder: As for `canter.train`.
-        **settings: The flags of `canter imitate --help`. Give the `algo` that you will go on with.
+        **settings: The flags of `canter imitate --help-all`. Give the `algo` that you will go
+            on with.
     """
     started = time.perf_counter()
     given = {} if demonstrations is None else {"demonstrations": demonstrations}

@@ -12,6 +12,7 @@ from typing import Any
 
 from canter.config.yaml_files import to_yaml
 from canter.errors import CanterError
+from canter.importers.table import checkpoint_in
 from canter.runs import locking
 from canter.runs.folder import RunFolder
 from canter.runs.record import FORMAT_VERSION, RESULTS_FORMAT, read_record, write_record
@@ -100,7 +101,7 @@ def _check_run_path(configuration: UnityConfig) -> None:
     path, settings = configuration.run_path, configuration.checkpoints
     recover(path)
     earlier = configuration.earlier_path
-    if earlier and not (settings.resume or _is_from_mlagents_learn(earlier)):
+    if earlier and not (settings.resume or any(map(checkpoint_in, earlier.glob("*")))):
         Results.existing(earlier, "--initialize-from")
     if settings.resume:
         Results.existing(path, "--resume")
