@@ -74,7 +74,9 @@ KINDS = {
         f"train TASKS/limit_envs.py:Shortcut --cost-limit 1 --bonus rnd {_OFTEN} --steps 3k"
     ),
     "force": Kind(f"train {_POLE} {_OFTEN} --steps 4k --force", replaces=True),
-    "imitate": Kind("imitate CartPole-v1 --demonstrations ../shown.npz --hidden 8 --out run"),
+    "imitate": Kind(
+        "imitate CartPole-v1 --demonstrations ../shown.npz --hidden 8 --out run", "eval run"
+    ),
     "offline": Kind(
         "offline ../log.csv --observations temperature pipes --actions heat --reward "
         "profit --episode shift --hidden 8 --steps 300 --checkpoint-every 50 --out run"
@@ -172,6 +174,7 @@ def carry_on(kind: Kind, folder: Path, whole: Path) -> str:
     before = saved_rows(folder)
     outcome = "resumed" if before else "started again"
     if error := finish(kind.carrying_on or kind.command, folder):
+        before = {} if kind.command.startswith("imitate") else before  # It never resumes.
         assert not before and "Traceback" not in error, error
         assert not (again := finish(kind.command, folder)), f"{error}\n{again}"
     for run, rows in before.items():

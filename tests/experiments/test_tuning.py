@@ -155,7 +155,7 @@ def test_a_winner_that_fails_while_it_is_scored_gives_way(monkeypatch):
 def test_every_draw_from_a_built_in_space_is_valid(algo):
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     for _ in range(20):
-        settings = as_settings(study.ask(read_space(None, algo)).params)
+        settings = as_settings(study.ask(space := read_space(None, algo)).params, space)
         own = build_config({}, settings | {"algo": algo}).algorithm
         assert algo != "ppo" or own.rollout_size % own.batch_size == 0
 
@@ -209,3 +209,17 @@ def test_best_yaml_has_what_the_winner_was_trained_with():
     best = read_file(found.config)
     del best["preset"]
     assert any(all(own[name] == best[name] for name in best) for own in trained)
+
+
+def test_a_draw_is_rounded_within_its_range():
+    ranges = {
+        "gamma": (0.9, 0.99999),
+        "env_option.pressure": (101310.0, 101340.0),
+        "tau": (0.1, 1.0),
+    }
+    space = read_space(
+        {key: {"low": low, "high": high} for key, (low, high) in ranges.items()}, "sac"
+    )
+    drawn = {"gamma": 0.999961, "env_option.pressure": 101325.74, "tau": 0.123456}
+    rounded = {"gamma": 0.99996, "env_option": {"pressure": 101325.7}, "tau": 0.1235}
+    assert as_settings(drawn, space) == rounded

@@ -285,3 +285,38 @@ def test_a_column_full_of_accents_keeps_them(word, encoding):
     table = "a;mode;r\r\n" + "".join(f"{row},5;{word};{row}\r\n" for row in range(40))
     names = {"observations": ["mode"], "actions": ["a"], "reward": "r", "episode": None}
     assert read(table.encode(encoding), **names).columns.observations[0].labels == (word,)
+
+
+def test_a_column_can_mark_cuts():
+    table = CLEAN.assign(truncated=ROWS % 8 == 7)
+    with pytest.raises(CanterError, match="Give --truncated 'truncated'"):
+        read(table, episode=None)
+    assert_is_clean(log := read(table, episode=None, truncated="truncated"))
+    assert not log.steps.terminated.any()
+
+
+def test_an_index_of_times_has_a_name_to_ask_for():
+    table = CLEAN.set_axis(pd.date_range("2026-01-01", periods=24, freq="h"))[::-1]
+    for source, name in ((table, "index"), (table.to_csv(), "column 1")):
+        with pytest.raises(CanterError, match=f"Give --time '{name}'"):
+            read(source)
+        assert read(source, time=name, episode=None).steps.reward.tolist() == list(CLEAN.profit)
+
+
+def test_episode_ids_are_told_apart_by_their_case():
+    assert_is_clean(read(CLEAN.assign(shift=np.repeat(["aB", "Ab", "AB"], 8))))
+
+
+def test_the_files_of_a_folder_are_not_cast_to_the_first_one():
+    Path("log").mkdir()
+    CLEAN[:1].astype({"heat": int}).to_parquet("log/0.parquet")
+    CLEAN[1:].to_parquet("log/1.parquet")
+    assert_is_clean(read(Path("log")))
+    CLEAN[:1].astype({"heat": bool}).to_parquet("log/0.parquet")
+    with pytest.raises(CanterError, match=r"files disagree .*heat"):
+        read(Path("log"))
+
+
+def test_a_choice_that_was_logged_in_float32_can_be_typed():
+    log = read(CLEAN.assign(mode=np.float32([0.1, 0.2, 0.3] * 8)), choices=["mode"])
+    assert log.columns.observations[1].code_of(0.2) == 1

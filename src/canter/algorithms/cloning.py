@@ -41,9 +41,10 @@ class _Data(NamedTuple):
 
 
 def validation_rows(is_first: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """[N] flags. Whole episodes if there are enough, since neighbouring steps are nearly alike."""
+    """[N] flags. Whole episodes if there are enough, since neighbouring steps are nearly alike.
+    But one long episode, such as a whole session, may show what no other does."""
     parts = np.cumsum(is_first) - 1
-    if (parts[-1] + 1) * share < 2:
+    if (parts[-1] + 1) * share < 2 or np.bincount(parts).max() > 2 * share * len(parts):
         parts = np.arange(len(parts)) // max(1, min(20, len(parts) // 50))
     count = min(max(1, round((parts[-1] + 1) * share)), parts[-1])
     return np.isin(parts, rng.permutation(parts[-1] + 1)[:count])

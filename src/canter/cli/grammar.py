@@ -119,6 +119,7 @@ def _add_offline(commands: Any) -> None:
     add(
         "--terminated", metavar="NAME", help="1 where an episode really ended. Other ends are cuts."
     )
+    add("--truncated", metavar="NAME", help="1 where an episode was cut short.")
     add("--choices", metavar="NAME", help="Columns of numbers that are labels.", **several)
     add("--amounts", metavar="NAME", help="Columns of whole numbers that are no labels.", **several)
     add("--outliers", metavar="NAME", help="Columns whose far-out numbers are real.", **several)

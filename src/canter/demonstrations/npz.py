@@ -92,7 +92,13 @@ def _breaks(space: Space, observation: Leaves, after: Leaves) -> np.ndarray:
 
 def _names(role: str, space: Space) -> list[str]:
     """A part of a Dict or a Tuple is named by its path, such as "observations.arm.0"."""
-    return [".".join([role, *map(str, path)]) for path, _ in walk(space)]
+    names = [".".join([role, *map(str, path)]) for path, _ in walk(space)]
+    if twice := [name for at, name in enumerate(names) if name in names[:at]]:
+        raise CanterError(
+            f"Two parts of the {role} would both be saved as {twice[0]}. Rename the key that has a "
+            "full stop in it."
+        )
+    return names
 
 
 def _named(role: str, space: Space, leaves: Leaves) -> Mapping[str, np.ndarray]:

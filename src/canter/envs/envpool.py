@@ -15,6 +15,8 @@ from canter.envs.reading import Reading
 from canter.envs.source import Source
 from canter.errors import CanterError, missing_extra
 
+_BOOKKEEPING = ("env_id", "players", "elapsed_step", "reward", "terminated")  # In its info.
+
 
 class EnvPoolEnvironment(VectorEnvironment):
     def __init__(self, source: Source, copies: int, reading: Reading) -> None:
@@ -55,6 +57,7 @@ class _Pool(VectorEnv):
     def start(self, seeds: Sequence[int]) -> tuple[Any, dict[str, Any]]:
         import envpool
 
+        self.close_extras()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered")  # About its unused spaces.
             self._envs = envpool.make_gymnasium(
@@ -63,8 +66,9 @@ class _Pool(VectorEnv):
             return self._shaped(self._envs.reset()[0]), {}
 
     def step(self, actions: Any) -> Any:
-        observations, reward, terminated, truncated, _ = self._envs.step(actions)
-        return self._shaped(observations), reward, terminated, truncated, {}
+        observations, reward, terminated, truncated, info = self._envs.step(actions)
+        of_task = {key: own for key, own in info.items() if key not in _BOOKKEEPING}
+        return self._shaped(observations), reward, terminated, truncated, of_task
 
     def close_extras(self, **options: Any) -> None:
         if self._envs is not None:

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from canter.envs.adapters import atari
@@ -29,6 +30,7 @@ from canter.errors import CanterError, missing_extra
 
 UNITY_REFERENCE = "canter:UnityEnv"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+_MOST_COPIED_BYTES = 2**20
 _ONLY_ONCE = (
     "Another copy of this environment is already open. If it can be open only once, give "
     "--num-envs 1 --eval-every 0, or in Python pass the environment itself."
@@ -116,7 +118,7 @@ class Source:
         with Isolation().active(seed):
             change_directory(self.directory)
             try:
-                env = self._make({**self.options, **more_options})
+                env = self._make(_own_copy({**self.options, **more_options}))
             except Exception as error:
                 if self._made and not isinstance(error, CanterError):
                     error.add_note(_ONLY_ONCE)
@@ -206,6 +208,17 @@ class Source:
                     f"{self.name} takes text for {name}, but the env option was read as {value!r}. "
                     f"Put it in quotes, as in --env-option \"{name}='0700'\"."
                 )
+
+
+def _own_copy(value: Any) -> Any:
+    """A constructor may change its options, as by `pop`, and the next copy still needs them.
+    Large arrays and other objects are shared, since they are usually data or a connection."""
+    if type(value) is dict:
+        return {key: _own_copy(own) for key, own in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_own_copy, value))
+    is_small_array = type(value) is np.ndarray and value.nbytes <= _MOST_COPIED_BYTES
+    return value.copy() if is_small_array or type(value) is set else value
 
 
 def _takes_only_text(parameter: inspect.Parameter) -> bool:

@@ -99,7 +99,8 @@ class _Measured(_Wrapper):
             return np.nan
         raise CanterError(
             'cost_limit needs a cost from every step, and one gave none. Put it in info["cost"], '
-            "with 0.0 for a step that costs nothing, or return it third of six values."
+            "with 0.0 for a step that costs nothing, or return it third of six values. An "
+            "environment in JAX has no way to give one."
         )
 
 

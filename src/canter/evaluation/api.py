@@ -13,6 +13,7 @@ from canter.config.seeds import Purpose, RunSeed
 from canter.config.settings import EPISODE_COUNT
 from canter.config.values import read_as
 from canter.envs.adapters.pettingzoo.lineup import Lineup
+from canter.envs.adapters.wrappers import check_units
 from canter.envs.opening import open_copies, traits_of
 from canter.envs.opponents.players import PolicyPlayer
 from canter.envs.opponents.survey import Survey
@@ -115,6 +116,7 @@ def evaluate(
     with Isolation().active(), closing(environment):
         purpose = Purpose.FINAL_SCORE if isinstance(seed, RunSeed) else Purpose.USER_EVALUATION
         traits, seed = traits_of(source, made), settings["seed"]
+        check_units(made)
         if rival:
             check_has_teams(traits, "opponent")
         if settings["teams"]:

@@ -114,7 +114,9 @@ class Search:
         except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
             raise self._unusable(error) from None
         if self._failures:
-            scheduler.console.warn(f"{len(self._failures)} of the trials failed.")
+            scheduler.console.warn(
+                f"{len(self._failures)} of the trials failed, or were over a limit."
+            )
 
     def ranking(self) -> list[FrozenTrial]:
         """Where many reach the highest possible score, those that learned sooner come first."""

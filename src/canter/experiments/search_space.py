@@ -42,14 +42,22 @@ def read_space(given: Mapping[str, Any] | str | os.PathLike[str] | None, algo: s
         raise CanterError(f"{place}: {error}") from None
 
 
-def as_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def as_settings(parameters: Mapping[str, Any], space: Space) -> dict[str, Any]:
     """From what Optuna drew. Numbers are rounded, so that best.yaml is both exact and readable."""
     settings: dict[str, Any] = {}
     for key, value in parameters.items():
+        if isinstance(drawn_from := space[key], FloatDistribution):
+            value = _rounded(value, drawn_from.low, drawn_from.high)
         value = json.loads(value) if isinstance(value, str) else value
-        is_drawn = isinstance(parameters[key], float)
-        settings = merge(settings, settings_at(key, float(f"{value:.4g}") if is_drawn else value))
+        settings = merge(settings, settings_at(key, value))
     return settings
+
+
+def _rounded(value: float, low: float, high: float) -> float:
+    """To four digits, or to more where the range is too narrow for that."""
+    roundings = (float(f"{value:.{digits}g}") for digits in range(4, 17))
+    close = (own for own in roundings if abs(own - value) <= (high - low) / 200)
+    return next((own for own in close if low <= own <= high), value)
 
 
 def _read_entry(key: str, entry: Any, algo: str) -> tuple[str, BaseDistribution]:

@@ -153,7 +153,7 @@ class _Tuner:
 
         source = find_source(self._env, self._start)
         return [
-            (source, as_settings({name: choice}))
+            (source, as_settings({name: choice}, self.space))
             for name, values in self.space.items()
             for choice in getattr(values, "choices", ())
         ]
@@ -291,7 +291,7 @@ class _Tuner:
     def _settings_for(self, parameters: Mapping[str, Any], plan: JobPlan) -> dict[str, Any]:
         from canter.experiments.search_space import as_settings
 
-        settings = merge(self._start, as_settings(parameters))
+        settings = merge(self._start, as_settings(parameters, self.space))
         if "batch_size" in settings and not ALGORITHMS[algorithm_in(settings)].learns_from_replay:
             copies = settings.get("num_envs", plan.num_envs)
             rollout_size = copies * settings.get("rollout_steps", plan.rollout_steps)

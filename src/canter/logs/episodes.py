@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from canter.errors import CanterError
-from canter.logs.cells import as_words, read_values, without_gaps
+from canter.logs.cells import read_values, without_gaps
 
 _GAP = 1.5  # Times the usual step. A row is missing there.
 _FEWEST_STEPS = 20  # That show an episode's own usual step.
@@ -43,7 +43,7 @@ def in_order(
 
 def _groups(ids: pd.Series) -> np.ndarray:
     cells = without_gaps(str(ids.name), ids)
-    return pd.factorize(as_words(cells).numbers if cells.dtype == "string" else cells)[0]
+    return pd.factorize(cells)[0]  # Ids such as aB and Ab differ, unlike words.
 
 
 def _by_ids(groups: np.ndarray) -> Order:
@@ -68,8 +68,8 @@ def _by_times(groups: np.ndarray, seconds: np.ndarray, times: pd.Series) -> Orde
         first, second = times.index[rows[twice[0] : twice[0] + 2]]
         raise CanterError(
             f"Rows {first:,} and {second:,} have the same {times.name}, {times[first]}, so their "
-            "order is unknown. Delete a repeated row, or tell them apart with --episode. If the "
-            "clocks went back, give the times in UTC."
+            "order is unknown. Delete a repeated row, or give each episode an id of its own, in "
+            "the column of --episode. If the clocks went back, give the times in UTC."
         )
     within = pd.Series(steps).where(is_same)
     own = within.groupby(groups[rows][1:])  # Two machines may log at different rates.

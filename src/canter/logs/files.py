@@ -93,10 +93,18 @@ def _partitions_in_order(folder: Path) -> pd.DataFrame:
         dataset.get_fragments(),
         key=lambda own: re.sub(r"\d+", lambda it: it[0].zfill(20), own.path),
     )
-    return pa.concat_tables(own.to_table(schema=dataset.schema) for own in parts).to_pandas()
+    # The dataset's own types are those of its first file, to which the others would be cast.
+    schemas = [dataset.schema, *(own.physical_schema for own in parts)]
+    try:
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowTypeError as error:
+        raise CanterError(f"Its files disagree ({error}). Save them with the same types.") from None
+    return pa.concat_tables(own.to_table(schema=schema) for own in parts).to_pandas()
 
 
 def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> Table:
+    if frame.index.name is None and frame.index.dtype.kind == "M":
+        frame = frame.rename_axis("index")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     return Table(*_picked(frame, list(frame.columns), names))
@@ -215,15 +223,20 @@ def _header_among(rows: Iterable[list[Any]], names: Sequence[str]) -> _Header:
     return max(candidates, key=lambda own: own.score, default=_Header([], 0, 0))
 
 
+def _names_in(header: Sequence[Any]) -> list[str]:
+    """pandas saves an index under a blank name."""
+    return [str(cell).strip() or f"column {at}" for at, cell in enumerate(header, 1)]
+
+
 def _places_of(header: Sequence[Any], names: Sequence[str]) -> list[int]:
-    places, known = [], [str(cell).strip() for cell in header]
+    places, known = [], _names_in(header)
     for name in names:
         found = [at for at, own in enumerate(known) if own == name]
         found = found or [at for at, own in enumerate(known) if folded(own) == folded(name)]
         if len(found) > 1:
             raise CanterError(f"It has {len(found)} columns called {name}. Rename all but one.")
         if not found:
-            listed = ", ".join(own[:40] for own in known[:50] if own) or "none"
+            listed = ", ".join(own[:40] for own in known[:50]) or "none"
             raise CanterError(
                 f"It has no column {name}.{suggest(name, known)} Its columns are {listed}."
             )
@@ -247,5 +260,5 @@ def _picked(
         cells = frame.iloc[np.flatnonzero(is_empty), place]
         is_empty[is_empty] = _is_blank(cells)
     named = {name: frame.iloc[~is_empty, place] for name, place in zip(names, places, strict=True)}
-    others = (place for place in range(min(len(header), frame.shape[1])) if place not in places)
-    return named, {str(header[place]).strip(): frame.iloc[:, place] for place in others}
+    known = enumerate(_names_in(header)[: frame.shape[1]])
+    return named, {name: frame.iloc[:, place] for place, name in known if place not in places}

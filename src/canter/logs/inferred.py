@@ -1,6 +1,6 @@
 """The spaces of logs that come without an environment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,15 +35,17 @@ def with_offsets(space: Space, observation: Leaves) -> Space:
     return Questions(images=False, offsets=True).answered(space, some, NO_SETS)
 
 
-def widest_behavior(path: Path) -> Behavior:
+def widest_behavior(path: Path, ignored: Sequence[str]) -> Behavior:
     """One that the file's steps fit. An .npz declares no bounds, so `narrowed` has to find them."""
     if folder := data_folder(path):
         try:
             metadata = metadata_in(folder)
         except (OSError, ValueError, KeyError, AttributeError) as error:
             raise CanterError(f"The metadata of {path} is damaged ({error}). Restore it.") from None
-        spaces = (describe(metadata[f"{role}_space"], role) for role in ("observation", "action"))
-        return Behavior(next(spaces), next(spaces), True)
+        seen = describe(metadata["observation_space"], "observation", tuple(ignored))
+        return Behavior(seen, describe(metadata["action_space"], "action"), True)
+    if ignored:
+        raise needless_ignoring()
     if path.suffix.lower() == ".demo":
         require_unity_extra()
         from canter.demonstrations.unity import behavior_in
@@ -62,6 +64,13 @@ def widest_behavior(path: Path) -> Behavior:
     return behavior._replace(
         action_space=replace(leaf, low=(0,), high=(headers["action_masks"][0][-1] - 1,)),
         separate_mask=True,
+    )
+
+
+def needless_ignoring() -> CanterError:
+    return CanterError(
+        "ignore_observations is for an environment or a Minari dataset. Leave it out, or give "
+        "--env."
     )
 
 

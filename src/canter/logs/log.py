@@ -31,3 +31,4 @@ class TableOptions(NamedTuple):
     masks: Mapping[str, str] = {}
     sheet: str | None = None
     outliers: Sequence[str] = ()
+    truncated: str | None = None

@@ -11,7 +11,7 @@ from canter.errors import CanterError
 from canter.logs.cells import as_flags, read_values
 from canter.logs.episodes import time_readings
 
-ROLES = ("episode", "time", "terminated")
+ROLES = ("episode", "time", "terminated", "truncated")
 _ROWS = 5_000  # That are looked at.
 _EPISODE = re.compile(r"(episode|ep|trajectory|traj|rollout)[ _-]?(id|no|number|index|idx)?", re.I)
 _TIME = re.compile(r"t|(time[ _-]?)?step|tick|(date[ _-]?)?time([ _-]?stamp)?|date", re.I)
@@ -30,6 +30,7 @@ def refuse_overlooked(
         "episode": (_changes_within_episodes, "changes within what would be read as one episode"),
         "time": (_runs_backwards, "does not run forwards from one row to the next"),
         "terminated": (_marks_real_ends, "seems to mark the episodes that really ended"),
+        "truncated": (_marks_other_cuts, "seems to mark where episodes were cut short"),
     }
     for role in roles:
         shows, finding = tests[role]
@@ -61,13 +62,22 @@ def _runs_backwards(name: str, cells: pd.Series, ended: np.ndarray) -> bool:
     return all(3 * (own < 0).sum() > (own > 0).sum() for own in steps)
 
 
+def _flagged(name: str, cells: pd.Series) -> np.ndarray:
+    """The places that are 1, if this is a column of both 0 and 1."""
+    flags = np.zeros(0)
+    if cells.astype(str).nunique() == 2:
+        flags = as_flags(read_values({name: cells}, None, ())[name])
+    return np.flatnonzero(flags * np.isin(flags, (0, 1)).all())
+
+
+def _marks_other_cuts(name: str, cells: pd.Series, ended: np.ndarray) -> bool:
+    return bool(_CUT.search(name)) and not ended[_flagged(name, cells)].all()
+
+
 def _marks_real_ends(name: str, cells: pd.Series, ended: np.ndarray) -> bool:
-    if _CUT.search(name) or cells.astype(str).nunique() != 2:
+    places, ends = _flagged(name, cells), np.flatnonzero(ended)
+    if _CUT.search(name) or not len(places):
         return False
-    flags = as_flags(read_values({name: cells}, None, ())[name])
-    if not np.isin(flags, (0, 1)).all():
-        return False
-    places, ends = np.flatnonzero(flags), np.flatnonzero(ended)
     if np.array_equal(places, ends) and np.ptp(np.diff(ends, prepend=-1)) == 0:
         return False  # Episodes of one length were all cut by a time limit.
     return bool(_END.fullmatch(name) or (len(places) >= 3 and ended[places].all()))

@@ -1,7 +1,7 @@
 """From what a user gave `canter.offline` to a log."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,13 @@ from canter.demonstrations.memory import Budget
 from canter.demonstrations.reading import read_all
 from canter.envs.contract import Behavior
 from canter.errors import CanterError, missing_extra
-from canter.logs.inferred import narrowed, widest_behavior, with_offsets, without_open_choices
+from canter.logs.inferred import (
+    narrowed,
+    needless_ignoring,
+    widest_behavior,
+    with_offsets,
+    without_open_choices,
+)
 from canter.logs.log import Log, TableOptions
 from canter.logs.saved import holds_logs, read_saved_log
 from canter.policy.columns import Columns
@@ -26,8 +32,11 @@ def read_any(
     real: Behavior | None,
     spec: EnvSpec | None,
     budget_for: Callable[[Behavior], Budget],
+    ignored: Sequence[str] = (),
 ) -> Log:
-    """`real` and `spec` are the environment's, if there is one."""
+    """`real` and `spec` are the environment's, if there is one. `ignored` are keys of a Dict."""
+    if ignored and not real and options.observations:
+        raise needless_ignoring()
     if not isinstance(source, str | os.PathLike):
         return _read_table(source, "the DataFrame", options, real, budget_for)
     path = Path(source).expanduser()
@@ -42,7 +51,7 @@ def read_any(
     if holds_logs(path):
         return read_saved_log(path)
     warnings: list[str] = []
-    behavior = real or widest_behavior(files_in(str(path))[0])
+    behavior = real or widest_behavior(files_in(str(path))[0], ignored)
     budget = budget_for(without_open_choices(behavior))
     steps = read_all(str(path), behavior, budget, warnings.append, spec, not real)
     if not steps.is_whole.any() and not steps.reward.any():

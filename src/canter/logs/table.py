@@ -53,6 +53,8 @@ def read_log(
     if options.terminated:
         terminated = _flags(options.terminated, values, rows)
     ended = is_last | terminated
+    if options.truncated:
+        ended |= _flags(options.truncated, values, rows)
     refuse_overlooked(others, unasked, rows, ended)
     after = np.arange(len(rows)) + ~ended
     steps = Recording(
@@ -75,7 +77,8 @@ def _read_in_order(
     """The columns' values, the rows' numbers in the file, each episode's last row, notes, and the
     columns that were not named."""
     own, reward = [*options.observations, *options.actions], str(options.reward)
-    valued = [*own, reward, *filter(None, [options.terminated]), *options.masks.values()]
+    flags = filter(None, [options.terminated, options.truncated, *options.masks.values()])
+    valued = [*own, reward, *flags]
     keys = options.episode, options.time
     table = read_columns(source, list(dict.fromkeys([*valued, *filter(None, keys)])), options.sheet)
     cells = {name: column.rename(name) for name, column in table.columns.items()}

@@ -84,7 +84,7 @@ class Column:
         """For a choice among numbers, which may have been rounded to float32 on their way."""
         labels = np.array(self.labels, np.float64)
         places = np.searchsorted((labels[1:] + labels[:-1]) / 2, numbers)
-        is_other = (numbers != labels[places]) & (numbers != np.float32(labels[places]))
+        is_other = (numbers != labels[places]) & (np.float32(numbers) != np.float32(labels[places]))
         if is_other.any():
             raise self._unknown(numbers[is_other][0].item())
         return places + self.first_code

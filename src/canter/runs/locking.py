@@ -80,13 +80,19 @@ def check_free(path: Path, force: bool, needed: Iterable[Path | str | None] = ()
             f"{path} already exists and is not a Canter run, so not even --force writes over it. "
             "Choose another folder."
         )
-    if not force:
+    if not (force or was_never_made(path)):
         raise CanterError(
             f"{path} already holds a run. Carry on with `canter resume`, replace it with --force, "
             "or choose another --out."
         )
     behaviors = [item for item in run_files(path) if (item / "run.json").exists()]
     check_not_needed(path, [*needed, *behaviors])
+
+
+def was_never_made(path: Path) -> bool:
+    """Whether it is a clone or an import that was killed before it saved. Those cannot resume."""
+    is_one_step = any(map(read_record(path).get, ("imitation", "imported")))
+    return is_one_step and not any(path.glob("policies/*/best.safetensors"))
 
 
 def check_not_needed(path: Path, needed: Iterable[Path | str | None]) -> None:

@@ -96,6 +96,8 @@ def carry_on(
         folder = RunFolder.open(path)  # Read again, now that the lock is held.
         if folder.record.get("agent"):
             raise CanterError(f"{path} was saved by an Agent. Use canter.Agent.load to carry on.")
+        if locking.was_never_made(folder.path):
+            raise CanterError(f"{path} was stopped before it had a policy. Give its command again.")
         if folder.record.get("imitation") or folder.record.get("imported"):
             origin = "an import" if "imported" in folder.record else "imitation"
             raise CanterError(

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
-from canter.errors import missing_extra
+from canter.errors import CanterError, missing_extra
 
 # The part of the preprocessing that Canter does through its settings, not through wrappers.
 SETTINGS = {"frame_stack": 4, "clip_rewards": True}
@@ -38,9 +38,15 @@ def make_game(id: str, options: dict[str, Any], max_episode_steps: int | None) -
     if importlib.util.find_spec("cv2") is None:
         raise missing_extra(id, "atari")
     skip = options.get("frameskip", _FRAME_SKIP)
+    if options.get("continuous") or options.get("obs_type") == "rgb" or type(skip) is not int:
+        raise CanterError(
+            "The standard preprocessing of Atari games needs discrete actions, grey pixels and "
+            "one whole number for frameskip. For anything else, make the game in a function of "
+            "your own, and name that, as in my_env.py:make."
+        )
     options = {"obs_type": "grayscale", **options, "frameskip": 1}
     env = gymnasium.make(id, disable_env_checker=True, **options)
-    frames = gymnasium.spec(id).kwargs.get("max_num_frames_per_episode") or 108_000
+    frames = (gymnasium.spec(id).kwargs | options).get("max_num_frames_per_episode") or 108_000
     env = _FireOnReset(AtariPreprocessing(env, frame_skip=skip))
     env.metadata = env.metadata | {"render_fps": 60 / skip}
     return TimeLimit(env, max_episode_steps or frames // skip)

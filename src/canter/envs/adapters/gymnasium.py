@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 from canter.envs import results
-from canter.envs.adapters.wrappers import check_wrappers
+from canter.envs.adapters.wrappers import check_masks_in_info, check_wrappers
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -150,6 +151,8 @@ class GymnasiumEnvironment:
             self._mask_methods[agent] = find_getter(self._envs[agent], MASK_METHOD)
         if self._masked is None:
             self._masked = gives_masks(self._action_space, info, self._mask_methods[agent])
+            if self._masked and self._mask_methods[agent] is None:
+                check_masks_in_info(self._envs[agent])
         return observation, self._observe([observation], [info], [self._mask_methods[agent]])
 
     def _observe(self, observations: Sequence, infos: Sequence, methods: Sequence) -> Leaves:
@@ -218,7 +221,8 @@ def _wrappers(env: Any, kind: type) -> list[Any]:
 
 
 GYMNASIUM = Adapter(
-    accepts=lambda env: isinstance(env, gymnasium.Env),
+    # A pool of EnvPool's is both.
+    accepts=lambda env: isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv),
     open=lambda envs, options: GymnasiumEnvironment(envs, options.is_owned, options.reading),
     traits=lambda env: Traits(
         sets=getattr(env.unwrapped, "_canter_sets", None),

@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from canter.envs import results
 from canter.envs.adapters.gymnasium import frames_stacked_by
-from canter.envs.adapters.wrappers import check_wrappers
+from canter.envs.adapters.wrappers import check_masks_in_info, check_wrappers
 from canter.envs.contract import (
     DEFAULT_BEHAVIOR,
     Adapter,
@@ -52,7 +52,8 @@ class VectorEnvironment:
     def __init__(self, env: VectorEnv, owned: bool, reading: Reading = AS_DECLARED) -> None:
         _refuse_shared_copies(env)
         self._env, self._owned = env, owned
-        self._mode = _autoreset_mode(env)
+        declared = _declared_mode(env)
+        self._mode, self._is_mode_a_guess = declared or AutoresetMode.NEXT_STEP, declared is None
         self._observation_space = reading.describe(env.single_observation_space)
         self._action_space = describe(env.single_action_space, "action")
         self._reading = reading
@@ -75,6 +76,8 @@ class VectorEnvironment:
         if self._masked is None:
             self._mask_method = _method(self._env, MASK_METHOD)
             self._masked = gives_masks(self._action_space, info, self._mask_method)
+            if self._masked and self._mask_method is None:
+                check_masks_in_info(self._env)
         first = getattr(self._env.unwrapped, "envs", [None])[0]
         behavior = Behavior(
             self._observation_space,
@@ -88,7 +91,6 @@ class VectorEnvironment:
             sets=self._reading.sets,
         )
         self.behaviors = {DEFAULT_BEHAVIOR: behavior}
-        self._cost_kinds = set[bool]()
         self._once, self._playing = once, np.arange(self.copies) < len(seeds)
         self._asked, self._successes = np.ones(self.copies, bool), np.zeros(self.copies, bool)
         self._observation = self._observe(observations, info)
@@ -113,8 +115,10 @@ class VectorEnvironment:
             if len(result) == 6:  # Its cost is still that of the step that ended.
                 last_info = {**last_info, **results.with_cost({}, result[2])}
             self._check_final_observations(before, reached, truncated & ~terminated)
-        if self._reading.keeps_any_info and len(result) == 5 and results.COST_KEY in info:
-            self._check_costs(np.asarray(info[results.COST_KEY]))
+        if self._reading.reads_costs and len(result) == 5:
+            self._check_costs(info, last_info)
+        if self._is_mode_a_guess and (reward[~self._asked].any() or ended[~self._asked].any()):
+            raise _undeclared_mode()
         numbers, kept = self._read_infos(info, last_info, ended)
         everyone = np.arange(self.copies), reward, reached, terminated, truncated
         outcomes = self._rows(Outcomes(*everyone, numbers, None, kept), acted)
@@ -153,15 +157,15 @@ class VectorEnvironment:
         # seed, so neighbouring runs do not share the seeds that follow it.
         return results.reset(self._env, seed=seeds[0] // 2)
 
-    def _check_costs(self, costs: np.ndarray) -> None:
-        """Gymnasium casts every copy's cost to the type of the first copy's, so 0.9 may become
-        0."""
-        self._cost_kinds.add(costs.dtype.kind == "f")
-        if len(self._cost_kinds) > 1:
-            raise CanterError(
-                'info["cost"] is a whole number in some steps and a float in others, so the vector '
-                "environment rounds some costs down. Always give a float, such as 0.0."
-            )
+    def _check_costs(self, *infos: Mapping[str, Any]) -> None:
+        """Gymnasium casts all copies' costs to the type of the first one's, so 0.9 may become 0."""
+        if self.copies > 1 and isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            costs = (np.asarray(own[results.COST_KEY]) for own in infos if results.COST_KEY in own)
+            if any(own.dtype.kind != "f" for own in costs):
+                raise CanterError(
+                    'One copy gives info["cost"] as a whole number, so the vector environment '
+                    "rounds the others' costs down. Always give a float, such as 0.0."
+                )
 
     def _per_copy(self, values: Any, name: str) -> Any:
         """Return `values`, after checking that it has one entry for each copy."""
@@ -298,10 +302,18 @@ def _refuse_shared_copies(env: VectorEnv) -> None:
         )
 
 
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+def _undeclared_mode() -> CanterError:
+    return CanterError(
+        "The vector environment paid or ended a copy in the step after that copy's episode had "
+        "ended, so it does not spend that step on a reset. Say when it resets, as in "
+        'metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}.'
+    )
+
+
+def _declared_mode(env: VectorEnv) -> AutoresetMode | None:
     # The attribute comes first: before Gymnasium 1.4, vector environments shared their metadata.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+    return AutoresetMode(mode) if mode else None
 
 
 def _method(env: VectorEnv, name: str) -> Any:

@@ -21,7 +21,6 @@ Names = Sequence[str] | str
 _OF_THE_ENVIRONMENT = (
     "env_option",
     "max_episode_steps",
-    "ignore_observations",
     "final_episodes",
     "random_play",
     "baseline",
@@ -37,6 +36,7 @@ def offline(
     episode: str | None = None,
     time: str | None = None,
     terminated: str | None = None,
+    truncated: str | None = None,
     choices: Names = (),
     amounts: Names = (),
     outliers: Names = (),
@@ -57,7 +57,8 @@ def offline(
         episode: An id that the rows of one episode share.
         time: Orders the rows. A gap in it cuts an episode.
         terminated: 1 in a row after which nothing more could be earned. Other ends are cuts.
-            For this and the two above, "none" says that no column of the table means that.
+        truncated: 1 in a row after which the episode was cut short, as by a time limit.
+            For this and the three above, "none" says that no column of the table means that.
         choices: Columns of numbers that are labels.
         amounts: Columns of whole numbers that may have any value in between.
         outliers: Columns whose far-out numbers, such as -999, are real and mark no missing value.
@@ -79,6 +80,7 @@ def offline(
         "episode": episode,
         "time": time,
         "terminated": terminated,
+        "truncated": truncated,
         "sheet": sheet,
     }
     options = TableOptions(

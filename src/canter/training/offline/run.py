@@ -54,7 +54,7 @@ def start(
         opened = _opened(Setup(config, source, console), guard, closing)
         real = opened.behaviors[DEFAULT_BEHAVIOR] if opened else None
         spec = opened.spec if opened else None
-        log = read_any(logs, options, real, spec, budget_for)
+        log = read_any(logs, options, real, spec, budget_for, config.run.ignore_observations)
         for line in log_in_words(log):
             console.say(line)
         for warning in (*log.warnings, *doubts_about(log)):

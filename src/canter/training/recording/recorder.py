@@ -230,9 +230,12 @@ class Recorder:
             scores.start = {"weights": start._weights, "critic": start._critic}
 
     def _score_the_best_again(self) -> None:
-        """After a resume on a task that may be another, which has made its score unknown."""
+        """After a resume, the task may be another: its settings, its code or the data that it
+        reads may have changed. Compiled code reads no data as it runs."""
         scores = self.scores
-        if all(own.best_weights and own.best_score == -math.inf for own in scores.values()):
+        is_in_doubt = self.settings.env_backend != "compiled" and not self.has_ended
+        is_in_doubt |= all(own.best_score == -math.inf for own in scores.values())
+        if is_in_doubt and all(own.best_weights for own in scores.values()):
             assert self._evaluate
             best = {name: own.best(self.policy(name)) for name, own in scores.items()}
             with self.stopwatch.timing("evaluate"):
