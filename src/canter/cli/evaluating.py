@@ -6,7 +6,8 @@ from typing import Any
 
 from canter.config.config import merge, read_settings
 from canter.config.seeds import RunSeed
-from canter.envs.source import find
+from canter.envs.contract import DEFAULT_BEHAVIOR
+from canter.envs.source import UNITY_REFERENCE, find
 from canter.errors import CanterError, cause_of
 from canter.evaluation.api import evaluate
 from canter.evaluation.baselines import Contender
@@ -38,7 +39,9 @@ def evaluate_run(run: str, which: Any, env: str | None, trust: bool, **flags: An
             flags["opponent"] = forced(policies_in(flags["opponent"]), False)  # As in the run.
     env, flags = _task_of(folder, run, env, flags, used)
     check_trust(folder.identity, used, trust)
-    return evaluate(policies, env, **flags)
+    # A policy from logs or an Agent has no behaviour's name, and plays whichever it fits.
+    is_nameless = policies.keys() == {DEFAULT_BEHAVIOR} and env == UNITY_REFERENCE
+    return evaluate(policies[DEFAULT_BEHAVIOR] if is_nameless else policies, env, **flags)
 
 
 def rate_run(run: str, env: str | None, trust: bool, **flags: Any) -> list[Rating]:

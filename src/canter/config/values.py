@@ -95,7 +95,7 @@ def allows_auto(annotation: Any) -> bool:
 
 def _convert(value: Any, annotation: Any, within: Range | None) -> Any:
     kind = plain_type(annotation)
-    if allows_none(annotation) and (value is None or (kind is not str and _spells_none(value))):
+    if allows_none(annotation) and (value is None or _spells_none(value)):
         return None
     if allows_auto(annotation):
         return _number_or_auto(value, kind, within)

@@ -15,7 +15,7 @@ from canter.envs.spaces import describe
 from canter.envs.unity.api import require_unity_extra
 from canter.errors import CanterError
 from canter.policy.evidence import Questions
-from canter.policy.masks import mask_size
+from canter.policy.masks import MASK_KEY, mask_size
 from canter.policy.sets import NO_SETS
 from canter.policy.spaces import Group, Leaf, Leaves, Space, map_leaves, walk
 
@@ -53,7 +53,7 @@ def widest_behavior(path: Path, ignored: Sequence[str]) -> Behavior:
         return behavior_in(path.read_bytes())
     headers = headers_in(path)
     behavior = Behavior(_space_in(headers, "observations"), _space_in(headers, "actions"), True)
-    if "action_masks" not in headers:
+    if not (masks := headers.get("action_masks") or headers.get(f"observations.{MASK_KEY}")):
         return behavior
     if not (
         isinstance(leaf := behavior.action_space, Leaf) and leaf.kind == "choice" and leaf.size == 1
@@ -62,8 +62,8 @@ def widest_behavior(path: Path, ignored: Sequence[str]) -> Behavior:
             "Only an environment can tell which action each entry of the masks is for. Give --env."
         )
     return behavior._replace(
-        action_space=replace(leaf, low=(0,), high=(headers["action_masks"][0][-1] - 1,)),
-        separate_mask=True,
+        action_space=replace(leaf, low=(0,), high=(masks[0][-1] - 1,)),
+        separate_mask="action_masks" in headers,
     )
 
 

@@ -14,6 +14,7 @@ from canter.envs.twins import jax_game_in
 from canter.envs.user_code.isolation import Isolation
 from canter.errors import CanterError
 from canter.planning.features import check_combinations
+from canter.planning.presets import starting_settings
 
 
 def with_algorithm(source: Source, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -53,7 +54,9 @@ def _is_stepped_by_python(source: Source) -> bool:
 def _obstacle_in(chosen: Mapping[str, Any]) -> str | None:
     """A sentence that says which of these settings rules klent out."""
     try:
-        config = build_config({}, {**chosen, "algo": GAME_ALGORITHM})
+        wanted = {**chosen, "algo": GAME_ALGORITHM}
+        # What init_from brings counts too, such as a clone's demonstrations.
+        config = build_config(starting_settings(None, wanted, False)[0], wanted)
         check_combinations(config, Traits(has_teams=True))
         config.algorithm.reconciled(chosen, lambda _: None)
     except CanterError as error:

@@ -29,6 +29,7 @@ from canter.envs.user_code.importing import find_function
 from canter.errors import CanterError, missing_extra
 from canter.evaluation.players import find_player
 from canter.logs.saved import holds_logs
+from canter.planning.features import FEATURES, why_not
 from canter.planning.game_algorithm import with_algorithm as with_algorithm
 from canter.planning.presets import starting_settings
 from canter.runs import locking
@@ -102,7 +103,12 @@ def gather_settings(
         if saved_by.record.get("imitation"):  # It has all of its algorithm's settings.
             from_file = {key: from_file[key] for key in from_file if key in imitation_settings()}
     # A run's config.yaml also has values that Canter derived. Drop those whose basis is overridden.
-    other_task = env not in (None, from_file.get("env")) or given.keys() & {"env_option", "workers"}
+    need_python = {
+        "env_option",
+        "workers",
+        *(name for name in FEATURES if why_not(name, "compiled")),
+    }
+    other_task = env not in (None, from_file.get("env")) or given.keys() & need_python
     if other_task and from_file.get("env_backend") == "compiled" and "env" in from_file:
         del from_file["env_backend"]
     if "eval_every" in given:

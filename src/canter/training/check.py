@@ -22,6 +22,7 @@ from canter.envs.opening import open_copies, traits_of
 from canter.envs.source import UNITY_REFERENCE, Source
 from canter.envs.spaces import UnusableSpaceError
 from canter.envs.user_code.isolation import Isolation
+from canter.envs.wrapping import Wrapping
 from canter.errors import CanterError, explain
 from canter.evaluation.scoring import evaluation_of
 from canter.planning.first_look import first_reading
@@ -217,6 +218,9 @@ class _Checker:
             traits_of(held_out, made).check_settings(self._config)
             first = environment.reset(self._seeds[1:] * environment.copies)
             check_same_behaviors(architectures, environment.behaviors, held_out.name)
+            if self._config.algorithm.cost_limit is not None:  # It must give costs too.
+                environment = Wrapping.for_training(self._config.algorithm).around(environment)
+                first = environment.reset(self._seeds[1:] * environment.copies)
             play = RandomPlay(
                 Purpose.EXPLORATION.rng(self._seeds[1]),
                 lambda text: self._found.errors.append(f"eval_env: {text}"),

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from canter.algorithms.cloning import fit, validation_rows
+from canter.config.algorithms import GAME_ALGORITHM
 from canter.config.config import Config, imitation_settings
 from canter.config.declaration import Range
 from canter.config.seeds import Purpose
@@ -76,6 +77,8 @@ def imitate(
         raise CanterError(f"Imitation has no use for {', '.join(foreign)}. Leave that out.")
     if chosen.get("demonstrations") is None:
         raise CanterError("Name the episodes to imitate, with --demonstrations PATH.")
+    if chosen.get("algo") == GAME_ALGORITHM:
+        raise CanterError("klent learns from its own games alone, so it cannot imitate. Use ppo.")
     source = find_source(env, chosen)
     resolved = resolve(source, chosen | {"preset": False}, encoder is not None)
     check_out(source, resolved)

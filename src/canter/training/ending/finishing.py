@@ -71,7 +71,7 @@ def _mark(
     if limits.within_limits:
         return
     console.warn(
-        f"The run has found no policy that keeps within its limits. {' '.join(limits.in_words())} "
+        f"The run's best policy does not keep within its limits. {' '.join(limits.in_words())} "
         "Train for longer, or check that the limit can be met."
     )
 

@@ -86,7 +86,16 @@ def _opened(setup: Setup, guard: Guard, closing: ExitStack) -> Environments | No
         raise CanterError(
             "Logs are of one agent, so env cannot be a game with several. Leave it out."
         )
+    if opened:  # Before the logs are read, whose own checks would be beside the point.
+        _refuse_sets(opened.behaviors[DEFAULT_BEHAVIOR])
     return opened
+
+
+def _refuse_sets(behavior: Behavior) -> None:
+    if behavior.reader().layout.sets:
+        raise CanterError(
+            "Learning from logs cannot read a Sequence or a Graph. Use `canter imitate`."
+        )
 
 
 def _learn(
@@ -98,10 +107,7 @@ def _learn(
     file: str | None = None,
 ) -> RunFolder:
     behaviors, console = {DEFAULT_BEHAVIOR: log.behavior}, setup.console
-    if log.behavior.reader().layout.sets:
-        raise CanterError(
-            "Learning from logs cannot read a Sequence or a Graph. Use `canter imitate`."
-        )
+    _refuse_sets(log.behavior)
 
     def with_columns(algorithm: Any) -> IQL:
         return replace(algorithm, architecture=replace(algorithm.architecture, columns=log.columns))

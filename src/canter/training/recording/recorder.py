@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 
@@ -13,12 +13,14 @@ import numpy as np
 from canter.collect.episodes import Episodes
 from canter.config.settings import RunSettings
 from canter.envs.user_code.changes import Call
+from canter.errors import CanterError
 from canter.evaluation.comparing import forced
 from canter.evaluation.scoring import RATES, Evaluation
 from canter.policy.policy import Policy
 from canter.runs.checkpoints import save_checkpoint
 from canter.runs.folder import RunFolder
 from canter.runs.logs import RunLog
+from canter.runs.policies import read_policy
 from canter.runs.tensor_files import Snapshot
 from canter.system.console import Warn, WarnOnce
 from canter.system.files import RefusedError
@@ -138,6 +140,7 @@ class Recorder:
             for hook in self.hooks:
                 hooks.enter_context(hook.running())
             try:
+                self._keep_the_safe_start()
                 if self.evaluates_its_task:
                     self._score_the_best_again()
                 if self.position.reported_at < self.position.steps:
@@ -228,6 +231,15 @@ class Recorder:
         for name, scores in self.scores.items():  # The end of the run compares them more closely.
             start = self.trainer.policy(name)
             scores.start = {"weights": start._weights, "critic": start._critic}
+
+    def _keep_the_safe_start(self) -> None:
+        """Training on may find only policies that seem within their limits by luck. So the end of
+        the run also compares them with a policy that a final score has shown to be within them."""
+        for name, scores in self.scores.items():
+            if scores.has_limits and (file := self.folder.policy_file(name, "best")).exists():
+                with suppress(CanterError):  # The checkpoint mends a damaged file.
+                    if (safe := read_policy(file))._handover.is_within_limits:
+                        scores.start = {"weights": safe._weights, "critic": safe._critic}
 
     def _score_the_best_again(self) -> None:
         """After a resume, the task may be another: its settings, its code or the data that it
