@@ -23,7 +23,9 @@ def baseline_in_words(own: BaselineScore, episodes: int | None) -> str:
     )
     lead = f"The policy is {'behind' if own.difference < 0 else 'ahead'} by"
     lead += f" {decimal(abs(own.difference))}"
-    if own.interval:
+    if own.difference == 0 and not any(own.interval or ()):
+        lead = "The two are level"
+    elif own.interval:
         low, high = sorted(-end if own.difference < 0 else end for end in own.interval)
         lead += f" (95% interval {decimal(low)} to {decimal(high)})"
     text = f"{who} scores {decimal(own.mean_return)} on {which}"

@@ -40,11 +40,22 @@ def find_named(text: str) -> tuple[Any, str, str | None]:
             f"{location} registers no {name} with Gymnasium, and it imports the old Gym. "
             + PORTING_ADVICE
         )
+    _refuse_game_module(f"{location}.{name}")
     known = [key for key, value in vars(module).items() if callable(value)]
+    known += registry.known_ids() if "pettingzoo" in sys.modules else []
     raise CanterError(
         f"{location} has no function or class called {name}, and registers no such id."
         + suggest(name, [*known, *gymnasium.registry])
     )
+
+
+def _refuse_game_module(name: str) -> None:
+    """PettingZoo's games are modules, such as mpe2.simple_spread_v4."""
+    if re.fullmatch(r"\w+(\.\w+)+_v\d+", name):
+        raise CanterError(
+            f"If {name} is a PettingZoo game, name its function too: {name}:parallel_env, or "
+            f"{name}:env for a game of turns."
+        )
 
 
 def _registered(id: str) -> tuple[Any, str]:
@@ -55,6 +66,7 @@ def _registered(id: str) -> tuple[Any, str]:
         return id, id
     if game := registry.find_game(id):
         return game
+    _refuse_game_module(id)
     versions = [key for key, spec in gymnasium.registry.items() if spec.name == id.split("-v")[0]]
     known = [*gymnasium.registry, *registry.known_ids()]
     hint = f" Did you mean {versions[-1]}?" if versions else suggest(id, known)

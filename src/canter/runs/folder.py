@@ -167,6 +167,11 @@ class RunFolder:
         for policy, members in policies.items():
             if name in members:
                 return policy
+        if len(policies) == 1:
+            raise CanterError(
+                f"{self.given_path} has only one policy, and it is not called {name!r}. Leave out "
+                "the name."
+            )
         problem = "Choose one" if name is None else f"There is no {name!r}; choose one"
         raise CanterError(
             f"{self.given_path} has the policies {', '.join(policies)}. {problem} with name= in "

@@ -32,6 +32,8 @@ def read_record(location: str | os.PathLike[str]) -> dict[str, Any]:
     if not path.is_dir():
         is_model = path.suffix.lower() in (".zip", ".pt") and path.is_file()
         hint = " `canter import` makes one of another library's model." * is_model
+        if path.suffix.lower() in (".onnx", ".h") and path.is_file():
+            hint = " An exported model is for other programs, and cannot be loaded again."
         raise CanterError(f"There is no folder {path}. Give the folder that training wrote.{hint}")
     try:
         record = json.loads((path / "run.json").read_bytes())

@@ -19,7 +19,9 @@ def opening_lines(
     resumed_from: int | None,
     held_out: Source | None = None,
     teams: Sequence[str] = (),
+    members: Sequence[str] = (),
 ) -> Iterator[str]:
+    """`members` are the names of all agents, in a game that has them."""
     run = config.run
     architectures = {name: algorithm.architecture for name, algorithm in algorithms.items()}
     limits = [f"{count:,} {unit}" for unit in ("steps", "episodes") if (count := vars(run)[unit])]
@@ -53,6 +55,8 @@ def opening_lines(
             "Using the environment's compiled JAX twin (--env-backend gymnasium turns that "
             "off). The final score comes from Gymnasium."
         )
+    if len(architectures) == 1 and len(members) > 1:
+        yield f"The {len(members)} agents share one policy, and each one's decision is a step."
     if len(architectures) > 1:
         yield f"Each of these gets a policy of its own: {', '.join(architectures)}."
     for name, architecture in architectures.items():

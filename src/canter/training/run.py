@@ -121,7 +121,8 @@ def _announce(setup: Setup, environments: Environments, assembly: Assembly) -> N
     config, algorithms, starts = assembly
     resumed_from = setup.steps_done if setup.resumed else None
     about = resumed_from, environments.held_out, environments.found.teams
-    for line in opening_lines(config, setup.source, algorithms, *about):
+    members = [agent for own in environments.behaviors.values() for agent in own.members]
+    for line in opening_lines(config, setup.source, algorithms, *about, members):
         setup.console.say(line)
     if reason := environments.why_not_klent:
         setup.console.say(f"It uses ppo in place of klent, so Python steps the game: {reason}")

@@ -152,6 +152,12 @@ class _FunctionMover(Mover):
     def __init__(self, function: Callable[..., Any], behavior: Behavior, role: str) -> None:
         self._role = role
         self._function, self._behavior, self._reader = function, behavior, behavior.reader()
+        if isinstance(function, type):
+            name = function.__name__
+            raise CanterError(
+                f"The {role} is the class {name}. Give an instance of it: write `player = {name}()` "
+                "in its file, and name that, as in rule.py:player."
+            )
         signature = inspect.signature(function)
         self._takes_mask = "mask" in signature.parameters
         try:

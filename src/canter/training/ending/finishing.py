@@ -175,7 +175,8 @@ def _closing_lines(recorder: Recorder) -> Iterator[str]:
             times = "once" if restarts == 1 else f"{restarts:.0f} times"
             yield f"Training started again {times}{owner}: every step had come to cost the same."
         if (gamma := metrics.get("gamma", USUAL_GAMMA)) != USUAL_GAMMA:
-            yield f"gamma ended at {gamma:g}{owner}: a horizon of {1 / (1 - gamma):,.0f} steps."
+            ahead = f"it looks about {1 / (1 - gamma):,.0f} steps ahead"
+            yield f"The run chose a gamma of {gamma:.4g}{owner}, so {ahead}."
     if skipped := position.skipped_evaluations:
         yield (
             f"Skipped {skipped} of {skipped + position.evaluations} evaluations, to keep them to "
