@@ -71,6 +71,9 @@ REFUSED = {
     "only the last info": lambda: wrappers.MaxAndSkipObservation(Telling(lambda _: {"cost": 1.0})),
     "as a whole number": lambda: costing(lambda _: 0),
     "rounds the others": lambda: costing(lambda step: 0 if step == 8 else 0.5),
+    "hides the actions' bounds": lambda: wrappers.ClipAction(
+        OneStep(UNIT, spaces.Box(0, 100, (1,)), max)
+    ),
     "Say when it resets": ResetsAtOnce,
     "clips rewards": lambda: gymnasium.make_vec("ale_py:ALE/Pong-v5"),
 }
@@ -92,6 +95,10 @@ def test_a_wrapper_that_renumbers_its_masks_too_is_accepted():
             return *super().step(action)[:4], {"action_mask": np.int8([0, 0, 1])}
 
     assert canter.check(lambda: Reversed(masked(), reverse, spaces.Discrete(3))).can_train
+
+
+def test_clip_action_is_accepted_where_the_bounds_are_about_one():
+    assert canter.check(lambda: wrappers.ClipAction(gymnasium.make("Pendulum-v1"))).can_train
 
 
 def test_evaluate_refuses_statistics_that_training_did_not_have(trained_run):

@@ -8,7 +8,7 @@ from support import make_algorithm
 
 from canter.collect.rollouts import RolloutQueue
 from canter.collect.transitions import Experience, Transitions
-from canter.learning.normalization import Normalizer
+from canter.learning.normalization import Normalizer, statistics_of
 from canter.learning.outliers import Ranges
 from canter.learning.returns import RealValue
 
@@ -191,3 +191,12 @@ def test_bounded_returns_stay_within_half_the_limit_however_rare_the_reward():
     (rollout,) = RolloutQueue((160, 4), True).add(experience(ordinary()[0], reward, reward > 0))
     normalizer, _ = add(Normalizer.empty(reader, sac.settings, 4), reader, sac.settings, rollout)
     assert 3 / normalizer.reward_scale() == pytest.approx(2.5)
+
+
+def test_one_spike_among_recorded_steps_leaves_the_other_changes_visible():
+    reader = make_algorithm("ppo", spaces.Box(-np.inf, np.inf, (2,))).architecture.observations
+    seen = np.stack([np.resize([-1, 1], 900), np.arange(900) == 7], axis=1).astype(np.float32)
+    clean = statistics_of(reader, (seen,))["observation.scale"]
+    seen[5, 0] = 1e6  # It counts as 21: ten widths of 2 beyond the others.
+    scale = statistics_of(reader, (seen,))["observation.scale"]
+    assert scale == pytest.approx([((899 + 21**2) / 900) ** -0.5, clean[1]], rel=1e-2)

@@ -57,3 +57,9 @@ def test_the_order_of_a_dicts_keys_does_not_matter():
     one, other = (random_policy(spaces.Dict(OrderedDict(p)), UNIT) for p in (parts, parts[::-1]))
     action = one.act({"z": [1, 0], "a": [0, 0]})
     assert action == other.act({"a": [0, 0], "z": [1, 0]}) != one.act({"z": [0, 0], "a": [1, 0]})
+
+
+def test_a_mask_may_be_nested_as_deeply_as_gymnasium_nests_it():
+    space = describe(spaces.MultiDiscrete([[2, 2], [3, 2]]), "action")
+    mask = tuple(tuple(map(np.int8, row)) for row in [([1, 0], [0, 1]), ([0, 0, 1], [1, 1])])
+    assert flatten_mask(space, mask).tolist() == [1, 0, 0, 1, 0, 0, 1, 1, 1]

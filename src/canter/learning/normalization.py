@@ -17,6 +17,7 @@ from canter.policy.spaces import Leaves
 # A critic with `bounds_returns` can predict normalised returns up to this size. The returns seen
 # are kept within half of it, which leaves room for better ones and for entropy.
 RETURN_LIMIT = 5.0
+_SPIKE = 10  # A distance from the other recorded values, in widths of their range.
 
 
 def _sparse_factor(density: Array) -> Array:
@@ -188,6 +189,17 @@ class Normalizer(NamedTuple):
         return {UNIT: np.full(1, unit, np.float32)}
 
 
+def _without_spikes(values: np.ndarray) -> np.ndarray:
+    """One far-out reading would set its column's scale, and so hide all the other changes."""
+    some = values[:: 1 + values.size // 2**20]
+    low = np.quantile(some, 0.01, axis=0, method="higher")
+    high = np.quantile(some, 0.99, axis=0, method="lower")
+    margin = np.where(high > low, _SPIKE * (high - low), np.inf)  # A rare flag is no spike.
+    low, high = low - margin, high + margin
+    has_spikes = (values.min(axis=0) < low).any() or (values.max(axis=0) > high).any()
+    return values.clip(low, high) if has_spikes else values
+
+
 def statistics_of(reader: ObservationReader, observation: Leaves) -> Parameters:
     """Of recorded steps. A number that stays still in them is not magnified: it may yet move."""
     weights = Parameters()
@@ -195,6 +207,7 @@ def statistics_of(reader: ObservationReader, observation: Leaves) -> Parameters:
     counted = reader.counted_samples(observation)
     for name, values in samples.items():
         values = values[counted[name]] if np.any(counted.get(name)) else values
+        values = _without_spikes(values) if name == NUMBERS else values
         mean = values.mean(axis=0, dtype=np.float64)
         # In blocks, since `std` would make a float64 copy of all the demonstrations.
         blocks = np.array_split(values, 1 + values.size // 2**20)

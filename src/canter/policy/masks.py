@@ -30,18 +30,19 @@ def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
     size = mask_size(action_space)
     if mask is None:
         return np.ones(size, bool)
-    is_nested = isinstance(mask, list | tuple) and any(_is_part(part) for part in mask[:1])
     if isinstance(action_space, Group) and isinstance(mask, Mapping):
         if unknown := set(mask) - set(action_space.keys):
             raise CanterError(f"The action mask has {unknown}, which is not in {action_space}.")
         parts = [mask.get(key) for key in action_space.keys]
-    elif isinstance(action_space, Group) and is_nested and len(mask) == len(action_space.parts):
+    elif (
+        isinstance(action_space, Group)
+        and _is_nested(mask)
+        and len(mask) == len(action_space.parts)
+    ):
         parts = list(mask)
     else:
         try:
-            flat = (
-                np.concatenate([np.ravel(part) for part in mask]) if is_nested else np.ravel(mask)
-            )
+            flat = _raveled(mask)
             flat = flat if flat.dtype == bool else _as_flags(flat.astype(np.float32))
         except (TypeError, ValueError):
             raise CanterError(
@@ -51,6 +52,15 @@ def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
             raise _wrong_size(action_space, len(flat))
         return flat.copy()  # The environment may reuse its array.
     return np.concatenate(list(map(flatten_mask, action_space.parts, parts)))
+
+
+def _raveled(mask: Any) -> np.ndarray:
+    """Its parts may differ in length, as for a MultiDiscrete."""
+    return np.concatenate(list(map(_raveled, mask))) if _is_nested(mask) else np.ravel(mask)
+
+
+def _is_nested(mask: Any) -> bool:
+    return isinstance(mask, list | tuple) and any(map(_is_part, mask[:1]))
 
 
 def _is_part(item: Any) -> bool:

@@ -11,6 +11,7 @@ from canter.envs.user_code.calling import layers
 from canter.errors import CanterError
 from canter.search.luck import Luck, is_generator
 from canter.search.parts import Path, part_at, parts, put_at
+from canter.search.views import copy_views, paths_of_views
 
 WAY_OUT = "Give the game a clone() method, which returns an independent copy of its position."
 # PettingZoo's own wrappers that only check a move, or capture what is printed.
@@ -42,6 +43,7 @@ class Copier:
                 self._shared[id(value)] = value
         stand_ins = {id(own): luck.in_place_of(own) for _, own in theirs if is_generator(own)}
         self._generators: list[tuple[Path, Any]] = []
+        self._views = paths_of_views(theirs)
         self.first = self._copy(env, self._shared | stand_ins)
         self.adopt(self.first, {id(value) for _, value in theirs})
         _refuse_closures(self.first, env)
@@ -79,6 +81,7 @@ class Copier:
 
     def _copy(self, env: Any, memo: dict[int, Any]) -> Any:
         rebuilt = []
+        copy_views(env, self._views, memo)
         for layer in layers(env):
             if callable(getattr(type(layer), "clone", None)):
                 memo[id(layer)] = _cloned(layer)
@@ -121,7 +124,8 @@ def _refuse_closures(twin: Any, env: Any) -> None:
     for path, value in parts(twin):
         cells = value.__closure__ or () if isinstance(value, types.FunctionType) else ()
         owner = value.__self__ if isinstance(value, types.MethodType) else value
-        if real & {id(owner), *(id(cell.cell_contents) for cell in cells)}:
+        filled = (cell for cell in cells if cell != types.CellType())
+        if real & {id(owner), *(id(cell.cell_contents) for cell in filled)}:
             raise CanterError(
                 f"In a copy of the game, {'.'.join(map(str, path))} still refers to the real game. "
                 f"Make it a method. Otherwise: {WAY_OUT}"

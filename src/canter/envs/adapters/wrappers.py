@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import ActionWrapper, ObservationWrapper
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorActionWrapper
 
 from canter.config.config import Config
@@ -25,6 +26,7 @@ _CLIPPED = (
     "ALE's vector environment clips rewards unless it is told not to, and scores would then not be "
     "the game's. Make it with reward_clipping=False, and give Canter clip_rewards."
 )
+_NEAR_ONE = 4  # A factor.
 _PLAIN_CODE = ("gymnasium.", "canter.")
 _ACTION_WRAPPERS = ActionWrapper, VectorActionWrapper
 _KEEPING_THE_LAST_INFO = ("RepeatAction", "MaxAndSkipObservation")
@@ -52,6 +54,21 @@ def check_masks_in_info(env: Any) -> None:
     """Call it where the environment's `info` has masks."""
     plain = (own for own in _plain_layers(env) if isinstance(own, _ACTION_WRAPPERS))
     _refuse_renumbering(plain, "the mask in info")
+
+
+def check_hidden_bounds(env: Any) -> None:
+    """ClipAction declares actions without bounds, which a new policy explores within about ±1."""
+    outer, *_ = found = _all_layers(env)
+    for wrapper in (own for own in found if type(own).__name__ == "ClipAction"):
+        if not isinstance(outer.action_space, Box) or outer.action_space.is_bounded():
+            return
+        real = wrapper.env.action_space
+        reach = np.maximum(np.abs(real.low), np.abs(real.high))
+        if (np.isfinite(reach) & ((reach > _NEAR_ONE) | (reach < 1 / _NEAR_ONE))).any():
+            raise CanterError(
+                f"ClipAction hides the actions' bounds, {real}, so the policy would explore at the "
+                "wrong scale. Remove the wrapper: Canter keeps actions within their bounds itself."
+            )
 
 
 def check_units(env: Any) -> None:

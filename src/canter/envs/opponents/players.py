@@ -155,8 +155,8 @@ class _FunctionMover(Mover):
         if isinstance(function, type):
             name = function.__name__
             raise CanterError(
-                f"The {role} is the class {name}. Give an instance of it: write `player = {name}()` "
-                "in its file, and name that, as in rule.py:player."
+                f"The {role} is the class {name}. Give an instance of it: write `player = "
+                f"{name}()` in its file, and name that, as in rule.py:player."
             )
         signature = inspect.signature(function)
         self._takes_mask = "mask" in signature.parameters

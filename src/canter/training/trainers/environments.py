@@ -14,6 +14,7 @@ from canter.config.algorithms import OFFLINE_ALGORITHM
 from canter.config.config import Config
 from canter.config.seeds import Purpose
 from canter.envs.adapters.vector import spec_of
+from canter.envs.adapters.wrappers import check_hidden_bounds
 from canter.envs.contract import DEFAULT_BEHAVIOR, Environment
 from canter.envs.fitting import check_same_behaviors
 from canter.envs.held_out import find_held_out
@@ -112,6 +113,8 @@ class Environments:
             self._first_owner = self._closing.enter_context(ExitStack())
             self._first_owner.push(self._closer_of(first))
             traits.check_settings(config)
+            if explores and not (resumed or run.init_from):  # Earlier weights need their spaces.
+                check_hidden_bounds(made)
             self.time_limit, self.runs_freely = first.time_limit, first.runs_freely
             self.compiled = find_compiled(config, source, made, console)
             self.why_not_klent = why_not_klent(config, made)
