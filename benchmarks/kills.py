@@ -147,7 +147,7 @@ def saved_rows(folder: Path) -> dict[Path, list[tuple[int, str]]]:
         read_tensors(file)
         if file.parent.name == "checkpoints" and ".replaced" not in file.parts:
             run, step = file.parents[1], int(file.stem.removeprefix("step-"))
-            rows[run] = [row for row in logged(run) if row[0] <= step]
+            rows[run] = [row for row in logged(run) if row[0] < step]  # Its own may follow it.
     return rows
 
 

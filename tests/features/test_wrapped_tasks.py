@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import SyncVectorEnv, VectorEnv
-from support import TINY, UNIT, Counter, OneStep, train_tiny
+from support import TINY, UNIT, Counter, Crowd, OneStep, random_policy, same_weights, train_tiny
 
 import canter
 from canter import CanterError
@@ -157,3 +157,39 @@ def test_a_clone_that_was_killed_before_it_saved_starts_again():
     with pytest.raises(CanterError, match="Give its command again"):
         canter.resume("run")
     assert clone().mean_return == 3 and not Path("run/replaced").exists()
+
+
+def test_an_agent_that_rests_without_an_observation_is_not_taken_to_have_ended():
+    class Resting(Crowd):
+        def step(self, actions):
+            seen, *rest = super().step(actions)
+            return {name: own for name, own in seen.items() if name != "walker_1"}, *rest
+
+    assert "'walker_1' is in `agents`, but has no observation" in canter.check(Resting).errors[0]
+
+
+def test_bytes_for_a_picture_of_floats_are_pointed_out():
+    class Raw(OneStep):
+        def reset(self, **arguments):
+            return np.uint8(100 + 100 * super().reset(**arguments)[0]), {}
+
+    policy = random_policy(picture := spaces.Box(0, 1, (6, 6, 3)), UNIT)
+    with pytest.warns(UserWarning, match="holds 51, far outside"):
+        policy.act(np.full((6, 6, 3), 51, np.uint8))
+    with pytest.warns(UserWarning, match="far outside"):
+        canter.evaluate(policy, lambda: Raw(picture, UNIT, lambda *_: 0), episodes=1)
+
+
+def test_a_rival_that_samples_the_action_space_repeats_with_the_seed():
+    def make():
+        env = OneStep(UNIT, spaces.Discrete(9), lambda *_: env.action_space.sample())
+        return env
+
+    first, second = (train_tiny(make, steps=64) for _ in range(2))
+    assert same_weights(first.run_dir, second.run_dir)
+
+
+@pytest.mark.parametrize(("bound", "is_doubted"), [(1e9, True), (1e3, False), (np.inf, False)])
+def test_huge_bounds_on_actions_are_doubted(bound, is_doubted):
+    found = canter.check(lambda: OneStep(UNIT, spaces.Box(-bound, bound, (1,)), lambda *_: 0))
+    assert any("stand for no limit" in own for own in found.warnings) == is_doubted

@@ -6,6 +6,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -124,6 +125,7 @@ class Source:
                     error.add_note(_ONLY_ONCE)
                 raise
             if is_environment(env):
+                _seed_spaces(unwrapped(env), seed)
                 self._made[id(unwrapped(env))] = unwrapped(env)
                 if (directory := current_directory()) != outer:
                     env = in_directory(env, directory)
@@ -208,6 +210,19 @@ class Source:
                     f"{self.name} takes text for {name}, but the env option was read as {value!r}. "
                     f"Put it in quotes, as in --env-option \"{name}='0700'\"."
                 )
+
+
+def _seed_spaces(env: Any, seed: int) -> None:
+    """An environment may draw from its spaces, as for a rival's random move, and `reset` does not
+    seed those. One that has a generator keeps it: its author may have seeded it, or copies may
+    share it, and would then draw the same numbers again."""
+    found = [getattr(env, name, None) for name in ("action_space", "observation_space")]
+    if callable(of_agent := found[0]):  # PettingZoo's.
+        with suppress(Exception):  # It may know its agents only after a reset.
+            found = list(map(of_agent, env.possible_agents))
+    for index, space in enumerate(found):
+        if isinstance(space, gymnasium.Space) and getattr(space, "_np_random", 0) is None:
+            space.seed(int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
 
 
 def _own_copy(value: Any) -> Any:

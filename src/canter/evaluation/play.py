@@ -9,6 +9,7 @@ from canter.envs.contract import Behavior, Environment, Step
 from canter.envs.opponents.players import FixedPlayer, Mover, policy_mover
 from canter.errors import CanterError
 from canter.evaluation.recording import DemonstrationRecorder
+from canter.policy.batching import warn_if_far_outside
 from canter.policy.policy import Policy
 
 
@@ -27,6 +28,7 @@ def play(
     `seeds` and `once` are passed to the environment's `reset`.
     """
     movers: dict[str, Mover] = {}
+    looked_at: set[str] = set()
     steps = environment.reset(seeds, once)
     if recorder:
         recorder.restart(environment.behaviors)
@@ -44,6 +46,9 @@ def play(
                 space = environment.behaviors[name].observation_space
                 if fault := find_fault(space, requests.observation):
                     raise during_evaluation(fault.description)
+                if name not in looked_at:
+                    looked_at.add(name)
+                    warn_if_far_outside(space, requests.observation)
                 actions[name] = movers[name].act(*requests)
         if recorder:
             recorder.note(steps, actions)

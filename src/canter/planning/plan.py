@@ -20,7 +20,7 @@ from canter.errors import CanterError
 from canter.native import library
 from canter.planning.defaults import Spaces, with_suited_defaults
 from canter.planning.features import check_combinations
-from canter.planning.requirements import check_requirements
+from canter.planning.requirements import check_requirements, doubts_about_bounds
 from canter.policy.actions import ActionWriter
 from canter.policy.architecture import Architecture
 from canter.policy.masks import holds_mask
@@ -76,7 +76,7 @@ def plan(
     if asks_for_auto and (gamma := config.algorithm.gamma) != "auto":
         warn(f"gamma is {gamma} here: with these features, auto is that fixed number.")
     limits = check_combinations(config, traits)
-    warnings += [] if is_resumed else limits
+    warnings += [] if is_resumed else [*limits, *doubts_about_bounds(behaviors)]
     config = with_copies(config, traits)
     config = config if traits.is_compiled else _with_steps_for_agents(config, behaviors, warn)
     config = _with_workers(config, traits, cores, warn)

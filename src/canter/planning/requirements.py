@@ -1,6 +1,8 @@
 """Refuses a setting that needs something of the environment, or of the run, that is not there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from canter.collect.hindsight import goal_leaves
 from canter.config.config import Config
@@ -10,7 +12,9 @@ from canter.evaluation.players import check_names_agents
 from canter.policy.actions import ActionWriter
 from canter.policy.masks import MASK_KEY, holds_mask
 from canter.policy.set_settings import SetSettings
-from canter.policy.spaces import keys_of
+from canter.policy.spaces import field_name, keys_of, walk
+
+_HUGE_BOUND = 1e6
 
 
 def check_requirements(config: Config, traits: Traits, behaviors: Mapping[str, Behavior]) -> None:
@@ -55,6 +59,19 @@ def _check_actions(config: Config, behavior: Behavior, is_game: bool) -> None:
             "action_repeat cannot be used with action masks or a pointer, since an action could "
             "become forbidden while it is held. Leave out action_repeat."
         )
+
+
+def doubts_about_bounds(behaviors: Mapping[str, Behavior]) -> Iterator[str]:
+    """A huge bound may be real, or may stand for no limit."""
+    for behavior in behaviors.values():
+        for path, leaf in walk(behavior.action_space):
+            sizes = np.abs([*leaf.low, *leaf.high])
+            if leaf.kind == "box" and ActionWriter(leaf).bounded and sizes.max() >= _HUGE_BOUND:
+                yield (
+                    f"The {field_name(path, 'action')} is {leaf}, and Canter explores that whole "
+                    "range. If those bounds only stand for no limit, declare the range that is "
+                    "useful, or infinite bounds."
+                )
 
 
 def _check_demonstrations(config: Config, behaviors: Mapping[str, Behavior]) -> None:

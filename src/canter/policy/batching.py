@@ -5,6 +5,7 @@ The one exception is float32's own rounding. Where that would matter, a leaf has
 
 import contextvars
 import reprlib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from canter.errors import CanterError
 from canter.policy.packing import pack, unpack
 from canter.policy.spaces import Leaf, Leaves, Space, field_name, leaves_of, split, walk
 
+_FAR = 5  # Times the range between the bounds.
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 # NumPy keeps its handling of errors in a context variable. Entering `np.errstate` at every step
@@ -167,6 +169,23 @@ def check_observation(space: Space, observation: Leaves) -> None:
                 raise CanterError(f"The observation {values.squeeze()} is not in {leaf}.")
         elif not np.isfinite(values).all():
             raise CanterError("The observation holds NaN or infinity. Check what produced it.")
+
+
+def warn_if_far_outside(space: Space, observation: Leaves) -> None:
+    """As bytes are where pixels of 0 to 1 were declared. It is too slow for every step."""
+    for (path, leaf), stored in zip(walk(space), observation, strict=False):
+        if leaf.kind != "box" or leaf.element or not leaf.size:
+            continue
+        low, high = (np.float64(side).clip(-1e300, 1e300) for side in leaf.bounds)
+        values = stored.reshape(-1, leaf.size) + leaf.offsets.ravel()
+        distance = np.maximum(low - values, values - high)
+        # Padding and blank frames are 0, whatever the bounds.
+        if (is_far := (distance > _FAR * (high - low)) & (values != 0) & (high > low)).any():
+            warnings.warn(
+                f"An {field_name(path)} holds {values[is_far][0]:g}, far outside its space, "
+                f"{leaf}. If that is in other units than training had, the policy misreads it.",
+                stacklevel=1,
+            )
 
 
 def overflowed(space: Space, observation: Leaves) -> CanterError:

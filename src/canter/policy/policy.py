@@ -13,6 +13,7 @@ from canter.policy.actors import Actor
 from canter.policy.architecture import Architecture
 from canter.policy.arguments import one_by_one, read_one, read_several
 from canter.policy.arrays import Array, Parameters, join
+from canter.policy.batching import warn_if_far_outside
 from canter.policy.blocks.recurrent import Recurrent
 from canter.policy.columns import has_choices
 from canter.policy.critics import GAMMA, check_has_value, critic_memory, state_value
@@ -63,6 +64,7 @@ class Policy:
         self._for_value = Player(architecture, weights, np.random.default_rng()).memory
         self._has_sets = bool(architecture.set_layout.sets)
         self._by_size: dict[Architecture, Policy] = {}
+        self._checks_units = not self._columns  # Once. A table's bounds are only what was logged.
 
     @property
     def deterministic(self) -> bool:
@@ -236,6 +238,9 @@ class Policy:
     def _act(
         self, agents: Any, leaves: Leaves, deterministic: bool | None, is_stacked: bool
     ) -> Leaves:
+        if self._checks_units:
+            self._checks_units = False
+            warn_if_far_outside(self._deployed[0].observation_space, leaves)
         deterministic = self.deterministic if deterministic is None else deterministic
         if not deterministic and self._seeded_in not in (None, os.getpid()):
             # Processes that were forked from one would otherwise all sample the same actions.

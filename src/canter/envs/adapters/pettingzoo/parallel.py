@@ -96,6 +96,8 @@ class PettingZooEnvironment:
             truncated = results.flag(truncations.get(name), "truncated")
             if name not in present:
                 gone[name] = terminated or truncated or member.has_ended
+            elif not (name in observations or terminated or truncated or member.has_ended):
+                raise _unobserved(name)
             # An agent that is gone without even a last observation has nothing to bootstrap from.
             terminated |= name not in observations
             truncated |= name not in present
@@ -151,7 +153,7 @@ class PettingZooEnvironment:
         self, copy: int, name: Any, observations: Mapping, infos: Mapping, reward: float
     ) -> _Member:
         if name not in observations:
-            raise CanterError(f"The agent {name!r} is in `agents`, but has no observation.")
+            raise _unobserved(name)
         if not self._gone[copy].pop(name, True):
             raise CanterError(
                 f"The agent {name!r} left `agents` without a termination or a truncation, and then "
@@ -171,6 +173,14 @@ class PettingZooEnvironment:
             step = self.roster.report(name, acting)
             steps[name] = step._replace(withdrawn=tuple(self._withdrawn.pop(name, ())))
         return steps
+
+
+def _unobserved(name: Any) -> CanterError:
+    return CanterError(
+        f"The agent {name!r} is in `agents`, but has no observation. In a parallel game, each of "
+        "those acts at every step, so give it one, and ignore its action while it rests. If "
+        "players take turns, write the game as an AECEnv."
+    )
 
 
 def _by_agent(values: Any, field: str) -> Mapping[Any, Any]:
