@@ -11,6 +11,17 @@ from typing import NamedTuple
 
 from benchmarks.harness.places import ROOT
 
+# AVX2_ONLY=1 keeps a newer processor to what most people's have. These are Canter's settings for
+# that, and the variables of XLA, PyTorch, MKL, oneDNN and OpenBLAS.
+KERNELS = {"instruction_set": "avx2"} if os.environ.get("AVX2_ONLY") else {}
+_WITHIN_AVX2 = {
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+
 
 class Usage(NamedTuple):
     steps_per_second: float
@@ -26,7 +37,8 @@ def child_environment(source: Path | None = None) -> dict[str, str]:
     `source` is the src folder of another Canter, to import in place of this one.
     """
     first = str(source) if source else os.environ.get("PYTHONPATH")
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [first, str(ROOT)]))}
+    path = {"PYTHONPATH": os.pathsep.join(filter(None, [first, str(ROOT)]))}
+    return os.environ | path | (_WITHIN_AVX2 if KERNELS else {})
 
 
 def run(command: Sequence[str | Path], scratch: Path, source: Path | None = None) -> Usage:

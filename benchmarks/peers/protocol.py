@@ -24,6 +24,7 @@ def prepare(switches: Collection[str]) -> None:
     if XLA_OPTIONS in switches:
         flags = "--xla_backend_optimization_level=1 --xla_cpu_prefer_vector_width=512"
         flags += " --xla_cpu_experimental_ynn_fusion_type=" * (threads > 1)
+        flags += " " + os.environ.get("XLA_FLAGS", "")
         os.environ.update(XLA_FLAGS=flags, JAX_DEFAULT_PRNG_IMPL="philox4x32")
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.harness.choosing import add_baseline_flag, chosen_rows, row_parser
 from benchmarks.harness.kept import CODE, RESULTS, digest_of_code
-from benchmarks.harness.processes import child_environment
+from benchmarks.harness.processes import KERNELS, child_environment
 from benchmarks.peers.libraries import LIBRARIES, command_for, python_for
 from benchmarks.scores.suite import TUNED, Task
 from canter.reports.statistics import interquartile_mean
@@ -45,6 +45,7 @@ def run_once(
     """The run's return, CPU seconds and hints."""
     source = baseline / "src" if baseline and job.library == "baseline" else None
     code = {"canter": CODE[0], "baseline": source and source / "canter"}.get(job.library)
+    settings = settings | (KERNELS if code else {})
     version = digest_of_code(code)[:8] if code else "peer"
     name = "-".join(map(str, (*settings.values(), *job, task.steps, version)))
     kept = RESULTS / "defaults" / f"{name}.json"

@@ -15,7 +15,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.harness.choosing import add_baseline_flag
-from benchmarks.harness.processes import Usage, run
+from benchmarks.harness.processes import KERNELS, Usage, run
 from benchmarks.peers.libraries import LIBRARIES, command_for
 from benchmarks.peers.protocol import SUBPROCESSES
 from benchmarks.speed.bounds import bound
@@ -90,7 +90,11 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    parser.add_argument("--instruction-set", default="auto", help="For Canter's kernels.")
+    parser.add_argument(
+        "--instruction-set",
+        default=KERNELS.get("instruction_set", "auto"),
+        help="For Canter's kernels.",
+    )
     add_baseline_flag(parser)
     arguments = parser.parse_args()
     baseline = arguments.baseline

@@ -96,8 +96,10 @@ def test_asking_about_other_goals_leaves_the_real_goal_where_it_is():
 def test_a_reward_that_would_teach_another_task_is_refused():
     with pytest.raises(canter.CanterError, match="her would learn another task"):
         copies_of(10, 50, {"compute_reward": prize}, lambda *given: 2 * prize(*given))
-    with pytest.raises(canter.CanterError, match="the same reward whatever the goal"):
+    with pytest.raises(canter.CanterError, match="the same reward whatever one of the goals"):
         copies_of(600, -1, {"compute_reward": lambda achieved, desired, infos: -achieved[:, 0]})
+    with pytest.raises(canter.CanterError, match="the same reward whatever one of the goals"):
+        copies_of(600, -1, {"compute_reward": lambda achieved, desired, infos: -desired[:, 0]})
 
 
 class Effort(gymnasium.Env):

@@ -65,3 +65,11 @@ def test_a_copy_that_waits_for_the_others_makes_only_legal_moves(mode):
     env = SyncVectorEnv([lambda: OneMove(Counter(next(lengths)))] * 2, autoreset_mode=mode)
     policy = random_policy(OneMove.observation_space, OneMove.action_space)
     assert sorted(canter.evaluate(policy, env, episodes=2).returns) == [2, 7]
+
+
+def test_hindsight_s_goals_must_not_be_flattened_either():
+    env = OneStep(spaces.Dict(dict.fromkeys(GOALS, spaces.Dict(arm=UNIT))), UNIT, None)
+    env.compute_reward = lambda achieved, desired, info: 0
+    flat = TransformObservation(env, lambda seen: {key: seen[key]["arm"] for key in seen}, GOALS)
+    with pytest.raises(canter.CanterError, match="TransformObservation changes the goals"):
+        check_wrappers(flat, HER)

@@ -139,7 +139,11 @@ def test_other_commands_take_the_run(tank):
         done = run_command([words[0], str(tank.run_dir), *words[1:]])
         assert done.status == 0, done.err
     agent = canter.Agent(
-        Tank.observation_space, Tank.action_space, algo="sac", init_from=tank.run_dir
+        Tank.observation_space,
+        Tank.action_space,
+        algo="sac",
+        init_from=tank.run_dir,
+        learning_rate=1e-7,
     )
     assert agent.policy.act([0.5]) == pytest.approx(tank.policy.act([0.5]), abs=0.1)
 

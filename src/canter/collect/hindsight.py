@@ -99,14 +99,16 @@ class Hindsight:
         achieved = as_given(achieved_leaf, reached)
         # The goal that each action was for. An environment may set a new one as it is reached.
         desired = as_given(desired_leaf, real.observation[self._desired])
-        # One call judges the copies, the real steps, and those steps if they were at their goals.
+        # One call judges the copies, the real steps, and those steps if they were at their goals:
+        # with the goal moved to what was achieved, and the other way round.
         asked = (
-            np.concatenate([achieved[rows], achieved, achieved]),
-            np.concatenate([achieved[later], desired, achieved]),
-            np.concatenate([infos[rows], infos, infos]),
+            np.concatenate([achieved[rows], achieved, achieved, desired.astype(achieved.dtype)]),
+            np.concatenate([achieved[later], desired, achieved, desired]),
+            np.concatenate([infos[rows], infos, infos, infos]),
         )
-        places = [len(rows), len(rows) + len(achieved)]
-        reward, checked, best = np.split(self._rewards(*asked), places)
+        places = [len(rows) + part * len(achieved) for part in range(3)]
+        reward, checked, best, arrived = np.split(self._rewards(*asked), places)
+        self._seen["heeded what was achieved"] += int((checked != arrived).sum())
         self._check_rewards(real, infos, achieved, desired, checked, best)
         real_ends, copy_ends = self._ends_by_evidence(real, best - checked, best[rows] - reward)
         if (ends := self._terminations(*take(asked, slice(places[1])))) is not None:
@@ -173,15 +175,18 @@ class Hindsight:
             problem = (
                 f"step gave a reward of {real.reward[row]:g} where compute_reward gives "
                 f"{checked[row]:g}, so her would learn another task. Have step return what "
-                "compute_reward does, and have any wrapper that changes one change the other too."
+                "compute_reward does, work that out from its arguments alone, and have any wrapper "
+                "that changes one change the other too."
             )
             if seen["mismatched"] > _MOST_MISMATCHES * max(seen["steps"], _STEPS_TO_JUDGE_BY):
                 raise CanterError(problem)
             self._warn(problem, "mismatch")
-        if seen["away from the goal"] >= 10 * _STEPS_TO_JUDGE_BY and not seen["paid less"]:
+        heeds_both = seen["paid less"] and seen["heeded what was achieved"]
+        if seen["away from the goal"] >= 10 * _STEPS_TO_JUDGE_BY and not heeds_both:
             raise CanterError(
-                "compute_reward gives the same reward whatever the goal is, so her has nothing to "
-                "learn from. Work the reward out from its two goals, and not from info or self."
+                "compute_reward gives the same reward whatever one of the goals is, so her has "
+                "nothing to learn from. Work the reward out from its two goals, and not from info "
+                "or self."
             )
 
     def _draw(self, length: int) -> np.ndarray:

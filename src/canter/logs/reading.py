@@ -38,7 +38,7 @@ def read_any(
     if ignored and not real and options.observations:
         raise needless_ignoring()
     if not isinstance(source, str | os.PathLike):
-        return _read_table(source, "the DataFrame", options, real, budget_for)
+        return _read_table(source, "the logs", options, real, budget_for)
     path = Path(source).expanduser()
     if not path.exists() and path.suffix:
         raise CanterError(f"There is no file {path}. Check its path.")

@@ -1,5 +1,6 @@
 """Starts a run in an environment from an offline run's policy and logs."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -26,6 +27,7 @@ from canter.policy.masks import mask_size
 from canter.runs.folder import load
 
 _MOST_EXAMPLES, _STRETCH, _MOST_EPOCHS = 30_000, 500, 100
+_COPYING_RATE = 1e-3
 
 
 def logs_for(location: str, behavior: Behavior, architecture: Architecture) -> Demonstrations:
@@ -83,9 +85,11 @@ def taught(algorithm: Algorithm, shown: Demonstrations, seed: int) -> WarmStart:
     )
     examples = take(examples, rows)
     examples = examples._replace(is_first=examples.is_first | (np.diff(rows, prepend=-2) != 1))
+    # The run's own rate may be tiny, to fine-tune gently, and this network starts from nothing.
+    copier = replace(algorithm, settings=replace(algorithm.settings, learning_rate=_COPYING_RATE))
     epochs = islice(
-        fit(algorithm, examples, validation_rows(examples.is_first, 0.1, rng), rng), _MOST_EPOCHS
+        fit(copier, examples, validation_rows(examples.is_first, 0.1, rng), rng), _MOST_EPOCHS
     )
     if not (found := [epoch.weights for epoch in epochs if epoch.weights]):
-        raise CanterError("Copying the policy of init_from diverged. Lower learning_rate.")
+        raise CanterError("Copying the policy of init_from diverged. Train without init_from.")
     return WarmStart(found[-1], {})

@@ -134,13 +134,18 @@ def _renumbers(wrapper: Any) -> bool:
 
 
 def _changes_goals(wrapper: Any) -> bool:
-    with suppress(Exception):
+    try:
         (given,) = _samples(wrapper.env.observation_space, 1)
         shown = wrapper.observation(copy.deepcopy(given))
+        pairs = [(shown[key], given[key]) for key in ("achieved_goal", "desired_goal")]
+    except Exception:  # It may need an episode in progress, or may add the goals itself.
+        return False
+    try:
         return not all(
-            np.allclose(shown[key], given[key]) for key in ("achieved_goal", "desired_goal")
+            np.shape(one) == np.shape(other) and np.allclose(one, other) for one, other in pairs
         )
-    return False
+    except (TypeError, ValueError):  # One is nested.
+        return True
 
 
 def _samples(space: Any, count: int = 20) -> list[Any]:

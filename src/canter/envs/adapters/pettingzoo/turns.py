@@ -111,7 +111,14 @@ class TurnBasedEnvironment:
                 return True
             has_left.add(name)
             roster.leave(copy, name)
-            env.step(None)
+            try:
+                env.step(None)
+            except Exception as error:
+                error.add_note(
+                    f"The agent {name!r} had finished, so PettingZoo has it call step(None). For "
+                    "such an agent, begin step by calling self._was_dead_step."
+                )
+                raise
             self._ledgers[copy].note_departure(name)
             self._settle_with_the_removed(copy)
         roster.end_game(copy)
