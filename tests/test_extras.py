@@ -29,7 +29,8 @@ OF_FEATURES = (
     *("envs.unity.", "demonstrations.unity", "unity.", "exporting.onnx."),
     *("experiments.search", "experiments.ray_jobs", "remote.ray"),
     *("envs.adapters.pettingzoo.base", "envs.compiled.as_pettingzoo", "envs.open_spiel.game"),
-    *("logs.cells", "logs.episodes", "logs.files", "logs.strays", "logs.table"),
+    *("logs.cells", "logs.episodes", "logs.files", "logs.overlooked", "logs.strays"),
+    "logs.table",
 )
 ENTRY_POINTS = ("envs.unity.adapter", "envs.unity.api", "unity.command", "exporting.api")
 

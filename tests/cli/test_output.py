@@ -49,7 +49,7 @@ class Terminal(io.StringIO):
 def test_a_narrow_code_page_loses_no_output(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), "cp1252"))
     with pytest.raises(SystemExit) as ended:
-        main(["train", "--help"])
+        main(["train", "--help-all"])
     assert ended.value.code == 0 and b"--gae-lambda" in piped.getvalue()
     monkeypatch.setitem(COMMANDS, "report", lambda **_: Answer({}, "± in 走 and \udcff"))
     assert main(["report", "runs"]) == 0

@@ -130,7 +130,9 @@ def test_an_ignored_key_may_be_a_jpeg(form):
 
 def test_the_docs_copy_of_a_camera_s_dataset_can_be_read():
     save(observed=GRID, name="camera-v0", observations=np.full((3, 32, 32), 200, np.uint8))
-    page = (Path(__file__).parents[2] / "docs" / "sparse-rewards.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/data-formats.md").read_text(
+        encoding="utf-8"
+    )
     exec(re.findall(r"```python\n(import minari.*?)```", page, re.DOTALL)[0], {})
     assert (read(GRID, name="camera-v1").steps.observation[0] == 200).all()
 

@@ -83,7 +83,7 @@ def test_a_limit_is_kept_and_spent_where_it_earns_most(settings):
 @pytest.mark.parametrize("six_values", [False, True])
 def test_a_limit_that_cannot_be_kept_is_no_success(six_values, capsys):
     run = train_tiny(lambda: Clock(six_values), cost_limit=27, quiet=True)
-    assert "no policy that keeps within its limits" in capsys.readouterr().err
+    assert "does not keep within its limits" in capsys.readouterr().err
     assert run.limits == LimitScore(False, 27, 28, 1.0, excess=run.limits.excess)
     last = read_csv(run.run_dir / "metrics.csv")[-1]
     assert (float(last["mean_cost"]), float(last["over_limit_rate"])) == (28, 1)

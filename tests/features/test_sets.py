@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium
@@ -113,8 +112,7 @@ def test_timestamps_in_a_set_keep_their_digits_and_its_room_can_grow(form):
     run = canter.train(Deadlines, steps=2_000, **settings | QUICK)
     assert run.mean_return > 0.85
     for file in ("due.h", "due.onnx") if form == "table" else ():
-        with pytest.warns(UserWarning) if file == "due.h" else nullcontext():
-            canter.export(run.policy, file)
+        canter.export(run.policy, file)  # It compares the export's actions with the policy's.
     more = {"max_entities": 8} if form == "sequence" else {}
     assert canter.resume(run.run_dir, env=Deadlines, steps=2_500, **more).mean_return > 0.85
 

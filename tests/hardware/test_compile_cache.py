@@ -14,7 +14,7 @@ def test_a_second_command_compiles_nothing_and_gives_the_same_weights(tmp_path):
         run_python(*command, "--out", out, *flags, env=environment).stderr
         for out, flags in (("a", []), ("b", []), ("c", ["--seed", "1", "--gamma", "0.5"]))
     ]
-    compiled = logs[0].count("Finished XLA compilation")
+    compiled = len(list(tmp_path.glob("canter/*-cache")))  # After all three.
     assert compiled > 0
     assert [log.count("compilation cache hit") for log in logs] == [0, compiled, compiled]
     assert same_weights("a", "b") and not same_weights("a", "c")

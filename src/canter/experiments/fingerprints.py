@@ -1,5 +1,6 @@
 """Digests of the code that makes a run's task, which tell when one name stands for two things."""
 
+import dis
 import functools
 import hashlib
 import inspect
@@ -98,6 +99,8 @@ def _parts(thing: Any) -> list[Any]:
             with suppress(ValueError):  # The variable has no value yet.
                 held.append(cell.cell_contents)
         code = thing.__code__
+        # From Python 3.14 on, small whole numbers are not among the constants.
+        held += [own.argval for own in dis.get_instructions(code) if own.opname == "LOAD_SMALL_INT"]
         return [code.co_names, code.co_consts, thing.__defaults__, thing.__kwdefaults__, *held]
     if inspect.isclass(thing) or inspect.ismodule(thing):
         return []

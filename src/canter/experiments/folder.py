@@ -18,10 +18,9 @@ from canter.experiments.run_requests import difference, env_identity, has_other_
 from canter.runs import locking
 from canter.runs.migrations import drop_removed_settings
 from canter.runs.record import FORMAT_VERSION
+from canter.runs.replacement import SUPERSEDED
 from canter.system.console import Warn
 from canter.system.files import write_atomically, writing
-
-_SUPERSEDED = "superseded"  # A file in a run that --force is to replace. It goes with that run.
 
 
 def choose_folder(out: str | None, began_in: Path, source: Source, *words: str) -> Path:
@@ -106,7 +105,7 @@ class ExperimentRecord:
         has saved, and must not pass for it meanwhile."""
         path = self._file.parent / name
         # Reading the run first brings it back, if its replacement was killed before it saved.
-        return name in self._replaced and locking.is_run(path) and (path / _SUPERSEDED).exists()
+        return name in self._replaced and locking.is_run(path) and (path / SUPERSEDED).exists()
 
     def is_replacing(self, name: str, asked: Mapping[str, Any]) -> bool:
         """Whether this is what an earlier --force asked for, and has yet to get."""
@@ -117,7 +116,7 @@ class ExperimentRecord:
         others = {n: own for n, own in self._replaced.items() if n not in asked}
         replaced = {name: dict(self.earlier(name, {})) for name in replacing}
         for name in replacing:
-            write_atomically(self._file.parent / name / _SUPERSEDED, b"")
+            write_atomically(self._file.parent / name / SUPERSEDED, b"")
         spared = [name for name in asked if name not in replaced and self.is_superseded(name)]
         self._replaced = others | replaced
         self.entries |= asked
@@ -125,7 +124,7 @@ class ExperimentRecord:
         self._save()
         for name in spared:
             with suppress(OSError):  # It means nothing now.
-                (self._file.parent / name / _SUPERSEDED).unlink()
+                (self._file.parent / name / SUPERSEDED).unlink()
 
     def record_failures(self, causes: Mapping[str, str]) -> None:
         for name, cause in causes.items():

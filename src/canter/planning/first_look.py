@@ -141,7 +141,7 @@ def look_at(
         if may_move or run.demonstrations is None or holds_logs(run.demonstrations):
             observe = partial(_observed, environment, first, may_move, on_step)
         else:
-            observe = partial(_demonstrated, environment, run.demonstrations)
+            observe = partial(_demonstrated, environment, first, run.demonstrations)
         if spaces := _spaces_with_evidence(environment, first, questions, observe):
             if run.init_from:
                 _check_offsets_fit(spaces, reading, run.init_from)
@@ -216,7 +216,11 @@ def _observed(
         on_step()
 
 
-def _demonstrated(environment: Environment, location: str) -> Iterator[tuple[str, Leaves]]:
+def _demonstrated(
+    environment: Environment, first: Mapping[str, Step], location: str
+) -> Iterator[tuple[str, Leaves]]:
+    """With a real observation, which shows if the demonstrations have lost digits."""
+    yield from ((name, own.requests.observation) for name, own in first.items() if own.requests)
     for name, behavior in environment.behaviors.items():
         observation = read_recording(location, behavior, 1, lambda _: None).observation
         pairs = zip(leaves_of(behavior.observation_space), observation, strict=True)

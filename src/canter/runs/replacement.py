@@ -24,7 +24,9 @@ _DELETED = ".deleted"  # Holds what is being deleted.
 # What a run writes before it has saved a policy.
 _EARLY_FILES = {"run.json", "config.yaml", "metrics.csv", "episodes.csv", "curve.png"}
 _EARLY_FILES |= {"tensorboard", "checkpoints", "policies", "configuration.yaml", "run_logs"}
-_LATER_FILES = ("logs.safetensors", "actions.png", "policy.onnx", "report.html", "*-old-*.csv")
+SUPERSEDED = "superseded"  # Marks a run that a sweep with --force is about to replace.
+_LATER_FILES = [SUPERSEDED, "logs.safetensors", "actions.png", "policy.onnx", "report.html"]
+_LATER_FILES += ["metrics-old-*.csv", "episodes-old-*.csv"]
 # Those of a Unity behaviour's folder, as Canter or mlagents-learn writes it.
 _SIGNS_OF_A_BEHAVIOR = ("run.json", "checkpoints", "policies", "*.pt", "events.out.tfevents.*")
 
