@@ -144,7 +144,8 @@ def saved_rows(folder: Path) -> dict[Path, list[tuple[int, str]]]:
     """Opens every saved file. Returns the rows of each run that its newest checkpoint covers."""
     rows = {}
     for file in sorted(folder.rglob("[!.]*.safetensors")):
-        read_tensors(file)
+        if file.parent.suffix != ".partial":  # A write that never finished has saved nothing.
+            read_tensors(file)
         if file.parent.name == "checkpoints" and ".replaced" not in file.parts:
             run, step = file.parents[1], int(file.stem.removeprefix("step-"))
             rows[run] = [row for row in logged(run) if row[0] < step]  # Its own may follow it.
