@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import sys
@@ -34,6 +35,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # Where Python may write no bytecode, each of hundreds of subprocesses would compile Canter.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     config.addinivalue_line("markers", "posix: needs what Windows lacks, and is skipped there")
     config.addinivalue_line("markers", "slow: takes seconds, and is left out of the quick run")
 
