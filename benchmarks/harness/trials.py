@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import canter
+from benchmarks.harness.processes import KERNELS
 
 SEEDS = tuple(map(int, os.environ.get("SEEDS", "0 1 2").split()))
 Trial = Callable[[int], str]  # From a seed to a line of results.
@@ -21,9 +22,8 @@ def new_path(name: str = "run") -> Path:
 
 def train(env: Any, seed: int, **settings: Any) -> canter.Run:
     """On one core, so that two benchmarks can run side by side."""
-    return canter.train(
-        env, **{"seed": seed, "threads": 1, "workers": 0} | settings, quiet=True, out=new_path()
-    )
+    usual = {"seed": seed, "threads": 1, "workers": 0, **KERNELS}
+    return canter.train(env, **usual | settings, quiet=True, out=new_path())
 
 
 def summary(run: canter.Run) -> str:
