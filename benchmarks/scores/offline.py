@@ -18,6 +18,7 @@ import pandas as pd
 
 import canter
 from benchmarks.harness.places import RESULTS, ROOT
+from benchmarks.harness.processes import KERNELS
 from benchmarks.harness.trials import main, new_path, train
 from benchmarks.peers.libraries import python_in
 from benchmarks.tasks.limit_envs import Pump
@@ -27,7 +28,7 @@ ROBOT_ROWS, ROBOT_STEPS = 200_000, 30_000
 
 
 def learn(table: pd.DataFrame, seed: int, **more: Any) -> canter.Run:
-    given = {"seed": seed, "threads": 1, "quiet": True, "out": new_path()}
+    given = {"seed": seed, "threads": 1, "quiet": True, "out": new_path(), **KERNELS}
     return canter.offline(table, **columns_of(table) | given | more)
 
 
