@@ -21,6 +21,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 
 import canter
 from benchmarks.harness.places import RESULTS
+from benchmarks.harness.processes import KERNELS
 from benchmarks.harness.trials import main, summary, train
 from benchmarks.scores.games import wins_against
 from benchmarks.tasks import game_envs as envs
@@ -62,7 +63,7 @@ def small_games(seed: int) -> str:
 def connect_four(seed: int) -> Path:
     if not (out := RESULTS / f"connect-four-{seed}").exists():
         given = {"self_play": True, "steps": 100_000_000, "threads": 1, "quiet": True}
-        canter.train("pgx:connect_four", seed=seed, out=out, **given)
+        canter.train("pgx:connect_four", seed=seed, out=out, **given, **KERNELS)
     return out
 
 

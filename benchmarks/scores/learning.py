@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import canter
 from benchmarks.harness.choosing import chosen_rows, row_parser
+from benchmarks.harness.processes import KERNELS
 
 CLIP, PENALTY = {"algo": "ppo"}, {"algo": "ppo", "objective": "penalty"}
 A2C, TD3, SAC = {"algo": "a2c"}, {"algo": "td3"}, {"algo": "sac"}
@@ -53,7 +54,7 @@ ROWS = [
 def score(row: Row, seed: int) -> tuple[int, float]:
     with tempfile.TemporaryDirectory() as out:
         run = canter.train(
-            row.env, seed=seed, out=out, quiet=True, final_episodes=1, **row.settings
+            row.env, seed=seed, out=out, quiet=True, final_episodes=1, **row.settings, **KERNELS
         )
         limit = {"max_episode_steps": row.settings.get("max_episode_steps")}
         score = canter.evaluate(

@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 import canter
 from benchmarks.harness.places import UNITY_EXAMPLES
+from benchmarks.harness.processes import KERNELS
 from benchmarks.harness.trials import main, new_path, summary, train
 from benchmarks.tasks import sparse_envs as envs
 from canter.demonstrations.npz import write_npz
@@ -48,7 +49,8 @@ def teacher(name: str) -> tuple[Path, float]:
 
 
 def imitate(env: Any, file: Path, seed: int, **settings: Any) -> canter.Run:
-    return canter.imitate(env, file, seed=seed, threads=1, quiet=True, out=new_path(), **settings)
+    usual = {"seed": seed, "threads": 1, "quiet": True, "out": new_path(), **KERNELS}
+    return canter.imitate(env, file, **usual | settings)
 
 
 def clone(name: str, seed: int, algo: str = "ppo", **settings: Any) -> str:

@@ -10,9 +10,7 @@ _OWN = TASK_FILES / "suite_envs.py"
 class Task(NamedTuple):
     env: str
     steps: int
-    best: (
-        float  # The best known return, at any number of steps. docs/benchmarks.md has the sources.
-    )
+    best: float  # The best known return at any number of steps. docs/benchmarks.md has sources.
 
 
 TUNED = {
