@@ -117,6 +117,17 @@ def test_a_user_s_own_metadata_does_not_make_a_folder_a_dataset():
     assert read(path=".").steps.observation[0].ravel().tolist() == [1, 2, 3, 4]
 
 
+def test_recordings_in_folders_within_the_folder_are_not_passed_over_in_silence():
+    for folder in ("monday/late", "notes", ".trash"):
+        Path(folder).mkdir(parents=True)
+    for name in ("a.npz", "monday/late/b.npz", ".trash/c.npz"):
+        np.savez(name, **STEPS)
+    Path("notes/day.txt").write_text("Windy.")
+    said = []
+    assert len(read(path=".", warn=said.append).steps.observation[0]) == 4
+    assert len(said) == 1 and "not those in monday." in said[0]
+
+
 @pytest.mark.parametrize("location", ["~nobody-at-all/a", "a" * 5000, "a\0b", "some/thing-v0"])
 def test_a_path_that_leads_nowhere_is_an_ordinary_error(location):
     with pytest.raises(CanterError, match="demonstrations at"):

@@ -63,6 +63,16 @@ def test_the_value_of_choices_follows_the_policy_and_the_mask(algo):
     assert policy.value(1, mask=[1, 0]) == pytest.approx(0, abs=10)
 
 
+def test_training_on_from_a_policy_names_the_keys_that_it_left_out():
+    def make():
+        return OneStep(spaces.Dict(SEEN | SECRET), UNIT, lambda *_: 1)
+
+    small = {"steps": 16, "num_envs": 2, "rollout_steps": 8, "final_episodes": 1, "quiet": True}
+    canter.train(make, ignore_observations=list(SECRET), out="first", **small)
+    with pytest.raises(canter.CanterError, match="--ignore-observations a_bonus c_coin"):
+        canter.train(make, init_from="first", **small)
+
+
 def test_the_deployed_actor_is_the_one_that_trained():
     picture = spaces.Box(0, 255, (6, 6, 1), np.uint8)
     space = spaces.Dict(SEEN | SECRET | {"a_map": picture, "e_view": picture}, seed=0)

@@ -44,9 +44,29 @@ def files_in(location: str) -> list[Path]:
         raise CanterError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def unread_folders(location: str) -> list[Path]:
+    """The folders within a folder of files that hold demonstrations too, at any depth."""
+    path = located(location)
+    if not path.is_dir() or data_folder(path):
+        return []
+    return [
+        own
+        for own in _shown_in(path)
+        if own.is_dir() and any(map(_is_recording, own.rglob("[!.]*")))
+    ]
+
+
+def _shown_in(folder: Path) -> list[Path]:
+    return sorted(own for own in folder.iterdir() if not own.name.startswith("."))
+
+
+def _is_recording(file: Path) -> bool:
+    return file.suffix.lower() in (".demo", ".npz")
+
+
 def _files_in_folder(path: Path) -> list[Path]:
-    shown = sorted(file for file in path.iterdir() if not file.name.startswith("."))
-    files = [file for file in shown if file.suffix.lower() in (".demo", ".npz")]
+    shown = _shown_in(path)
+    files = list(filter(_is_recording, shown))
     if data_folder(path):
         if files:
             raise CanterError(

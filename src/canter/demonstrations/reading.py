@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from canter.collect.transitions import Demonstrations, Transitions
-from canter.demonstrations.locating import data_folder, files_in
+from canter.demonstrations.locating import data_folder, files_in, unread_folders
 from canter.demonstrations.masks import with_masks
 from canter.demonstrations.memory import Budget
 from canter.demonstrations.minari import read_minari
@@ -61,6 +61,11 @@ def read_all(
             raise CanterError(f"Cannot read {path}: {error.strerror}.") from None
         except MemoryError:
             raise CanterError(f"Memory ran out while reading {path}. Use fewer episodes.") from None
+    if unread := unread_folders(location):
+        warn(
+            f"Only the files directly in {location} are read, and not those in "
+            f"{', '.join(own.name for own in unread)}. To use those too, move them up."
+        )
     if has_strays:
         warn(
             f"Some demonstrated actions lie a little outside {behavior.action_space}, as a "

@@ -24,6 +24,12 @@ def check_spaces(
     architecture = sized_for(architecture, behavior)
     unseen = architecture.critic_observations if to_act else ()
     read, offered = (without(own.observation_space, unseen) for own in (architecture, behavior))
+    if extra := _extra_keys(read, offered):
+        raise CanterError(
+            f"The policy does not read {', '.join(extra)}, which {env_name} has in its "
+            f"observations. To train on from it, give --ignore-observations {' '.join(extra)}. "
+            "Otherwise, use the environment and the env options that it was trained with."
+        )
     for role, trained, given, form in (
         ("observations", read, offered, _input_form),
         ("actions", architecture.action_space, behavior.action_space, _action_form),
@@ -35,6 +41,13 @@ def check_spaces(
             )
     if not architecture.columns:  # A table's bounds are only the range that was logged.
         _warn_of_other_units(read, offered, env_name)
+
+
+def _extra_keys(read: Space, offered: Space) -> list[str]:
+    """The keys of a Dict that the policy lacks, if nothing else stands between the two."""
+    known, given = ({str(path[0]) for path, _ in walk(own) if path} for own in (read, offered))
+    extra = sorted(given - known)
+    return extra if _input_form(without(offered, extra)) == _input_form(read) else []
 
 
 def _warn_of_other_units(read: Space, offered: Space, env_name: str) -> None:

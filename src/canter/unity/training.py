@@ -127,7 +127,7 @@ class GameTraining(Hook):
     def _recorder_for(self, name: str) -> Recorder | None:
         section, console = self._config.behavior(name), self._console
         sensors = self._environment.agent_tables[name].sensors
-        kinds = [str(sensor.leaf.sensor) for sensor in sensors]
+        kinds = [kind for sensor in sensors for kind in sensor.kinds]
         console.say(translate.describe(name, section, kinds))
         recorder = add_behavior(
             name, self._trainer, self._config, self._results, self._guard, console, self._league

@@ -289,3 +289,10 @@ def test_unitys_own_recordings(file, count, ends, cuts, total, shapes, spec, mas
     outcomes = [step for step in steps if step]
     assert sum(step.terminated[0] + 0 + step.truncated[0] for step in outcomes) == ends
     assert sum(step.truncated[0] for step in outcomes) == cuts
+
+
+@pytest.mark.parametrize(("is_goal", "kinds"), [(0, {"image"}), (1, {"image", "goal"})])
+def test_a_camera_that_shows_the_goal_counts_as_a_goal_signal(is_goal, kinds):
+    sent = Observation(name="Eye", shape=[3, 8, 8], observation_type=is_goal).SerializeToString()
+    observation = messages.CLASSES["Observation"].FromString(sent)
+    assert Sensor.describe(observation, "3.0.0", "auto").kinds == kinds

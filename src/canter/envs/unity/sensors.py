@@ -28,6 +28,7 @@ class Sensor:
     name: str
     leaf: Leaf
     floats_end_in_channels: bool = False
+    is_goal: bool = False  # As the game declares it. Only a vector's leaf says so too.
 
     @classmethod
     def describe(cls, observation: Any, package_version: str, float_order: str) -> "Sensor":
@@ -39,14 +40,20 @@ class Sensor:
         if len(shape) < 3 or not min(shape):
             is_set = len(shape) == 2 and _VARIABLE_SIZE in observation.dimension_properties[:1]
             kind: Any = "entities" if is_set and min(shape) else "goal" if is_goal else "vector"
-            return cls(name, floats(shape, kind))
+            return cls(name, floats(shape, kind), is_goal=is_goal)
 
         version = version_numbers(package_version)
         declared_last = _declares_channels_last(observation, version)
         shape = (shape[2], *shape[:2]) if declared_last else shape
         sent_last = declared_last or version <= _LAST_TO_MISORDER_FLOATS
         leaf = pixels(shape) if is_png else floats(shape, "image")
-        return cls(name, leaf, sent_last if float_order == "auto" else "last" in float_order)
+        ends_in_channels = sent_last if float_order == "auto" else "last" in float_order
+        return cls(name, leaf, ends_in_channels, is_goal)
+
+    @property
+    def kinds(self) -> set[str]:
+        """Such as "image" and "goal", for a camera that shows the goal."""
+        return {str(self.leaf.sensor), *["goal"] * self.is_goal}
 
     def read_floats(self, observations: Sequence[Any]) -> np.ndarray:
         """[B, *shape], from uncompressed observations."""
