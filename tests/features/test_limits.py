@@ -20,7 +20,7 @@ from support import (
 )
 
 import canter
-from canter.envs.results import EPISODE_COST
+from canter.envs.results import CUT, EPISODE_COST
 from canter.learning.pid import Controller
 from canter.policy.policy import Handover
 from canter.runs.limits import LimitScore, merit
@@ -145,6 +145,14 @@ def test_any_policy_within_its_limit_comes_before_any_that_is_over():
         > merit_of(0, 6)
         > merit_of(1e9, 7)
     )
+
+
+@pytest.mark.parametrize(("cost_so_far", "verdict"), [(1, None), (11, False)])
+def test_an_episode_that_was_cut_off_cannot_show_that_a_cost_limit_is_kept(cost_so_far, verdict):
+    episodes = [{EPISODE_COST: 1}, {EPISODE_COST: cost_so_far, CUT: 1}]
+    score = LimitScore.of(Handover(cost_limit=5), episodes)
+    assert score.within_limits is verdict and LimitScore.from_data(score.to_data()).mean_cost
+    assert ("NOT checked" in " ".join(score.in_words())) == (verdict is None)
 
 
 def test_the_controller_does_the_same_in_any_unit():

@@ -44,6 +44,30 @@ class OneShot(ParallelEnv):
         return dict.fromkeys(names, 0), rewards, dict.fromkeys(names, True), {}, {}
 
 
+class Noisy(OneShot):
+    """Each sees a number of its own, which is `seat_shown` higher in the second seat."""
+
+    def __init__(self, pay, scale=1.0, seat_shown=0.0):
+        super().__init__(pay)
+        self.scale, self.seat_shown = scale, seat_shown
+
+    def observation_space(self, agent):
+        return spaces.Box(-9, 9, (1,))
+
+    def views(self):
+        seen = np.float32(self.scale * self.rng.uniform(-1, 1, (2, 1)))
+        if self.seat_shown:
+            seen[1] += self.seat_shown
+        return dict(zip(self.possible_agents, seen, strict=True))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        return self.views(), {}
+
+    def step(self, actions):
+        return self.views(), *super().step(actions)[1:]
+
+
 def rope(moves, rng):
     lead = (moves[0] == 0) - (moves[1] == 2)
     return lead, -lead
@@ -76,6 +100,11 @@ def survey_of(env):
         ),
         (lambda: OneShot(rock_paper_scissors), False, False),
         (lambda: OneShot(lambda moves, rng: (1, -1)), False, False),  # One seat is just better.
+        (lambda: Noisy(rope), True, False),
+        (lambda: Noisy(rope, scale=0.0), True, False),  # Zeros of either sign.
+        (lambda: Noisy(rope, seat_shown=2.0), False, False),
+        (lambda: Noisy(rock_paper_scissors), False, False),
+        (lambda: Noisy(lambda moves, rng: (1, -1)), False, False),
         (Nim, False, True),
         ("classic/tictactoe-v3", False, True),
         (GAMES["KuhnPoker"], False, False),

@@ -1,4 +1,5 @@
 from collections import OrderedDict
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from support import UNIT, random_policy
 
 from canter import CanterError
 from canter.envs.spaces import describe
-from canter.policy.masks import flatten_mask
+from canter.policy.masks import check_mask_shape, flatten_mask
 
 MIXED = spaces.Dict({"a": spaces.Discrete(2), "b": UNIT, "c": spaces.MultiDiscrete([1, 2])})
 
@@ -63,3 +64,28 @@ def test_a_mask_may_be_nested_as_deeply_as_gymnasium_nests_it():
     space = describe(spaces.MultiDiscrete([[2, 2], [3, 2]]), "action")
     mask = tuple(tuple(map(np.int8, row)) for row in [([1, 0], [0, 1]), ([0, 0, 1], [1, 1])])
     assert flatten_mask(space, mask).tolist() == [1, 0, 0, 1, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("space", "shape", "is_clear"),
+    [
+        (spaces.MultiDiscrete([3, 3]), (2, 3), True),
+        (spaces.MultiDiscrete([3, 3]), (1, 6), True),
+        (spaces.MultiDiscrete([3, 3]), (3, 2), False),
+        (spaces.MultiDiscrete([4, 4]), (2, 2, 2), True),
+        (spaces.MultiBinary(4), (4, 2), True),
+        (spaces.MultiBinary(4), (2, 4), False),
+        (spaces.Tuple([spaces.Discrete(3)] * 2), (3, 2), False),
+        (spaces.Discrete(6), (3, 2), True),
+    ],
+)
+def test_a_mask_with_a_column_for_each_choice_is_refused(space, shape, is_clear):
+    acted, mask = describe(space, "action"), np.ones(shape, bool)
+    seen = describe(spaces.Dict(action_mask=spaces.MultiBinary(shape)), "observation")
+    for read in (
+        lambda: flatten_mask(acted, mask),
+        lambda: flatten_mask(acted, mask.tolist()),
+        lambda: check_mask_shape(seen, acted),
+    ):
+        with nullcontext() if is_clear else pytest.raises(CanterError, match="transpose"):
+            read()

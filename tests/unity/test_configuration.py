@@ -122,6 +122,7 @@ def test_flags_beat_the_file_and_may_be_shortened():
         ("behaviors:", {"num_envs": "x"}, "^--num-envs must be"),
         ("behaviors:", {"run_id": "../x"}, "inside --results-dir"),
         ("behaviors:", {"force": True, "resume": True}, "would delete"),
+        ("checkpoint_settings: {resume: true}", {"force": True}, "settings.resume in the config"),
         ("behaviors:", {"device": "mps"}, "cpu or cuda"),
     ],
 )
@@ -189,7 +190,7 @@ def test_the_schedules_of_default_settings_do_not_follow_a_behaviours_own():
     ("keys", "flags", "resume", "note"),
     [
         ("force: true", {"resume": True}, True, "force has no effect"),
-        ("resume: 1", {"force": True}, True, "force has no effect"),
+        ("force: true, resume: 1", {}, True, "force has no effect"),
         ("resume: true", {"initialize_from": "a"}, False, "resume has no effect"),
         ("", {"initialize_from": "a", "resume": True}, True, "only for behaviours that are new"),
     ],

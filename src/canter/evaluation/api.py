@@ -117,6 +117,11 @@ def evaluate(
         purpose = Purpose.FINAL_SCORE if isinstance(seed, RunSeed) else Purpose.USER_EVALUATION
         traits, seed = traits_of(source, made), settings["seed"]
         check_units(made)
+        if episodes < (traits.copies or 1):
+            console.warn(
+                f"Only the first {episodes} of the vector environment's {traits.copies} copies "
+                f"play an episode. If the copies differ, ask for {traits.copies} episodes."
+            )
         if rival:
             check_has_teams(traits, "opponent")
         if settings["teams"]:

@@ -279,7 +279,9 @@ class _Tuner:
             finished = run_all(scheduler, self._path / place, runs, self._encoder, renews=True)
         except SweepError as error:
             finished, failure = error.runs, error
-        finished = [run for run in finished if run.limits is None or run.limits.within_limits]
+        finished = [
+            run for run in finished if not (run.limits and run.limits.within_limits is False)
+        ]
         scores, means = {run.run_dir.name: run.mean_return for run in finished}, {}
         for name in candidates:
             own = [scores[key] for seed in seeds if (key := f"{name},seed={seed}") in scores]

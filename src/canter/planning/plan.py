@@ -84,7 +84,8 @@ def plan(
     config = config.reconciled((lambda _: None) if is_resumed else warn)
     config = _with_intervals(config, traits, time_limit)
     if traits.teams and config.run.has_opponents:
-        config = _with_equal_turns(config, traits.teams)
+        config = _in_whole_rounds(config, traits.teams)
+    config = _in_whole_rounds(config, traits.copies or 1)
     planned = plan_hardware(config, behaviors, cores, traits.has_encoder)
     return planned._replace(warnings=warnings + planned.warnings)
 
@@ -260,12 +261,11 @@ def _with_intervals(config: Config, traits: Traits, time_limit: int | None) -> C
     )
 
 
-def _with_equal_turns(config: Config, teams: int) -> Config:
-    """The policy takes each team in turn, so a score counts them alike only in whole rounds."""
+def _in_whole_rounds(config: Config, size: int) -> Config:
+    """A score's episodes take each team in turn, or each copy of a vector environment. Those may
+    differ, and count alike only in whole rounds."""
     names = {"final_episodes", "eval_episodes"} - config.explicit
-    return config.replace(
-        **{name: -(-getattr(config.run, name) // teams) * teams for name in names}
-    )
+    return config.replace(**{name: -(-getattr(config.run, name) // size) * size for name in names})
 
 
 def _unused_settings(

@@ -10,7 +10,7 @@ from canter.envs.contract import Behavior, Traits
 from canter.errors import CanterError, suggest
 from canter.evaluation.players import check_names_agents
 from canter.policy.actions import ActionWriter
-from canter.policy.masks import MASK_KEY, holds_mask
+from canter.policy.masks import MASK_KEY, check_mask_shape, holds_mask
 from canter.policy.set_settings import SetSettings
 from canter.policy.spaces import field_name, keys_of, walk
 
@@ -53,6 +53,7 @@ def _check_actions(config: Config, behavior: Behavior, is_game: bool) -> None:
             "pointer: it reads an action's number, which does not say which entity that was. Leave "
             "it out."
         )
+    check_mask_shape(seen, done)
     is_restricted = behavior.separate_mask or holds_mask(seen, done) or layout.pointer
     if settings.action_repeat > 1 and is_restricted and not is_game:
         raise CanterError(

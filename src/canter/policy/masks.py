@@ -50,8 +50,44 @@ def flatten_mask(action_space: Space, mask: Any) -> np.ndarray:
             ) from None
         if len(flat) != size:
             raise _wrong_size(action_space, len(flat))
+        if _is_nested(mask) or getattr(mask, "ndim", 1) > 1:
+            _check_rows(action_space, _row_sizes(mask))
         return flat.copy()  # The environment may reuse its array.
     return np.concatenate(list(map(flatten_mask, action_space.parts, parts)))
+
+
+def check_mask_shape(observation_space: Space, action_space: Space) -> None:
+    """Of any mask that the observations hold."""
+    for path, leaf in walk(observation_space):
+        if path == (MASK_KEY,) and len(leaf.shape) > 1 and leaf.size == mask_size(action_space):
+            _check_rows(action_space, _row_sizes(np.empty(leaf.shape, bool)))
+
+
+def _row_sizes(mask: Any) -> list[int]:
+    """Along the first axis that is longer than one."""
+    if _is_nested(mask):
+        return _row_sizes(mask[0]) if len(mask) == 1 else [len(_raveled(row)) for row in mask]
+    rows = next((length for length in np.shape(mask) if length > 1), 1)
+    return [np.size(mask) // rows] * rows
+
+
+def _check_rows(action_space: Space, sizes: list[int]) -> None:
+    """A mask is read row by row, so one with a column for each choice would allow wrong actions."""
+    choices = [leaf for leaf in leaves_of(action_space) if leaf.kind == "choice"]
+    counts = [count for leaf in choices for count in leaf.counts]
+    if len(counts) == 1 or max(sizes) == 1 or sizes == counts:  # The first may be a board's shape.
+        return
+    as_the_action = (
+        np.reshape(counts, (choices[0].shape[0], -1)).sum(axis=1).tolist()
+        if len(choices) == 1
+        else [sum(leaf.counts) for leaf in choices]
+    )
+    if sizes != as_the_action:
+        raise CanterError(
+            f"The action mask has {len(sizes)} rows, which do not match the {len(counts)} choices "
+            f"of {action_space}. Give it one row for each choice, or give one flat row with each "
+            "choice's values in turn. If it has a column for each choice, transpose it."
+        )
 
 
 def _raveled(mask: Any) -> np.ndarray:

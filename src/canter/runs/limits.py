@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from statistics import fmean, stdev
 from typing import Any
 
-from canter.envs.results import EPISODE_CHANGE, EPISODE_COST
+from canter.envs.results import CUT, EPISODE_CHANGE, EPISODE_COST
 from canter.policy.policy import Handover
 
 # The columns of metrics.csv that go with each limit.
@@ -19,7 +19,7 @@ _ROUNDING = 1e-6  # Costs are added up from float32.
 class LimitScore:
     """The fields of a limit that the policy does not have are None."""
 
-    within_limits: bool | None = True  # None if the environment gave no cost to judge by.
+    within_limits: bool | None = True  # None if there was no cost, or no whole one, to judge by.
     cost_limit: float | None = None
     mean_cost: float | None = None  # Of an episode.
     over_limit_rate: float | None = None  # The share of episodes that cost more than the limit.
@@ -50,6 +50,7 @@ class LimitScore:
             found |= {setting: limit, mean_name: mean}
             if key == EPISODE_COST:
                 found["over_limit_rate"] = fmean(cost > most for cost in values)
+                is_known = not any(CUT in own for own in episodes)  # They would have cost more.
         verdict = None if is_within and not is_known else is_within
         return cls(verdict, excess=excess, **found) if found else None
 
@@ -68,6 +69,11 @@ class LimitScore:
                 f"An episode costs {self.mean_cost:,.4g} on average, where the limit is "
                 f"{self.cost_limit:,g}, and {self.over_limit_rate:.0%} of episodes cost more."
             )
+            if self.within_limits is None:
+                yield (
+                    "Some episodes were cut off before they had their whole cost, so the cost "
+                    "limit is NOT checked. Give them an end with max_episode_steps."
+                )
         elif self.cost_limit is not None:
             yield "The environment gave no cost, so the cost limit is NOT checked."
         if self.action_change is not None:

@@ -188,7 +188,8 @@ def _read_behaviors(
 def _prioritized(
     settings: CheckpointSettings, flags: Mapping[str, Any], notes: list[str]
 ) -> CheckpointSettings:
-    """Resolve conflicts of resume with initialize_from and force, as mlagents-learn does."""
+    """Resolve conflicts of resume with initialize_from and force. A flag beats the file, except
+    that --force never deletes a run which the file asks to use."""
     if settings.resume and flags.get("initialize_from"):
         if flags.get("resume"):
             notes.append("With --resume, --initialize-from is only for behaviours that are new.")
@@ -196,11 +197,13 @@ def _prioritized(
             notes.append("checkpoint_settings.resume has no effect with --initialize-from.")
             settings = replace(settings, resume=False)
     if settings.force and (settings.resume or settings.inference):
-        if flags.get("force") and (flags.get("resume") or flags.get("inference")):
+        use = "resume" if settings.resume else "inference"
+        asker = f"--{use}" if flags.get(use) else f"checkpoint_settings.{use} in the config"
+        if flags.get("force"):
             raise CanterError(
-                "--force would delete the run that you ask to use. Leave out one of them."
+                f"--force would delete the run that {asker} asks to use. Leave out one of them."
             )
-        notes.append(f"force has no effect with {'resume' if settings.resume else 'inference'}.")
+        notes.append(f"checkpoint_settings.force has no effect with {asker}.")
         settings = replace(settings, force=False)
     return settings
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from canter.config.seeds import Purpose
 from canter.envs.contract import Step
+from canter.envs.opponents.appearances import Appearances
 from canter.envs.opponents.players import RandomMover
 from canter.errors import CanterError
 from canter.policy.architecture import Teams
@@ -56,11 +57,14 @@ class Survey:
         rng = Purpose.FIRST_LOOK.rng(0, 1)
         self._mover = cache(lambda name: RandomMover(environment.behaviors[name], rng))
         self._steps, self._on_step = 0, on_step
-        self._is_view_shared: dict[frozenset[Any], bool] = {}  # By pair of agents.
+        # By pair of agents with one behaviour.
+        self._is_view_shared: dict[frozenset[Any], bool] = {}
+        self._appearances = Appearances()
         self._games: list[Game] = []
         for seed in Purpose.FIRST_LOOK.env_seeds(0, _MOST_GAMES):
             if self._steps < _MOST_STEPS:
                 self._games.append(self._play(seed))
+                self._appearances.end_game()
 
     def partners(self) -> Teams:
         """The teams, with those that always get the same return made one. Empty if none do."""
@@ -90,15 +94,13 @@ class Survey:
         return teams if len(joined) < len(members) else ()
 
     def needs_separate_policies(self, teams: Teams) -> bool:
-        """Whether rivals see the same thing, and yet should not do the same."""
-        chosen = {member: team for team, members in teams for member in members}
-        by_sides = {  # One pair of agents speaks for their teams.
-            frozenset(chosen.get(str(name), self._roster.lineup.team(name)) for name in pair): pair
-            for pair, is_shared in self._is_view_shared.items()
-            if is_shared
-        }
-        rivals = [pair for sides, pair in by_sides.items() if len(sides) > 1]
-        return any(self._seats_differ(*pair) for pair in rivals[:_MOST_PAIRS])
+        """Whether rivals cannot see which seat they are in, and yet should not do the same."""
+        if any(self._seats_differ(*pair) for pair in self._rivals(teams, share_a_view=True)):
+            return True
+        return not self._takes_turns and any(
+            self._appearances.are_alike(*pair) and self._roles_differ(*pair)
+            for pair in self._rivals(teams, share_a_view=False)
+        )
 
     def hides_nothing(self) -> bool:
         """Whether players take turns, and what one sees and does always settles what comes next.
@@ -118,6 +120,16 @@ class Survey:
         """The mean number that a player has in a game."""
         moves = sum(len(game.moves) for game in self._games)
         return moves / sum(len({move.agent for move in game.moves}) or 1 for game in self._games)
+
+    def _rivals(self, teams: Teams, share_a_view: bool) -> list[frozenset[Any]]:
+        """One pair of agents speaks for their teams."""
+        chosen = {member: team for team, members in teams for member in members}
+        by_sides = {
+            frozenset(chosen.get(str(name), self._roster.lineup.team(name)) for name in pair): pair
+            for pair, is_shared in self._is_view_shared.items()
+            if is_shared == share_a_view
+        }
+        return [pair for sides, pair in by_sides.items() if len(sides) > 1][:_MOST_PAIRS]
 
     def _play(self, seed: int) -> Game:
         environment, moves, is_whole = self._environment, list[Move](), True
@@ -140,7 +152,9 @@ class Survey:
             requests: Any = steps[key].requests
             for row, number in enumerate(requests.agents.tolist()):
                 behavior_of[name := names[key, number]] = key
-                seen[name] = _hash(self._space(key), take(requests.observation, row))
+                seen[name] = _hash(self._space(key), view := take(requests.observation, row))
+                if not self._takes_turns:
+                    self._appearances.add(name, view)
                 done[name] = hash(tuple(leaf[row].tobytes() for leaf in own))
         if self._steps < _VIEWS:
             self._compare_views(seen, behavior_of)
@@ -156,8 +170,9 @@ class Survey:
                     leaves = stack(self._space(key), self._environment.call("observe", name))
                     views[name] = key, _hash(self._space(key), take(leaves, 0))
         for pair in map(frozenset, combinations(views, 2)):
-            is_shared = len({views[name] for name in pair}) == 1
-            self._is_view_shared[pair] = self._is_view_shared.get(pair, True) and is_shared
+            if len({views[name][0] for name in pair}) == 1:
+                is_shared = len({views[name] for name in pair}) == 1
+                self._is_view_shared[pair] = self._is_view_shared.get(pair, True) and is_shared
 
     def _space(self, behavior: str) -> Space:
         return self._environment.behaviors[behavior].observation_space
@@ -178,11 +193,21 @@ class Survey:
         total = sum(len(values) for own in returns.values() for values in own.values())
         return 2 * covered < total or _actions_pay_differently(shared)
 
+    def _roles_differ(self, first: Any, second: Any) -> bool:
+        """Whether other actions pay in one seat than in the other, whatever is seen."""
+        returns: dict[tuple, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+        for game in self._games:
+            for move in (move for move in game.moves if move.agent in (first, second)):
+                returns[None, move.action][move.agent == second].append(_still_to_come(game, move))
+        return _actions_pay_differently({key: own for key, own in returns.items() if all(own)})
+
 
 def _hash(space: Space, observation: Leaves) -> int:
     """Without the mask, which games often leave empty for a player who waits."""
     pairs = zip(walk(space), observation, strict=False)
-    return hash(tuple(leaf.tobytes() for (path, _), leaf in pairs if path[:1] != (MASK_KEY,)))
+    shown = (leaf for (path, _), leaf in pairs if path[:1] != (MASK_KEY,))
+    # Adding 0 gives -0.0 the bytes of 0.0.
+    return hash(tuple((leaf + 0 if leaf.dtype.kind == "f" else leaf).tobytes() for leaf in shown))
 
 
 def _still_to_come(game: Game, move: Move) -> float:

@@ -63,6 +63,7 @@ def draw_batches(
         batches = jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
     is_choice = np.arange(batches.action.shape[-1]) >= architecture.actions.continuous_size
     batches = batches._replace(
+        next_inputs=_with_something_allowed(batches, architecture.actions.branches),
         action=jnp.where(is_choice, batches.action, jnp.clip(batches.action, -1, 1)),
         reward=batches.reward / state.normalizer.reward_scale(),
         # One row for each batch, since XLA uses vectors only along the last axis.
@@ -77,6 +78,20 @@ def draw_batches(
         weight = importance_weights(priorities.by_row[batches.row], exponent)
         return key, batches._replace(weight=weight)
     return key, batches._replace(row=None)
+
+
+def _with_something_allowed(batch: Batch, branches: tuple[int, ...]) -> Inputs:
+    """The next inputs. An episode's last mask may allow nothing, yet after a truncation the target
+    needs an action there. The mask before it stands in, as forbidden actions have no true value."""
+    if batch.inputs.mask is None or batch.next_inputs.mask is None:
+        return batch.next_inputs
+    split = partial(jnp.split, indices_or_sections=np.cumsum(branches)[:-1], axis=-1)
+    now, after = split(batch.inputs.mask), split(batch.next_inputs.mask)
+    masks = [
+        jnp.where(own.any(axis=-1, keepdims=True), own, earlier)
+        for earlier, own in zip(now, after, strict=True)
+    ]
+    return batch.next_inputs._replace(mask=jnp.concatenate(masks, axis=-1))
 
 
 def batch_at(batches: Batch, index: Array) -> Batch:

@@ -68,12 +68,14 @@ def _mark(
     for name, policy in best.items():
         marked = policy._with(is_within_limits=limits.within_limits)
         save_policy(folder.policy_file(name, "best"), marked)
-    if limits.within_limits:
-        return
-    console.warn(
-        f"The run's best policy does not keep within its limits. {' '.join(limits.in_words())} "
-        "Train for longer, or check that the limit can be met."
-    )
+    figures = " ".join(limits.in_words())
+    if limits.within_limits is None:
+        console.warn(f"The run's best policy may not keep within its limits. {figures}")
+    elif not limits.within_limits:
+        console.warn(
+            f"The run's best policy does not keep within its limits. {figures} "
+            "Train for longer, or check that the limit can be met."
+        )
 
 
 def conclude(

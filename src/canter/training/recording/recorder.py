@@ -176,7 +176,8 @@ class Recorder:
             hook.before_recording()
         for name, result in learned.items():
             if len(result.episodes.rows):
-                self.scores[name].add(result.episodes)
+                copies = self.trainer.algorithms[name].settings.num_envs
+                self.scores[name].add(result.episodes, copies)
                 self._log_episodes(name, result.episodes, steps, seconds)
                 if self.heeds_reward and (self._evaluate is None or self.position.has_changed_task):
                     self.judge.after_training(name, self.scores[name], partial(self.policy, name))

@@ -61,12 +61,16 @@ class Scores:
             "info_names": list(self._info_names.names),
         }
 
-    def add(self, episodes: Episodes) -> None:
+    def add(self, episodes: Episodes, copies: int = 1) -> None:
         self.episodes += len(episodes.rows)
         longest = max(self.handover.longest_episode, int(episodes.lengths.max()))
         self.handover = self.handover._replace(longest_episode=longest)
         self.rare_losses.add(episodes.returns)
-        latest = take(episodes, slice(-RECENT_EPISODES, None))
+        latest = take(episodes, slice(-max(RECENT_EPISODES, copies), None))
+        if (count := len(latest.rows)) > RECENT_EPISODES:
+            # These may have ended in one step, and the copies with the highest numbers may differ.
+            rows = np.random.default_rng(self.episodes).permutation(count)[:RECENT_EPISODES]
+            latest = take(latest, np.sort(rows))
         self._recent.extend(np.stack(latest.columns, axis=1).tolist())
         self._recent_info.extend(map(self._info_names.kept, latest.info))
         for own in filter(None, latest.info) if self.has_limits else ():
