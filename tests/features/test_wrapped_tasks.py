@@ -189,6 +189,20 @@ def test_a_rival_that_samples_the_action_space_repeats_with_the_seed():
     assert same_weights(first.run_dir, second.run_dir)
 
 
+def test_a_space_of_the_class_repeats_with_the_seed_too():
+    class Dice(gymnasium.Env):
+        observation_space, action_space = UNIT, spaces.Discrete(9)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(1, np.float32), float(self.action_space.sample()), True, False, {}
+
+    first, second = (train_tiny(Dice, steps=64) for _ in range(2))
+    assert same_weights(first.run_dir, second.run_dir)
+
+
 @pytest.mark.parametrize(("bound", "is_doubted"), [(1e9, True), (1e3, False), (np.inf, False)])
 def test_huge_bounds_on_actions_are_doubted(bound, is_doubted):
     found = canter.check(lambda: OneStep(UNIT, spaces.Box(-bound, bound, (1,)), lambda *_: 0))

@@ -1,5 +1,6 @@
 """Finds the environment that a user names, and makes copies of it."""
 
+import copy
 import importlib.util
 import inspect
 import re
@@ -216,13 +217,23 @@ def _seed_spaces(env: Any, seed: int) -> None:
     """An environment may draw from its spaces, as for a rival's random move, and `reset` does not
     seed those. One that has a generator keeps it: its author may have seeded it, or copies may
     share it, and would then draw the same numbers again."""
-    found = [getattr(env, name, None) for name in ("action_space", "observation_space")]
+    names = ("action_space", "observation_space")
+    for name in names:  # A class's space would carry its generator on into the process's next run.
+        space = getattr(type(env), name, None)
+        if _is_unseeded(space) and getattr(env, name) is space:
+            with suppress(AttributeError):  # A frozen dataclass.
+                setattr(env, name, copy.deepcopy(space))
+    found: list[Any] = [getattr(env, name, None) for name in names]
     if callable(of_agent := found[0]):  # PettingZoo's.
         with suppress(Exception):  # It may know its agents only after a reset.
             found = list(map(of_agent, env.possible_agents))
     for index, space in enumerate(found):
-        if isinstance(space, gymnasium.Space) and getattr(space, "_np_random", 0) is None:
+        if _is_unseeded(space):
             space.seed(int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
+
+
+def _is_unseeded(space: Any) -> bool:
+    return isinstance(space, gymnasium.Space) and getattr(space, "_np_random", 0) is None
 
 
 def _own_copy(value: Any) -> Any:
