@@ -77,7 +77,8 @@ def combinations() -> str:
     return (
         "\n## What combines\n\nAny two features can be used together, if one algorithm has both "
         "and this table does not\nsay otherwise. Canter refuses the other pairs before it "
-        "trains.\n\n"
+        "trains. It also refuses `action_repeat` for one\nagent with action masks or a pointer, "
+        "since an action could become forbidden while it is held.\n\n"
         f"| Feature | Rules |\n|---|---|\n{''.join(rows)}"
     )
 

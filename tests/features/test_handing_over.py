@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from support import UNIT, Counter, random_policy, run_command, train_tiny, weights_of
+from support import UNIT, Counter, OneStep, random_policy, run_command, train_tiny, weights_of
 
 import canter
 from canter.evaluation.comparing import Comparison
@@ -272,3 +272,14 @@ def test_an_empty_batch_has_no_actions_and_a_ragged_one_is_refused():
     assert policy.act_batch([]).shape == (0, 3)
     with pytest.raises(canter.CanterError, match=r"\['a'\] has 3 and observation\['b'\] has 2"):
         policy.act_batch({"a": np.zeros((3, 1)), "b": np.zeros((2, 1))})
+
+
+@pytest.mark.slow
+def test_the_best_policy_of_an_only_copy_gives_way_after_a_resume_on_another_task():
+    def bandit(arm, prize):
+        return OneStep(UNIT, spaces.Discrete(2), lambda _, action: prize * (action == arm))
+
+    given = DOORS | {"num_envs": 1, "learning_rate_schedule": "constant", "entropy_weight": 0.3}
+    first = canter.train(bandit(0, 10), steps=320, out="run", **given)
+    assert first.mean_return == 10
+    assert canter.resume("run", env=bandit(1, 1), steps=3200, quiet=True).mean_return == 1

@@ -216,6 +216,16 @@ def test_exports_give_the_tables_numbers_and_list_its_words(shop):
     assert len(onnxruntime.InferenceSession("shop.onnx").get_inputs()) == 3
 
 
+def test_ids_that_float32_would_round_are_refused_by_export_and_work_as_words():
+    ids = np.resize([20_240_001, 20_240_003, 20_240_005], 300)
+    names = {"observations": "x", "actions": "item", "reward": "paid"} | SMALL | {"steps": 10}
+    logs = pd.DataFrame({"x": np.linspace(0, 1, 300), "item": ids, "paid": ids % 3})
+    with pytest.raises(canter.CanterError, match="column item, such as 20240005"):
+        canter.export(canter.offline(logs, **names).policy, "a.onnx")
+    as_words = logs.assign(item=[f"n{own}" for own in ids])
+    assert canter.export(canter.offline(as_words, **names).policy, "a.onnx").exists()
+
+
 @pytest.mark.parametrize("settings", [{"frame_stack": 2}, {"memory": "gru", "memory_size": 16}])
 def test_a_cue_in_the_row_before_is_remembered(settings):
     rng = np.random.default_rng(0)

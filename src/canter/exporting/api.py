@@ -14,6 +14,7 @@ from canter.exporting.c import header
 from canter.exporting.c.check import check_header
 from canter.exporting.c.comment import SIGNATURE, exact_form
 from canter.exporting.c.source import identifier
+from canter.exporting.columns import check_fits_float32
 from canter.exporting.subject import Output, Subject
 from canter.policy.by_agent import PolicyByAgent
 from canter.policy.packing import room_in
@@ -73,7 +74,9 @@ def write(
         policy = _with_rows(
             policy, read_as("max_entities", int, max_entities, up_to(MOST_ROWS, POSITIVE)), path
         )
-    handover = parts_of(policy).handover
+    architecture, _, _, handover = parts_of(policy)
+    if architecture.columns:
+        check_fits_float32(architecture.columns)
     has_limits = handover.cost_limit is not None or handover.smoothness is not None
     if handover.is_within_limits is False:
         warnings.warn("This policy was over its limit when its run scored it.", stacklevel=3)

@@ -2,8 +2,26 @@
 
 import numpy as np
 
+from canter.errors import CanterError
 from canter.exporting.graph import Graph, floats
-from canter.policy.columns import Column
+from canter.policy.columns import Column, Columns
+
+
+def check_fits_float32(columns: Columns) -> None:
+    """Such as ids of eight digits. Rounded, they would name another item, or none."""
+    for column in (*columns.observations, *columns.actions):
+        if not column.has_other_codes:
+            continue
+        rounded = floats(*column.labels).tolist()
+        is_spoiled = column in columns.actions and any(
+            own % 1 == 0 and own != given for own, given in zip(column.labels, rounded, strict=True)
+        )
+        if is_spoiled or len(set(rounded)) < len(rounded):
+            raise CanterError(
+                f"The values of the column {column.name}, such as {column.labels[-1]}, have more "
+                "digits than an exported policy's float32 can hold. In the logs, put a letter "
+                "before each one, and learn again. The export then uses its index among them."
+            )
 
 
 def code_of(graph: Graph, column: Column | None, number: str) -> str:

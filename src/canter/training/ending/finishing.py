@@ -116,6 +116,8 @@ def _hand_over(
         in_form = partial(forced, deterministic=False)
     has_limits = any(own.has_limits for own in scores.values())
     best = chooser.safest_of([best, last]) if has_limits else in_form(best)
+    if recorder.doubts_the_best and not (has_limits or are_rivals):
+        best = chooser.still_best_of(best, in_form(last))
     if all(name in scores and scores[name].start for name in best):
         start = {
             name: Policy(own._architecture, handover=own._handover, **scores[name].start)

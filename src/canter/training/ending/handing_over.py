@@ -70,6 +70,17 @@ class Chooser:
         )
         return start
 
+    def still_best_of(self, best: Policies, last: Policies) -> Mapping[str, Policy]:
+        """For a best policy that was chosen by returns on what may have been another task."""
+        found = self._compare(best, last)
+        if not found.is_clear:
+            return best
+        self._say(
+            f"The last policy scores {fmean(found.other):,.4g}, and the earlier best one now only "
+            f"{fmean(found.usual):,.4g}. So the last policy is the best."
+        )
+        return last
+
     def safest_of(self, candidates: Sequence[Policies]) -> Mapping[str, Policy]:
         """For policies with limits. Evaluation chose the best for its luck too, so each plays new
         episodes, in both forms. The likeliest action wins unless sampling is clearly better."""

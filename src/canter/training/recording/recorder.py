@@ -55,6 +55,8 @@ class Recorder:
         self.hooks: list[Hook] = []
         self.judge = Judge()
         self.may_choose_form = True  # Between sampling and the likeliest action.
+        # The best policy's score may be from another task, and no evaluation has scored it again.
+        self.doubts_the_best = False
         self.task_calls: Sequence[Call] = ()  # They bring a new copy to the hook's present task.
         # Training pauses at every multiple of each of these. A hook may add one.
         self.intervals = [settings.log_every, settings.eval_every, settings.checkpoint_every]
@@ -141,8 +143,7 @@ class Recorder:
                 hooks.enter_context(hook.running())
             try:
                 self._keep_the_safe_start()
-                if self.evaluates_its_task:
-                    self._score_the_best_again()
+                self._score_the_best_again()
                 if self.position.reported_at < self.position.steps:
                     self._report()
                 elif not self.has_ended:
@@ -248,13 +249,17 @@ class Recorder:
         scores = self.scores
         is_in_doubt = self.settings.env_backend != "compiled" and not self.has_ended
         is_in_doubt |= all(own.best_score == -math.inf for own in scores.values())
-        if is_in_doubt and all(own.best_weights for own in scores.values()):
-            assert self._evaluate
-            best = {name: own.best(self.policy(name)) for name, own in scores.items()}
-            with self.stopwatch.timing("evaluate"):
-                score = self._evaluate(best)._merit
-            for own in scores.values():
-                own.best_score = score
+        if not (is_in_doubt and all(own.best_weights for own in scores.values())):
+            return
+        if not self.evaluates_its_task:  # The end of the run compares it with the last policy.
+            self.doubts_the_best = bool(scores)
+            return
+        assert self._evaluate
+        best = {name: own.best(self.policy(name)) for name, own in scores.items()}
+        with self.stopwatch.timing("evaluate"):
+            score = self._evaluate(best)._merit
+        for own in scores.values():
+            own.best_score = score
 
     def _evaluate_and_keep_best(self) -> Evaluation | None:
         if self._evaluate is None or not self.settings.eval_every:
