@@ -14,6 +14,7 @@ from benchmarks.harness.places import ROOT
 # AVX2_ONLY=1 keeps a newer processor to what most people's have. These are Canter's settings for
 # that, and the variables of XLA, PyTorch, MKL, oneDNN and OpenBLAS.
 KERNELS = {"instruction_set": "avx2"} if os.environ.get("AVX2_ONLY") else {}
+KERNEL_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in KERNELS.items()]
 _WITHIN_AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",

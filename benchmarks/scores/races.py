@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.harness.kept import place_for, with_preset
-from benchmarks.harness.processes import KERNELS, child_environment
+from benchmarks.harness.processes import KERNEL_FLAGS, child_environment
 from benchmarks.peers.libraries import command_for, packages_for
 from benchmarks.peers.protocol import THREADS, XLA_OPTIONS
 from benchmarks.peers.run_zoo import ZOO
@@ -69,7 +69,7 @@ def canter_words(task: Task) -> list[str]:
         *("canter", "train", task.env, "--algo", task.algo, "--env-backend", BACKEND),
         *("--target-return", str(task.threshold), "--eval-every", str(task.interval)),
         *("--eval-episodes", str(EPISODES)),
-        *(f"--{name.replace('_', '-')}={value}" for name, value in KERNELS.items()),
+        *KERNEL_FLAGS,
     ]
 
 

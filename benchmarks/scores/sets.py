@@ -16,6 +16,7 @@ import numpy as np
 
 import canter
 from benchmarks.harness.places import ROOT, TASK_FILES
+from benchmarks.harness.processes import KERNEL_FLAGS, child_environment
 from benchmarks.harness.trials import main, new_path, summary, train
 from benchmarks.peers.libraries import python_in
 
@@ -95,6 +96,7 @@ def highway(seed: int) -> str:
 
 def race(seed: int) -> str:
     """From the start of a process to a tour of 4.2, on all cores. Keep the machine idle for it."""
+    peer = python_in("rl4co")  # Installing it is not timed.
     started, out = time.perf_counter(), new_path()
     flags = "--target-return -4.2 --eval-episodes 300 --eval-every 8192"
     flags += " --final-episodes 1 --no-random-play --quiet"
@@ -109,14 +111,10 @@ def race(seed: int) -> str:
         "--out",
         out,
     ]
-    subprocess.run([*ours, *flags.split()], check=True, capture_output=True)
+    quietly = {"check": True, "capture_output": True, "env": child_environment()}
+    subprocess.run([*ours, *flags.split(), *KERNEL_FLAGS], **quietly)
     seconds = time.perf_counter() - started
-    subprocess.run(
-        [python_in("rl4co"), "-m", "benchmarks.peers.run_rl4co", str(seed)],
-        check=True,
-        cwd=ROOT,
-        capture_output=True,
-    )
+    subprocess.run([peer, "-m", "benchmarks.peers.run_rl4co", str(seed)], **quietly)
     return f"Canter {seconds:.0f} s; RL4CO {time.perf_counter() - started - seconds:.0f} s"
 
 

@@ -28,6 +28,7 @@ import onnxruntime
 
 import canter
 from benchmarks.harness.places import PEER_ENVIRONMENTS, UNITY_EXAMPLES
+from benchmarks.harness.processes import KERNEL_FLAGS, child_environment
 from benchmarks.harness.trials import SEEDS
 from canter.evaluation.api import evaluate
 from canter.policy.player import Player
@@ -101,12 +102,14 @@ def train(
         str(seed),
     ]
     command += ["--results-dir", results, "--run-id", "run", *more]
+    command += KERNEL_FLAGS if is_own else []
     reports, started = [], time.perf_counter()
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        env=child_environment(),
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         lines = []
