@@ -22,6 +22,8 @@ _WITHIN_AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "OPENBLAS_CORETYPE": "Haswell",
 }
+# Children inherit them. So does this process's own XLA, which reads them when it first computes.
+os.environ.update(_WITHIN_AVX2 if KERNELS else {})
 
 
 class Usage(NamedTuple):
@@ -38,8 +40,7 @@ def child_environment(source: Path | None = None) -> dict[str, str]:
     `source` is the src folder of another Canter, to import in place of this one.
     """
     first = str(source) if source else os.environ.get("PYTHONPATH")
-    path = {"PYTHONPATH": os.pathsep.join(filter(None, [first, str(ROOT)]))}
-    return os.environ | path | (_WITHIN_AVX2 if KERNELS else {})
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [first, str(ROOT)]))}
 
 
 def run(command: Sequence[str | Path], scratch: Path, source: Path | None = None) -> Usage:
