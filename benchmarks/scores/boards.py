@@ -1,6 +1,6 @@
 """Search, levels, and the games of Pgx and OpenSpiel.
 
-The trials of Connect Four share one run for each seed, which takes 15 minutes of one core.
+The trials of Connect Four share one run for each seed, which takes up to an hour of one core.
 `mistakes` needs `pip install bitbully`, and Pascal Pons' test sets in the folder CONNECT_FOUR_SETS.
 """
 

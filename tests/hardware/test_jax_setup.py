@@ -1,5 +1,6 @@
 """Devices and the compile cache. The GPUs here are stand-ins, so no test needs a real one."""
 
+import gc
 import os
 import sys
 import threading
@@ -186,3 +187,16 @@ def test_a_relative_cache_does_not_follow_a_change_of_directory(cache_settings, 
     cache_settings["jax_compilation_cache_dir"] = "mine"
     assert compile_cache.turn_on() is None
     assert cache_settings["jax_compilation_cache_dir"] == str(tmp_path / "mine")
+
+
+def test_a_process_that_makes_many_runs_lets_go_of_their_programs(monkeypatch, no_plots):
+    def live_after_a_run(width):
+        given = {"steps": 64, "eval_every": 0, "final_episodes": 1, "quiet": True}
+        canter.train("CartPole-v1", env_backend="gymnasium", hidden=[width], **given)
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    monkeypatch.setattr(jax_setup, "_MOST_KEPT_PROGRAMS", 1)
+    monkeypatch.setattr(jax_setup, "_kept_programs", 1)
+    first = live_after_a_run(3)
+    assert live_after_a_run(5) <= first

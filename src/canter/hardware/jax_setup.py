@@ -39,6 +39,10 @@ _SPLITTING_FOR_THREADS = "cpu-parallel-task-assigner"
 # XLA turns each sum into a tree of sums, which takes a quarter of its time to compile. Only a long
 # sum needs that for its precision.
 _SUMMING_IN_TREES, _LONGEST_SHORT_SUM = "tree_reduction_rewriter", 4096
+# JAX keeps every program that it has compiled, and each holds over a hundred memory mappings. Linux
+# allows a process 65,530, past which XLA crashes. A long study would get there.
+_MOST_KEPT_PROGRAMS = 64
+_kept_programs = 0
 _threads_in_use: int | None = None
 _own_cache: Path | None = None
 _process: int | None = None  # The one that started JAX.
@@ -47,6 +51,8 @@ _process: int | None = None  # The one that started JAX.
 def compile_lowered(lowered: Any, architecture: Architecture, rows: int = 0) -> Any:
     """Compile code for this architecture, with the options that suit it and the device in use.
     An update gives the `rows` of its rollout or its batch, whichever has more."""
+    global _kept_programs
+    _kept_programs += 1
     if not _is_on_cpu():
         return lowered.compile()
     # Each part of the code costs time to set up, so there are no more than the cores can use.
@@ -110,7 +116,16 @@ def start(threads: int) -> int:
             _threads_in_use = threads
     if _own_cache:  # For every run, since one process may make thousands.
         compile_cache.trim_if_grown(_own_cache)
+    _release_old_programs()
     return _threads_in_use
+
+
+def _release_old_programs() -> None:
+    """A program that is still in use stays, or is read again from the cache on disk."""
+    global _kept_programs
+    if _kept_programs >= _MOST_KEPT_PROGRAMS:
+        _kept_programs = 0
+        jax.clear_caches()
 
 
 def _has_started() -> bool:
