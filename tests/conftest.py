@@ -73,6 +73,15 @@ def no_plots(monkeypatch):
     monkeypatch.setattr("canter.runs.plots.plot_runs", lambda *arguments: None)
 
 
+@pytest.fixture
+def quick_compiling(monkeypatch):
+    """Turns off LLVM's optimisation, for short runs whose time goes on compiling. The tests of
+    algorithms and kernels, and every subprocess, keep the options that users get."""
+    from canter.hardware import jax_setup
+
+    monkeypatch.setitem(jax_setup._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+
+
 @pytest.fixture(scope="session")
 def in_shared_folder(tmp_path_factory):
     """What `in_scratch_folder` and `no_plots` do, as a context for a module's fixture."""

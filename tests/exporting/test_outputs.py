@@ -7,6 +7,7 @@ from support import UNIT, random_policy, train_tiny
 
 import canter
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 CRITICS = {
     "own memory": ("CartPole-v1", {"algo": "ppo", "memory": "lstm", "memory_size": 8}),
     "shared": ("Pendulum-v1", {"algo": "a2c", "shared_trunk": True}),

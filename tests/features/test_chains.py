@@ -12,7 +12,7 @@ import canter
 from canter import CanterError
 from canter.runs.policies import save_policy
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_plots", "quick_compiling")
 QUICK = {"hidden": [8], "steps": 50}
 
 

@@ -20,7 +20,7 @@ from canter.cli.main import main
 from canter.runs.checkpoints import read_checkpoint
 from canter.runs.folder import RunFolder
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots", "quick_compiling")]
 
 THREE_COPIES = TINY | {"num_envs": 3}
 FLAGS = ["--hidden", "8", "--num-envs", "3", "--rollout-steps", "16", "--eval-every", "0"]

@@ -18,7 +18,7 @@ from support import (
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_plots", "quick_compiling")
 SMALL = {"memory": "gru", "memory_size": 8, "sequence_length": 4}
 
 

@@ -16,7 +16,7 @@ from canter.config.algorithms import ALGORITHMS
 from canter.config.config import algorithms_with, all_declarations
 from canter.planning.features import FEATURES, in_words, why_not
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_plots", "quick_compiling")
 KEYS = ("achieved_goal", "desired_goal", "secret")
 SEEN = spaces.Dict(dict.fromkeys(KEYS, spaces.Box(-9, 9, (1,))))
 LENGTH = 4  # Each step costs 1, so every task here has a return of -4. A rival gets +4.

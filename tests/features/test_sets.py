@@ -13,7 +13,7 @@ from support import run_command
 
 import canter
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_plots", "quick_compiling")
 TASKS = Path(__file__).parents[2] / "benchmarks" / "tasks" / "set_envs.py"
 QUICK = {"hidden": [16], "eval_every": 0, "final_episodes": 200, "quiet": True, "seed": 0}
 

@@ -16,6 +16,7 @@ import canter
 from canter.importers.files import opening
 
 SAVED = Path(__file__).with_name("fixtures") / "baselines"
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 NOISE = f"{Path(__file__).parents[2] / 'benchmarks' / 'tasks' / 'noise_envs.py'}:Noise"
 ZOO_CONFIG = "!!python/object/apply:collections.OrderedDict\n- - - {}\n    - {}\n"
 

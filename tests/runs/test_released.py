@@ -15,7 +15,7 @@ import canter
 from canter.cli.main import main
 
 pytestmark = [
-    pytest.mark.usefixtures("no_plots"),
+    pytest.mark.usefixtures("no_plots", "quick_compiling"),
     pytest.mark.filterwarnings("ignore:.*masks", "error:.*has no effect"),
 ]
 each_format = pytest.mark.parametrize("version", RUNS)
