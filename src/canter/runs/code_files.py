@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,9 +23,13 @@ def place_of(reference: str) -> Path | None:
 def version_of(place: Path) -> str | None:
     """A digest of that code, and of the modules beside it that it imports, directly or not."""
     files = _files_in(place)
+    followed: set[str] = set()
     with suppress(OSError, SyntaxError, ValueError):  # Importing it will explain that.
         for file in files:  # The list grows.
             for name in _imported_by(file):
+                if name in followed:
+                    continue
+                followed.add(name)
                 beside = [*_files_in(place.parent / name), *sorted(place.parent.glob(f"{name}.*"))]
                 files += [own for own in beside if own.suffix in _CODE and own not in files]
         digests = (hashlib.sha256(file.read_bytes()).digest() for file in files)
@@ -33,7 +38,18 @@ def version_of(place: Path) -> str | None:
 
 
 def _files_in(place: Path) -> list[Path]:
-    return sorted(place.rglob("*.py")) if place.is_dir() else [place]
+    if not place.is_dir():
+        return [place]
+    files: list[Path] = []
+    for folder, inner, names in os.walk(place):
+        inner[:] = [name for name in inner if _holds_own_code(Path(folder, name))]
+        files += [Path(folder, name) for name in names if name.endswith(".py")]
+    return sorted(files)
+
+
+def _holds_own_code(folder: Path) -> bool:
+    """Nothing imports a hidden folder, and a virtual environment has thousands of others' files."""
+    return not folder.name.startswith(".") and folder.name.lower() != "site-packages"
 
 
 def _imported_by(file: Path) -> Iterator[str]:
