@@ -21,6 +21,7 @@ PAGES = [
         page
         for folder in ("benchmarks", "docs", "examples", "src", "tests")
         for page in sorted((ROOT / folder).rglob("*.md"))
+        if ".peers" not in page.parts  # The benchmarks install other libraries there.
     ),
 ]
 CODE_BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
